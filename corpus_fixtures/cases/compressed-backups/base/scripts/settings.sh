@@ -1,0 +1,2 @@
+DATABASE="${DATABASE:-shop}"
+BACKUP_DIR="${BACKUP_DIR:-/var/backups/shop}"

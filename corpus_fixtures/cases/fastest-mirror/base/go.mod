@@ -1,0 +1,3 @@
+module example.com/pkgproxy
+
+go 1.22

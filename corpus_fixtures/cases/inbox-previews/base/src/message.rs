@@ -1,0 +1,6 @@
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub subject: String,
+    pub body: String,
+    pub unread: bool,
+}

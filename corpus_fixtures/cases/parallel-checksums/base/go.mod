@@ -1,0 +1,3 @@
+module example.com/relsum
+
+go 1.22

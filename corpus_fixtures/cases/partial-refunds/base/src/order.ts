@@ -1,0 +1,7 @@
+export type Status = "pending" | "paid" | "refunded" | "cancelled";
+
+export interface Order {
+  id: string;
+  status: Status;
+  totalCents: number;
+}

@@ -1,0 +1,3 @@
+mod gate;
+
+pub use gate::{Decision, Gate};

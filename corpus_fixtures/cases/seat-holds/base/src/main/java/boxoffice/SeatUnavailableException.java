@@ -1,0 +1,7 @@
+package boxoffice;
+
+public final class SeatUnavailableException extends RuntimeException {
+    public SeatUnavailableException(Seat seat) {
+        super("seat " + seat + " is not available");
+    }
+}
