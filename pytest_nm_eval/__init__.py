@@ -1,0 +1,1 @@
+"""Measure AI code reviewers on frozen review cases, with pytest."""

@@ -1,0 +1,1 @@
+"""The `nm-eval` command."""

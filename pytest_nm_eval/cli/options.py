@@ -1,0 +1,69 @@
+"""The options that several commands share, and how they print."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pytest_nm_eval.cli.project import find_project
+from pytest_nm_eval.corpus import layout
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.results import store
+from pytest_nm_eval.text import printable
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def configured_corpus(given: Path | None) -> Corpus | None:
+    """The corpus that the option or the project's ini file names, if either does."""
+    if given is not None:
+        return Corpus(given)
+    root, ini = find_project()
+    return Corpus(root / ini["nm_eval_corpus"]) if ini.get("nm_eval_corpus") else None
+
+
+def _corpus(_: click.Context, __: click.Parameter, given: Path | None) -> Corpus:
+    return configured_corpus(given) or layout.default_corpus(find_project()[0])
+
+
+def _own_corpus(_: click.Context, __: click.Parameter, given: Path | None) -> Corpus:
+    return configured_corpus(given) or Corpus(find_project()[0] / layout.DEFAULT_FOLDER)
+
+
+def _store(_: click.Context, __: click.Parameter, given: Path | None) -> Path:
+    if given is not None:
+        return given
+    root, ini = find_project()
+    return root / str(ini.get("nm_eval_store") or store.DEFAULT_FOLDER)
+
+
+corpus_option = click.option(
+    "--corpus",
+    type=FOLDER,
+    callback=_corpus,
+    help="The corpus. Default: corpus_fixtures/ if there, else the no-mistakes home's eval/.",
+)
+# For a command that brings cases in, where the no-mistakes home is never the place.
+own_corpus_option = click.option(
+    "--corpus", type=FOLDER, callback=_own_corpus, help="The corpus. Default: corpus_fixtures/."
+)
+store_option = click.option(
+    "--store", type=FOLDER, callback=_store, help="The folder of results. Default: .nm-eval/."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(text: str = "") -> None:
+    """Print a line that may hold untrusted text."""
+    click.echo(printable(text))
+
+
+def warn(text: str) -> None:
+    """Print a warning where it does not mix with the command's result."""
+    click.echo(f"warning: {printable(text)}", err=True)
+
+
+def say_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))

@@ -1,0 +1,1 @@
+"""Cases on disk: reading, writing, object pools and sets."""

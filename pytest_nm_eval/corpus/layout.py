@@ -1,0 +1,61 @@
+"""Where a corpus is, and where things are in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import naming
+
+DEFAULT_FOLDER = "corpus_fixtures"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A folder with `cases/` and, for captured cases, `pools/`. It need not exist yet."""
+
+    root: Path
+
+    @property
+    def cases(self) -> Path:
+        return self.root / "cases"
+
+    def pool(self, repo_fingerprint: str) -> Path:
+        return self.root / "pools" / f"{repo_fingerprint}.git"
+
+    def case_folders(self) -> list[Path]:
+        """The folder of each case, by name."""
+        if not self.cases.is_dir():
+            raise NmEvalError(
+                f"{self.root} is not a corpus: it has no cases/ folder. "
+                "Name another, or make one with `nm-eval init --examples`"
+            )
+        with naming(self.cases), os.scandir(self.cases) as entries:
+            names = [entry.name for entry in entries if entry.is_dir()]
+        return [self.cases / name for name in sorted(names) if not name.startswith((".", "__"))]
+
+    @property
+    def belongs_to_no_mistakes(self) -> bool:
+        """Whether this is the Go tool's own store, under which we never write."""
+        return (self.root / "registry.sqlite").exists() or in_no_mistakes_home(self.root)
+
+
+def default_no_mistakes_home() -> Path:
+    """`$NM_HOME`, else `~/.no-mistakes`."""
+    return Path(os.environ.get("NM_HOME") or Path.home() / ".no-mistakes")
+
+
+def in_no_mistakes_home(path: Path) -> bool:
+    """Whether `path` lies in a no-mistakes home, wherever that was unpacked."""
+    path = path.resolve()
+    return path.is_relative_to(default_no_mistakes_home().resolve()) or any(
+        (folder / "state.sqlite").is_file() and (folder / "repos").is_dir()
+        for folder in (path, *path.parents)
+    )
+
+
+def default_corpus(project: Path) -> Corpus:
+    """The project's `corpus_fixtures/` if there, else the cases of no-mistakes if there are any."""
+    own = Corpus(project / DEFAULT_FOLDER)
+    theirs = Corpus(default_no_mistakes_home() / "eval")
+    return theirs if not own.root.is_dir() and theirs.cases.is_dir() else own

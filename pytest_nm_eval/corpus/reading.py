@@ -1,0 +1,222 @@
+"""Reading cases from their folders. A damaged case is named with its file and field."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.patch import file_changes, read_patch
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.files import naming, read_json
+from pytest_nm_eval.model import strata
+from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Recording
+from pytest_nm_eval.model.finding import Finding, plain_path
+from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.text import counted
+
+_DAMAGED_CASES_SHOWN = 10
+
+
+def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Case]:
+    """Every case, or those in `folders`, oldest first. One error names the damaged ones."""
+    cases, problems = [], []
+    for folder in corpus.case_folders() if folders is None else folders:
+        try:
+            cases.append(read_case(corpus, folder))
+        except NmEvalError as error:
+            problems.append(str(error))
+    if problems:
+        heading = f"{counted(len(problems), 'damaged case')} (`nm-eval check` lists every fault):"
+        raise NmEvalError("\n".join([heading, *problems[:_DAMAGED_CASES_SHOWN]]))
+    return sorted(cases, key=lambda case: (case.manifest.captured_at, case.id))
+
+
+def read_case(corpus: Corpus, folder: Path) -> Case:
+    """The case in `folder`."""
+    if folder.is_symlink():
+        raise NmEvalError(f"{folder}: a case may not be a symbolic link; copy it here")
+    manifest = _manifest(folder)
+    gold = tuple(
+        label
+        if label.file == (file := plain_path(label.file))
+        else label.model_copy(update={"file": file})
+        for label in read_labels(folder)
+    )
+    recording = _recording(folder)
+    if manifest.reviewed_head_sha or manifest.base_sha:
+        pool = _pool(corpus, folder, manifest)
+        paths, lines = _captured_change(folder, manifest, pool)
+        code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
+    else:
+        pool = None
+        paths, lines, code = _written_change(folder)
+    recorded = recorded_findings(recording)
+    return Case(
+        folder=folder,
+        manifest=manifest,
+        gold=gold,
+        pool=pool,
+        changed_paths=paths,
+        recording=recording,
+        code_fingerprint=code,
+        strata=strata.Strata(
+            repo=manifest.repo_fingerprint or "written",
+            lang=strata.language_of(paths),
+            size=strata.size_of(lines),
+            severity=_severity(recording, recorded, gold),
+            type=strata.finding_type(gold, recorded or ()),
+        ),
+    )
+
+
+def read_labels(folder: Path) -> tuple[Gold, ...]:
+    """A case's gold exactly as its file has it; empty if it is unlabeled."""
+    path = case_file(folder, "labels.json")
+    if not path.exists():
+        return ()
+    gold = Labels.read(_versioned(path, LABELS_VERSION), path).findings
+    for index, label in enumerate(gold):
+        if not (label.description.strip() or label.cause_words or label.id):
+            raise NmEvalError(f"{path}: findings[{index}].description: is required")
+    return gold
+
+
+def recorded_findings(recording: Recording | None) -> tuple[Finding, ...] | None:
+    """The findings of a recorded review; None if there is none, or it cannot be read."""
+    try:
+        return read_answer(recording.answer) if recording else None
+    except NmEvalError:
+        return None
+
+
+def case_file(folder: Path, name: str) -> Path:
+    """The path of a case's file, refused if a link could lead it out of the case."""
+    path = folder
+    for part in name.split("/"):
+        path /= part
+        if path.is_symlink():
+            raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
+    return path
+
+
+def optional_json(folder: Path, name: str, kind: type) -> Any:
+    """The list or object in a file that a case need not have; an empty one if it is absent."""
+    path = case_file(folder, name)
+    value = read_json(path) if path.exists() else None
+    if value is not None and not isinstance(value, kind):
+        raise NmEvalError(f"{path}: should hold {'a list' if kind is list else 'an object'}")
+    return value or kind()
+
+
+def _versioned(path: Path, known: int) -> Any:
+    data = read_json(path)
+    version = str(data.get("version", known)) if isinstance(data, dict) else ""
+    if version.isdecimal() and int(version) > known:
+        raise NewerFormatError(path, int(version), known)
+    if version.isdecimal() and int(version) < known:
+        raise NmEvalError(
+            f"{path}: version: {version} is too old to read; capture the case again, "
+            f'or write "version": {known}'
+        )
+    return data
+
+
+def _manifest(folder: Path) -> Manifest:
+    path = case_file(folder, "manifest.json")
+    manifest = Manifest.read(_versioned(path, MANIFEST_VERSION), path)
+    if manifest.id != folder.name:
+        raise NmEvalError(
+            f"{path}: id: {manifest.id!r} should be the folder's name, {folder.name!r}"
+        )
+    return manifest
+
+
+def _recording(folder: Path) -> Recording | None:
+    answer = optional_json(folder, "original/round.json", dict).get("findings_json")
+    if not answer and answer != []:
+        return None
+    baseline = optional_json(folder, "original/baseline.json", dict)
+    where = folder / "original/baseline.json"
+    reported = baseline.get("tokens_reported", True)
+    return Recording.read(
+        {
+            "answer": answer if isinstance(answer, str) else json.dumps(answer),
+            "usage": Usage.read(baseline if reported else {}, where),
+            "duration_ms": baseline.get("duration_ms"),
+        },
+        where,
+    )
+
+
+def _severity(
+    recording: Recording | None, recorded: tuple[Finding, ...] | None, gold: tuple[Gold, ...]
+) -> str:
+    if recording is None:
+        return strata.highest_severity([label.severity for label in gold if label.is_true_issue])
+    if recorded is None:
+        return "unknown"
+    return strata.highest_severity([finding.severity for finding in recorded])
+
+
+def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path:
+    for name in ("repo_fingerprint", "base_sha", "reviewed_head_sha"):
+        if not getattr(manifest, name):
+            raise NmEvalError(f"{folder / 'manifest.json'}: {name}: a captured case needs it")
+    pool = corpus.pool(manifest.repo_fingerprint)
+    if not (pool / "objects").is_dir():
+        raise NmEvalError(f"{folder / 'manifest.json'}: repo_fingerprint: there is no pool {pool}")
+    return pool
+
+
+def _captured_change(folder: Path, manifest: Manifest, pool: Path) -> tuple[tuple[str, ...], int]:
+    if paths := optional_json(folder, "original/changed-files.json", list):
+        return tuple(map(str, paths)), manifest.changed_lines
+    try:
+        changes = Git(pool.absolute()).changes(manifest.base_sha, manifest.reviewed_head_sha)
+    except NmEvalError as error:
+        raise NmEvalError(f"{folder / 'manifest.json'}: reviewed_head_sha: {error}") from error
+    return tuple(changes), sum(changes.values())
+
+
+def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
+    path = case_file(folder, "change.patch")
+    if not path.exists():
+        raise NmEvalError(
+            f"{path}: is missing. A case needs base/ and change.patch, "
+            "or base_sha and reviewed_head_sha in manifest.json"
+        )
+    patch = read_patch(path)
+    try:
+        changes = file_changes(patch)
+    except NmEvalError as error:
+        raise NmEvalError(f"{path}: {error}") from error
+    if not changes:
+        raise NmEvalError(f"{path}: holds no change; write it with `git diff`")
+    # Line ends are left out, so that a checkout which converts them holds the same case.
+    digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
+    base = case_file(folder, "base")
+    with naming(base):
+        for name, content in _tree(str(base)) if base.exists() else ():
+            digest.update(b"\0%b\0%b" % (os.fsencode(name), content.replace(b"\r", b"")))
+    lines = sum(len(change.added) + change.deleted for change in changes)
+    return tuple(dict.fromkeys(change.path for change in changes)), lines, digest.hexdigest()[:16]
+
+
+def _tree(folder: str, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: entry.name)
+    for entry in entries:
+        name = prefix + entry.name
+        if entry.is_symlink():
+            yield name, os.fsencode(Path(entry.path).readlink())
+        elif entry.is_file():
+            yield name, Path(entry.path).read_bytes()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _tree(entry.path, f"{name}/")

@@ -1,0 +1,1 @@
+"""The ways in which cases come into a corpus."""

@@ -1,0 +1,94 @@
+"""Changing a corpus so that each case is there whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import naming, write_json, write_text
+from pytest_nm_eval.model.case import Manifest
+from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
+
+_HOUSEKEEPING = {
+    ".gitignore": "/.lock\n/.staging/\n",
+    ".gitattributes": "# Patches and git objects must keep their bytes.\n* -text\n",
+    # git keeps no empty folder.
+    "cases/.gitkeep": "",
+}
+
+
+def refuse_no_mistakes_store(corpus: Corpus) -> None:
+    """Raise if the corpus is not ours to change."""
+    if corpus.belongs_to_no_mistakes:
+        raise NmEvalError(
+            f"{corpus.root} belongs to no-mistakes, and nothing is ever written there. "
+            "Copy it with `nm-eval import no-mistakes`, or name a corpus of your own with --corpus"
+        )
+
+
+class CorpusWriter:
+    """The right to change a corpus, which `writing` gives to one process at a time."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus = corpus
+        self._staging = corpus.root / ".staging"
+
+    def has_case(self, case_id: str) -> bool:
+        return (self.corpus.cases / case_id).exists()
+
+    def scratch(self) -> Path:
+        """A new folder on the corpus's disk, which is gone when the lock is given back."""
+        folder = self._staging / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        return folder
+
+    @contextmanager
+    def new_case(self, manifest: Manifest, gold: Sequence[Gold] = ()) -> Iterator[Path]:
+        """A folder to put further files in; it becomes the case if the block ends well."""
+        if self.has_case(manifest.id):
+            raise NmEvalError(f"{self.corpus.cases / manifest.id}: this case already exists")
+        folder = self.scratch()
+        write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
+        write_json(folder / "labels.json", _labels_json(gold, manifest.id))
+        yield folder
+        folder.rename(self.corpus.cases / manifest.id)
+
+    def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
+        write_json(self.corpus.cases / case_id / "labels.json", _labels_json(gold, case_id))
+
+    def discard(self, folder: Path) -> None:
+        """Take a case or a pool out of the corpus in one step."""
+        folder.rename(self.scratch() / folder.name)
+
+    def clear_scratch(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+
+@contextmanager
+def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
+    """Hold the corpus's lock, making the corpus first if it is not there."""
+    refuse_no_mistakes_store(corpus)
+    with naming(corpus.root):
+        corpus.cases.mkdir(parents=True, exist_ok=True)
+        with FileLock(corpus.root / ".lock"):
+            for name, content in _HOUSEKEEPING.items():
+                if not os.path.lexists(corpus.root / name):
+                    write_text(corpus.root / name, content)
+            writer = CorpusWriter(corpus)
+            try:
+                yield writer
+            finally:
+                writer.clear_scratch()
+
+
+def _labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
+    labels = {"version": LABELS_VERSION, "findings": [label.to_json() for label in gold]}
+    Labels.read(labels, f"the labels of {case_id}")
+    return labels

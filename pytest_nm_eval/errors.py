@@ -1,0 +1,15 @@
+"""The errors that reach a user as a message, without a traceback."""
+
+
+class NmEvalError(ValueError):
+    """Bad input or a refusal. The message names the culprit and, if there is one, the way out."""
+
+
+class NewerFormatError(NmEvalError):
+    """Stored data that a later release wrote."""
+
+    def __init__(self, where: object, found: int, known: int) -> None:
+        super().__init__(
+            f"{where}: format version {found} is newer than this release reads ({known}); "
+            "upgrade pytest-nm-eval"
+        )

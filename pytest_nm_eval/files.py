@@ -1,0 +1,90 @@
+"""Reading the files that people write, and replacing ours in one step."""
+
+import json
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.errors import NmEvalError
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Turn a failure to read or write `path` into a message that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise NmEvalError(f"{path}: {error.strerror or error}") from error
+    except UnicodeDecodeError as error:
+        raise NmEvalError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+
+
+def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
+    """A file's content, refused unread if it is larger than `limit`."""
+    with naming(path):
+        if path.stat().st_size > limit:
+            raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
+        return path.read_bytes()
+
+
+def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
+    """A UTF-8 file's text, with plain line ends and no byte order mark."""
+    with naming(path):
+        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
+
+
+def parse_json(text: str, where: object) -> Any:
+    """The value of a JSON text; `where` names it in the error."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise NmEvalError(f"{where}: JSON is nested too deeply") from None
+    except ValueError as error:
+        raise NmEvalError(f"{where}: not valid JSON: {error}") from error
+
+
+def read_json(path: Path, limit: int = limits.FILE_BYTES) -> Any:
+    """The value in a JSON file."""
+    return parse_json(read_text(path, limit), path)
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The lines of a file that are not blank, with their numbers; `-` is standard input."""
+    with naming(path), nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as f:
+        for number, line in enumerate(iter(lambda: f.readline(limits.LINE_BYTES + 1), b""), 1):
+            if len(line) > limits.LINE_BYTES:
+                limit = limits.LINE_BYTES // limits.MIB
+                raise NmEvalError(f"{path}, line {number}: longer than the limit of {limit} MiB")
+            if line.removeprefix(b"\xef\xbb\xbf").strip():
+                yield number, line
+
+
+def parse_json_line(line: bytes, where: object) -> Any:
+    """The value on one line of a JSON Lines file."""
+    with naming(where):
+        return parse_json(line.decode("utf-8-sig").strip(), where)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file so that a reader, or a crash, sees the old content or the new."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Replace a JSON file, laid out for people to read and edit."""
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,38 @@
+"""The protocol of a grader, and scoring a review with one."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import Score
+
+
+class Grader(Protocol):
+    """Decides which findings are which gold. Its scores never change under one `version`."""
+
+    @property
+    def version(self) -> int | str:
+        """A number for the built-in graders, and a name for all others."""
+        ...
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+        """The score of the findings, with its matches."""
+        ...
+
+
+def grade_review(review: Review, gold: tuple[Gold, ...], grader: Grader) -> Result:
+    """The review's result under these labels. A failed review has found nothing.
+
+    It is ungraded, with the reason, if it kept no findings or the grader breaks.
+    """
+    findings = review.gradable_findings
+    try:
+        if findings is not None:
+            return Result(review, gold, grader.grade(gold, findings))
+        reason = "its findings were not kept"
+    except Exception as error:  # another party's grader must not cost the user a review
+        reason = f"the grader failed: {error!r}"
+    return Result(review, gold, Score(grader_version=grader.version, ungraded=reason))

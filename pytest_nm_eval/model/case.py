@@ -1,0 +1,73 @@
+"""A frozen change to review."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
+from pytest_nm_eval.model.strata import Strata
+from pytest_nm_eval.model.usage import Usage
+
+MANIFEST_VERSION = 2
+
+# Both end up in paths, refs and item ids, so neither may hold a separator.
+CASE_ID = r"^\w[\w .+@-]*$"
+Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40})?$")]
+
+
+class Manifest(TypedRecord):
+    """The content of `manifest.json`. A written case needs only `version` and `id`."""
+
+    version: int
+    id: Annotated[str, Field(pattern=CASE_ID, max_length=200)]
+    source_run_id: str = ""
+    source_round_id: str = ""
+    captured_at: int = 0
+    repo_fingerprint: Annotated[str, Field(pattern=r"^[\w-]*$")] = ""
+    branch: str = ""
+    default_branch: str = ""
+    base_sha: Commit = ""
+    head_sha: Commit = ""
+    starting_head_sha: Commit = ""
+    reviewed_head_sha: Commit = ""
+    trusted_config_sha: Commit = ""
+    intent: str = ""
+    intent_source: str = ""
+    no_mistakes_version: str = ""
+    no_mistakes_build_sha: str = ""
+    changed_files: int = 0
+    changed_lines: int = 0
+    credit: str = ""
+
+
+class Recording(Record):
+    """The review that the change got when it was made, as its reviewer printed it."""
+
+    answer: str
+    usage: Usage = Usage()
+    duration_ms: int | None = None
+
+
+class Case(Record):
+    """A case as read from its folder. `pool` is None for a written case."""
+
+    folder: Path
+    manifest: Manifest
+    gold: tuple[Gold, ...]
+    pool: Path | None
+    changed_paths: tuple[str, ...]
+    recording: Recording | None
+    strata: Strata
+    code_fingerprint: str
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+
+def cohort_id(case_ids: Iterable[str], repeats: int) -> str:
+    """The name of a selection of cases and repeats; no-mistakes gives it the same one."""
+    return fingerprint(str(repeats), *sorted(case_ids))

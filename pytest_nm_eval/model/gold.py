@@ -1,0 +1,72 @@
+"""What is known to be true, or false, about a change."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.model.finding import Line, Remark
+from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
+
+Kind = Literal["true-positive", "false-negative", "false-positive"]
+
+LABELS_VERSION = 2
+
+
+def _without_blanks(words: Any) -> Any:
+    # A blank word would be mentioned by every finding.
+    if isinstance(words, list | tuple):
+        return [word for word in words if not isinstance(word, str) or word.strip()]
+    return words
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(_without_blanks)]
+
+
+class Wording(TypedRecord):
+    """A finding that a person judged to be the same issue as a gold label."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    description: str
+    file: str = ""
+
+
+class Gold(Remark):
+    """One label: a true issue that a review should raise, or a false one that it should not."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Annotated[Kind, AnyCase] = "true-positive"
+    source: str = ""
+    end_line: Line = None
+    cause_words: Words = ()
+    symptom_words: Words = ()
+    library: str = ""
+    same_as: tuple[Wording, ...] = ()
+
+    @property
+    def is_true_issue(self) -> bool:
+        return self.kind != "false-positive"
+
+    def to_json(self) -> dict[str, Any]:
+        """The label as `labels.json` holds it: its id and kind, then only what is set."""
+        rest = self.model_dump(mode="json", exclude_defaults=True)
+        return {"id": self.id, "kind": self.kind, **rest}
+
+
+class Labels(TypedRecord):
+    """The content of `labels.json`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    version: int = LABELS_VERSION
+    findings: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()
+    # no-mistakes writes this counter and never reads it.
+    queued_candidate_findings: int = 0
+
+
+def labels_fingerprint(gold: Sequence[Gold]) -> str:
+    """A value that changes whenever a case's labels do."""
+    return fingerprint(*(label.model_dump_json(exclude_defaults=True) for label in gold))

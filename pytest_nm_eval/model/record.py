@@ -1,0 +1,87 @@
+"""What all records share: leniency toward typed input, and errors that name the field."""
+
+import difflib
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.text import one_line
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lowered)
+Word = Annotated[str, AnyCase]
+
+
+class Record(BaseModel):
+    """An immutable value."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, data: Any, where: object) -> Self:
+        """The record in `data`, or an error that names `where` and the field."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise NmEvalError(f"{where}: {_explain(error.errors()[0])}") from error
+
+
+class TypedRecord(Record):
+    """A record that a person or a model types: keys in any letter case, null for absent."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        tidy = {
+            str(key).strip().lower(): _whole_characters(value)
+            for key, value in data.items()
+            if value is not None
+        }
+        if cls.model_config.get("extra") == "forbid":
+            known = list(cls.model_fields)
+            for key in sorted(tidy.keys() - known):
+                close = difflib.get_close_matches(key, known, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+                raise ValueError(f"unknown key {key!r}; {hint}")
+        return tidy
+
+
+def fingerprint(*parts: str | bytes) -> str:
+    """Sixteen hex digits that stand for the parts."""
+    encoded = (p if isinstance(p, bytes) else p.encode(errors="surrogatepass") for p in parts)
+    return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:16]
+
+
+def _whole_characters(value: Any) -> Any:
+    if isinstance(value, str) and not value.isascii():
+        return _LONE_SURROGATE.sub("\ufffd", value)
+    return value
+
+
+def _explain(error: ErrorDetails) -> str:
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+    problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "missing":
+        problem = "is required"
+    elif error["type"] == "model_type":
+        problem = "should be an object"
+    elif error["type"] == "tuple_type":
+        problem = "should be a list"
+    if isinstance(error["input"], str | int | float):
+        problem += f" (got {one_line(repr(error['input']), 60)})"
+    return f"{field.lstrip('.')}: {problem}" if field else problem

@@ -1,0 +1,75 @@
+"""A review together with one grader's score and the labels behind it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import COUNTS, Score
+
+Outcome = Literal["passed", "missed", "pending", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The unit of all analysis. `gold` is None for a record that kept only its counts."""
+
+    review: Review
+    gold: tuple[Gold, ...] | None
+    score: Score
+
+    @property
+    def has_gold(self) -> bool:
+        if self.gold is not None:
+            return bool(self.gold)
+        return self.score.true_issues + self.score.false_positive_gold > 0
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.review.failed:
+            return "failed"
+        if self.score.ungraded or not self.has_gold:
+            return "pending"
+        return "missed" if self.score.false_negative or self.score.false_positive else "passed"
+
+    @property
+    def finding_count(self) -> int:
+        if self.review.findings is not None:
+            return len(self.review.findings)
+        return self.score.true_positive + self.score.false_positive + self.score.pending
+
+    def judged_gold(self) -> list[tuple[Gold, Finding | None]]:
+        """Each label with the finding that matched it; empty if that is not known."""
+        findings = self.review.gradable_findings
+        if self.gold is None or findings is None or self.score.matches is None:
+            return []
+        matched = {match.gold: findings[match.finding] for match in self.score.matches}
+        return [(label, matched.get(index)) for index, label in enumerate(self.gold)]
+
+    def pending_findings(self) -> list[Finding]:
+        """The findings that matched no label; empty if that is not known."""
+        if self.score.matches is None:
+            return []
+        matched = {match.finding for match in self.score.matches}
+        return [f for index, f in enumerate(self.review.findings or ()) if index not in matched]
+
+    def properties(self) -> dict[str, Any]:
+        """The flat figures of an item's user properties and of a ledger line."""
+        review, usage = self.review, self.review.usage
+        return {
+            "case_id": review.case_id,
+            "candidate": review.candidate,
+            "repeat": review.repeat,
+            "cohort": review.cohort,
+            "status": review.status,
+            "grader_version": self.score.grader_version,
+            "has_finding_gold": self.has_gold,
+            **{name: None if self.score.ungraded else getattr(self.score, name) for name in COUNTS},
+            "finding_count": self.finding_count,
+            "tokens_reported": usage.tokens is not None,
+            **usage.model_dump(),
+            "fresh_input_tokens": usage.fresh_input_tokens,
+            "duration_ms": review.duration_ms,
+            "model": review.model,
+        }

@@ -1,0 +1,64 @@
+"""One replay of one case by one candidate: the thing that was paid for."""
+
+from typing import Annotated, Literal
+
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.record import AnyCase, Record
+from pytest_nm_eval.model.strata import Strata
+from pytest_nm_eval.model.usage import Usage
+
+# `transient` is worth another try, and `fatal` stops the candidate.
+FailureKind = Literal["error", "transient", "fatal", "timeout"]
+
+
+class Review(Record):
+    """A stored review. Its text is already scrubbed.
+
+    Reviews pool only when `candidate`, `prompt_fingerprint` and `command_fingerprint` agree.
+    The defaults serve records from elsewhere, which know less than ours.
+    """
+
+    review_id: str = ""
+    run_id: str = ""
+    case_id: str
+    candidate: str
+    repeat: int = 1
+    cohort: str = "legacy-unmatched"
+    # Replays that the run meant to make for this candidate; fewer means that it was cut short.
+    planned: int | None = None
+    # The failed review that this one makes good, and whose usage it includes.
+    replaces: str | None = None
+
+    agent: str = ""
+    requested_model: str = ""
+    effort: str | None = None
+    prompt: str | None = None
+    prompt_fingerprint: str = ""
+    command_fingerprint: str = ""
+    code_fingerprint: str = ""
+    brief_fingerprint: str = ""
+    strata: Strata | None = None
+
+    status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
+    # None when the findings were not kept, so that no grader can score the review again.
+    findings: tuple[Finding, ...] | None = None
+    error: str | None = None
+    error_kind: FailureKind | None = None
+    output_tail: str | None = None
+
+    usage: Usage = Usage()
+    # The model that was served, where the agent tells.
+    model: str | None = None
+    agent_version: str | None = None
+    tries: int = 1
+    started_at: float = 0
+    duration_ms: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "failed"
+
+    @property
+    def gradable_findings(self) -> tuple[Finding, ...] | None:
+        """What a grader scores: nothing for a failure, None if the findings were not kept."""
+        return () if self.failed else self.findings

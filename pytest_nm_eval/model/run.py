@@ -1,0 +1,20 @@
+"""One evaluation run, which may be resumed."""
+
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.score import GraderVersion
+
+
+class Run(Record):
+    """What a run set out to do. `planned` gives the number of replays for each candidate."""
+
+    id: str
+    started_at: float
+    graders: tuple[GraderVersion, ...]
+    planned: dict[str, int]
+    case_ids: tuple[str, ...]
+    # Relative to the store, so that a project can move.
+    corpus: str
+    # Equal for runs of the same cases, candidates and repeats.
+    plan_id: str = ""
+    # Where its worktrees were, for clearing them after a crash.
+    scratch: str = ""

@@ -1,0 +1,75 @@
+"""What a grader makes of a review."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from pytest_nm_eval.model.record import Record
+
+COUNTS = (
+    "true_positive",
+    "true_positive_exact",
+    "true_positive_fuzzy",
+    "false_negative",
+    "false_positive",
+    "false_positive_gold",
+    "pending",
+)
+
+
+def parse_grader_version(value: Any) -> Any:
+    """A built-in version as its number, however it is typed (`3`, `"v3"`); else the name."""
+    if isinstance(value, str):
+        digits = value.strip().lower().removeprefix("v")
+        return int(digits) if digits.isdecimal() and len(digits) < 10 else value.strip()
+    return value
+
+
+GraderVersion = Annotated[int | str, BeforeValidator(parse_grader_version)]
+
+
+def grader_title(version: int | str) -> str:
+    """How headings name a grader: `grader v3`, `grader judge:...`."""
+    return f"grader v{version}" if isinstance(version, int) else f"grader {version}"
+
+
+class Match(Record):
+    """A gold label and a finding, by index, that are the same issue, and why."""
+
+    gold: int
+    finding: int
+    tier: str
+    score: float = 1.0
+    shared_words: tuple[str, ...] = ()
+
+
+class KeywordFlags(Record):
+    """How close a review came to one label that lists keywords."""
+
+    gold: int
+    on_topic: bool
+    cause_right: bool
+
+
+class Score(Record):
+    """One grader's confusion matrix for one review.
+
+    When `ungraded` gives a reason, the counts mean nothing and stay out of every figure.
+    """
+
+    grader_version: GraderVersion = 1
+    true_positive: int = 0
+    true_positive_exact: int = 0
+    true_positive_fuzzy: int = 0
+    false_negative: int = 0
+    false_positive: int = 0
+    false_positive_gold: int = 0
+    pending: int = 0
+    # None for a score from elsewhere that kept only its counts.
+    matches: tuple[Match, ...] | None = None
+    keyword_flags: tuple[KeywordFlags, ...] = ()
+    ungraded: str | None = None
+
+    @property
+    def true_issues(self) -> int:
+        return self.true_positive + self.false_negative

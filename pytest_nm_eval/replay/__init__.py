@@ -1,0 +1,1 @@
+"""One review: the sealed worktree, the prompt, and a process under limits."""

@@ -1,0 +1,1 @@
+"""Where reviews and scores are kept: the store and ledgers."""

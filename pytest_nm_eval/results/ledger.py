@@ -1,0 +1,133 @@
+"""The ledger: one self-contained JSON line for each result, fit to commit."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.files import naming, numbered_lines, parse_json_line
+from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import Score
+
+LEDGER_VERSION = 1
+
+
+def ledger_line(result: Result) -> dict[str, Any]:
+    """A result as plain JSON: its user properties, then all that a later grader needs."""
+    # Raw output is for finding a fault, and has no place in a file that is committed.
+    review = result.review.model_dump(
+        mode="json", exclude_defaults=True, exclude={"usage", "output_tail"}
+    )
+    score = result.score.model_dump(mode="json", exclude_defaults=True)
+    gold = {} if result.gold is None else {"gold": [label.to_json() for label in result.gold]}
+    return {"schema": LEDGER_VERSION, **result.properties(), **review, **score, **gold}
+
+
+def result_of_line(line: Any, where: object) -> Result:
+    """The result in a ledger line. One that names no grader is version 1."""
+    if not isinstance(line, dict):
+        raise NmEvalError(f"{where}: should be a JSON object")
+    line = {key.lower(): value for key, value in line.items() if value is not None}
+    schema = str(line.get("schema", LEDGER_VERSION))
+    if schema.isdecimal() and int(schema) > LEDGER_VERSION:
+        raise NewerFormatError(where, int(schema), LEDGER_VERSION)
+    usage = line if line.get("tokens_reported", True) else {"cost_usd": line.get("cost_usd")}
+    review = Review.read({**line, "usage": _usage(usage)}, where)
+    score = Score.read(line, where)
+    gold = Labels.read({"findings": line["gold"]}, f"{where}: gold") if "gold" in line else None
+    labels = gold.findings if gold else None
+    return Result(review, labels, _consistent(score, labels, review))
+
+
+@dataclass
+class Ledger:
+    """What ledger files hold, and what the reader should be told about them."""
+
+    results: list[Result] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_ledgers(paths: Iterable[Path]) -> Ledger:
+    """The results in the files. A result that is written twice counts once."""
+    ledger = Ledger()
+    shared_gold: dict[tuple[Gold, ...] | None, tuple[Gold, ...] | None] = {}
+    found: dict[object, Result] = {}
+    for path in paths:
+        damage: NmEvalError | None = None
+        for number, text in numbered_lines(path):
+            if damage:
+                raise damage
+            where = f"{path}, line {number}"
+            try:
+                line = parse_json_line(text, where)
+            except NmEvalError as error:
+                if not _looks_cut_off(text):
+                    raise
+                damage = error
+                ledger.notes.append(f"{where} was cut off and is left out; the rest is loaded")
+                continue
+            result = result_of_line(line, where)
+            review = result.review
+            # The id alone would drop a line that someone copied and then edited.
+            key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
+            gold = shared_gold.setdefault(result.gold, result.gold)
+            found[*key, result.score.grader_version] = Result(review, gold, result.score)
+    replaced = {result.review.replaces for result in found.values()}
+    ledger.results = [r for r in found.values() if r.review.review_id not in replaced]
+    return ledger
+
+
+def append_to_ledger(path: Path, results: Iterable[Result]) -> None:
+    """Add whole lines to a ledger, making it if needed. Several runs may append at once."""
+    lines = "".join(json.dumps(ledger_line(result)) + "\n" for result in results)
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            _end_last_line(file)
+            file.write(lines.encode())
+
+
+def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
+    keys = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd")
+    usage = {key: line.get(key) for key in keys}
+    if usage["input_tokens"] is None:
+        usage["input_tokens"] = line.get("fresh_input_tokens")
+    return usage
+
+
+def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> Score:
+    """The score without its matches, if they point at labels or findings that are not there."""
+    labels, findings = range(len(gold or ())), range(len(review.gradable_findings or ()))
+    if all(match.gold in labels and match.finding in findings for match in score.matches or ()):
+        return score
+    return score.model_copy(update={"matches": None})
+
+
+def _looks_cut_off(line: bytes) -> bool:
+    text = line.strip().removeprefix(b"\xef\xbb\xbf")
+    return text.startswith(b"{") and not (text.endswith(b"}") and line.endswith(b"\n"))
+
+
+def _end_last_line(file: IO[bytes]) -> None:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - 1))
+    if file.read(1) in (b"", b"\n"):
+        return
+    file.seek(max(0, size - limits.LINE_BYTES))
+    last = file.read().rpartition(b"\n")[2]
+    try:
+        parse_json_line(last, "the last line")
+    except NmEvalError:
+        # A crash cut it off. Left in the middle of the file, it would read as damage.
+        if _looks_cut_off(last):
+            file.truncate(size - len(last))
+            return
+    file.write(b"\n")

@@ -1,0 +1,250 @@
+"""The SQLite store: each review once, and its scores as a cache."""
+
+import json
+import os
+import sqlite3
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.files import naming
+from pytest_nm_eval.model.gold import Gold, labels_fingerprint
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.score import Score
+
+DEFAULT_FOLDER = ".nm-eval"
+STORE_VERSION = 1
+
+_DATABASE = "results.sqlite"
+_LOCK_WAIT_SECONDS = 30
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, plan_id TEXT, finished INTEGER, run TEXT);
+CREATE TABLE IF NOT EXISTS reviews (
+    id TEXT PRIMARY KEY, run_id TEXT, case_id TEXT, candidate TEXT, replaced INTEGER, review TEXT
+);
+CREATE INDEX IF NOT EXISTS reviews_by_run ON reviews (run_id);
+CREATE INDEX IF NOT EXISTS reviews_by_candidate ON reviews (candidate);
+CREATE TABLE IF NOT EXISTS labels (fingerprint TEXT PRIMARY KEY, gold TEXT);
+CREATE TABLE IF NOT EXISTS scores (
+    review_id TEXT, grader_version TEXT, labels TEXT, score TEXT,
+    PRIMARY KEY (review_id, grader_version)
+);
+CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, same INTEGER);
+PRAGMA user_version = {STORE_VERSION};
+COMMIT;
+"""
+
+
+class StoreError(NmEvalError):
+    """The store cannot be read or written. What it already holds is safe."""
+
+
+class Store:
+    """A folder of results that several runs, and several threads of one, may share."""
+
+    def __init__(self, folder: Path) -> None:
+        """Open the store, making it if it is not there."""
+        if in_no_mistakes_home(folder):
+            raise NmEvalError(
+                f"{folder} is in a no-mistakes home; name another folder as the store"
+            )
+        self.folder = folder
+        self._lock = threading.RLock()
+        self._held = ExitStack()
+        with naming(folder), self._explained():
+            folder.mkdir(parents=True, exist_ok=True)
+            # Two first runs would otherwise race to switch the journal, which does not wait.
+            with FileLock(folder / "setup.lock"):
+                if not (folder / ".gitignore").exists():
+                    (folder / ".gitignore").write_text("*\n")
+                self._db = sqlite3.connect(
+                    folder / _DATABASE, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+                )
+                self._held.callback(self._db.close)
+                self._prepare()
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / _DATABASE).is_file()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._held.close()
+
+    def relative(self, corpus: Corpus) -> str:
+        """How a run records where its corpus is."""
+        return os.path.relpath(corpus.root.resolve(), self.folder.resolve())
+
+    def corpus_of(self, run: Run) -> Corpus:
+        return Corpus((self.folder / run.corpus).resolve())
+
+    def add_run(self, run: Run, *, finished: bool = False) -> None:
+        with self._writing():
+            self._db.execute(
+                "REPLACE INTO runs VALUES (?, ?, ?, ?)",
+                (run.id, run.plan_id, finished, run.model_dump_json()),
+            )
+
+    def runs(self) -> list[Run]:
+        """Every run, oldest first. A resumed run counts from when it was resumed."""
+        rows = self._rows("SELECT run FROM runs ORDER BY rowid")
+        return [Run.model_validate_json(run) for (run,) in rows]
+
+    def last_run(self, plan_id: str) -> tuple[Run, bool] | None:
+        """The newest run of a plan, and whether it finished with nothing missing or failed."""
+        query = "SELECT run, finished FROM runs WHERE plan_id = ? ORDER BY rowid DESC LIMIT 1"
+        for run, finished in self._rows(query, plan_id):
+            return Run.model_validate_json(run), bool(finished)
+        return None
+
+    def unfinished_runs(self) -> list[Run]:
+        rows = self._rows("SELECT run FROM runs WHERE NOT finished")
+        return [Run.model_validate_json(run) for (run,) in rows]
+
+    def hold(self, run_id: str) -> None:
+        """Mark a run as live until the store is closed or the process dies."""
+        lock = self._run_lock(run_id)
+        try:
+            self._held.enter_context(lock.acquire(blocking=False))
+        except Timeout:
+            raise NmEvalError(f"run {run_id} is still going on in another process") from None
+        self._held.callback(Path(lock.lock_file).unlink, missing_ok=True)
+
+    def is_live(self, run_id: str) -> bool:
+        lock = self._run_lock(run_id)
+        try:
+            if Path(lock.lock_file).exists():
+                lock.acquire(blocking=False)
+                lock.release()
+        except Timeout:
+            return True
+        return False
+
+    def cases_in_use(self) -> set[str]:
+        """The cases that have a stored review, or that a live run is replaying."""
+        reviewed = {case_id for (case_id,) in self._rows("SELECT DISTINCT case_id FROM reviews")}
+        live = (run for run in self.unfinished_runs() if self.is_live(run.id))
+        return reviewed.union(*(run.case_ids for run in live))
+
+    def add_reviews(self, reviews: Iterable[Review]) -> None:
+        """Keep reviews, on disk by the time this returns. One that is already here stays as is."""
+        with self._writing(durable=True):
+            for review in reviews:
+                text = review.model_dump_json(exclude_defaults=True)
+                self._db.execute(
+                    "INSERT OR IGNORE INTO reviews VALUES (?, ?, ?, ?, 0, ?)",
+                    (review.review_id, review.run_id, review.case_id, review.candidate, text),
+                )
+                self._db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (review.replaces,))
+
+    def reviews(self, run_id: str | None = None) -> list[Review]:
+        """The reviews of one run or of all, oldest first, less the failures since made good."""
+        where, values = ("AND run_id = ?", [run_id]) if run_id else ("", [])
+        query = f"SELECT review FROM reviews WHERE NOT replaced {where} ORDER BY rowid"
+        return [Review.model_validate_json(text) for (text,) in self._rows(query, *values)]
+
+    def recent_reviews(self, candidate: str, count: int) -> list[Review]:
+        query = "SELECT review FROM reviews WHERE candidate = ? ORDER BY rowid DESC LIMIT ?"
+        return [Review.model_validate_json(text) for (text,) in self._rows(query, candidate, count)]
+
+    def add_scores(self, results: Iterable[Result]) -> None:
+        """Keep each result's score with the labels it was made under, replacing the older one."""
+        with self._writing():
+            for result in results:
+                labels = None
+                if result.gold is not None:
+                    labels = labels_fingerprint(result.gold)
+                    gold = json.dumps([label.to_json() for label in result.gold])
+                    self._db.execute("INSERT OR IGNORE INTO labels VALUES (?, ?)", (labels, gold))
+                score = result.score.model_dump_json(exclude_defaults=True)
+                self._db.execute(
+                    "REPLACE INTO scores VALUES (?, ?, ?, ?)",
+                    (result.review.review_id, str(result.score.grader_version), labels, score),
+                )
+
+    def results(self, run_id: str | None = None) -> list[Result]:
+        """Each review with each score as stored, which may be under labels since changed.
+
+        A review that a crash left without a score comes ungraded, under its run's graders.
+        """
+        gold = {
+            fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
+            for fingerprint, text in self._rows("SELECT fingerprint, gold FROM labels")
+        }
+        graders = {run.id: run.graders for run in self.runs()}
+        where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
+        query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
+        scores = defaultdict(list)
+        for review_id, labels, text in self._rows(query, *values):
+            scores[review_id].append((gold.get(labels), Score.model_validate_json(text)))
+        results = []
+        for review in self.reviews(run_id):
+            scored = scores.pop(review.review_id, [])
+            results += [Result(review, labels, score) for labels, score in scored]
+            versions = {score.grader_version for _, score in scored}
+            results += [
+                Result(review, None, Score(grader_version=version, ungraded="not graded yet"))
+                for version in graders.get(review.run_id, ())
+                if version not in versions
+            ]
+        return results
+
+    def verdict(self, key: str) -> bool | None:
+        """What a judge said about a pair of texts; None if it was never asked."""
+        rows = self._rows("SELECT same FROM verdicts WHERE key = ?", key)
+        return bool(rows[0][0]) if rows else None
+
+    def add_verdict(self, key: str, same: bool) -> None:
+        with self._writing(durable=True):
+            self._db.execute("REPLACE INTO verdicts VALUES (?, ?)", (key, same))
+
+    def _prepare(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > STORE_VERSION:
+            self.close()
+            raise NewerFormatError(self.folder / _DATABASE, version, STORE_VERSION)
+        if version == 0:
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript(_SCHEMA)
+
+    def _run_lock(self, run_id: str) -> FileLock:
+        return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _writing(self, *, durable: bool = False) -> Iterator[None]:
+        # Only what was paid for waits for the disk; the rest can be made again.
+        with self._lock, self._explained():
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"the store {self.folder} cannot be used: {error}. The reviews in it are safe; "
+                "free some disk space, end the process that locks it, or name another store"
+            ) from error

@@ -1,0 +1,1 @@
+"""The pytest glue: collectors, items and the controller."""

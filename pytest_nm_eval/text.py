@@ -1,0 +1,24 @@
+"""Small helpers for text that people read."""
+
+import re
+
+# Control characters other than tab and newline, and the marks that reorder text on screen.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
+)
+
+
+def printable(text: str) -> str:
+    """Untrusted text with nothing left in it that a terminal would obey."""
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """Untrusted text as one printable line, cut to `width` if one is given."""
+    line = printable(" ".join(text.split()))
+    return line if width is None or len(line) <= width else line[: width - 3] + "..."
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """A number with its noun: "1 case", "2 cases"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

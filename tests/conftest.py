@@ -1,0 +1,35 @@
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def _no_real_home(monkeypatch, tmp_path_factory):
+    """Keep the developer's own no-mistakes home out of every test, and fix the terminal width."""
+    monkeypatch.setenv("NM_HOME", str(tmp_path_factory.getbasetemp() / "no-such-home"))
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "design.md").is_file():
+        pytest.skip("needs the outside data in ../shared, which is not part of the project")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def _packed_home(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packed")
+    with tarfile.open(shared / "no-mistakes/home.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / ".no-mistakes"
+
+
+@pytest.fixture
+def nm_home(_packed_home, tmp_path):
+    """A fresh copy of a home that no-mistakes wrote."""
+    return shutil.copytree(_packed_home, tmp_path / ".no-mistakes")
