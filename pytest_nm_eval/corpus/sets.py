@@ -1,0 +1,80 @@
+"""The sets of cases, and which cases sit in the holdout, by the rules of no-mistakes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pins import Holdout, Pin, read_holdout
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.strata import Strata
+
+
+def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
+    """The cases of the holdout, given all the corpus's cases. Nothing is written."""
+    return fill_seats(read_holdout(corpus), cases).case_ids
+
+
+def fill_seats(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Holdout:
+    """The holdout without the pins that no longer hold, and with free seats taken at `now`."""
+    labeled = {case.id for case in cases if case.gold}
+    standing = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
+    pins = sorted(standing.values(), key=_seniority)
+    one_each = holdout.size == 0 or len(pins) > holdout.size
+    if one_each:
+        pins = _first_of_each_stratum(pins)[: holdout.size or None]
+    waiting = _strata_without_a_pin(cases, pins)
+    free = holdout.size - len(pins) if holdout.size else len(waiting)
+    seats = share_seats([len(members) for members in waiting], free, one_each=one_each)
+    pins += [
+        Pin(case_id=case.id, stratum=case.strata, pinned_at=now)
+        for members, count in zip(waiting, seats, strict=True)
+        for case in members[:count]
+    ]
+    return Holdout(size=holdout.size, pins=tuple(sorted(pins, key=_seniority)))
+
+
+def share_seats(sizes: Sequence[int], free: int, *, one_each: bool = False) -> list[int]:
+    """The seats of each stratum, in proportion to its size, by largest remainder."""
+    total = sum(sizes)
+    capacities = [1 if one_each else size for size in sizes]
+    if free >= sum(capacities):
+        return capacities
+    quotas = [free * size / total for size in sizes]
+    seats = [min(int(quota), most) for quota, most in zip(quotas, capacities, strict=True)]
+    queue = sorted(range(len(sizes)), key=lambda index: -(quotas[index] % 1))
+    while left := free - sum(seats):
+        queue = [index for index in queue if seats[index] < capacities[index]]
+        for index in queue[:left]:
+            seats[index] += 1
+    return seats
+
+
+def _seniority(pin: Pin) -> tuple[int, str]:
+    return pin.pinned_at, pin.case_id
+
+
+def _key(stratum: Strata) -> str:
+    return "\0".join((stratum.repo, stratum.lang, stratum.size, stratum.severity, stratum.type))
+
+
+def _first_of_each_stratum(pins: Iterable[Pin]) -> list[Pin]:
+    first: dict[str, Pin] = {}
+    for pin in pins:
+        first.setdefault(_key(pin.stratum), pin)
+    return list(first.values())
+
+
+def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:
+    """The labeled cases of each such stratum, best first, with the strata in order."""
+    seated = {pin.case_id for pin in pins}
+    taken = {_key(pin.stratum) for pin in pins}
+    members = defaultdict(list)
+    for case in cases:
+        if case.gold and case.id not in seated:
+            members[_key(case.strata)].append(case)
+    return [sorted(members[key], key=_rank) for key in sorted(members.keys() - taken)]
+
+
+def _rank(case: Case) -> tuple[int, int, str]:
+    true_issues = sum(label.is_true_issue for label in case.gold)
+    return -true_issues, case.manifest.captured_at, case.id

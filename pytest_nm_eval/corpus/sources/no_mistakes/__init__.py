@@ -1,0 +1,1 @@
+"""Cases from a no-mistakes home, which is only ever read."""
