@@ -1,0 +1,110 @@
+"""ruff as a reviewer: what a linter finds for free, and so the floor for any model."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_nm_eval.agents.checks import check_no_model_settings
+from pytest_nm_eval.agents.failures import failed
+from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.patch import file_changes
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
+from pytest_nm_eval.text import one_line
+
+_BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"
+_TIDINESS = "F401,F403,F405,F541,F842,B007,B009,B010,B013,B014,B028,B904,B905"
+_FILES_PER_CALL = 200
+# No model is asked, so these are known to be nothing, which is not the same as unreported.
+_FREE = Usage(
+    input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0
+)
+
+
+class Ruff(Agent):
+    """Reports what ruff finds on the changed lines. The model name selects the rules."""
+
+    name = "ruff"
+
+    def check(self, candidate: Candidate) -> str:
+        check_no_model_settings(candidate)
+        trial = _run_on_nothing([*_command(candidate), "-"])
+        if trial.returncode > 1:
+            said = one_line(trial.stderr.partition("For more information")[0], 200)
+            raise NmEvalError(
+                f"{candidate.name}: write ruff+default, or rules such as ruff+F,B (ruff: {said})"
+            )
+        return _run_on_nothing([_program(), "--version"]).stdout.split()[-1]
+
+    def ask(self, request: Request) -> Reply:
+        changed = _changed_python_lines(request)
+        # With `./` in front, no name reads as an option or as an @file of arguments.
+        names = [f"./{path}" for path in changed]
+        findings: list[dict[str, Any]] = []
+        for start in range(0, len(names), _FILES_PER_CALL):
+            batch = names[start : start + _FILES_PER_CALL]
+            done = request.run(
+                [*_command(request.candidate), *batch], env={"RUFF_OUTPUT_FILE": None}
+            )
+            if done.stopped or done.returncode not in (0, 1):
+                return failed(self.name, done, usage=_FREE, kind="error")
+            findings += _on_changed_lines(json.loads(done.stdout), changed, request.worktree)
+        return Reply(answer=json.dumps({"findings": findings}), usage=_FREE)
+
+
+def _program() -> str:
+    from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
+
+    try:
+        return os.fsdecode(find_ruff_bin())
+    except FileNotFoundError:
+        raise NmEvalError("ruff's program is missing; run: pip install --force ruff") from None
+
+
+def _command(candidate: Candidate) -> list[str]:
+    rules = [f"--select={candidate.model.upper()}"]
+    if candidate.model.lower() == "default":
+        rules = [f"--select={_BUG_RULES}", f"--ignore={_TIDINESS}"]
+    # A late target keeps newer syntax and builtins from being reported as errors.
+    options = "--isolated --no-cache --no-fix --output-format=json --target-version=py313"
+    return [_program(), "check", *options.split(), *rules]
+
+
+def _run_on_nothing(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(argv, input="", env={}, capture_output=True, text=True, check=False)
+
+
+def _changed_python_lines(request: Request) -> dict[str, set[int]]:
+    diff = Git(request.worktree / ".git").diff(request.base, request.head, "--text", "-U0")
+    return {
+        change.path: set(change.added)
+        for change in file_changes(diff.encode())
+        if change.added and _is_python(request.worktree / change.path)
+    }
+
+
+def _is_python(path: Path) -> bool:
+    return path.suffix in (".py", ".pyi") and path.is_file() and not path.is_symlink()
+
+
+def _on_changed_lines(
+    diagnostics: list[Any], changed: dict[str, set[int]], worktree: Path
+) -> Iterator[dict[str, Any]]:
+    for diagnostic in diagnostics:
+        path = Path(diagnostic["filename"]).relative_to(worktree.resolve()).as_posix()
+        rows = range(diagnostic["location"]["row"], diagnostic["end_location"]["row"] + 1)
+        line = next((row for row in rows if row in changed[path]), None)
+        if line is not None:
+            code = diagnostic["code"] or "invalid-syntax"
+            yield {
+                "file": path,
+                "line": line,
+                "severity": "error" if code.startswith(("F82", "PLE", "invalid")) else "warning",
+                "description": f"{diagnostic['message']} ({code})",
+                "fix": (diagnostic["fix"] or {}).get("message"),
+            }
