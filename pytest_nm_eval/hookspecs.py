@@ -1,4 +1,4 @@
-"""The hooks by which a plugin or a root `conftest.py` adds agents and graders, or watches results."""
+"""The hooks by which a plugin or a root `conftest.py` adds agents and graders, or sees results."""
 
 from __future__ import annotations
 
