@@ -1,0 +1,83 @@
+"""Which results may be pooled: those of one grader version and one variant of a candidate."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Variant(NamedTuple):
+    """A candidate as it really ran: one name may stand for several prompts or command lines."""
+
+    candidate: str
+    prompt_fingerprint: str
+    command_fingerprint: str
+
+    @classmethod
+    def of(cls, review: Review) -> "Variant":
+        return cls(review.candidate, review.prompt_fingerprint, review.command_fingerprint)
+
+
+def group(results: Iterable[Result], key: Callable[[Result], _Key]) -> dict[_Key, list[Result]]:
+    """The results under their keys, both in the order given."""
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def version_order(version: int | str) -> tuple[bool, int | str]:
+    """A sort key: the built-in graders by number, then the others by name."""
+    return isinstance(version, str), version
+
+
+def by_grader(results: Iterable[Result]) -> dict[int | str, list[Result]]:
+    """The results of each grader version, in `version_order`."""
+    groups = group(results, lambda result: result.score.grader_version)
+    return {version: groups[version] for version in sorted(groups, key=version_order)}
+
+
+def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:
+    """What to call each variant: its name, and `name:1a2b3c` where several share the name.
+
+    Make the labels from all results before splitting them, so that sections agree.
+    """
+    variants = dict.fromkeys(Variant.of(result.review) for result in results)
+    namesakes = Counter(variant.candidate for variant in variants)
+    return {
+        v: v.candidate if namesakes[v.candidate] == 1 else f"{v.candidate}:{fingerprint(*v)[:6]}"
+        for v in variants
+    }
+
+
+def by_candidate(
+    results: Iterable[Result], labels: Mapping[Variant, str]
+) -> dict[str, list[Result]]:
+    """The results of each variant under its label, sorted by label."""
+    return dict(sorted(group(results, lambda r: labels[Variant.of(r.review)]).items()))
+
+
+def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """The results of each case, sorted by id."""
+    return dict(sorted(group(results, lambda result: result.review.case_id).items()))
+
+
+def graded(results: Iterable[Result]) -> list[Result]:
+    """The results whose counts mean something."""
+    return [result for result in results if not result.score.ungraded]
+
+
+def missing_replays(results: Iterable[Result]) -> dict[tuple[str, Variant], int]:
+    """How many planned replays are absent, for each run id and variant that was cut short."""
+    missing = {}
+    for key, own in group(results, lambda r: (r.review.run_id, Variant.of(r.review))).items():
+        planned = max(result.review.planned or 0 for result in own)
+        made = len({(result.review.case_id, result.review.repeat) for result in own})
+        if made < planned:
+            missing[key] = planned - made
+    return missing

@@ -1,0 +1,42 @@
+"""How numbers are written, the same in every report."""
+
+WITHHELD = "-"
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    """A share as a percentage. Only all reads as 100%, and only none as 0%."""
+    if share is None:
+        return WITHHELD
+    step = 10.0**-digits
+    text = f"{100 * share:.{digits}f}"
+    if 0 < share < 1 and float(text) in (0, 100):
+        return f"<{step:g}%" if share < 0.5 else f">{100 - step:g}%"
+    return f"{text}%"
+
+
+def percent_range(bounds: tuple[float, float] | None) -> str:
+    return WITHHELD if bounds is None else f"{100 * bounds[0]:.0f}-{100 * bounds[1]:.0f}%"
+
+
+def number(value: float | None, digits: int = 0) -> str:
+    return WITHHELD if value is None else f"{value:,.{digits}f}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return WITHHELD
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return WITHHELD
+    seconds = milliseconds / 1000
+    if seconds < 0.1:
+        return f"{milliseconds:.0f}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s"
