@@ -1,0 +1,53 @@
+"""Text and places in the form in which graders compare them."""
+
+import re
+from typing import NamedTuple, Self
+
+from pytest_nm_eval.model.finding import Remark
+
+NEAR_LINES = 3
+
+# Unicode's White_Space. `str.split` would also split at U+001C to U+001F.
+_SPACES = (
+    "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
+    "\u2028\u2029\u202f\u205f\u3000"
+)
+_TOKEN = re.compile(f"[^{_SPACES}]+")
+
+
+def lowered(text: str) -> str:
+    """Lower case by single code points: `str.lower` alone treats two letters otherwise."""
+    return text.replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
+
+
+def tokens(text: str) -> list[str]:
+    """The lower-cased pieces between white space, punctuation kept."""
+    return _TOKEN.findall(lowered(text))
+
+
+def plain(text: str) -> str:
+    """The text in lower case, with single spaces."""
+    return " ".join(tokens(text))
+
+
+class Place(NamedTuple):
+    """Where a remark points. An unknown file is empty, and an unknown line is 0."""
+
+    file: str
+    line: int = 0
+
+    @classmethod
+    def of(cls, remark: Remark) -> Self:
+        return cls(remark.file.strip(_SPACES), max(remark.line or 0, 0))
+
+    def in_same_file(self, other: Self) -> bool:
+        return self.file == other.file != ""
+
+    def in_other_file(self, other: Self) -> bool:
+        """False if either file is unknown."""
+        return "" != self.file != other.file != ""
+
+    def is_near(self, other: Self) -> bool:
+        """False if either file or line is unknown."""
+        known = self.file == other.file != "" and self.line > 0 and other.line > 0
+        return known and abs(self.line - other.line) <= NEAR_LINES

@@ -1,0 +1,95 @@
+"""A grader made of tiers: each proposes pairs, and one assignment chooses among them all."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from pytest_nm_eval.grading.assignment import Pair, Worth, assign
+from pytest_nm_eval.grading.counting import EXACT_TIERS, score_matches
+from pytest_nm_eval.grading.plain import Place, tokens
+from pytest_nm_eval.model.finding import Finding, Remark
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.score import KeywordFlags, Match, Score
+
+# The index of a label, the index of a finding, and how alike they are, from 0 to 1.
+Proposal = tuple[int, int, float]
+
+_SCORE_STEPS = 1_000
+_SHARED_WORDS_SHOWN = 20
+
+
+def shared_tokens(label: Gold, finding: Finding) -> Iterable[str]:
+    said = set(tokens(finding.description))
+    return (token for token in tokens(label.description) if token in said)
+
+
+@dataclass(frozen=True)
+class Tier:
+    """One way in which a finding can be a label."""
+
+    name: str
+    propose: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[Proposal]]
+    shared_words: Callable[[Gold, Finding], Iterable[str]] = shared_tokens
+    # Seek the greatest sum of scores, where other tiers seek the most pairs.
+    by_score: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class TieredGrader:
+    """`tiers` run from the strongest to the weakest. The exact ones weigh the same."""
+
+    version: int | str
+    tiers: tuple[Tier, ...]
+    keyword_flags: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[KeywordFlags]]
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+        gold_order, finding_order = _by_content(gold), _by_content(findings)
+        chosen = self._choose([gold[g] for g in gold_order], [findings[f] for f in finding_order])
+        matches = []
+        for (row, column), tier, score in chosen:
+            g, f = gold_order[row], finding_order[column]
+            words = tuple(dict.fromkeys(tier.shared_words(gold[g], findings[f])))
+            matches.append(
+                Match(
+                    gold=g,
+                    finding=f,
+                    tier=tier.name,
+                    score=round(score, 3),
+                    shared_words=words[:_SHARED_WORDS_SHOWN],
+                )
+            )
+        flags = self.keyword_flags(gold, findings)
+        return score_matches(self.version, gold, findings, matches, flags)
+
+    def _choose(
+        self, gold: Sequence[Gold], findings: Sequence[Finding]
+    ) -> list[tuple[Pair, Tier, float]]:
+        gold_places, finding_places = list(map(Place.of, gold)), list(map(Place.of, findings))
+        true_issue = [label.is_true_issue for label in gold]
+        worths: dict[Pair, Worth] = {}
+        reasons: dict[Pair, tuple[Tier, float]] = {}
+        for position, tier in enumerate(self.tiers):
+            exact = tier.name in EXACT_TIERS
+            rank = 0 if exact else position
+            for g, f, score in tier.propose(gold, findings):
+                if (pair := (g, f)) not in worths:
+                    amount = round(score * _SCORE_STEPS) if tier.by_score else 1
+                    near = gold_places[g].is_near(finding_places[f])
+                    worths[pair] = _worth(len(self.tiers), rank, amount, near, true_issue[g], exact)
+                    reasons[pair] = tier, score
+        return [(pair, *reasons[pair]) for pair in assign(worths)]
+
+
+@cache
+def _worth(ranks: int, rank: int, amount: int, near: bool, true_issue: bool, exact: bool) -> Worth:
+    """The evidence first. Where that ties, the reading that is worst for the reviewer.
+
+    The last three places settle every count, so no count rests on how scipy breaks a tie.
+    """
+    evidence = (amount if place == rank else 0 for place in range(ranks))
+    return (*evidence, near, -true_issue, not true_issue, -(true_issue and exact))
+
+
+def _by_content(remarks: Sequence[Remark]) -> list[int]:
+    """The indexes in an order that the order of the input has no part in."""
+    return sorted(range(len(remarks)), key=lambda index: repr(vars(remarks[index])))
