@@ -1,0 +1,25 @@
+"""The next command to run, spelled so that it can be pasted."""
+
+import os
+import shlex
+
+from pytest_nm_eval.cli.options import configured_corpus, say
+from pytest_nm_eval.cli.project import find_project
+from pytest_nm_eval.corpus.layout import Corpus, default_corpus
+
+
+def shown_path(corpus: Corpus) -> str:
+    """The corpus's folder, relative to here if it lies below."""
+    relative = os.path.relpath(corpus.root)
+    return str(corpus.root) if relative.startswith("..") else relative
+
+
+def say_next(corpus: Corpus, *commands: str) -> None:
+    """Print `nm-eval` or `pytest` commands, naming the corpus unless they would find it."""
+    found = configured_corpus(None) or default_corpus(find_project()[0])
+    say("Next:")
+    for command in commands:
+        if found.root.resolve() != corpus.root.resolve():
+            option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
+            command += f" {option}={shlex.quote(shown_path(corpus))}"
+        say(f"  {command}")
