@@ -1,0 +1,166 @@
+"""The report: a section for each grader, and in it a row for each cohort and candidate."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pytest_nm_eval.analysis.breakdowns import Slice, Steadiness, breakdowns_of, steadiness_of
+from pytest_nm_eval.analysis.figures import Figures, figures_of
+from pytest_nm_eval.analysis.frontier import frontier, why_unranked
+from pytest_nm_eval.analysis.grouping import (
+    Variant,
+    by_candidate,
+    by_grader,
+    graded,
+    group,
+    missing_replays,
+    variant_labels,
+)
+from pytest_nm_eval.analysis.prices import PriceTable
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+
+REPORT_SCHEMA = 1
+
+_NO_COHORT = Review.model_fields["cohort"].default
+
+
+@dataclass(frozen=True)
+class Row:
+    """One variant of a candidate in one cohort, under one grader."""
+
+    variant: Variant
+    label: str
+    cohort: str
+    results: Sequence[Result]
+    figures: Figures
+    missing_replays: int
+    # Why the row takes no part in the frontier; None if it does.
+    unranked: str | None
+    on_frontier: bool
+    breakdowns: dict[str, dict[str, Slice]]
+    steadiness: Steadiness | None
+
+    @property
+    def models(self) -> list[str]:
+        """The models that were served, where the agent told."""
+        return sorted({result.review.model for result in self.results if result.review.model})
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.variant._asdict(),
+            "label": self.label,
+            "cohort": self.cohort,
+            "models": self.models,
+            **plain(self.figures),
+            "withheld": self.figures.withheld(),
+            "missing_replays": self.missing_replays,
+            "on_frontier": self.on_frontier,
+            "unranked": self.unranked,
+            "breakdowns": {
+                dimension: {value: plain(own) for value, own in slices.items()}
+                for dimension, slices in self.breakdowns.items()
+            },
+            "steadiness": self.steadiness and plain(self.steadiness),
+        }
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The rows that were meant to run the same cases, and so may be ranked together."""
+
+    id: str
+    cases: int
+    repeats: int
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Section:
+    grader_version: int | str
+    cohorts: Sequence[Cohort]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for cohort in self.cohorts for row in cohort.rows]
+
+
+@dataclass(frozen=True)
+class Report:
+    sections: Sequence[Section]
+
+    def to_json(self) -> dict[str, Any]:
+        """The `nm_eval` key of the JSON report, and the output of `nm-eval report --json`."""
+        graders = [
+            {"grader_version": s.grader_version, "candidates": [row.to_json() for row in s.rows]}
+            for s in self.sections
+        ]
+        return {"schema": REPORT_SCHEMA, "graders": graders}
+
+
+def summarize(results: Iterable[Result], *, prices: PriceTable | None = None) -> Report:
+    """The report on the results. It does not depend on their order."""
+    results = list(results)
+    labels, missing = variant_labels(results), missing_replays(results)
+    sections = []
+    for version, own in by_grader(results).items():
+        cohorts = [_cohort(name, pools, missing, prices) for name, pools in _pools(own, labels)]
+        sections.append(Section(version, cohorts))
+    return Report(sections)
+
+
+def plain(record: Figures | Slice | Steadiness) -> dict[str, Any]:
+    """A record as it reads back from JSON, with a list for an interval."""
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}
+
+
+def _pools(
+    results: Sequence[Result], labels: Mapping[Variant, str]
+) -> Iterator[tuple[str, dict[str, list[Result]]]]:
+    for name, own in sorted(group(results, lambda result: result.review.cohort).items()):
+        pools = by_candidate(own, labels)
+        if name != _NO_COHORT:
+            yield name, pools
+            continue
+        # These records name no cohort, so only their cases tell who may be ranked with whom.
+        alike: dict[frozenset[str], dict[str, list[Result]]] = {}
+        for label, pool in pools.items():
+            alike.setdefault(frozenset(r.review.case_id for r in pool), {})[label] = pool
+        yield from ((name, peers) for peers in alike.values())
+
+
+def _cohort(
+    name: str,
+    pools: Mapping[str, list[Result]],
+    missing: Mapping[tuple[str, Variant], int],
+    prices: PriceTable | None,
+) -> Cohort:
+    cases = len({result.review.case_id for pool in pools.values() for result in pool})
+    figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
+    absent = {label: _absent(pool, missing) for label, pool in pools.items()}
+    unranked = {
+        label: why_unranked(figures[label], cohort_cases=cases, missing_replays=absent[label])
+        for label in pools
+    }
+    best = frontier({label: figures[label] for label in pools if not unranked[label]})
+    rows = [
+        Row(
+            variant=Variant.of(pool[0].review),
+            label=label,
+            cohort=name,
+            results=pool,
+            figures=figures[label],
+            missing_replays=absent[label],
+            unranked=unranked[label],
+            on_frontier=label in best,
+            breakdowns=breakdowns_of(graded(pool)),
+            steadiness=steadiness_of(graded(pool)),
+        )
+        for label, pool in pools.items()
+    ]
+    return Cohort(name, cases, max(own.repeats for own in figures.values()), rows)
+
+
+def _absent(pool: Sequence[Result], missing: Mapping[tuple[str, Variant], int]) -> int:
+    variant = Variant.of(pool[0].review)
+    return sum(missing.get((run, variant), 0) for run in {r.review.run_id for r in pool})

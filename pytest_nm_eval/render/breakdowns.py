@@ -1,0 +1,54 @@
+"""Tables of where recall is won and lost, and of how steady it is."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
+from pytest_nm_eval.analysis.summary import Row
+from pytest_nm_eval.render.document import Block, Heading, Paragraph, Table
+from pytest_nm_eval.render.figures import WITHHELD, number, percent, percent_range
+
+_TITLES = {"gold_severity": "gold severity", "gold_source": "gold source"}
+
+
+def breakdown_blocks(rows: Sequence[Row]) -> Iterator[Block]:
+    """One table, with a line for each slice and a column for each candidate."""
+    rows = [row for row in rows if any(row.breakdowns.values())]
+    lines = [
+        [_name(dimension, value), *(_recall(row.breakdowns[dimension].get(value)) for row in rows)]
+        for dimension in DIMENSIONS
+        for value in sorted({value for row in rows for value in row.breakdowns[dimension]})
+    ]
+    if lines:
+        yield Heading("Recall by stratum, and by the gold's severity and source", 3)
+        yield Table(["slice", *(row.label for row in rows)], lines)
+
+
+def steadiness_blocks(rows: Sequence[Row]) -> Iterator[Block]:
+    yield Heading("Steadiness across repeats", 3)
+    lines = [[row.label, *_steadiness(row.steadiness)] for row in rows if row.steadiness]
+    titles = ["candidate", "always found", "sometimes", "never", "steady", "recall by repeat"]
+    yield Table(titles, lines)
+    if not lines:
+        yield Paragraph("Withheld: no true issue was replayed twice.", "muted")
+
+
+def _name(dimension: str, value: str) -> str:
+    """A stratum as `-k` selects it."""
+    return f"{_TITLES[dimension]}: {value}" if dimension in _TITLES else f"{dimension}[{value}]"
+
+
+def _recall(own: Slice | None) -> str:
+    if own is None:
+        return WITHHELD
+    issues = own.true_positive + own.false_negative
+    return f"{own.true_positive:,}/{issues:,} {percent(own.recall):>4}"
+
+
+def _steadiness(own: Steadiness) -> list[str]:
+    counts = (own.always_found, own.sometimes_found, own.never_found)
+    recalls = own.recall_by_repeat.values()
+    return [
+        *(number(count if any(counts) else None) for count in counts),
+        percent(own.agreement),
+        percent_range((min(recalls), max(recalls)) if len(recalls) > 1 else None),
+    ]

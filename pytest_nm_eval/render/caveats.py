@@ -1,0 +1,88 @@
+"""What a cohort's figures leave out, and why."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from pytest_nm_eval.analysis.summary import Row
+from pytest_nm_eval.render.document import Bullets
+from pytest_nm_eval.text import counted
+
+_FIGURES = {
+    "recall": "recall",
+    "interval": "the interval",
+    "precision": "precision",
+    "f1": "F1",
+    "average_tokens": "tokens",
+    "average_cost_usd": "cost",
+    "average_duration_ms": "time",
+}
+
+# What is the matter, and the rest of the sentence.
+_Remark = tuple[str, str]
+
+
+def caveat_blocks(rows: Sequence[Row]) -> list[Bullets]:
+    """A line for each caveat, the gravest first. One that holds for several rows is said once."""
+    return [
+        Bullets(_shared(rows, _troubles), "warning"),
+        Bullets([*_shared(rows, _pending_cases), *_pending_findings(rows)]),
+        Bullets([*_shared(rows, _withheld), *_shared(rows, _unranked)], "muted"),
+    ]
+
+
+def _shared(rows: Sequence[Row], remarks: Callable[[Row], Iterable[_Remark]]) -> list[str]:
+    labels = defaultdict(list)
+    for row in rows:
+        for remark in remarks(row):
+            labels[remark].append(row.label)
+    return [
+        f"{matter}{'' if len(own) == len(rows) else ' for ' + _listed(own)}: {rest}."
+        for (matter, rest), own in labels.items()
+    ]
+
+
+def _troubles(row: Row) -> Iterator[_Remark]:
+    figures = row.figures
+    if row.missing_replays:
+        missing = counted(row.missing_replays, "planned replay")
+        yield "Run cut short", f"the figures lack {missing}"
+    if figures.failures:
+        failures = counted(figures.failures, "replay")
+        yield "Failures", f"{failures} failed; a failed replay's true issues count as not found"
+    for reason, count in sorted(figures.ungraded_reasons.items()):
+        yield "Ungraded", f"{counted(count, 'replay')} left out of the scores ({reason})"
+    if row.label != row.variant.candidate:
+        yield f"Variants of {row.variant.candidate}", "another prompt or command is not pooled"
+    if len(row.models) > 1:
+        yield "More than one model was served", _listed(row.models)
+
+
+def _pending_cases(row: Row) -> Iterator[_Remark]:
+    if count := row.figures.pending_cases:
+        yield "Pending cases", f"{count:,} without gold, so not scored"
+
+
+def _pending_findings(rows: Sequence[Row]) -> Iterator[str]:
+    if count := sum(row.figures.pending for row in rows):
+        yield f"Pending findings: {count:,} matched no gold; `nm-eval adjudicate` labels them."
+
+
+def _withheld(row: Row) -> Iterator[_Remark]:
+    names = defaultdict(list)
+    for name, reason in row.figures.withheld().items():
+        if name in _FIGURES:
+            names[reason].append(_FIGURES[name])
+    for reason, own in names.items():
+        matter = _listed(own)
+        yield f"{matter[0].upper()}{matter[1:]} withheld", reason
+    if row.figures.priced_replays:
+        yield "Cost estimated", "it comes from your price table where none was reported"
+
+
+def _unranked(row: Row) -> Iterator[_Remark]:
+    if row.unranked:
+        yield "No rank", row.unranked
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
