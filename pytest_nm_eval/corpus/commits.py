@@ -14,7 +14,7 @@ from pytest_nm_eval.model.case import Case
 VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding\n"
 
 # Fixed, so that a written case has the same commits everywhere, and says nothing about itself.
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
     for key, value in (
@@ -69,7 +69,7 @@ def _captured(case: Case, pool: Path, git: Git) -> Commits:
 
 
 def _written(case: Case, git: Git) -> Commits:
-    git = git.using(**_IDENTITY)
+    git = git.using(**IDENTITY)
     (git.git_dir / "info").mkdir()
     (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
     tree = case_file(case.folder, "base").absolute()

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -61,10 +61,17 @@ def run_process(
             raise
 
 
-def remove_on_exit(folder: Path) -> None:
-    """Have a folder removed when this process ends, even by `kill -9`."""
+@contextmanager
+def removed_if_killed(folder: Path) -> Iterator[None]:
+    """Have a folder removed if this process ends inside the block, even by `kill -9`."""
     with _lock:
-        _supervisor().send({"remove": str(folder)})
+        supervisor = _supervisor()
+        supervisor.send({"remove": str(folder)})
+    try:
+        yield
+    finally:
+        with _lock, suppress(OSError):  # after an interrupt, the line is already closed
+            supervisor.send({"spare": str(folder)})
 
 
 class _Supervisor:

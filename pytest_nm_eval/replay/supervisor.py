@@ -36,13 +36,15 @@ def main() -> None:
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    folders = []
+    folders = set()
     try:
         with suppress(_LineClosedError, ConnectionError):
             while True:
                 message, fds = _receive(line)
                 if "remove" in message:
-                    folders.append(message["remove"])
+                    folders.add(message["remove"])
+                elif "spare" in message:
+                    folders.discard(message["spare"])
                 elif "argv" in message:
                     reply = _run(message, fds, line, child_ended)
                     line.sendall(json.dumps(reply).encode() + b"\n")
