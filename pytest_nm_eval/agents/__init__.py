@@ -1,10 +1,26 @@
 """The built-in reviewers. A new one is a file here and a line below."""
 
-from pytest_nm_eval.agents.recorded import Recorded
-from pytest_nm_eval.agents.ruff import Ruff
+from pytest_nm_eval.agents import (
+    claude,
+    codex,
+    copilot,
+    gemini,
+    openai,
+    opencode,
+    pi,
+    recorded,
+    ruff,
+)
 from pytest_nm_eval.replay.reviewer import Agent
 
 BUILT_IN: tuple[Agent, ...] = (
-    Recorded(),
-    Ruff(),
+    claude.Claude(),
+    codex.Codex(),
+    copilot.Copilot(),
+    gemini.Gemini(),
+    opencode.OpenCode(),
+    pi.Pi(),
+    openai.OpenAI(),
+    recorded.Recorded(),
+    ruff.Ruff(),
 )

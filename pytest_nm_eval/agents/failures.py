@@ -8,7 +8,12 @@ from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Reply
 from pytest_nm_eval.text import one_line
 
+# How often a CLI may repeat a request. A brief fault then does not cost a half-done review, and
+# a long one is left to the runner.
+OWN_RETRIES = 2
+
 _REASON_CHARACTERS = 400
+_LINES_SEARCHED = 10
 
 _STATUS = re.compile(
     r"(?:^|\b(?:status(?: code)?|http|api error|code)\W{1,3})([45]\d\d)\b", re.IGNORECASE
@@ -16,15 +21,20 @@ _STATUS = re.compile(
 # Vendors send these with 400, 403 or 429, so the words count for more than the status.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|out of credits"
-    r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (\w+ )?limit|usage limit",
+    r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (?!rate)(\w+ )?limit|usage limit"
+    r"|exhausted your daily quota"
+    # Google says the same of a quota per minute, and then tells when to come back.
+    r"|check your plan and billing(?![\s\S]*retry in)",
     re.IGNORECASE,
 )
 _NO_ACCESS = re.compile(
-    r"not logged in|unauthori[sz]ed|authentication|no api key"
+    r"not logged in|must specify .{0,20}api_key|requires a .{0,20}provider"
+    r"|unauthori[sz]ed|authentication|no api key"
     r"|api[_ ]key.{0,20}(invalid|missing|not valid)"
     r"|(invalid|incorrect|missing).{0,20}api[_ ]key|(log|sign) ?in again"
     r"|model[_ ]?not[_ ]?found|(unknown|invalid|unsupported) model"
-    r"|model\b.{0,80}(not found|does not exist|not available|is not supported)",
+    r"|models?\b.{0,80}(not found|does not exist|not available|is not supported)"
+    r"|(^|error: )model: \S+$|requested entity was not found",
     re.IGNORECASE,
 )
 _PASSING = re.compile(
@@ -66,7 +76,7 @@ def failed(
     elif reason:
         error = f"{name}: {reason}"
     else:
-        last_words = done.stderr.strip().rpartition("\n")[2]
+        last_words = _last_words(done.stderr)
         code = done.returncode
         ending = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
         error = f"{name} {ending}" + (f": {last_words}" if last_words else "")
@@ -77,3 +87,9 @@ def failed(
         usage=usage,
         model=model,
     )
+
+
+def _last_words(stderr: str) -> str:
+    """The last line, or the line near it that says why no try can work: advice often follows."""
+    lines = [line[:_REASON_CHARACTERS] for line in stderr.strip().split("\n")[-_LINES_SEARCHED:]]
+    return next((line for line in lines if classify(line) == "fatal"), lines[-1])

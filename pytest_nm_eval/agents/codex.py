@@ -1,0 +1,134 @@
+"""OpenAI's Codex CLI."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_nm_eval.agents.events import Events, last
+from pytest_nm_eval.agents.failures import OWN_RETRIES
+from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, home
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import read_text, write_json
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.process import Finished
+from pytest_nm_eval.replay.reviewer import Request
+
+_HEADLESS = ("exec", "--json", "--ephemeral", "-s", "read-only")
+_SHIELD = ("--ignore-user-config", "--ignore-rules")
+_SETTINGS = {
+    "approval_policy": "never",
+    "project_doc_max_bytes": 0,
+    "skills.include_instructions": False,
+    # The fix for a public bug is on the web.
+    "web_search": "disabled",
+    # Commands then do not see variables that are named like keys.
+    "shell_environment_policy.ignore_default_excludes": False,
+    "features.apps": False,
+    "features.hooks": False,
+    "features.plugins": False,
+    "features.unbounded_connection_retries": False,
+    "analytics.enabled": False,
+    "check_for_update_on_startup": False,
+}
+# The shield drops the user's config.toml, so what makes the login work is handed back.
+_LOGIN_SETTINGS = (
+    "model_provider",
+    "openai_base_url",
+    "chatgpt_base_url",
+    "cli_auth_credentials_store",
+    "forced_login_method",
+    "forced_chatgpt_workspace_id",
+    "model_catalog_json",
+)
+_REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
+
+
+class Codex(HeadlessAgent):
+    name = "codex"
+    package = "@openai/codex"
+    tested_version = "0.177.3"
+    reports_cost = False
+
+    def check(self, candidate: Candidate) -> str | None:
+        version = super().check(candidate)
+        _login(os.environ)
+        return version
+
+    def prepare(self, request: Request) -> Invocation:
+        login, secrets = _login(request.environment)
+        settings = {**login, **_SETTINGS}
+        if request.candidate.effort:
+            settings["model_reasoning_effort"] = request.candidate.effort
+        schema = request.scratch / "schema.json"
+        write_json(schema, request.schema)
+        arguments = [
+            *_HEADLESS,
+            *_SHIELD,
+            *("-m", request.candidate.model),
+            *("--output-schema", str(schema)),
+            *(word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")),
+            "-",
+        ]
+        return Invocation(arguments, request.prompt, secrets)
+
+    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+        items = [event["item"] for event in events.of("item.completed")]
+        messages = [item for item in items if item["type"].text == "agent_message"]
+        # `error` events and items also occur in runs that recover; only the turn's end counts.
+        end = events.last("turn.completed", "turn.failed")
+        turn_failed = end["type"].text == "turn.failed"
+        rerouted = _REROUTED.findall("\n".join(item["message"].text for item in items))
+        counts = end["usage"]
+        return Transcript(
+            complete=bool(end),
+            answer=last(messages)["text"].text,
+            usage=Usage(
+                input_tokens=counts["input_tokens"].count,
+                output_tokens=counts["output_tokens"].count,
+                cache_read_tokens=counts["cached_input_tokens"].count,
+                cache_write_tokens=counts["cache_write_input_tokens"].count,
+            ),
+            model=rerouted[-1] if rerouted else None,
+            error=(end["error"]["message"].text or "the turn failed") if turn_failed else None,
+        )
+
+
+def _login(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The user's login and provider settings, and the variables that carry their secrets."""
+    path = home(environment, "CODEX_HOME", ".codex") / "config.toml"
+    try:
+        config = tomllib.loads(read_text(path)) if path.is_file() else {}
+        config |= config.get("profiles", {}).get(config.get("profile"), {})
+        settings = {key: config[key] for key in _LOGIN_SETTINGS if key in config}
+        name = config.get("model_provider")
+        if not (provider := config.get("model_providers", {}).get(name)):
+            return settings, {}
+        secrets = _take_secrets(provider)
+    except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
+        raise NmEvalError(f"{path}: not a configuration that codex reads: {error}") from error
+    if "base_url" in provider:  # a built-in provider refuses these settings
+        provider = {"request_max_retries": 0, "stream_max_retries": OWN_RETRIES, **provider}
+    return {**settings, "model_providers": {name: provider}}, secrets
+
+
+def _take_secrets(provider: dict[str, Any]) -> dict[str, str]:
+    """Move a provider's secrets to variables, since anyone can read a command line."""
+    secrets = {}
+    if token := provider.pop("experimental_bearer_token", None):
+        secrets["CODEX_PROVIDER_TOKEN"] = str(token)
+        provider.setdefault("env_key", "CODEX_PROVIDER_TOKEN")
+    for number, (header, value) in enumerate(provider.pop("http_headers", {}).items()):
+        variable = f"CODEX_PROVIDER_SECRET_{number}"
+        secrets[variable] = str(value)
+        provider.setdefault("env_http_headers", {}).setdefault(header, variable)
+    return secrets
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,83 @@
+"""Reading the JSON that agents print, whose shape no release promises to keep."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pytest_nm_eval.model.usage import Usage
+
+# Far above any real count, and low enough that sums of them still fit the store.
+_LARGEST_COUNT = 2**40
+
+
+@dataclass(frozen=True)
+class Json:
+    """A JSON value in which whatever is missing, or of another type, reads as nothing."""
+
+    value: Any = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls(json.loads(text))
+        except (ValueError, RecursionError):
+            return cls()
+
+    def __getitem__(self, key: str) -> "Json":
+        return Json(self.value.get(key) if isinstance(self.value, dict) else None)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __iter__(self) -> Iterator["Json"]:
+        return map(Json, self.value if isinstance(self.value, list) else ())
+
+    @property
+    def members(self) -> dict[str, "Json"]:
+        return {key: self[key] for key in self.value} if isinstance(self.value, dict) else {}
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    @property
+    def count(self) -> int | None:
+        return self.value if type(self.value) is int and 0 <= self.value < _LARGEST_COUNT else None
+
+    @property
+    def amount(self) -> float | None:
+        return (
+            float(self.value)
+            if type(self.value) in (int, float) and 0 <= self.value < _LARGEST_COUNT
+            else None
+        )
+
+
+class Events:
+    """The JSON lines of a program's output. Other lines are passed over."""
+
+    def __init__(self, output: str) -> None:
+        # Not `splitlines`, which also splits at characters that JSON leaves unescaped.
+        self.all = [Json.parse(line) for line in output.split("\n") if line.startswith("{")]
+
+    def of(self, *types: str) -> list[Json]:
+        return [event for event in self.all if event["type"].text in types]
+
+    def last(self, *types: str) -> Json:
+        return last(self.of(*types))
+
+
+def last(values: list[Json]) -> Json:
+    return values[-1] if values else Json()
+
+
+def total(*parts: Json) -> int | None:
+    """The sum of counts that do not overlap; unknown if the first, the main one, is."""
+    return None if parts[0].count is None else sum(part.count or 0 for part in parts)
+
+
+def unpriced_as_unknown(usage: Usage) -> Usage:
+    """For agents that charge nothing for the tokens of a model whose price they do not know."""
+    unpriced = usage.cost_usd == 0 and usage.input_tokens
+    return usage.model_copy(update={"cost_usd": None}) if unpriced else usage

@@ -1,0 +1,125 @@
+"""opencode."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+
+from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents.checks import check_effort
+from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
+from pytest_nm_eval.agents.failures import classify
+from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
+from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import parse_json
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.process import Finished
+from pytest_nm_eval.replay.reviewer import Request
+
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+# No user has an agent of this name, whose prompt and permissions would be merged with ours.
+_AGENT = "read-only-change-reviewer"
+_REPOSITORY_SETTINGS = (
+    *(".opencode", "opencode.json", "opencode.jsonc", ".claude", ".agents"),
+    *("AGENTS.md", "CLAUDE.md", "CONTEXT.md"),
+)
+# An agent's permissions come after the user's, and the last rule that matches wins. There is no
+# shell, since no pattern keeps `git diff` from writing with `--output`.
+_REVIEWER = {
+    "mode": "primary",
+    "permission": {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"},
+}
+# Language servers and formatters would run the reviewed project's own tools.
+_SETTINGS = {
+    "lsp": False,
+    "formatter": False,
+    "snapshot": False,
+    "share": "disabled",
+    "autoupdate": False,
+}
+_ENV = {
+    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+    "OPENCODE_DISABLE_CLAUDE_CODE": "1",
+    "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1",
+    "OPENCODE_DB": ":memory:",
+}
+
+
+class OpenCode(HeadlessAgent):
+    name = "opencode"
+    package = "opencode-ai"
+    tested_version = "1.19.5"
+
+    def check(self, candidate: Candidate) -> str | None:
+        version = super().check(candidate)
+        _config(os.environ)
+        # opencode passes over a variant that the model lacks, without a word.
+        if candidate.effort and (model := self._listed(candidate.model)):
+            check_effort(candidate, list(model["variants"].members))
+        return version
+
+    def prepare(self, request: Request) -> Invocation:
+        note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        arguments = [
+            # With a title, no request is spent on making one up.
+            *("run", "--format", "json", "--title", "review", "--agent", _AGENT),
+            *("-m", request.candidate.model),
+            *option("--variant", request.candidate.effort),
+        ]
+        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
+        return Invocation(arguments, prompt, {**_ENV, _CONFIG: _config(request.environment)})
+
+    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+        steps = [event["part"] for event in events.of("step_finish")]
+        texts = [event["part"] for event in events.of("text")]
+        end = events.last("step_start", "step_finish", "error")
+        error, kind = _failure(end["error"], bool(steps)) if end["error"] else (None, None)
+        if end["part"]["reason"].text in ("length", "content-filter"):
+            error = f"the model was stopped ({end['part']['reason'].text})"
+        message = end["part"]["messageID"]
+        return Transcript(
+            complete=end["type"].text == "step_finish"
+            and end["part"]["reason"].text != "tool-calls",
+            answer="\n".join(part["text"].text for part in texts if part["messageID"] == message),
+            usage=unpriced_as_unknown(sum(map(_usage, steps), Usage())),
+            error=error,
+            kind=kind,
+        )
+
+    def _listed(self, model: str) -> Json:
+        listing = self.enquire("models", model.partition("/")[0], "--verbose")
+        found = re.search(rf"^{re.escape(model)}\n(\{{.*?^\}})", listing, re.MULTILINE | re.DOTALL)
+        return Json.parse(found[1]) if found else Json()
+
+
+def _config(environment: Mapping[str, str]) -> str:
+    """The user's inline configuration, with ours on top."""
+    theirs = parse_json(environment.get(_CONFIG) or "{}", _CONFIG)
+    if not isinstance(theirs, dict):
+        raise NmEvalError(f"{_CONFIG}: should be a JSON object")
+    return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: _REVIEWER}})
+
+
+def _failure(error: Json, after_a_step: bool) -> tuple[str, FailureKind]:
+    name, data = error["name"].text, error["data"]
+    message = data["message"].text or name or "the run failed"
+    if name == "UnknownError" and message.startswith("Unexpected server") and not after_a_step:
+        hint = "as it does for an unknown model (`opencode models` lists the known ones)"
+        return f"it failed before the first request, {hint}: {message}", "fatal"
+    if name == "ProviderAuthError":
+        return message, "fatal"
+    return message, classify(f"{message} {data['responseBody'].text}", data["statusCode"].count)
+
+
+def _usage(step: Json) -> Usage:
+    tokens, cache = step["tokens"], step["tokens"]["cache"]
+    return Usage(
+        input_tokens=total(tokens["input"], cache["read"], cache["write"]),
+        output_tokens=total(tokens["output"], tokens["reasoning"]),
+        cache_read_tokens=cache["read"].count,
+        cache_write_tokens=cache["write"].count,
+        cost_usd=step["cost"].amount,
+    )

@@ -1,0 +1,66 @@
+"""The pi coding agent."""
+
+from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents.events import Events, Json, last, total, unpriced_as_unknown
+from pytest_nm_eval.agents.failures import OWN_RETRIES
+from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
+from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.files import write_json
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.process import Finished
+from pytest_nm_eval.replay.reviewer import Request
+
+_HEADLESS = ("-p", "--mode", "json", "--no-session")
+# Its shell cannot be limited, so it gets none.
+_READ_ONLY = ("--tools", "read,grep,find,ls")
+# The user's extensions stay on, since they can be providers. The repository's are in `.pi`.
+_SHIELD = ("--no-context-files", "--no-skills", "--no-prompt-templates")
+_SETTINGS = {"retry": {"enabled": False, "provider": {"maxRetries": OWN_RETRIES}}}
+
+
+class Pi(HeadlessAgent):
+    name = "pi"
+    package = "@mariozechner/pi-coding-agent"
+    tested_version = "0.73.1"
+    efforts = ("minimal", "low", "medium", "high", "xhigh")
+
+    def prepare(self, request: Request) -> Invocation:
+        note = set_aside(request, (".pi", briefing.DIFF_FILE))
+        write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
+        arguments = [
+            *_HEADLESS,
+            *_READ_ONLY,
+            *_SHIELD,
+            *("--model", request.candidate.model),
+            *option("--thinking", request.candidate.effort),
+        ]
+        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
+        return Invocation(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
+
+    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+        messages = [event["message"] for event in events.of("message_end")]
+        replies = [message for message in messages if message["role"].text == "assistant"]
+        served = last([reply for reply in replies if reply["stopReason"].text != "error"])
+        final = last(replies)
+        stop = final["stopReason"].text
+        error = None
+        # pi exits with 0 after an error of the API.
+        if stop in ("error", "aborted", "length"):
+            error = final["errorMessage"].text or f"the model was stopped ({stop})"
+        return Transcript(
+            complete=stop == "stop",
+            answer="\n".join(b["text"].text for b in final["content"] if b["type"].text == "text"),
+            usage=unpriced_as_unknown(sum((_usage(reply["usage"]) for reply in replies), Usage())),
+            model=served["responseModel"].text or served["model"].text or None,
+            error=error,
+        )
+
+
+def _usage(counts: Json) -> Usage:
+    return Usage(
+        input_tokens=total(counts["input"], counts["cacheRead"], counts["cacheWrite"]),
+        output_tokens=counts["output"].count,
+        cache_read_tokens=counts["cacheRead"].count,
+        cache_write_tokens=counts["cacheWrite"].count,
+        cost_usd=counts["cost"]["total"].amount,
+    )

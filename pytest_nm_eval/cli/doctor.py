@@ -1,0 +1,80 @@
+"""`nm-eval doctor`: which agents can run here."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+
+import click
+
+from pytest_nm_eval.agents import BUILT_IN
+from pytest_nm_eval.agents.headless import HeadlessAgent
+from pytest_nm_eval.cli.options import json_option, say, say_json
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.replay.reviewer import Agent
+
+# Every other agent's `check` takes the model `default`.
+_MODELS = {"recorded": "original"}
+
+
+@dataclass
+class _Diagnosis:
+    agent: str
+    found: bool = False
+    path: str | None = None
+    version: str | None = None
+    tested_version: str | None = None
+    # Whether the version found is the tested one; None if either is unknown.
+    tested: bool | None = None
+    problem: str | None = None
+
+
+@click.command()
+@json_option
+def doctor_command(as_json: bool) -> None:
+    """List the built-in agents: whether each is found here, and in which version.
+
+    Each CLI on PATH is asked for its version. No model is asked, so logins are not checked.
+    """
+    diagnoses = [_diagnose(agent) for agent in BUILT_IN]
+    if as_json:
+        say_json({"schema": 1, "agents": [asdict(diagnosis) for diagnosis in diagnoses]})
+        return
+    rows = [("agent", "version", "tested", "status"), *map(_row, diagnoses)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    if problems := [d for d in diagnoses if d.problem]:
+        say()
+    for diagnosis in problems:
+        label = diagnosis.agent.ljust(widths[0] + 2)
+        say(textwrap.fill(f"{label}{diagnosis.problem}", 80, subsequent_indent=" " * len(label)))
+
+
+def _diagnose(agent: Agent) -> _Diagnosis:
+    diagnosis = _Diagnosis(agent.name)
+    if isinstance(agent, HeadlessAgent):
+        diagnosis.path, diagnosis.tested_version = agent.locate(), agent.tested_version
+        if diagnosis.path is None:
+            diagnosis.problem = f"install it with: npm install -g {agent.package}"
+            return diagnosis
+    try:
+        model = _MODELS.get(agent.name, "default")
+        diagnosis.version = agent.check(Candidate(agent=agent.name, model=model))
+    except NmEvalError as error:
+        diagnosis.problem = str(error)
+    diagnosis.found = bool(diagnosis.path) or not diagnosis.problem
+    if diagnosis.version and diagnosis.tested_version:
+        diagnosis.tested = diagnosis.version == diagnosis.tested_version
+    return diagnosis
+
+
+def _row(diagnosis: _Diagnosis) -> tuple[str, str, str, str]:
+    if diagnosis.problem:
+        status = "not found" if diagnosis.tested_version and not diagnosis.found else "not set up"
+    elif diagnosis.tested_version is None:
+        status = "ready"
+    elif diagnosis.version is None:
+        status = "found, but it tells no version"
+    else:
+        status = "found, tested" if diagnosis.tested else "found, this version is untested"
+    return diagnosis.agent, diagnosis.version or "-", diagnosis.tested_version or "-", status
