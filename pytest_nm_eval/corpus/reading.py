@@ -81,7 +81,7 @@ def read_labels(folder: Path) -> tuple[Gold, ...]:
     path = case_file(folder, "labels.json")
     if not path.exists():
         return ()
-    gold = Labels.read(_versioned(path, LABELS_VERSION), path).findings
+    gold = Labels.read(read_versioned(path, LABELS_VERSION), path).findings
     for index, label in enumerate(gold):
         if not (label.description.strip() or label.cause_words or label.id):
             raise NmEvalError(f"{path}: findings[{index}].description: is required")
@@ -115,7 +115,8 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
     return value or kind()
 
 
-def _versioned(path: Path, known: int) -> Any:
+def read_versioned(path: Path, known: int) -> Any:
+    """The JSON in a file, refused if its format version is not the `known` one."""
     data = read_json(path)
     version = str(data.get("version", known)) if isinstance(data, dict) else ""
     if version.isdecimal() and int(version) > known:
@@ -130,7 +131,7 @@ def _versioned(path: Path, known: int) -> Any:
 
 def _manifest(folder: Path) -> Manifest:
     path = case_file(folder, "manifest.json")
-    manifest = Manifest.read(_versioned(path, MANIFEST_VERSION), path)
+    manifest = Manifest.read(read_versioned(path, MANIFEST_VERSION), path)
     if manifest.id != folder.name:
         raise NmEvalError(
             f"{path}: id: {manifest.id!r} should be the folder's name, {folder.name!r}"
