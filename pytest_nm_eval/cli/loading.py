@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
+from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.cli.options import FILE, FOLDER, configured_corpus, store_option
 from pytest_nm_eval.cli.project import find_project
 from pytest_nm_eval.corpus.layout import Corpus, default_corpus
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import read_json
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.run import Run
@@ -36,6 +38,19 @@ command_option = click.option(
     multiple=True,
     metavar="NAME=COMMAND",
     help="Define the agent NAME, for a judge to use.",
+)
+
+
+def _prices(_: click.Context, __: click.Parameter, path: Path | None) -> PriceTable | None:
+    return PriceTable.read(read_json(path), path) if path else None
+
+
+prices_option = click.option(
+    "--prices",
+    type=FILE,
+    callback=_prices,
+    help="Dollars per million tokens, for reviews that report no cost: a JSON file such as "
+    '{"opus": {"input": 5, "output": 25}}.',
 )
 
 

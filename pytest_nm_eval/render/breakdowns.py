@@ -4,23 +4,31 @@ from collections.abc import Iterator, Sequence
 
 from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
 from pytest_nm_eval.analysis.summary import Row
-from pytest_nm_eval.render.document import Block, Heading, Paragraph, Table
+from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Table
 from pytest_nm_eval.render.figures import WITHHELD, number, percent, percent_range
 
 _TITLES = {"gold_severity": "gold severity", "gold_source": "gold source"}
 
 
-def breakdown_blocks(rows: Sequence[Row]) -> Iterator[Block]:
-    """One table, with a line for each slice and a column for each candidate."""
+def breakdown_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
+    """One table, with a line for each slice and a column for each candidate.
+
+    The columns are numbered if the candidates' names take more than `room` characters.
+    """
     rows = [row for row in rows if any(row.breakdowns.values())]
     lines = [
         [_name(dimension, value), *(_recall(row.breakdowns[dimension].get(value)) for row in rows)]
         for dimension in DIMENSIONS
         for value in sorted({value for row in rows for value in row.breakdowns[dimension]})
     ]
-    if lines:
-        yield Heading("Recall by stratum, and by the gold's severity and source", 3)
-        yield Table(["slice", *(row.label for row in rows)], lines)
+    if not lines:
+        return
+    yield Heading("Recall by stratum, and by the gold's severity and source", 3)
+    titles = [row.label for row in rows]
+    if sum(map(len, titles)) > room:
+        yield Bullets([f"({count}) {title}" for count, title in enumerate(titles, 1)])
+        titles = [f"({count})" for count in range(1, len(rows) + 1)]
+    yield Table(["slice", *titles], lines)
 
 
 def steadiness_blocks(rows: Sequence[Row]) -> Iterator[Block]:
@@ -41,7 +49,7 @@ def _recall(own: Slice | None) -> str:
     if own is None:
         return WITHHELD
     issues = own.true_positive + own.false_negative
-    return f"{own.true_positive:,}/{issues:,} {percent(own.recall):>4}"
+    return f"{own.true_positive:,}/{issues:,} {percent(own.recall)}"
 
 
 def _steadiness(own: Steadiness) -> list[str]:

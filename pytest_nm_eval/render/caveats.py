@@ -52,7 +52,7 @@ def _troubles(row: Row) -> Iterator[_Remark]:
     for reason, count in sorted(figures.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'replay')} left out of the scores ({reason})"
     if row.label != row.variant.candidate:
-        yield f"Variants of {row.variant.candidate}", "another prompt or command is not pooled"
+        yield f"Variants of {row.variant.candidate}", "different prompts or commands are kept apart"
     if len(row.models) > 1:
         yield "More than one model was served", _listed(row.models)
 
