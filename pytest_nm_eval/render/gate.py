@@ -1,0 +1,84 @@
+"""A gate's verdict: the reasons first, then the evidence."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pytest_nm_eval.analysis.alarms import RECALL_LEVEL
+from pytest_nm_eval.analysis.paired import fewest_cases
+from pytest_nm_eval.analysis.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
+from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.render.differences import change_blocks, herding_line, p_value, points, signed
+from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
+from pytest_nm_eval.render.figures import percent
+from pytest_nm_eval.text import counted
+
+
+def gate_blocks(verdict: GateVerdict) -> list[Block]:
+    """The section of one grader."""
+    word, tone = _word(verdict.passed)
+    blocks: list[Block] = [
+        Heading(f"gate {word}, {grader_title(verdict.grader_version)}", tone=tone),
+        Bullets([failure.message for failure in verdict.failures], "bad"),
+    ]
+    for candidate in verdict.candidates:
+        blocks += _candidate_blocks(candidate, alone=len(verdict.candidates) == 1)
+    return blocks
+
+
+def _word(passed: bool) -> tuple[str, Tone]:
+    return ("passed", "good") if passed else ("FAILED", "bad")
+
+
+def _candidate_blocks(verdict: CandidateVerdict, *, alone: bool) -> Iterator[Block]:
+    word, tone = _word(verdict.passed)
+    standing = verdict.baseline
+    title = verdict.candidate
+    if standing is not None:
+        namesake = standing.candidate == verdict.candidate
+        title += " against the baseline" + ("" if namesake else f"'s {standing.candidate}")
+    yield Heading(title if alone else f"{title}: {word}", level=2, tone=tone)
+    yield Bullets([failure.message for failure in verdict.failures], "bad")
+    met = [check for check in verdict.floors if check.met]
+    yield Bullets([f"{c.figure} is {c.value:.4g}, and meets its floor of {c.floor:g}" for c in met])
+    if standing is not None:
+        yield Bullets([*_figures(standing), *_coverage(standing), *standing.notes])
+    if verdict.herding is not None and verdict.herding.herded:
+        yield Bullets([herding_line("herding", verdict.herding)], "warning")
+    if standing is not None:
+        yield from change_blocks("Lost", standing.changes.lost, "warning")
+        yield from change_blocks("False positives raised", standing.changes.raised, "warning")
+        if won := standing.changes.won:
+            cases = counted(len({change.case_id for change in won}), "case")
+            yield Paragraph(f"Issues were won in {cases}.", "muted")
+
+
+def _figures(standing: AgainstBaseline) -> Iterator[str]:
+    if recall := standing.recall:
+        test = f", p {p_value(recall.p_value)}" if recall.difference < 0 else ""
+        yield (
+            f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} "
+            f"({points(recall.difference)} points{test})"
+        )
+    if false := standing.false_positives:
+        test = f", p {p_value(false.p_value)}" if false.difference > 0 else ""
+        yield (
+            f"known false positives {false.before:.2f} -> {false.after:.2f} a review "
+            f"({signed(false.difference, 2)}{test})"
+        )
+
+
+def _coverage(standing: AgainstBaseline) -> Iterator[str]:
+    compared = f"{counted(standing.cases, 'case')} compared"
+    if standing.new_cases:
+        compared += f"; {counted(len(standing.new_cases), 'case')} not in the baseline"
+    yield compared
+    for reason, count in Counter(standing.left_out.values()).items():
+        yield f"{counted(count, 'baseline case')} left out: {reason}"
+    if standing.detectable_drop is not None:
+        drop = counted(max(1, round(100 * standing.detectable_drop)), "point")
+        yield f"these cases can detect a drop in recall of about {drop} or more"
+    elif standing.cases:
+        yield (
+            f"these cases can detect no drop in recall: the test needs {fewest_cases(RECALL_LEVEL)}"
+            " in which the baseline finds an issue; add cases, or set max-drop"
+        )
