@@ -17,16 +17,18 @@ from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
 _HOUSEKEEPING = {
-    ".gitignore": "/.lock\n/.staging/\n",
+    ".gitignore": "# A case needs every file, whatever the project around it ignores.\n!*\n"
+    "__pycache__/\n.DS_Store\n/.lock\n/.staging/\n",
     ".gitattributes": "# Patches and git objects must keep their bytes.\n* -text\n",
     # git keeps no empty folder.
     "cases/.gitkeep": "",
 }
 
 
-def refuse_no_mistakes_store(corpus: Corpus) -> None:
-    """Raise if the corpus is not ours to change."""
-    if corpus.belongs_to_no_mistakes:
+def refuse_no_mistakes_store(corpus: Corpus, home: Path | None = None) -> None:
+    """Raise if the corpus is not ours to change. `home` is a folder known to be a home."""
+    in_home = home is not None and corpus.root.resolve().is_relative_to(home.resolve())
+    if in_home or corpus.belongs_to_no_mistakes:
         raise NmEvalError(
             f"{corpus.root} belongs to no-mistakes, and nothing is ever written there. "
             "Copy it with `nm-eval import no-mistakes`, or name a corpus of your own with --corpus"
@@ -56,12 +58,12 @@ class CorpusWriter:
             raise NmEvalError(f"{self.corpus.cases / manifest.id}: this case already exists")
         folder = self.scratch()
         write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
-        write_json(folder / "labels.json", _labels_json(gold, manifest.id))
+        write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
         folder.rename(self.corpus.cases / manifest.id)
 
     def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
-        write_json(self.corpus.cases / case_id / "labels.json", _labels_json(gold, case_id))
+        write_json(self.corpus.cases / case_id / "labels.json", labels_json(gold, case_id))
 
     def discard(self, folder: Path) -> None:
         """Take a case or a pool out of the corpus in one step."""
@@ -88,7 +90,8 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
                 writer.clear_scratch()
 
 
-def _labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
+def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
+    """The content of `labels.json`, refused if it could not be read back."""
     labels = {"version": LABELS_VERSION, "findings": [label.to_json() for label in gold]}
     Labels.read(labels, f"the labels of {case_id}")
     return labels
