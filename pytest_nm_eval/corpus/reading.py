@@ -42,14 +42,14 @@ def read_case(corpus: Corpus, folder: Path) -> Case:
     """The case in `folder`."""
     if folder.is_symlink():
         raise NmEvalError(f"{folder}: a case may not be a symbolic link; copy it here")
-    manifest = _manifest(folder)
+    manifest = read_manifest(folder)
     gold = tuple(
         label
         if label.file == (file := plain_path(label.file))
         else label.model_copy(update={"file": file})
         for label in read_labels(folder)
     )
-    recording = _recording(folder)
+    recording = read_recording(folder)
     if manifest.reviewed_head_sha or manifest.base_sha:
         pool = _pool(corpus, folder, manifest)
         paths, lines = _captured_change(folder, manifest, pool)
@@ -116,6 +116,7 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
 
 
 def read_versioned(path: Path, known: int) -> Any:
+    """The value in a JSON file, refused unless its format has the version `known`."""
     """The JSON in a file, refused if its format version is not the `known` one."""
     data = read_json(path)
     version = str(data.get("version", known)) if isinstance(data, dict) else ""
@@ -129,7 +130,8 @@ def read_versioned(path: Path, known: int) -> Any:
     return data
 
 
-def _manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
+    """A case's manifest, whose id must be the folder's name."""
     path = case_file(folder, "manifest.json")
     manifest = Manifest.read(read_versioned(path, MANIFEST_VERSION), path)
     if manifest.id != folder.name:
@@ -139,7 +141,8 @@ def _manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def _recording(folder: Path) -> Recording | None:
+def read_recording(folder: Path) -> Recording | None:
+    """A case's recorded review; None if it has none."""
     answer = optional_json(folder, "original/round.json", dict).get("findings_json")
     if not answer and answer != []:
         return None
