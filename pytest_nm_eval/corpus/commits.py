@@ -49,8 +49,9 @@ def open_commits(case: Case, scratch: Path) -> Commits:
 
     Nothing is written to the corpus, and of a pool only the objects are read.
     """
-    git = Git.create(scratch)
-    return _written(case, git) if case.pool is None else _captured(case, case.pool, git)
+    if case.pool is None:
+        return written_commits(case.folder, scratch)
+    return _captured(case, case.pool, Git.create(scratch))
 
 
 def _captured(case: Case, pool: Path, git: Git) -> Commits:
@@ -68,11 +69,12 @@ def _captured(case: Case, pool: Path, git: Git) -> Commits:
     raise NmEvalError(f"{where}: base_sha: shares no history with reviewed_head_sha")
 
 
-def _written(case: Case, git: Git) -> Commits:
-    git = git.using(**IDENTITY)
+def written_commits(folder: Path, scratch: Path) -> Commits:
+    """The commits of the written case in `folder`, made in the new folder `scratch`."""
+    git = Git.create(scratch).using(**IDENTITY)
     (git.git_dir / "info").mkdir()
     (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    tree = case_file(case.folder, "base").absolute()
+    tree = case_file(folder, "base").absolute()
     # git keeps no empty folder, so a case that only adds files may come without base/.
     if tree.is_dir():
         try:
@@ -80,7 +82,7 @@ def _written(case: Case, git: Git) -> Commits:
         except GitError as error:
             raise NmEvalError(f"{tree}: {error}") from error
     base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
-    _apply(git, case_file(case.folder, "change.patch"))
+    _apply(git, case_file(folder, "change.patch"))
     return Commits(
         git, base, git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
     )

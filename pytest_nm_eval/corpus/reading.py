@@ -38,8 +38,8 @@ def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Ca
     return sorted(cases, key=lambda case: (case.manifest.captured_at, case.id))
 
 
-def read_case(corpus: Corpus, folder: Path) -> Case:
-    """The case in `folder`."""
+def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Case:
+    """The case in `folder`. With `as_unlabeled`, its labels are not read."""
     if folder.is_symlink():
         raise NmEvalError(f"{folder}: a case may not be a symbolic link; copy it here")
     manifest = read_manifest(folder)
@@ -47,7 +47,7 @@ def read_case(corpus: Corpus, folder: Path) -> Case:
         label
         if label.file == (file := plain_path(label.file))
         else label.model_copy(update={"file": file})
-        for label in read_labels(folder)
+        for label in (() if as_unlabeled else read_labels(folder))
     )
     recording = read_recording(folder)
     if manifest.reviewed_head_sha or manifest.base_sha:
