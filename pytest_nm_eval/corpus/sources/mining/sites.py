@@ -1,0 +1,111 @@
+"""The places in the code that a fix repairs, as opposed to those that it only tidies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from pytest_nm_eval.corpus.sources.mining.code import Code, is_product_code
+from pytest_nm_eval.corpus.sources.mining.history import Diff, FileDiff, History, Hunk
+
+# How many statements away the code that needs an added line may stand.
+_REACH = 3
+
+
+@dataclass(frozen=True)
+class Site:
+    """Words at fault, all on one line, in the file as `commit` has it."""
+
+    commit: str
+    path: str
+    span: range
+    # What the fix writes there.
+    repair: tuple[str, ...]
+    # The fix only adds lines, and the span is the statement that needed them.
+    is_omission: bool = False
+
+
+@dataclass(frozen=True)
+class _Edit:
+    file: FileDiff
+    hunk: Hunk
+    old: Code
+    new: Code
+
+    def removed(self) -> set[tuple[str, ...]]:
+        return set(filter(None, map(self.old.statement, self.hunk.old)))
+
+    def added(self) -> set[tuple[str, ...]]:
+        return set(filter(None, map(self.new.statement, self.hunk.new)))
+
+
+def product_files(diff: Diff) -> list[FileDiff]:
+    """The files of a diff in which a bug could be."""
+    return [f for f in diff.files if f.hunks and is_product_code(f.old_path or f.new_path)]
+
+
+def repaired_sites(history: History, diff: Diff) -> list[tuple[Site, Hunk]]:
+    """What a fix changes in earnest or, if it changes no line, where it adds some."""
+    edits = [
+        _Edit(f, hunk, history.code(diff.old, f.old_path), history.code(diff.new, f.new_path))
+        for f in product_files(diff)
+        for hunk in f.hunks
+    ]
+    changed, omitted = [], []
+    for edit in edits:
+        others = [other for other in edits if other is not edit]
+        if edit.removed():
+            moved = set[tuple[str, ...]]().union(*(other.added() for other in others))
+            changed += [(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
+        elif edit.added().difference(*(other.removed() for other in others)):
+            omitted += [(site, edit.hunk) for site in _omission(diff, edit)]
+    return changed or omitted
+
+
+def _changed_words(diff: Diff, edit: _Edit, moved: set[tuple[str, ...]]) -> Iterator[Site]:
+    old, within = edit.old, edit.old.on(edit.hunk.old)
+    before, after = old.at(within), edit.new.at(edit.new.on(edit.hunk.new))
+    faults: dict[int, list[int]] = {}
+    repair: list[str] = []
+    for tag, start, stop, new_start, new_stop in SequenceMatcher(
+        None, before, after, autojunk=False
+    ).get_opcodes():
+        put = after[new_start:new_stop]
+        if tag == "equal" or _is_rename(diff, edit, before[start:stop], put):
+            continue
+        repair += put
+        indexes = list(within[start:stop])
+        if not indexes:
+            # Words were left out here, so the fault is that these two stand side by side.
+            beside = within[max(start - 1, 0) : start + 1]
+            indexes = [index for index in beside if old.lines[index] == old.lines[beside[0]]]
+        for index in indexes:
+            faults.setdefault(old.lines[index], []).append(index)
+    for line, indexes in faults.items():
+        if (statement := old.statement(line)) and statement not in moved:
+            span = range(indexes[0], indexes[-1] + 1)
+            yield Site(diff.old, edit.file.old_path, span, tuple(repair))
+
+
+def _is_rename(diff: Diff, edit: _Edit, old: list[str], new: list[str]) -> bool:
+    if len(old) != 1 or len(new) != 1 or not diff.renames(old[0], new[0]):
+        return False
+    return old[0] not in edit.new.words or new[0] not in edit.old.words
+
+
+def _omission(diff: Diff, edit: _Edit) -> Iterator[Site]:
+    """The statement that the added lines serve: one beside them that shares a name."""
+    old, added = edit.old, edit.new.on(edit.hunk.new)
+    repair = tuple(edit.new.at(added))
+    indent = edit.new.indent(edit.new.lines[added.start])
+    if not indent and any(edit.new.indent(edit.new.lines[index]) for index in added):
+        return  # a whole new function
+    gap = edit.hunk.old.start
+    lines = [line for line in dict.fromkeys(old.lines) if old.statement(line)]
+    after = [line for line in lines if line >= gap][:_REACH]
+    # Past the end of the block stands other code, such as the next function.
+    ends = (index for index, line in enumerate(after) if old.indent(line) < indent)
+    nearby = after[: next(ends, _REACH)] + [line for line in lines if line < gap][::-1][:_REACH]
+    names = {word for word in repair if word.isidentifier()} - {"if", "return", "self", "this"}
+    related = [line for line in nearby if names.intersection(old.statement(line))]
+    for line in (related or (nearby if indent else []))[:1]:
+        yield Site(diff.old, edit.file.old_path, old.on_line(line), repair, is_omission=True)
