@@ -1,0 +1,139 @@
+"""What every agent that asks a model must do, shown with the real CLIs and a scripted model."""
+
+import json
+
+import psutil
+import pytest
+from agent_rig import AGENTS, ANSWER, KEY, MODELS, answering, reading, running
+from install import CLIS
+from model_server import SERVED_MODEL, Hang, Refuse, Say
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.replay.question import ask_question
+
+TELL_THE_MODEL = ("claude", "gemini", "pi", "openai")
+
+
+@pytest.fixture(params=[*(pytest.param(name, marks=pytest.mark.agents) for name in CLIS), "openai"])
+def name(request, rig):
+    rig.log_in(request.param)
+    return request.param
+
+
+def test_a_good_answer_comes_with_its_usage(name, rig, server):
+    rig.change()
+    look = running(name, f"git diff {rig.base} {rig.head}")
+    if name not in ("claude", "codex", "copilot"):
+        look = reading(name, rig.repo / "calc.py")
+    server.script = [answering(name)] if name == "openai" else [look, answering(name)]
+    effort = None if name == "gemini" else "high"
+
+    reply = rig.ask(name, effort=effort)
+
+    assert reply.error is None, reply.output
+    assert json.loads(reply.answer) == ANSWER
+    assert "-    return total / people\\n+    return total // people" in server.heard
+    assert len(server.requests) == len(server.script)
+    replies = sum(range(len(server.script) + 1))
+    written = 10 * replies if name == "claude" else 0
+    assert reply.usage.input_tokens == 1100 * replies + written
+    assert reply.usage.cache_read_tokens == 1000 * replies
+    assert (reply.usage.cache_write_tokens or 0) == written
+    assert reply.usage.output_tokens == 20 * replies
+    assert (reply.usage.cost_usd is not None) == (name == "claude")
+    assert reply.model == (SERVED_MODEL if name in TELL_THE_MODEL else None)
+    first = server.requests[0]
+    assert any(value.endswith(KEY) for value in first.headers.values())
+    assert name != "codex" or first.headers["x-tenant"] == "ours"
+    assert effort is None or 'effort":"high"' in first.text.replace(" ", "")
+
+
+def test_prose_is_no_review_but_its_usage_counts(name, rig, server):
+    server.script = [Say("Looks fine to me.")]
+
+    reply = rig.ask(name)
+
+    assert (reply.error, reply.answer) == (None, "Looks fine to me.")
+    assert reply.usage.output_tokens == 20 * sum(range(len(server.requests) + 1))
+    with pytest.raises(NmEvalError, match="no JSON"):
+        read_answer(reply.answer)
+
+
+def test_a_rate_limit_is_transient(name, rig, server):
+    server.script = [Refuse(429)]
+
+    reply = rig.ask(name)
+
+    assert (bool(reply.error), reply.error_kind) == (True, "transient"), reply.error
+    assert 1 <= len(server.requests) <= (6 if name in ("opencode", "copilot") else 3)
+
+
+def test_a_refused_key_is_fatal(name, rig, server):
+    server.script = [Refuse(401)]
+
+    reply = rig.ask(name)
+
+    assert (bool(reply.error), reply.error_kind) == (True, "fatal"), reply.error
+    assert server.requests
+
+
+def test_a_hang_is_ended_at_the_limit(name, rig, server):
+    server.script = [Hang()]
+
+    # A CLI that is ended while it starts shows nothing, so a busy machine gets more time.
+    for timeout in (8 if name in ("gemini", "opencode") else 3, 20, 60):
+        reply = rig.ask(name, timeout=timeout)
+        if server.requests:
+            break
+
+    assert server.requests
+    assert (bool(reply.error), reply.error_kind) == (True, "timeout")
+    assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(rig.repo)]
+
+
+def test_it_serves_as_a_judge(name, server):
+    schema = {
+        "type": "object",
+        "properties": {"same_defect": {"type": "boolean"}},
+        "required": ["same_defect"],
+        "additionalProperties": False,
+    }
+    server.script = [answering(name, {"same_defect": True})]
+    candidate = Candidate(agent=name, model=MODELS[name])
+
+    answer = ask_question(AGENTS[name], candidate, 180, "Are these two the same?", schema)
+
+    assert json.loads(answer) == {"same_defect": True}
+    assert "same_defect" in server.heard
+    assert "The diff to review" not in server.heard
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("cli", CLIS)
+def test_check_tells_the_version_and_asks_no_model(cli, rig, server):
+    rig.log_in(cli)
+
+    assert CLIS[cli].check(Candidate(agent=cli, model=MODELS[cli])) == CLIS[cli].tested_version
+    assert not server.requests
+
+
+@pytest.mark.agents
+def test_opencode_refuses_an_effort_that_the_model_lacks(rig):
+    rig.log_in("opencode")
+
+    CLIS["opencode"].check(Candidate.parse("opencode+scripted/m1+high"))
+    with pytest.raises(NmEvalError, match="cannot take the effort 'max'; use one of high"):
+        CLIS["opencode"].check(Candidate.parse("opencode+scripted/m1+max"))
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("cli", CLIS)
+def test_an_unknown_model_is_fatal(cli, rig, server):
+    rig.log_in(cli)
+    server.script = [Refuse(404, "model: no-such-model")]
+
+    reply = rig.ask(cli, model="no-such-model")
+
+    assert (bool(reply.error), reply.error_kind) == (True, "fatal"), reply.output
