@@ -35,8 +35,8 @@ class Point:
 class Plot:
     points: list[Point]
     ticks: list[tuple[float, str]]
-    # The frontier as level and upright lines: x1, y1, x2, y2.
-    steps: list[tuple[float, float, float, float]]
+    # Lines from each point on the frontier to the next.
+    frontier: list[tuple[tuple[float, float], tuple[float, float]]]
 
 
 def plot_of(cohort: Cohort) -> Plot | None:
@@ -63,7 +63,8 @@ def plot_of(cohort: Cohort) -> Plot | None:
     ticks = [(place(mark), _short(mark)) for mark in marks if known]
     if len(known) < len(rows):
         ticks.append((place(None), "unknown"))
-    return Plot(points, ticks, _steps(points, right))
+    best = sorted((point.x, point.y) for point in points if point.row.on_frontier)
+    return Plot(points, ticks, list(pairwise(best)))
 
 
 def _marks(most: float) -> list[float]:
@@ -93,13 +94,3 @@ def _shift(index: int, columns: list[float]) -> float:
     # At the left edge there is room on one side only.
     middle = 0 if columns[index] < _LEFT + _SAME_COLUMN else (len(near) - 1) / 2
     return (near.index(index) - middle) * _POINT_PIXELS
-
-
-def _steps(points: list[Point], right: float) -> list[tuple[float, float, float, float]]:
-    """The best recall to be had for each number of tokens."""
-    best = sorted((point.x, point.y) for point in points if point.row.on_frontier)
-    corners = best[:1]
-    for x, y in best[1:]:
-        corners += [(x, corners[-1][1]), (x, y)]
-    corners += [(right, y) for _, y in best[-1:]]
-    return [(*start, *end) for start, end in pairwise(corners)]

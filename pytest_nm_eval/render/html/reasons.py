@@ -53,8 +53,8 @@ def miss_reasons(result: Result) -> list[Reason]:
 
 def _matched(version: int | str, gold: Sequence[Gold], match: Match) -> Reason:
     why = f"Matched in the {match.tier} tier, with a score of {match.score:.2f}."
-    if match.shared_words:
-        why += f" Shared words: {', '.join(match.shared_words[:_SHARED_WORDS_SHOWN])}."
+    if words := [word.rstrip(",.;:") for word in match.shared_words[:_SHARED_WORDS_SHOWN]]:
+        why += f" Shared words: {', '.join(words)}."
     name = gold_name(gold, match.gold)
     if gold[match.gold].is_true_issue:
         return Reason(version, "found", f"Found {name}", why)

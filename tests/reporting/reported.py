@@ -1,0 +1,50 @@
+"""Builders of the results that the reporting tests start from."""
+
+import json
+
+from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.grading.v1 import V1
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.render.summary import summary_blocks
+from pytest_nm_eval.render.terminal import to_terminal
+
+
+def result(case="c1", candidate="a+m", *, gold="x", said="x", tokens=100, grader=V1, **review):
+    """A graded review. Each letter is an issue; a capital in `gold` is a known false positive."""
+    labels = tuple(
+        Gold(
+            kind="false-positive" if letter.isupper() else "true-positive",
+            file="calc.py",
+            description=letter,
+            severity="error" if letter == "x" else "warning",
+        )
+        for letter in gold
+    )
+    usage = Usage() if tokens is None else Usage(input_tokens=tokens, output_tokens=0)
+    findings = tuple(Finding(file="calc.py", description=letter) for letter in said)
+    fields = {"cohort": "k", "usage": usage, "findings": findings, "duration_ms": 1500, **review}
+    return grade_review(Review(case_id=case, candidate=candidate, **fields), labels, grader)
+
+
+def rows(results, **options):
+    """The JSON rows of the only section, under their labels."""
+    (section,) = summarize(results, **options).to_json()["graders"]
+    return {row["label"]: row for row in section["candidates"]}
+
+
+def screen(results, **options):
+    return to_terminal(summary_blocks(summarize(results), **options), width=80, color=False)
+
+
+def prose(text):
+    """The text with its line breaks and padding taken out."""
+    return " ".join(text.split())
+
+
+def write_lines(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
