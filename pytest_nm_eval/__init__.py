@@ -1,1 +1,50 @@
-"""Measure AI code reviewers on frozen review cases, with pytest."""
+"""Measure AI code reviewers with pytest. The names in `__all__` are the public Python surface."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.errors import NmEvalError
+    from pytest_nm_eval.grading.counting import score_matches
+    from pytest_nm_eval.grading.protocol import Grader
+    from pytest_nm_eval.model.candidate import Candidate
+    from pytest_nm_eval.model.finding import Finding
+    from pytest_nm_eval.model.gold import Gold
+    from pytest_nm_eval.model.score import Match, Score
+    from pytest_nm_eval.model.usage import Usage
+    from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
+
+__all__ = [
+    "Agent",
+    "Candidate",
+    "Finding",
+    "Gold",
+    "Grader",
+    "Match",
+    "NmEvalError",
+    "Reply",
+    "Request",
+    "Score",
+    "Usage",
+    "score_matches",
+]
+
+# Imported on first use, since every pytest run on the machine imports this package.
+_HOMES = {
+    "errors": ("NmEvalError",),
+    "grading.counting": ("score_matches",),
+    "grading.protocol": ("Grader",),
+    "model.candidate": ("Candidate",),
+    "model.finding": ("Finding",),
+    "model.gold": ("Gold",),
+    "model.score": ("Match", "Score"),
+    "model.usage": ("Usage",),
+    "replay.reviewer": ("Agent", "Reply", "Request"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

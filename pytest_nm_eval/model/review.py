@@ -1,6 +1,7 @@
 """One replay of one case by one candidate: the thing that was paid for."""
 
-from typing import Annotated, Literal
+import uuid
+from typing import Annotated, Literal, Self
 
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import AnyCase, Record
@@ -26,7 +27,7 @@ class Review(Record):
     cohort: str = "legacy-unmatched"
     # Replays that the run meant to make for this candidate; fewer means that it was cut short.
     planned: int | None = None
-    # The failed review that this one makes good, and whose usage it includes.
+    # The review that this one stands in for, and whose usage it includes.
     replaces: str | None = None
 
     agent: str = ""
@@ -62,3 +63,12 @@ class Review(Record):
     def gradable_findings(self) -> tuple[Finding, ...] | None:
         """What a grader scores: nothing for a failure, None if the findings were not kept."""
         return () if self.failed else self.findings
+
+    def making_good(self, failed: "Review") -> Self:
+        """This review in the place of a failed one, which was paid for too."""
+        sums = {"usage": self.usage + failed.usage, "tries": self.tries + failed.tries}
+        return self.model_copy(update={"replaces": failed.review_id, **sums})
+
+    def moved(self) -> Self:
+        """The same review under a new id, to stand in for this one in another run."""
+        return self.model_copy(update={"review_id": uuid.uuid4().hex, "replaces": self.review_id})

@@ -37,6 +37,7 @@ def ask_question(
             reply = ask_safely(agent, request)
         if reply.error is None:
             return reply.answer
+        error = reply.error
         if reply.error_kind != "transient":
             break
-    raise NmEvalError(scrub(reply.error))
+    raise NmEvalError(scrub(error))

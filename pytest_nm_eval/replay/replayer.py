@@ -60,7 +60,7 @@ class Replay:
 
     @property
     def name(self) -> str:
-        return replay_name(self.case.id, self.entrant.name, self.repeat)
+        return _name(self.case.id, self.entrant.name, self.repeat)
 
     @property
     def lacks_recording(self) -> bool:
@@ -88,8 +88,12 @@ class Replay:
         )
 
 
-def replay_name(case_id: str, candidate: str, repeat: int) -> str:
-    """How items and runs name a replay."""
+def name_of(review: Review) -> str:
+    """The name of the replay that a review came from."""
+    return _name(review.case_id, review.candidate, review.repeat)
+
+
+def _name(case_id: str, candidate: str, repeat: int) -> str:
     return f"{case_id}[{candidate}-r{repeat}]"
 
 

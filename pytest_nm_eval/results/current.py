@@ -82,8 +82,15 @@ def under_current_labels(
     return current
 
 
-def under_grader(results: Iterable[Result], grader: Grader) -> Current:
-    """Each review once, scored by `grader` under the labels that its result carries."""
+def under_grader(
+    results: Iterable[Result],
+    grader: Grader,
+    watched: Callable[[list[Result]], Iterable[Result]] = iter,
+) -> Current:
+    """Each review once, scored by `grader` under the labels that its result carries.
+
+    The reviews pass through `watched`, which may show progress.
+    """
     best: dict[object, Result] = {}
     for result in results:
         key = result.review.review_id or id(result.review)
@@ -91,7 +98,7 @@ def under_grader(results: Iterable[Result], grader: Grader) -> Current:
             best[key] = result
     current = Current()
     left_out = Counter[str]()
-    for result in best.values():
+    for result in watched(list(best.values())):
         if result.score.grader_version == grader.version and not result.score.ungraded:
             current.results.append(result)
         elif result.review.gradable_findings is None:

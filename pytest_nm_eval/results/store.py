@@ -61,6 +61,7 @@ class Store:
         self.folder = folder
         self._lock = threading.RLock()
         self._held = ExitStack()
+        self._own_runs: set[str] = set()
         with naming(folder), self._explained():
             folder.mkdir(parents=True, exist_ok=True)
             # Two first runs would otherwise race to switch the journal, which does not wait.
@@ -106,12 +107,10 @@ class Store:
         rows = self._rows("SELECT run FROM runs ORDER BY rowid")
         return [Run.model_validate_json(run) for (run,) in rows]
 
-    def last_run(self, plan_id: str) -> tuple[Run, bool] | None:
-        """The newest run of a plan, and whether it finished with nothing missing or failed."""
-        query = "SELECT run, finished FROM runs WHERE plan_id = ? ORDER BY rowid DESC LIMIT 1"
-        for run, finished in self._rows(query, plan_id):
-            return Run.model_validate_json(run), bool(finished)
-        return None
+    def close_run(self, run_id: str) -> None:
+        """Note that a run has nothing left to resume."""
+        with self._writing():
+            self._db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
 
     def unfinished_runs(self) -> list[Run]:
         rows = self._rows("SELECT run FROM runs WHERE NOT finished")
@@ -119,11 +118,14 @@ class Store:
 
     def hold(self, run_id: str) -> None:
         """Mark a run as live until the store is closed or the process dies."""
+        if run_id in self._own_runs:
+            return
         lock = self._run_lock(run_id)
         try:
             self._held.enter_context(lock.acquire(blocking=False))
         except Timeout:
             raise NmEvalError(f"run {run_id} is still going on in another process") from None
+        self._own_runs.add(run_id)
         self._held.callback(Path(lock.lock_file).unlink, missing_ok=True)
 
     def is_live(self, run_id: str) -> bool:

@@ -35,18 +35,13 @@ class _BuiltIns:
 class Registry:
     """The agents and graders that one process knows."""
 
-    def __init__(
-        self, plugins: pytest.PytestPluginManager, commands: Sequence[str], cwd: Path
-    ) -> None:
-        """`commands` are `NAME=COMMAND LINE` definitions, typed in the folder `cwd`."""
+    def __init__(self, plugins: pytest.PytestPluginManager, commands: Iterable[Agent]) -> None:
         plugins.register(_BuiltIns())
         self._plugins = plugins
         self._commands: dict[str, Agent] = {}
-        for definition in commands:
-            agent = CommandAgent.parse(definition, cwd)
-            if agent.name in self._commands:
+        for agent in commands:
+            if self._commands.setdefault(agent.name, agent) is not agent:
                 raise NmEvalError(f"the command {agent.name!r} is defined twice")
-            self._commands[agent.name] = agent
         self._unloaded_project: Path | None = None
 
     @classmethod
@@ -54,7 +49,7 @@ class Registry:
         """A registry that loads the user's plugins only if a name is not built in."""
         plugins = pytest.PytestPluginManager()
         plugins.add_hookspecs(hookspecs)
-        registry = cls(plugins, commands, Path.cwd())
+        registry = cls(plugins, (CommandAgent.parse(line, Path.cwd()) for line in commands))
         registry._unloaded_project = project
         return registry
 

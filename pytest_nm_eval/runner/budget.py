@@ -1,0 +1,58 @@
+"""What a run has spent, against what it may."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pytest_nm_eval.analysis.prices import PriceTable, cost_of
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.render.figures import dollars
+from pytest_nm_eval.replay.replayer import Entrant
+
+# Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
+_ROUNDING = 1e-9
+
+
+@dataclass
+class Budget:
+    """`tokens` and `cost` are None until a review reports them."""
+
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    prices: PriceTable | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def foresee(self, entrants: Iterable[Entrant]) -> None:
+        """Warn of the agents that are known to report nothing that a limit could count."""
+        for entrant in entrants:
+            agent = entrant.agent
+            priced = agent.reports_cost or (agent.reports_tokens and self.prices is not None)
+            self._warn(entrant.name, tokens=agent.reports_tokens, cost=priced)
+
+    def spend(self, review: Review) -> None:
+        tokens, cost = review.usage.tokens, cost_of(review, self.prices)
+        if tokens is not None:
+            self.tokens = (self.tokens or 0) + tokens
+        if cost is not None:
+            self.cost = (self.cost or 0) + cost
+        if not review.failed:
+            self._warn(review.candidate, tokens=tokens is not None, cost=cost is not None)
+
+    @property
+    def exhausted(self) -> str | None:
+        """Which limit has been reached, if one has."""
+        if self.max_tokens is not None and (self.tokens or 0) >= self.max_tokens:
+            return f"the budget of {self.max_tokens:,} tokens is spent"
+        if self.max_cost is not None and (self.cost or 0) + _ROUNDING >= self.max_cost:
+            return f"the budget of {dollars(self.max_cost)} is spent"
+        return None
+
+    def _warn(self, candidate: str, *, tokens: bool, cost: bool) -> None:
+        if self.max_tokens is not None and not tokens:
+            warning = f"the token budget cannot be held: {candidate} reports no token usage"
+            self.warnings[warning] = None
+        if self.max_cost is not None and not cost:
+            way_out = "; give its price with --nm-eval-prices" if tokens else ""
+            warning = f"the cost budget cannot be held: {candidate} reports no usage in dollars"
+            self.warnings[warning + way_out] = None

@@ -1,0 +1,183 @@
+"""The one process that keeps the run: it stores results, judges them and sets the exit status."""
+
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.replay.replayer import name_of
+from pytest_nm_eval.replay.worktree import clear_leftovers
+from pytest_nm_eval.results.ledger import ledger_line
+from pytest_nm_eval.results.rescue import take_in_rescued
+from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.runner.budget import Budget
+from pytest_nm_eval.runner.console import Console
+from pytest_nm_eval.runner.desk import RunDesk
+from pytest_nm_eval.runner.ending import RunEnding
+from pytest_nm_eval.runner.errors import as_usage_error
+from pytest_nm_eval.runner.gating import Gating
+from pytest_nm_eval.runner.items import temporary_root
+from pytest_nm_eval.runner.journal import Journal
+from pytest_nm_eval.runner.opening import Opening, mention_unfinished, new_opening, resume
+from pytest_nm_eval.runner.plan import Plan
+from pytest_nm_eval.runner.reports import scores_in
+
+
+class Controller:
+    """The plugin of the controller, which without xdist is also the process that runs the items."""
+
+    def __init__(
+        self, config: pytest.Config, plan: Plan, journal: Journal, desk: RunDesk, budget: Budget
+    ) -> None:
+        self._config, self._plan = config, plan
+        self._journal, self._desk, self._budget = journal, desk, budget
+        self._gating = Gating(plan)
+        self._console = Console(config, plan, budget)
+        self._opening: Opening | None = None
+        # By replay name, one for each grader.
+        self._results: dict[str, list[Result]] = {}
+        self._ending: RunEnding | None = None
+
+    def pytest_report_header(self) -> list[str]:
+        return self._console.header()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.open(item.nodeid for item in session.items)
+
+    def open(self, node_ids: Iterable[str]) -> None:
+        """Start the run, now that pytest has selected its items. Later calls do nothing."""
+        if self._opening:
+            return
+        selected = filter(None, map(self._plan.replay_of, node_ids))
+        opening = new_opening(selected, [grader.version for grader in self._plan.graders])
+        option, settings = self._config.option, self._plan.settings
+        writes = bool(opening.replays) and not (option.collectonly or option.setuponly)
+        with as_usage_error():
+            self._gating.open(opening)
+            store = self._journal.store if writes or Store.exists(settings.store) else None
+            if store and writes:
+                self._tidy(store)
+            if store:
+                (resume if settings.resume else mention_unfinished)(opening, store)
+            if store and writes:
+                self._begin(opening, store)
+            self._desk.open(opening)
+            self._console.opened(opening, store)
+        self._opening = opening
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        replay = self._plan.replay_of(report.nodeid)
+        if replay is None or report.when != "call":
+            return
+        if scores := scores_in(report):
+            review = self._desk.reviews[replay.name]
+            results = [Result(review, replay.case.gold, score) for score in scores]
+            self._take(replay.name, results)
+            if reason := self._gating.observe(results[0]):
+                self._desk.halt(f"the gate has surely failed: {reason}")
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if replay := self._plan.replay_of(nodeid):
+            self._console.advanced(replay)
+
+    # Around the others, so that the JSON report and the summary find the run's end settled.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        self._desk.halt("the run has ended")
+        option = self._config.option
+        if self._opening and not (option.collectonly or option.setuponly):
+            self._ending = self._end(self._opening, session.exitstatus)
+            session.exitstatus = self._ending.exit_status(session.exitstatus, session.testsfailed)
+        yield
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:
+        if self._ending:
+            json_report["nm_eval"] = self._ending.to_json()
+
+    def pytest_terminal_summary(self) -> None:
+        if self._ending:
+            self._console.ended(self._ending)
+
+    def pytest_unconfigure(self) -> None:
+        self._journal.close()
+
+    def grade_freely(self, review: Review) -> list[Result]:
+        """The results of a review whose item gave none. A judge answers from its cache alone."""
+        gold = self._plan.replays[name_of(review)].case.gold
+        free = (self._plan.registry.free_grader(g.version, self._desk) for g in self._plan.graders)
+        return [grade_review(review, gold, grader) for grader in free if grader]
+
+    def _tidy(self, store: Store) -> None:
+        take_in_rescued(store)
+        for run in store.unfinished_runs():
+            ours = Path(run.scratch) == temporary_root(self._config)
+            if run.scratch and not ours and not store.is_live(run.id):
+                clear_leftovers(Path(run.scratch))
+
+    def _begin(self, opening: Opening, store: Store) -> None:
+        places = {
+            "corpus": store.relative(Corpus(self._plan.settings.corpus)),
+            "scratch": str(temporary_root(self._config)),
+        }
+        opening.run = opening.run.model_copy(update=places)
+        self._journal.open(opening.run, opening.earlier)
+        if opening.supersedes:
+            store.close_run(opening.supersedes.id)
+
+    def _take(self, name: str, results: list[Result]) -> None:
+        self._results[name] = results
+        self._journal.add_results(results)
+        for result in results:
+            try:
+                self._config.hook.pytest_nm_eval_result(result=ledger_line(result))
+            except Exception as error:  # a watcher must not end the reviews in flight
+                self._console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")
+
+    def _end(self, opening: Opening, status: int) -> RunEnding:
+        for name, review in list(self._desk.reviews.items()):
+            if name not in self._results or self._results[name][0].review is not review:
+                self._take(name, self.grade_freely(review))
+        by_name = {name: self._results[name] for name in opening.replays if name in self._results}
+        results = [result for own in by_name.values() for result in own]
+        ending = RunEnding(
+            opening=opening,
+            deciding={name: own[0] for name, own in by_name.items()},
+            report=summarize(results, prices=self._budget.prices),
+            verdict=self._gating.judge([own[0] for own in by_name.values()], opening),
+            stopped=self._desk.stopped,
+            refusals=list(self._desk.refusals),
+            troubles=self._journal.troubles,
+            interrupted=status == pytest.ExitCode.INTERRUPTED,
+        )
+        if path := self._plan.settings.html:
+            self._write_html(path, results, ending)
+        if opening.replays and ending.is_whole:
+            self._journal.mark_finished(opening.run)
+        return ending
+
+    def _write_html(self, path: Path, results: list[Result], ending: RunEnding) -> None:
+        from pytest_nm_eval.render.html import write_html
+
+        cases = {case.id: case for case in self._plan.cases}
+        try:
+            write_html(
+                path,
+                results,
+                lambda review: cases.get(review.case_id),
+                gate=ending.verdict,
+                notes=ending.shortfalls(),
+                prices=self._budget.prices,
+            )
+        except NmEvalError as error:
+            self._journal.troubles[f"the HTML report was not written: {error}"] = None
+        else:
+            ending.html = path

@@ -1,0 +1,91 @@
+"""How a run ended: its figures, what it lacks, and its exit status."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nm_eval.analysis.gate import GateVerdict
+from pytest_nm_eval.analysis.summary import Report
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.text import counted
+
+_SETTLED_BY_US = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.INTERRUPTED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
+
+
+@dataclass(kw_only=True)
+class RunEnding:
+    opening: Opening
+    # By replay name, under the grader that decides outcomes.
+    deciding: Mapping[str, Result]
+    report: Report
+    verdict: GateVerdict | None
+    # The error that stopped a candidate, by its name.
+    stopped: Mapping[str, str]
+    # Why reviews were not allowed to start.
+    refusals: Sequence[str]
+    # What could not be written.
+    troubles: Collection[str]
+    interrupted: bool
+    html: Path | None = None
+
+    @cached_property
+    def not_run(self) -> Counter[str]:
+        """For each candidate, the planned replays that have no review."""
+        replays = self.opening.replays.items()
+        return Counter(replay.entrant.name for name, replay in replays if name not in self.deciding)
+
+    @cached_property
+    def outcomes(self) -> set[str]:
+        return {result.outcome for result in self.deciding.values()}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether resuming would have nothing to do."""
+        return not (self.not_run or "failed" in self.outcomes or self.troubles)
+
+    def exit_status(self, status: int, failed_items: int) -> int:
+        """The run's exit status, given the one that pytest arrived at."""
+        if status not in _SETTLED_BY_US:
+            return status
+        if self.verdict and not self.verdict.passed:
+            return pytest.ExitCode.TESTS_FAILED
+        # With nothing reviewed, what failed is the collection of other tests.
+        if failed_items and (self.deciding or status == pytest.ExitCode.TESTS_FAILED):
+            return pytest.ExitCode.TESTS_FAILED
+        if not self.is_whole or status == pytest.ExitCode.INTERRUPTED:
+            return pytest.ExitCode.INTERRUPTED
+        return (
+            pytest.ExitCode.OK
+            if self.outcomes & {"passed", "missed"}
+            else pytest.ExitCode.NO_TESTS_COLLECTED
+        )
+
+    def shortfalls(self) -> list[str]:
+        """What the run lacks and why, a sentence each."""
+        lines = [f"{name} was stopped: {error}" for name, error in self.stopped.items()]
+        if self.not_run:
+            reasons = self.refusals or (["the run was interrupted"] if self.interrupted else [])
+            each = ", ".join(f"{count:,} of {name}" for name, count in self.not_run.items())
+            total = counted(self.not_run.total(), "review")
+            lines.append(
+                f"{total} not run"
+                + (f" ({each})" if len(self.opening.cases) > 1 else "")
+                + "".join(f": {reason}" for reason in reasons[:1])
+            )
+        return [*lines, *self.troubles]
+
+    def to_json(self) -> dict[str, Any]:
+        """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
+        gate = {"gate": self.verdict.to_json()} if self.verdict else {}
+        return self.report.to_json() | gate

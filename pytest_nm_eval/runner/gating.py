@@ -1,0 +1,53 @@
+"""The gate inside a run: checked before it, consulted during it, and judged after it."""
+
+from collections.abc import Sequence
+
+from pytest_nm_eval.analysis.early_stop import EarlyStop
+from pytest_nm_eval.analysis.gate import Gate, GateVerdict, parse_floors
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.results.ledger import read_ledgers
+from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.runner.plan import Plan
+
+
+class Gating:
+    """It does nothing in a run that sets no baseline and no floor."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._settings = settings = plan.settings
+        self._grader = plan.graders[0]
+        self._gate: Gate | None = None
+        self._early_stop: EarlyStop | None = None
+        self._stopped_early = False
+        self._notes: list[str] = []
+        if settings.gated:
+            ledger = read_ledgers([settings.baseline]) if settings.baseline else None
+            self._notes = ledger.notes if ledger else []
+            self._gate = Gate(
+                baseline=ledger.results if ledger else None,
+                max_drop=settings.max_drop,
+                floors=parse_floors(settings.fail_under),
+            )
+
+    def open(self, opening: Opening) -> None:
+        """Raises NmEvalError if the baseline cannot judge the selected replays."""
+        if self._gate is None:
+            return
+        opening.notes += self._notes
+        self._gate.check_plan(opening.cases, self._grader)
+        if self._settings.stop_early:
+            repeats = self._settings.repeats
+            self._early_stop = EarlyStop(self._gate, self._grader, opening.cases, repeats)
+
+    def observe(self, result: Result) -> str | None:
+        """Why the run should end now, if it should."""
+        reason = self._early_stop.observe(result) if self._early_stop else None
+        self._stopped_early |= reason is not None
+        return reason
+
+    def judge(self, results: Sequence[Result], opening: Opening) -> GateVerdict | None:
+        if self._gate is None:
+            return None
+        planned = opening.run.planned
+        stopped_early = self._stopped_early and len(results) < len(opening.replays)
+        return self._gate.judge(results, self._grader, planned, stopped_early=stopped_early)

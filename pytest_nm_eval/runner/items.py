@@ -1,0 +1,142 @@
+"""pytest's items, one for each replay, in the process that runs them."""
+
+from collections.abc import Generator, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.replay.replayer import Replay, Replayer
+from pytest_nm_eval.runner.desk import Desk
+from pytest_nm_eval.runner.plan import Plan, sets_of
+from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
+
+_SHORT_FINGERPRINT = 12
+
+
+class Collection:
+    """The plugin that adds the plan to pytest's collection, and runs its items."""
+
+    def __init__(self, config: pytest.Config, plan: Plan, desk: Desk) -> None:
+        self._config = config
+        self.plan = plan
+        self._desk = desk
+        config.args = list(plan.settings.targets.other_args)
+        config.args_source = config.ArgsSource.ARGS
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session) and report.passed:
+            settings = self.plan.settings
+            corpus = ReviewCorpus.from_parent(
+                collector, name="corpus", path=settings.corpus, nodeid=settings.id_prefix
+            )
+            corpus.collection = self
+            report.result.append(corpus)
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        if self._config.getoption("failedfirst", False):
+            return
+        # A plugin that shuffles would leave a run cut short with other cases for each candidate.
+        rank = {name: index for index, name in enumerate(self.plan.replays)}
+        places = [index for index, item in enumerate(items) if isinstance(item, ReviewItem)]
+        ours = sorted((items[index] for index in places), key=lambda item: rank[item.name])
+        for index, item in zip(places, ours, strict=True):
+            items[index] = item
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, ReviewItem) and report.when == "call" and item.ending:
+            item.ending.write_into(report)
+            item.ending = None
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        if "_replayer" in vars(self):
+            self._replayer.close()
+
+    def run(self, replay: Replay) -> Ending:
+        """Get the replay's review, from an earlier run or a reviewer, and grade it."""
+        if replay.lacks_recording:
+            return not_run(replay, "the case has no recorded review")
+        answer, kept = self._desk.begin(replay.name), None
+        if isinstance(answer, str):
+            return not_run(replay, f"not run: {answer}")
+        if not isinstance(answer, Review):
+            review, kept = self._replayer.review(replay)
+            answer = self._desk.record(review)
+        results = [grade_review(answer, replay.case.gold, g) for g in self.plan.graders]
+        return ending_of(results, strict=self.plan.settings.strict, kept=kept)
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        settings = self.plan.settings
+        return Replayer(
+            temporary_root(self._config),
+            timeout=settings.timeout,
+            retries=settings.retries,
+            hidden=(settings.corpus, settings.store),
+        )
+
+
+def temporary_root(config: pytest.Config) -> Path:
+    """The folder that holds every `tmp_path`. The fixture's own would be named after the case."""
+    factory: pytest.TempPathFactory = vars(config)["_tmp_path_factory"]
+    return factory.getbasetemp()
+
+
+class ReviewCorpus(pytest.Collector):
+    collection: Collection
+
+    def collect(self) -> Iterator[pytest.Item]:
+        plan = self.collection.plan
+        keywords: dict[str, set[str]] = {}
+        for replay in plan.replays.values():
+            if replay.case.id not in keywords:
+                keywords[replay.case.id] = _keywords(replay, plan.holdout)
+            item = ReviewItem.from_parent(self, name=replay.name, replay=replay)
+            item.extra_keyword_matches = keywords[replay.case.id]
+            item.keywords.update(dict.fromkeys(sorted(keywords[replay.case.id]), True))
+            yield item
+
+
+class ReviewItem(pytest.Item):
+    """It uses no fixture, so that those of the user's own tests never run for a review."""
+
+    parent: ReviewCorpus
+
+    def __init__(self, *, replay: Replay, **options: Any) -> None:
+        super().__init__(**options)
+        self.replay = replay
+        self.ending: Ending | None = None
+
+    def runtest(self) -> None:
+        self.ending = self.parent.collection.run(self.replay)
+        self.user_properties += self.ending.properties.items()
+        if self.ending.counts_as == "failed":
+            pytest.fail(self.ending.message, pytrace=False)
+
+    def reportinfo(self) -> tuple[str, int, str]:
+        return str(self.config.rootpath / self.parent.nodeid), 0, self.name
+
+
+def _keywords(replay: Replay, holdout: frozenset[str]) -> set[str]:
+    strata = replay.case.strata
+    return {
+        *(f"{name}[{value}]" for name, value in strata),
+        f"repo[{strata.repo[:_SHORT_FINGERPRINT]}]",
+        *(f"set[{name}]" for name in sets_of(replay.case, holdout)),
+    }

@@ -1,0 +1,101 @@
+"""An xdist worker: it finds its own copy of the corpus, and asks the controller's desk."""
+
+import os
+import queue
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.runner.items import Collection
+from pytest_nm_eval.runner.plan import make_plan
+from pytest_nm_eval.runner.settings import Settings
+
+_CORPUS_VARIABLE = "NM_EVAL_CORPUS"
+_CLOSED = object()
+
+
+class RemoteDesk:
+    """The controller's desk, over an execnet channel. `distribution.py` is the other end."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._reviewing = False
+        channel.setcallback(self._receive, endmarker=_CLOSED)
+
+    def begin(self, name: str) -> Review | str | None:
+        review, refusal = self.call("begin", name)
+        self._reviewing = not (review or refusal)
+        return Review.model_validate_json(review) if review else refusal
+
+    def record(self, review: Review) -> Review:
+        self._reviewing = False
+        return Review.model_validate_json(self.call("record", review.model_dump_json()))
+
+    def verdict(self, key: str) -> bool | None:
+        verdict: bool | None = self.call("verdict", key)
+        return verdict
+
+    def add_verdict(self, key: str, same: bool) -> None:
+        self.call("add_verdict", key, same)
+
+    def call(self, *request: object) -> Any:
+        try:
+            self._channel.send(request)
+        except OSError:
+            raise KeyboardInterrupt from None
+        if (answer := self._answers.get()) is _CLOSED:
+            raise KeyboardInterrupt
+        return answer
+
+    def _receive(self, answer: object) -> None:
+        self._answers.put(answer)
+        if answer is _CLOSED and self._reviewing:
+            # No one is left to keep this review, so stop paying for it.
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
+    """Collect the controller's plan here, or tell the controller why that cannot be done."""
+    desk = RemoteDesk(orders["channel"])
+    settings = Settings.model_validate_json(orders["settings"])
+    here = config.invocation_params.dir
+    try:
+        own = {
+            "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),
+            "commands": [(line, f if f.is_dir() else here) for line, f in settings.commands],
+        }
+        plan = make_plan(settings.model_copy(update=own), config.pluginmanager, desk)
+    except NmEvalError as error:
+        desk.call("refuse", str(error))
+        config.args = []
+    else:
+        desk.call("verify", plan.fingerprints())
+        config.pluginmanager.register(Collection(config, plan, desk))
+
+
+def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:
+    """This machine's copy of the corpus that the controller, working in `folder`, has."""
+    here = config.invocation_params.dir
+    named = os.environ.get(_CORPUS_VARIABLE)
+    if named:
+        return here / Path(named).expanduser()
+    if here == folder:
+        return corpus
+    places = [here / corpus.relative_to(folder)] if corpus.is_relative_to(folder) else []
+    if configured := config.getini("nm_eval_corpus"):
+        places.append(config.rootpath / configured)
+    places += [here / corpus.name, here / DEFAULT_FOLDER, here, corpus]
+    for place in places:
+        if Corpus(place).cases.is_dir():
+            return place
+    raise NmEvalError(
+        f"it has no copy of the corpus at {places[0]}; put one there, or name it by adding "
+        f"//env:{_CORPUS_VARIABLE}=PATH to its --tx"
+    )
