@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_versioned
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.writing import CorpusWriter
-from pytest_nm_eval.errors import NewerFormatError
-from pytest_nm_eval.files import read_json, write_json
+from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.strata import Strata
 
@@ -48,29 +48,22 @@ def has_pin_file(corpus: Corpus) -> bool:
 def read_holdout(corpus: Corpus) -> Holdout:
     """The pins and the size as stored; no pins and the default size if nothing is."""
     if corpus.belongs_to_no_mistakes:
-        return _holdout_of_no_mistakes(corpus)
+        return read_their_holdout(corpus)
     if not has_pin_file(corpus):
         return Holdout()
     path = corpus.root / PINS_FILE
-    data = read_json(path)
-    version = str(data.get("version")) if isinstance(data, dict) else ""
-    if version.isdecimal() and int(version) > PINS_VERSION:
-        raise NewerFormatError(path, int(version), PINS_VERSION)
-    return Holdout.read(data, path)
+    return Holdout.read(read_versioned(path, PINS_VERSION), path)
 
 
 def write_holdout(writer: CorpusWriter, holdout: Holdout) -> None:
     write_json(writer.corpus.root / PINS_FILE, holdout.model_dump(mode="json"))
 
 
-def configured_size(home: Home) -> int:
-    """The size of the holdout that a no-mistakes home asks for."""
-    size = home.settings().diversified_size
-    return DEFAULT_SIZE if size is None or size < 0 else size
-
-
-def _holdout_of_no_mistakes(corpus: Corpus) -> Holdout:
-    size = configured_size(Home(corpus.root.resolve().parent))
+def read_their_holdout(corpus: Corpus) -> Holdout:
+    """The pins in the registry of no-mistakes, and the size that its home asks for."""
+    size = Home(corpus.root.resolve().parent).settings().diversified_size
+    if size is None or size < 0:
+        size = DEFAULT_SIZE
     registry = corpus.root / "registry.sqlite"
     if not registry.exists():
         return Holdout(size=size)

@@ -1,7 +1,7 @@
 """The sets of cases, and which cases sit in the holdout, by the rules of no-mistakes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pins import Holdout, Pin, read_holdout
@@ -12,6 +12,17 @@ from pytest_nm_eval.model.strata import Strata
 def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
     """The cases of the holdout, given all the corpus's cases. Nothing is written."""
     return fill_seats(read_holdout(corpus), cases).case_ids
+
+
+def sets_of(cases: Sequence[Case], diversified: Container[str]) -> dict[str, list[Case]]:
+    """The members of each set, in the order given."""
+    labeled = [case for case in cases if case.gold]
+    return {
+        "all": list(cases),
+        "labeled": labeled,
+        "diversified": [case for case in labeled if case.id in diversified],
+        "tune": [case for case in labeled if case.id not in diversified],
+    }
 
 
 def fill_seats(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Holdout:

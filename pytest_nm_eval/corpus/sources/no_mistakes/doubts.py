@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_nm_eval.corpus.reading import optional_json
 from pytest_nm_eval.corpus.sources.no_mistakes.findings import Raised
+from pytest_nm_eval.corpus.sources.no_mistakes.gold import SHIPPED_UNFIXED
 from pytest_nm_eval.corpus.sources.no_mistakes.rounds import REVIEW, Round, Step
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import plain_path
@@ -40,7 +41,7 @@ def doubtful_gold(case: Case) -> list[str]:
 def _fixed_later(gold: Sequence[Gold], later: Sequence[Round]) -> Iterator[str]:
     fixed = [(round_.round, finding) for round_ in later for finding in round_.selected()]
     for label in gold:
-        if label.source != "recorded-shipped-unfixed" or label.is_true_issue:
+        if label.source != SHIPPED_UNFIXED or label.is_true_issue:
             continue
         if number := next((n for n, finding in fixed if _same_issue(label, finding)), None):
             yield (
@@ -63,7 +64,7 @@ def _same_issue(label: Gold, finding: Raised) -> bool:
 
 def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:
     raised = last.raised()
-    noticed = any(finding.action in ("", "ask-user") for finding in raised)
+    noticed = any(finding.asks_user for finding in raised)
     if noticed or last.selection_source.strip() or last.selected_ids():
         return
     known = {label.id.strip() for label in gold} | {label.description for label in gold}

@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold, Kind
 
-_FINDING_TEXTS = ("id", "severity", "file", "description", "action", "source")
+_FINDING_TEXTS = ("id", "severity", "file", "description", "action", "source", "review_scope")
 _FINDING: dict[str, Any] = {
-    **dict.fromkeys((*_FINDING_TEXTS, "review_scope", "user_instructions", "category"), str),
+    **dict.fromkeys((*_FINDING_TEXTS, "user_instructions", "category"), str),
     "line": int,
     "requires_human_review": bool,
 }
@@ -33,6 +34,7 @@ class Raised:
     description: str = ""
     action: str = ""
     source: str = ""
+    review_scope: str = ""
 
     @property
     def key(self) -> str:
@@ -43,9 +45,16 @@ class Raised:
     def blocks(self) -> bool:
         return self.severity.strip().lower() in ("error", "warning")
 
+    @property
+    def asks_user(self) -> bool:
+        return self.action in ("", "ask-user")
+
+    def as_finding(self) -> Finding:
+        return Finding.read({**vars(self), "line": self.line or None}, f"finding {self.id}")
+
     def as_gold(self, kind: Kind, source: str) -> Gold:
-        label = {**vars(self), "line": self.line or None, "kind": kind, "source": source}
-        return Gold.read(label, f"finding {self.id}")
+        remark = self.as_finding().model_dump(include=set(Remark.model_fields))
+        return Gold(**remark, kind=kind, source=source)
 
 
 def parse_findings(text: str) -> tuple[Raised, ...] | None:
@@ -54,12 +63,6 @@ def parse_findings(text: str) -> tuple[Raised, ...] | None:
     if answer is None:
         return None
     return tuple(map(_raised, answer.get("findings") or answer.get("items") or ()))
-
-
-def parse_finding(text: str) -> Raised | None:
-    """One finding on its own; None if no-mistakes could not read it."""
-    fields = _parsed(text, _FINDING)
-    return None if fields is None else _raised(fields)
 
 
 def parse_ids(text: str) -> list[str]:
@@ -83,7 +86,7 @@ def _parsed(text: str, shape: Any) -> Any:
 
 def _shaped(value: Any, shape: Any) -> Any:
     """The known parts of a value, with null as the empty value of its type."""
-    kind = shape if isinstance(shape, type) else type(shape)
+    kind: Any = shape if isinstance(shape, type) else type(shape)
     if value is None:
         return kind()
     if type(value) is not kind or (kind is int and not abs(value) < 2**63):

@@ -73,7 +73,7 @@ class Database:
         connection.text_factory = _text
         self._connection = connection
 
-    def rows(self, table: str, **equal: str) -> list[dict[str, Any]]:
+    def rows(self, table: str, order: str = "1", **equal: str) -> list[dict[str, Any]]:
         """The rows in which the columns have these values; none if there is no such table."""
         if not self._connection.execute(f"PRAGMA table_info({table})").fetchall():
             return []
@@ -83,9 +83,10 @@ class Database:
                 f"CREATE INDEX IF NOT EXISTS nm_eval_{table}_{column} ON {table} ({column})"
             )
         condition = " AND ".join(f"{column} = :{column}" for column in equal) or "1"
+        query = f"SELECT * FROM {table} WHERE {condition} ORDER BY {order}"
         return [
             {name: _text(v) if isinstance(v, bytes) else v for name, v in dict(row).items()}
-            for row in self._connection.execute(f"SELECT * FROM {table} WHERE {condition}", equal)
+            for row in self._connection.execute(query, equal)
         ]
 
 

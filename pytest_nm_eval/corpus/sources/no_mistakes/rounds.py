@@ -19,7 +19,15 @@ def _as_text(value: Any) -> Any:
 JsonText = Annotated[str, BeforeValidator(_as_text)]
 
 
-class Step(TypedRecord):
+class Row(TypedRecord):
+    """A row of the pipeline's database."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The row as a case keeps it, without what is unknown or blank."""
+        return {key: value for key, value in self.model_dump().items() if value not in ("", None)}
+
+
+class Step(Row):
     """One step of the pipeline."""
 
     id: str = ""
@@ -30,7 +38,7 @@ class Step(TypedRecord):
     duration_ms: int = 0
 
 
-class Round(TypedRecord):
+class Round(Row):
     """One pass of a step, with what was then selected for fixing."""
 
     id: str = ""
@@ -51,6 +59,11 @@ class Round(TypedRecord):
     trusted_config_sha: str = Field("", exclude=True)
     global_config_yaml: str = Field("", exclude=True)
     repo_config_yaml: str = Field("", exclude=True)
+
+    @property
+    def has_provenance(self) -> bool:
+        commits = (self.starting_head_sha.strip(), self.trusted_config_sha.strip())
+        return all((*commits, self.global_config_yaml, self.repo_config_yaml))
 
     def raised(self) -> tuple[Raised, ...]:
         return parse_findings(self.findings_json) or ()
