@@ -66,15 +66,16 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         options.file_or_dir = [outside_cases(arg, here) for arg in options.file_or_dir]
 
 
-# Last, so that xdist has decided whether this process leads workers.
-@pytest.hookimpl(trylast=True)
-def pytest_configure(config: pytest.Config) -> None:
+# By now xdist has decided whether this process leads workers, but has not yet started them.
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
     if hasattr(config, "workerinput"):
         if "nm_eval" in config.workerinput:
             from pytest_nm_eval.runner.worker import start_worker
 
             start_worker(config, config.workerinput["nm_eval"])
-    elif not config.option.help and (config.option.nm_eval_candidate or _ini_candidates(config)):
+    elif config.option.nm_eval_candidate or _ini_candidates(config):
         from pytest_nm_eval.runner.start import start_run
 
         start_run(config)

@@ -45,9 +45,7 @@ class Distribution:
         config.option.maxschedchunk = config.option.maxschedchunk or 1
         params = config.invocation_params
         config.invocation_params = dataclasses.replace(params, args=self._for_workers(params.args))
-
-    def pytest_sessionstart(self) -> None:
-        session: Any = self._config.pluginmanager.get_plugin("dsession")
+        session: Any = config.pluginmanager.get_plugin("dsession")
         # xdist has no hook for this, and ends the run if a lost machine cannot be replaced.
         session._clone_node = partial(_if_reachable, session._clone_node)
 
