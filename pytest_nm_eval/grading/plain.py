@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 from pytest_nm_eval.model.finding import Remark
 
 NEAR_LINES = 3
+# The closeness of two remarks on one line.
+SAME_LINE = 1_000
 
 # Unicode's White_Space. `str.split` would also split at U+001C to U+001F.
 _SPACES = (
@@ -51,3 +53,10 @@ class Place(NamedTuple):
         """False if either file or line is unknown."""
         known = self.file == other.file != "" and self.line > 0 and other.line > 0
         return known and abs(self.line - other.line) <= NEAR_LINES
+
+    def closeness(self, other: Self) -> int:
+        """Greater for closer lines, then for the same file, an unknown file and another file."""
+        if not self.in_same_file(other):
+            return -self.in_other_file(other)
+        lines = abs(self.line - other.line) if self.line and other.line else SAME_LINE
+        return max(SAME_LINE - lines, 1)

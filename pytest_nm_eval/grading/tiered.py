@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from pytest_nm_eval.grading.assignment import Pair, Worth, assign
 from pytest_nm_eval.grading.counting import EXACT_TIERS, score_matches
-from pytest_nm_eval.grading.plain import Place, tokens
+from pytest_nm_eval.grading.plain import NEAR_LINES, SAME_LINE, Place, tokens
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
@@ -71,23 +70,24 @@ class TieredGrader:
         for position, tier in enumerate(self.tiers):
             exact = tier.name in EXACT_TIERS
             rank = 0 if exact else position
+            stronger, weaker = (0,) * rank, (0,) * (len(self.tiers) - rank - 1)
             for g, f, score in tier.propose(gold, findings):
                 if (pair := (g, f)) not in worths:
                     amount = round(score * _SCORE_STEPS) if tier.by_score else 1
-                    near = gold_places[g].is_near(finding_places[f])
-                    worths[pair] = _worth(len(self.tiers), rank, amount, near, true_issue[g], exact)
+                    closeness = gold_places[g].closeness(finding_places[f])
+                    tie_break = _tie_break(closeness, true_issue[g], exact)
+                    worths[pair] = (*stronger, amount, *weaker, *tie_break)
                     reasons[pair] = tier, score
         return [(pair, *reasons[pair]) for pair in assign(worths)]
 
 
-@cache
-def _worth(ranks: int, rank: int, amount: int, near: bool, true_issue: bool, exact: bool) -> Worth:
-    """The evidence first. Where that ties, the reading that is worst for the reviewer.
+def _tie_break(closeness: int, true_issue: bool, exact: bool) -> Worth:
+    """A clearly closer place wins a tie; then the reading that is worst for the reviewer.
 
-    The last three places settle every count, so no count rests on how scipy breaks a tie.
+    That settles every count, so none rests on how scipy breaks a tie.
     """
-    evidence = (amount if place == rank else 0 for place in range(ranks))
-    return (*evidence, near, -true_issue, not true_issue, -(true_issue and exact))
+    unflattering = -true_issue, not true_issue, -(true_issue and exact)
+    return min(closeness, SAME_LINE - NEAR_LINES), *unflattering, closeness
 
 
 def _by_content(remarks: Sequence[Remark]) -> list[int]:

@@ -1,29 +1,34 @@
 """Grader v3: v2, and then findings that say the same in other words."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.grading.tiered import Proposal, Tier, TieredGrader
 from pytest_nm_eval.grading.v2 import V2
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
-
-def _paraphrases(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
-    said = [_terms(finding.description) for finding in findings]
-    for g, label in enumerate(gold):
-        ours = _terms(label.description)
-        for f, theirs in enumerate(said):
-            shared = len(ours & theirs)
-            if shared >= 3 and not Place.of(label).in_other_file(Place.of(findings[f])):
-                score = shared / (len(ours) * len(theirs)) ** 0.5
-                if score >= 0.3:
-                    yield g, f, score
+# benchmarks/agreement.py shows how this follows from leaving one repository out at a time.
+BAR = 0.30
 
 
-def _terms(text: str) -> set[str]:
-    return {word[:5] for word in re.findall(r"\w{4,}", text.lower())}
+def with_bar(bar: float) -> TieredGrader:
+    """The grader with another least score for a paraphrase, for measuring."""
+
+    # The imports are late because they bring in numpy and rapidfuzz.
+    def propose(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterable[Proposal]:
+        if not gold or not findings:
+            return ()
+        from pytest_nm_eval.grading import paraphrase
+
+        return paraphrase.propose(bar, gold, findings)
+
+    def shared_words(label: Gold, finding: Finding) -> Iterable[str]:
+        from pytest_nm_eval.grading import paraphrase
+
+        return paraphrase.shared_words(bar, label, finding)
+
+    tier = Tier("paraphrase", propose, shared_words, by_score=True)
+    return TieredGrader(3, (*V2.tiers, tier), V2.keyword_flags)
 
 
-V3 = TieredGrader(3, (*V2.tiers, Tier("paraphrase", _paraphrases, by_score=True)), V2.keyword_flags)
+V3 = with_bar(BAR)
