@@ -98,8 +98,8 @@ class ResultSource:
     ledgers: tuple[Path, ...] = ()
     graders: tuple[str, ...] = ()
 
-    def load(self) -> Loaded:
-        """The results, which must not be none. Call it inside a running command."""
+    def load(self, *, may_be_empty: bool = False) -> Loaded:
+        """The results; having none is an error by default. Call it inside a running command."""
         project = find_project()[0]
         stack = click.get_current_context().with_resource(ExitStack())
         registry = Registry.outside_pytest(project)
@@ -109,7 +109,7 @@ class ResultSource:
         if self.corpus is not None:
             corpus.case_folders()
         stored, notes, runs, corpora = self._read()
-        if not stored:
+        if not stored and not may_be_empty:
             where = ", ".join(map(str, self.ledgers or [self.store]))
             raise NmEvalError(
                 "; ".join(
