@@ -35,7 +35,7 @@ class Step(Row):
     status: str = ""
     findings_json: JsonText = ""
     error: str = ""
-    duration_ms: int = 0
+    duration_ms: int | None = None
 
 
 class Round(Row):

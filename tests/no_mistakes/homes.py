@@ -1,0 +1,68 @@
+"""Reading and editing the packed no-mistakes home, and what the reference made of it."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from support import nm_eval, snapshot
+
+
+class Reference:
+    """`home-expected.json`, with runs and cases by their names, such as `user-fix#1`."""
+
+    def __init__(self, shared):
+        self.data = json.loads((shared / "no-mistakes/home-expected.json").read_text())
+        self.runs = {run["name"]: run for run in self.data["runs"]}
+        self.cases = {case["name"]: case for run in self.data["runs"] for case in run["cases"]}
+        self.scenarios = self.data["scenarios"]
+
+    def run_id(self, name):
+        return self.runs[name]["run_id"]
+
+    def case_id(self, name):
+        return self.cases[name]["id"]
+
+
+class Workspace:
+    """A home with a corpus and a store beside it. No command may change a byte of the home."""
+
+    def __init__(self, home):
+        self.home = home
+        self.corpus = home.parent / "corpus"
+        self.store = home.parent / "store"
+
+    def __call__(self, *args, status=0):
+        places = ["--corpus", self.corpus]
+        if args[0] in ("capture", "relabel", "miss", "import", "prune"):
+            places += ["--nm-home", self.home]
+        if args[0] not in ("relabel", "miss", "check"):
+            places += ["--store", self.store]
+        before = snapshot(self.home)
+        result = nm_eval(*args, *places)
+        assert result.exit_code == status, result.output
+        assert snapshot(self.home) == before
+        return result
+
+    def json(self, *args, status=0):
+        return json.loads(self(*args, "--json", status=status).stdout)
+
+    def sql(self, statement, *values, database="state.sqlite"):
+        with closing(sqlite3.connect(self.home / database)) as connection, connection:
+            return connection.execute(statement, values).fetchall()
+
+    def case_ids(self):
+        return sorted(path.name for path in self.corpus.glob("cases/*") if path.is_dir())
+
+    def folder(self, case_id):
+        return self.corpus / "cases" / case_id
+
+    def read(self, case_id, name):
+        return json.loads((self.folder(case_id) / name).read_text())
+
+    def gold(self, case_id):
+        return self.read(case_id, "labels.json")["findings"]
+
+    def stored_bytes(self):
+        """All that the corpus's cases and the store hold, to search for what must not be there."""
+        files = [*self.corpus.rglob("*"), *self.store.rglob("*")]
+        return b"\n".join(path.read_bytes() for path in files if path.is_file())
