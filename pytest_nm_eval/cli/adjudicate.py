@@ -1,0 +1,114 @@
+"""`nm-eval adjudicate`."""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from pytest_nm_eval.cli.hints import say_next
+from pytest_nm_eval.cli.interview import interview
+from pytest_nm_eval.cli.loading import ResultSource
+from pytest_nm_eval.cli.options import FILE, corpus_option, say, say_json, store_option, warn
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
+from pytest_nm_eval.files import naming, parse_json, read_json
+from pytest_nm_eval.render.adjudication import outcome_of, question_json
+from pytest_nm_eval.results.adjudication import Question, Queue
+from pytest_nm_eval.results.verdicts import Verdict, read_verdicts, record
+from pytest_nm_eval.text import counted, one_line
+
+
+@click.command("adjudicate")
+@click.option("--list", "as_list", is_flag=True, help="Print what is pending, and ask nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and ask nothing.")
+@click.option(
+    "--apply",
+    "answers",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Save the answers in this file (- is standard input), or none if one is wrong.",
+)
+@click.option(
+    "--grader",
+    metavar="N",
+    help="Ask about what this grader leaves pending. Default: the newest that scored each review.",
+)
+@click.option(
+    "--ledger", "ledgers", type=FILE, multiple=True, help="Read this ledger, not the store."
+)
+@corpus_option
+@store_option
+def adjudicate_command(
+    as_list: bool,
+    as_json: bool,
+    answers: Path | None,
+    grader: str | None,
+    ledgers: tuple[Path, ...],
+    corpus: Corpus,
+    store: Path,
+) -> None:
+    """Turn pending findings and mined proposals into gold.
+
+    Each is shown beside its code and the nearest gold, without the candidate's name. One key
+    answers: r (real issue), f (false positive), 1-3 (same as that gold), e (real, in your own
+    words), s (skip), u (undo), q (quit). Each answer is saved at once.
+
+    Without a terminal, save the output of --json, set each "answer" to "real", "false-positive"
+    or "same" (with a label's id in "same_as"), and give the file to --apply.
+    """
+    asking = not (as_list or as_json or answers) and sys.stdin.isatty() and sys.stdout.isatty()
+    if answers or not (as_list or as_json):
+        refuse_no_mistakes_store(corpus)
+    source = ResultSource(store, corpus.root, ledgers, (grader,) if grader else ())
+    loaded = source.load(may_be_empty=True)
+    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    queue = Queue(corpus, loaded.results, loaded.find_grader, Path(scratch))
+    for note in loaded.notes:
+        warn(note)
+    if answers:
+        verdicts = read_verdicts(_read_answers(answers), answers, queue.questions())
+        record(queue, verdicts)
+    elif as_json:
+        rows = [question_json(question, queue.code(question)) for question in queue.questions()]
+        say_json({"schema": 1, "pending": rows})
+        return
+    elif asking and queue.questions():
+        verdicts = interview(queue)
+    else:
+        _say_pending(queue.questions())
+        return
+    if as_json:
+        say_json({"schema": 1, "saved": len(verdicts), "pending": len(queue.questions())})
+        return
+    _say_saved(verdicts, len(queue.questions()))
+    if verdicts and loaded.results:
+        say_next(corpus, "nm-eval report")
+    elif verdicts:
+        say_next(corpus, "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled")
+
+
+def _read_answers(path: Path) -> object:
+    if str(path) != "-":
+        return read_json(path)
+    with naming("standard input"):
+        return parse_json(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
+
+
+def _say_saved(verdicts: Sequence[Verdict], left: int) -> None:
+    kinds = ", ".join(
+        f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, verdicts)).items()
+    )
+    say(f"Saved {counted(len(verdicts), 'answer')}{f' ({kinds})' if kinds else ''}.")
+    say(f"{left:,} still pending." if left else "Nothing is pending.")
+
+
+def _say_pending(questions: Sequence[Question]) -> None:
+    if not questions:
+        say("Nothing is pending. Replaying cases, or `nm-eval mine`, brings more to judge.")
+        return
+    for question in questions:
+        say(one_line(f"{question.id} {question.case.id} {question.remark.place}"))
+        say(f"    {one_line(question.remark.description, 75)}")
+    say(f"\n{len(questions):,} pending. Answer in a terminal, or use --json and then --apply FILE.")

@@ -1,0 +1,97 @@
+"""`nm-eval adjudicate` in a terminal: one question at a time, one key each."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from pytest_nm_eval.cli.keyboard import Keyboard
+from pytest_nm_eval.cli.options import say, warn
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.render.adjudication import outcome_of, question_screen
+from pytest_nm_eval.results.adjudication import Question, Queue
+from pytest_nm_eval.results.verdicts import Answer, Changes, Verdict, record, take_back
+
+_GOLD_SHOWN = 3
+_ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
+
+
+def interview(queue: Queue) -> list[Verdict]:
+    """Ask until nothing is left or the person stops. Returns the answers, each already saved."""
+    with Keyboard() as keyboard:
+        session = _Session(queue, keyboard)
+        with suppress(KeyboardInterrupt, EOFError, click.Abort):
+            while session.next_question():
+                pass
+    say()
+    return [verdict for verdict, _ in session.done if verdict.answer != "skip"]
+
+
+class _Session:
+    def __init__(self, queue: Queue, keyboard: Keyboard) -> None:
+        self._queue = queue
+        self._keyboard = keyboard
+        self.done: list[tuple[Verdict, Changes]] = []
+
+    def next_question(self) -> bool:
+        """Ask, and act on the answer. False when it is time to stop."""
+        seen = {verdict.question.id for verdict, _ in self.done}
+        waiting = [question for question in self._queue.questions() if question.id not in seen]
+        choice: Verdict | str
+        if waiting:
+            choice = self._ask(waiting[0], f"{len(seen) + 1} of {len(seen) + len(waiting)}")
+        else:
+            say("That was the last one. [u]ndo it, or press any other key to [q]uit")
+            choice = self._keyboard.key()
+        if isinstance(choice, Verdict):
+            self._save(choice)
+        elif choice == "u":
+            self._undo()
+        else:
+            return False
+        return True
+
+    def _ask(self, question: Question, progress: str) -> Verdict | str:
+        """The answer, or the key for undo or quit."""
+        nearest, first = question.nearest_gold(), 0
+        while True:
+            gold = nearest[first : first + _GOLD_SHOWN]
+            self._show(question, gold, progress)
+            same = {str(number): label for number, label in enumerate(gold, 1)}
+            while (key := self._keyboard.key()) not in (*_ANSWERS, *same, *"emuq"):
+                pass
+            if key in _ANSWERS:
+                return Verdict(question, _ANSWERS[key])
+            if key in same:
+                return Verdict(question, "same", same[key])
+            if key in "uq":
+                return key
+            if key == "m":
+                first = first + _GOLD_SHOWN if first + _GOLD_SHOWN < len(nearest) else 0
+            elif wording := self._keyboard.line("The real issue, in your words (Enter goes back)"):
+                return Verdict(question, "real", description=wording)
+
+    def _show(self, question: Question, gold: Sequence[Gold], progress: str) -> None:
+        width = max(min(shutil.get_terminal_size().columns, 100), 40)
+        code, color = self._queue.code(question), not os.environ.get("NO_COLOR")
+        click.echo("\n" + question_screen(question, code, gold, progress, width=width, color=color))
+
+    def _save(self, verdict: Verdict) -> None:
+        skipped = verdict.answer == "skip"
+        self.done.append((verdict, {} if skipped else record(self._queue, [verdict])))
+        say("Skipped." if skipped else f"Saved: {outcome_of(verdict)}.")
+
+    def _undo(self) -> None:
+        if not self.done:
+            say("Nothing to undo.")
+            return
+        try:
+            take_back(self._queue, self.done[-1][1])
+        except NmEvalError as error:
+            warn(str(error))
+        else:
+            self.done.pop()
+            say("Undone.")

@@ -1,0 +1,191 @@
+"""A person's answers to the open questions, and what they do to a corpus."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.checking import misplaced
+from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
+from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.writing import CorpusWriter, writing
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.plain import plain
+from pytest_nm_eval.model.finding import Remark, plain_path
+from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.results.adjudication import Question, Queue
+from pytest_nm_eval.scrub import scrub
+
+Answer = Literal["real", "false-positive", "same", "skip"]
+
+_SPELLINGS = {
+    "": "skip",
+    "accept": "real",
+    "real-issue": "real",
+    "true-positive": "real",
+    "false": "false-positive",
+    "reject": "false-positive",
+    "same-as": "same",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An answer. `gold` is the label meant by "same"; `description` rewords the new label."""
+
+    question: Question
+    answer: Answer
+    gold: Gold | str | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class _State:
+    gold: tuple[Gold, ...]
+    proposals: tuple[Proposal, ...]
+
+
+# By case id, what the case was and what it became.
+Changes = dict[str, tuple[_State, _State]]
+
+
+def _spelled(answer: Any) -> Any:
+    word = re.sub(r"[\s_]+", "-", answer.strip().lower()) if isinstance(answer, str) else answer
+    return _SPELLINGS.get(word, word) if isinstance(word, str) else word
+
+
+class _Row(TypedRecord):
+    id: str
+    answer: Annotated[Answer, BeforeValidator(_spelled)] = "skip"
+    same_as: str = ""
+    description: str = ""
+
+
+def read_verdicts(data: Any, where: object, questions: Sequence[Question]) -> list[Verdict]:
+    """The answers in the list that `adjudicate --json` prints, or in its `pending` alone."""
+    rows = data.get("pending") if isinstance(data, dict) else data
+    if not isinstance(rows, list):
+        raise NmEvalError(f"{where}: should hold what `nm-eval adjudicate --json` prints")
+    by_id = {question.id: question for question in questions}
+    verdicts: dict[str, Verdict] = {}
+    for number, raw in enumerate(rows, 1):
+        here = f"{where}, entry {number}"
+        row = _Row.read(raw, here)
+        if "answer" not in map(str.lower, raw):
+            raise NmEvalError(
+                f"{here}: answer: is required; use real, false-positive, same or skip"
+            )
+        if row.answer == "skip":
+            continue
+        if row.id not in by_id:
+            raise NmEvalError(f"{here}: id: {row.id!r} is not pending; was it answered already?")
+        if row.id in verdicts:
+            raise NmEvalError(f"{here}: id: {row.id!r} is answered twice")
+        if bool(row.same_as) != (row.answer == "same"):
+            raise NmEvalError(
+                f'{here}: same_as: give a label\'s id if and only if answer is "same"'
+            )
+        verdicts[row.id] = Verdict(by_id[row.id], row.answer, row.same_as, row.description)
+    return list(verdicts.values())
+
+
+def record(queue: Queue, verdicts: Sequence[Verdict]) -> Changes:
+    """Save the answers. If one cannot be saved, none is."""
+    changes: Changes = {}
+    with writing(queue.corpus) as writer:
+        # Last, so that a finding can be the same as one that is accepted beside it.
+        for verdict in sorted(verdicts, key=lambda verdict: verdict.answer == "same"):
+            case = verdict.question.case
+            before, now = changes.get(case.id) or (_read(case.folder),) * 2
+            changes[case.id] = before, _answered(queue, now, verdict)
+        _write(writer, changes)
+    for case_id in changes:
+        queue.refresh(case_id)
+    return changes
+
+
+def take_back(queue: Queue, changes: Changes) -> None:
+    """Undo what `record` did, unless that would lose someone else's work."""
+    with writing(queue.corpus) as writer:
+        for case_id, (_, after) in changes.items():
+            if _read(queue.corpus.cases / case_id) != after:
+                raise NmEvalError(f"cannot undo: the labels of {case_id} have changed since")
+        _write(writer, {case_id: (new, old) for case_id, (old, new) in changes.items()})
+    for case_id in changes:
+        queue.refresh(case_id)
+
+
+def _read(folder: Path) -> _State:
+    return _State(read_labels(folder), read_proposals(folder))
+
+
+def _write(writer: CorpusWriter, changes: Changes) -> None:
+    for case_id, (before, after) in changes.items():
+        if after.gold != before.gold:
+            writer.write_labels(case_id, after.gold)
+        if after.proposals != before.proposals:
+            write_proposals(writer.corpus.cases / case_id, after.proposals)
+
+
+def _answered(queue: Queue, state: _State, verdict: Verdict) -> _State:
+    question = verdict.question
+    if any(label.id == question.id for label in state.gold):
+        raise NmEvalError(f"{question.id} has just been answered by another command")
+    if verdict.answer == "same":
+        return replace(state, gold=_with_wordings(state.gold, verdict))
+    if verdict.answer == "false-positive" and question.proposal:
+        # No reviewer said it, so it is no false positive: it is nothing.
+        proposals = (
+            p.model_copy(update={"rejected": True}) if p.id == question.id else p
+            for p in state.proposals
+        )
+        return replace(state, proposals=tuple(proposals))
+    if len(state.gold) >= limits.GOLD_PER_CASE:
+        raise NmEvalError(f"{question.case.id} is at the limit of {limits.GOLD_PER_CASE} labels")
+    return replace(state, gold=(*state.gold, _new_gold(queue, verdict)))
+
+
+def _new_gold(queue: Queue, verdict: Verdict) -> Gold:
+    question, remark = verdict.question, verdict.question.remark
+    label = Gold(
+        id=question.id,
+        file=plain_path(remark.file),
+        line=remark.line,
+        description=scrub(verdict.description.strip()) or remark.description,
+        severity=remark.severity,
+        action=remark.action,
+    )
+    if proposal := question.proposal:
+        mined = {"kind": "false-negative", "source": "mined", "end_line": proposal.end_line}
+        return label.model_copy(update=mined)
+    # A reviewer may name a place that does not exist, and gold may not.
+    for field, absent in (("line", None), ("file", "")):
+        if misplaced(label, queue.commits(question.case)):
+            label = label.model_copy(update={field: absent})
+    # Graders know a label's own words only in its own file.
+    own = (label.file, plain(label.description)) if label.file else None
+    others = [r for r in question.remarks if (r.file, plain(r.description)) != own]
+    kind = "true-positive" if verdict.answer == "real" else "false-positive"
+    return _knowing(label, others).model_copy(update={"kind": kind, "source": "adjudicated"})
+
+
+def _with_wordings(gold: tuple[Gold, ...], verdict: Verdict) -> tuple[Gold, ...]:
+    meant = verdict.gold.id or verdict.gold if isinstance(verdict.gold, Gold) else verdict.gold
+    for index, label in enumerate(gold):
+        if meant in (label.id, label.model_copy(update={"file": plain_path(label.file)})):
+            return (*gold[:index], _knowing(label, verdict.question.remarks), *gold[index + 1 :])
+    question = verdict.question
+    raise NmEvalError(f"{question.id}: same_as: {question.case.id} has no label {meant!r}")
+
+
+def _knowing(label: Gold, remarks: Sequence[Remark]) -> Gold:
+    wordings = {(w.file, plain(w.description)): w for w in label.same_as}
+    for remark in remarks:
+        wording = Wording(description=remark.description, file=remark.file)
+        wordings.setdefault((remark.file, plain(remark.description)), wording)
+    return label.model_copy(update={"same_as": tuple(wordings.values())})
