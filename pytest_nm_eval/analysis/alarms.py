@@ -15,9 +15,9 @@ from pytest_nm_eval.analysis.permutation import Sample, p_of_fall, p_of_rise
 from pytest_nm_eval.analysis.verdict import AgainstBaseline, Failure
 from pytest_nm_eval.model.result import Result
 
-RECALL_LEVEL = 0.035
-FALSE_POSITIVE_LEVEL = 0.01
-EARLY_STOP_LEVEL = 0.005
+RECALL_LEVEL = 0.04
+FALSE_POSITIVE_LEVEL = 0.008
+EARLY_STOP_LEVEL = 0.002
 
 
 def against_baseline(

@@ -1,14 +1,16 @@
 """Two sides' results, lined up by case, and the values that each case gives to a paired test."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.permutation import Sample
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.text import counted
 
-OTHER_CODE = "the case's code has changed"
-OTHER_LABELS = "the case's labels have changed"
+OTHER_CODE = "the code has changed"
+OTHER_LABELS = "the labels have changed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,10 @@ class Pairing:
     only_after: list[str] = field(default_factory=list)
     # The reason for each case that both ran, but not as the same case.
     unlike: dict[str, str] = field(default_factory=dict)
+
+    def unlike_notes(self) -> list[str]:
+        reasons = Counter(self.unlike.values())
+        return [f"{counted(count, 'case')} left out: {reason}" for reason, count in reasons.items()]
 
 
 def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:

@@ -1,6 +1,6 @@
 """How paired differences, and the issues behind them, are written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pytest_nm_eval.analysis.changes import Change
 from pytest_nm_eval.analysis.herding import Herding
@@ -18,6 +18,10 @@ def points(share: float) -> str:
     return signed(100 * share, 1)
 
 
+def interval(bounds: tuple[float, float] | None, write: Callable[[float], str]) -> str:
+    return WITHHELD if bounds is None else f"{write(bounds[0])} to {write(bounds[1])}"
+
+
 def p_value(value: float | None) -> str:
     if value is None:
         return WITHHELD
@@ -30,6 +34,13 @@ def change_blocks(title: str, changes: Sequence[Change], tone: Tone) -> list[Blo
         return []
     cases = counted(len({change.case_id for change in changes}), "case")
     return [Paragraph(f"{title}, in {cases}:", tone), Bullets([_change(c) for c in changes])]
+
+
+def herding_blocks(herding: Mapping[str, Herding | None]) -> list[Block]:
+    return [
+        Paragraph("Herding, or reviews that repeat a finding or a fix from another case:"),
+        Bullets([herding_line(label, own) for label, own in herding.items()]),
+    ]
 
 
 def herding_line(candidate: str, herding: Herding | None) -> str:

@@ -1,0 +1,189 @@
+"""How often the shipped gate fails a simulated reviewer, and how soon early stop ends the run.
+
+    python benchmarks/gate_simulation.py [--runs 1000] [--seed 1]
+
+It prints the tables of docs/statistics.md, and exits with 1 if a target is missed.
+"""
+
+import argparse
+import functools
+import math
+import random
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from pytest_nm_eval.analysis.early_stop import EarlyStop, replay_order
+from pytest_nm_eval.analysis.gate import Gate
+from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.grading.v1 import V1
+from pytest_nm_eval.model.case import Case, Manifest
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.strata import Strata
+
+CANDIDATE = "simulated+reviewer"
+ISSUES = tuple(Gold(id=f"issue-{n}", description=f"issue{n}") for n in range(4))
+TRAP = Gold(id="trap", kind="false-positive", description="trap")
+STRATA = Strata(repo="", lang="", size="", severity="", type="")
+
+
+class Row(NamedTuple):
+    title: str
+    drop: float = 0
+    cases: int = 32
+    baseline_repeats: int = 3
+    repeats: int = 3
+    # Added to the chance of raising each known false positive, which starts at 0.2.
+    false_rise: float = 0
+
+
+class Outcome(NamedTuple):
+    failed: float
+    failed_with_early_stop: float
+    replays_used: float
+    plain_threshold_failed: float
+
+
+UNCHANGED, DROP_10, DROP_15, DROP_25 = MAIN = [
+    Row("unchanged"),
+    Row("10-point drop", 0.10),
+    Row("15-point drop", 0.15),
+    Row("25-point drop", 0.25),
+]
+OTHERS = [
+    Row("5-point drop", 0.05),
+    Row("false positives up from 20% to 50%", false_rise=0.3),
+    Row("unchanged, 1 repeat against 3", repeats=1),
+    Row("15-point drop, 1 repeat against 3", 0.15, repeats=1),
+    Row("unchanged, 4 cases", cases=4),
+    Row("unchanged, 8 cases", cases=8),
+    Row("40-point drop, 8 cases", 0.40, cases=8),
+]
+
+
+class RememberingGrader:
+    """Grader v1. Simulated reviews have few distinct answers, so each is scored once."""
+
+    version = V1.version
+
+    def __init__(self):
+        self._scores = {}
+
+    def grade(self, gold, findings):
+        key = tuple(label.id for label in gold), tuple(finding.id for finding in findings)
+        if key not in self._scores:
+            self._scores[key] = V1.grade(gold, findings)
+        return self._scores[key]
+
+
+GRADER = RememberingGrader()
+
+
+@functools.cache
+def case_of(number, issues):
+    """Every other case also has a known false positive."""
+    return Case(
+        folder=Path(),
+        manifest=Manifest(version=2, id=f"case-{number}"),
+        gold=ISSUES[:issues] + (TRAP,) * (number % 2),
+        pool=None,
+        changed_paths=(),
+        recording=None,
+        strata=STRATA,
+        code_fingerprint="",
+    )
+
+
+@functools.cache
+def result_of(number, issues, repeat, raised):
+    case = case_of(number, issues)
+    labels = (label for label, is_raised in zip(case.gold, raised, strict=True) if is_raised)
+    findings = tuple(Finding(id=label.id, description=label.description) for label in labels)
+    review = Review(case_id=case.id, candidate=CANDIDATE, repeat=repeat, findings=findings)
+    return grade_review(review, case.gold, GRADER)
+
+
+def chances_of(rng):
+    """The chance of finding each of a case's issues: its case's difficulty, and its own."""
+    ease = rng.gauss(0.5, 1.2)
+    return [1 / (1 + math.exp(-rng.gauss(ease, 0.8))) for _ in range(rng.randint(1, 4))]
+
+
+def replay(rng, corpus, repeats, false_chance):
+    results = []
+    for number, chances in enumerate(corpus):
+        for repeat in range(1, repeats + 1):
+            raised = tuple(rng.random() < p for p in chances + [false_chance] * (number % 2))
+            results.append(result_of(number, len(chances), repeat, raised))
+    return results
+
+
+def recall(results):
+    return sum(r.score.true_positive for r in results) / sum(r.score.true_issues for r in results)
+
+
+def one_run(rng, row):
+    corpus = [chances_of(rng) for _ in range(row.cases)]
+    kept = max(0, 1 - row.drop / fmean(chance for chances in corpus for chance in chances))
+    worse = [[chance * kept for chance in chances] for chances in corpus]
+    baseline = replay(rng, corpus, row.baseline_repeats, 0.2)
+    results = replay(rng, worse, row.repeats, 0.2 + row.false_rise)
+    results.sort(key=lambda result: replay_order(result.review.case_id, result.review.repeat))
+
+    gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}
+    failed = not gate.judge(results, GRADER, planned).passed
+    plan = {CANDIDATE: [case_of(number, len(own)) for number, own in enumerate(corpus)]}
+    early = EarlyStop(gate, GRADER, plan, row.repeats)
+    used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
+    return Outcome(
+        failed=failed,
+        failed_with_early_stop=failed or used is not None,
+        replays_used=(used or len(results)) / len(results),
+        plain_threshold_failed=recall(baseline) - recall(results) > 0.05,
+    )
+
+
+def simulate(row, runs, seed):
+    rng = random.Random(f"{seed} {row.title}")
+    return Outcome(*map(fmean, zip(*(one_run(rng, row) for _ in range(runs)), strict=True)))
+
+
+def missed_targets(outcomes):
+    targets = {
+        "false alarms at most 5%": outcomes[UNCHANGED].failed <= 0.05,
+        "the same with early stop": outcomes[UNCHANGED].failed_with_early_stop <= 0.05,
+        "a 10-point drop caught 70% of the time": outcomes[DROP_10].failed >= 0.70,
+        "a 15-point drop caught 95% of the time": outcomes[DROP_15].failed >= 0.95,
+        "a 25-point drop stopped within 40% of the replays": outcomes[DROP_25].replays_used <= 0.40,
+    }
+    return [target for target, met in targets.items() if not met]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=1000, help="runs for each row")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
+    options = parser.parse_args()
+    rows = MAIN if options.targets_only else MAIN + OTHERS
+    print("| Reviewer | Gate fails | With early stop | Replays used | 5-point threshold fails |")
+    print("|---|---:|---:|---:|---:|")
+    outcomes = {}
+    with ProcessPoolExecutor() as pool:
+        each = functools.partial(simulate, runs=options.runs, seed=options.seed)
+        for row, outcome in zip(rows, pool.map(each, rows), strict=True):
+            outcomes[row] = outcome
+            print(
+                f"| {row.title} | {' | '.join(f'{share:.1%}' for share in outcome)} |", flush=True
+            )
+    missed = missed_targets(outcomes)
+    print("\nMissed: " + "; ".join(missed) if missed else "\nEvery target is met.")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
