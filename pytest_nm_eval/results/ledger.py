@@ -30,8 +30,13 @@ def ledger_line(result: Result) -> dict[str, Any]:
     return {"schema": LEDGER_VERSION, **result.properties(), **review, **score, **gold}
 
 
-def result_of_line(line: Any, where: object) -> Result:
-    """The result in a ledger line. One that names no grader is version 1."""
+def result_of_line(
+    line: Any, where: object, known_gold: dict[str, tuple[Gold, ...]] | None = None
+) -> Result:
+    """The result in a ledger line. One that names no grader is version 1.
+
+    Lines that are read with one `known_gold` share their labels, which are checked only once.
+    """
     if not isinstance(line, dict):
         raise NmEvalError(f"{where}: should be a JSON object")
     line = {key.lower(): value for key, value in line.items() if value is not None}
@@ -41,8 +46,10 @@ def result_of_line(line: Any, where: object) -> Result:
     usage = line if line.get("tokens_reported", True) else {"cost_usd": line.get("cost_usd")}
     review = Review.read({**line, "usage": _usage(usage)}, where)
     score = Score.read(line, where)
-    gold = Labels.read({"findings": line["gold"]}, f"{where}: gold") if "gold" in line else None
-    labels = gold.findings if gold else None
+    known_gold, key = {} if known_gold is None else known_gold, repr(line.get("gold"))
+    if "gold" in line and key not in known_gold:
+        known_gold[key] = Labels.read({"findings": line["gold"]}, f"{where}: gold").findings
+    labels = known_gold.get(key)
     return Result(review, labels, _consistent(score, labels, review))
 
 
@@ -57,7 +64,7 @@ class Ledger:
 def read_ledgers(paths: Iterable[Path]) -> Ledger:
     """The results in the files. A result that is written twice counts once."""
     ledger = Ledger()
-    shared_gold: dict[tuple[Gold, ...] | None, tuple[Gold, ...] | None] = {}
+    known_gold: dict[str, tuple[Gold, ...]] = {}
     found: dict[object, Result] = {}
     for path in paths:
         damage: NmEvalError | None = None
@@ -73,12 +80,11 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
                 damage = error
                 ledger.notes.append(f"{where} was cut off and is left out; the rest is loaded")
                 continue
-            result = result_of_line(line, where)
+            result = result_of_line(line, where, known_gold)
             review = result.review
             # The id alone would drop a line that someone copied and then edited.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
-            gold = shared_gold.setdefault(result.gold, result.gold)
-            found[*key, result.score.grader_version] = Result(review, gold, result.score)
+            found[*key, result.score.grader_version] = result
     replaced = {result.review.replaces for result in found.values()}
     ledger.results = [r for r in found.values() if r.review.review_id not in replaced]
     return ledger

@@ -1,5 +1,6 @@
 """The SQLite store: each review once, and its scores as a cache."""
 
+import functools
 import json
 import os
 import sqlite3
@@ -193,8 +194,10 @@ class Store:
         where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
         scores = defaultdict(list)
+        # Many reviews score alike, and can share one record.
+        score_in = functools.cache(Score.model_validate_json)
         for review_id, labels, text in self._rows(query, *values):
-            scores[review_id].append((gold.get(labels), Score.model_validate_json(text)))
+            scores[review_id].append((gold.get(labels), score_in(text)))
         results = []
         for review in self.reviews(run_id):
             scored = scores.pop(review.review_id, [])
