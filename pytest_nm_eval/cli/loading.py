@@ -35,14 +35,6 @@ _JUDGE_SECONDS = 600
 # Results hold no cycles, and looking for some at Python's usual rate takes a third of a load.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
-command_option = click.option(
-    "--command",
-    "commands",
-    multiple=True,
-    metavar="NAME=COMMAND",
-    help="Define the agent NAME, for a judge to use.",
-)
-
 
 def _prices(_: click.Context, __: click.Parameter, path: Path | None) -> PriceTable | None:
     return PriceTable.read(read_json(path), path) if path else None

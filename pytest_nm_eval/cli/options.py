@@ -52,6 +52,13 @@ own_corpus_option = click.option(
 store_option = click.option(
     "--store", type=FOLDER, callback=_store, help="The folder of results. Default: .nm-eval/."
 )
+command_option = click.option(
+    "--command",
+    "commands",
+    multiple=True,
+    metavar="NAME=COMMAND",
+    help="Define the agent NAME, for a judge to use.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.analysis.summary import summarize
-from pytest_nm_eval.cli.loading import ResultSource, command_option, open_grader
-from pytest_nm_eval.cli.options import FOLDER, store_option
+from pytest_nm_eval.cli.loading import ResultSource, open_grader
+from pytest_nm_eval.cli.options import FOLDER, command_option, store_option
 from pytest_nm_eval.cli.output import Output, output_options
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.model.result import Result

@@ -18,7 +18,7 @@ from pytest_nm_eval.grading.tiered import Proposal, shared_tokens
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
-_RISE_IF_VAGUE = 0.46
+_RISE_IF_VAGUE = 0.55
 _RISE_IF_FAR = 0.10
 _RISE_IN_OTHER_FILE = 0.25
 _FAR_LINES = 30

@@ -29,10 +29,15 @@ def grade_review(review: Review, gold: tuple[Gold, ...], grader: Grader) -> Resu
     It is ungraded, with the reason, if it kept no findings or the grader breaks.
     """
     findings = review.gradable_findings
-    try:
-        if findings is not None:
-            return Result(review, gold, grader.grade(gold, findings))
+    if findings is None:
         reason = "its findings were not kept"
+        return Result(review, gold, Score(grader_version=grader.version, ungraded=reason))
+    return Result(review, gold, grade_safely(grader, gold, findings))
+
+
+def grade_safely(grader: Grader, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+    """The grader's score; ungraded, with the reason, if the grader breaks."""
+    try:
+        return grader.grade(gold, findings)
     except Exception as error:  # another party's grader must not cost the user a review
-        reason = f"the grader failed: {error!r}"
-    return Result(review, gold, Score(grader_version=grader.version, ungraded=reason))
+        return Score(grader_version=grader.version, ungraded=f"the grader failed: {error!r}")

@@ -26,13 +26,13 @@ _CHARACTER_PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
 _DOTTED_NAME = re.compile(r"\b(?=([A-Za-z_]\w*\.[A-Za-z_]\w+))", re.ASCII)
 _NAME_PART = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _ERROR_CLASS = re.compile(r"(?:[A-Z]+[a-z]*){1,2}(?:Error|Exception)")
+_OPERATOR = re.compile(r"[=!]==?|[<>]=|&&|\|\|")
 _LINE_NUMBER = re.compile(r"\b[Ll]ines? \d+(?:-\d+)?")
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)[*)\"']*\s|[\u3002\uff01\uff1f]|```\w*"
     r"|\n(?=[ \t]*(?:\r?\n|[-*] |\d+[.)] ))"
-    # A finding often lacks its full stop, and a capital is the only sign of what follows it.
-    r"|\s(?=(?:I|[A-Z][a-z]*,?) [a-z]|(?:I|[A-Z][a-z]+)['\u2019][a-z]|[A-Z][a-z]+,? I\b)"
 )
+_CAPITALISED = re.compile(r"(?<=\s)(?:I|[A-Z][a-z]+)(?=[ ,'\u2019])")
 
 
 class Term(NamedTuple):
@@ -51,7 +51,8 @@ Terms = dict[str, Term]
 
 def sentences(text: str) -> list[Terms]:
     """The terms of each sentence that has any, by their keys."""
-    pieces = _SENTENCE_END.split(_LINE_NUMBER.sub("", text[:_CHARACTERS_READ]))
+    text = _CAPITALISED.sub(_with_lost_full_stop, text[:_CHARACTERS_READ])
+    pieces = _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
     return [terms for piece in pieces if (terms := _collected(_terms_in(piece)))]
 
 
@@ -63,6 +64,11 @@ def joined(passage: Iterable[Terms]) -> Terms:
 def is_name(key: str) -> bool:
     """Whether the key is that of a whole identifier, such as `fetchUser` or `os.path`."""
     return key.startswith(_NAME_MARK)
+
+
+def _with_lost_full_stop(word: re.Match[str]) -> str:
+    """A finding often ends without a full stop, and only a "This" or "Please" shows where."""
+    return word[0] if _word(word[0]) else f". {word[0]}"
 
 
 def _collected(items: Iterable[tuple[str, Term]]) -> Terms:
@@ -78,6 +84,8 @@ def _terms_in(sentence: str) -> Iterator[tuple[str, Term]]:
     for token in _TOKEN.findall(sentence):
         yield from _terms_of(token)
     yield from map(_name, _DOTTED_NAME.findall(sentence))
+    for operator in _OPERATOR.findall(sentence):
+        yield operator, Term(_GENERIC_WEIGHT, False, False, operator)
     for pair in _CHARACTER_PAIR.findall(sentence):
         yield pair, Term(_GENERIC_WEIGHT, True, True, pair)
 

@@ -8,7 +8,7 @@ from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
 # benchmarks/agreement.py shows how this follows from leaving one repository out at a time.
-BAR = 0.30
+BAR = 0.28
 
 
 def with_bar(bar: float) -> TieredGrader:

@@ -1,0 +1,94 @@
+"""`nm-eval score`: grading findings that were made anywhere."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import click
+from pydantic import BeforeValidator
+
+from pytest_nm_eval import grading, limits
+from pytest_nm_eval.cli.options import command_option, store_option, warn
+from pytest_nm_eval.files import numbered_lines, parse_json_line
+from pytest_nm_eval.grading.protocol import Grader, grade_safely
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
+from pytest_nm_eval.replay.cleaning import scrubbed
+
+
+def _at_most(limit: int) -> BeforeValidator:
+    def check(entries: Any) -> Any:
+        if isinstance(entries, list) and len(entries) > limit:
+            raise ValueError(f"has {len(entries):,} entries; the limit is {limit:,}")
+        return entries
+
+    return BeforeValidator(check)
+
+
+class _Review(TypedRecord):
+    gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
+    findings: Annotated[tuple[Finding, ...], _at_most(limits.FINDINGS_PER_REVIEW)]
+
+
+@click.command("score")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.option(
+    "--grader",
+    "name",
+    metavar="N",
+    help="A version, a plugin's grader or judge:<candidate>. Default: the newest.",
+)
+@store_option
+@command_option
+def score_command(file: Path, name: str | None, store: Path, commands: tuple[str, ...]) -> None:
+    """Grade findings that were made anywhere.
+
+    FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
+    Gold needs no id, and its kind defaults to true-positive.
+
+    Each review gets a line of JSON with its counts and matches. If the grader gives no score,
+    the counts are null, "ungraded" says why, and the exit status is 1. Only a judge uses the
+    store, for its verdicts.
+    """
+    complete = True
+    with _open(name, store, commands) as grader:
+        for number, line in numbered_lines(file):
+            where = f"{'standard input' if str(file) == '-' else file}, line {number}"
+            review = _read(parse_json_line(line, where), where)
+            score = grade_safely(grader, review.gold, list(map(scrubbed, review.findings)))
+            click.echo(json.dumps(_as_json(score)))
+            if score.ungraded:
+                warn(f"{where} is ungraded: {score.ungraded}")
+                complete = False
+    if not complete:
+        sys.exit(1)
+
+
+def _open(name: str | None, store: Path, commands: Sequence[str]) -> AbstractContextManager[Grader]:
+    wanted = grading.BUILT_IN[-1].version if name is None else parse_grader_version(name)
+    for grader in grading.BUILT_IN:
+        if grader.version == wanted:
+            return nullcontext(grader)
+    from pytest_nm_eval.cli.loading import open_grader  # late: it imports pytest and the agents
+
+    return open_grader(name, store, commands)
+
+
+def _read(data: Any, where: str) -> _Review:
+    if isinstance(data, dict):
+        # Go writes null for an empty list. A key that is left out is more likely misspelt.
+        data = {key: [] if value is None else value for key, value in data.items()}
+    return _Review.read(data, where)
+
+
+def _as_json(score: Score) -> dict[str, Any]:
+    if score.ungraded:
+        figures = dict.fromkeys((*COUNTS, "matches")) | {"ungraded": score.ungraded}
+    else:
+        figures = score.model_dump(mode="json", exclude={"ungraded"})
+    return {"grader_version": score.grader_version, **figures}
