@@ -10,6 +10,7 @@ from typing import Any
 from pytest_nm_eval.agents.events import Events, last
 from pytest_nm_eval.agents.failures import OWN_RETRIES
 from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, home
+from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
@@ -19,6 +20,8 @@ from pytest_nm_eval.replay.reviewer import Request
 
 _HEADLESS = ("exec", "--json", "--ephemeral", "-s", "read-only")
 _SHIELD = ("--ignore-user-config", "--ignore-rules")
+# Despite the flags, a skill in these is loaded when the prompt holds its name after a `$`.
+_REPOSITORY_SETTINGS = (".agents", ".codex")
 _SETTINGS = {
     "approval_policy": "never",
     "project_doc_max_bytes": 0,
@@ -73,7 +76,8 @@ class Codex(HeadlessAgent):
             *(word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")),
             "-",
         ]
-        return Invocation(arguments, request.prompt, secrets)
+        note = set_aside(request, _REPOSITORY_SETTINGS)
+        return Invocation(arguments, request.prompt + note, secrets)
 
     def read(self, events: Events, done: Finished, request: Request) -> Transcript:
         items = [event["item"] for event in events.of("item.completed")]

@@ -10,12 +10,8 @@ from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
 
 _HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
-# With nothing allowed, the shell runs only commands that read.
-_READ_ONLY = (
-    "--available-tools=view,rg,grep,glob,bash",
-    "--deny-tool=write",
-    "--disallow-temp-dir",
-)
+# Its shell lets `git diff --output=FILE` write, so it gets none.
+_READ_ONLY = ("--available-tools=view,rg,grep,glob", "--disallow-temp-dir")
 _SHIELD = ("--no-custom-instructions", "--disable-builtin-mcps")
 # These take effect in any folder under one that the user trusts.
 _REPOSITORY_SETTINGS = (
@@ -34,7 +30,7 @@ class Copilot(HeadlessAgent):
     reports_cost = False
 
     def prepare(self, request: Request) -> Invocation:
-        note = set_aside(request, _REPOSITORY_SETTINGS)
+        note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
         arguments = [
             *_HEADLESS,
             *_READ_ONLY,
@@ -44,7 +40,7 @@ class Copilot(HeadlessAgent):
             *("--model", request.candidate.model),
             *option("--reasoning-effort", request.candidate.effort),
         ]
-        prompt = request.prompt + note + briefing.answer_form(request)
+        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
         return Invocation(arguments, prompt, dict.fromkeys(_UNSET))
 
     def read(self, events: Events, done: Finished, request: Request) -> Transcript:

@@ -85,16 +85,14 @@ def _code(request: Request, diff: str) -> str:
         f"after the change, with line numbers.\n\n<diff>\n{diff}\n</diff>"
     ]
     room = limits.PROMPT_CODE_CHARACTERS - len(diff)
-    for name, lines in Git(request.worktree / ".git").changes(request.base, request.head).items():
-        path = request.worktree / name
-        # No line changes in a binary file. A link, or a deleted file behind one, leads elsewhere.
-        if not lines or Path(os.path.realpath(path)) != request.worktree.resolve() / name:
-            continue
-        if not path.is_file():
+    for name in Git(request.worktree / ".git").changes(request.base, request.head):
+        path = request.worktree.resolve() / name
+        # A link, or a deleted file behind one, may lead out of the worktree.
+        if os.path.realpath(path) != str(path) or not path.is_file():
             continue
         text = _numbered(path) if path.stat().st_size <= room else None
-        if text is None or len(text) > room:
-            text = "(left out for its size)"
+        if text is None or len(text) > room or "\0" in text:
+            text = "(left out: too large, or binary)"
         room -= len(text)
         parts.append(f"<file path={json.dumps(name, ensure_ascii=False)}>\n{text}\n</file>")
     return "\n\n".join(parts)

@@ -18,8 +18,8 @@ one under its name in the diff."""
 def set_aside(request: Request, names: Sequence[str]) -> str:
     """Rename the files and folders called `names`, at any depth and in any letter case.
 
-    A name may include its parent, as in `.github/hooks`. The commits stay as they are. Returns
-    what to add to the prompt, which is nothing if nothing was renamed.
+    A name may include its parent, as in `.github/hooks`. What git shows stays as it is.
+    Returns what to add to the prompt, which is nothing if nothing was renamed.
     """
     git = Git(request.worktree / ".git").using(GIT_WORK_TREE=request.worktree)
     tracked = [os.fsdecode(path) for path in git.run("ls-files", "-z").split(b"\0")[:-1]]
@@ -29,9 +29,15 @@ def set_aside(request: Request, names: Sequence[str]) -> str:
     found = [path for path in (*tracked, *folders) if f"/{path.casefold()}".endswith(endings)]
     # Git holds a link as a file, and a link in a parent's place could lead to settings anywhere.
     found += [path for path in tracked if f"/{path.casefold()}".endswith(parents)]
+    if not found:
+        return ""
     for path in sorted(found, key=len, reverse=True):
         _rename(request.worktree / path)
-    return _NOTE if found else ""
+    # Or git would show the reviewer that they were deleted.
+    moved = (path for path in tracked if not os.path.lexists(request.worktree / path))
+    listing = b"".join(os.fsencode(path) + b"\0" for path in moved)
+    git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing)
+    return _NOTE
 
 
 def _rename(path: Path) -> None:

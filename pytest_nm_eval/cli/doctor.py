@@ -57,6 +57,7 @@ def _diagnose(agent: Agent) -> _Diagnosis:
         if diagnosis.path is None:
             diagnosis.problem = f"install it with: npm install -g {agent.package}"
             return diagnosis
+        diagnosis.version = agent.version()
     try:
         model = _MODELS.get(agent.name, "default")
         diagnosis.version = agent.check(Candidate(agent=agent.name, model=model))
