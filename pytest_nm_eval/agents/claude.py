@@ -35,6 +35,7 @@ class Claude(HeadlessAgent):
     package = "@anthropic-ai/claude-code"
     tested_version = "2.1.358"
     efforts = ("low", "medium", "high", "xhigh", "max")
+    chatter = ('{"type":"stream_event","event":{"type":"content_block_',)
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
@@ -49,6 +50,8 @@ class Claude(HeadlessAgent):
             *_HEADLESS,
             *_READ_ONLY,
             *_SHIELD,
+            # Only these tell the output of a run that is stopped before its totals.
+            "--include-partial-messages",
             *("--settings", str(login)),
             *("--model", request.candidate.model),
             *option("--effort", request.candidate.effort),
@@ -78,7 +81,7 @@ class Claude(HeadlessAgent):
         return Transcript(
             complete=bool(result),
             answer=result["result"].text if structured is None else json.dumps(structured),
-            usage=_run_usage(result) if result else _input_so_far(served),
+            usage=_run_usage(result) if result else _usage_so_far(served, events),
             model=last(served)["model"].text or None,
             error=error,
             kind=classify(error, result["api_error_status"].count) if error else None,
@@ -100,11 +103,13 @@ def _run_usage(result: Json) -> Usage:
     return usage + Usage(cost_usd=result["total_cost_usd"].amount)
 
 
-def _input_so_far(messages: list[Json]) -> Usage:
-    """What a run that was stopped had used. Its messages do not tell their output."""
+def _usage_so_far(messages: list[Json], events: Events) -> Usage:
+    """What a run that was stopped had used."""
+    streamed = (event["event"]["usage"] for event in events.of("stream_event"))
+    output = sum((Usage(output_tokens=end["output_tokens"].count) for end in streamed), Usage())
     # A message is printed once for each of its blocks.
     counts = {message["id"].text: message["usage"] for message in messages}
-    return sum((_usage(count, _MESSAGE_COUNTS, Json()) for count in counts.values()), Usage())
+    return sum((_usage(count, _MESSAGE_COUNTS, Json()) for count in counts.values()), output)
 
 
 def _usage(counts: Json, input_keys: tuple[str, str, str], output: Json) -> Usage:

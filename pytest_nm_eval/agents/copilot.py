@@ -28,6 +28,7 @@ class Copilot(HeadlessAgent):
     package = "@github/copilot"
     tested_version = "1.0.102"
     reports_cost = False
+    chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
     def prepare(self, request: Request) -> Invocation:
         note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))

@@ -54,6 +54,8 @@ class HeadlessAgent(Agent):
     package: str
     tested_version: str
     efforts: Sequence[str] = EFFORTS
+    # How the lines start that it prints for each token. They would fill the limit on output.
+    chatter: Sequence[str] = ()
 
     @abstractmethod
     def prepare(self, request: Request) -> Invocation:
@@ -83,7 +85,8 @@ class HeadlessAgent(Agent):
 
     def ask(self, request: Request) -> Reply:
         call = self.prepare(request)
-        done = request.run([self._program(), *call.arguments], stdin=call.stdin, env=call.env)
+        argv = [self._program(), *call.arguments]
+        done = request.run(argv, stdin=call.stdin, env=call.env, chatter=self.chatter)
         said = self.read(Events(done.stdout), done, request)
         if said.complete and not (said.error or done.returncode or done.stopped):
             return Reply(answer=said.answer, output=done.output, usage=said.usage, model=said.model)

@@ -23,6 +23,7 @@ class Pi(HeadlessAgent):
     package = "@mariozechner/pi-coding-agent"
     tested_version = "0.73.1"
     efforts = ("minimal", "low", "medium", "high", "xhigh")
+    chatter = ('{"type":"message_update"',)
 
     def prepare(self, request: Request) -> Invocation:
         note = set_aside(request, (".pi", briefing.DIFF_FILE))

@@ -46,14 +46,23 @@ class Finished:
 
 
 def run_process(
-    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdin: str = "", timeout: float
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: str = "",
+    timeout: float,
+    chatter: Sequence[str] = (),
 ) -> Finished:
-    """Run a program to its end or its limit. On return none of its descendants is alive."""
+    """Run a program to its end or its limit. On return none of its descendants is alive.
+
+    Lines of its output that start with one of `chatter` are dropped, and count toward no limit.
+    """
     job = {"argv": list(argv), "cwd": str(cwd), "env": dict(env)}
     with _lock:
         supervisor = _supervisor()
         try:
-            return supervisor.run(job, stdin.encode(errors="replace"), timeout)
+            return supervisor.run(job, stdin.encode(errors="replace"), timeout, chatter)
         except NmEvalError:
             raise
         except BaseException:
@@ -107,7 +116,9 @@ class _Supervisor:
         self._line.close()
         self._process.wait()
 
-    def run(self, job: Mapping[str, Any], stdin: bytes, timeout: float) -> Finished:
+    def run(
+        self, job: Mapping[str, Any], stdin: bytes, timeout: float, chatter: Sequence[str]
+    ) -> Finished:
         with ExitStack() as stack:
             (in_read, in_write), (out_read, out_write), (err_read, err_write) = (
                 _pipe(stack) for _ in range(3)
@@ -115,7 +126,7 @@ class _Supervisor:
             self.send(job, [in_read.fileno(), out_write.fileno(), err_write.fileno()])
             for theirs in (in_read, out_write, err_write):
                 theirs.close()
-            return self._exchange(_Streams(stdin, in_write, out_read, err_read), timeout)
+            return self._exchange(_Streams(stdin, in_write, out_read, err_read, chatter), timeout)
 
     def _exchange(self, streams: "_Streams", timeout: float) -> Finished:
         deadline: float | None = time.monotonic() + timeout
@@ -149,10 +160,19 @@ class _Supervisor:
 class _Streams:
     """A program's three pipes, served so that it never blocks on one."""
 
-    def __init__(self, text: bytes, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+    def __init__(
+        self,
+        text: bytes,
+        stdin: IO[bytes],
+        stdout: IO[bytes],
+        stderr: IO[bytes],
+        chatter: Sequence[str],
+    ) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
         self.overflowed = False
         self._unsent = memoryview(text)
+        self._chatter = tuple(start.encode() for start in chatter)
+        self._sifted = 0
         self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
         os.set_blocking(stdin.fileno(), False)
 
@@ -189,7 +209,15 @@ class _Streams:
             self.overflowed = True
         elif not self.overflowed:
             self.stdout += chunk
+            if self._chatter and b"\n" in chunk:
+                self._drop_chatter()
         return bool(chunk)
+
+    def _drop_chatter(self) -> None:
+        *lines, unfinished = self.stdout[self._sifted :].split(b"\n")
+        kept = [line for line in lines if not line.startswith(self._chatter)]
+        self.stdout[self._sifted :] = b"\n".join([*kept, unfinished])
+        self._sifted = len(self.stdout) - len(unfinished)
 
 
 def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:

@@ -33,9 +33,17 @@ class Request:
     recording: Recording | None = None
 
     def run(
-        self, argv: Sequence[str], *, stdin: str = "", env: Mapping[str, str | None] | None = None
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: str = "",
+        env: Mapping[str, str | None] | None = None,
+        chatter: Sequence[str] = (),
     ) -> Finished:
-        """Run a program in the worktree under the time limit; None in `env` unsets a variable."""
+        """Run a program in the worktree under the time limit; None in `env` unsets a variable.
+
+        Lines of its output that start with one of `chatter` are dropped as they come.
+        """
         merged = {**self.environment, **(env or {})}
         return run_process(
             argv,
@@ -43,6 +51,7 @@ class Request:
             env={name: value for name, value in merged.items() if value is not None},
             stdin=stdin,
             timeout=self.timeout,
+            chatter=chatter,
         )
 
 
