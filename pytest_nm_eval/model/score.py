@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.usage import Count
 
 COUNTS = (
     "true_positive",
@@ -58,13 +59,13 @@ class Score(Record):
     """
 
     grader_version: GraderVersion = 1
-    true_positive: int = 0
-    true_positive_exact: int = 0
-    true_positive_fuzzy: int = 0
-    false_negative: int = 0
-    false_positive: int = 0
-    false_positive_gold: int = 0
-    pending: int = 0
+    true_positive: Count = 0
+    true_positive_exact: Count = 0
+    true_positive_fuzzy: Count = 0
+    false_negative: Count = 0
+    false_positive: Count = 0
+    false_positive_gold: Count = 0
+    pending: Count = 0
     # None for a score from elsewhere that kept only its counts.
     matches: tuple[Match, ...] | None = None
     keyword_flags: tuple[KeywordFlags, ...] = ()

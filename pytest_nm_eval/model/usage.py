@@ -21,7 +21,7 @@ class Usage(TypedRecord):
     output_tokens: Count | None = None
     cache_read_tokens: Count | None = None
     cache_write_tokens: Count | None = None
-    cost_usd: Annotated[float, Field(ge=0)] | None = None
+    cost_usd: Annotated[float, Field(ge=0, lt=2**63)] | None = None
 
     @property
     def fresh_input_tokens(self) -> int | None:

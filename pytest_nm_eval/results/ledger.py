@@ -110,7 +110,10 @@ def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> Score:
-    """The score without its matches, if they point at labels or findings that are not there."""
+    """The score less what cannot be: a failed review's finds, or matches that point at nothing."""
+    if review.failed and (score.true_positive or score.false_positive or score.pending):
+        kept = score.model_dump(include={"grader_version", "false_positive_gold", "ungraded"})
+        return Score(false_negative=score.true_issues, matches=(), **kept)
     labels, findings = range(len(gold or ())), range(len(review.gradable_findings or ()))
     if all(match.gold in labels and match.finding in findings for match in score.matches or ()):
         return score
