@@ -55,6 +55,8 @@ class Figures:
     average_tokens: float | None
     average_cost_usd: float | None
     total_cost_usd: float | None
+    replays_with_tokens: int
+    replays_with_cost: int
     # Replays whose dollars come from the price table.
     priced_replays: int
     average_duration_ms: float | None
@@ -71,15 +73,16 @@ class Figures:
         no_issue = "no case has a true issue" if self.labeled_replays else no_gold
         no_match = "no finding matched any gold" if self.labeled_replays else no_gold
         no_false = "there is no false-positive gold" if self.true_issues else no_issue
-        lacking = "not every replay" if self.replays > 1 else "no replay"
+        no_tokens = "not every replay" if self.replays_with_tokens else "no replay"
+        no_cost = "not every replay" if self.replays_with_cost else "no replay"
         reasons = {
             "recall": no_issue,
             "interval": "it takes two cases with a true issue" if self.true_issues else no_issue,
             "precision": no_match,
             "precision_lower": no_match,
             "f1": no_false,
-            "average_tokens": f"{lacking} reported usage",
-            "average_cost_usd": f"{lacking} has a reported cost or a price",
+            "average_tokens": f"{no_tokens} reported usage",
+            "average_cost_usd": f"{no_cost} has a known cost",
             "average_duration_ms": "no replay was timed",
         }
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
@@ -98,6 +101,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     has_f1 = found + missed > 0 and counts["false_positive_gold"] > 0
     recalls = case_recalls(labeled)
     flags = [flag for result in labeled for flag in _keyword_flags(result)]
+    tokens = [review.usage.tokens for review in reviews]
     costs = [cost_of(review, prices) for review in reviews]
     total_cost = _total(costs)
     return Figures(
@@ -122,9 +126,11 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         keyword_gold=len(flags),
         on_topic_rate=_mean([flag.on_topic for flag in flags]),
         cause_right_rate=_mean([flag.cause_right for flag in flags]),
-        average_tokens=share(_total([review.usage.tokens for review in reviews]), len(reviews)),
+        average_tokens=share(_total(tokens), len(reviews)),
         average_cost_usd=share(total_cost, len(reviews)),
         total_cost_usd=total_cost,
+        replays_with_tokens=len(tokens) - tokens.count(None),
+        replays_with_cost=len(costs) - costs.count(None),
         priced_replays=sum(c != r.usage.cost_usd for c, r in zip(costs, reviews, strict=True)),
         average_duration_ms=_mean([r.duration_ms for r in reviews if r.duration_ms is not None]),
     )

@@ -6,16 +6,19 @@ from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.text import counted
 
 
-def why_unranked(figures: Figures, *, cohort_cases: int, missing_replays: int) -> str | None:
-    """What keeps a candidate from being ranked against the rest of its cohort, if anything."""
+def why_incomplete(figures: Figures, *, cohort_cases: int, missing_replays: int) -> str | None:
+    """Why a candidate's scores do not cover its cohort, and so cannot be ranked in any way."""
     if missing_replays:
         return "a run was cut short"
     if figures.cases < cohort_cases:
         return f"it ran {figures.cases:,} of the cohort's {counted(cohort_cases, 'case')}"
+    return "a replay is ungraded" if figures.ungraded else None
+
+
+def why_ineligible(figures: Figures) -> str | None:
+    """What keeps a complete candidate from competing for the frontier, if anything."""
     if figures.failures:
         return "a replay ended in failure"
-    if figures.ungraded:
-        return "a replay is ungraded"
     if figures.recall is None:
         return "recall is withheld"
     if figures.average_tokens is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_nm_eval.analysis.breakdowns import Slice, Steadiness, breakdowns_of, steadiness_of
 from pytest_nm_eval.analysis.figures import Figures, figures_of
-from pytest_nm_eval.analysis.frontier import frontier, why_unranked
+from pytest_nm_eval.analysis.frontier import frontier, why_incomplete, why_ineligible
 from pytest_nm_eval.analysis.grouping import (
     Variant,
     by_candidate,
@@ -35,6 +35,8 @@ class Row:
     results: Sequence[Result]
     figures: Figures
     missing_replays: int
+    # Why its scores do not cover the cohort; None if they do.
+    incomplete: str | None
     # Why the row takes no part in the frontier; None if it does.
     unranked: str | None
     on_frontier: bool
@@ -138,10 +140,11 @@ def _cohort(
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
     absent = {label: _absent(pool, missing) for label, pool in pools.items()}
-    unranked = {
-        label: why_unranked(figures[label], cohort_cases=cases, missing_replays=absent[label])
+    incomplete = {
+        label: why_incomplete(figures[label], cohort_cases=cases, missing_replays=absent[label])
         for label in pools
     }
+    unranked = {label: incomplete[label] or why_ineligible(figures[label]) for label in pools}
     best = frontier({label: figures[label] for label in pools if not unranked[label]})
     rows = [
         Row(
@@ -151,6 +154,7 @@ def _cohort(
             results=pool,
             figures=figures[label],
             missing_replays=absent[label],
+            incomplete=incomplete[label],
             unranked=unranked[label],
             on_frontier=label in best,
             breakdowns=breakdowns_of(graded(pool)),

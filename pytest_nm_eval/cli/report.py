@@ -50,7 +50,8 @@ def trials_command(
 ) -> None:
     """List a row for each run, candidate and grader, the oldest run first.
 
-    Tokens are per replay, and cost is the whole trial's; a dash means that it is not known.
+    n counts the replays, tokens are per replay, and cost is the whole trial's. A dash means
+    that a figure is not known.
     """
     if as_csv and output.form != "terminal":
         raise click.UsageError("give only one of --csv, --json and --markdown")

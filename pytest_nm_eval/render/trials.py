@@ -8,7 +8,7 @@ from pytest_nm_eval.render.document import Block, Bullets, Cell, Heading, Table
 from pytest_nm_eval.render.figures import WITHHELD, dollars, number, percent
 from pytest_nm_eval.text import counted, one_line
 
-_COLUMNS = ("run", "candidate", "replays", "recall", "FP", "tokens", "cost", "grader")
+_COLUMNS = ("run", "candidate", "n", "recall", "FP", "tokens", "cost", "grader")
 
 
 def trials_blocks(trials: Trials) -> list[Block]:

@@ -145,3 +145,18 @@ def test_a_bad_price_table_is_named_with_its_fault(ledger, tmp_path, prices, mes
     assert done.exit_code == 4
     assert "prices.json: " in done.stderr
     assert message in done.stderr
+
+
+def test_a_failed_line_has_found_nothing_whatever_its_counts_say(tmp_path):
+    path = write_lines(tmp_path / "l.jsonl", [{**ledger_line(result()), "status": "Failed"}])
+    (section,) = json.loads(nm_eval("report", "--ledger", path, "--json").stdout)["graders"]
+    assert [(row["recall"], row["false_negative"]) for row in section["candidates"]] == [(0, 1)]
+
+
+@pytest.mark.parametrize("wrong", [{"false_negative": -2}, {"cost_usd": 1e308}])
+def test_an_impossible_number_is_refused_with_its_place(tmp_path, wrong):
+    path = write_lines(tmp_path / "l.jsonl", [{**ledger_line(result()), **wrong}])
+    done = nm_eval("report", "--ledger", path)
+    assert done.exit_code == 4
+    assert "l.jsonl, line 1: " in done.stderr
+    assert next(iter(wrong)) in done.stderr

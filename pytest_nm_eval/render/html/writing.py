@@ -5,11 +5,14 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.verdict import GateVerdict
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
@@ -25,11 +28,6 @@ from pytest_nm_eval.render.summary import LEGEND, cohort_blocks, cohort_title
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-    from pytest_nm_eval.analysis.gate import GateVerdict
-
 _PACKAGE = "pytest_nm_eval.render.html"
 
 
@@ -38,7 +36,7 @@ def write_html(
     results: Iterable[Result],
     find_case: Callable[[Review], Case | None],
     *,
-    gate: "GateVerdict | None" = None,
+    gate: GateVerdict | None = None,
     notes: Sequence[str] = (),
     prices: PriceTable | None = None,
 ) -> None:
@@ -55,7 +53,7 @@ def write_html(
             policy=_policy(style, script),
             style=style,
             script=script,
-            verdicts=[gate_verdict(gate)] if gate else evidence_verdicts(report, prices),
+            verdicts=[gate_verdict(gate)] if gate else evidence_verdicts(report),
             notes=notes,
             report=report,
             candidates=len(labels),
@@ -67,9 +65,7 @@ def write_html(
     write_text(path, page)
 
 
-def _templates() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(_PACKAGE, "page"),
         autoescape=True,
