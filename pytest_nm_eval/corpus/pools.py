@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_text
 
@@ -124,4 +125,5 @@ def _merge_small_packs(pool: Git) -> None:
     # Each case brings a pack with whole copies of its changed files. Merged, they become deltas,
     # and the large first pack is left alone.
     if len(list(pool.git_dir.glob("objects/pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
-        pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")
+        with suppress(GitError):  # git before 2.32 cannot, and the pool is sound without it
+            pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")

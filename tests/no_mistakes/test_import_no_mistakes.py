@@ -45,12 +45,13 @@ def test_the_report_gives_the_figures_of_the_reference(imported, reference):
         assert [row[name] for name in COUNTS] == [summary[name] for name in COUNTS]
         assert (row["replays"], row["failures"]) == (summary["total"], summary["failures"])
         assert row["on_frontier"] == theirs["on_frontier"]
+        assert row["average_duration_ms"] == pytest.approx(theirs["average_wall_ms"])
         for name in ("recall", "exact_recall", "precision_lower", "average_tokens"):
             assert row[name] == pytest.approx(theirs[name])
         bounds = [theirs["interval"]["lower"], theirs["interval"]["upper"]]
         assert row["interval"] == pytest.approx(bounds)
+        assert row["precision"] == pytest.approx(theirs["precision"])
         if theirs["has_false_positive_gold"]:
-            assert row["precision"] == pytest.approx(theirs["precision"])
             assert row["f1"] == pytest.approx(theirs["f1"])
         else:
             assert row["f1"] is None

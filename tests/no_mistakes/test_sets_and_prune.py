@@ -204,3 +204,15 @@ def test_collection_prunes_to_the_configured_cap_and_then_rests(captured, refere
     assert snapshot(captured.corpus) == before
     assert not (captured.corpus / "pins.json").exists()
     assert captured.json("capture", reference.run_id("user-fix"))["captured"] == pruned[:1]
+
+
+def test_collection_brings_a_pruned_case_back_once_a_person_has_judged_it(captured, reference):
+    case = reference.cases["approve-not-merged#1"]
+    captured("prune", "--max-cases", "1")
+    assert case["id"] not in captured.case_ids()
+    captured.sql(
+        "UPDATE step_rounds SET selection_source = 'user', selected_finding_ids = ? WHERE id = ?",
+        *('["review-1"]', case["manifest"]["source_round_id"]),
+    )
+
+    assert captured.json("capture", "--all")["captured"] == [case["id"]]

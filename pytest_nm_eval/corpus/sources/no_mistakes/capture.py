@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.pools import pin_commits, repo_fingerprint
-from pytest_nm_eval.corpus.sources.no_mistakes.gold import decision, recorded_gold
+from pytest_nm_eval.corpus.sources.no_mistakes.gold import INFERRED, decision, recorded_gold
 from pytest_nm_eval.corpus.sources.no_mistakes.history import History, PipelineRun, Repo
 from pytest_nm_eval.corpus.sources.no_mistakes.relabeling import relabel
 from pytest_nm_eval.corpus.sources.no_mistakes.rounds import REVIEW, Round, Step
@@ -41,7 +41,7 @@ class Capture:
 
     writer: CorpusWriter
     history: History
-    # Cases that are not to come back.
+    # Cases that are not to come back, unless a person has judged their round since.
     pruned: Container[str] = ()
     captured: list[str] = field(default_factory=list)
     relabeled: list[str] = field(default_factory=list)
@@ -76,7 +76,7 @@ class Capture:
             changed = relabel(self.writer, run, round_)
             (self.relabeled if changed else self.unchanged).append(case_id)
             return
-        if case_id in self.pruned:
+        if case_id in self.pruned and all(label.source in INFERRED for label in gold):
             return
         gate = self._gate(repo)
         configs = {

@@ -13,6 +13,8 @@ AUTO_FIX_MERGED = "recorded-auto-fix-merged"
 SHIPPED_UNFIXED = "recorded-shipped-unfixed"
 POST_PR_MISS = "recorded-post-pr-miss"
 
+# These follow from a merge alone, and go when it is undone.
+INFERRED = (AUTO_FIX_MERGED, SHIPPED_UNFIXED)
 KINDS: dict[str, Kind] = {
     USER_FIX: "true-positive",
     USER_ADDED: "false-negative",

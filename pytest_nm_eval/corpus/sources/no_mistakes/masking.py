@@ -10,8 +10,10 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Database, Home, parse_config
 from pytest_nm_eval.corpus.sources.no_mistakes.rounds import REVIEW
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.scrub import MASK, scrub
 
+# No word is this long, and the patterns below would take quadratic time on one.
+_BLOB = re.compile(r"(?<!\S)\S{2000,}")
 _PATH_START = r"(?<![\w./~\]*-])"
 _REST = r"""[^\s"'`<>()\\]"""
 _SCHEME = r"\b[a-z][a-z0-9+]{1,15}://"
@@ -50,6 +52,7 @@ class Mask:
 
     def prose(self, text: str) -> str:
         """Text about code, in which `/api/users` or a link to a manual means something."""
+        text = _BLOB.sub(MASK, text)
         text = _WORKTREE.sub("", _REMOTE.sub("[url]", text))
         text = re.sub(rf"{_PATH_START}{self._folders}(?:/|(?![\w-]))", _relative, text)
         text = re.sub(rf"{_PATH_START}{self._remotes}(?![\w-]){_REST}*", "[url]", text)

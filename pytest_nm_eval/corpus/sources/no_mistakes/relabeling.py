@@ -4,20 +4,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_nm_eval.corpus.reading import optional_json, read_labels
-from pytest_nm_eval.corpus.sources.no_mistakes.gold import (
-    AUTO_FIX_MERGED,
-    KINDS,
-    SHIPPED_UNFIXED,
-    recorded_gold,
-)
+from pytest_nm_eval.corpus.sources.no_mistakes.gold import INFERRED, KINDS, recorded_gold
 from pytest_nm_eval.corpus.sources.no_mistakes.history import PipelineRun
 from pytest_nm_eval.corpus.sources.no_mistakes.rounds import Round
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
 
-# These follow from a merge alone, and go when it is undone.
-_INFERRED = (AUTO_FIX_MERGED, SHIPPED_UNFIXED)
 _RECORDED_FIELDS = {*Remark.model_fields, "kind", "source"}
 
 
@@ -28,7 +21,7 @@ def labels_by_a_person(folder: Path) -> list[Gold]:
     findings = [*recorded.raised(), *recorded.user_findings()]
 
     def is_inferred(label: Gold) -> bool:
-        if label.source not in _INFERRED or label.kind != KINDS[label.source]:
+        if label.source not in INFERRED or label.kind != KINDS[label.source]:
             return False
         origins = [f.as_gold(label.kind, label.source) for f in findings if f.key == _id(label)]
         return label in origins if origins else label.to_json().keys() <= _RECORDED_FIELDS

@@ -34,7 +34,7 @@ class Step(Row):
     name: str = Field("", validation_alias=AliasChoices("name", "step_name"))
     status: str = ""
     findings_json: JsonText = ""
-    error: str = ""
+    error: str = Field("", exclude=True)
     duration_ms: int | None = None
 
 
