@@ -31,7 +31,7 @@ _SETTINGS = {
     # Commands then do not see variables that are named like keys.
     "shell_environment_policy.ignore_default_excludes": False,
     # Usage is reported for one thread, and a sub-agent has its own.
-    "features.multi_agent": False,
+    "agents.enabled": False,
     "features.apps": False,
     "features.hooks": False,
     "features.plugins": False,

@@ -5,16 +5,19 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 from install import CLIS, PROGRAMS
 from model_server import Call, Say
-from support import FOUND, commit, git
+from support import FOUND, commit
 
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.reviewer import Request
 from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
+from pytest_nm_eval.results.store import Store
 
 AGENTS = {agent.name: agent for agent in BUILT_IN}
 MODELS = {
@@ -75,6 +78,26 @@ def fake_program(folder, name, code):
     write(folder / name, f"#!{sys.executable} -S\nimport os, sys\n{code}\n").chmod(0o755)
 
 
+def replay(pytester, candidate, *options):
+    """Run the project's corpus with one candidate, and gather what the run left."""
+    report_path = pytester.path / ".report.json"
+    result = pytester.runpytest_subprocess(
+        f"--nm-eval-candidate={candidate}", "--json-report", *options
+    )
+    run = SimpleNamespace(status=result.ret, output="\n".join(result.outlines + result.errlines))
+    if result.ret != pytest.ExitCode.USAGE_ERROR:
+        report = json.loads(report_path.read_text())
+        run.outcomes = [test["outcome"] for test in report["tests"]]
+        run.properties = [
+            {key: value for pair in test.get("user_properties", ()) for key, value in pair.items()}
+            for test in report["tests"]
+        ]
+        run.figures = report["nm_eval"]["graders"][0]["candidates"][0]
+        with Store(pytester.path / ".nm-eval") as store:
+            run.reviews = store.reviews()
+    return run
+
+
 class Rig:
     def __init__(self, folder, server, monkeypatch):
         self.folder, self.server, self._monkeypatch = folder, server, monkeypatch
@@ -98,9 +121,6 @@ class Rig:
         (self.repo / name).symlink_to(target)
         self.head = commit(self.repo, "Link", {})
 
-    def status(self):
-        return git(self.repo, "status", "--porcelain")
-
     def log_in(self, name):
         """Give the agent a dummy key for the scripted server, where a user would keep it."""
         if name in CLIS:
@@ -110,11 +130,16 @@ class Rig:
         self.setenv(HTTPS_PROXY=self.server.url, NO_PROXY="127.0.0.1,localhost")
         _LOGINS[name](self, self.server.url)
 
-    def ask(self, name, *, model=None, effort=None, **fields):
+    def ask(self, name, **fields):
+        return AGENTS[name].ask(self.request(name, **fields))
+
+    def request(self, name, *, model=None, effort=None, **fields):
         if self.head is None:
             self.change()
         defaults = {
-            "candidate": Candidate(agent=name, model=model or MODELS[name], effort=effort),
+            "candidate": Candidate(
+                agent=name, model=model or MODELS.get(name, "default"), effort=effort
+            ),
             "prompt": "Review the change.",
             "schema": ANSWER_SCHEMA,
             "worktree": self.repo,
@@ -124,7 +149,7 @@ class Rig:
             "environment": reviewer_environment() | {"PWD": str(self.repo)},
             "timeout": 180,
         }
-        return AGENTS[name].ask(Request(**defaults | fields))
+        return Request(**defaults | fields)
 
 
 def _claude(rig, url):

@@ -26,9 +26,12 @@ def programs(monkeypatch, tmp_path_factory):
         if not name.startswith(_KEPT):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
-    return folder
+    yield folder
+    # A CLI may unpack all of itself there.
+    shutil.rmtree(home, ignore_errors=True)
 
 
 @pytest.fixture

@@ -148,6 +148,10 @@ def _frame(event):
     return f"{name}data: {json.dumps(event)}\n\n"
 
 
+def _tokens(text):
+    return [text[start : start + 16] for start in range(0, len(text), 16)]
+
+
 def _messages(step, n):
     usage = {
         "input_tokens": 100 * n,
@@ -158,14 +162,15 @@ def _messages(step, n):
     message = {"id": f"msg_{n}", "type": "message", "role": "assistant", "model": SERVED_MODEL}
     if isinstance(step, Say):
         block, stop = {"type": "text", "text": ""}, "end_turn"
-        delta = {"type": "text_delta", "text": step.text}
+        deltas = [{"type": "text_delta", "text": token} for token in _tokens(step.text)]
     else:
         block = {"type": "tool_use", "id": f"toolu_{n}", "name": step.tool, "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
+        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}]
         stop = "tool_use"
     yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
     yield {"type": "content_block_start", "index": 0, "content_block": block}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": 0, "delta": delta}
     yield {"type": "content_block_stop", "index": 0}
     yield {
         "type": "message_delta",
@@ -214,13 +219,14 @@ def completion(text, n=1, finish_reason="stop"):
 
 def _chat(step, n):
     if isinstance(step, Say):
-        delta, stop = {"content": step.text}, "stop"
+        deltas, stop = [{"content": token} for token in _tokens(step.text)], "stop"
     else:
         function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
         call = {"index": 0, "id": f"call_{n}", "type": "function", "function": function}
-        delta, stop = {"tool_calls": [call]}, "tool_calls"
+        deltas, stop = [{"tool_calls": [call]}], "tool_calls"
     chunk = {"id": f"c{n}", "object": "chat.completion.chunk", "created": 1, "model": SERVED_MODEL}
-    yield {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
+    for delta in deltas:
+        yield {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
     last = {"index": 0, "delta": {}, "finish_reason": stop}
     yield {**chunk, "choices": [last], "usage": completion("", n)["usage"]}
     yield "[DONE]"

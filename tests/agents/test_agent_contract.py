@@ -25,7 +25,7 @@ def name(request, rig):
 def test_a_good_answer_comes_with_its_usage(name, rig, server):
     rig.change()
     look = running(name, f"git diff {rig.base} {rig.head}")
-    if name not in ("claude", "codex", "copilot"):
+    if name not in ("claude", "codex"):
         look = reading(name, rig.repo / "calc.py")
     server.script = [answering(name)] if name == "openai" else [look, answering(name)]
     effort = None if name == "gemini" else "high"
@@ -117,6 +117,32 @@ def test_check_tells_the_version_and_asks_no_model(cli, rig, server):
 
     assert CLIS[cli].check(Candidate(agent=cli, model=MODELS[cli])) == CLIS[cli].tested_version
     assert not server.requests
+
+
+@pytest.mark.agents
+def test_a_long_answer_fits_although_pi_repeats_it_with_each_token(rig, server):
+    rig.log_in("pi")
+    text = " ".join(["word"] * 10_000)
+    server.script = [Say(text)]
+
+    reply = rig.ask("pi")
+
+    assert (reply.error, reply.answer) == (None, text)
+
+
+@pytest.mark.agents
+def test_a_claude_run_that_times_out_keeps_its_usage(rig, server):
+    rig.log_in("claude")
+    server.script = [running("claude", "git status"), Hang()]
+
+    for timeout in (5, 20, 60):
+        server.requests.clear()
+        reply = rig.ask("claude", timeout=timeout)
+        if len(server.requests) > 1:
+            break
+
+    assert (reply.error_kind, reply.usage.tokens, reply.model) == ("timeout", 130, SERVED_MODEL)
+    assert "content_block_delta" not in reply.output
 
 
 @pytest.mark.agents
