@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.cli.hints import say_next
-from pytest_nm_eval.cli.no_mistakes import import_no_mistakes_command
+from pytest_nm_eval.cli.import_no_mistakes import import_no_mistakes_command
 from pytest_nm_eval.cli.options import FILE, json_option, own_corpus_option, say, say_json, warn
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git

@@ -1,4 +1,4 @@
-"""`capture`, `relabel`, `miss ingest` and `import no-mistakes`."""
+"""`capture`, `relabel` and `miss ingest`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from pytest_nm_eval.cli.home import cases_in_use, end_with_faults, home_option, writing_from
-from pytest_nm_eval.cli.import_no_mistakes import import_no_mistakes_command
 from pytest_nm_eval.cli.options import (
     corpus_option,
     json_option,
@@ -29,8 +28,6 @@ from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.finding import SEVERITIES
 from pytest_nm_eval.text import counted
-
-__all__ = ["capture_command", "import_no_mistakes_command", "miss_command", "relabel_command"]
 
 
 @click.command("capture")
