@@ -28,6 +28,10 @@ def p_value(value: float | None) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def p_phrase(value: float | None) -> str:
+    return f"p = {p_value(value)}".replace("= <", "< ")
+
+
 def change_blocks(title: str, changes: Sequence[Change], tone: Tone) -> list[Block]:
     """Every change by name, under a title; nothing if there is none."""
     if not changes:

@@ -7,7 +7,7 @@ from pytest_nm_eval.analysis.alarms import RECALL_LEVEL
 from pytest_nm_eval.analysis.paired import fewest_cases
 from pytest_nm_eval.analysis.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.render.differences import change_blocks, herding_line, p_value, points, signed
+from pytest_nm_eval.render.differences import change_blocks, herding_line, p_phrase, points, signed
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
 from pytest_nm_eval.render.figures import percent
 from pytest_nm_eval.text import counted
@@ -54,13 +54,13 @@ def _candidate_blocks(verdict: CandidateVerdict, *, alone: bool) -> Iterator[Blo
 
 def _figures(standing: AgainstBaseline) -> Iterator[str]:
     if recall := standing.recall:
-        test = f", p {p_value(recall.p_value)}" if recall.difference < 0 else ""
+        test = f", {p_phrase(recall.p_value)}" if recall.difference < 0 else ""
         yield (
             f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} "
             f"({points(recall.difference)} points{test})"
         )
     if false := standing.false_positives:
-        test = f", p {p_value(false.p_value)}" if false.difference > 0 else ""
+        test = f", {p_phrase(false.p_value)}" if false.difference > 0 else ""
         yield (
             f"known false positives {false.before:.2f} -> {false.after:.2f} a review "
             f"({signed(false.difference, 2)}{test})"
