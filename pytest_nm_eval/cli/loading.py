@@ -37,6 +37,9 @@ _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def _prices(_: click.Context, __: click.Parameter, path: Path | None) -> PriceTable | None:
+    root, ini = find_project()
+    if path is None and ini.get("nm_eval_prices"):
+        path = root / ini["nm_eval_prices"]
     return PriceTable.read(read_json(path), path) if path else None
 
 

@@ -64,7 +64,7 @@ def _pending_cases(row: Row) -> Iterator[_Remark]:
 
 def _pending_findings(rows: Sequence[Row]) -> Iterator[str]:
     if count := sum(row.figures.pending for row in rows):
-        yield f"Pending findings: {count:,} matched no gold; `nm-eval adjudicate` labels them."
+        yield f"Pending findings: {count:,} matched no gold; label them with nm-eval adjudicate."
 
 
 def _withheld(row: Row) -> Iterator[_Remark]:
@@ -81,7 +81,7 @@ def _withheld(row: Row) -> Iterator[_Remark]:
 
 def _unranked(row: Row) -> Iterator[_Remark]:
     if row.unranked:
-        yield "No rank", row.unranked
+        yield "No frontier rank", row.unranked
 
 
 def _listed(names: Sequence[str]) -> str:

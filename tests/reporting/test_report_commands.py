@@ -160,3 +160,11 @@ def test_an_impossible_number_is_refused_with_its_place(tmp_path, wrong):
     assert done.exit_code == 4
     assert "l.jsonl, line 1: " in done.stderr
     assert next(iter(wrong)) in done.stderr
+
+
+def test_the_projects_own_price_table_is_the_default(ledger, tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\nnm_eval_prices = prices.json\n")
+    (tmp_path / "prices.json").write_text('{"m": {"input": 10, "output": 0}}')
+    text = nm_eval("report", "--ledger", ledger(result(usage=USAGE))).stdout
+    assert "$10.00" in text
+    assert "Cost estimated" in text

@@ -120,7 +120,7 @@ def test_a_run_cut_short_is_said_and_beats_nobody():
 def test_a_candidate_that_left_out_a_case_has_no_rank():
     results = [result("c1"), result("c2", said=""), result("c1", "picky", tokens=1)]
     assert [row["on_frontier"] for row in rows(results).values()] == [True, False]
-    assert "No rank for picky: it ran 1 of the cohort's 2 cases" in screen(results)
+    assert "No frontier rank for picky: it ran 1 of the cohort's 2 cases" in screen(results)
 
 
 @pytest.mark.parametrize("cohorts", [("one", "two"), ("legacy-unmatched", "legacy-unmatched")])
