@@ -37,7 +37,10 @@ function openCase(button) {
   article.classList.add("current");
   viewer.setAttribute("aria-label", `Case ${article.dataset.case}`);
   opener = button;
-  if (!viewer.open) viewer.showModal();
+  if (!viewer.open) {
+    viewer.showModal();
+    document.getElementById("close").focus();
+  }
   viewer.scrollTop = 0;
 }
 
