@@ -59,8 +59,8 @@ class _Session:
         nearest, first = question.nearest_gold(), 0
         while True:
             gold = nearest[first : first + _GOLD_SHOWN]
-            self._show(question, gold, progress)
-            same = {str(number): label for number, label in enumerate(gold, 1)}
+            self._show(question, [label for _, label in gold], progress)
+            same = {str(number): name for number, (name, _) in enumerate(gold, 1)}
             while (key := self._keyboard.key()) not in (*_ANSWERS, *same, *"emuq"):
                 pass
             if key in _ANSWERS:

@@ -20,13 +20,14 @@ Code = Sequence[tuple[int, str]]
 _PLAIN, _BOLD, _MUTED = Style(), Style(bold=True), Style(dim=True)
 _DIFF = {"-": Style(color="red"), "+": Style(color="green")}
 _GOLD_CHARACTERS = 200
+_GOLD_LISTED = 10
 _FIX_LINES = 10
 
 
 def question_json(question: Question, code: Code) -> dict[str, Any]:
     """The question, with the two keys that a person fills in."""
     remark, proposal = question.remark, question.proposal
-    about = {"id", "kind", "file", "line", "description"}
+    about = {"kind", "file", "line", "description"}
     return {
         "id": question.id,
         "answer": None,
@@ -43,7 +44,10 @@ def question_json(question: Question, code: Code) -> dict[str, Any]:
             else {"count": len(question.remarks)}
         ),
         "code": [f"{number}: {text}" for number, text in code],
-        "nearest_gold": [label.model_dump(include=about) for label in question.nearest_gold()[:9]],
+        "nearest_gold": [
+            {"id": name, **label.model_dump(include=about)}
+            for name, label in question.nearest_gold()[:_GOLD_LISTED]
+        ],
     }
 
 

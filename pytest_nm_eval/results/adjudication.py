@@ -1,6 +1,6 @@
 """The questions that wait for a person: findings that matched no gold, and mined proposals."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,14 @@ from pytest_nm_eval.results.current import FindGrader, under_current_labels
 
 _LINES_AROUND = 3
 _MOST_LINES = 12
+
+NamedGold = tuple[str, Gold]
+
+
+def named_gold(gold: Sequence[Gold]) -> list[NamedGold]:
+    """Each label with the name by which an answer means it: its id, or else its number."""
+    ids = Counter(label.id for label in gold)
+    return [(g.id if g.id and ids[g.id] == 1 else f"#{n}", g) for n, g in enumerate(gold, 1)]
 
 
 @dataclass(frozen=True)
@@ -48,16 +56,17 @@ class Question:
         last = (self.proposal and self.proposal.end_line) or first
         return range(first, last + 1) if first > 0 else range(0)
 
-    def nearest_gold(self) -> list[Gold]:
+    def nearest_gold(self) -> list[NamedGold]:
         """The case's labels, with the likeliest to be the same issue first."""
         here, text = Place.of(self.remark), self.remark.description
 
-        def likeness(label: Gold) -> float:
+        def likeness(named: NamedGold) -> float:
+            label = named[1]
             there = Place.of(label)
             words = fuzz.token_set_ratio(text, label.description, processor=utils.default_process)
             return words + 20 * here.in_same_file(there) + 20 * here.is_near(there)
 
-        return sorted(self.case.gold, key=likeness, reverse=True)
+        return sorted(named_gold(self.case.gold), key=likeness, reverse=True)
 
 
 class Queue:

@@ -18,7 +18,7 @@ from pytest_nm_eval.grading.plain import plain
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Wording
 from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.results.adjudication import Question, Queue
+from pytest_nm_eval.results.adjudication import Question, Queue, named_gold
 from pytest_nm_eval.scrub import scrub
 
 Answer = Literal["real", "false-positive", "same", "skip"]
@@ -36,11 +36,11 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """An answer. `gold` is the label meant by "same"; `description` rewords the new label."""
+    """An answer. `same_as` names a label, and `description` rewords the new one."""
 
     question: Question
     answer: Answer
-    gold: Gold | str | None = None
+    same_as: str = ""
     description: str = ""
 
 
@@ -175,12 +175,13 @@ def _new_gold(queue: Queue, verdict: Verdict) -> Gold:
 
 
 def _with_wordings(gold: tuple[Gold, ...], verdict: Verdict) -> tuple[Gold, ...]:
-    meant = verdict.gold.id or verdict.gold if isinstance(verdict.gold, Gold) else verdict.gold
-    for index, label in enumerate(gold):
-        if meant in (label.id, label.model_copy(update={"file": plain_path(label.file)})):
-            return (*gold[:index], _knowing(label, verdict.question.remarks), *gold[index + 1 :])
     question = verdict.question
-    raise NmEvalError(f"{question.id}: same_as: {question.case.id} has no label {meant!r}")
+    for index, (name, label) in enumerate(named_gold(gold)):
+        if name == verdict.same_as:
+            return (*gold[:index], _knowing(label, question.remarks), *gold[index + 1 :])
+    raise NmEvalError(
+        f"{question.id}: same_as: {question.case.id} has no label {verdict.same_as!r}"
+    )
 
 
 def _knowing(label: Gold, remarks: Sequence[Remark]) -> Gold:

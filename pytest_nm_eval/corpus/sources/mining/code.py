@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -23,11 +24,12 @@ _NOT_PRODUCT = re.compile(
     re.IGNORECASE,
 )
 _INDENTED = {"Python", "Cython", "CoffeeScript", "Nimrod", "GDScript"}
-_WORD = re.compile(r"\w+|[<>=!]=+|&&|\|\||\S")
+_WORD = re.compile(r"\w+|[-+*/%&|^<>=!]=+|//|\*\*|<<|>>|\+\+|--|&&|\|\||\?\?|\.{2,3}|\S")
 _WORD_IN_STRING = re.compile(r"\w+|.")
 _IMPORT = re.compile(r"\s*(?:import\b|from \S+ import\b|use \S+;|using \S+;|#include|package )")
 _OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
 _BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
+_KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
 
 
 @dataclass
@@ -58,6 +60,25 @@ class Code:
     def indent(self, line: int) -> int:
         text = self.text[line - 1].expandtabs()
         return len(text) - len(text.lstrip())
+
+    def indexes_of(self, word: str) -> list[int]:
+        return [index for index, other in enumerate(self.words) if other == word]
+
+    def owner(self, index: int) -> str:
+        """The name of the function in which a word stands, as far as indentation tells."""
+        return self._owners[self.lines[index]]
+
+    @cached_property
+    def _owners(self) -> dict[int, str]:
+        owners, around = {}, list[tuple[int, str]]()
+        for line in dict.fromkeys(self.lines):
+            indent, words = self.indent(line), self.statement(line)
+            if words and words[0] not in (*_CLOSERS, "{"):
+                around = [block for block in around if block[0] < indent]
+                called = (a for a, b in pairwise(words) if b == "(" and a not in _KEYWORDS)
+                around.append((indent, next(called, "")))
+            owners[line] = next((name for _, name in around if name), "")
+        return owners
 
     def _add(self, word: str, line: int, *, quoted: bool = False) -> None:
         self.words.append(word)
@@ -109,15 +130,24 @@ def parse(path: str, text: str) -> Code:
 
 
 def _lex(lexer: Any, text: str) -> Iterator[tuple[str, int, bool]]:
+    """Each word with its line, and whether it is in a string."""
     line = 1
-    for kind, value in lexer(stripnl=False).get_tokens(text):
-        directive = kind in token.Comment.Preproc or kind in token.Comment.PreprocFile
-        if directive or not (kind in token.Comment or kind in token.String.Doc):
-            quoted = kind in token.String
-            for offset, part in enumerate(value.split("\n")):
-                for word in (_WORD_IN_STRING if quoted else _WORD).findall(part):
-                    yield word, line + offset, quoted
-        line += value.count("\n")
+    # Lexers differ in where they cut, some even within `<=`, so only the roles are taken from them.
+    for role, pieces in groupby(lexer(stripnl=False).get_tokens(text), lambda p: _role(p[0])):
+        parts = "".join(value for _, value in pieces).split("\n")
+        for offset, part in enumerate(parts if role != "comment" else ()):
+            for word in (_WORD_IN_STRING if role == "string" else _WORD).findall(part):
+                yield word, line + offset, role == "string"
+        line += len(parts) - 1
+
+
+@cache
+def _role(kind: Any) -> str:
+    if kind in token.Comment.Preproc or kind in token.Comment.PreprocFile:
+        return "code"
+    if kind in token.Comment or kind in token.String.Doc:
+        return "comment"
+    return "string" if kind in token.String else "code"
 
 
 @cache

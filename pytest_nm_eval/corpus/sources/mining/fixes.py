@@ -23,7 +23,7 @@ _OTHER_TYPE = re.compile(
     re.IGNORECASE,
 )
 _REPAIR = _words(
-    r"(?:bug|hot|quick)?fix(?:e[sd]|ing)?(?!-(?:size|width|point|length))|bugs?|repair(?:s|ed)?"
+    r"(?:bug|hot|quick)?fix(?:es|ing)?|^fixed|fixed\W*$|bugs?|repair(?:s|ed)?"
     r"|^correct(?:s|ed)?|^resolve[sd]?|^patch(?:ed)?|^unbreak|^revert(?:s|ed)?|^roll(?:ed)? ?back"
     r"|^back(?:ed)? out|corrig\w+|behebt|behoben|arregl\w+|исправ\w+|修复|修正"
 )
@@ -98,8 +98,9 @@ class Commit:
 
     @property
     def named_culprit(self) -> str | None:
+        """The commit that the message blames, as in `Fixes: 0123abc`."""
         found = _NAMED_CULPRIT.search(self.message)
-        return self.reverted or (found[1] if found else None)
+        return found[1] if found else None
 
     @property
     def is_about_wording(self) -> bool:
@@ -138,6 +139,7 @@ class Commit:
         sentence = re.sub(r"(?i)^(?:bug|hot)?fix(?:e[sd])?(?: for)?\s+", "", sentence)
         sentence = re.sub(r'^Revert "(.*)"$', r'The change "\1" had to be reverted', sentence)
         why = re.sub(r"(?i)\b(?:fix|close|resolve)e?[sd]? #\d+\.?", "", "".join(body[:1]))
+        sentence = re.sub(r"^[a-z]+\b(?![.(])", lambda word: word[0].capitalize(), sentence)
         return " ".join(f"{sentence.rstrip('. ')}. {why}".split())
 
 

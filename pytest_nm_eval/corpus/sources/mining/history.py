@@ -80,6 +80,16 @@ class History:
         self.last_touch = lru_cache(256)(self._last_touch)
         self._parse = lru_cache(64)(parse)
 
+    def reverted_by(self, commit: Commit) -> Commit | None:
+        """The commit that a revert undoes."""
+        reverted = self.ancestor(commit, commit.reverted)
+        return reverted if reverted and reverted.parents else None
+
+    def ancestor(self, commit: Commit, name: str | None) -> Commit | None:
+        """The commit that a message names. After a rebase, it is no longer in the history."""
+        named = self.commit(name) if name else None
+        return named if named and self.git.merge_base(named.id, commit.id) == named.id else None
+
     def _commit(self, revision: str) -> Commit | None:
         try:
             return read_commits(self.git, "--no-walk", f"{revision}^{{commit}}")[0]
@@ -120,7 +130,15 @@ class History:
         settings = ("core.quotePath=false", "diff.noprefix=false", "log.follow=false")
         shown = self.git.text(
             *(part for setting in settings for part in ("-c", setting)),
-            *("log", "-1", "--format=%H", "--no-show-signature", *_PLAIN_DIFF, *_PREFIXES),
+            *(
+                "log",
+                "-1",
+                "--format=%H",
+                "--encoding=UTF-8",
+                "--no-show-signature",
+                *_PLAIN_DIFF,
+                *_PREFIXES,
+            ),
             *(f"-L{lines.start},{lines[-1]}:{path}", commit),
         )
         name, hunk = re.search(r"^\+\+\+ b/(.*?)\t?$", shown, re.MULTILINE), _HUNK.search(shown)

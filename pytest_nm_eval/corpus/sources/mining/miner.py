@@ -85,17 +85,21 @@ class Miner:
         return all(other.claim == Claim.NONE for other in inner)
 
     def _mine(self, fix: Commit) -> Bug | PassedOver:
-        diff = self._history.diff(fix.parents[0], fix.id)
+        reverted = self._history.reverted_by(fix)
+        # What a revert repairs is all that the reverted commit did, so there is no trail to follow.
+        ends = (reverted.id, reverted.parents[0]) if reverted else (fix.parents[0], fix.id)
+        diff = self._history.diff(*ends)
         if not product_files(diff):
             return PassedOver.NO_CODE
         if self._is_huge_fix(fix, diff):
             return PassedOver.HUGE_FIX
-        sites = repaired_sites(self._history, diff)
+        sites = repaired_sites(self._history, diff, is_revert=bool(reverted))
         if fix.is_about_wording:
             sites = [(site, hunk) for site, hunk in sites if not self._is_quoted(site)]
         if not sites:
             return PassedOver.COSMETIC
-        trails = _likeliest(fix, self._follow(sites), self._named_culprit(fix))
+        trails = [_Trail(reverted, *site) for site in sites] if reverted else self._follow(sites)
+        trails = _likeliest(fix, trails, self._history.ancestor(fix, fix.named_culprit))
         if not trails:
             return PassedOver.NO_TRAIL
         culprit = trails[0].culprit
@@ -116,11 +120,6 @@ class Miner:
     def _is_quoted(self, site: Site) -> bool:
         quoted = self._history.code(site.commit, site.path).quoted
         return all(quoted[index] for index in site.span)
-
-    def _named_culprit(self, fix: Commit) -> Commit | None:
-        # After a rebase or a cherry-pick, the name is of a commit that is not in this history.
-        named = self._history.commit(fix.named_culprit) if fix.named_culprit else None
-        return named if named and self._git.merge_base(named.id, fix.id) == named.id else None
 
     def _follow(self, sites: Sequence[tuple[Site, Hunk]]) -> list[_Trail]:
         trails = []
@@ -167,7 +166,7 @@ def _likeliest(fix: Commit, trails: Sequence[_Trail], named: Commit | None) -> l
     """The trails that end at the one commit most likely to blame, the best first."""
     if of_named := [trail for trail in trails if trail.culprit == named]:
         return of_named
-    if (named and fix.reverted) or len({trail.culprit for trail in trails}) > _MOST_CULPRITS:
+    if len({trail.culprit for trail in trails}) > _MOST_CULPRITS:
         return []
     said = _terms(fix.subject)
 

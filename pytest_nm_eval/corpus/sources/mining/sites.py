@@ -43,8 +43,13 @@ def product_files(diff: Diff) -> list[FileDiff]:
     return [f for f in diff.files if f.hunks and is_product_code(f.old_path or f.new_path)]
 
 
-def repaired_sites(history: History, diff: Diff) -> list[tuple[Site, Hunk]]:
-    """What a fix changes in earnest or, if it changes no line, where it adds some."""
+def repaired_sites(
+    history: History, diff: Diff, *, is_revert: bool = False
+) -> list[tuple[Site, Hunk]]:
+    """What a fix changes in earnest or, if it changes no line, where it adds some.
+
+    New code at the top level is no repair, unless a revert brings it back.
+    """
     edits = [
         _Edit(f, hunk, history.code(diff.old, f.old_path), history.code(diff.new, f.new_path))
         for f in product_files(diff)
@@ -57,7 +62,7 @@ def repaired_sites(history: History, diff: Diff) -> list[tuple[Site, Hunk]]:
             moved = set[tuple[str, ...]]().union(*(other.added() for other in others))
             changed += [(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
         elif edit.added().difference(*(other.removed() for other in others)):
-            omitted += [(site, edit.hunk) for site in _omission(diff, edit)]
+            omitted += [(site, edit.hunk) for site in _omission(diff, edit, is_revert)]
     return changed or omitted
 
 
@@ -92,13 +97,14 @@ def _is_rename(diff: Diff, edit: _Edit, old: list[str], new: list[str]) -> bool:
     return old[0] not in edit.new.words or new[0] not in edit.old.words
 
 
-def _omission(diff: Diff, edit: _Edit) -> Iterator[Site]:
+def _omission(diff: Diff, edit: _Edit, is_revert: bool) -> Iterator[Site]:
     """The statement that the added lines serve: one beside them that shares a name."""
     old, added = edit.old, edit.new.on(edit.hunk.new)
     repair = tuple(edit.new.at(added))
     indent = edit.new.indent(edit.new.lines[added.start])
-    if not indent and any(edit.new.indent(edit.new.lines[index]) for index in added):
-        return  # a whole new function
+    is_function = not indent and any(edit.new.indent(edit.new.lines[index]) for index in added)
+    if is_function and not is_revert:
+        return
     gap = edit.hunk.old.start
     lines = [line for line in dict.fromkeys(old.lines) if old.statement(line)]
     after = [line for line in lines if line >= gap][:_REACH]
@@ -107,5 +113,5 @@ def _omission(diff: Diff, edit: _Edit) -> Iterator[Site]:
     nearby = after[: next(ends, _REACH)] + [line for line in lines if line < gap][::-1][:_REACH]
     names = {word for word in repair if word.isidentifier()} - {"if", "return", "self", "this"}
     related = [line for line in nearby if names.intersection(old.statement(line))]
-    for line in (related or (nearby if indent else []))[:1]:
+    for line in (related or (nearby if indent or is_revert else []))[:1]:
         yield Site(diff.old, edit.file.old_path, old.on_line(line), repair, is_omission=True)

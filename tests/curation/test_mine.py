@@ -1,0 +1,305 @@
+import json
+import shutil
+
+import pytest
+from planted import plant_bugs
+from support import commit, git, nm_eval, snapshot
+
+from pytest_nm_eval.corpus.commits import open_commits
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.sources.mining.fixes import Claim, Commit
+
+RIGHT = """\
+def pages(items, size):
+    count = len(items)
+    if size <= 0:
+        raise ValueError("the size must be above zero")
+    return (count + size - 1) // size
+"""
+WRONG = RIGHT.replace("(count + size - 1)", "count")
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    commit(tmp_path / "repo", "Start", {"README.md": "# Shop\n", "old.py": "LIMIT = 1\n"})
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "repo"
+
+
+def mine(repo, *args):
+    done = nm_eval("mine", "--repo", repo, "--json", *args)
+    assert done.exit_code == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def places(repo, *args):
+    return [(p["commit"], p["file"], p["line"]) for p in mine(repo, *args)["proposals"]]
+
+
+def reasons(repo, *args):
+    mined = mine(repo, *args)
+    assert mined["proposals"] == []
+    return [row["reason"] for row in mined["passed_over"]]
+
+
+def test_twenty_planted_bugs_among_refactors_and_renames(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    planted = plant_bugs(tmp_path / "repo", seed=1)
+    proposals = mine(tmp_path / "repo")["proposals"]
+    assert len(planted) == 20
+    assert {p["fix_commit"] for p in proposals} == set(planted)
+    for proposal in proposals:
+        bug = planted[proposal["fix_commit"]]
+        assert (proposal["commit"], proposal["file"]) == (bug.commit, bug.file)
+        assert proposal["line"] in bug.lines
+    assert len(list((tmp_path / "corpus_fixtures/pools").iterdir())) == 1
+    assert nm_eval("check").exit_code == 0
+
+
+def test_the_case_is_pending_and_holds_nothing_of_the_fix(repo, tmp_path):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    fix = commit(repo, "Fix the lost last page\n\nA short page was dropped.", {"pages.py": RIGHT})
+    before = snapshot(repo)
+    (proposal,) = mine(repo)["proposals"]
+    assert proposal["description"] == "The lost last page. A short page was dropped."
+    (case,) = read_cases(Corpus(tmp_path / "corpus_fixtures"))
+    assert (case.gold, case.manifest.intent) == ((), "Count pages")
+    manifest = (case.folder / "manifest.json").read_text()
+    assert fix[:7] not in manifest
+    assert "lost" not in manifest
+    commits = open_commits(case, tmp_path / "scratch")
+    assert (commits.head, commits.git.commit(fix)) == (bug, None)
+    assert snapshot(repo) == before
+
+
+def test_mining_again_adds_only_what_is_new(repo, tmp_path):
+    commit(repo, "Count pages", {"pages.py": WRONG.replace("<= 0", "< 0")})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT.replace("<= 0", "< 0")})
+    mine(repo)
+    before = snapshot(tmp_path / "corpus_fixtures")
+    assert "0 new proposals, 1 already known" in nm_eval("mine", "--repo", repo).stdout
+    assert snapshot(tmp_path / "corpus_fixtures") == before
+    commit(repo, "Fix a size of zero", {"pages.py": RIGHT})
+    second, first = mine(repo)["proposals"]
+    assert (second["new"], first["new"], second["case_id"]) == (True, False, first["case_id"])
+
+
+GO = "package p\n\nfunc Last(xs []int) int {\n\tn := len(xs)\n\treturn xs[n]\n}\n"
+JS = "export function cheap(item) {\n  return item.price < 10 || item.kind === 'sale';\n}\n"
+PRETTY = (
+    'export function cheap(item) {\n  return (\n    item.price < 10 ||\n    item.kind === "sale"\n'
+    "  )\n}\n"
+)
+METHOD = "class Pager:\n" + "".join(f"    {line}\n" for line in WRONG.splitlines())
+SCRIPT = '#!/bin/sh\nif [ "$1" -gt 1 ]; then\n  echo many\nfi\n'
+
+
+@pytest.mark.parametrize(
+    ("first", "between", "slip", "line"),
+    [
+        (
+            {"a.py": WRONG},
+            ("Tweak", {"a.py": "# Pages\n\n" + WRONG}),
+            ("n count", "n 1 + count"),
+            5,
+        ),
+        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG.replace("count", "n")}), ("n //", "-n //"), 5),
+        ({"a.py": WRONG}, ("Tweak", {"a.py": None, "b é.py": WRONG}), ("//", "/"), 5),
+        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG.replace("\n", "\r\n")}), ("//", "/"), 5),
+        ({"a.py": WRONG}, ("Move to a class", {"a.py": "X = 1\n", "b.py": METHOD}), ("//", "/"), 5),
+        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG[:-1] + "  # whole\n"}), ("//", "/"), 5),
+        (
+            {"a.py": WRONG},
+            ("Refactor", {"a.py": WRONG.replace("return c", "whole = c") + "    return whole\n"}),
+            ("//", "/"),
+            5,
+        ),
+        ({"a.go": GO}, ("Tweak", {"a.go": GO.replace("xs", "list")}), ("[n]", "[n-1]"), 5),
+        ({"a.js": JS}, ("Tweak", {"a.js": PRETTY}), ("||", "&&"), 2),
+        ({"run": SCRIPT}, ("Tweak", {"run": SCRIPT.replace("if [", "if  [")}), ("gt", "ge"), 2),
+    ],
+    ids="shift variable file crlf move comment extract go prettier script".split(),  # noqa: SIM905
+)
+def test_harmless_changes_are_seen_through(repo, first, between, slip, line):
+    bug = commit(repo, "Add it", first)
+    commit(repo, *between)
+    name, text = list(between[1].items())[-1]
+    commit(repo, "Fix it", {name: text.replace(*slip)})
+    assert places(repo) == [(bug, *first, line)]
+
+
+def test_look_alike_functions_are_told_apart(repo):
+    def module(signs, name="value", gap=" "):
+        body = "def f{0}({2}):\n    return {2}{3}{1}{3}10\n\n\n"
+        return "".join(body.format(n, sign, name, gap) for n, sign in signs.items())
+
+    signs, bugs = {}, []
+    for number in range(4):
+        signs[number] = "<"
+        bugs.append(commit(repo, f"Add f{number}", {"m.py": module(signs)}))
+    signs = {number: signs[number] for number in (2, 0, 3, 1)}
+    commit(repo, "Reorder", {"m.py": module(signs)})
+    commit(repo, "Rename and format", {"m.py": module(signs, "x", "")})
+    for number in range(4):
+        signs[number] = "<="
+        commit(repo, f"Fix f{number}", {"m.py": module(signs, "x", "")})
+    assert places(repo)[::-1] == [(bug, "m.py", 4 * n + 2) for n, bug in enumerate(bugs)]
+
+
+def test_a_refactor_that_breaks_the_line_is_to_blame(repo):
+    commit(repo, "Count pages", {"pages.py": RIGHT})
+    bug = commit(repo, "Refactor: rename count", {"pages.py": WRONG.replace("count", "n")})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT.replace("count", "n")})
+    assert places(repo) == [(bug, "pages.py", 5)]
+
+
+def test_a_slip_in_a_copy_is_not_blamed_on_the_original(repo):
+    wide = "def wide(box, scale):\n    return round(box.width * scale + box.margin * 2, 1)\n"
+    tall = wide.replace("wide", "tall")
+    commit(repo, "Add wide", {"box.py": wide})
+    bug = commit(repo, "Add tall", {"box.py": wide.replace("1)", "2)") + "\n\nX = 1\n\n\n" + tall})
+    fixed = (repo / "box.py").read_text().replace(tall, tall.replace("width", "height"))
+    commit(repo, "Fix tall", {"box.py": fixed})
+    assert places(repo) == [(bug, "box.py", 9)]
+
+
+@pytest.mark.parametrize("had_the_guard", [False, True])
+def test_a_fix_that_only_adds_lines(repo, had_the_guard):
+    unguarded = "".join(RIGHT.splitlines(keepends=True)[i] for i in (0, 1, 4))
+    if had_the_guard:
+        commit(repo, "Count pages", {"pages.py": RIGHT})
+    bug = commit(repo, "Count pages quickly", {"pages.py": unguarded})
+    commit(repo, "Add a constant", {"pages.py": unguarded + "\n\nSIZE = 20\n"})
+    commit(repo, "Fix a division by zero", {"pages.py": RIGHT + "\n\nSIZE = 20\n"})
+    assert places(repo) == [(bug, "pages.py", 3)]
+
+
+def test_a_revert_blames_what_it_undoes(repo):
+    commit(repo, "Count pages", {"pages.py": RIGHT})
+    bug = commit(repo, "Count faster", {"pages.py": WRONG})
+    git(repo, "revert", "--no-edit", "HEAD")
+    git(repo, "revert", "--no-edit", "HEAD")
+    (proposal,) = mine(repo)["proposals"]
+    assert (proposal["commit"], proposal["line"]) == (bug, 5)
+    assert "`return count // size` should be" in proposal["description"]
+
+
+def test_a_revert_of_a_deletion(repo):
+    commit(repo, "Count pages", {"pages.py": RIGHT + "\n\nSIZE = 20\n"})
+    bug = commit(repo, "Drop the size", {"pages.py": RIGHT})
+    git(repo, "revert", "--no-edit", "HEAD")
+    assert [place[:2] for place in places(repo)] == [(bug, "pages.py")]
+
+
+def test_a_revert_is_not_blamed_for_what_it_brings_back(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "Use the library", {"pages.py": "from paging import pages\nSIZE = 20\n"})
+    git(repo, "revert", "--no-edit", "HEAD")
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    assert places(repo)[0] == (bug, "pages.py", 5)
+
+
+@pytest.mark.parametrize("inner", ["wip", "Fix the last page"])
+def test_merged_branches_give_one_proposal(repo, inner):
+    git(repo, "switch", "-qc", "feature")
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    git(repo, "switch", "-q", "main")
+    commit(repo, "Raise the limit", {"old.py": "LIMIT = 2\n"})
+    git(repo, "merge", "-q", "--no-ff", "-m", "Merge branch 'feature'", "feature")
+    git(repo, "switch", "-qc", "repair")
+    commit(repo, inner, {"pages.py": RIGHT})
+    git(repo, "switch", "-q", "main")
+    git(repo, "merge", "-q", "--no-ff", "-m", "Merge pull request #2\n\nFix paging", "repair")
+    assert places(repo) == [(bug, "pages.py", 5)]
+
+
+def test_the_message_picks_among_several_changed_files(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "Add a version", {"about.py": "VERSION = 1\n", "tests/test_it.py": "x = 1\n"})
+    files = {"pages.py": RIGHT, "about.py": "VERSION = 2\n", "tests/test_it.py": "x = 2\n"}
+    commit(repo, "Fix the count of pages", files)
+    assert places(repo) == [(bug, "pages.py", 5)]
+
+
+@pytest.mark.parametrize(
+    ("message", "files", "reason"),
+    [
+        ("Fix the test", {"tests/test_pages.py": "x = 2\n"}, "only tests"),
+        ("Fix the guide", {"README.md": "# Store\n"}, "only tests"),
+        ("Fix spacing", {"pages.py": RIGHT.replace(" + ", "+")}, "only formatting"),
+        ("Fix a name", {"pages.py": RIGHT.replace("count", "total")}, "only formatting"),
+        ("Fix a typo", {"pages.py": RIGHT.replace("above", "over")}, "only formatting"),
+        ("Fix the layout", {"pages.py": "", "old.py": "LIMIT = 1\n" + RIGHT}, "only formatting"),
+        ("Fix it by starting anew", {"pages.py": "x = 1\n" * 200}, "fix is too large"),
+        ("Fix the limit", {"old.py": "LIMIT = 3\n"}, "as old as the history"),
+    ],
+)
+def test_what_is_passed_over(repo, message, files, reason):
+    commit(repo, "Count pages", {"pages.py": RIGHT, "tests/test_pages.py": "x = 1\n"})
+    commit(repo, message, files)
+    (given,) = reasons(repo)
+    assert reason in given
+
+
+def test_a_huge_change_is_passed_over_unless_asked_for(repo):
+    bug = commit(repo, "Import it all", {"pages.py": WRONG, "table.py": "x = 1\n" * 1000})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    assert reasons(repo) == ["the change that brought the bug is too large"]
+    assert places(repo, "--max-lines", 2000) == [(bug, "pages.py", 5)]
+
+
+def test_the_repositorys_own_settings_play_no_part(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    for setting in ("diff.noprefix", "color.ui", "log.showSignature", "diff.mnemonicPrefix"):
+        git(repo, "config", setting, "always" if setting == "color.ui" else "true")
+    git(repo, "config", "i18n.logOutputEncoding", "UTF-16")
+    assert places(repo) == [(bug, "pages.py", 5)]
+
+
+def test_limit_range_and_shallow_clone(repo, tmp_path):
+    for name in ("a.py", "b.py"):
+        commit(repo, "Count pages", {name: WRONG})
+        commit(repo, "Fix the last page", {name: RIGHT})
+    limited = nm_eval("mine", "--repo", repo, "--limit", 1)
+    assert "before 1 older fix" in limited.stderr
+    assert [file for _, file, _ in places(repo, "HEAD~3..HEAD~2")] == ["a.py"]
+    shutil.rmtree(tmp_path / "corpus_fixtures")
+    git(tmp_path, "clone", "-q", "--depth", 3, repo.as_uri(), "shallow")
+    shallow = nm_eval("mine", "--repo", tmp_path / "shallow")
+    assert "1 new proposal" in shallow.stdout
+    assert "--unshallow" in shallow.stderr
+    assert nm_eval("check").exit_code == 0
+
+
+def test_no_history_is_a_clear_error(tmp_path):
+    git(tmp_path, "init", "-q")
+    done = nm_eval("mine", "--repo", tmp_path, "--corpus", tmp_path / "corpus")
+    assert (done.exit_code, done.stderr) == (4, "Error: the repository has no history at 'HEAD'\n")
+
+
+@pytest.mark.parametrize(
+    ("message", "claim"),
+    [
+        ("fix(api)!: reject an empty token", Claim.PLAIN),
+        ("PROJ-7 Fixed the date format", Claim.PLAIN),
+        ('net: drop the lock first\n\nFixes: 0123456789ab ("net: add it")', Claim.PLAIN),
+        ("Fix crash in the lint command", Claim.PLAIN),
+        ("Add a null check to fix the login", Claim.HINT),
+        ("Handle an empty cart", Claim.HINT),
+        ("Handle gzip bodies", Claim.NONE),
+        ("Add a prefix to the fixtures", Claim.NONE),
+        ("Add a bug report form", Claim.NONE),
+        ("Use fixed-width columns", Claim.NONE),
+        ("Use a fixed seed", Claim.NONE),
+        ("Remove debug output", Claim.NONE),
+        ("feat: retry, which fixes #3", Claim.NONE),
+        ("fixup! Count pages", Claim.NONE),
+        ("Fix mypy errors", Claim.NONE),
+        ("Fix code style", Claim.NONE),
+        ("fix(deps): update the parser", Claim.NONE),
+    ],
+)
+def test_what_a_message_claims(message, claim):
+    assert Commit("0" * 40, (), 0, message).claim == claim
