@@ -1,11 +1,13 @@
 """The pi coding agent."""
 
 from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents.checks import check_effort
 from pytest_nm_eval.agents.events import Events, Json, last, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import OWN_RETRIES
 from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.files import write_json
+from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
@@ -24,6 +26,13 @@ class Pi(HeadlessAgent):
     tested_version = "0.73.1"
     efforts = ("minimal", "low", "medium", "high", "xhigh")
     chatter = ('{"type":"message_update"',)
+
+    def check(self, candidate: Candidate) -> str | None:
+        version = super().check(candidate)
+        # pi passes over the effort of a model that cannot think, without a word.
+        if candidate.effort and not self._thinks(candidate.model):
+            check_effort(candidate)
+        return version
 
     def prepare(self, request: Request) -> Invocation:
         note = set_aside(request, (".pi", briefing.DIFF_FILE))
@@ -55,6 +64,13 @@ class Pi(HeadlessAgent):
             model=served["responseModel"].text or served["model"].text or None,
             error=error,
         )
+
+    def _thinks(self, model: str) -> bool:
+        """False only for a model that pi lists as unable to."""
+        # The columns are provider, model, context, max-out, thinking and images.
+        rows = [line.split() for line in self.enquire("--list-models").split("\n")]
+        listed = [row[4] for row in rows if len(row) > 4 and model in (row[1], "/".join(row[:2]))]
+        return set(listed) != {"no"}
 
 
 def _usage(counts: Json) -> Usage:

@@ -196,7 +196,7 @@ def _opencode(rig, url):
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": KEY},
-        "models": {"m1": {"variants": {"high": {"reasoningEffort": "high"}}}},
+        "models": {"m1": {"variants": {"high": {"reasoningEffort": "high"}}}, "plain": {}},
     }
     config = {"provider": {"scripted": provider}, "permission": {"*": "allow", "bash": "allow"}}
     write(rig.home / ".config/opencode/opencode.json", config)
@@ -213,7 +213,7 @@ def _pi(rig, url):
         "baseUrl": f"{url}/v1",
         "api": "openai-completions",
         "apiKey": KEY,
-        "models": [{"id": "m1", "reasoning": True}],
+        "models": [{"id": "m1", "reasoning": True}, {"id": "plain"}],
     }
     write(rig.home / ".pi/agent/models.json", {"providers": {"scripted": provider}})
     rig.setenv(PI_OFFLINE="1", PI_TELEMETRY="0")

@@ -83,7 +83,7 @@ def test_a_hang_is_ended_at_the_limit(name, rig, server):
     server.script = [Hang()]
 
     # A CLI that is ended while it starts shows nothing, so a busy machine gets more time.
-    for timeout in (8 if name in ("gemini", "opencode") else 3, 20, 60):
+    for timeout in (8 if name in ("gemini", "opencode", "pi") else 4, 20, 60):
         reply = rig.ask(name, timeout=timeout)
         if server.requests:
             break
@@ -146,12 +146,13 @@ def test_a_claude_run_that_times_out_keeps_its_usage(rig, server):
 
 
 @pytest.mark.agents
-def test_opencode_refuses_an_effort_that_the_model_lacks(rig):
-    rig.log_in("opencode")
+@pytest.mark.parametrize("cli", ["opencode", "pi"])
+def test_an_effort_that_the_model_lacks_is_refused(cli, rig):
+    rig.log_in(cli)
 
-    CLIS["opencode"].check(Candidate.parse("opencode+scripted/m1+high"))
-    with pytest.raises(NmEvalError, match="cannot take the effort 'max'; use one of high"):
-        CLIS["opencode"].check(Candidate.parse("opencode+scripted/m1+max"))
+    CLIS[cli].check(Candidate.parse(f"{cli}+scripted/m1+high"))
+    with pytest.raises(NmEvalError, match="cannot take the effort 'high'; leave it out"):
+        CLIS[cli].check(Candidate.parse(f"{cli}+scripted/plain+high"))
 
 
 @pytest.mark.agents
