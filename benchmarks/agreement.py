@@ -28,7 +28,7 @@ from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
-BARS = [hundredths / 100 for hundredths in range(24, 37)]
+BARS = [hundredths / 100 for hundredths in range(24, 36, 2)]
 
 
 class Figure(NamedTuple):
@@ -105,7 +105,7 @@ def leaving_one_out(reviews: Sequence[Judged]) -> Iterator[Figure]:
     yield from agreement(held_out)
 
 
-def knowing_nothing(reviews: Sequence[Judged], use: str = "measuring") -> Iterator[Figure]:
+def knowing_nothing(reviews: Sequence[Judged], use: str) -> Iterator[Figure]:
     gold_of = {review.pull_request: review.gold for review in reviews}.values()
     for kind, most in (("short", 5), ("padded", 10)):
         for name, texts in made_up(use, kind).items():
@@ -148,7 +148,8 @@ def main(folder: Path) -> int:
     sections = {
         f"Against the judges, with the bar of {v3.BAR:.2f}": agreement(outcomes(v3.V3, reviews)),
         "The same, leaving one repository out": leaving_one_out(reviews),
-        "Recall of made-up reviews, in percent": knowing_nothing(reviews),
+        "Recall of made-up reviews, in percent": knowing_nothing(reviews, "measuring"),
+        "The same, for those that v3 was tuned against": knowing_nothing(reviews, "tuning"),
         "AACR comments from different pull requests that match, in percent": unrelated(comments),
         "Points that recall moves with three sentences of talk": with_talk(reviews),
     }

@@ -39,7 +39,7 @@ def propose(bar: float, gold: Sequence[Gold], findings: Sequence[Finding]) -> It
         bars = bar + np.array([_rise(here, label.end_line or 0, there) for there in places])
         best = np.zeros(len(findings))
         for reading in _readings(label):
-            passages, cosine, vagueness = index.compare(reading)
+            passages, cosine, vagueness = index.compare(reading, bar)
             owners = index.finding_of[passages]
             clear = _clears(cosine, vagueness, bars[owners])
             np.maximum.at(best, owners[clear], cosine[clear])
@@ -55,7 +55,7 @@ def shared_words(bar: float, label: Gold, finding: Finding) -> list[str]:
     bar += _rise(Place.of(label), label.end_line or 0, Place.of(finding))
     best, shared = 0.0, None
     for reading in _readings(label):
-        passages, cosine, vagueness = index.compare(reading)
+        passages, cosine, vagueness = index.compare(reading, bar)
         scores = cosine * _clears(cosine, vagueness, bar)
         if scores.max(initial=0) > best:
             best, said = scores.max(), index.terms[passages[scores.argmax()]]

@@ -35,6 +35,15 @@ class Likeness(NamedTuple):
     vagueness: Numbers
 
 
+class _Occurrences(NamedTuple):
+    """The passages that hold a term, in order, and the term's facts in each."""
+
+    passages: NDArray[np.intp]
+    weights: Numbers
+    specific: NDArray[np.bool_]
+    prose: NDArray[np.bool_]
+
+
 class PassageIndex:
     """Each finding's sentences: one by one, a few in a row, and all together."""
 
@@ -53,26 +62,28 @@ class PassageIndex:
         self.finding_of = np.array(owners, dtype=np.intp)
         self._size, self._detail, self._names_code = np.array(figures).reshape(-1, 3).T
         self._postings = postings
-        self._arrays: dict[str, NDArray[np.int32]] = {}
+        self._arrays: dict[str, _Occurrences] = {}
         self._names = defaultdict[str, list[str]](list)
         for key in filter(_may_be_misspelt, postings):
             self._names[key[:_SAME_START]].append(key)
 
-    def compare(self, label: Terms) -> Likeness:
-        """The passages that share at least two terms with the label."""
-        found = [self._occurrences(key) for key in label]
-        passage, their_weight, their_specific, their_prose = np.concatenate(found, axis=1)
-        ours = np.array([term[:3] for term in label.values()], dtype=np.int32).T
-        weight, specific, prose = np.repeat(ours, [f.shape[1] for f in found], axis=1)
-        chosen = np.flatnonzero(np.bincount(passage) >= 2)
-
-        def total(values: NDArray[np.int32]) -> Numbers:
-            return np.bincount(passage, values)[chosen].astype(float)
-
-        products = weight * their_weight
-        cosine = total(products) / np.sqrt(self._size[chosen] * _size(label))
-        shared_detail = total(products * (specific & their_specific))
-        shared_prose = total(prose & their_prose)
+    def compare(self, label: Terms, least: float) -> Likeness:
+        """The passages that share two terms or more with the label, at a cosine of `least`."""
+        found = [(term, *self._occurrences(key)) for key, term in label.items()]
+        products = np.zeros(len(self.terms))
+        for term, passages, weights, _, _ in found:
+            products[passages] += term.weight * weights
+        cosine = np.minimum(products / np.sqrt(self._size * _size(label)), 1)
+        # Few passages get this far, so the other sums are made for them alone.
+        chosen = np.flatnonzero(cosine >= least)
+        shared, shared_detail, shared_prose = np.zeros((3, len(chosen)))
+        for term, passages, weights, specific, prose in found:
+            if len(chosen) and len(passages):
+                at = passages.searchsorted(chosen).clip(max=len(passages) - 1)
+                present = passages[at] == chosen
+                shared += present
+                shared_detail += present * term.specific * specific[at] * weights[at] * term.weight
+                shared_prose += present * term.prose * prose[at]
         points = (
             _SHARED_DETAIL * shared_detail
             + _OWN_DETAIL * np.maximum(self._detail[chosen] - shared_detail, 0)
@@ -80,7 +91,8 @@ class PassageIndex:
         )
         # Names alone say where a problem is, not what it is.
         concreteness = np.minimum(points / (_CONCRETE * _ONE_WORD), 1) * (shared_prose > 0)
-        return Likeness(chosen, np.minimum(cosine, 1), 1 - concreteness)
+        enough = shared >= 2
+        return Likeness(chosen[enough], cosine[chosen][enough], 1 - concreteness[enough])
 
     def spellings(self, key: str) -> list[str]:
         """The key, and for a long name those in the review that are one slip away from it."""
@@ -90,11 +102,12 @@ class PassageIndex:
         close = process.extract(key, names, scorer=OSA.distance, score_cutoff=1, limit=None)
         return [name for name, _, _ in close]
 
-    def _occurrences(self, key: str) -> NDArray[np.int32]:
-        """Four rows: the passages with the term, and its weight, `specific` and `prose` in each."""
+    def _occurrences(self, key: str) -> _Occurrences:
         if key not in self._arrays:
             rows = {row for spelling in self.spellings(key) for row in self._postings[spelling]}
-            self._arrays[key] = np.array(sorted(rows), dtype=np.int32).reshape(-1, 4).T.copy()
+            table = np.array(sorted(rows), dtype=np.intp).reshape(-1, 4).T
+            passages, weights = table[0].copy(), table[1].astype(float)
+            self._arrays[key] = _Occurrences(passages, weights, table[2] > 0, table[3] > 0)
         return self._arrays[key]
 
 
