@@ -1,6 +1,6 @@
 """How often the shipped gate fails a simulated reviewer, and how soon early stop ends the run.
 
-    python benchmarks/gate_simulation.py [--runs 1000] [--seed 1]
+    python benchmarks/gate_simulation.py [--runs 2000] [--seed 1]
 
 It prints the tables of docs/statistics.md, and exits with 1 if a target is missed.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from pytest_nm_eval.analysis.baseline import RememberingGrader
 from pytest_nm_eval.analysis.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.analysis.gate import Gate
 from pytest_nm_eval.grading.protocol import grade_review
@@ -28,6 +29,7 @@ from pytest_nm_eval.model.strata import Strata
 CANDIDATE = "simulated+reviewer"
 ISSUES = tuple(Gold(id=f"issue-{n}", description=f"issue{n}") for n in range(4))
 TRAP = Gold(id="trap", kind="false-positive", description="trap")
+GRADER = RememberingGrader(V1)
 STRATA = Strata(repo="", lang="", size="", severity="", type="")
 
 
@@ -63,24 +65,6 @@ OTHERS = [
     Row("unchanged, 8 cases", cases=8),
     Row("40-point drop, 8 cases", 0.40, cases=8),
 ]
-
-
-class RememberingGrader:
-    """Grader v1. Simulated reviews have few distinct answers, so each is scored once."""
-
-    version = V1.version
-
-    def __init__(self):
-        self._scores = {}
-
-    def grade(self, gold, findings):
-        key = tuple(label.id for label in gold), tuple(finding.id for finding in findings)
-        if key not in self._scores:
-            self._scores[key] = V1.grade(gold, findings)
-        return self._scores[key]
-
-
-GRADER = RememberingGrader()
 
 
 @functools.cache
@@ -165,7 +149,7 @@ def missed_targets(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=1000, help="runs for each row")
+    parser.add_argument("--runs", type=int, default=2000, help="runs for each row")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """The reviews that a gate compares with, scored as today's are."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,9 +9,10 @@ from pytest_nm_eval.analysis.grouping import Variant, by_case, group
 from pytest_nm_eval.analysis.pairing import OTHER_CODE, of_code
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.protocol import Grader, grade_review
+from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.model.score import Score, grader_title
 from pytest_nm_eval.text import counted
 
 
@@ -34,6 +36,17 @@ class Reference:
     # The reason for each of its cases that gives no result.
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+
+class RememberingGrader:
+    """A grader that scores an answer once. A steady reviewer gives it again in every repeat."""
+
+    def __init__(self, grader: Grader) -> None:
+        self.version = grader.version
+        self._grade = functools.lru_cache(maxsize=1024)(grader.grade)
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+        return self._grade(tuple(gold), tuple(findings))
 
 
 class Baseline:
@@ -66,7 +79,7 @@ class Baseline:
             reference.notes.append(
                 f"the baseline holds several prompts or commands of {name}; the last one counts"
             )
-        failures = 0
+        grader, failures = RememberingGrader(grader), 0
         for case_id, results in by_case(own).items():
             if case_id not in today:
                 reference.left_out[case_id] = "not in this run"

@@ -51,12 +51,11 @@ class Gate:
         grader: Grader,
         planned: Mapping[str, int],
         *,
-        stopped_early: bool | str = False,
+        stopped_early: bool = False,
     ) -> GateVerdict:
         """The verdict on a run's results under `grader`.
 
-        `planned` is the number of replays meant for each candidate name. `stopped_early` may be
-        the reason that `EarlyStop` gave.
+        `planned` is the number of replays meant for each candidate name.
         """
         made = Counter(result.review.candidate for result in results)
         pools = by_candidate(results, variant_labels(results))
@@ -67,9 +66,9 @@ class Gate:
             verdicts.append(self._judge_candidate(label, own, grader, short))
         failures = []
         if stopped_early:
-            reason = stopped_early if isinstance(stopped_early, str) else "it had surely failed"
             done = f"{len(results):,} of {counted(sum(planned.values()), 'replay')}"
-            failures.append(Failure("stopped_early", f"stopped early, after {done}: {reason}"))
+            message = f"stopped early, after {done}, as the gate had surely failed"
+            failures.append(Failure("stopped_early", message))
         elif not results and not planned:
             failures.append(_NO_REPLAY)
         else:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import click
 
 from pytest_nm_eval.cli.options import json_option, say_json, warn
-from pytest_nm_eval.render.document import Block, Bullets
+from pytest_nm_eval.render.document import Block, Paragraph
 from pytest_nm_eval.render.markdown import to_markdown
 from pytest_nm_eval.render.terminal import to_terminal
 
@@ -34,7 +34,7 @@ class Output:
             for note in notes:
                 warn(note)
             return
-        blocks = [*blocks, Bullets([f"Note: {note}" for note in notes], "warning")]
+        blocks = [*blocks, *(Paragraph(f"Note: {note}", "warning") for note in notes)]
         if self.form == "markdown":
             click.echo(to_markdown(blocks))
         else:

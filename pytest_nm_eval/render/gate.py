@@ -76,7 +76,7 @@ def _coverage(standing: AgainstBaseline) -> Iterator[str]:
         yield f"{counted(count, 'baseline case')} left out: {reason}"
     if standing.detectable_drop is not None:
         drop = counted(max(1, round(100 * standing.detectable_drop)), "point")
-        yield f"these cases can detect a drop in recall of about {drop} or more"
+        yield f"these cases can detect a drop in recall of about {drop} (4 times in 5)"
     elif standing.cases:
         yield (
             f"these cases can detect no drop in recall: the test needs {fewest_cases(RECALL_LEVEL)}"
