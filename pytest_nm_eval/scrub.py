@@ -13,13 +13,18 @@ _MARGIN = 2_000
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN_REST = re.compile(r"[A-Za-z0-9_\-+/=]*")
 
+# The library's patterns for assignments, npm and OpenAI take quadratic time on some lines.
+_ASSIGNED_TEXT = r"""\w{0,40}["'\]]{0,2}\s{0,9}[:=][=>]?\s{0,9}["'`](\w[^"'`\n]{0,400})["'`]"""
+_NOT_TOKEN_DETECTORS = {"IPPublicDetector", "BasicAuthDetector", "NpmDetector", "OpenAIDetector"}
+
 # What detect-secrets lacks: the body of a private key, and the tokens of the agents' vendors.
 _FURTHER_PATTERNS = (
     r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|\Z)",
-    r"\bsk-(?=[A-Za-z_\-]*\d)[A-Za-z0-9_\-]{20,}",
-    r"\b(?:github_pat|gh[pousr]|hf|[sr]k_live|[sr]k_test)_[A-Za-z0-9_]{20,}",
+    r"\bsk-(?=[A-Za-z_\-]{0,80}\d)[A-Za-z0-9_\-]{20,}",
+    r"\b(?:github_pat|npm|gh[pousr]|hf|[sr]k_live|[sr]k_test)_[A-Za-z0-9_]{20,}",
+    r"(?<=:_authToken=)[A-Za-z0-9_\-]{20,}",
     r"\bAIza[A-Za-z0-9_\-]{35}",
-    r"(?<=\bBearer )(?=[A-Za-z_.\-]*\d)[A-Za-z0-9_.\-]{20,}",
+    r"(?<=\bBearer )(?=[A-Za-z_.\-]{0,80}\d)[A-Za-z0-9_.\-]{20,}",
 )
 
 
@@ -50,8 +55,8 @@ def _secret_spans(text: str) -> list[tuple[int, int]]:
             # Some detectors stop as soon as they are sure, short of the token's end.
             rest = _TOKEN_REST.match(text, found.end())
             spans.append((found.start(), rest.end() if rest else found.end()))
-    for pattern, group in _value_patterns(text):
-        spans += [found.span(group) for found in pattern.finditer(text) if len(found[group]) >= 8]
+    for pattern in _value_patterns():
+        spans += [found.span(1) for found in pattern.finditer(text) if len(found[1]) >= 8]
     return spans
 
 
@@ -64,7 +69,7 @@ def _token_patterns() -> list[re.Pattern[str]]:
     patterns = [
         pattern
         for detector in detectors
-        if detector.__name__ not in {"IPPublicDetector", "BasicAuthDetector"}
+        if detector.__name__ not in _NOT_TOKEN_DETECTORS
         for pattern in getattr(detector, "denylist", ())
     ]
     own_secrets = [
@@ -75,19 +80,11 @@ def _token_patterns() -> list[re.Pattern[str]]:
     return patterns + [re.compile(pattern) for pattern in (*_FURTHER_PATTERNS, *own_secrets)]
 
 
-def _value_patterns(text: str) -> list[tuple[re.Pattern[str], int]]:
-    """Patterns in which one group is the secret: a URL's password, `api_key = "..."`."""
+@cache
+def _value_patterns() -> list[re.Pattern[str]]:
+    """Patterns whose first group is the secret: a URL's password, `api_key = "..."`."""
     from detect_secrets.plugins.basic_auth import BasicAuthDetector
-    from detect_secrets.plugins.keyword import (
-        DENYLIST_REGEX,
-        FOLLOWED_BY_COLON_QUOTES_REQUIRED_REGEX,
-        FOLLOWED_BY_EQUAL_SIGNS_QUOTES_REQUIRED_REGEX,
-    )
+    from detect_secrets.plugins.keyword import DENYLIST
 
-    patterns = [(pattern, 1) for pattern in BasicAuthDetector.denylist]
-    if re.search(DENYLIST_REGEX, text, re.IGNORECASE):
-        patterns += [
-            (FOLLOWED_BY_COLON_QUOTES_REQUIRED_REGEX, 5),
-            (FOLLOWED_BY_EQUAL_SIGNS_QUOTES_REQUIRED_REGEX, 5),
-        ]
-    return patterns
+    assigned = re.compile(f"(?:{'|'.join(DENYLIST)}){_ASSIGNED_TEXT}", re.IGNORECASE)
+    return [*BasicAuthDetector.denylist, assigned]

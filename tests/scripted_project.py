@@ -64,7 +64,7 @@ class Project:
         ]
 
     def run(self, *args, **options):
-        return self.pytester.runpytest_subprocess(*self.args(*args, **options), timeout=180)
+        return self.pytester.runpytest_subprocess(*self.args(*args, **options), timeout=120)
 
     def start(self, *args, **options):
         """A run in a process group of its own, as a terminal would start it."""

@@ -125,11 +125,14 @@ class Replayer:
             tries.append(self._try(replay, len(tries) + 1))
         last = tries[-1]
         reply = last.reply
+        durations = [each.reply.duration_ms for each in tries]
+        # An agent that does not say which model answered is taken to have used the one asked for.
+        model = reply.model or ("" if reply.error else replay.entrant.candidate.model)
         facts = {
             "usage": sum((each.reply.usage for each in tries[:-1]), reply.usage),
-            "duration_ms": sum(each.reply.duration_ms or 0 for each in tries),
+            "duration_ms": None if None in durations else sum(filter(None, durations)),
             "tries": len(tries),
-            "model": one_line(scrub(reply.model or replay.entrant.candidate.model), 200),
+            "model": one_line(scrub(model), 200) or None,
         }
         if reply.error is None:
             return review.model_copy(update={**facts, "findings": last.findings}), None

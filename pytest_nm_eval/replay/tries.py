@@ -22,7 +22,8 @@ def ask_safely(agent: Agent, request: Request) -> Reply:
         reply = Reply(error=f"the agent {agent.name} broke: {error!r}")
     if not isinstance(reply, Reply):
         reply = Reply(error=f"the agent {agent.name} returned {type(reply).__name__}, not a Reply")
-    if reply.duration_ms is None:
+    # How long it takes to read a recording says nothing about the review.
+    if reply.duration_ms is None and request.recording is None:
         reply = replace(reply, duration_ms=round((time.monotonic() - start) * 1000))
     return reply
 

@@ -1,6 +1,6 @@
 """pytest's items, one for each replay, in the process that runs them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import pytest
 
 from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.replay.replayer import Replay, Replayer
 from pytest_nm_eval.runner.desk import Desk
-from pytest_nm_eval.runner.plan import Plan, sets_of
+from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
 
 _SHORT_FINGERPRINT = 12
@@ -106,8 +107,9 @@ class ReviewCorpus(pytest.Collector):
         keywords: dict[str, set[str]] = {}
         for replay in plan.replays.values():
             if replay.case.id not in keywords:
-                keywords[replay.case.id] = _keywords(replay, plan.holdout)
-            item = ReviewItem.from_parent(self, name=replay.name, replay=replay)
+                keywords[replay.case.id] = _keywords(replay.case, plan.sets)
+            node_id = plan.node_id(replay)
+            item = ReviewItem.from_parent(self, name=replay.name, nodeid=node_id, replay=replay)
             item.extra_keyword_matches = keywords[replay.case.id]
             item.keywords.update(dict.fromkeys(sorted(keywords[replay.case.id]), True))
             yield item
@@ -133,10 +135,10 @@ class ReviewItem(pytest.Item):
         return str(self.config.rootpath / self.parent.nodeid), 0, self.name
 
 
-def _keywords(replay: Replay, holdout: frozenset[str]) -> set[str]:
-    strata = replay.case.strata
+def _keywords(case: Case, sets: Mapping[str, Container[str]]) -> set[str]:
+    strata = case.strata
     return {
         *(f"{name}[{value}]" for name, value in strata),
         f"repo[{strata.repo[:_SHORT_FINGERPRINT]}]",
-        *(f"set[{name}]" for name in sets_of(replay.case, holdout)),
+        *(f"set[{name}]" for name, members in sets.items() if case.id in members),
     }

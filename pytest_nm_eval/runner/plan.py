@@ -13,7 +13,7 @@ from pytest_nm_eval.analysis.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
-from pytest_nm_eval.corpus.sets import diversified_ids
+from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.judge import Verdicts
 from pytest_nm_eval.grading.protocol import Grader
@@ -35,7 +35,8 @@ class Plan:
     entrants: Sequence[Entrant]
     graders: Sequence[Grader]
     cases: Sequence[Case]
-    holdout: frozenset[str]
+    # The ids of each set's cases.
+    sets: Mapping[str, set[str]]
     # By name. The candidates take turns, so that a run cut short has the same cases for each.
     replays: Mapping[str, Replay]
 
@@ -50,7 +51,7 @@ class Plan:
         shared = {
             "the release of pytest-nm-eval": version("pytest-nm-eval"),
             "the graders": fingerprint(*(str(grader.version) for grader in self.graders)),
-            "the corpus's holdout": fingerprint(*sorted(self.holdout)),
+            "the corpus's holdout": fingerprint(*sorted(self.sets["diversified"])),
         }
         commands = {f"the command of {e.name}": e.command_fingerprint for e in self.entrants}
         briefs = {replay.case.id: replay.brief for replay in self.replays.values()}
@@ -77,22 +78,16 @@ def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, verdicts:
     corpus = Corpus(settings.corpus)
     names = settings.targets.names
     chosen, whole = _read(corpus, names)
-    holdout = diversified_ids(corpus, whole)
-    cases = [case for case in chosen if settings.cases in sets_of(case, holdout)]
+    members = sets_of(chosen, diversified_ids(corpus, whole))
+    sets = {name: {case.id for case in own} for name, own in members.items()}
+    cases = members[settings.cases]
     ordered = list(_replays(cases, entrants, settings.repeats))
     if settings.stop_early:
         ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
     replays = {replay.name: replay for replay in ordered}
     if names is not None:
         replays = _named(replays, names)
-    return Plan(settings, registry, entrants, graders, cases, holdout, replays)
-
-
-def sets_of(case: Case, holdout: frozenset[str]) -> tuple[str, ...]:
-    """The sets that a case belongs to."""
-    if not case.gold:
-        return ("all",)
-    return "all", "labeled", "diversified" if case.id in holdout else "tune"
+    return Plan(settings, registry, entrants, graders, cases, sets, replays)
 
 
 def _entrant(candidate: Candidate, settings: Settings, registry: Registry) -> Entrant:

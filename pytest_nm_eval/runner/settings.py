@@ -130,7 +130,7 @@ class _Options:
     def _ini(self, name: str) -> Any:
         try:
             return self._config.getini(f"nm_eval_{name}")
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, pytest.UsageError) as error:
             raise NmEvalError(f"{self.spelling(name)}: {error}") from error
 
 

@@ -22,6 +22,10 @@ from pytest_nm_eval.runner.settings import Settings, read_settings
 
 def start_run(config: pytest.Config) -> None:
     """Register the plugins of a run. Raises pytest.UsageError if it cannot be made."""
+    if in_no_mistakes_home(config.rootpath):
+        # A path into the home made it pytest's rootdir, and with that the place of its cache.
+        for writer in ("lfplugin", "nfplugin"):
+            config.pluginmanager.set_blocked(writer)
     with as_usage_error():
         settings = read_settings(config)
         if settings is not None:
@@ -31,9 +35,6 @@ def start_run(config: pytest.Config) -> None:
 def _register(config: pytest.Config, settings: Settings) -> None:
     if settings.html:
         _check_writable(settings.html)
-    if in_no_mistakes_home(config.rootpath) and hasattr(config, "cache"):
-        # A path into the home made it pytest's rootdir, and with that the place of its cache.
-        config.cache._cachedir = settings.store / "pytest-cache"
     path = settings.prices
     prices = PriceTable.read(read_json(path), path) if path else None
     journal = Journal(settings.store, settings.ledger)

@@ -59,7 +59,7 @@ def test_a_corpus_anywhere_and_ordinary_tests_beside_it(project, tmp_path_factor
 def test_a_path_into_a_no_mistakes_home_writes_nothing_there(pytester, nm_home):
     (nm_home / "eval/pytest.ini").write_text("[pytest]")
     before = snapshot(nm_home)
-    options = ("--nm-eval-candidate=recorded+original", nm_home / "eval")
+    options = ("-p", "no:randomly", "--nm-eval-candidate=recorded+original", nm_home / "eval")
     refused = pytester.runpytest_subprocess(*options)
     assert (refused.ret, "--nm-eval-store" in words(refused)) == (4, True)
     result = pytester.runpytest_subprocess(*options, "--nm-eval-store=results")

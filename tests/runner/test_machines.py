@@ -10,6 +10,8 @@ from scripted_project import timeless, wait_until, words
 from support import BUG, write_labels
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin:/usr/local/sbin")
+# A worker on another machine does not read this project's ini file.
+REMOTE = ("--dist=load", "-p", "no:randomly", "-p", "no:cov")
 
 
 def free_port():
@@ -53,7 +55,7 @@ def machines(project, tmp_path):
 
 
 def socket_workers(serve, machines):
-    args = ["--dist=load"]
+    args = [*REMOTE]
     for folder, extra in zip(machines, ("", "//env:NM_EVAL_CORPUS=kept/elsewhere"), strict=True):
         address = f"127.0.0.1:{free_port()}"
         server = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
@@ -114,5 +116,5 @@ def test_two_ssh_workers_equal_a_serial_run(project, serve, machines, tmp_path):
     serial = figures(project)
     ssh = f"--tx=ssh=worker//ssh_config={tmp_path}/ssh//python={sys.executable}//chdir="
     second = f"{ssh}{machines[1]}//env:NM_EVAL_CORPUS=kept/elsewhere"
-    result = project.run("--dist=load", f"{ssh}{machines[0]}", second)
+    result = project.run(*REMOTE, f"{ssh}{machines[0]}", second)
     assert (result.ret, figures(project)) == (0, serial)

@@ -64,10 +64,8 @@ def test_properties_and_figures(mixed):
     assert stored["graders"] == mixed.report()["nm_eval"]["graders"]
     assert "holds no JSON findings" in words(result)
     assert "I could not decide." in words(result)
-    summary = result.outlines[
-        next(i for i, s in enumerate(result.outlines) if "= nm-eval =" in s) :
-    ]
-    assert not [line for line in summary if len(line) > 80 and "--nm-eval-resume" not in line]
+    summary = result.stdout.str().partition("= nm-eval =")[2].partition("To run only")[0]
+    assert 40 < max(map(len, summary.splitlines())) <= 80
     assert "\x1b" not in result.stdout.str()
 
 
