@@ -130,6 +130,8 @@ def test_early_stop_saves_reviews(project, workers):
     assert (done.ret, done.kinds[0]) == (1, "stopped_early")
     # Reviews that workers have begun by then are finished and kept.
     assert done.reviews < 3 * CASES if workers else done.reviews == CASES + 1
+    rest = project.gate("--nm-eval-repeats=3", "--nm-eval-resume", blind=range(CASES))
+    assert (done.reviews + rest.reviews, rest.kinds) == (3 * CASES, ["recall_drop"])
 
 
 def test_a_new_label_raises_no_alarm(project):
