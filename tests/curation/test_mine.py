@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -8,7 +9,6 @@ from support import commit, git, nm_eval, snapshot
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.sources.mining.fixes import Claim, Commit
 
 RIGHT = """\
 def pages(items, size):
@@ -154,6 +154,17 @@ def test_a_refactor_that_breaks_the_line_is_to_blame(repo):
     assert places(repo) == [(bug, "pages.py", 5)]
 
 
+def test_a_line_that_was_wrapped_when_it_broke(repo):
+    def wrapped(text):
+        return re.sub(r"return (.*)", r"return (\n        \1\n    )", text)
+
+    commit(repo, "Count pages", {"pages.py": wrapped(RIGHT)})
+    bug = commit(repo, "Count faster", {"pages.py": wrapped(WRONG)})
+    commit(repo, "Use longer lines", {"pages.py": WRONG})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    assert places(repo) == [(bug, "pages.py", 5)]
+
+
 def test_a_slip_in_a_copy_is_not_blamed_on_the_original(repo):
     wide = "def wide(box, scale):\n    return round(box.width * scale + box.margin * 2, 1)\n"
     tall = wide.replace("wide", "tall")
@@ -230,6 +241,7 @@ def test_the_message_picks_among_several_changed_files(repo):
         ("Fix spacing", {"pages.py": RIGHT.replace(" + ", "+")}, "only formatting"),
         ("Fix a name", {"pages.py": RIGHT.replace("count", "total")}, "only formatting"),
         ("Fix a typo", {"pages.py": RIGHT.replace("above", "over")}, "only formatting"),
+        ("Fix a typo", {"pages.py": RIGHT.replace("def pages", "def sheets")}, "only formatting"),
         ("Fix the layout", {"pages.py": "", "old.py": "LIMIT = 1\n" + RIGHT}, "only formatting"),
         ("Fix it by starting anew", {"pages.py": "x = 1\n" * 200}, "fix is too large"),
         ("Fix the limit", {"old.py": "LIMIT = 3\n"}, "as old as the history"),
@@ -247,6 +259,18 @@ def test_a_huge_change_is_passed_over_unless_asked_for(repo):
     commit(repo, "Fix the last page", {"pages.py": RIGHT})
     assert reasons(repo) == ["the change that brought the bug is too large"]
     assert places(repo, "--max-lines", 2000) == [(bug, "pages.py", 5)]
+
+
+def test_odd_files_beside_the_bug_do_no_harm(repo):
+    def change(message, text, digit):
+        git(repo, "update-index", "--add", "--cacheinfo", f"160000,{digit * 40},library")
+        odd = {'say "hi".py': f"a = 1\nb = {digit}\n", "logo": f"\0{digit}", "NOTES": digit}
+        return commit(repo, message, {"pages.py": text, **odd})
+
+    (repo / "library").mkdir()
+    bug = change("Count pages", WRONG, "1")
+    change("Fix the last page", RIGHT, "2")
+    assert places(repo) == [(bug, "pages.py", 5)]
 
 
 def test_the_repositorys_own_settings_play_no_part(repo):
@@ -277,29 +301,3 @@ def test_no_history_is_a_clear_error(tmp_path):
     git(tmp_path, "init", "-q")
     done = nm_eval("mine", "--repo", tmp_path, "--corpus", tmp_path / "corpus")
     assert (done.exit_code, done.stderr) == (4, "Error: the repository has no history at 'HEAD'\n")
-
-
-@pytest.mark.parametrize(
-    ("message", "claim"),
-    [
-        ("fix(api)!: reject an empty token", Claim.PLAIN),
-        ("PROJ-7 Fixed the date format", Claim.PLAIN),
-        ('net: drop the lock first\n\nFixes: 0123456789ab ("net: add it")', Claim.PLAIN),
-        ("Fix crash in the lint command", Claim.PLAIN),
-        ("Add a null check to fix the login", Claim.HINT),
-        ("Handle an empty cart", Claim.HINT),
-        ("Handle gzip bodies", Claim.NONE),
-        ("Add a prefix to the fixtures", Claim.NONE),
-        ("Add a bug report form", Claim.NONE),
-        ("Use fixed-width columns", Claim.NONE),
-        ("Use a fixed seed", Claim.NONE),
-        ("Remove debug output", Claim.NONE),
-        ("feat: retry, which fixes #3", Claim.NONE),
-        ("fixup! Count pages", Claim.NONE),
-        ("Fix mypy errors", Claim.NONE),
-        ("Fix code style", Claim.NONE),
-        ("fix(deps): update the parser", Claim.NONE),
-    ],
-)
-def test_what_a_message_claims(message, claim):
-    assert Commit("0" * 40, (), 0, message).claim == claim

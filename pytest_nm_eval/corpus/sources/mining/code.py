@@ -48,12 +48,15 @@ class Code:
     def on_line(self, line: int) -> range:
         return self.on(range(line, line + 1))
 
+    def lines_of(self, span: range) -> range:
+        return range(self.lines[span.start], self.lines[span[-1]] + 1)
+
     def at(self, indexes: range) -> list[str]:
         return self.words[max(indexes.start, 0) : indexes.stop]
 
     def statement(self, line: int) -> tuple[str, ...]:
         """A line's words, wherever it stands; none for an import, which follows other changes."""
-        if _IMPORT.match(self.text[line - 1]):
+        if line > len(self.text) or _IMPORT.match(self.text[line - 1]):
             return ()
         return tuple(word for word in self.at(self.on_line(line)) if not word.startswith(DEPTH))
 
@@ -91,8 +94,10 @@ class Code:
 
 def is_product_code(path: str) -> bool:
     """False for tests, docs, data, settings and other people's code."""
+    if not path or _NOT_PRODUCT.search(path):
+        return False
     name = PurePosixPath(path)
-    return not _NOT_PRODUCT.search(path) and (not name.suffix or _lexer(name.name) is not None)
+    return not name.suffix or _lexer(name.name) is not None
 
 
 def parse(path: str, text: str) -> Code:

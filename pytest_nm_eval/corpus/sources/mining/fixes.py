@@ -35,24 +35,26 @@ _FAILURE = _words(
 _PRECAUTION = _words(
     r"^(?:avoid|prevent|stop|guard|don'?t|do not|never|ensure|make sure|restore|undo)\w*"
     r"|^handle\w* .*(?:empty|null|nil|none|missing|zero|negative|invalid|edge|errors?|fail\w*)"
-    r"|no longer|correctly|properly"
+    r"|no longer|correctly|properly|the (?:right|correct|proper)|forgot\w*"
+    r"|(?:errors?|fail\w*) (?:when|if|on)"
 )
 _NEW_THING = _words(r"^(?:add|implement|introduce|create|support|document|test|bump)(?:s|e?d)?")
 _PURPOSE = _words(r"^add\w* (?:an? |the )?missing|(?:to|and) (?:fix|prevent|avoid)|fix(?:es|ing)")
 _BODY_REPAIR = re.compile(
-    r"\bfix(?:e[sd])?:? +(?:#\d|[A-Z]+-\d|[0-9a-f]{7}|https?:)|\b(?:this|which|that) fixes\b"
-    r"|^(?:fix(?:e[sd])?|bug)\b|\bregression\b",
+    r"\b(?:fix(?:e[sd])?|closes|resolves):? +(?:#\d|[A-Z]+-\d|[0-9a-f]{7}|https?:)"
+    r"|\b(?:this|which|that) fixes\b|^(?:fix(?:e[sd])?|bug)\b|\bregression\b",
     re.IGNORECASE | re.MULTILINE,
 )
 # What the diff alone would not show to be harmless.
 _CHORE = _words(
     r"lint(?:s|er|ing)?|flake8|pylint|mypy|pyright|clippy|eslint|rubocop|pep ?8|merge conflicts?"
     r"|type (?:hints?|annotations?)|(?:compiler|deprecation|build) warnings?"
+    r"|version (?:number|bump)"
     r"|fix\w* (?:up )?(?:the |some )?(?:cod\w+ )?(?:style|naming|formatting|warnings|typing|ci)"
-    r"(?=$|\W*$| in | and | issues| errors| nits)"
+    r"(?=\W*$| in | of | and | issues| errors| nits)"
 )
 _WORDING = _words(
-    r"typos?|spelling|grammar|wording|punctuation|(?:log|error|help) (?:message|text)"
+    r"typos?|spelling|grammar|wording|punctuation|(?:log\w*|error|help|warning) (?:message|text)s?"
 )
 _TIDYING = _words(
     r"refactor\w*|renam\w+|(?:re)?format\w*|tid(?:y|ie[sd])|clean\w*|(?:re)?style|lint\w*|mov\w+"

@@ -11,7 +11,10 @@ from pytest_nm_eval.corpus.sources.mining.fixes import Commit, read_commits
 
 _LARGEST_FILE = 400_000
 _HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@(.*)", re.MULTILINE)
-_PLAIN_DIFF = ("-M", "--no-ext-diff", "--no-textconv", "--no-color")
+# A name that git has to quote matches neither, so its file is not read.
+_OLD_PATH = re.compile(r'(?:--- a/|rename from (?!"))(.*?)\t?$')
+_NEW_PATH = re.compile(r'^(?:\+\+\+ b/|rename to (?!"))(.*?)\t?$', re.MULTILINE)
+_PLAIN_DIFF = ("-M", "--ignore-submodules", "--no-ext-diff", "--no-textconv", "--no-color")
 _PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
 
 
@@ -115,10 +118,10 @@ class History:
                 if line.startswith(("-", "+")):
                     hunk = files[-1].hunks[-1]
                     (hunk.removed if line[0] == "-" else hunk.added).append(line[1:])
-            elif line.startswith("--- a/"):
-                files[-1].old_path = line[6:].removesuffix("\t")
-            elif line.startswith("+++ b/"):
-                files[-1].new_path = line[6:].removesuffix("\t")
+            elif found := _OLD_PATH.match(line):
+                files[-1].old_path = found[1]
+            elif found := _NEW_PATH.match(line):
+                files[-1].new_path = found[1]
         return Diff(old, new, files)
 
     def _last_touch(self, commit: str, path: str, lines: range) -> tuple[str, str, int] | None:
@@ -141,7 +144,7 @@ class History:
             ),
             *(f"-L{lines.start},{lines[-1]}:{path}", commit),
         )
-        name, hunk = re.search(r"^\+\+\+ b/(.*?)\t?$", shown, re.MULTILINE), _HUNK.search(shown)
+        name, hunk = _NEW_PATH.search(shown), _HUNK.search(shown)
         return (shown.split()[0], name[1], int(hunk[3])) if name and hunk else None
 
 

@@ -18,6 +18,8 @@ from pytest_nm_eval.text import one_line
 # The less plainly a message says "bug", the smaller its change must be to count as a fix.
 _FIX_LINES = {Claim.PLAIN: 100, Claim.HINT: 16}
 _FIX_FILES = 8
+# A line of minified code counts as many.
+_LONG_LINE = 200
 _CHANGE_FILES = 50
 _SITES_FOLLOWED = 12
 _MOST_CULPRITS = 3
@@ -95,7 +97,7 @@ class Miner:
             return PassedOver.HUGE_FIX
         sites = repaired_sites(self._history, diff, is_revert=bool(reverted))
         if fix.is_about_wording:
-            sites = [(site, hunk) for site, hunk in sites if not self._is_quoted(site)]
+            sites = [(site, hunk) for site, hunk in sites if not self._is_wording(site)]
         if not sites:
             return PassedOver.COSMETIC
         trails = [_Trail(reverted, *site) for site in sites] if reverted else self._follow(sites)
@@ -112,14 +114,17 @@ class Miner:
 
     def _is_huge_fix(self, fix: Commit, diff: Diff) -> bool:
         files = product_files(diff)
-        lines = sum(len(hunk.old) + len(hunk.new) for file in files for hunk in file.hunks)
+        changed = (line for f in files for hunk in f.hunks for line in hunk.removed + hunk.added)
+        lines = sum(1 + len(line) // _LONG_LINE for line in changed)
         if fix.reverted:
             return lines > self._max_lines
         return len(files) > _FIX_FILES or lines > _FIX_LINES[fix.claim]
 
-    def _is_quoted(self, site: Site) -> bool:
-        quoted = self._history.code(site.commit, site.path).quoted
-        return all(quoted[index] for index in site.span)
+    def _is_wording(self, site: Site) -> bool:
+        """Whether the words are in a string, or only get a spelling that nothing else uses."""
+        code = self._history.code(site.commit, site.path)
+        respelled = all(word.isidentifier() and word not in code.words for word in site.repair)
+        return all(code.quoted[index] for index in site.span) or (bool(site.repair) and respelled)
 
     def _follow(self, sites: Sequence[tuple[Site, Hunk]]) -> list[_Trail]:
         trails = []

@@ -32,12 +32,12 @@ def find_origin(history: History, site: Site) -> Site | None:
 
 def _at_last_touch(history: History, site: Site, margin: int) -> Site | None:
     code = history.code(site.commit, site.path)
-    line = code.lines[site.span.start]
-    lines = range(max(line - margin, 1), min(line + margin, code.lines[-1]) + 1)
+    own = code.lines_of(site.span)
+    lines = range(max(own.start - margin, 1), min(own[-1] + margin, code.lines[-1]) + 1)
     if (touch := history.last_touch(site.commit, site.path, lines)) is None:
         return None
     commit, path, start = touch
-    offset = site.span.start - code.on_line(line).start
-    same_line = history.code(commit, path).on_line(line - lines.start + start)
-    span = same_line[offset : offset + len(site.span)]
+    shift, offset = start - lines.start, site.span.start - code.on(own).start
+    same_lines = history.code(commit, path).on(range(own.start + shift, own.stop + shift))
+    span = same_lines[offset : offset + len(site.span)]
     return replace(site, commit=commit, path=path, span=span) if span else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 
 from pytest_nm_eval.corpus.sources.mining.code import Code, is_product_code
 from pytest_nm_eval.corpus.sources.mining.history import Diff, FileDiff, History, Hunk
@@ -13,7 +14,7 @@ _REACH = 3
 
 @dataclass(frozen=True)
 class Site:
-    """Words at fault, all on one line, in the file as `commit` has it."""
+    """Words at fault, in the file as `commit` has it."""
 
     commit: str
     path: str
@@ -31,9 +32,11 @@ class _Edit:
     old: Code
     new: Code
 
+    @cached_property
     def removed(self) -> set[tuple[str, ...]]:
         return set(filter(None, map(self.old.statement, self.hunk.old)))
 
+    @cached_property
     def added(self) -> set[tuple[str, ...]]:
         return set(filter(None, map(self.new.statement, self.hunk.new)))
 
@@ -58,10 +61,10 @@ def repaired_sites(
     changed, omitted = [], []
     for edit in edits:
         others = [other for other in edits if other is not edit]
-        if edit.removed():
-            moved = set[tuple[str, ...]]().union(*(other.added() for other in others))
+        if edit.removed:
+            moved = set[tuple[str, ...]]().union(*(other.added for other in others))
             changed += [(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
-        elif edit.added().difference(*(other.removed() for other in others)):
+        elif edit.added.difference(*(other.removed for other in others)):
             omitted += [(site, edit.hunk) for site in _omission(diff, edit, is_revert)]
     return changed or omitted
 

@@ -94,7 +94,9 @@ class Step:
         if span[-1] not in run or self._dropped_the_repair(old, twins, run):
             return range(0)
         first = twins[span.start]
-        line = [i for i in self._code.on_line(self._line) if self._code.words[i][0] != DEPTH]
+        line = [
+            i for i in self._code.on(self._code.lines_of(span)) if self._code.words[i][0] != DEPTH
+        ]
         if self._commit.is_tidying:
             kept = 2 * sum(index in twins for index in line) >= len(line)
         else:
@@ -104,7 +106,7 @@ class Step:
         in_place = file is self._file and old.lines[first] in was_at
         if not kept or not (in_place or len(run) >= _MOVED_WORDS) or self._is_copy(old, first):
             return range(0)
-        return range(first, min(twins[span[-1]] + 1, old.on_line(old.lines[first]).stop))
+        return range(first, first + len(span))
 
     def _twins(self, old: Code, start: int) -> dict[int, int]:
         """For each word around the site that was there before, its index in the old file."""
@@ -137,7 +139,7 @@ class Step:
         span, kept = self._site.span, set(twins.values())
         beside = [twins[span.start] - 1] if run.start == span.start else []
         beside += [twins[span[-1]] + 1] if run.stop == span.stop else []
-        line = old.on_line(old.lines[twins[span.start]])
+        line = old.on(old.lines_of(range(twins[span.start], twins[span[-1]] + 1)))
         lost = (old.words[index] for index in beside if index in line and index not in kept)
         return any(word in self._site.repair for word in lost)
 
