@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 
 import pytest
 from planted import plant_bugs
@@ -286,15 +285,13 @@ def test_limit_range_and_shallow_clone(repo, tmp_path):
     for name in ("a.py", "b.py"):
         commit(repo, "Count pages", {name: WRONG})
         commit(repo, "Fix the last page", {name: RIGHT})
-    limited = nm_eval("mine", "--repo", repo, "--limit", 1)
-    assert "before 1 older fix" in limited.stderr
+    assert "before 1 older fix" in nm_eval("mine", "--repo", repo, "--limit", 1).stderr
     assert [file for _, file, _ in places(repo, "HEAD~3..HEAD~2")] == ["a.py"]
-    shutil.rmtree(tmp_path / "corpus_fixtures")
     git(tmp_path, "clone", "-q", "--depth", 3, repo.as_uri(), "shallow")
-    shallow = nm_eval("mine", "--repo", tmp_path / "shallow")
+    shallow = nm_eval("mine", "--repo", tmp_path / "shallow", "--corpus", "other")
     assert "1 new proposal" in shallow.stdout
     assert "--unshallow" in shallow.stderr
-    assert nm_eval("check").exit_code == 0
+    assert nm_eval("check", "--corpus", "other").exit_code == 0
 
 
 def test_no_history_is_a_clear_error(tmp_path):
