@@ -21,7 +21,7 @@ TOKEN = "ghp_" + "a1B2" * 9
 def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up = pytest.fail if os.environ.get("NM_EVAL_TESTS_NEED_BROWSER") else pytest.skip
         give_up("needs Chromium on PATH: apt-get install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)

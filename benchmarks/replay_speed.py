@@ -1,0 +1,83 @@
+"""What a replay costs beyond its reviewer."""
+
+import json
+import random
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from timing import NM_EVAL, PYTEST, Row, in_turns, run
+
+from pytest_nm_eval.corpus.git import Git
+
+_GOLD = [{"file": "src/0/file0.py", "line": 1, "description": "The total is wrong."}]
+_CANDIDATE = "--nm-eval-candidate=bench+x"
+
+
+def rows(folder: Path) -> Iterator[Row]:
+    yield _one_more(
+        "One more replay, 750 files and 500 commits", folder / "large", 750, 500, 40, 1.5
+    )
+    yield _one_more("One more replay, 3 files and 3 commits", folder / "tiny", 3, 3, 400, 4)
+
+
+def parallel_rows(folder: Path) -> Iterator[Row]:
+    _project(folder, files=3, commits=3)
+    sleeper = "--nm-eval-command=bench=sh -c 'sleep 5; echo []'"
+    seconds, _ = run([*PYTEST, sleeper, _CANDIDATE, "--nm-eval-repeats=64", "-n", "8"], folder)
+    yield Row("64 reviews of 5 s with -n 8, against the ideal", seconds, 40, "s", 1.2)
+
+
+def _one_more(what: str, folder: Path, files: int, commits: int, more: int, target: float) -> Row:
+    """The difference between two whole pytest runs, beside git alone on the same tree."""
+    git = _project(folder, files, commits)
+
+    def replays(count: int) -> float:
+        options = ["--nm-eval-command=bench=echo []", _CANDIDATE, f"--nm-eval-repeats={count}"]
+        return run([*PYTEST, *options, f"--basetemp={folder / 'temp'}"], folder)[0]
+
+    def checkouts() -> float:
+        tree = folder / "tree"
+        where = {"GIT_DIR": git.git_dir, "GIT_WORK_TREE": tree, "GIT_INDEX_FILE": tree / ".index"}
+        command = [shutil.which("git") or "git", "read-tree", "--reset", "-u", "main"]
+        start = time.perf_counter()
+        for _ in range(more):
+            tree.mkdir()
+            subprocess.run(command, env=where, cwd=tree, check=True)
+            shutil.rmtree(tree)
+        return time.perf_counter() - start
+
+    few, many, bare = map(
+        median, in_turns(5, lambda: replays(1), lambda: replays(1 + more), checkouts)
+    )
+    return Row(what, 1000 * (many - few) / more, 1000 * bare / more, "ms", target)
+
+
+def _project(folder: Path, files: int, commits: int) -> Git:
+    """A corpus with one captured case: the last commit of a generated history."""
+    git = Git.create(folder / "origin.git")
+    git.run("fast-import", "--quiet", stdin="".join(_history(files, commits)).encode())
+    git.run("gc", "--quiet")
+    (folder / "gold.json").write_text(json.dumps(_GOLD))
+    run([NM_EVAL, "add", "main", "--repo", git.git_dir, "--gold-file", "gold.json"], folder)
+    return git
+
+
+def _history(files: int, commits: int) -> Iterator[str]:
+    """A first commit with every file of about 7 KB, then commits that each edit three."""
+    chance = random.Random(0)
+    words = [f"name{chance.getrandbits(16):x}" for _ in range(2000)]
+
+    def line() -> str:
+        return "{} = {}({})\n".format(*chance.choices(words, k=3))
+
+    texts = {f"src/{n // 15}/file{n}.py": [line() for _ in range(240)] for n in range(files)}
+    for number in range(commits):
+        yield f"commit refs/heads/main\ncommitter a <a@example.invalid> {number} +0000\ndata 0\n"
+        for path in chance.sample(list(texts), 3) if number else texts:
+            texts[path][chance.randrange(240)] = line()
+            content = "".join(texts[path])
+            yield f"M 644 inline {path}\ndata {len(content)}\n{content}\n"

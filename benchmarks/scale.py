@@ -1,0 +1,94 @@
+"""How time and memory grow with ten times the cases, or ten times the results."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from timing import NM_EVAL, PYTEST, Row, run
+
+from pytest_nm_eval import grading
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.results.ledger import append_to_ledger
+from pytest_nm_eval.results.store import Store
+
+_REPEATS = 10
+_PATCH = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-share = total / people\n+share = total // people\n"
+
+
+def rows(folder: Path) -> Iterator[Row]:
+    """The smaller project has 1,000 cases and 10,000 replays; the larger has ten times both."""
+    projects = [folder / "1000", folder / "10000"]
+    for project in projects:
+        # In a process of its own, or each child would start with this one's peak memory.
+        run([sys.executable, __file__, project], folder)
+    collect = [*PYTEST, "--collect-only", "--nm-eval-candidate=ruff+default"]
+    yield from _growth("Collecting 10,000 cases, against 1,000", collect, projects)
+    yield from _growth("report on 100,000 replays, against 10,000", [NM_EVAL, "report"], projects)
+    gate = [NM_EVAL, "gate", "--baseline", "baseline.jsonl"]
+    yield from _growth("gate on 100,000 replays, against 10,000", gate, projects)
+
+
+def _growth(what: str, command: Sequence[object], projects: Sequence[Path]) -> Iterator[Row]:
+    small, large = (run(command, project) for project in projects)
+    yield Row(what, large[0], small[0], "s", 12)
+    yield Row("  its peak memory", large[1], small[1], "MB", 12)
+
+
+def _make_project(folder: Path) -> None:
+    corpus = Corpus(folder / "corpus_fixtures")
+    for number in range(int(folder.name)):
+        _write_case(corpus.cases / f"case-{number}")
+    cases = read_cases(corpus)
+    results = []
+    for number, case in enumerate(cases):
+        (gold,) = case.gold
+        found = Finding(file=gold.file, line=gold.line, description=gold.description)
+        noise = Finding(file="b.py", line=3, description=f"The name in {case.id} could be clearer.")
+        review = Review(
+            run_id="run",
+            case_id=case.id,
+            candidate="bench+x",
+            cohort="all",
+            planned=len(cases) * _REPEATS,
+            strata=case.strata,
+            code_fingerprint=case.code_fingerprint,
+            usage=Usage(input_tokens=9000, output_tokens=700, cost_usd=0.05),
+            duration_ms=40_000,
+        )
+        for repeat in range(1, _REPEATS + 1):
+            own = {"review_id": f"{number}-{repeat}", "repeat": repeat}
+            findings = (found, noise) if repeat <= number % _REPEATS else (noise,)
+            made = review.model_copy(update={**own, "findings": findings})
+            results.append(grade_review(made, case.gold, grading.BUILT_IN[-1]))
+    append_to_ledger(folder / "baseline.jsonl", results)
+    with Store(folder / ".nm-eval") as store:
+        planned = {"bench+x": len(results)}
+        ids = tuple(case.id for case in cases)
+        graders = (grading.BUILT_IN[-1].version,)
+        where = store.relative(corpus)
+        record = Run(
+            id="run", started_at=0, graders=graders, planned=planned, case_ids=ids, corpus=where
+        )
+        store.add_run(record, finished=True)
+        store.add_reviews(result.review for result in results)
+        store.add_scores(results)
+
+
+def _write_case(folder: Path) -> None:
+    (folder / "base").mkdir(parents=True)
+    (folder / "base/a.py").write_text("share = total / people\n")
+    (folder / "change.patch").write_text(_PATCH)
+    (folder / "manifest.json").write_text(json.dumps({"version": 2, "id": folder.name}))
+    gold = {"id": "cents", "file": "a.py", "line": 1, "description": f"{folder.name} loses cents."}
+    (folder / "labels.json").write_text(json.dumps({"version": 2, "findings": [gold]}))
+
+
+if __name__ == "__main__":
+    _make_project(Path(sys.argv[1]))

@@ -1,0 +1,68 @@
+"""Measure each speed target beside its baseline. Name groups to run only those."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import replay_speed
+import scale
+from timing import NM_EVAL, PYTEST, Row, in_turns, run
+
+
+def idle_rows(folder: Path) -> Iterator[Row]:
+    (folder / "test_one.py").write_text("def test_one():\n    assert 1 + 1 == 2\n")
+    commands = (PYTEST, (*PYTEST, "-p", "no:nm_eval"))
+    ours, without = in_turns(41, *(lambda c=c: run(c, folder)[0] for c in commands))
+    yield Row(
+        "pytest on one test, plugin idle", 1e3 * median(ours), 1e3 * median(without), "ms", 1.03
+    )
+
+
+def help_rows(folder: Path) -> Iterator[Row]:
+    commands = ((NM_EVAL, "--help"), (sys.executable, "-c", "pass"))
+    ours, bare = in_turns(41, *(lambda c=c: run(c, folder)[0] for c in commands))
+    yield Row(
+        "nm-eval --help, against a Python start", 1e3 * median(ours), 1e3 * median(bare), "ms", 5
+    )
+
+
+def grading_rows(folder: Path) -> Iterator[Row]:
+    # In a process of its own, so that what it imports does not count as later commands' memory.
+    script = "import grading_speed; print(*grading_speed.measure())"
+    here = Path(__file__).parent
+    ours, plain = subprocess.check_output([sys.executable, "-c", script], cwd=here).split()
+    yield Row(
+        "Grader v3, 200 by 200, against from scratch", float(ours), float(plain), "s", 5, True
+    )
+
+
+GROUPS = {
+    "replay": replay_speed.rows,
+    "idle": idle_rows,
+    "parallel": replay_speed.parallel_rows,
+    "scale": scale.rows,
+    "grading": grading_rows,
+    "help": help_rows,
+}
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(GROUPS)
+    if not set(names) <= set(GROUPS):
+        sys.exit(f"the groups are {', '.join(GROUPS)}")
+    print(f"{'':46}{'ours':>9}{'baseline':>10}{'ratio':>7}  target")
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in GROUPS[name](Path(folder)):
+                ours, baseline = (f"{value:.4g} {row.unit}" for value in (row.ours, row.baseline))
+                target = f"{'>=' if row.is_speed_up else '<='}{row.target:g}"
+                verdict = "" if row.holds else " MISSED"
+                line = f"{row.what:46}{ours:>9}{baseline:>10}{row.ratio:7.2f}  {target}{verdict}"
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

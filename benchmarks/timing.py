@@ -1,0 +1,50 @@
+"""Timing whole commands, and the rows that `speed.py` prints."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:randomly", "-p", "no:cov")
+NM_EVAL = str(Path(sys.executable).with_name("nm-eval"))
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    ours: float
+    baseline: float
+    unit: str
+    # The ratio is held to this: at most, or for a speed-up at least.
+    target: float
+    is_speed_up: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.baseline / self.ours if self.is_speed_up else self.ours / self.baseline
+
+    @property
+    def holds(self) -> bool:
+        return self.ratio >= self.target if self.is_speed_up else self.ratio <= self.target
+
+
+def run(command: Sequence[object], cwd: Path) -> tuple[float, float]:
+    """The seconds and the peak megabytes that a command takes. It must succeed."""
+    start = time.perf_counter()
+    process = subprocess.Popen([str(part) for part in command], cwd=cwd, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def in_turns(rounds: int, *jobs: Callable[[], float]) -> list[list[float]]:
+    """Each job's results over the rounds. They take turns, so that noise falls on all alike."""
+    return [
+        list(own) for own in zip(*([job() for job in jobs] for _ in range(rounds)), strict=True)
+    ]
