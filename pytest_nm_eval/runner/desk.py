@@ -20,6 +20,10 @@ class Desk(Verdicts, Protocol):
         """The review as a part of the run. It is on disk by the time this returns."""
         ...
 
+    def charge(self, answer: Review) -> None:
+        """Count a judge's answer toward the budget."""
+        ...
+
 
 class RunDesk:
     """The controller's desk. Each worker's requests arrive on a thread of its own."""
@@ -70,6 +74,10 @@ class RunDesk:
             self._journal.add_review(review)
             self.reviews[name_of(review)] = review
             return review
+
+    def charge(self, answer: Review) -> None:
+        with self._lock:
+            self._budget.spend(answer)
 
     def verdict(self, key: str) -> bool | None:
         return self._journal.verdict(key)

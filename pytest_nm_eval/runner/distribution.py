@@ -124,6 +124,8 @@ class Distribution:
                 )
             case ("record", review):
                 return self._desk.record(Review.model_validate_json(review)).model_dump_json()
+            case ("charge", answer):
+                self._desk.charge(Review.model_validate_json(answer))
             case ("verdict", key):
                 return self._desk.verdict(key)
             case ("add_verdict", key, same):

@@ -15,13 +15,13 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.judge import Verdicts
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import labels_fingerprint
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.replay.replayer import Entrant, Replay
+from pytest_nm_eval.runner.desk import Desk
 from pytest_nm_eval.runner.registry import Registry
 from pytest_nm_eval.runner.settings import Settings
 
@@ -68,12 +68,15 @@ class Plan:
         return cases | commands | shared
 
 
-def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, verdicts: Verdicts) -> Plan:
+def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, desk: Desk) -> Plan:
     """The plan, with everything checked that can be without spending. Raises NmEvalError."""
     commands = (CommandAgent.parse(line, folder) for line, folder in settings.commands)
     registry = Registry(plugins, commands)
     entrants = [_entrant(candidate, settings, registry) for candidate in settings.candidates]
-    named = [registry.grader(n, verdicts, settings.timeout) for n in settings.grader or [None]]
+    named = [
+        registry.grader(name, desk, settings.timeout, desk.charge)
+        for name in settings.grader or [None]
+    ]
     graders = list({grader.version: grader for grader in named}.values())
     corpus = Corpus(settings.corpus)
     names = settings.targets.names

@@ -15,7 +15,7 @@ from pytest_nm_eval.grading.judge import JudgeGrader, Verdicts
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.replay.question import ask_question
+from pytest_nm_eval.replay.question import Charge, ask_question
 from pytest_nm_eval.replay.reviewer import Agent
 
 _JUDGE = "judge:"
@@ -64,16 +64,21 @@ class Registry:
         known = ", ".join(sorted(self._agents))
         raise NmEvalError(f"unknown agent {name!r}; use one of {known}, or define it with {own}")
 
-    def grader(self, name: int | str | None, verdicts: Verdicts, timeout: float) -> Grader:
+    def grader(
+        self,
+        name: int | str | None,
+        verdicts: Verdicts,
+        timeout: float,
+        charge: Charge | None = None,
+    ) -> Grader:
         """The grader that a user names; None names the newest. A judge may be asked, at a cost."""
         if name is None:
             return grading.BUILT_IN[-1]
         if candidate := judge_of(name):
             agent = self.agent(candidate.agent)
             agent.check(candidate)
-            return JudgeGrader(
-                candidate, partial(ask_question, agent, candidate, timeout), verdicts
-            )
+            ask = partial(ask_question, agent, candidate, timeout, charge)
+            return JudgeGrader(candidate, ask, verdicts)
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader
         known = ", ".join(map(str, self._graders))

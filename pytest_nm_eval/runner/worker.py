@@ -38,6 +38,9 @@ class RemoteDesk:
         self._reviewing = False
         return Review.model_validate_json(self.call("record", review.model_dump_json()))
 
+    def charge(self, answer: Review) -> None:
+        self.call("charge", answer.model_dump_json())
+
     def verdict(self, key: str) -> bool | None:
         verdict: bool | None = self.call("verdict", key)
         return verdict

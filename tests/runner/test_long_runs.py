@@ -248,6 +248,17 @@ class TestBudgets:
         output = words(project.run("-v", "--nm-eval-max-tokens=10"))
         assert output.index("token budget cannot be held: bot+a") < output.index("::case-01")
 
+    def test_a_judge_spends_from_the_budget_too(self, project):
+        project.cases(4)
+        project.reviewer("""
+            if model == "judge":
+                print('{"same": true, "usage": {"input_tokens": 400, "output_tokens": 0}}')
+                sys.exit()
+            answer(FOUND)
+        """)
+        project.run("--nm-eval-grader=judge:bot+judge", "--nm-eval-max-tokens=500", "-n", "1")
+        assert project.outcomes() == ["passed", "skipped", "skipped", "skipped"]
+
     def test_a_price_table_holds_a_budget_in_dollars(self, project):
         project.cases(4)
         project.reviewer("answer(FOUND, cost_usd=None, output_tokens=1_000_000)")

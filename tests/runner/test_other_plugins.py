@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 from scripted_project import words
+from support import PROJECT
 
 
 @pytest.mark.parametrize(
@@ -68,3 +71,13 @@ def test_a_plugin_that_breaks_costs_no_review(project):
     assert project.outcomes() == ["passed", "failed"] * 2
     assert "the agent broken broke: KeyError" in words(result)
     assert words(result).count("pytest_nm_eval_result failed") == 1
+
+
+def test_the_example_plugin_on_workers(project):
+    project.cases(2)
+    shutil.copy(PROJECT / "docs/examples/plugin/nm_eval_example.py", project.path / "conftest.py")
+    graders = ("--nm-eval-grader=same-file-1", "--nm-eval-grader=3")
+    project.run("--nm-eval-candidate=nervous+any", *graders, "-n", "2", models=())
+    assert project.outcomes() == ["passed", "passed"]
+    watched = sorted((project.path / "found.log").read_text().splitlines())
+    assert watched == ["case-00 0", "case-00 1", "case-01 0", "case-01 1"]

@@ -1,0 +1,27 @@
+"""The manual's commands, run as they are printed."""
+
+import re
+
+from manual_pages import run_shell, shell_blocks
+from support import PROJECT
+
+
+def test_getting_started(tmp_path):
+    printed = run_shell("".join(shell_blocks("docs/getting-started.md")), tmp_path)
+    for part in ("said instead:", "Verdict: adopt", "gate passed"):
+        assert part in printed
+    assert "recorded+original" in (tmp_path / "report.html").read_text()
+
+
+def test_add_a_reviewer(tmp_path):
+    printed = run_shell("".join(shell_blocks("docs/how-to/add-a-reviewer.md")), tmp_path)
+    assert re.search(r"^mine\+v1 +10 +0 ", printed, re.MULTILINE)
+
+
+def test_the_readme_shows_what_its_commands_print(tmp_path):
+    own_project = shell_blocks("README.md")[1].splitlines()
+    printed = run_shell("\n".join(own_project[1:]), tmp_path)
+    shown = re.search(r"```text\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)[1]
+    assert "recorded+original" in shown
+    for line in shown.splitlines():
+        assert line.strip("= ").partition(" in ")[0] in printed or line == "..."
