@@ -58,8 +58,7 @@ def shared_words(bar: float, label: Gold, finding: Finding) -> list[str]:
         passages, cosine, vagueness = index.compare(reading, bar)
         scores = cosine * _clears(cosine, vagueness, bar)
         if scores.max(initial=0) > best:
-            best, said = scores.max(), index.terms[passages[scores.argmax()]]
-            shared = [term for key, term in reading.items() if said.keys() & index.spellings(key)]
+            best, shared = scores.max(), index.shared_terms(reading, passages[scores.argmax()])
     if shared is None:
         return list(shared_tokens(label, finding))
     return [term.spelling for term in sorted(shared, key=lambda t: (not t.specific, -t.weight))]

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from pytest_nm_eval.grading import vocabulary
@@ -56,9 +57,11 @@ def sentences(text: str) -> list[Terms]:
     return [terms for piece in pieces if (terms := _collected(_terms_in(piece)))]
 
 
-def joined(passage: Iterable[Terms]) -> Terms:
+def joined(passage: Sequence[Terms]) -> Terms:
     """The terms of several sentences as one. Saying a thing twice adds nothing."""
-    return _collected(item for sentence in passage for item in sentence.items())
+    if len(passage) == 1:
+        return passage[0]
+    return _collected(chain.from_iterable(sentence.items() for sentence in passage))
 
 
 def is_name(key: str) -> bool:
