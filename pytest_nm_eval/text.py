@@ -1,11 +1,13 @@
 """Small helpers for text that people read."""
 
+import json
 import re
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
 )
+_PART_OF_A_VALUE = re.compile(r"[\w.+\\-]*")
 
 
 def printable(text: str) -> str:
@@ -17,6 +19,14 @@ def one_line(text: str, width: int | None = None) -> str:
     """Untrusted text as one printable line, cut to `width` if one is given."""
     line = printable(" ".join(text.split()))
     return line if width is None or len(line) <= width else line[: width - 3] + "..."
+
+
+def ends_too_soon(error: Exception) -> bool:
+    """Whether the JSON that raised `error` is sound as far as it goes, and only lacks its end."""
+    if not isinstance(error, json.JSONDecodeError) or error.msg == "Extra data":
+        return False
+    in_a_string = error.msg.startswith("Unterminated string")
+    return in_a_string or _PART_OF_A_VALUE.fullmatch(error.doc, error.pos) is not None
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -19,16 +19,18 @@ def sarif_findings(log: dict[str, Any]) -> list[dict[str, Any]]:
     try:
         runs = log["runs"]
         calls = [call for run in runs for call in run.get("invocations") or ()]
-        if not runs or any(call.get("executionSuccessful") is False for call in calls):
-            raise NmEvalError("the SARIF log says that the tool did not finish its analysis")
-        return [
-            _finding(run, result)
-            for run in runs
-            for result in run["results"]
-            if result.get("kind") not in _NOT_A_PROBLEM and not result.get("suppressions")
-        ]
-    except (AttributeError, LookupError, TypeError) as error:
+        # An empty list says that nothing was found, and no list that nothing was analysed.
+        finished = runs and all(isinstance(run.get("results"), list) for run in runs)
+        if finished and not any(call.get("executionSuccessful") is False for call in calls):
+            return [
+                _finding(run, result)
+                for run in runs
+                for result in run["results"]
+                if result.get("kind") not in _NOT_A_PROBLEM and not result.get("suppressions")
+            ]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise NmEvalError(f"the SARIF log is malformed ({error!r})") from error
+    raise NmEvalError("the SARIF log says that the tool did not finish its analysis")
 
 
 def _finding(run: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:

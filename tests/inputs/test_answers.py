@@ -1,0 +1,185 @@
+"""What reviewers print: what is read, and what is a failure and never an empty review."""
+
+import json
+import random
+
+import pytest
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.replay.cleaning import relative_to
+
+BUG = {"file": "calc.py", "line": 2, "severity": "error", "description": "drops the remainder"}
+ONE = json.dumps(BUG)
+ANSWER = f'{{"findings": [{ONE}]}}'
+EMPTY = '{"findings": []}'
+RESULT = {
+    "level": "error",
+    "message": {"text": BUG["description"]},
+    "locations": [
+        {"physicalLocation": {"artifactLocation": {"uri": "calc.py"}, "region": {"startLine": 2}}}
+    ],
+}
+
+
+def answer(**changes):
+    return json.dumps({"findings": [BUG | changes]})
+
+
+def sarif(results, **run):
+    return json.dumps({"version": "2.1.0", "runs": [{"tool": {}, "results": results, **run}]})
+
+
+READ = {
+    "plain": ANSWER,
+    "bare list": f"[{ONE}]",
+    "older key": f'{{"items": [{ONE}]}}',
+    "sarif": sarif([RESULT, {**RESULT, "kind": "pass"}, {**RESULT, "suppressions": [{}]}]),
+    "sarif after a banner": f"Scanning 3 files...\n{sarif([RESULT])}",
+    "fence": f"```json\n{ANSWER}\n```",
+    "fence that is never closed": f"```\n{ANSWER}",
+    "list in a fence": f"Here you are:\n```JSON\n[{ONE}]\n```",
+    "between sentences": f"I read it all. {ANSWER} Tell me if you want a fix.",
+    "after a quoted name": f'The answer for "calc": {ANSWER}',
+    "colour": f"\x1b[32m{ANSWER}\x1b[0m",
+    "bom and crlf": "\ufeff" + json.dumps({"findings": [BUG]}, indent=2).replace("\n", "\r\n"),
+    "keys in capitals": json.dumps({"Findings": [{k.upper(): v for k, v in BUG.items()}]}),
+    "severity in capitals": answer(severity=" ERROR "),
+    "line as text": answer(line="2"),
+    "line as a range": answer(line="L2-L4"),
+    "line as a float": answer(line=2.0),
+    "nulls": answer(id=None, cause=None, fix=None, action=None),
+    "null beside a finding": f'{{"findings": [null, {ONE}], "error": null}}',
+    "further keys": answer(confidence=0.9, tags=["a"]),
+    "said twice": f"{ANSWER}\nOnce more:\n```json\n{ANSWER}\n```",
+    "said twice, once with a risk": f'{ANSWER} So: {{"findings": [{ONE}], "risk_level": "low"}}',
+    "beside the empty form": f"With no bug I would say {EMPTY}, but: {ANSWER}",
+    "after the form as a sketch": f'The form is {{"findings": [...]}}. {ANSWER}',
+    "after json lines": f'{{"event": "start"}}\n{{"event": "read"}}\n{ANSWER}',
+    "beside braces in prose": f'`if (x) {{ y[0] }}` and {{"a": 1, ...}} {ANSWER} or {{"b": ...}}',
+    "beside quoted items": f'It returns {{"items": [1, 2]}} or {{"runs": 3}}. {ANSWER}',
+    "beside a quoted list": f'The fixture is [{{"description": "a widget"}}]. {ANSWER}',
+    "beside the pipeline's own": json.dumps(
+        {"findings": [BUG, {"description": "no PR", "review_scope": "pipeline-owned-delivery"}]}
+    ),
+}
+
+FAILED = {
+    "nothing": (" \n", "is empty"),
+    "prose": ("The change looks good to me. No findings.", "no JSON findings"),
+    "prose with a checkbox": ("- [] check the remainder", "no JSON findings"),
+    "prose that quotes items": ('It returns {"items": []} on a timeout.', "no JSON findings"),
+    "an empty object": ("{}", 'no "findings"'),
+    "null": ("null", 'no "findings"'),
+    "another key": (f'{{"issues": [{ONE}]}}', 'no "findings"'),
+    "an api error": ('{"error": {"message": "overloaded"}}', 'no "findings"'),
+    "an error beside no findings": ('{"findings": [], "error": "no access"}', "reports an error"),
+    "errors beside no findings": ('{"findings": null, "errors": ["quota"]}', "reports an error"),
+    "findings as text": ('{"findings": "none"}', "not a list"),
+    "findings as an object": ('{"findings": {}}', "not a list"),
+    "only nulls": ('{"findings": [null]}', "all null"),
+    "a finding as text": ('{"findings": ["a bug"]}', "should be an object"),
+    "no description": (answer(description=" "), "finding 1 of the answer has no description"),
+    "a line that is no number": (answer(line="near the top"), "line"),
+    "a line that is true": (answer(line=True), "line"),
+    "a line past any file": (answer(line=10**30), "line"),
+    "python's quotes": (str({"findings": [BUG]}), "no JSON findings"),
+    "a trailing comma": (f'{{"findings": [{ONE},]}}', "malformed"),
+    "cut off": (f'{{"findings": [{ONE}, {{"file": "a', "cut off"),
+    "cut off after the empty form": (f'{EMPTY} Or rather: {{"summary": "one bu', "cut off"),
+    "a second answer cut off": (f'{ANSWER} No, wait: {{"findings": [{{"file"', "cut off"),
+    "a list inside a broken answer": (
+        f'{{"findings": [{{"description": "a "b" c", "related": [{ONE}]}}]}}',
+        "malformed",
+    ),
+    "an empty form inside a broken answer": (f'{{"note": oops, "last": {EMPTY}, "fi', "cut off"),
+    "two different answers": (f"{ANSWER} {answer(line=9)}", "several different"),
+    "the key twice": (f'{{"findings": [{ONE}], "findings": []}}', "several different"),
+    "the key twice, in prose": (f'So: {{"findings": [{ONE}], "Findings": []}}', "several"),
+    "sarif without runs": ('{"runs": []}', "did not finish"),
+    "sarif without results": (sarif(None), "did not finish"),
+    "sarif whose results are no list": (sarif({}), "did not finish"),
+    "sarif of a crash": (sarif([], invocations=[{"executionSuccessful": False}]), "did not finish"),
+    "sarif without a message": (sarif([{"level": "error"}]), "malformed"),
+    "sarif with a bad uri": (sarif([RESULT]).replace("calc.py", "file://[x"), "malformed"),
+}
+
+
+@pytest.mark.parametrize("text", READ.values(), ids=READ)
+def test_a_finding_is_read(text):
+    assert read_answer(text) == (Finding(**BUG),)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [EMPTY, "[]", '{"findings": null}', f"All is well.\n{EMPTY}", "```json\n[]\n```", sarif([])],
+)
+def test_a_reviewer_may_say_that_it_found_nothing(text):
+    assert read_answer(text) == ()
+
+
+@pytest.mark.parametrize(("text", "reason"), FAILED.values(), ids=FAILED)
+def test_anything_else_fails_with_its_reason(text, reason):
+    with pytest.raises(NmEvalError, match=reason):
+        read_answer(text)
+
+
+def test_raw_line_breaks_and_lone_surrogates_in_a_description():
+    (finding,) = read_answer('[{"description": "one\ntwo \\ud83d"}]')
+    assert finding.description == "one\ntwo \ufffd"
+
+
+@pytest.mark.parametrize("file", ["./a/b.py", " a/b.py", "{}/a/b.py", "file://{}/./a/b.py"])
+def test_a_path_is_spelled_as_in_the_repository(tmp_path, file):
+    (tmp_path / "real").mkdir()
+    worktree = tmp_path / "link"
+    worktree.symlink_to("real")
+    for root in (worktree, worktree.resolve()):
+        finding = Finding(file=file.format(root), description=f"see {root}/c.py")
+        assert relative_to(worktree, finding) == Finding(file="a/b.py", description="see c.py")
+
+
+_PIECES = ["a", "é", "😀", "\\", '"', "\n", "{", "}", "[", "]", ",", "```", EMPTY, ONE, " "]
+_WRAPPERS = ["{}", "```json\n{}\n```", "I looked at `d[k] = {{}}`. {} That is all."]
+
+
+def random_answer(rng):
+    findings = [
+        {"description": "x" + "".join(rng.choices(_PIECES, k=6)), "line": rng.randrange(999)}
+        for _ in range(rng.randint(1, 3))
+    ]
+    parts = [("findings", findings), ("risk", rng.choice([None, True, -1.5e-7, "low"]))]
+    rng.shuffle(parts)
+    text = json.dumps(dict(parts), indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5)
+    return text, tuple(Finding(**finding) for finding in findings)
+
+
+def test_any_findings_survive_any_wrapping():
+    rng = random.Random(1)
+    for _ in range(200):
+        text, findings = random_answer(rng)
+        assert read_answer(rng.choice(_WRAPPERS).format(text)) == findings
+
+
+def test_an_answer_cut_anywhere_fails():
+    rng = random.Random(2)
+    for _ in range(25):
+        text, _ = random_answer(rng)
+        lead = rng.choice(["", "My review:\n```json\n"])
+        for end in range(len(text)):
+            with pytest.raises(NmEvalError):
+                read_answer(lead + text[:end])
+
+
+def test_a_damaged_answer_never_crashes_and_never_reads_as_empty():
+    rng = random.Random(3)
+    for _ in range(3000):
+        text, _ = random_answer(rng)
+        at = rng.randrange(len(text))
+        damaged = text[:at] + rng.choice(["", *'"{}[],:\\0']) + text[at + rng.randint(0, 2) :]
+        try:
+            findings = read_answer(damaged)
+        except NmEvalError:
+            continue
+        assert findings, damaged
