@@ -25,11 +25,12 @@ def naming(path: object) -> Iterator[None]:
 
 
 def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
-    """A file's content, refused unread if it is larger than `limit`."""
-    with naming(path):
-        if path.stat().st_size > limit:
-            raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
-        return path.read_bytes()
+    """A file's content, refused if it is larger than `limit`. A pipe has no size to ask for."""
+    with naming(path), path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
+    return content
 
 
 def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
@@ -38,10 +39,10 @@ def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
         return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
 
 
-def parse_json(text: str, where: object) -> Any:
+def parse_json(text: str, where: object, **options: Any) -> Any:
     """The value of a JSON text; `where` names it in the error."""
     try:
-        return json.loads(text)
+        return json.loads(text, **options)
     except RecursionError:
         raise NmEvalError(f"{where}: JSON is nested too deeply") from None
     except ValueError as error:
@@ -49,8 +50,17 @@ def parse_json(text: str, where: object) -> Any:
 
 
 def read_json(path: Path, limit: int = limits.FILE_BYTES) -> Any:
-    """The value in a JSON file."""
-    return parse_json(read_text(path, limit), path)
+    """The value in a JSON file. A key with two values is refused, since one would be lost."""
+    return parse_json(read_text(path, limit), path, object_pairs_hook=_unambiguous)
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values and values[key] != value:
+            raise ValueError(f"the key {key[:60]!r} is given twice in one object; keep one")
+        values[key] = value
+    return values
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -1,13 +1,16 @@
 """A case's change as two git commits, whichever way the case holds its code."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.corpus.patch import read_patch, readings
+from pytest_nm_eval.corpus.patch import prefix_depth, read_patch, readings, submodules_before
 from pytest_nm_eval.corpus.reading import case_file
+from pytest_nm_eval.corpus.tree import tree_names
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import naming
 from pytest_nm_eval.model.case import Case
 
 # Files keep their bytes, whatever the reviewed project's own .gitattributes ask for.
@@ -74,28 +77,47 @@ def written_commits(folder: Path, scratch: Path) -> Commits:
     git = Git.create(scratch).using(**IDENTITY)
     (git.git_dir / "info").mkdir()
     (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    tree = case_file(folder, "base").absolute()
-    # git keeps no empty folder, so a case that only adds files may come without base/.
-    if tree.is_dir():
-        try:
-            git.using(GIT_WORK_TREE=tree).run("add", "--force", ".", ":!*__pycache__/*")
-        except GitError as error:
-            raise NmEvalError(f"{tree}: {error}") from error
-    base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
-    _apply(git, case_file(folder, "change.patch"))
+    path = case_file(folder, "change.patch")
+    patch = read_patch(path)
+    _add_tree(git, case_file(folder, "base").absolute())
+    try:
+        for name, commit in submodules_before(patch).items():
+            git.run("update-index", "--add", "--replace", "--cacheinfo", "160000", commit, name)
+        base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
+        _apply(Commits(git, base, base), patch)
+    except ValueError as error:
+        raise NmEvalError(f"{path}: does not apply to base/: {error}") from error
     return Commits(
         git, base, git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
     )
 
 
-def _apply(git: Git, path: Path) -> None:
+def _add_tree(git: Git, tree: Path) -> None:
+    # git keeps no empty folder, so a case that only adds files may come without base/.
+    if not tree.is_dir():
+        return
+    # Named one by one, since `git add` would follow a nested `.git` to wherever it points.
+    with naming(tree):
+        names = b"".join(os.fsencode(name) + b"\0" for name in tree_names(tree))
+    try:
+        git.using(GIT_WORK_TREE=tree).run("update-index", "--add", "-z", "--stdin", stdin=names)
+    except GitError as error:
+        raise NmEvalError(f"{tree}: {error}") from error
+
+
+def _apply(start: Commits, patch: bytes) -> None:
+    # Only the index changes, so no path in the patch can reach a file. Unless told to expect
+    # hunks without context, git puts their lines at the end of the file.
+    command = ["apply", "--cached", "--whitespace=nowarn", "--unidiff-zero"]
+    if prefix_depth(patch) == 0:
+        command.append("-p0")
     refusals = []
-    for patch in readings(read_patch(path)):
+    for reading in readings(patch, lambda name: "\r\n" in (start.file(name) or "")):
         try:
-            # Only the index changes, so no path in the patch can reach a file.
-            git.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
+            start.git.run(*command, stdin=reading)
         except GitError as error:
-            refusals.append(error)
+            refusals.append(str(error))
         else:
             return
-    raise NmEvalError(f"{path}: does not apply to base/: {refusals[0]}")
+    hint = "; write it with `git diff --binary`" if "binary patch" in refusals[0] else ""
+    raise GitError(refusals[0] + hint)

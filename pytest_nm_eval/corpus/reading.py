@@ -3,21 +3,22 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.patch import file_changes, read_patch
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.corpus.tree import content_of, tree_names
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import naming, read_json
 from pytest_nm_eval.model import strata
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
-from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.record import check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import counted
 
@@ -117,16 +118,10 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
 
 def read_versioned(path: Path, known: int) -> Any:
     """The value in a JSON file, refused unless its format has the version `known`."""
-    """The JSON in a file, refused if its format version is not the `known` one."""
     data = read_json(path)
-    version = str(data.get("version", known)) if isinstance(data, dict) else ""
-    if version.isdecimal() and int(version) > known:
-        raise NewerFormatError(path, int(version), known)
-    if version.isdecimal() and int(version) < known:
-        raise NmEvalError(
-            f"{path}: version: {version} is too old to read; capture the case again, "
-            f'or write "version": {known}'
-        )
+    for key, value in data.items() if isinstance(data, dict) else ():
+        if key.strip().lower() == "version" and value is not None:
+            check_version(value, known, path)
     return data
 
 
@@ -207,20 +202,8 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
     digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
     base = case_file(folder, "base")
     with naming(base):
-        for name, content in _tree(str(base)) if base.exists() else ():
-            digest.update(b"\0%b\0%b" % (os.fsencode(name), content.replace(b"\r", b"")))
+        for name in tree_names(base) if base.exists() else ():
+            digest.update(b"\0%b\0" % os.fsencode(name))
+            digest.update(content_of(base / name).replace(b"\r", b""))
     lines = sum(len(change.added) + change.deleted for change in changes)
     return tuple(dict.fromkeys(change.path for change in changes)), lines, digest.hexdigest()[:16]
-
-
-def _tree(folder: str, prefix: str = "") -> Iterator[tuple[str, bytes]]:
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: entry.name)
-    for entry in entries:
-        name = prefix + entry.name
-        if entry.is_symlink():
-            yield name, os.fsencode(Path(entry.path).readlink())
-        elif entry.is_file():
-            yield name, Path(entry.path).read_bytes()
-        elif entry.is_dir() and entry.name != "__pycache__":
-            yield from _tree(entry.path, f"{name}/")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.text import one_line
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -54,11 +54,26 @@ class TypedRecord(Record):
         }
         if cls.model_config.get("extra") == "forbid":
             known = list(cls.model_fields)
-            for key in sorted(tidy.keys() - known):
+            for key in sorted(key[:60] for key in tidy.keys() - known):
                 close = difflib.get_close_matches(key, known, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
         return tidy
+
+
+def check_version(found: object, known: int, where: object, key: str = "version") -> None:
+    """Raise unless `found`, the value under `key`, is the format version `known`."""
+    digits = str(found).strip().removesuffix(".0")
+    version = int(digits) if digits.isdecimal() and len(digits) < 10 else None
+    if version is None:
+        raise NmEvalError(f"{where}: {key}: should be {known} (got {one_line(repr(found), 60)})")
+    if version > known:
+        raise NewerFormatError(where, version, known)
+    if version < known:
+        raise NmEvalError(
+            f"{where}: {key}: {version} is too old to read; make the file again, "
+            f'or write "{key}": {known}'
+        )
 
 
 def fingerprint(*parts: str | bytes) -> str:
@@ -82,6 +97,8 @@ def _explain(error: ErrorDetails) -> str:
         problem = "should be an object"
     elif error["type"] == "tuple_type":
         problem = "should be a list"
+    elif error["type"] == "too_long":
+        problem = f"is past the limit: it may have at most {error['ctx']['max_length']} entries"
     if isinstance(error["input"], str | int | float):
         problem += f" (got {one_line(repr(error['input']), 60)})"
     return f"{field.lstrip('.')}: {problem}" if field else problem
