@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.record import check_version
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.text import ends_too_soon
 
 LEDGER_VERSION = 1
 
@@ -40,11 +42,10 @@ def result_of_line(
     if not isinstance(line, dict):
         raise NmEvalError(f"{where}: should be a JSON object")
     line = {key.lower(): value for key, value in line.items() if value is not None}
-    schema = str(line.get("schema", LEDGER_VERSION))
-    if schema.isdecimal() and int(schema) > LEDGER_VERSION:
-        raise NewerFormatError(where, int(schema), LEDGER_VERSION)
-    usage = line if line.get("tokens_reported", True) else {"cost_usd": line.get("cost_usd")}
-    review = Review.read({**line, "usage": _usage(usage)}, where)
+    check_version(line.get("schema", LEDGER_VERSION), LEDGER_VERSION, where, "schema")
+    if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
+        raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
+    review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)
     score = Score.read(line, where)
     known_gold, key = {} if known_gold is None else known_gold, repr(line.get("gold"))
     if "gold" in line and key not in known_gold:
@@ -85,7 +86,7 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
             # The id alone would drop a line that someone copied and then edited.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
             found[*key, result.score.grader_version] = result
-    replaced = {result.review.replaces for result in found.values()}
+    replaced = {result.review.replaces for result in found.values()} - {""}
     ledger.results = [r for r in found.values() if r.review.review_id not in replaced]
     return ledger
 
@@ -101,11 +102,28 @@ def append_to_ledger(path: Path, results: Iterable[Result]) -> None:
             file.write(lines.encode())
 
 
+def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
+    """The names as `Candidate.parse` spells them, so that their reviews pool."""
+    names = {}
+    if isinstance(agent := line.get("agent"), str):
+        names["agent"] = agent.lower()
+    if isinstance(candidate := line.get("candidate"), str) and "+" in candidate:
+        agent, _, rest = candidate.partition("+")
+        names["candidate"] = f"{agent.lower()}+{rest}"
+    return names
+
+
 def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
     keys = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd")
     usage = {key: line.get(key) for key in keys}
     if usage["input_tokens"] is None:
-        usage["input_tokens"] = line.get("fresh_input_tokens")
+        fresh, cached = line.get("fresh_input_tokens"), usage["cache_read_tokens"]
+        is_sum = isinstance(fresh, int) and isinstance(cached, int)
+        usage["input_tokens"] = line["fresh_input_tokens"] + cached if is_sum else fresh
+    # no-mistakes writes zeros for what was not reported. We leave it out, and keep the rest.
+    is_whole = usage["input_tokens"] is not None and usage["output_tokens"] is not None
+    if is_whole and str(line.get("tokens_reported")).lower() in ("false", "0"):
+        return {"cost_usd": usage["cost_usd"]}
     return usage
 
 
@@ -121,22 +139,25 @@ def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> 
 
 
 def _looks_cut_off(line: bytes) -> bool:
-    text = line.strip().removeprefix(b"\xef\xbb\xbf")
-    return text.startswith(b"{") and not (text.endswith(b"}") and line.endswith(b"\n"))
+    """Whether a line is the start of a whole one. A mistyped line is not, and is never dropped."""
+    text = line.decode("utf-8-sig", errors="ignore").strip()
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return text.startswith("{") and ends_too_soon(error)
+    return False
 
 
 def _end_last_line(file: IO[bytes]) -> None:
     size = file.seek(0, os.SEEK_END)
-    file.seek(max(0, size - 1))
-    if file.read(1) in (b"", b"\n"):
+    file.seek(max(0, size - 2))
+    if file.read() in (b"", b"}\n"):
         return
     file.seek(max(0, size - limits.LINE_BYTES))
-    last = file.read().rpartition(b"\n")[2]
-    try:
-        parse_json_line(last, "the last line")
-    except NmEvalError:
+    tail = file.read()
+    last = tail[tail.rstrip().rfind(b"\n") + 1 :]
+    if _looks_cut_off(last):
         # A crash cut it off. Left in the middle of the file, it would read as damage.
-        if _looks_cut_off(last):
-            file.truncate(size - len(last))
-            return
-    file.write(b"\n")
+        file.truncate(size - len(last))
+    elif not tail.endswith(b"\n"):
+        file.write(b"\n")

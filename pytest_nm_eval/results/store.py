@@ -9,21 +9,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import naming
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.text import one_line
 
 DEFAULT_FOLDER = ".nm-eval"
 STORE_VERSION = 1
+
+_Record = TypeVar("_Record", bound=Record)
 
 _DATABASE = "results.sqlite"
 _LOCK_WAIT_SECONDS = 30
@@ -105,8 +110,7 @@ class Store:
 
     def runs(self) -> list[Run]:
         """Every run, oldest first. A resumed run counts from when it was resumed."""
-        rows = self._rows("SELECT run FROM runs ORDER BY rowid")
-        return [Run.model_validate_json(run) for (run,) in rows]
+        return self._records(Run, "SELECT run FROM runs ORDER BY rowid")
 
     def close_run(self, run_id: str) -> None:
         """Note that a run has nothing left to resume."""
@@ -114,8 +118,7 @@ class Store:
             self._db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
 
     def unfinished_runs(self) -> list[Run]:
-        rows = self._rows("SELECT run FROM runs WHERE NOT finished")
-        return [Run.model_validate_json(run) for (run,) in rows]
+        return self._records(Run, "SELECT run FROM runs WHERE NOT finished")
 
     def hold(self, run_id: str) -> None:
         """Mark a run as live until the store is closed or the process dies."""
@@ -160,11 +163,11 @@ class Store:
         """The reviews of one run or of all, oldest first, less the failures since made good."""
         where, values = ("AND run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT review FROM reviews WHERE NOT replaced {where} ORDER BY rowid"
-        return [Review.model_validate_json(text) for (text,) in self._rows(query, *values)]
+        return self._records(Review, query, *values)
 
     def recent_reviews(self, candidate: str, count: int) -> list[Review]:
         query = "SELECT review FROM reviews WHERE candidate = ? ORDER BY rowid DESC LIMIT ?"
-        return [Review.model_validate_json(text) for (text,) in self._rows(query, candidate, count)]
+        return self._records(Review, query, candidate, count)
 
     def add_scores(self, results: Iterable[Result]) -> None:
         """Keep each result's score with the labels it was made under, replacing the older one."""
@@ -186,18 +189,21 @@ class Store:
 
         A review that a crash left without a score comes ungraded, under its run's graders.
         """
-        gold = {
-            fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
-            for fingerprint, text in self._rows("SELECT fingerprint, gold FROM labels")
-        }
         graders = {run.id: run.graders for run in self.runs()}
         where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
         scores = defaultdict(list)
         # Many reviews score alike, and can share one record.
         score_in = functools.cache(Score.model_validate_json)
-        for review_id, labels, text in self._rows(query, *values):
-            scores[review_id].append((gold.get(labels), score_in(text)))
+        with self._explained():
+            rows = self._rows(query, *values)
+            # Read second, so that a run which is writing has no score here without its labels.
+            gold = {
+                fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
+                for fingerprint, text in self._rows("SELECT fingerprint, gold FROM labels")
+            }
+            for review_id, labels, text in rows:
+                scores[review_id].append((gold.get(labels), score_in(text)))
         results = []
         for review in self.reviews(run_id):
             scored = scores.pop(review.review_id, [])
@@ -235,6 +241,10 @@ class Store:
         with self._lock, self._explained():
             return self._db.execute(query, values).fetchall()
 
+    def _records(self, kind: type[_Record], query: str, *values: object) -> list[_Record]:
+        with self._explained():
+            return [kind.model_validate_json(text) for (text,) in self._rows(query, *values)]
+
     @contextmanager
     def _writing(self, *, durable: bool = False) -> Iterator[None]:
         # Only what was paid for waits for the disk; the rest can be made again.
@@ -248,7 +258,13 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, ValidationError, json.JSONDecodeError) as error:
+            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
+            if type(error) is sqlite3.DatabaseError or isinstance(error, ValueError):
+                raise StoreError(
+                    f"{self.folder / _DATABASE} is damaged ({one_line(str(error), 80)}); "
+                    "restore it from a copy, or name another store"
+                ) from error
             raise StoreError(
                 f"the store {self.folder} cannot be used: {error}. The reviews in it are safe; "
                 "free some disk space, end the process that locks it, or name another store"
