@@ -9,7 +9,8 @@ from pytest_nm_eval import limits
 MASK = "[redacted]"
 
 # Looked at past the cap, so that a secret which straddles the cut is still recognised.
-_MARGIN = 2_000
+# The longest are private keys.
+_MARGIN = 8_000
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _TOKEN_REST = re.compile(r"[A-Za-z0-9_\-+/=]*")
 
@@ -19,7 +20,10 @@ _NOT_TOKEN_DETECTORS = {"IPPublicDetector", "BasicAuthDetector", "NpmDetector", 
 
 # What detect-secrets lacks: the body of a private key, and the tokens of the agents' vendors.
 _FURTHER_PATTERNS = (
-    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|\Z)",
+    # A finding that only names the key's first line keeps the rest of its words.
+    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+    r"(?=.{0,200}?(?:[A-Za-z0-9+/]{20}|-----END )|\s*\S+\s*\Z)"
+    r".*?(?:-----END [A-Z ]*-----|\Z)",
     r"\bsk-(?=[A-Za-z_\-]{0,80}\d)[A-Za-z0-9_\-]{20,}",
     r"\b(?:github_pat|npm|gh[pousr]|hf|[sr]k_live|[sr]k_test)_[A-Za-z0-9_]{20,}",
     r"(?<=:_authToken=)[A-Za-z0-9_\-]{20,}",

@@ -1,0 +1,116 @@
+"""Every secret here is made of random letters when the test runs."""
+
+import random
+import string
+
+import pytest
+from support import PROJECT
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
+from pytest_nm_eval.scrub import MASK, scrub
+
+MIXED = string.ascii_letters + string.digits
+# What stands before the secret part, its letters and length, and what follows it.
+KINDS = {
+    "github": ("ghp_", MIXED, 36, ""),
+    "github fine-grained": ("github_pat_", MIXED + "_", 82, ""),
+    "gitlab": ("glpat-", MIXED, 20, ""),
+    "anthropic": ("sk-ant-api03-", MIXED + "-_", 95, ""),
+    "openai": ("sk-proj-1", MIXED, 48, ""),
+    "google": ("AIza", MIXED, 35, ""),
+    "aws": ("AKIA", string.ascii_uppercase + string.digits, 16, ""),
+    "slack": ("xoxb-123456789012-123456789012-", MIXED, 24, ""),
+    "stripe": ("sk_live_", MIXED, 24, ""),
+    "npm": ("npm_", MIXED, 36, ""),
+    "hugging face": ("hf_", MIXED, 34, ""),
+    "jwt": ("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.", MIXED, 43, ""),
+    "bearer": ("Authorization: Bearer 7", MIXED, 40, ""),
+    "url": ("postgres://app:", MIXED, 16, "@db.invalid/app"),
+    "assignment": ('api_key = "', MIXED, 24, '"'),
+    "private key": (
+        "-----BEGIN RSA PRIVATE KEY-----\n",
+        MIXED + "+/",
+        3200,
+        "\n-----END RSA PRIVATE KEY-----",
+    ),
+}
+
+
+def made(kind, rng):
+    start, letters, length, end = KINDS[kind]
+    secret = "".join(rng.choices(letters, k=length))
+    return start + secret + end, secret
+
+
+def leaks(secret, text):
+    return any(secret[at : at + 6] in text for at in range(len(secret) - 5))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_secret_is_masked_and_the_words_around_it_stay(kind):
+    rng = random.Random(kind)
+    for left, right in [(" ", " "), (" `", "` "), (" (", "), "), ("\n", "\n")] * 5:
+        quoted, secret = made(kind, rng)
+        clean = scrub(f"The file holds{left}{quoted}{right}so rotate it.")
+        assert not leaks(secret, clean)
+        assert MASK in clean
+        assert clean.startswith("The file holds")
+        assert clean.endswith("so rotate it.")
+        assert scrub(clean) == clean
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_part_of_a_secret_is_left_where_the_cap_cuts_it(kind):
+    rng = random.Random(kind)
+    quoted, secret = made(kind, rng)
+    cap = len(quoted) + 20
+    for inside in {1, 80, len(quoted) - 1, *rng.sample(range(len(quoted)), 8)}:
+        filler = " " * (cap - inside)
+        first, last = scrub(filler + quoted, cap), scrub(quoted + filler, cap, keep_end=True)
+        assert not leaks(secret, first + last)
+        assert max(len(first), len(last)) <= cap
+
+
+def test_a_private_key_without_its_last_line():
+    quoted, secret = made("private key", random.Random(1))
+    assert not leaks(secret, scrub(quoted[:500]))
+
+
+def test_a_finding_that_only_names_a_key_keeps_its_point():
+    point = "so anyone who can read the repository can sign releases."
+    assert scrub(f"deploy.pem starts with -----BEGIN RSA PRIVATE KEY----- {point}").endswith(point)
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "The token is compared with == instead of hmac.compare_digest.",
+        "password = request.form['password'] is logged at line 12",
+        "api_key = os.environ['SERVICE_API_KEY'] raises KeyError when it is unset",
+        "It sends Authorization: Bearer undefined once the session has expired.",
+        "Commit 9fceb02d0ae598e95dc970b74767f19372d61af8 removed the check.",
+        "Request 123e4567-e89b-12d3-a456-426614174000 goes to https://example.invalid:8443/a@b",
+        "risk-assessment-for-version-2-of-the-api.md and task-runner-v2-configuration disagree",
+        "npm_config_registry and hf_hub_download are read before the secret: see 10.0.0.1",
+    ],
+)
+def test_prose_about_secrets_is_left_alone(prose):
+    assert scrub(prose) == prose
+
+
+def test_the_shipped_gold_and_reviews_are_left_alone():
+    texts = [
+        remark.description
+        for case in read_cases(Corpus(PROJECT / "corpus_fixtures"))
+        for remark in (*case.gold, *(recorded_findings(case.recording) or ()))
+    ]
+    assert len(texts) > 50
+    assert [text for text in texts if scrub(text) != text] == []
+
+
+def test_a_long_text_is_cut_at_the_limit():
+    text = "first " + "word " * limits.TEXT_CHARACTERS + "last"
+    assert scrub(text) == text[: limits.TEXT_CHARACTERS]
+    assert scrub(text, keep_end=True) == text[-limits.TEXT_CHARACTERS :]
