@@ -29,7 +29,7 @@ class Tier:
     name: str
     propose: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[Proposal]]
     shared_words: Callable[[Gold, Finding], Iterable[str]] = shared_tokens
-    # Seek the greatest sum of scores, where other tiers seek the most pairs.
+    # Weigh a pair by its score and then by its place, where other tiers only count pairs.
     by_score: bool = False
 
 
@@ -68,26 +68,26 @@ class TieredGrader:
         worths: dict[Pair, Worth] = {}
         reasons: dict[Pair, tuple[Tier, float]] = {}
         for position, tier in enumerate(self.tiers):
-            exact = tier.name in EXACT_TIERS
-            rank = 0 if exact else position
+            rank = 0 if tier.name in EXACT_TIERS else position
             stronger, weaker = (0,) * rank, (0,) * (len(self.tiers) - rank - 1)
             for g, f, score in tier.propose(gold, findings):
                 if (pair := (g, f)) not in worths:
                     amount = round(score * _SCORE_STEPS) if tier.by_score else 1
                     closeness = gold_places[g].closeness(finding_places[f])
-                    tie_break = _tie_break(closeness, true_issue[g], exact)
+                    tie_break = _tie_break(tier, closeness, true_issue[g])
                     worths[pair] = (*stronger, amount, *weaker, *tie_break)
                     reasons[pair] = tier, score
         return [(pair, *reasons[pair]) for pair in assign(worths)]
 
 
-def _tie_break(closeness: int, true_issue: bool, exact: bool) -> Worth:
-    """A clearly closer place wins a tie; then the reading that is worst for the reviewer.
+def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
+    """A tie goes to the reading that is worst for the reviewer, and then to the closer place.
 
     That settles every count, so none rests on how scipy breaks a tie.
     """
-    unflattering = -true_issue, not true_issue, -(true_issue and exact)
-    return min(closeness, SAME_LINE - NEAR_LINES), *unflattering, closeness
+    clearly_closer = min(closeness, SAME_LINE - NEAR_LINES) if tier.by_score else 0
+    unflattering = -true_issue, not true_issue, -(true_issue and tier.name in EXACT_TIERS)
+    return clearly_closer, *unflattering, closeness
 
 
 def _by_content(remarks: Sequence[Remark]) -> list[int]:

@@ -105,6 +105,14 @@ def test_a_finding_that_ties_goes_to_the_false_positive(grader):
     assert (score.true_positive, score.false_positive) == (0, 1)
 
 
+@pytest.mark.parametrize(("false_line", "true_positive"), [(52, 0), (70, 1)])
+def test_a_tied_paraphrase_is_a_true_positive_only_if_clearly_closer(false_line, true_positive):
+    label = Gold(description=CLAIM, file="a.py", line=50)
+    twin = Gold(description=CLAIM, file="a.py", line=false_line, kind="false-positive")
+    score = V3.grade([label, twin], [Finding(description=REWORDED, file="a.py", line=50)])
+    assert (score.true_positive, score.false_positive) == (true_positive, 1 - true_positive)
+
+
 def test_the_better_paraphrase_wins_and_then_the_closer():
     gold = [Gold(description=CLAIM, file="a.py", line=50)]
     lines = (300, 70, 52, 50, None)

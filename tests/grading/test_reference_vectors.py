@@ -48,10 +48,9 @@ def test_scores_and_tiers_are_those_of_the_reference(vectors):
         assert edges == sorted(vector["edges"] or []), vector["id"]
 
 
-def test_a_tie_between_labels_in_one_place_falls_against_the_reviewer(vectors):
-    ties = [v for v in vectors.values() if v["group"] == "ties" and v["order_dependent"]]
-    ties = [v for v in ties if len({label.place for label in read(v)[0]}) == 1]
-    assert len(ties) >= 8
+def test_a_tie_falls_against_the_reviewer(vectors):
+    ties = [v for v in vectors.values() if v["order_dependent"]]
+    assert ties
     for vector in ties:
         gold, findings = read(vector)
         worst = min(
