@@ -13,7 +13,7 @@ from pytest_nm_eval.runner.budget import Budget
 from pytest_nm_eval.runner.controller import Controller
 from pytest_nm_eval.runner.desk import RunDesk
 from pytest_nm_eval.runner.errors import as_usage_error
-from pytest_nm_eval.runner.items import Collection
+from pytest_nm_eval.runner.items import Collection, temporary_root
 from pytest_nm_eval.runner.journal import Journal
 from pytest_nm_eval.runner.plan import make_plan
 from pytest_nm_eval.runner.reports import OutcomeWords
@@ -22,10 +22,9 @@ from pytest_nm_eval.runner.settings import Settings, read_settings
 
 def start_run(config: pytest.Config) -> None:
     """Register the plugins of a run. Raises pytest.UsageError if it cannot be made."""
-    if in_no_mistakes_home(config.rootpath):
+    if in_no_mistakes_home(config.rootpath) and hasattr(config, "cache"):
         # A path into the home made it pytest's rootdir, and with that the place of its cache.
-        for writer in ("lfplugin", "nfplugin"):
-            config.pluginmanager.set_blocked(writer)
+        config.cache._cachedir = temporary_root(config) / "cache"
     with as_usage_error():
         settings = read_settings(config)
         if settings is not None:
