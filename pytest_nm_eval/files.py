@@ -46,7 +46,9 @@ def parse_json(text: str, where: object, **options: Any) -> Any:
     except RecursionError:
         raise NmEvalError(f"{where}: JSON is nested too deeply") from None
     except ValueError as error:
-        raise NmEvalError(f"{where}: not valid JSON: {error}") from error
+        # In JSON Lines, `where` has the true line.
+        cause = str(error) if "\n" in text else str(error).replace("line 1 column", "column")
+        raise NmEvalError(f"{where}: not valid JSON: {cause}") from error
 
 
 def read_json(path: Path, limit: int = limits.FILE_BYTES) -> Any:

@@ -34,6 +34,8 @@ def read_patch(path: Path) -> bytes:
     patch = read_bytes(path, limits.PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise NmEvalError(f"{path}: is UTF-16; write it with `git diff --output=change.patch`")
+    if b"\n" not in patch and b"\r" in patch:
+        raise NmEvalError(f"{path}: its lines end with CR alone; save it with LF line ends")
     if patch.endswith(b"\n"):
         return patch
     return patch + (b"\r\n" if _was_saved_as_crlf(patch) else b"\n")

@@ -1,5 +1,6 @@
 """Reading cases from their folders. A damaged case is named with its file and field."""
 
+import difflib
 import hashlib
 import json
 import os
@@ -128,7 +129,12 @@ def read_versioned(path: Path, known: int) -> Any:
 def read_manifest(folder: Path) -> Manifest:
     """A case's manifest, whose id must be the folder's name."""
     path = case_file(folder, "manifest.json")
-    manifest = Manifest.read(read_versioned(path, MANIFEST_VERSION), path)
+    data = read_versioned(path, MANIFEST_VERSION)
+    manifest = Manifest.read(data, path)
+    # Other keys are free for notes, but a misspelt intent would change the review unseen.
+    others = () if manifest.intent else {key.strip().lower() for key in data} - {"intent"}
+    for key in difflib.get_close_matches("intent", others, n=1, cutoff=0.8):
+        raise NmEvalError(f"{path}: unknown key {key!r}; did you mean 'intent'?")
     if manifest.id != folder.name:
         raise NmEvalError(
             f"{path}: id: {manifest.id!r} should be the folder's name, {folder.name!r}"

@@ -1,10 +1,10 @@
 """A frozen change to review."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError, WrapValidator
 
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
@@ -18,11 +18,20 @@ CASE_ID = r"^\w[\w .+@-]*$"
 Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40})?$")]
 
 
+def _explained_id(value: Any, check: Callable[[Any], str]) -> str:
+    try:
+        return check(value)
+    except ValidationError:
+        raise ValueError(
+            "should be up to 200 letters, digits, spaces and _.+@-, with a letter or digit first"
+        ) from None
+
+
 class Manifest(TypedRecord):
     """The content of `manifest.json`. A written case needs only `version` and `id`."""
 
     version: int
-    id: Annotated[str, Field(pattern=CASE_ID, max_length=200)]
+    id: Annotated[str, Field(pattern=CASE_ID, max_length=200), WrapValidator(_explained_id)]
     source_run_id: str = ""
     source_round_id: str = ""
     captured_at: int = 0

@@ -91,9 +91,12 @@ def test_gold_in_other_letter_case_and_with_numbers_as_text(case):
         ("manifest.json", '{"version": 1}', "version: 1 is too old"),
         ("manifest.json", '{"version": "two"}', "version: should be 2"),
         ("manifest.json", '{"version": 2, "id": "other"}', "id: 'other' should be the folder's"),
+        ("manifest.json", '{"version": 2, "id": "a/b"}', "id: should be up to 200 letters"),
+        ("manifest.json", '{"version": 2, "id": "a", "intnet": "x"}', ".*did you mean 'intent'"),
         ("manifest.json", '{"intent": "é"}'.encode("cp1252"), "not UTF-8 text"),
         ("change.patch", "Make share round down.\n", "holds no change"),
         ("change.patch", "diff --git a/a b/a\n".encode("utf-16"), "is UTF-16"),
+        ("change.patch", "--- a/a\r+++ b/a\r", "its lines end with CR alone"),
         ("change.patch", "@@ -1 +1 @@\n-a\n+b\n", "a hunk comes before any file header"),
         ("change.patch", "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-a\n+b\n+c\n", "line 6 is past the end"),
     ],
@@ -118,6 +121,19 @@ def test_newer_files_beside_the_cases_are_refused_and_kept(case, name, command):
     assert done.exit_code != 0
     assert "format version 2 is newer" in " ".join(done.output.split())
     assert path.read_text() == '{"version": 2}'
+
+
+def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_path):
+    corpus = tmp_path / "corpus"
+    home = ("--nm-home", nm_home, "--corpus", corpus, "--store", tmp_path / "store")
+    printed("import", "no-mistakes", *home)
+    (corpus / "pruned.json").write_text('{"version": 2}')
+    next(corpus.glob("cases/*/original/imported-labels.json")).write_text('{"version": 3}')
+    for command, message in [
+        (("capture", "--all"), "pruned.json: format version 2 is newer"),
+        (("import", "no-mistakes"), "imported-labels.json: format version 3 is newer"),
+    ]:
+        assert message in " ".join(nm_eval(*command, *home).output.split())
 
 
 def test_a_newer_store_is_refused_and_a_damaged_one_is_named(tmp_path):

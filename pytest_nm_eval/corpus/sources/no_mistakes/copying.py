@@ -7,7 +7,7 @@ from typing import Any
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.pins import has_pin_file, read_holdout, read_their_holdout, write_holdout
 from pytest_nm_eval.corpus.pools import pin_commits
-from pytest_nm_eval.corpus.reading import case_file, optional_json, read_labels
+from pytest_nm_eval.corpus.reading import case_file, read_labels, read_versioned
 from pytest_nm_eval.corpus.sources.no_mistakes.capture import refs_of
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.sources.no_mistakes.masking import Mask
@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.writing import CorpusWriter, labels_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.case import Case, Manifest
-from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
 # Their labels at the last import, so that one which a person removed here does not come back.
 _SEEN = "original/imported-labels.json"
@@ -69,7 +69,8 @@ def copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
 def copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
     """Add to our case the labels that theirs has gained since the last import; count them."""
     ours = writer.corpus.cases / folder.name
-    seen = Labels.read(optional_json(ours, _SEEN, dict), ours / _SEEN).findings
+    path = case_file(ours, _SEEN)
+    seen = Labels.read(read_versioned(path, LABELS_VERSION) if path.exists() else {}, path).findings
     theirs = _their_labels(folder, mask)
     present = read_labels(ours)
     new = new_labels(present, [label for label in theirs if label not in seen])
