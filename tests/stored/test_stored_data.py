@@ -1,0 +1,86 @@
+"""What an earlier release wrote keeps opening, and gives the figures that it gave then."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import nm_eval
+
+from pytest_nm_eval import grading
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pins import read_holdout
+from pytest_nm_eval.corpus.proposals import read_proposals
+from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.replay.worktree import Worktrees
+from pytest_nm_eval.results.ledger import read_ledgers
+from pytest_nm_eval.results.store import Store
+
+CAPTURED = "give-pages-a-default-size-06da861a"
+FIGURES = {
+    "candidate": "bot+scripted",
+    "cohort": "d89c1e23cc395a8e",
+    "replays": 4,
+    "failures": 1,
+    "true_positive": 3,
+    "false_negative": 1,
+    "false_positive": 1,
+    "pending": 1,
+    "recall": 0.75,
+    "precision": 0.75,
+    "precision_lower": 0.6,
+    "average_tokens": 475,
+}
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).with_name("0.1"), tmp_path / "project")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", [("--store", "store"), ("--ledger", "ledger.jsonl")])
+def test_the_report_has_the_same_figures(copy, source):
+    done = nm_eval("report", "--json", *source)
+    # A case whose fingerprint had changed would be left out, with a warning.
+    assert (done.exit_code, done.stderr) == (0, "")
+    rows = {
+        section["grader_version"]: [
+            {key: row[key] for key in FIGURES} for row in section["candidates"]
+        ]
+        for section in json.loads(done.stdout)["graders"]
+    }
+    assert rows == {1: [FIGURES], 2: [FIGURES]}
+
+
+def test_the_released_graders_give_the_stored_scores_again(copy):
+    with Store(copy / "store") as store:
+        results = store.results() + read_ledgers([copy / "ledger.jsonl"]).results
+    graders = {grader.version: grader for grader in grading.BUILT_IN}
+    assert len(results) == 16
+    for result in results:
+        grader = graders[result.score.grader_version]
+        assert grader.grade(result.gold, result.review.gradable_findings) == result.score
+
+
+def test_the_corpus_is_sound_and_its_cases_check_out(copy, tmp_path):
+    assert nm_eval("check").stdout.endswith("Checked 2 cases: no faults.\n")
+    corpus = Corpus(copy / "corpus_fixtures")
+    written, captured = read_cases(corpus)
+    assert read_holdout(corpus).case_ids == {captured.id} == {CAPTURED}
+    assert [proposal.place for proposal in read_proposals(captured.folder)] == ["paging.py:3"]
+    with closing(Worktrees(tmp_path)) as worktrees:
+        for case, file, change in [(written, "calc.py", "//"), (captured, "paging.py", "size - 1")]:
+            with worktrees.checkout(case) as worktree:
+                assert change in (worktree.path / file).read_text()
+
+
+def test_a_new_run_adds_to_the_store_and_the_ledger(copy, pytester, monkeypatch):
+    monkeypatch.chdir(copy)
+    options = ("candidate=recorded+original", "store=store", "ledger=ledger.jsonl", "grader=1")
+    run = pytester.runpytest_subprocess(*(f"--nm-eval-{option}" for option in options))
+    run.assert_outcomes(passed=1, skipped=1)
+    with Store(copy / "store") as store:
+        assert len(store.results()) == len(read_ledgers([copy / "ledger.jsonl"]).results) == 9
