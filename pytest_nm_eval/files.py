@@ -25,9 +25,11 @@ def naming(path: object) -> Iterator[None]:
 
 
 def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
-    """A file's content, refused if it is larger than `limit`. A pipe has no size to ask for."""
+    """A file's content, refused if it is larger than `limit`."""
     with naming(path), path.open("rb") as file:
-        content = file.read(limit + 1)
+        # Asking for no more than is there is faster, but a pipe or a device claims to be empty.
+        size = os.fstat(file.fileno()).st_size or limit
+        content = file.read(min(size, limit) + 1)
     if len(content) > limit:
         raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
     return content
