@@ -185,6 +185,43 @@ def test_a_fix_that_only_adds_lines(repo, had_the_guard):
     assert places(repo) == [(bug, "pages.py", 3)]
 
 
+@pytest.mark.parametrize("was_in_order", [False, True])
+def test_a_fix_that_only_reorders_statements(repo, was_in_order):
+    def counter(*statements, other=""):
+        body = "".join(f"\t{statement}\n" for statement in statements)
+        return {"count.go": f"package p\n{other}\nfunc Add(c *Counter) {{\n{body}}}\n"}
+
+    add, lock = "c.total[c.current] += c.step", ("c.mu.Lock()", "defer c.mu.Unlock()")
+    if was_in_order:
+        commit(repo, "Count", counter(*lock, add))
+    bug = commit(repo, "Count sooner", counter(add, *lock))
+    commit(repo, "Add a limit", counter(add, *lock, other="const Limit = 3"))
+    commit(repo, "Fix a race", counter(*lock, add, other="const Limit = 3"))
+    assert places(repo) == [(bug, "count.go", 4)]
+
+
+def test_methods_that_change_places_are_no_bug(repo):
+    first, second = METHOD.partition("\n")[2], "    def size(self):\n        return 20\n"
+    commit(repo, "Count pages", {"pages.py": f"class Pager(Base):\n{first}\n{second}"})
+    commit(repo, "Fix the order", {"pages.py": f"class Pager(Base):\n{second}\n{first}"})
+    (reason,) = reasons(repo)
+    assert "moves" in reason
+
+
+@pytest.mark.parametrize("use", ["user.nmae", 'user["nmae"]', "user.get('nmae')"])
+def test_a_typo_in_what_is_looked_up_is_a_bug(repo, use):
+    text = f"def label(user):\n    return {use}\n"
+    bug = commit(repo, "Label users", {"label.py": text})
+    commit(repo, "Fix a typo", {"label.py": text.replace("nmae", "name")})
+    assert places(repo) == [(bug, "label.py", 2)]
+
+
+def test_a_version_number_is_no_bug(repo):
+    commit(repo, "Release", {"about.py": '__version__ = "1.0.0"\n'})
+    commit(repo, "Release 1.0.1 with bug fixes", {"about.py": '__version__ = "1.0.1"\n'})
+    assert places(repo) == []
+
+
 def test_a_revert_blames_what_it_undoes(repo):
     commit(repo, "Count pages", {"pages.py": RIGHT})
     bug = commit(repo, "Count faster", {"pages.py": WRONG})
@@ -292,6 +329,15 @@ def test_limit_range_and_shallow_clone(repo, tmp_path):
     assert "1 new proposal" in shallow.stdout
     assert "--unshallow" in shallow.stderr
     assert nm_eval("check", "--corpus", "other").exit_code == 0
+
+
+def test_since_takes_a_date_and_nothing_else(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    assert places(repo, "--since", "2001-01-31") == [(bug, "pages.py", 5)]
+    done = nm_eval("mine", "--repo", repo, "--since", "lately")
+    assert done.exit_code == 4
+    assert "'lately' should be a past date" in done.stderr
 
 
 def test_no_history_is_a_clear_error(tmp_path):

@@ -27,9 +27,13 @@ _INDENTED = {"Python", "Cython", "CoffeeScript", "Nimrod", "GDScript"}
 _WORD = re.compile(r"\w+|[-+*/%&|^<>=!]=+|//|\*\*|<<|>>|\+\+|--|&&|\|\||\?\?|\.{2,3}|\S")
 _WORD_IN_STRING = re.compile(r"\w+|.")
 _IMPORT = re.compile(r"\s*(?:import\b|from \S+ import\b|use \S+;|using \S+;|#include|package )")
+_VERSION = re.compile(
+    r"""[^=:(]{0,60}version_*["']?\s*(?::?=|:)\s*["']v?\d+\.[\w.+-]+["'][,;]?\s*$""", re.IGNORECASE
+)
 _OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
 _BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
 _KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
+_DEFINERS = frozenset(("def", "class", "func", "function", "fn", "type", "struct", "interface"))
 
 
 @dataclass
@@ -55,8 +59,9 @@ class Code:
         return self.words[max(indexes.start, 0) : indexes.stop]
 
     def statement(self, line: int) -> tuple[str, ...]:
-        """A line's words, wherever it stands; none for an import, which follows other changes."""
-        if line > len(self.text) or _IMPORT.match(self.text[line - 1]):
+        """A line's words; none for an import or a version number, which follow other changes."""
+        text = self.text[line - 1] if line <= len(self.text) else ""
+        if _IMPORT.match(text) or _VERSION.match(text):
             return ()
         return tuple(word for word in self.at(self.on_line(line)) if not word.startswith(DEPTH))
 
@@ -70,6 +75,16 @@ class Code:
     def owner(self, index: int) -> str:
         """The name of the function in which a word stands, as far as indentation tells."""
         return self._owners[self.lines[index]]
+
+    def defines(self, index: int) -> bool:
+        """Whether the word names a function or a type at its definition."""
+        before = self.at(range(index - 1, index))
+        return self.words[index] == self.owner(index) or not _DEFINERS.isdisjoint(before)
+
+    def is_key(self, index: int) -> bool:
+        """Whether the word is a whole string by which something is looked up."""
+        around = "".join(self.at(range(index - 3, index + 2)))
+        return around.endswith((f'["{self.words[index]}"', f'get("{self.words[index]}"'))
 
     @cached_property
     def _owners(self) -> dict[int, str]:

@@ -61,6 +61,9 @@ _TIDYING = _words(
     r"|extract\w*|split\w*|inlin\w+|reorgani[sz]\w+|restructur\w+|simplif\w+|moderni[sz]\w+"
     r"|type (?:hints?|annotations?)|annotat\w+|typing|black|prettier|gofmt|rustfmt|whitespace"
 )
+_LEADING_VERB = re.compile(
+    r"^(?:(?:bug|hot)?fix(?:e[sd]|ing)?(?: for)?|resolve[sd]?|repair(?:s|ed)?)\s+", re.IGNORECASE
+)
 _REVERTED = re.compile(r"\breverts commit ([0-9a-f]{7,40})\b", re.IGNORECASE)
 _NAMED_CULPRIT = re.compile(
     r"(?:^fixes:|\b(?:introduced|caused|broken) (?:in|by)(?: commit)?) +([0-9a-f]{7,40})\b",
@@ -138,11 +141,11 @@ class Commit:
         paragraphs = without_trailers(self.message).split("\n\n")
         body = [p for p in paragraphs[1:] if p != self.subject and not _REVERTED.search(p)]
         sentence = re.sub(r"\s*\((?:\w+ )?#\d+\)", "", _TAGS.sub("", self.subject))
-        sentence = re.sub(r"(?i)^(?:bug|hot)?fix(?:e[sd])?(?: for)?\s+", "", sentence)
+        sentence = _LEADING_VERB.sub("", sentence)
         sentence = re.sub(r'^Revert "(.*)"$', r'The change "\1" had to be reverted', sentence)
         why = re.sub(r"(?i)\b(?:fix|close|resolve)e?[sd]? #\d+\.?", "", "".join(body[:1]))
         sentence = re.sub(r"^[a-z]+\b(?![.(])", lambda word: word[0].capitalize(), sentence)
-        return " ".join(f"{sentence.rstrip('. ')}. {why}".split())
+        return " ".join(f"{sentence.rstrip('.: ')}. {why}".split())
 
 
 def read_commits(git: Git, *revisions: str) -> list[Commit]:

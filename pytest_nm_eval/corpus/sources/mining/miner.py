@@ -32,7 +32,7 @@ class PassedOver(StrEnum):
     """Why a fix gave no proposal."""
 
     NO_CODE = "only tests, docs or settings changed"
-    COSMETIC = "only formatting, comments, names, wording or moves changed"
+    COSMETIC = "only formatting, wording, names, imports, moves or new code"
     HUGE_FIX = "the fix is too large to point at one bug"
     HUGE_CHANGE = "the change that brought the bug is too large"
     FIRST_COMMIT = "the bug is as old as the history"
@@ -67,7 +67,7 @@ class Miner:
 
     def fixes(self, revisions: str, since: str | None = None) -> list[Commit]:
         """The commits that say they repair a bug, newest first."""
-        dates = [f"--since={since}"] if since else []
+        dates = [self._age_limit(since)] if since else []
         try:
             commits = read_commits(self._git, "--topo-order", *dates, "--end-of-options", revisions)
         except GitError as error:
@@ -79,6 +79,13 @@ class Miner:
             return self._mine(fix)
         except GitError:
             return PassedOver.UNREADABLE
+
+    def _age_limit(self, since: str) -> str:
+        # git reads what is no date as this very moment, and so would find nothing.
+        now, limit = self._git.text("rev-parse", "--since=now", f"--since={since}").split()
+        if int(limit.partition("=")[2]) >= int(now.partition("=")[2]):
+            raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")
+        return limit
 
     def _is_own_fix(self, commit: Commit) -> bool:
         """A merge counts only if none of the commits that it brings in does."""
@@ -121,10 +128,12 @@ class Miner:
         return len(files) > _FIX_FILES or lines > _FIX_LINES[fix.claim]
 
     def _is_wording(self, site: Site) -> bool:
-        """Whether the words are in a string, or only get a spelling that nothing else uses."""
-        code = self._history.code(site.commit, site.path)
-        respelled = all(word.isidentifier() and word not in code.words for word in site.repair)
-        return all(code.quoted[index] for index in site.span) or (bool(site.repair) and respelled)
+        """Whether the words are prose in a string, or a name at the place that defines it."""
+        code, first = self._history.code(site.commit, site.path), site.span.start
+        if all(code.quoted[index] for index in site.span):
+            return not code.is_key(first)
+        is_assigned = code.at(range(first + 1, first + 2)) in (["="], [":"])
+        return len(site.span) == 1 and (code.defines(first) or is_assigned)
 
     def _follow(self, sites: Sequence[tuple[Site, Hunk]]) -> list[_Trail]:
         trails = []
@@ -161,7 +170,7 @@ class Miner:
             file=first.site.path,
             line=lines[0],
             end_line=lines[-1] if lines[-1] > lines[0] else None,
-            description=storable(_description(fix, first.hunk), self._git),
+            description=storable(_description(fix, first), self._git),
             fix_commit=fix.id,
             fix_diff=storable("\n".join(diff[:_DIFF_LINES_KEPT]), self._git),
         )
@@ -189,12 +198,14 @@ def _terms(text: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]{4,}", text)}
 
 
-def _description(fix: Commit, hunk: Hunk) -> str:
-    account = fix.account()
+def _description(fix: Commit, first: _Trail) -> str:
+    account, hunk = fix.account(), first.hunk
     if len(account.split()) > _TERSE_WORDS and not fix.reverted:
         return account
     # "Fix bug" is nothing that a finding could match.
     old, new = (one_line(" ".join(side), 120) for side in (hunk.removed, hunk.added))
+    if first.site.is_out_of_order:
+        return f"{account} `{old}` runs at the wrong point."
     if old and new:
         return f"{account} `{old}` should be `{new}`."
     return f"{account} `{old}` is wrong." if old else f"{account} `{new}` is missing."

@@ -23,6 +23,8 @@ class Site:
     repair: tuple[str, ...]
     # The fix only adds lines, and the span is the statement that needed them.
     is_omission: bool = False
+    # The fix only moves this statement within its function.
+    is_out_of_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,12 @@ def product_files(diff: Diff) -> list[FileDiff]:
 def repaired_sites(
     history: History, diff: Diff, *, is_revert: bool = False
 ) -> list[tuple[Site, Hunk]]:
-    """What a fix changes in earnest or, if it changes no line, where it adds some.
+    """What a fix changes in earnest or, if it changes no line, where it adds or reorders some.
 
     New code at the top level is no repair, unless a revert brings it back.
     """
-    edits = [
-        _Edit(f, hunk, history.code(diff.old, f.old_path), history.code(diff.new, f.new_path))
-        for f in product_files(diff)
-        for hunk in f.hunks
-    ]
+    files = product_files(diff)
+    edits = [edit for file in files for edit in _edits(history, diff, file)]
     changed, omitted = [], []
     for edit in edits:
         others = [other for other in edits if other is not edit]
@@ -66,7 +65,31 @@ def repaired_sites(
             changed += [(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
         elif edit.added.difference(*(other.removed for other in others)):
             omitted += [(site, edit.hunk) for site in _omission(diff, edit, is_revert)]
-    return changed or omitted
+    return changed or omitted or [pair for f in files for pair in reordered_sites(history, diff, f)]
+
+
+def reordered_sites(history: History, diff: Diff, file: FileDiff) -> Iterator[tuple[Site, Hunk]]:
+    """The statements that change places within a function, where order is behaviour."""
+    edits = _edits(history, diff, file)
+    arrived = {
+        (edit.new.owner(words.start), edit.new.statement(line)): edit
+        for edit in edits
+        for line in edit.hunk.new
+        if (words := edit.new.on_line(line)) and edit.new.statement(line)
+    }
+    for edit in edits:
+        old = edit.old
+        if any(map(old.defines, old.on(edit.hunk.old))):
+            continue  # the whole function moves
+        for line in edit.hunk.old:
+            owner = old.owner(words.start) if (words := old.on_line(line)) else ""
+            if owner and arrived.get((owner, old.statement(line)), edit) is not edit:
+                yield Site(diff.old, file.old_path, words, (), is_out_of_order=True), edit.hunk
+
+
+def _edits(history: History, diff: Diff, file: FileDiff) -> list[_Edit]:
+    old, new = history.code(diff.old, file.old_path), history.code(diff.new, file.new_path)
+    return [_Edit(file, hunk, old, new) for hunk in file.hunks]
 
 
 def _changed_words(diff: Diff, edit: _Edit, moved: set[tuple[str, ...]]) -> Iterator[Site]:

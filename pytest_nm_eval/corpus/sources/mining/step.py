@@ -7,7 +7,7 @@ from rapidfuzz.distance import Indel, Levenshtein
 from pytest_nm_eval.corpus.sources.mining.code import DEPTH, Code
 from pytest_nm_eval.corpus.sources.mining.fixes import Commit
 from pytest_nm_eval.corpus.sources.mining.history import Diff, FileDiff, History
-from pytest_nm_eval.corpus.sources.mining.sites import Site, product_files
+from pytest_nm_eval.corpus.sources.mining.sites import Site, product_files, reordered_sites
 
 NEARBY_LINES = 4
 
@@ -35,6 +35,8 @@ class Step:
             return self._site_in(self._file, self._site.span)
         if self._site.is_omission and self._removed_the_missing_lines():
             return None
+        if self._site.is_out_of_order and self._reordered_the_function():
+            return None
         places = [place for file in self._sources() for place in self._places(file)]
         if not places:
             return None
@@ -58,6 +60,11 @@ class Step:
             for hunk in self._file.hunks
             if hunk.new.start - NEARBY_LINES <= self._line <= hunk.new.stop + NEARBY_LINES
         )
+
+    def _reordered_the_function(self) -> bool:
+        old, owner = self._old(self._file), self._code.owner(self._site.span.start)
+        moved = reordered_sites(self._history, self._diff, self._file)
+        return any(old.owner(site.span.start) == owner for site, _ in moved)
 
     def _sources(self) -> list[FileDiff]:
         """The site's own file and, if its line is new, the few that lost the most of its names."""
