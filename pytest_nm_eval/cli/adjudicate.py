@@ -16,8 +16,9 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import naming, parse_json, read_json
 from pytest_nm_eval.render.adjudication import outcome_of, question_json
-from pytest_nm_eval.results.adjudication import Question, Queue
-from pytest_nm_eval.results.verdicts import Verdict, read_verdicts, record
+from pytest_nm_eval.results.adjudication.answer_file import read_rulings
+from pytest_nm_eval.results.adjudication.questions import Question, Queue
+from pytest_nm_eval.results.adjudication.rulings import Ruling, record
 from pytest_nm_eval.text import counted, one_line
 
 
@@ -68,24 +69,24 @@ def adjudicate_command(
     for note in loaded.notes:
         warn(note)
     if answers:
-        verdicts = read_verdicts(_read_answers(answers), answers, queue.questions())
-        record(queue, verdicts)
+        rulings = read_rulings(_read_answers(answers), answers, queue)
+        record(queue, rulings)
     elif as_json:
         rows = [question_json(question, queue.code(question)) for question in queue.questions()]
         say_json({"schema": 1, "pending": rows})
         return
     elif asking and queue.questions():
-        verdicts = interview(queue)
+        rulings = interview(queue)
     else:
         _say_pending(queue.questions())
         return
     if as_json:
-        say_json({"schema": 1, "saved": len(verdicts), "pending": len(queue.questions())})
+        say_json({"schema": 1, "saved": len(rulings), "pending": len(queue.questions())})
         return
-    _say_saved(verdicts, len(queue.questions()))
-    if verdicts and loaded.results:
+    _say_saved(rulings, len(queue.questions()))
+    if rulings and loaded.results:
         say_next(corpus, "nm-eval report")
-    elif verdicts:
+    elif rulings:
         say_next(corpus, "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled")
 
 
@@ -96,11 +97,9 @@ def _read_answers(path: Path) -> object:
         return parse_json(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
 
 
-def _say_saved(verdicts: Sequence[Verdict], left: int) -> None:
-    kinds = ", ".join(
-        f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, verdicts)).items()
-    )
-    say(f"Saved {counted(len(verdicts), 'answer')}{f' ({kinds})' if kinds else ''}.")
+def _say_saved(rulings: Sequence[Ruling], left: int) -> None:
+    kinds = ", ".join(f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, rulings)).items())
+    say(f"Saved {counted(len(rulings), 'answer')}{f' ({kinds})' if kinds else ''}.")
     say(f"{left:,} still pending." if left else "Nothing is pending.")
 
 

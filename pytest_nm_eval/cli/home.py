@@ -1,20 +1,21 @@
 """What the commands that read a no-mistakes home share."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pytest_nm_eval.cli.options import FOLDER
 from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
+from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture
 from pytest_nm_eval.corpus.sources.no_mistakes.history import History, open_history
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.results.store import Store
-from pytest_nm_eval.text import printable
+from pytest_nm_eval.text import counted, printable
 
 
 def _home(_: click.Context, __: click.Parameter, given: Path | None) -> Home:
@@ -51,9 +52,17 @@ def end_with_faults(faults: Sequence[str]) -> None:
         sys.exit(1)
 
 
-def cases_in_use(store: Path) -> set[str]:
-    """The cases that a prune must leave for the sake of this store, which is not made for it."""
-    if not Store.exists(store):
-        return set()
-    with Store(store) as results:
-        return results.cases_in_use()
+def run_faults(faults: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The faults as JSON lists them, in words."""
+    return [f"run {f['run_id']}: {f['error']}" if f["run_id"] else f["error"] for f in faults]
+
+
+@contextmanager
+def naming_run(run_id: str, capture: Capture) -> Iterator[None]:
+    """Say of an error which run it is about, and what was captured before it."""
+    try:
+        yield
+    except NmEvalError as error:
+        made = counted(len(capture.captured), "case")
+        kept = f" ({made} captured before that, and kept)" if capture.captured else ""
+        raise NmEvalError(f"run {run_id}: {error}{kept}") from error

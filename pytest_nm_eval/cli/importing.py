@@ -2,19 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from pytest_nm_eval.cli.hints import say_next
-from pytest_nm_eval.cli.import_no_mistakes import import_no_mistakes_command
-from pytest_nm_eval.cli.options import FILE, json_option, own_corpus_option, say, say_json, warn
+from pytest_nm_eval.cli.home import end_with_faults, home_option
+from pytest_nm_eval.cli.options import (
+    FILE,
+    json_option,
+    own_corpus_option,
+    say,
+    say_json,
+    store_option,
+    warn,
+)
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.sources import aacr
+from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.results.importing import Imported, import_eval_store
 from pytest_nm_eval.text import counted
 
 _NOT_GIVEN = "no --repo names its repository"
@@ -25,7 +36,24 @@ def import_command() -> None:
     """Copy cases from no-mistakes or the AACR benchmark."""
 
 
-import_command.add_command(import_no_mistakes_command, "no-mistakes")
+@import_command.command("no-mistakes")
+@home_option
+@own_corpus_option
+@store_option
+@json_option
+def _no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json: bool) -> None:
+    """Copy the eval store of no-mistakes: cases, commits, pins and evaluations.
+
+    The evaluations become results of grader v1. Importing again adds only what is new there,
+    and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
+    the rest is copied.
+    """
+    imported = import_eval_store(home, corpus, store, lambda cases: tracked(cases, "Importing"))
+    if as_json:
+        say_json({"schema": 1, **asdict(imported)})
+    else:
+        _say_imported(corpus, imported)
+    end_with_faults(imported.faults)
 
 
 @import_command.command("aacr")
@@ -78,6 +106,19 @@ def _aacr_command(
     if imported:
         say("Credit: AACR-Bench (Zhang et al., arXiv:2601.19494), Apache-2.0.")
         say_next(corpus, "nm-eval check")
+
+
+def _say_imported(corpus: Corpus, imported: Imported) -> None:
+    say(
+        f"Imported {counted(imported.cases, 'case')}, {counted(imported.pins, 'pin')} "
+        f"and {counted(imported.evaluations, 'evaluation')}."
+    )
+    if imported.labels:
+        say(f"Added {counted(imported.labels, 'label')} to cases that were already here.")
+    if imported.unchanged:
+        say(f"Left {counted(imported.unchanged, 'case')} unchanged.")
+    if imported.evaluations:
+        say_next(corpus, "nm-eval report")
 
 
 def _clones(repos: Sequence[str]) -> dict[str, Git]:

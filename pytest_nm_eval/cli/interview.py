@@ -12,14 +12,14 @@ from pytest_nm_eval.cli.options import say, warn
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.render.adjudication import outcome_of, question_screen
-from pytest_nm_eval.results.adjudication import Question, Queue
-from pytest_nm_eval.results.verdicts import Answer, Changes, Verdict, record, take_back
+from pytest_nm_eval.results.adjudication.questions import Question, Queue
+from pytest_nm_eval.results.adjudication.rulings import Answer, Changes, Ruling, record, take_back
 
 _GOLD_SHOWN = 3
 _ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
 
 
-def interview(queue: Queue) -> list[Verdict]:
+def interview(queue: Queue) -> list[Ruling]:
     """Ask until nothing is left or the person stops. Returns the answers, each already saved."""
     with Keyboard() as keyboard:
         session = _Session(queue, keyboard)
@@ -27,26 +27,26 @@ def interview(queue: Queue) -> list[Verdict]:
             while session.next_question():
                 pass
     say()
-    return [verdict for verdict, _ in session.done if verdict.answer != "skip"]
+    return [ruling for ruling, _ in session.done if ruling.answer != "skip"]
 
 
 class _Session:
     def __init__(self, queue: Queue, keyboard: Keyboard) -> None:
         self._queue = queue
         self._keyboard = keyboard
-        self.done: list[tuple[Verdict, Changes]] = []
+        self.done: list[tuple[Ruling, Changes]] = []
 
     def next_question(self) -> bool:
         """Ask, and act on the answer. False when it is time to stop."""
-        seen = {verdict.question.id for verdict, _ in self.done}
+        seen = {ruling.question.id for ruling, _ in self.done}
         waiting = [question for question in self._queue.questions() if question.id not in seen]
-        choice: Verdict | str
+        choice: Ruling | str
         if waiting:
             choice = self._ask(waiting[0], f"{len(seen) + 1} of {len(seen) + len(waiting)}")
         else:
             say("That was the last one. [u]ndo it, or press any other key to [q]uit")
             choice = self._keyboard.key()
-        if isinstance(choice, Verdict):
+        if isinstance(choice, Ruling):
             self._save(choice)
         elif choice == "u":
             self._undo()
@@ -54,7 +54,7 @@ class _Session:
             return False
         return True
 
-    def _ask(self, question: Question, progress: str) -> Verdict | str:
+    def _ask(self, question: Question, progress: str) -> Ruling | str:
         """The answer, or the key for undo or quit."""
         nearest, first = question.nearest_gold(), 0
         while True:
@@ -64,25 +64,25 @@ class _Session:
             while (key := self._keyboard.key()) not in (*_ANSWERS, *same, *"emuq"):
                 pass
             if key in _ANSWERS:
-                return Verdict(question, _ANSWERS[key])
+                return Ruling(question, _ANSWERS[key])
             if key in same:
-                return Verdict(question, "same", same[key])
+                return Ruling(question, "same", same[key])
             if key in "uq":
                 return key
             if key == "m":
                 first = first + _GOLD_SHOWN if first + _GOLD_SHOWN < len(nearest) else 0
             elif wording := self._keyboard.line("The real issue, in your words (Enter goes back)"):
-                return Verdict(question, "real", description=wording)
+                return Ruling(question, "real", description=wording)
 
     def _show(self, question: Question, gold: Sequence[Gold], progress: str) -> None:
         width = max(min(shutil.get_terminal_size().columns, 100), 40)
         code, color = self._queue.code(question), not os.environ.get("NO_COLOR")
         click.echo("\n" + question_screen(question, code, gold, progress, width=width, color=color))
 
-    def _save(self, verdict: Verdict) -> None:
-        skipped = verdict.answer == "skip"
-        self.done.append((verdict, {} if skipped else record(self._queue, [verdict])))
-        say("Skipped." if skipped else f"Saved: {outcome_of(verdict)}.")
+    def _save(self, ruling: Ruling) -> None:
+        skipped = ruling.answer == "skip"
+        self.done.append((ruling, {} if skipped else record(self._queue, [ruling])))
+        say("Skipped." if skipped else f"Saved: {outcome_of(ruling)}.")
 
     def _undo(self) -> None:
         if not self.done:

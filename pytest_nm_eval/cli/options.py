@@ -59,6 +59,12 @@ command_option = click.option(
     metavar="NAME=COMMAND",
     help="Define the agent NAME, for a judge to use.",
 )
+repo_option = click.option(
+    "--repo",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The git repository, which is only read. Default: the one around here.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.results.adjudication import Question
-from pytest_nm_eval.results.verdicts import Verdict
+from pytest_nm_eval.results.adjudication.questions import Question
+from pytest_nm_eval.results.adjudication.rulings import Ruling
 from pytest_nm_eval.text import counted, one_line, printable
 
 Code = Sequence[tuple[int, str]]
@@ -69,11 +69,11 @@ def question_screen(
     return "\n".join(style.render(text) if color else text for text, style in lines)
 
 
-def outcome_of(verdict: Verdict) -> str:
+def outcome_of(ruling: Ruling) -> str:
     """What an answer made of its question, in a few words."""
-    if verdict.answer == "false-positive":
-        return "rejected" if verdict.question.proposal else "false positive"
-    return "real issue" if verdict.answer == "real" else "same as known gold"
+    if ruling.answer == "false-positive":
+        return "rejected" if ruling.question.proposal else "false positive"
+    return "real issue" if ruling.answer == "real" else "same as known gold"
 
 
 def _claim(question: Question, width: int) -> Iterator[tuple[str, Style]]:

@@ -71,6 +71,12 @@ def test_the_first_commit_is_a_change_from_nothing(repo):
     assert snapshot(repo / ".git") == before
 
 
+def test_typed_gold_may_leave_out_the_line(repo):
+    assert nm_eval("add", "--id", "it", "--gold", "b.py: It is never imported.").exit_code == 0
+    (label,) = cases(repo)[0].gold
+    assert (label.file, label.line, label.description) == ("b.py", None, "It is never imported.")
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [

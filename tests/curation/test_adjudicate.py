@@ -225,6 +225,18 @@ def test_a_saved_list_can_be_filled_in_and_applied(case, tmp_path):
     assert read_labels(case)[-1].source == "adjudicated"
 
 
+def test_a_file_can_be_applied_in_steps(case):
+    store_reviews(case, [NAME], [ZERO], [CENTS])
+    first, second, third = pending()
+    first.update(answer="same", same_as=second["id"])
+    second.update(answer="real")
+    apply(first, second, third)
+    third.update(answer="false-positive")
+    assert "Saved 1 answer (false positive: 1)" in apply(first, second, third).stdout
+    for changed in ({**first, "same_as": BUG["id"]}, {**second, "answer": "false-positive"}):
+        assert "has another answer" in apply(changed).stderr
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

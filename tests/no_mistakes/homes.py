@@ -44,7 +44,9 @@ class Workspace:
         return result
 
     def json(self, *args, status=0):
-        return json.loads(self(*args, "--json", status=status).stdout)
+        printed = json.loads(self(*args, "--json", status=status).stdout)
+        assert printed.pop("schema") == 1
+        return printed
 
     def sql(self, statement, *values, database="state.sqlite"):
         with closing(sqlite3.connect(self.home / database)) as connection, connection:

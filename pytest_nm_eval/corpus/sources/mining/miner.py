@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.proposals import Proposal
@@ -71,7 +72,8 @@ class Miner:
         try:
             commits = read_commits(self._git, "--topo-order", *dates, "--end-of-options", revisions)
         except GitError as error:
-            raise NmEvalError(f"the repository has no history at {revisions!r}") from error
+            hint = "; name another repository with --repo" if Path(revisions).is_dir() else ""
+            raise NmEvalError(f"the repository has no history at {revisions!r}{hint}") from error
         return [c for c in commits if c.parents and c.claim != Claim.NONE and self._is_own_fix(c)]
 
     def bug_fixed_by(self, fix: Commit) -> Bug | PassedOver:

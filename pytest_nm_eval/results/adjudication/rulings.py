@@ -1,12 +1,9 @@
 """A person's answers to the open questions, and what they do to a corpus."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator
+from typing import Literal
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.checking import misplaced
@@ -17,25 +14,14 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.plain import plain
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Wording
-from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.results.adjudication import Question, Queue, named_gold
+from pytest_nm_eval.results.adjudication.questions import Question, Queue, named_gold
 from pytest_nm_eval.scrub import scrub
 
 Answer = Literal["real", "false-positive", "same", "skip"]
 
-_SPELLINGS = {
-    "": "skip",
-    "accept": "real",
-    "real-issue": "real",
-    "true-positive": "real",
-    "false": "false-positive",
-    "reject": "false-positive",
-    "same-as": "same",
-}
-
 
 @dataclass(frozen=True)
-class Verdict:
+class Ruling:
     """An answer. `same_as` names a label, and `description` rewords the new one."""
 
     question: Question
@@ -54,55 +40,15 @@ class _State:
 Changes = dict[str, tuple[_State, _State]]
 
 
-def _spelled(answer: Any) -> Any:
-    word = re.sub(r"[\s_]+", "-", answer.strip().lower()) if isinstance(answer, str) else answer
-    return _SPELLINGS.get(word, word) if isinstance(word, str) else word
-
-
-class _Row(TypedRecord):
-    id: str
-    answer: Annotated[Answer, BeforeValidator(_spelled)] = "skip"
-    same_as: str = ""
-    description: str = ""
-
-
-def read_verdicts(data: Any, where: object, questions: Sequence[Question]) -> list[Verdict]:
-    """The answers in the list that `adjudicate --json` prints, or in its `pending` alone."""
-    rows = data.get("pending") if isinstance(data, dict) else data
-    if not isinstance(rows, list):
-        raise NmEvalError(f"{where}: should hold what `nm-eval adjudicate --json` prints")
-    by_id = {question.id: question for question in questions}
-    verdicts: dict[str, Verdict] = {}
-    for number, raw in enumerate(rows, 1):
-        here = f"{where}, entry {number}"
-        row = _Row.read(raw, here)
-        if "answer" not in map(str.lower, raw):
-            raise NmEvalError(
-                f"{here}: answer: is required; use real, false-positive, same or skip"
-            )
-        if row.answer == "skip":
-            continue
-        if row.id not in by_id:
-            raise NmEvalError(f"{here}: id: {row.id!r} is not pending; was it answered already?")
-        if row.id in verdicts:
-            raise NmEvalError(f"{here}: id: {row.id!r} is answered twice")
-        if bool(row.same_as) != (row.answer == "same"):
-            raise NmEvalError(
-                f'{here}: same_as: give a label\'s id if and only if answer is "same"'
-            )
-        verdicts[row.id] = Verdict(by_id[row.id], row.answer, row.same_as, row.description)
-    return list(verdicts.values())
-
-
-def record(queue: Queue, verdicts: Sequence[Verdict]) -> Changes:
+def record(queue: Queue, rulings: Sequence[Ruling]) -> Changes:
     """Save the answers. If one cannot be saved, none is."""
     changes: Changes = {}
     with writing(queue.corpus) as writer:
         # Last, so that a finding can be the same as one that is accepted beside it.
-        for verdict in sorted(verdicts, key=lambda verdict: verdict.answer == "same"):
-            case = verdict.question.case
+        for ruling in sorted(rulings, key=lambda ruling: ruling.answer == "same"):
+            case = ruling.question.case
             before, now = changes.get(case.id) or (_read(case.folder),) * 2
-            changes[case.id] = before, _answered(queue, now, verdict)
+            changes[case.id] = before, _answered(queue, now, ruling)
         _write(writer, changes)
     for case_id in changes:
         queue.refresh(case_id)
@@ -132,13 +78,13 @@ def _write(writer: CorpusWriter, changes: Changes) -> None:
             write_proposals(writer.corpus.cases / case_id, after.proposals)
 
 
-def _answered(queue: Queue, state: _State, verdict: Verdict) -> _State:
-    question = verdict.question
+def _answered(queue: Queue, state: _State, ruling: Ruling) -> _State:
+    question = ruling.question
     if any(label.id == question.id for label in state.gold):
         raise NmEvalError(f"{question.id} has just been answered by another command")
-    if verdict.answer == "same":
-        return replace(state, gold=_with_wordings(state.gold, verdict))
-    if verdict.answer == "false-positive" and question.proposal:
+    if ruling.answer == "same":
+        return replace(state, gold=_with_wordings(state.gold, ruling))
+    if ruling.answer == "false-positive" and question.proposal:
         # No reviewer said it, so it is no false positive: it is nothing.
         proposals = (
             p.model_copy(update={"rejected": True}) if p.id == question.id else p
@@ -147,16 +93,16 @@ def _answered(queue: Queue, state: _State, verdict: Verdict) -> _State:
         return replace(state, proposals=tuple(proposals))
     if len(state.gold) >= limits.GOLD_PER_CASE:
         raise NmEvalError(f"{question.case.id} is at the limit of {limits.GOLD_PER_CASE} labels")
-    return replace(state, gold=(*state.gold, _new_gold(queue, verdict)))
+    return replace(state, gold=(*state.gold, _new_gold(queue, ruling)))
 
 
-def _new_gold(queue: Queue, verdict: Verdict) -> Gold:
-    question, remark = verdict.question, verdict.question.remark
+def _new_gold(queue: Queue, ruling: Ruling) -> Gold:
+    question, remark = ruling.question, ruling.question.remark
     label = Gold(
         id=question.id,
         file=plain_path(remark.file),
         line=remark.line,
-        description=scrub(verdict.description.strip()) or remark.description,
+        description=scrub(ruling.description.strip()) or remark.description,
         severity=remark.severity,
         action=remark.action,
     )
@@ -170,18 +116,16 @@ def _new_gold(queue: Queue, verdict: Verdict) -> Gold:
     # Graders know a label's own words only in its own file.
     own = (label.file, plain(label.description)) if label.file else None
     others = [r for r in question.remarks if (r.file, plain(r.description)) != own]
-    kind = "true-positive" if verdict.answer == "real" else "false-positive"
+    kind = "true-positive" if ruling.answer == "real" else "false-positive"
     return _knowing(label, others).model_copy(update={"kind": kind, "source": "adjudicated"})
 
 
-def _with_wordings(gold: tuple[Gold, ...], verdict: Verdict) -> tuple[Gold, ...]:
-    question = verdict.question
+def _with_wordings(gold: tuple[Gold, ...], ruling: Ruling) -> tuple[Gold, ...]:
+    question = ruling.question
     for index, (name, label) in enumerate(named_gold(gold)):
-        if name == verdict.same_as:
+        if name == ruling.same_as:
             return (*gold[:index], _knowing(label, question.remarks), *gold[index + 1 :])
-    raise NmEvalError(
-        f"{question.id}: same_as: {question.case.id} has no label {verdict.same_as!r}"
-    )
+    raise NmEvalError(f"{question.id}: same_as: {question.case.id} has no label {ruling.same_as!r}")
 
 
 def _knowing(label: Gold, remarks: Sequence[Remark]) -> Gold:

@@ -1,13 +1,9 @@
-"""`import no-mistakes`."""
+"""Importing the eval store of no-mistakes: cases into a corpus, evaluations into a store."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import click
-
-from pytest_nm_eval.cli.home import end_with_faults, home_option
-from pytest_nm_eval.cli.options import json_option, own_corpus_option, say, say_json, store_option
-from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pins import read_holdout
 from pytest_nm_eval.corpus.reading import read_case
@@ -20,11 +16,10 @@ from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.results.no_mistakes import evaluation_files, read_evaluation, store_evaluations
 from pytest_nm_eval.results.store import Store
-from pytest_nm_eval.text import counted
 
 
 @dataclass
-class _Imported:
+class Imported:
     """What was new. `labels` counts those added to cases that were already here."""
 
     cases: int = 0
@@ -35,18 +30,13 @@ class _Imported:
     faults: list[str] = field(default_factory=list)
 
 
-@click.command("no-mistakes")
-@home_option
-@own_corpus_option
-@store_option
-@json_option
-def import_no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json: bool) -> None:
-    """Copy the eval store of no-mistakes: cases, commits, pins and evaluations.
-
-    The evaluations become results of grader v1. Importing again adds only what is new there,
-    and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
-    the rest is copied.
-    """
+def import_eval_store(
+    home: Home,
+    corpus: Corpus,
+    store: Path,
+    watched: Callable[[list[Path]], Iterable[Path]] = iter,
+) -> Imported:
+    """Copy what is new. The case folders pass through `watched`, which may show progress."""
     refuse_no_mistakes_store(corpus, home.root)
     if store.resolve().is_relative_to(home.root.resolve()):
         raise NmEvalError(f"{store} is in a no-mistakes home; name another folder as the store")
@@ -55,7 +45,7 @@ def import_no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json:
             f"{home.root} has no eval/cases/ folder. Name a no-mistakes home with --nm-home, "
             "or make cases from its runs with `nm-eval capture --all`"
         )
-    imported = _Imported()
+    imported = Imported()
     mask = copying.mask_for(home)
     with Store(store) as results, writing(corpus) as writer:
         pinned = read_holdout(corpus).case_ids
@@ -65,7 +55,7 @@ def import_no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json:
             imported.faults.append(f"the pins were not copied: {error}")
         imported.pins = len(read_holdout(corpus).case_ids - pinned)
         evaluations = []
-        for folder in tracked(home.corpus.case_folders(), "Importing"):
+        for folder in watched(home.corpus.case_folders()):
             try:
                 case = read_case(home.corpus, folder)
                 _import_case(writer, case, mask, imported)
@@ -74,14 +64,10 @@ def import_no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json:
             else:
                 evaluations += _evaluations(case, mask, imported.faults)
         imported.evaluations = store_evaluations(results, evaluations, home.corpus, corpus)
-    if as_json:
-        say_json(asdict(imported))
-    else:
-        _tell(imported)
-    end_with_faults(imported.faults)
+    return imported
 
 
-def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: _Imported) -> None:
+def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: Imported) -> None:
     if not writer.has_case(case.id):
         copying.copy_case(writer, case, mask)
         imported.cases += 1
@@ -99,16 +85,3 @@ def _evaluations(case: Case, mask: Mask, faults: list[str]) -> list[Result]:
         except NmEvalError as error:
             faults.append(str(error))
     return results
-
-
-def _tell(imported: _Imported) -> None:
-    say(
-        f"Imported {counted(imported.cases, 'case')}, {counted(imported.pins, 'pin')} "
-        f"and {counted(imported.evaluations, 'evaluation')}."
-    )
-    if imported.labels:
-        say(f"Added {counted(imported.labels, 'label')} to cases that were already here.")
-    if imported.unchanged:
-        say(f"Left {counted(imported.unchanged, 'case')} unchanged.")
-    if imported.evaluations:
-        say("Next: `nm-eval report` prints the figures of the evaluations.")

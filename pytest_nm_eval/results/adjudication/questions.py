@@ -82,15 +82,23 @@ class Queue:
         self._results = defaultdict[str, list[Result]](list)
         for result in _once_each(results):
             self._results[result.review.case_id].append(result)
-        self._by_case = {case.id: self._ask_about(case) for case in read_cases(corpus)}
+        self._cases = {case.id: case for case in read_cases(corpus)}
+        self._by_case = {case.id: self._ask_about(case) for case in self._cases.values()}
 
     def questions(self) -> list[Question]:
         """Case by case: its proposals, then its findings from the top of each file."""
         return [question for questions in self._by_case.values() for question in questions]
 
+    def remarks(self) -> Iterator[tuple[Case, dict[str, Remark]]]:
+        """Each case with all its findings and proposals, open or not, by their ids as questions."""
+        for case in self._cases.values():
+            reviews = (result.review for result in self._results[case.id])
+            findings = {_id_of(case, f): f for review in reviews for f in review.findings or ()}
+            yield case, {**findings, **{p.id: p for p in read_proposals(case.folder)}}
+
     def refresh(self, case_id: str) -> None:
         """Take in a change of a case's labels, which may answer further questions."""
-        case = read_case(self.corpus, self.corpus.cases / case_id)
+        case = self._cases[case_id] = read_case(self.corpus, self.corpus.cases / case_id)
         self._by_case[case_id] = self._ask_about(case)
 
     def commits(self, case: Case) -> Commits:
@@ -149,7 +157,7 @@ def _far_apart(one: Remark, other: Remark) -> bool:
 
 
 def _is_judged(remark: Remark, gold: Sequence[Gold]) -> bool:
-    """A review that says a thing twice has one finding left over, and that needs no verdict."""
+    """A review that says a thing twice has one finding left over, and that needs no ruling."""
     said = plain_path(remark.file), plain(remark.description)
     for label in gold:
         if (label.file, plain(label.description)) == said and not _far_apart(label, remark):
