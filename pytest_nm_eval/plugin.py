@@ -59,7 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
-    if options.nm_eval_candidate:
+    if options.nm_eval_candidate or _ini_candidates(early_config):
         from pytest_nm_eval.runner.targets import outside_cases
 
         here = early_config.invocation_params.dir

@@ -73,11 +73,16 @@ def graded(results: Iterable[Result]) -> list[Result]:
 
 
 def missing_replays(results: Iterable[Result]) -> dict[tuple[str, Variant], int]:
-    """How many planned replays are absent, for each run id and variant that was cut short."""
+    """How many planned replays are absent, for each run id and variant that was cut short.
+
+    Give it one grader's results: a run that was resumed under another has fewer under this one.
+    """
     missing = {}
-    for key, own in group(results, lambda r: (r.review.run_id, Variant.of(r.review))).items():
+    runs = group(results, lambda r: (r.review.run_id, Variant.of(r.review)))
+    taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
+    for key, own in runs.items():
         planned = max(result.review.planned or 0 for result in own)
         made = len({(result.review.case_id, result.review.repeat) for result in own})
-        if made < planned:
+        if made < planned and key not in taken_over:
             missing[key] = planned - made
     return missing

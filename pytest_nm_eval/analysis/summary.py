@@ -103,9 +103,10 @@ class Report:
 def summarize(results: Iterable[Result], *, prices: PriceTable | None = None) -> Report:
     """The report on the results. It does not depend on their order."""
     results = list(results)
-    labels, missing = variant_labels(results), missing_replays(results)
+    labels = variant_labels(results)
     sections = []
     for version, own in by_grader(results).items():
+        missing = missing_replays(own)
         cohorts = [_cohort(name, pools, missing, prices) for name, pools in _pools(own, labels)]
         sections.append(Section(version, cohorts))
     return Report(sections)

@@ -65,10 +65,11 @@ Trials = Mapping[int | str, Sequence[Trial]]
 def trials_of(results: Iterable[Result], *, prices: PriceTable | None = None) -> Trials:
     """Each grader version's trials, the oldest run first."""
     results = list(results)
-    labels, missing = variant_labels(results), missing_replays(results)
+    labels = variant_labels(results)
     starts = {run: _start(own) for run, own in group(results, lambda r: r.review.run_id).items()}
     sections = {}
     for version, own in by_grader(results).items():
+        missing = missing_replays(own)
         pools = group(own, lambda r: (r.review.run_id, r.review.cohort, Variant.of(r.review)))
         trials = (
             Trial(

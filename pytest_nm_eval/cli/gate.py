@@ -42,7 +42,7 @@ class _AbsentGrader:
 
 @dataclass(frozen=True)
 class _Judged:
-    """The results to judge, and how many replays of each candidate never came in."""
+    """The results to judge, and how many replays of each candidate its runs never got."""
 
     results: list[Result]
     missing: Mapping[str, int]
@@ -130,11 +130,8 @@ def _select(loaded: Loaded, name: str) -> _Judged:
         raise NmEvalError(f"there is no run {name}; `nm-eval trials` lists the runs")
     chosen = set(ids) if name == "all" else {ids[-1] if name == "latest" and ids else name}
     results = [r for r in loaded.results if name == "all" or r.review.run_id in chosen]
-    missing = Counter[str]()
-    for (run_id, variant), count in missing_replays(results).items():
-        if run_id not in runs:
-            missing[variant.candidate] += count
     # A run's own record also knows of a candidate that never got to make a review.
+    missing = Counter[str]()
     reviews = {r.review.review_id: r.review for r in results}.values()
     made = Counter((review.run_id, review.candidate) for review in reviews)
     own_runs = [run for run in loaded.runs if run.id in chosen]
@@ -150,7 +147,11 @@ def _verdicts(gate: Gate, judged: _Judged, loaded: Loaded) -> list[GateVerdict]:
     verdicts, refusals = [], []
     for version, own in sections.items():
         grader = loaded.find_grader(version) or _AbsentGrader(version)
-        planned = Counter(result.review.candidate for result in own) + Counter(judged.missing)
+        missing = Counter[str]()
+        for (_, variant), count in missing_replays(own).items():
+            missing[variant.candidate] += count
+        missing |= Counter(judged.missing)
+        planned = Counter(result.review.candidate for result in own) + missing
         try:
             verdicts.append(gate.judge([with_matches(r, grader) for r in own], grader, planned))
         except UnfitBaselineError as error:

@@ -27,8 +27,10 @@ class Review(Record):
     cohort: str = "legacy-unmatched"
     # Replays that the run meant to make for this candidate; fewer means that it was cut short.
     planned: int | None = None
-    # The review that this one stands in for, and whose usage it includes.
-    replaces: str | None = None
+    # The reviews that this one stands in for, and whose usage it includes.
+    replaces: tuple[str, ...] = ()
+    # An earlier run whose whole plan this review's run took over.
+    finishes_run: str | None = None
 
     agent: str = ""
     requested_model: str = ""
@@ -66,9 +68,17 @@ class Review(Record):
 
     def making_good(self, failed: "Review") -> Self:
         """This review in the place of a failed one, which was paid for too."""
-        sums = {"usage": self.usage + failed.usage, "tries": self.tries + failed.tries}
-        return self.model_copy(update={"replaces": failed.review_id, **sums})
+        durations = [n for n in (self.duration_ms, failed.duration_ms) if n is not None]
+        return self.model_copy(
+            update={
+                "replaces": (*failed.replaces, failed.review_id),
+                "usage": self.usage + failed.usage,
+                "tries": self.tries + failed.tries,
+                "duration_ms": sum(durations) if durations else None,
+            }
+        )
 
     def moved(self) -> Self:
         """The same review under a new id, to stand in for this one in another run."""
-        return self.model_copy(update={"review_id": uuid.uuid4().hex, "replaces": self.review_id})
+        replaces = (*self.replaces, self.review_id)
+        return self.model_copy(update={"review_id": uuid.uuid4().hex, "replaces": replaces})

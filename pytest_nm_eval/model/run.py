@@ -16,5 +16,7 @@ class Run(Record):
     corpus: str
     # Equal for runs of the same cases, candidates and repeats.
     plan_id: str = ""
-    # Where its worktrees were, for clearing them after a crash.
+    # The earlier runs that it took reviews from.
+    continues: tuple[str, ...] = ()
+    # How the paths of its worktrees began, for clearing them after a crash.
     scratch: str = ""

@@ -15,9 +15,9 @@ _NEEDED = ("PATH", "HOME")
 def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:
     """The variables to hand on. One that names a `hidden` corpus or store is left out."""
     spellings = {str(path) for folder in hidden for path in (folder, folder.resolve())}
-    pointers = [
-        re.compile(re.escape(path) + r"(/cases|/pools|/?(?![\w./-]))") for path in spellings
-    ]
+    pointers = [re.compile(rf"{re.escape(path)}(/pools|/?(?![\w./-]))") for path in spellings]
+    # A relative path to a case, or an item's id.
+    pointers += [re.compile(rf"{re.escape(Path(path).name)}(/cases|::)") for path in spellings]
     kept = {
         name: value
         for name, value in os.environ.items()

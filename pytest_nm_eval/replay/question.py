@@ -1,15 +1,14 @@
-"""Asking an agent a question that is not a review, such as a judge's."""
+"""Asking an agent questions that are not reviews, such as a judge's."""
 
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.replay.environment import reviewer_environment
-from pytest_nm_eval.replay.reviewer import Agent, Request
+from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 from pytest_nm_eval.replay.tries import ask_safely, pause_before_retry
 from pytest_nm_eval.replay.worktree import empty_worktree
 from pytest_nm_eval.scrub import scrub
@@ -20,20 +19,33 @@ _RETRIES = 2
 Charge = Callable[[Review], None]
 
 
-def ask_question(
-    agent: Agent,
-    candidate: Candidate,
-    timeout: float,
-    charge: Charge | None,
-    prompt: str,
-    schema: Mapping[str, Any],
-) -> str:
-    """The agent's answer, given in an empty repository. Raises NmEvalError if there is none."""
-    for retry in range(_RETRIES + 1):
-        pause_before_retry(retry)
-        with empty_worktree(Path(tempfile.gettempdir())) as worktree:
+@dataclass
+class Questioner:
+    """Puts questions to one candidate, in an empty repository. After a fatal error it stops."""
+
+    agent: Agent
+    candidate: Candidate
+    timeout: float
+    charge: Charge | None = None
+    _fatal: Reply | None = None
+
+    def ask(self, prompt: str, schema: Mapping[str, Any]) -> str:
+        """The agent's answer. Raises NmEvalError if there is none."""
+        for retry in range(_RETRIES + 1):
+            pause_before_retry(retry)
+            reply = self._fatal or self._try_once(prompt, schema)
+            if reply.error is None:
+                return reply.answer
+            if reply.error_kind == "fatal":
+                self._fatal = reply
+            if reply.error_kind != "transient":
+                break
+        raise NmEvalError(scrub(reply.error or ""))
+
+    def _try_once(self, prompt: str, schema: Mapping[str, Any]) -> Reply:
+        with empty_worktree() as worktree:
             request = Request(
-                candidate=candidate,
+                candidate=self.candidate,
                 prompt=prompt,
                 schema=schema,
                 worktree=worktree.path,
@@ -41,22 +53,16 @@ def ask_question(
                 head=worktree.head,
                 scratch=worktree.scratch,
                 environment=reviewer_environment() | {"PWD": str(worktree.path)},
-                timeout=timeout,
+                timeout=self.timeout,
             )
-            reply = ask_safely(agent, request)
-        if charge:
-            charge(
-                Review(
-                    case_id="",
-                    candidate=candidate.name,
-                    status="failed" if reply.error else "completed",
-                    usage=reply.usage,
-                    model=reply.model,
-                )
+            reply = ask_safely(self.agent, request)
+        if self.charge:
+            answer = Review(
+                case_id="",
+                candidate=self.candidate.name,
+                status="failed" if reply.error else "completed",
+                usage=reply.usage,
+                model=reply.model,
             )
-        if reply.error is None:
-            return reply.answer
-        error = reply.error
-        if reply.error_kind != "transient":
-            break
-    raise NmEvalError(scrub(error))
+            self.charge(answer)
+        return reply

@@ -1,18 +1,20 @@
 """Replaying a case: from a candidate to a review that is fit to store."""
 
+import shutil
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.cleaning import relative_to, scrubbed
@@ -20,14 +22,18 @@ from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.prompt import prompt_fingerprint, review_prompt
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
-from pytest_nm_eval.replay.tries import ask_safely, pause_before_retry
+from pytest_nm_eval.replay.tries import ask_safely
 from pytest_nm_eval.replay.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
 
 _TAIL_CHARACTERS = 2_000
+# git does not always say why it could not write.
+_FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
 # Nobody was asked, so the cost is known: nothing.
-_NOTHING_TO_REVIEW = Reply(usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0)
+_NOTHING_TO_REVIEW = Reply(
+    answer="[]", usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0
+)
 
 
 @dataclass(frozen=True)
@@ -97,70 +103,45 @@ def _name(case_id: str, candidate: str, repeat: int) -> str:
     return f"{case_id}[{candidate}-r{repeat}]"
 
 
-@dataclass(frozen=True)
-class _Try:
-    reply: Reply
-    findings: tuple[Finding, ...] = ()
-    worktree: Worktree | None = None
+class NoRoomError(NmEvalError):
+    """The disk has no room for a worktree, which is no fault of the candidate's."""
 
 
 class Replayer:
-    """Makes reviews one after another, in worktrees under `root`."""
+    """Makes reviews one after another, in worktrees whose paths begin with `stem`."""
 
-    def __init__(self, root: Path, *, timeout: float, retries: int, hidden: Sequence[Path]) -> None:
+    def __init__(self, stem: Path, *, timeout: float, hidden: Sequence[Path]) -> None:
         """`hidden` are the folders that no variable of a reviewer may point to."""
-        self._worktrees = Worktrees(root)
-        self._timeout, self._retries = timeout, retries
+        self._root = stem.parent
+        self._worktrees = Worktrees(stem)
+        self._timeout = timeout
         self._environment = reviewer_environment(hidden)
 
     def close(self) -> None:
         self._worktrees.close()
 
-    def review(self, replay: Replay) -> tuple[Review, Path | None]:
-        """The review, completed or failed, and the worktree if a failure left one to look at."""
+    def try_once(
+        self, replay: Replay, record: Callable[[Review], Review], *, may_retry: bool
+    ) -> tuple[Review, Path | None]:
+        """The review as `record` returns it, and the worktree if a failure left one to look at.
+
+        It is recorded before anything is cleared away, so that an interrupt then loses nothing.
+        """
         review = replay.new_review()
-        tries: list[_Try] = []
-        while not tries or self._will_retry(tries[-1].reply, len(tries)):
-            pause_before_retry(len(tries))
-            tries.append(self._try(replay, len(tries) + 1))
-        last = tries[-1]
-        reply = last.reply
-        durations = [each.reply.duration_ms for each in tries]
-        # An agent that does not say which model answered is taken to have used the one asked for.
-        model = reply.model or ("" if reply.error else replay.entrant.candidate.model)
-        facts = {
-            "usage": sum((each.reply.usage for each in tries[:-1]), reply.usage),
-            "duration_ms": None if None in durations else sum(filter(None, durations)),
-            "tries": len(tries),
-            "model": one_line(scrub(model), 200) or None,
-        }
-        if reply.error is None:
-            return review.model_copy(update={**facts, "findings": last.findings}), None
-        tail = scrub((reply.output or reply.answer).strip(), _TAIL_CHARACTERS, keep_end=True)
-        failure = {
-            "status": "failed",
-            "error": one_line(scrub(reply.error)),
-            "error_kind": reply.error_kind,
-            "output_tail": printable(tail) or None,
-        }
-        kept = last.worktree.path if last.worktree and last.worktree.keep else None
-        return review.model_copy(update=facts | failure), kept
-
-    def _will_retry(self, reply: Reply, tries: int) -> bool:
-        return bool(reply.error) and reply.error_kind == "transient" and tries <= self._retries
-
-    def _try(self, replay: Replay, number: int) -> _Try:
         if replay.brief.everything_is_ignored and not replay.entrant.agent.needs_recording:
-            return _Try(_NOTHING_TO_REVIEW)
-        try:
-            with self._worktrees.checkout(replay.case) as worktree:
-                reply = ask_safely(replay.entrant.agent, self._request(replay, worktree))
-                done = _read(reply, worktree)
-                failed = done.reply.error is not None
-                worktree.keep = failed and not self._will_retry(done.reply, number)
-        except NmEvalError as error:
-            return _Try(Reply(error=f"the case could not be checked out: {error}"))
-        return done
+            return record(_answered(review, _NOTHING_TO_REVIEW, self._root)), None
+        with ExitStack() as stack:
+            try:
+                worktree = stack.enter_context(self._worktrees.checkout(replay.case))
+            except NmEvalError as error:
+                if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
+                    raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
+                reply = Reply(error=f"the case could not be checked out: {error}")
+                return record(_answered(review, reply, self._root)), None
+            reply = ask_safely(replay.entrant.agent, self._request(replay, worktree))
+            review = record(_answered(review, reply, worktree.path))
+            worktree.keep = review.failed and not (may_retry and review.error_kind == "transient")
+        return review, worktree.path if worktree.keep else None
 
     def _request(self, replay: Replay, worktree: Worktree) -> Request:
         entrant, case = replay.entrant, replay.case
@@ -185,11 +166,20 @@ class Replayer:
         )
 
 
-def _read(reply: Reply, worktree: Worktree) -> _Try:
+def _answered(review: Review, reply: Reply, worktree: Path) -> Review:
+    """The review with what the reply holds, scrubbed: its findings, or why there are none."""
+    facts: dict[str, object] = {"usage": reply.usage, "duration_ms": reply.duration_ms}
+    if reply.error is None:
+        try:
+            findings = read_answer(reply.answer)
+        except NmEvalError as error:
+            reply = replace(reply, error=str(error), error_kind="error")
+        else:
+            facts["findings"] = tuple(scrubbed(relative_to(worktree, f)) for f in findings)
     if reply.error is not None:
-        return _Try(reply, (), worktree)
-    try:
-        findings = read_answer(reply.answer)
-    except NmEvalError as error:
-        return _Try(replace(reply, error=str(error), error_kind="error"), (), worktree)
-    return _Try(reply, tuple(scrubbed(relative_to(worktree.path, f)) for f in findings), worktree)
+        tail = scrub((reply.output or reply.answer).strip(), _TAIL_CHARACTERS, keep_end=True)
+        facts["status"], facts["error_kind"] = "failed", reply.error_kind
+        facts["error"], facts["output_tail"] = one_line(scrub(reply.error)), printable(tail) or None
+    # An agent that does not say which model answered is taken to have used the one asked for.
+    model = reply.model or ("" if reply.error else review.requested_model)
+    return review.model_copy(update={**facts, "model": one_line(scrub(model), 200) or None})

@@ -17,7 +17,6 @@ from pytest_nm_eval.replay.process import removed_if_killed
 # A run in which every review fails must not fill the disk.
 KEPT_PER_PROCESS = 50
 
-_PREFIX = "review-"
 _BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 
 
@@ -40,10 +39,10 @@ class Worktree:
 
 
 class Worktrees:
-    """Makes worktrees under one folder. The latest case's objects stay packed for its next one."""
+    """Makes worktrees whose paths begin with `stem`. The latest case stays packed for its next."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
         self._held = ExitStack()
         self._sealed: tuple[Path, Commits] | None = None
         self._kept = 0
@@ -52,7 +51,7 @@ class Worktrees:
     def checkout(self, case: Case) -> Iterator[Worktree]:
         """A new worktree of the case, under a name that says nothing about it."""
         sealed = self._seal(case)
-        with _folder(self._root) as worktree:
+        with _folder(self._stem) as worktree:
             worktree.base, worktree.head = sealed.base, sealed.head
             git_dir = worktree.path / ".git"
             with naming(worktree.path):
@@ -74,7 +73,7 @@ class Worktrees:
         if self._sealed and self._sealed[0] == case.folder and self._sealed[1].git.git_dir.is_dir():
             return self._sealed[1]
         self.close()
-        scratch = self._held.enter_context(_folder(self._root)).scratch
+        scratch = self._held.enter_context(_folder(self._stem)).scratch
         with naming(scratch):
             source = open_commits(case, scratch / "source")
             sealed = _sealed_copy(source, scratch / "sealed", default_branch(case))
@@ -90,19 +89,19 @@ def default_branch(case: Case) -> str:
 
 
 @contextmanager
-def empty_worktree(root: Path) -> Iterator[Worktree]:
+def empty_worktree() -> Iterator[Worktree]:
     """A worktree with one empty commit, for agents that insist on a repository."""
-    with _folder(root) as worktree:
+    with _folder(Path(tempfile.gettempdir(), "question-")) as worktree:
         git = Git.create(worktree.path / ".git", bare=False).using(**IDENTITY)
         worktree.base = worktree.head = git.text("commit-tree", "-m", "Start", git.text("mktree"))
         (git.git_dir / "HEAD").write_text(f"{worktree.head}\n")
         yield worktree
 
 
-def clear_leftovers(root: Path) -> None:
-    """Remove the worktrees that a dead run was using under `root`, but not those that it kept."""
-    for pattern in (f"{_PREFIX}*/scratch", f"*/{_PREFIX}*/scratch"):
-        for scratch in list(root.glob(pattern)):
+def clear_leftovers(stem: Path) -> None:
+    """Remove the worktrees that a dead run and its workers were using, but not those they kept."""
+    for pattern in (f"{stem.name}*/scratch", f"*/{stem.name}*/scratch"):
+        for scratch in list(stem.parent.glob(pattern)):
             _remove(scratch.parent)
 
 
@@ -128,9 +127,9 @@ def _sealed_copy(source: Commits, git_dir: Path, branch: str) -> Commits:
 
 
 @contextmanager
-def _folder(root: Path) -> Iterator[Worktree]:
-    with naming(root):
-        worktree = Worktree(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root)))
+def _folder(stem: Path) -> Iterator[Worktree]:
+    with naming(stem.parent):
+        worktree = Worktree(Path(tempfile.mkdtemp(prefix=stem.name, dir=stem.parent)))
         worktree.scratch.mkdir()
     with removed_if_killed(worktree.folder):
         try:

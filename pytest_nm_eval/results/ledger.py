@@ -86,7 +86,7 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
             # The id alone would drop a line that someone copied and then edited.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
             found[*key, result.score.grader_version] = result
-    replaced = {result.review.replaces for result in found.values()} - {""}
+    replaced = {old for result in found.values() for old in result.review.replaces} - {""}
     ledger.results = [r for r in found.values() if r.review.review_id not in replaced]
     return ledger
 

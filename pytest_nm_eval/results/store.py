@@ -157,7 +157,8 @@ class Store:
                     "INSERT OR IGNORE INTO reviews VALUES (?, ?, ?, ?, 0, ?)",
                     (review.review_id, review.run_id, review.case_id, review.candidate, text),
                 )
-                self._db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (review.replaces,))
+                for old in review.replaces:
+                    self._db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (old,))
 
     def reviews(self, run_id: str | None = None) -> list[Review]:
         """The reviews of one run or of all, oldest first, less the failures since made good."""

@@ -30,7 +30,7 @@ from pytest_nm_eval.text import counted, printable
 PROGRESS_SECONDS = 20.0
 
 _HISTORY = 200
-_RESUME = "--nm-eval-resume"
+_RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
 
 
 class Console:
@@ -113,7 +113,8 @@ class Console:
             yield Paragraph(f"HTML report: {self._short(ending.html)}")
 
     def _say_how_to_resume(self) -> None:
-        args = [str(arg) for arg in self._config.invocation_params.args]
+        # With early stop, the resumed run would end at once for the same reason.
+        args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
         command = shlex.join(["pytest", *args, *([] if _RESUME in args else [_RESUME])])
         raised = ", with a higher budget" if self._budget.exhausted else ""
         self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")

@@ -25,9 +25,12 @@ from pytest_nm_eval.runner.errors import as_usage_error
 from pytest_nm_eval.runner.gating import Gating
 from pytest_nm_eval.runner.items import temporary_root
 from pytest_nm_eval.runner.journal import Journal
-from pytest_nm_eval.runner.opening import Opening, mention_unfinished, new_opening, resume
+from pytest_nm_eval.runner.opening import Opening, new_opening
 from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import scores_in
+from pytest_nm_eval.runner.resuming import mention_unfinished, resume
+
+_ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 
 
 class Controller:
@@ -39,14 +42,14 @@ class Controller:
         self._config, self._plan = config, plan
         self._journal, self._desk, self._budget = journal, desk, budget
         self._gating = Gating(plan)
-        self._console = Console(config, plan, budget)
+        self.console = Console(config, plan, budget)
         self._opening: Opening | None = None
         # By replay name, one for each grader.
         self._results: dict[str, list[Result]] = {}
         self._ending: RunEnding | None = None
 
     def pytest_report_header(self) -> list[str]:
-        return self._console.header()
+        return self.console.header()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -58,19 +61,21 @@ class Controller:
             return
         selected = filter(None, map(self._plan.replay_of, node_ids))
         opening = new_opening(selected, [grader.version for grader in self._plan.graders])
-        option, settings = self._config.option, self._plan.settings
-        writes = bool(opening.replays) and not (option.collectonly or option.setuponly)
+        settings = self._plan.settings
+        writes = bool(opening.replays) and self._runs_items
         with as_usage_error():
-            self._gating.open(opening)
+            self._gating.check(opening)
             store = self._journal.store if writes or Store.exists(settings.store) else None
             if store and writes:
-                self._tidy(store)
+                _tidy(store)
             if store:
                 (resume if settings.resume else mention_unfinished)(opening, store)
             if store and writes:
                 self._begin(opening, store)
             self._desk.open(opening)
-            self._console.opened(opening, store)
+            self.console.opened(opening, store)
+            if writes and not self._desk.refusal:
+                self._gating.watch(opening)
         self._opening = opening
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -86,15 +91,15 @@ class Controller:
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if replay := self._plan.replay_of(nodeid):
-            self._console.advanced(replay)
+            self.console.advanced(replay)
 
     # Around the others, so that the JSON report and the summary find the run's end settled.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        self._desk.halt("the run has ended")
-        option = self._config.option
-        if self._opening and not (option.collectonly or option.setuponly):
-            self._ending = self._end(self._opening, session.exitstatus)
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.shouldfail:
+            self._desk.halt("the run was interrupted")
+        if self._opening and self._runs_items:
+            self._ending = self._end(self._opening)
             session.exitstatus = self._ending.exit_status(session.exitstatus, session.testsfailed)
         yield
 
@@ -105,7 +110,7 @@ class Controller:
 
     def pytest_terminal_summary(self) -> None:
         if self._ending:
-            self._console.ended(self._ending)
+            self.console.ended(self._ending)
 
     def pytest_unconfigure(self) -> None:
         self._journal.close()
@@ -116,22 +121,20 @@ class Controller:
         free = (self._plan.registry.free_grader(g.version, self._desk) for g in self._plan.graders)
         return [grade_review(review, gold, grader) for grader in free if grader]
 
-    def _tidy(self, store: Store) -> None:
-        take_in_rescued(store)
-        for run in store.unfinished_runs():
-            ours = Path(run.scratch) == temporary_root(self._config)
-            if run.scratch and not ours and not store.is_live(run.id):
-                clear_leftovers(Path(run.scratch))
+    @property
+    def _runs_items(self) -> bool:
+        return not any(self._config.getoption(name, False) for name in _ONLY_LOOKING)
 
     def _begin(self, opening: Opening, store: Store) -> None:
+        settings = self._plan.settings
         places = {
-            "corpus": store.relative(Corpus(self._plan.settings.corpus)),
-            "scratch": str(temporary_root(self._config)),
+            "corpus": store.relative(Corpus(settings.corpus)),
+            "scratch": str(temporary_root(self._config) / settings.worktree_prefix),
         }
         opening.run = opening.run.model_copy(update=places)
         self._journal.open(opening.run, opening.earlier)
-        if opening.supersedes:
-            store.close_run(opening.supersedes.id)
+        if opening.finishes_run and opening.empties_it:
+            store.close_run(opening.finishes_run)
 
     def _take(self, name: str, results: list[Result]) -> None:
         self._results[name] = results
@@ -140,9 +143,9 @@ class Controller:
             try:
                 self._config.hook.pytest_nm_eval_result(result=ledger_line(result))
             except Exception as error:  # a watcher must not end the reviews in flight
-                self._console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")
+                self.console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")
 
-    def _end(self, opening: Opening, status: int) -> RunEnding:
+    def _end(self, opening: Opening) -> RunEnding:
         for name, review in list(self._desk.reviews.items()):
             if name not in self._results or self._results[name][0].review is not review:
                 self._take(name, self.grade_freely(review))
@@ -152,11 +155,10 @@ class Controller:
             opening=opening,
             deciding={name: own[0] for name, own in by_name.items()},
             report=summarize(results, prices=self._budget.prices),
-            verdict=self._gating.judge([own[0] for own in by_name.values()], opening),
+            verdict=self._gating.judge([own[0] for own in by_name.values()], opening, self._desk),
             stopped=self._desk.stopped,
-            refusals=list(self._desk.refusals),
+            refusal=self._desk.refusal,
             troubles=self._journal.troubles,
-            interrupted=status == pytest.ExitCode.INTERRUPTED,
         )
         if path := self._plan.settings.html:
             self._write_html(path, results, ending)
@@ -181,3 +183,11 @@ class Controller:
             self._journal.troubles[f"the HTML report was not written: {error}"] = None
         else:
             ending.html = path
+
+
+def _tidy(store: Store) -> None:
+    """Take in and clear away what dead runs have left."""
+    take_in_rescued(store)
+    for run in store.unfinished_runs():
+        if run.scratch and not store.is_live(run.id):
+            clear_leftovers(Path(run.scratch))

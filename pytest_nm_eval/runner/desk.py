@@ -20,6 +20,10 @@ class Desk(Verdicts, Protocol):
         """The review as a part of the run. It is on disk by the time this returns."""
         ...
 
+    def halt(self, reason: str) -> None:
+        """Let no further review start."""
+        ...
+
     def charge(self, answer: Review) -> None:
         """Count a judge's answer toward the budget."""
         ...
@@ -36,7 +40,6 @@ class RunDesk:
         self.reviews: dict[str, Review] = {}
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
-        self.refusals: dict[str, None] = {}
 
     def open(self, opening: Opening) -> None:
         self._opening = opening
@@ -44,8 +47,13 @@ class RunDesk:
             self.reviews[name_of(review)] = review
             self._budget.spend(review)
 
+    @property
+    def refusal(self) -> str | None:
+        """Why no review may start now, if none may."""
+        failure = "the store cannot be written" if self._journal.store_failed else None
+        return self._halted or failure or self._budget.exhausted
+
     def halt(self, reason: str) -> None:
-        """Let no further review start."""
         self._halted = self._halted or reason
 
     def begin(self, name: str) -> Review | str | None:
@@ -57,10 +65,7 @@ class RunDesk:
             candidate = self._opening.replays[name].entrant.name
             if candidate in self.stopped:
                 return f"{candidate} was stopped"
-            failure = "the store cannot be written" if self._journal.store_failed else None
-            if refusal := self._halted or failure or self._budget.exhausted:
-                self.refusals[refusal] = None
-            return refusal
+            return self.refusal
 
     def record(self, review: Review) -> Review:
         assert self._opening

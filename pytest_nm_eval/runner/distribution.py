@@ -14,10 +14,10 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.runner.controller import Controller
 from pytest_nm_eval.runner.desk import RunDesk
-from pytest_nm_eval.runner.errors import as_usage_error
 from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
 from pytest_nm_eval.runner.targets import read_targets
+from pytest_nm_eval.text import printable
 
 _DIFFERENCES_SHOWN = 5
 _INTERRUPTED = "keyboard-interrupt"
@@ -32,8 +32,9 @@ class Distribution:
         self._config, self._plan, self._desk, self._controller = config, plan, desk, controller
         self._fingerprints = plan.fingerprints()
         self._channels: list[execnet.Channel] = []
-        self._refused: list[str] = []
+        self._refused: dict[str, str] = {}
         self._last_loss: object = None
+        self._scheduling = False
         if config.option.dist == "each":
             raise NmEvalError(
                 "--dist=each would pay for every review on every worker; leave it out"
@@ -59,11 +60,18 @@ class Distribution:
             "folder": str(self._config.invocation_params.dir),
         }
 
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        with as_usage_error():
-            if self._refused:
-                raise NmEvalError(self._refused[0])
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        if reason := self._refused.get(node.gateway.id):
+            refusal = f"worker {node.gateway.id} is refused: {reason}"
+            if not self._scheduling:
+                raise pytest.UsageError(printable(refusal))
+            # It came to replace a dead one, and the others have reviews in flight.
+            self._controller.console.warn(refusal)
+            node.shutdown()
         self._controller.open(ids)
+
+    def pytest_runtest_logstart(self) -> None:
+        self._scheduling = True
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -124,6 +132,8 @@ class Distribution:
                 )
             case ("record", review):
                 return self._desk.record(Review.model_validate_json(review)).model_dump_json()
+            case ("halt", reason):
+                self._desk.halt(reason)
             case ("charge", answer):
                 self._desk.charge(Review.model_validate_json(answer))
             case ("verdict", key):
@@ -131,9 +141,9 @@ class Distribution:
             case ("add_verdict", key, same):
                 self._desk.add_verdict(key, same)
             case ("verify", theirs) if theirs != self._fingerprints:
-                self._refused.append(f"worker {worker} is refused: {self._differences(theirs)}")
+                self._refused[worker] = self._differences(theirs)
             case ("refuse", reason):
-                self._refused.append(f"worker {worker} is refused: {reason}")
+                self._refused[worker] = reason
         return None
 
     def _differences(self, theirs: dict[str, str]) -> str:

@@ -1,7 +1,7 @@
 """How a run ended: its figures, what it lacks, and its exit status."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,11 +32,10 @@ class RunEnding:
     verdict: GateVerdict | None
     # The error that stopped a candidate, by its name.
     stopped: Mapping[str, str]
-    # Why reviews were not allowed to start.
-    refusals: Sequence[str]
+    # Why no further review was allowed to start, if none was.
+    refusal: str | None
     # What could not be written.
     troubles: Collection[str]
-    interrupted: bool
     html: Path | None = None
 
     @cached_property
@@ -52,7 +51,11 @@ class RunEnding:
     @property
     def is_whole(self) -> bool:
         """Whether resuming would have nothing to do."""
-        return not (self.not_run or "failed" in self.outcomes or self.troubles)
+        return not (self.not_run or "failed" in self.outcomes or self.troubles or self.ungraded)
+
+    @cached_property
+    def ungraded(self) -> int:
+        return sum(result.score.ungraded is not None for result in self.deciding.values())
 
     def exit_status(self, status: int, failed_items: int) -> int:
         """The run's exit status, given the one that pytest arrived at."""
@@ -63,7 +66,12 @@ class RunEnding:
         # With nothing reviewed, what failed is the collection of other tests.
         if failed_items and (self.deciding or status == pytest.ExitCode.TESTS_FAILED):
             return pytest.ExitCode.TESTS_FAILED
-        if not self.is_whole or status == pytest.ExitCode.INTERRUPTED:
+        if (
+            self.not_run
+            or self.troubles
+            or "failed" in self.outcomes
+            or status == pytest.ExitCode.INTERRUPTED
+        ):
             return pytest.ExitCode.INTERRUPTED
         return (
             pytest.ExitCode.OK
@@ -75,13 +83,16 @@ class RunEnding:
         """What the run lacks and why, a sentence each."""
         lines = [f"{name} was stopped: {error}" for name, error in self.stopped.items()]
         if self.not_run:
-            reasons = self.refusals or (["the run was interrupted"] if self.interrupted else [])
             each = ", ".join(f"{count:,} of {name}" for name, count in self.not_run.items())
             total = counted(self.not_run.total(), "review")
             lines.append(
                 f"{total} not run"
                 + (f" ({each})" if len(self.opening.cases) > 1 else "")
-                + "".join(f": {reason}" for reason in reasons[:1])
+                + (f": {self.refusal}" if self.refusal else "")
+            )
+        if self.ungraded:
+            lines.append(
+                f"{counted(self.ungraded, 'review')} not graded, and left out of the figures"
             )
         return [*lines, *self.troubles]
 

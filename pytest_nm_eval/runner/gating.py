@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_nm_eval.analysis.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate import Gate, GateVerdict, parse_floors
+from pytest_nm_eval.grading.judge import Verdicts
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.results.ledger import read_ledgers
 from pytest_nm_eval.runner.opening import Opening
@@ -15,7 +16,7 @@ class Gating:
 
     def __init__(self, plan: Plan) -> None:
         self._settings = settings = plan.settings
-        self._grader = plan.graders[0]
+        self._grader, self._registry = plan.graders[0], plan.registry
         self._gate: Gate | None = None
         self._early_stop: EarlyStop | None = None
         self._stopped_early = False
@@ -29,13 +30,16 @@ class Gating:
                 floors=parse_floors(settings.fail_under),
             )
 
-    def open(self, opening: Opening) -> None:
+    def check(self, opening: Opening) -> None:
         """Raises NmEvalError if the baseline cannot judge the selected replays."""
         if self._gate is None:
             return
         opening.notes += self._notes
         self._gate.check_plan(opening.cases, self._grader)
-        if self._settings.stop_early:
+
+    def watch(self, opening: Opening) -> None:
+        """Get ready to stop early. This scores the baseline, for which a judge is paid."""
+        if self._gate and self._settings.stop_early:
             repeats = self._settings.repeats
             self._early_stop = EarlyStop(self._gate, self._grader, opening.cases, repeats)
 
@@ -45,9 +49,14 @@ class Gating:
         self._stopped_early |= reason is not None
         return reason
 
-    def judge(self, results: Sequence[Result], opening: Opening) -> GateVerdict | None:
+    def judge(
+        self, results: Sequence[Result], opening: Opening, verdicts: Verdicts
+    ) -> GateVerdict | None:
         if self._gate is None:
             return None
-        planned = opening.run.planned
-        stopped_early = self._stopped_early and len(results) < len(opening.replays)
-        return self._gate.judge(results, self._grader, planned, stopped_early=stopped_early)
+        grader, cut_short = self._grader, len(results) < len(opening.replays)
+        if cut_short:
+            # The gate fails whatever a judge would say of the baseline, so none is paid.
+            grader = self._registry.free_grader(grader.version, verdicts) or grader
+        stopped_early = self._stopped_early and cut_short
+        return self._gate.judge(results, grader, opening.run.planned, stopped_early=stopped_early)

@@ -10,10 +10,12 @@ import pytest
 from pytest_nm_eval.grading.protocol import grade_review
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.replay.replayer import Replay, Replayer
+from pytest_nm_eval.replay.replayer import NoRoomError, Replay, Replayer
+from pytest_nm_eval.replay.tries import pause_before_retry
 from pytest_nm_eval.runner.desk import Desk
 from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
+from pytest_nm_eval.runner.signals import end_signals_interrupt
 
 _SHORT_FINGERPRINT = 12
 
@@ -27,6 +29,7 @@ class Collection:
         self._desk = desk
         config.args = list(plan.settings.targets.other_args)
         config.args_source = config.ArgsSource.ARGS
+        end_signals_interrupt(config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -34,9 +37,16 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
-            settings = self.plan.settings
+            # Wherever the corpus is, the hooks of the project's root conftest apply to its items.
+            config, prefix = self._config, self.plan.settings.id_prefix
+            config.pluginmanager._loadconftestmodules(
+                config.rootpath,
+                config.getoption("importmode"),
+                config.rootpath,
+                consider_namespace_packages=config.getini("consider_namespace_packages"),
+            )
             corpus = ReviewCorpus.from_parent(
-                collector, name="corpus", path=settings.corpus, nodeid=settings.id_prefix
+                collector, name="corpus", path=config.rootpath, nodeid=prefix
             )
             corpus.collection = self
             report.result.append(corpus)
@@ -73,22 +83,37 @@ class Collection:
         """Get the replay's review, from an earlier run or a reviewer, and grade it."""
         if replay.lacks_recording:
             return not_run(replay, "the case has no recorded review")
-        answer, kept = self._desk.begin(replay.name), None
-        if isinstance(answer, str):
-            return not_run(replay, f"not run: {answer}")
-        if not isinstance(answer, Review):
-            review, kept = self._replayer.review(replay)
-            answer = self._desk.record(review)
-        results = [grade_review(answer, replay.case.gold, g) for g in self.plan.graders]
+        try:
+            review, kept = self._review(replay)
+        except NoRoomError as error:
+            self._desk.halt(str(error))
+            return not_run(replay, f"not run: {error}")
+        if isinstance(review, str):
+            return not_run(replay, f"not run: {review}")
+        results = [grade_review(review, replay.case.gold, g) for g in self.plan.graders]
         return ending_of(results, strict=self.plan.settings.strict, kept=kept)
+
+    def _review(self, replay: Replay) -> tuple[Review | str, Path | None]:
+        """The last try's review and any worktree it left, or why no try may start."""
+        retries = self.plan.settings.retries
+        review, kept = None, None
+        for retry in range(retries + 1):
+            pause_before_retry(retry)
+            if (answer := self._desk.begin(replay.name)) is not None:
+                return review or answer, kept
+            record = self._desk.record
+            review, kept = self._replayer.try_once(replay, record, may_retry=retry < retries)
+            if review.error_kind != "transient":
+                break
+        assert review
+        return review, kept
 
     @cached_property
     def _replayer(self) -> Replayer:
         settings = self.plan.settings
         return Replayer(
-            temporary_root(self._config),
+            temporary_root(self._config) / settings.worktree_prefix,
             timeout=settings.timeout,
-            retries=settings.retries,
             hidden=(settings.corpus, settings.store),
         )
 

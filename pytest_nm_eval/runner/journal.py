@@ -32,7 +32,7 @@ class Journal:
         if self._ledger:
             append_to_ledger(self._ledger, [])
             written = read_ledgers([self._ledger]).results if reviews else []
-            self._in_ledger = {_line_key(result) for result in written}
+            self._in_ledger = {_line_key(result) for result in written if not result.score.ungraded}
         self.store.hold(run.id)
         self.store.add_run(run)
         self.store.add_reviews(reviews)

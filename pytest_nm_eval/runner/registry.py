@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from pytest_nm_eval.grading.judge import JudgeGrader, Verdicts
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.replay.question import Charge, ask_question
+from pytest_nm_eval.replay.question import Charge, Questioner
 from pytest_nm_eval.replay.reviewer import Agent
 
 _JUDGE = "judge:"
@@ -77,7 +77,7 @@ class Registry:
         if candidate := judge_of(name):
             agent = self.agent(candidate.agent)
             agent.check(candidate)
-            ask = partial(ask_question, agent, candidate, timeout, charge)
+            ask = Questioner(agent, candidate, timeout, charge).ask
             return JudgeGrader(candidate, ask, verdicts)
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader

@@ -1,5 +1,7 @@
 """The options of a run, read once on the controller and handed to every worker."""
 
+import os
+import secrets
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -31,6 +33,8 @@ class Settings(Record):
     targets: Targets
     # What item ids start with: the corpus as the controller sees it.
     id_prefix: str
+    # What the names of this run's worktrees start with, to tell them from another run's.
+    worktree_prefix: str = Field(default_factory=lambda: f"review-{secrets.token_hex(3)}")
 
     corpus: Path
     store: Path
@@ -103,14 +107,19 @@ class _Options:
 
     def value(self, name: str) -> Any:
         given = self._given(name)
+        # As from an unset variable in a CI job, whose gate would then pass on nothing.
+        if any(not str(text).strip() for text in (given if isinstance(given, list) else [given])):
+            raise NmEvalError(f"{self.spelling(name)} is empty; give it a value, or leave it out")
         return self._ini(name) if given is None else given
 
-    def start_of(self, name: str) -> Path:
-        return self.project if self._given(name) is None else self.here
+    def typed_path(self, name: str, text: str) -> Path:
+        """The path that `text`, a part of the option `name`, stands for."""
+        start = self.project if self._given(name) is None else self.here
+        return start / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
 
     def path(self, name: str) -> Path | None:
         text = self.value(name)
-        return self.start_of(name) / Path(text).expanduser() if text else None
+        return self.typed_path(name, text) if text else None
 
     def spelling(self, name: str) -> str:
         if self._given(name) is None:
@@ -167,7 +176,7 @@ def _candidates(options: _Options) -> list[Candidate]:
 def _instructions(candidate: Candidate, options: _Options) -> str:
     if candidate.prompt is None:
         return read_instructions(None)
-    return read_instructions(options.start_of("candidate") / Path(candidate.prompt).expanduser())
+    return read_instructions(options.typed_path("candidate", candidate.prompt))
 
 
 def _id_prefix(corpus: Path, root: Path) -> str:
@@ -193,12 +202,14 @@ def _check_together(settings: Settings) -> None:
         raise NmEvalError("--nm-eval-max-drop needs --nm-eval-baseline, to measure the drop from")
     if settings.stop_early and not settings.gated:
         raise NmEvalError("--nm-eval-stop-early needs --nm-eval-baseline or --nm-eval-fail-under")
-    ledger, baseline = settings.ledger, settings.baseline
-    if ledger and baseline and ledger.resolve() == baseline.resolve():
-        raise NmEvalError(
-            f"{ledger} is both the ledger and the baseline, so the run would alter what it is "
-            "judged against; name another ledger"
-        )
+    files: dict[Path, str] = {}
+    for name in ("ledger", "baseline", "prices", "html"):
+        path = getattr(settings, name)
+        if path and (other := files.setdefault(path.resolve(), name)) != name:
+            raise NmEvalError(
+                f"{path} is both the {other} and the {name} file, so the run would spoil it; "
+                "give each a file of its own"
+            )
     for name in ("store", "ledger", "html"):
         if (path := getattr(settings, name)) and in_no_mistakes_home(path):
             raise NmEvalError(

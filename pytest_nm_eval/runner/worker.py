@@ -38,6 +38,10 @@ class RemoteDesk:
         self._reviewing = False
         return Review.model_validate_json(self.call("record", review.model_dump_json()))
 
+    def halt(self, reason: str) -> None:
+        self._reviewing = False
+        self.call("halt", reason)
+
     def charge(self, answer: Review) -> None:
         self.call("charge", answer.model_dump_json())
 

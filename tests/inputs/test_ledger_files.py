@@ -141,6 +141,6 @@ def test_letter_case_and_numbers_as_text_change_nothing(path):
     ],
 )
 def test_usage_in_lines_from_elsewhere(path, figures, tokens):
-    write(path, {"case_id": "one", "candidate": "bot+a", "replaces": "", **figures})
+    write(path, {"case_id": "one", "candidate": "bot+a", "replaces": [""], **figures})
     (result,) = read_ledgers([path]).results
     assert result.review.usage.tokens == tokens

@@ -55,6 +55,7 @@ def test_nothing_leads_to_the_case_or_a_later_commit(project, history, monkeypat
     repo, (first, base, head, fix) = history
     capture_by_hand(project, repo, base, head, branch="fix/secret-name", head_sha=fix)
     monkeypatch.setenv("MY_CORPUS", str(project.corpus))
+    monkeypatch.setenv("ARGS", "-v corpus_fixtures/cases/secret-name")
     monkeypatch.setenv("MY_LOGIN", "kept")
     before = snapshot(project.corpus)
 

@@ -1,0 +1,134 @@
+"""Finding the reviews that a plan has already paid for, and taking them into its run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.replay.replayer import Replay, name_of
+from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.text import counted
+
+_CHANGES = {
+    "code_fingerprint": "case",
+    "brief_fingerprint": "case",
+    "prompt_fingerprint": "prompt",
+    "command_fingerprint": "command",
+}
+_NAMES_SHOWN = 5
+
+
+@dataclass
+class _Source:
+    """An earlier run, with its reviews sorted by what they are worth to this plan."""
+
+    run: Run
+    is_finished: bool
+    count: int
+    holding: list[Review] = field(default_factory=list)
+    # By what has changed since.
+    stale: dict[str, list[Review]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def completed(self) -> int:
+        return sum(not review.failed for review in self.holding)
+
+
+def mention_unfinished(opening: Opening, store: Store) -> None:
+    """Say so if there is a run to resume."""
+    for source in _sources(opening, store)[:1]:
+        if not source.is_finished and not store.is_live(source.run.id):
+            opening.notes.append(
+                f"an unfinished run ({source.run.id}) has {counted(source.completed, 'review')} "
+                "of this plan; none is reused without --nm-eval-resume"
+            )
+
+
+def resume(opening: Opening, store: Store) -> None:
+    """Take up the earlier run that has most of the plan, and add what others have besides."""
+    sources = _sources(opening, store)
+    if not sources:
+        opening.notes.append("nothing to resume: no earlier run has this plan, so all of it runs")
+        return
+    best, *others = sources
+    store.hold(best.run.id)
+    others = [source for source in others if not store.is_live(source.run.id)]
+    _take_up(opening, best)
+    taken: dict[str, Review] = {}
+    for source in (best, *others):
+        new = [r for r in source.holding if source is best or not r.failed]
+        new = [review for review in new if name_of(review) not in taken]
+        moves = source.run.id != opening.run.id
+        taken |= {name_of(r): opening.stamped(r.moved()) if moves else r for r in new}
+        if moves and new:
+            continues = (*opening.run.continues, source.run.id)
+            opening.run = opening.run.model_copy(update={"continues": continues})
+    opening.earlier = list(taken.values())
+    reused = counted(len(opening.replays) - len(opening.to_make()), "review")
+    opening.notes.append(f"resuming run {best.run.id}: {reused} reused")
+    opening.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
+
+
+def _take_up(opening: Opening, source: _Source) -> None:
+    """Go on as that run if all of it holds. Else what does not stays there, never to be mixed."""
+    run, ours = source.run, opening.run
+    if run.plan_id == ours.plan_id and not source.stale:
+        graders = tuple(dict.fromkeys((*ours.graders, *run.graders)))
+        opening.run = run.model_copy(update={"graders": graders})
+    elif set(run.case_ids) <= set(ours.case_ids) and all(
+        count <= ours.planned.get(name, count) for name, count in run.planned.items()
+    ):
+        opening.finishes_run, opening.empties_it = run.id, len(source.holding) == source.count
+
+
+def _sources(opening: Opening, store: Store) -> list[_Source]:
+    """The runs to draw on: the one with most to reuse first and, among equals, the newest."""
+    return sorted(_newest_first(opening, store), key=lambda source: -source.completed)
+
+
+def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
+    """The last run of this plan, and unfinished runs that share some of it.
+
+    It looks back only to the last run of the plan that reached its end. Anything older is another
+    measurement, such as last night's with one failure, and must not stand in for this one.
+    """
+    unfinished = {run.id for run in store.unfinished_runs()}
+    met_the_plan = False
+    for run in reversed(store.runs()):
+        same = run.plan_id == opening.run.plan_id
+        if not (same or (run.plan_id and unfinished.intersection((run.id, *run.continues)))):
+            continue
+        source = _sorted_out(run, run.id not in unfinished, store.reviews(run.id), opening)
+        reached_its_end = same and source.count >= sum(run.planned.values())
+        if reached_its_end and met_the_plan:
+            return
+        if same or source.completed:
+            yield source
+        if reached_its_end:
+            return
+        met_the_plan |= same
+
+
+def _sorted_out(run: Run, finished: bool, reviews: Sequence[Review], opening: Opening) -> _Source:
+    source = _Source(run, finished, len(reviews))
+    for review in reviews:
+        if replay := opening.replays.get(name_of(review)):
+            what = _what_changed(review, replay)
+            (source.stale[what] if what else source.holding).append(review)
+    return source
+
+
+def _what_changed(review: Review, replay: Replay) -> str | None:
+    fresh = replay.new_review()
+    changed = (
+        what for key, what in _CHANGES.items() if getattr(review, key) != getattr(fresh, key)
+    )
+    return next(changed, None)
+
+
+def _not_reused(what: str, stale: Sequence[Review]) -> str:
+    names = sorted({review.case_id if what == "case" else review.candidate for review in stale})
+    shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+    return f"{counted(len(stale), 'review')} not reused: the {what} has changed ({shown})"

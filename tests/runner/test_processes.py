@@ -1,0 +1,90 @@
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from long_runs import WITH_DESCENDANTS, descendants, stored
+from scripted_project import is_alive, signal_group, wait_until, words
+
+
+def test_a_timeout_ends_every_descendant_and_is_not_retried(project):
+    project.cases(1, start=1)
+    project.reviewer(WITH_DESCENDANTS)
+    result = project.run("--nm-eval-timeout=3")
+    assert (project.outcomes(), len(project.calls())) == (["failed"], 1)
+    assert "timed out" in words(result)
+    assert not any(map(is_alive, descendants(project)))
+
+
+@pytest.mark.parametrize(("workers", "whole_group"), [("0", True), ("2", True), ("2", False)])
+def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group):
+    project.cases(2)
+    project.reviewer(WITH_DESCENDANTS)
+    run = project.start("-n", workers)
+    pids = descendants(project)
+    wait_until(lambda: stored(project))
+    if whole_group:
+        output = signal_group(run, signal.SIGINT)
+    else:
+        run.send_signal(signal.SIGINT)
+        output = run.communicate(timeout=120)[0]
+    assert run.returncode == 2
+    assert not any(map(is_alive, pids))
+    assert "1 review not run: the run was interrupted" in words(output)
+    assert project.rows()[0]["true_positive"] == 1
+    assert not list((project.path / "background").rglob("review-*"))
+
+    (project.path / "calm").touch()
+    (command,) = (line for line in output.splitlines() if line.startswith("  pytest "))
+    resumed = project.pytester.run(sys.executable, "-m", *shlex.split(command))
+    assert (resumed.ret, project.outcomes()) == (0, ["passed", "passed"])
+    assert sorted(call["number"] for call in project.calls()) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_killing_the_controller_alone_ends_them_too(project, workers):
+    project.cases(1, start=1)
+    project.reviewer(WITH_DESCENDANTS)
+    run = project.start("-n", workers)
+    pids = descendants(project)
+    run.kill()
+    run.communicate(timeout=120)
+    wait_until(lambda: not any(map(is_alive, pids)))
+    wait_until(lambda: not list((project.path / "background").rglob("review-*")))
+    assert stored(project) == []
+
+
+def test_a_cancelled_job_still_writes_its_reports(project):
+    project.cases(2)
+    project.reviewer(WITH_DESCENDANTS)
+    run = project.start()
+    pids = descendants(project)
+    assert "1 review not run" in words(signal_group(run, signal.SIGTERM))
+    assert (run.returncode, project.rows()[0]["replays"]) == (2, 1)
+    assert not any(map(is_alive, pids))
+
+
+def test_a_flood_of_output_blocks_nothing_and_is_refused(project):
+    project.cases(2)
+    project.reviewer("""
+        sys.stderr.write("e" * 5_000_000)
+        while number:
+            sys.stdout.write("o" * 1_000_000)
+        answer(FOUND)
+    """)
+    assert "passed the limit of 64 MiB" in words(project.run())
+    assert project.outcomes() == ["passed", "failed"]
+
+
+def test_worktrees_that_a_lost_machine_left_are_cleared(project):
+    project.cases(2)
+    project.reviewer("answer(FOUND, status=number)")
+    project.run()
+    kept = Path(project.calls()[1]["cwd"])
+    left = kept.parents[1] / f"{kept.parent.name}-lost"
+    anothers = kept.parents[1] / "review-of-another-run"
+    for folder in (left, anothers):
+        (folder / "scratch").mkdir(parents=True)
+    project.run("--nm-eval-resume")
+    assert (kept.exists(), anothers.exists(), left.exists()) == (True, True, False)
