@@ -15,7 +15,7 @@ test: $(VENV)/has-test
 
 test-agents: $(VENV)/has-test
 	$(BIN)/python tests/agents/install.py
-	$(BIN)/pytest -m agents
+	tests/agents/offline $(BIN)/pytest -m agents
 
 test-install: $(VENV)/has-test
 	$(BIN)/pytest -m install

@@ -15,7 +15,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.runner.controller import Controller
 from pytest_nm_eval.runner.desk import RunDesk
 from pytest_nm_eval.runner.plan import Plan
-from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
+from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.runner.targets import read_targets
 from pytest_nm_eval.text import printable
 
@@ -106,7 +106,7 @@ class Distribution:
             ending = ending_of(results, strict=self._plan.settings.strict)
         self._report_phases(report, ending, replay.name)
 
-    def _report_phases(self, last: pytest.TestReport, ending: Ending, name: str) -> None:
+    def _report_phases(self, last: pytest.TestReport, ending: ItemEnding, name: str) -> None:
         last.location = (last.location[0], 0, name)
         last.outcome, last.longrepr, last.when = "passed", None, "teardown"
         last.user_properties = list(ending.properties.items())

@@ -14,7 +14,7 @@ from pytest_nm_eval.replay.replayer import NoRoomError, Replay, Replayer
 from pytest_nm_eval.replay.tries import pause_before_retry
 from pytest_nm_eval.runner.desk import Desk
 from pytest_nm_eval.runner.plan import Plan
-from pytest_nm_eval.runner.reports import Ending, ending_of, not_run
+from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.runner.signals import end_signals_interrupt
 
 _SHORT_FINGERPRINT = 12
@@ -79,7 +79,7 @@ class Collection:
         if "_replayer" in vars(self):
             self._replayer.close()
 
-    def run(self, replay: Replay) -> Ending:
+    def run(self, replay: Replay) -> ItemEnding:
         """Get the replay's review, from an earlier run or a reviewer, and grade it."""
         if replay.lacks_recording:
             return not_run(replay, "the case has no recorded review")
@@ -148,7 +148,7 @@ class ReviewItem(pytest.Item):
     def __init__(self, *, replay: Replay, **options: Any) -> None:
         super().__init__(**options)
         self.replay = replay
-        self.ending: Ending | None = None
+        self.ending: ItemEnding | None = None
 
     def runtest(self) -> None:
         self.ending = self.parent.collection.run(self.replay)

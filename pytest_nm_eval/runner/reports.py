@@ -16,7 +16,7 @@ _ATTRIBUTE = "nm_eval"
 
 
 @dataclass(frozen=True)
-class Ending:
+class ItemEnding:
     """How an item ended. `outcome` is None if it has no review."""
 
     outcome: Outcome | None
@@ -36,7 +36,7 @@ class Ending:
             setattr(report, _ATTRIBUTE, {"outcome": self.outcome, "scores": scores})
 
 
-def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = None) -> Ending:
+def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = None) -> ItemEnding:
     """The ending of an item that has a review, given its result under each grader."""
     first = results[0]
     outcome = first.outcome
@@ -46,13 +46,13 @@ def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = No
     elif outcome == "failed" or (outcome == "missed" and strict):
         counts_as = "failed"
     message = failure_text(first.review, kept) if outcome == "failed" else reason_line(first)
-    return Ending(outcome, counts_as, message, first.properties(), [r.score for r in results])
+    return ItemEnding(outcome, counts_as, message, first.properties(), [r.score for r in results])
 
 
-def not_run(replay: Replay, reason: str) -> Ending:
+def not_run(replay: Replay, reason: str) -> ItemEnding:
     """The ending of an item for which no review was made."""
     names = {"case_id": replay.case.id, "candidate": replay.entrant.name, "repeat": replay.repeat}
-    return Ending(None, "skipped", reason, names)
+    return ItemEnding(None, "skipped", reason, names)
 
 
 def outcome_in(report: pytest.TestReport | pytest.CollectReport) -> Outcome | None:
