@@ -86,7 +86,7 @@ def adjudicate_command(
     _say_saved(rulings, len(queue.questions()))
     if rulings and loaded.results:
         say_next(corpus, "nm-eval report")
-    elif rulings:
+    elif any(ruling.answer == "real" for ruling in rulings):
         say_next(corpus, "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled")
 
 

@@ -1,7 +1,7 @@
 """`nm-eval capture`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -9,7 +9,6 @@ from pytest_nm_eval.cli.home import (
     end_with_faults,
     home_option,
     naming_run,
-    run_faults,
     writing_from,
 )
 from pytest_nm_eval.cli.options import (
@@ -22,7 +21,7 @@ from pytest_nm_eval.cli.options import (
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pruning import plan_prune, prune, pruned_ids
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, NothingToCaptureError
+from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.results.cases import cases_in_use
@@ -61,51 +60,45 @@ def capture_command(
         raise click.UsageError("give a RUN_ID or --all")
     if max_cases is not None and not every_run:
         raise click.UsageError("--max-cases goes with --all")
-    outcome: dict[str, list[Any]] = {"skipped": [], "faults": [], "pruned": []}
+    pruned: list[str] = []
     with writing_from(home, corpus) as (writer, history):
         capture = Capture(writer, history, pruned_ids(corpus) if every_run else ())
-        if run_id is None:
-            _capture_all(capture, outcome)
+        if run_id is not None:
+            with naming_run(run_id, capture):
+                capture.run(run_id)
+        else:
+            for each in tracked(history.run_ids(), "Capturing"):
+                capture.attempt(each)
             try:
                 cap = home.settings().max_cases if max_cases is None else max_cases
                 plan = plan_prune(corpus, cap, cases_in_use(store), only_captured=True)
-                outcome["pruned"] += prune(writer, plan)
+                pruned = prune(writer, plan)
             except NmEvalError as error:
-                outcome["faults"].append({"run_id": None, "error": f"cannot prune: {error}"})
-        else:
-            with naming_run(run_id, capture):
-                capture.run(run_id)
-    cases = {name: getattr(capture, name) for name in ("captured", "relabeled", "unchanged")}
+                capture.faults.append(Fault(None, f"cannot prune: {error}"))
+    cases = {
+        "captured": capture.captured,
+        "relabeled": capture.relabeled,
+        "unchanged": capture.unchanged,
+        "pruned": pruned,
+    }
     if as_json:
-        say_json({"schema": 1, **cases, **outcome})
+        skipped, faults = list(map(asdict, capture.skipped)), list(map(asdict, capture.faults))
+        say_json({"schema": 1, **cases, "skipped": skipped, "faults": faults})
     else:
-        _say_captured(cases | outcome)
-    end_with_faults(run_faults(outcome["faults"]))
+        _say_captured(cases, capture)
+    end_with_faults(capture.faults)
 
 
-def _capture_all(capture: Capture, outcome: dict[str, list[Any]]) -> None:
-    for run_id in tracked(capture.history.run_ids(), "Capturing"):
-        try:
-            capture.run(run_id)
-        except NothingToCaptureError as refusal:
-            skipped = {"run_id": run_id, "reason": refusal.reason, "detail": refusal.detail}
-            outcome["skipped"].append(skipped)
-        except NmEvalError as error:
-            outcome["faults"].append({"run_id": run_id, "error": str(error)})
-
-
-def _say_captured(outcome: dict[str, list[Any]]) -> None:
+def _say_captured(cases: dict[str, list[str]], capture: Capture) -> None:
     for verb in ("captured", "relabeled", "pruned"):
-        for case_id in outcome[verb]:
+        for case_id in cases[verb]:
             say(f"{verb} {case_id}")
-    for run in outcome["skipped"]:
-        say(f"skipped {run['run_id']}: {run['detail']}")
-    parts = [f"Captured {counted(len(outcome['captured']), 'case')}"]
-    parts += [
-        f"{len(outcome[n]):,} {n}" for n in ("relabeled", "unchanged", "pruned") if outcome[n]
-    ]
-    if outcome["skipped"]:
-        parts.append(f"{counted(len(outcome['skipped']), 'run')} skipped")
-    if outcome["faults"]:
-        parts.append(counted(len(outcome["faults"]), "fault"))
+    for run in capture.skipped:
+        say(f"skipped {run.run_id}: {run.detail}")
+    parts = [f"Captured {counted(len(capture.captured), 'case')}"]
+    parts += [f"{len(ids):,} {verb}" for verb, ids in cases.items() if ids and verb != "captured"]
+    if capture.skipped:
+        parts.append(f"{counted(len(capture.skipped), 'run')} skipped")
+    if capture.faults:
+        parts.append(counted(len(capture.faults), "fault"))
     say("; ".join(parts) + ".")

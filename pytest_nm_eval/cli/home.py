@@ -1,16 +1,15 @@
 """What the commands that read a no-mistakes home share."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import click
 
 from pytest_nm_eval.cli.options import FOLDER
 from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture
+from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
 from pytest_nm_eval.corpus.sources.no_mistakes.history import History, open_history
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
@@ -44,17 +43,12 @@ def writing_from(home: Home, corpus: Corpus) -> Iterator[tuple[CorpusWriter, His
         yield writer, history
 
 
-def end_with_faults(faults: Sequence[str]) -> None:
+def end_with_faults(faults: Sequence[Fault | str]) -> None:
     """Name what failed while the rest went on, and exit with status 1 if anything did."""
     for fault in faults:
-        click.echo(f"Error: {printable(fault)}", err=True)
+        click.echo(f"Error: {printable(str(fault))}", err=True)
     if faults:
         sys.exit(1)
-
-
-def run_faults(faults: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The faults as JSON lists them, in words."""
-    return [f"run {f['run_id']}: {f['error']}" if f["run_id"] else f["error"] for f in faults]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`nm-eval relabel` and `nm-eval miss ingest`: what became known after a capture."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import click
 
@@ -8,7 +9,6 @@ from pytest_nm_eval.cli.home import (
     end_with_faults,
     home_option,
     naming_run,
-    run_faults,
     writing_from,
 )
 from pytest_nm_eval.cli.options import (
@@ -20,7 +20,7 @@ from pytest_nm_eval.cli.options import (
 )
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture
+from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
 from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.corpus.sources.no_mistakes.misses import ingest, parse_miss
 from pytest_nm_eval.corpus.sources.no_mistakes.relabeling import relabel_run
@@ -52,9 +52,9 @@ def relabel_command(run_id: str | None, home: Home, corpus: Corpus, as_json: boo
                 for case_id, changed in relabel_run(writer, history.run(each)):
                     cases["relabeled" if changed else "unchanged"].append(case_id)
             except NmEvalError as error:
-                faults.append({"run_id": each, "error": str(error)})
+                faults.append(Fault(each, str(error)))
     if as_json:
-        say_json({"schema": 1, **cases, "faults": faults})
+        say_json({"schema": 1, **cases, "faults": list(map(asdict, faults))})
     else:
         for case_id in cases["relabeled"]:
             say(f"relabeled {case_id}")
@@ -64,7 +64,7 @@ def relabel_command(run_id: str | None, home: Home, corpus: Corpus, as_json: boo
         )
     if run_id is not None and not faults and not any(cases.values()):
         warn(f"run {run_id} is unknown, or has no case in the corpus")
-    end_with_faults(run_faults(faults))
+    end_with_faults(faults)
 
 
 @click.group("miss")

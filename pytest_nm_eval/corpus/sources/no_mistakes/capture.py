@@ -35,6 +35,26 @@ class NothingToCaptureError(NmEvalError):
         super().__init__(f"no capturable review: {self.detail}")
 
 
+@dataclass(frozen=True)
+class Skipped:
+    """A run with nothing to capture: the reason as a fixed word, and as a sentence."""
+
+    run_id: str
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What failed while the rest went on, and in which run if it was in one."""
+
+    run_id: str | None
+    error: str
+
+    def __str__(self) -> str:
+        return f"run {self.run_id}: {self.error}" if self.run_id else self.error
+
+
 @dataclass
 class Capture:
     """Captures runs into one corpus, and notes the cases that it made, relabeled or left."""
@@ -46,6 +66,17 @@ class Capture:
     captured: list[str] = field(default_factory=list)
     relabeled: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    def attempt(self, run_id: str) -> None:
+        """Capture a run, or note why not."""
+        try:
+            self.run(run_id)
+        except NothingToCaptureError as refusal:
+            self.skipped.append(Skipped(run_id, refusal.reason, refusal.detail))
+        except NmEvalError as error:
+            self.faults.append(Fault(run_id, str(error)))
 
     def run(self, run_id: str) -> PipelineRun:
         """Capture each round. The cases made before a refusal or an error stay."""
