@@ -103,6 +103,8 @@ class Console:
 
     def _summary(self, ending: RunEnding) -> Iterator[Block]:
         yield from summary_blocks(ending.report)
+        for name, count in ending.opening.unrecorded.items():
+            yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
         if ending.verdict:
             yield from gate_blocks(ending.verdict)
         if shortfalls := ending.shortfalls():

@@ -59,7 +59,7 @@ class Controller:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
         if self._opening:
             return
-        selected = filter(None, map(self._plan.replay_of, node_ids))
+        selected = list(filter(None, map(self._plan.replay_of, node_ids)))
         opening = new_opening(selected, [grader.version for grader in self._plan.graders])
         settings = self._plan.settings
         writes = bool(opening.replays) and self._runs_items

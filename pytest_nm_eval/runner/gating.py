@@ -59,4 +59,6 @@ class Gating:
             # The gate fails whatever a judge would say of the baseline, so none is paid.
             grader = self._registry.free_grader(grader.version, verdicts) or grader
         stopped_early = self._stopped_early and cut_short
-        return self._gate.judge(results, grader, opening.run.planned, stopped_early=stopped_early)
+        # A candidate that had nothing to answer with must not pass by being absent.
+        planned = dict.fromkeys(opening.unrecorded, 0) | opening.run.planned
+        return self._gate.judge(results, grader, planned, stopped_early=stopped_early)

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_nm_eval.model.case import Case, cohort_id
@@ -21,6 +21,8 @@ class Opening:
     replays: Mapping[str, Replay]
     cases: Mapping[str, Sequence[Case]]
     cohorts: Mapping[str, str]
+    # For each candidate, the selected replays that are skipped for lack of a recorded review.
+    unrecorded: Counter[str]
     earlier: list[Review] = field(default_factory=list)
     # An earlier run whose whole plan this one takes over.
     finishes_run: str | None = None
@@ -46,7 +48,7 @@ class Opening:
         return [replay for name, replay in self.replays.items() if name not in done]
 
 
-def new_opening(selected: Iterable[Replay], graders: Sequence[int | str]) -> Opening:
+def new_opening(selected: Sequence[Replay], graders: Sequence[int | str]) -> Opening:
     """A new run of the selected replays. A candidate's cohort is what it will really review."""
     replays = {replay.name: replay for replay in selected if not replay.lacks_recording}
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
@@ -69,4 +71,5 @@ def new_opening(selected: Iterable[Replay], graders: Sequence[int | str]) -> Ope
         replays,
         cases={name: list(own.values()) for name, own in cases.items()},
         cohorts={name: cohort_id(own, len(repeats[name])) for name, own in cases.items()},
+        unrecorded=Counter(replay.entrant.name for replay in selected if replay.lacks_recording),
     )
