@@ -113,6 +113,14 @@ def test_a_case_without_a_recording_is_skipped_and_is_in_no_cohort(project):
     assert project.rows()[0]["recall"] == 1
 
 
+def test_a_candidate_with_nothing_to_answer_with_fails_the_gate(project):
+    project.cases(2)
+    result = project.run("--nm-eval-candidate=recorded+original", "--nm-eval-fail-under=recall=1")
+    assert "2 items of recorded+original skipped: no recorded review" in words(result)
+    verdicts = project.report()["nm_eval"]["gate"]["candidates"]
+    assert (result.ret, [verdict["passed"] for verdict in verdicts]) == (1, [True, False])
+
+
 def test_control_characters_never_reach_the_terminal(project):
     project.cases(2)
     project.reviewer("""
