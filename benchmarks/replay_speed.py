@@ -5,7 +5,7 @@ import random
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -18,10 +18,14 @@ _CANDIDATE = "--nm-eval-candidate=bench+x"
 
 
 def rows(folder: Path) -> Iterator[Row]:
-    yield _one_more(
-        "One more replay, 750 files and 500 commits", folder / "large", 750, 500, 40, 1.5
-    )
-    yield _one_more("One more replay, 3 files and 3 commits", folder / "tiny", 3, 3, 400, 4)
+    large, tiny = folder / "large", folder / "tiny"
+    git = _project(large, files=750, commits=500, cases=11)
+    repeats = ("-k", "case-0", "--nm-eval-repeats=41")
+    yield _one_more("One more replay, 750 files and 500 commits", large, git, repeats, 40, 1.5)
+    yield _one_more("  one more case, which must be packed first", large, git, (), 10, None)
+    git = _project(tiny, files=3, commits=3)
+    repeats = ("--nm-eval-repeats=401",)
+    yield _one_more("One more replay, 3 files and 3 commits", tiny, git, repeats, 400, 4)
 
 
 def parallel_rows(folder: Path) -> Iterator[Row]:
@@ -31,13 +35,14 @@ def parallel_rows(folder: Path) -> Iterator[Row]:
     yield Row("64 reviews of 5 s with -n 8, against the ideal", seconds, 40, "s", 1.2)
 
 
-def _one_more(what: str, folder: Path, files: int, commits: int, more: int, target: float) -> Row:
-    """The difference between two whole pytest runs, beside git alone on the same tree."""
-    git = _project(folder, files, commits)
+def _one_more(
+    what: str, folder: Path, git: Git, options: Sequence[str], more: int, target: float | None
+) -> Row:
+    """What the `more` replays that `options` add each cost, beside git alone on the same tree."""
 
-    def replays(count: int) -> float:
-        options = ["--nm-eval-command=bench=echo []", _CANDIDATE, f"--nm-eval-repeats={count}"]
-        return run([*PYTEST, *options, f"--basetemp={folder / 'temp'}"], folder)[0]
+    def replays(*selection: str) -> float:
+        instant = ["--nm-eval-command=bench=echo []", _CANDIDATE, f"--basetemp={folder / 'temp'}"]
+        return run([*PYTEST, *instant, *selection], folder)[0]
 
     def checkouts() -> float:
         tree = folder / "tree"
@@ -50,19 +55,20 @@ def _one_more(what: str, folder: Path, files: int, commits: int, more: int, targ
             shutil.rmtree(tree)
         return time.perf_counter() - start
 
-    few, many, bare = map(
-        median, in_turns(5, lambda: replays(1), lambda: replays(1 + more), checkouts)
-    )
-    return Row(what, 1000 * (many - few) / more, 1000 * bare / more, "ms", target)
+    times = in_turns(5, lambda: replays("-k", "case-0"), lambda: replays(*options), checkouts)
+    one, many, bare = map(median, times)
+    return Row(what, 1000 * (many - one) / more, 1000 * bare / more, "ms", target)
 
 
-def _project(folder: Path, files: int, commits: int) -> Git:
-    """A corpus with one captured case: the last commit of a generated history."""
+def _project(folder: Path, files: int, commits: int, cases: int = 1) -> Git:
+    """A corpus of captured cases: the last commits of a generated history."""
     git = Git.create(folder / "origin.git")
     git.run("fast-import", "--quiet", stdin="".join(_history(files, commits)).encode())
     git.run("gc", "--quiet")
     (folder / "gold.json").write_text(json.dumps(_GOLD))
-    run([NM_EVAL, "add", "main", "--repo", git.git_dir, "--gold-file", "gold.json"], folder)
+    for number in range(cases):
+        options = [f"--id=case-{number}", f"--repo={git.git_dir}", "--gold-file=gold.json"]
+        run([NM_EVAL, "add", f"main~{number}", *options], folder)
     return git
 
 

@@ -58,10 +58,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for row in GROUPS[name](Path(folder)):
                 ours, baseline = (f"{value:.4g} {row.unit}" for value in (row.ours, row.baseline))
-                target = f"{'>=' if row.is_speed_up else '<='}{row.target:g}"
-                verdict = "" if row.holds else " MISSED"
-                line = f"{row.what:46}{ours:>9}{baseline:>10}{row.ratio:7.2f}  {target}{verdict}"
-                print(line, flush=True)
+                figures = f"{ours:>9}{baseline:>10}{row.ratio:7.2f}"
+                print(f"{row.what:46}{figures}  {row.verdict}", flush=True)
 
 
 if __name__ == "__main__":

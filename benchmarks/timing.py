@@ -19,7 +19,7 @@ class Row:
     baseline: float
     unit: str
     # The ratio is held to this: at most, or for a speed-up at least.
-    target: float
+    target: float | None
     is_speed_up: bool = False
 
     @property
@@ -27,8 +27,11 @@ class Row:
         return self.baseline / self.ours if self.is_speed_up else self.ours / self.baseline
 
     @property
-    def holds(self) -> bool:
-        return self.ratio >= self.target if self.is_speed_up else self.ratio <= self.target
+    def verdict(self) -> str:
+        if self.target is None:
+            return "none"
+        holds = self.ratio >= self.target if self.is_speed_up else self.ratio <= self.target
+        return f"{'>=' if self.is_speed_up else '<='}{self.target:g}{'' if holds else ' MISSED'}"
 
 
 def run(command: Sequence[object], cwd: Path) -> tuple[float, float]:

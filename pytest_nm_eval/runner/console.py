@@ -123,6 +123,8 @@ class Console:
         self._reporter.write_line(f"  {printable(scrub(command))}")
 
     def _plan_line(self, opening: Opening, replays: list[Replay], store: Store | None) -> str:
+        if not self._plan.cases:
+            return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
         line = f"{counted(len(replays), 'review')} to make"
         line += f" by {counted(len(opening.cases), 'candidate')}"
         if store is None:

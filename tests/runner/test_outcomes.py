@@ -87,6 +87,8 @@ def test_unlabeled_cases_alone_never_pass(project):
     result = project.run()
     assert (result.ret, result.parseoutcomes()) == (5, {"pending": 2})
     assert project.rows()[0]["recall"] is None
+    result = project.run("--nm-eval-cases=labeled")
+    assert (result.ret, "no case is selected" in words(result)) == (5, True)
 
 
 def test_a_good_answer_from_a_reviewer_that_ended_badly_is_failed_and_still_costs(project):
