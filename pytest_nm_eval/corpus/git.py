@@ -61,6 +61,10 @@ class Git:
         (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
         return cls(git_dir.absolute())
 
+    @property
+    def objects(self) -> Path:
+        return Path(self.env.get("GIT_OBJECT_DIRECTORY", self.git_dir / "objects"))
+
     def using(self, **env: object) -> Self:
         """The same repository with further environment variables."""
         return type(self)(self.git_dir, {**self.env, **{k: str(v) for k, v in env.items()}})

@@ -107,23 +107,26 @@ def clear_leftovers(stem: Path) -> None:
 
 def _sealed_copy(source: Commits, git_dir: Path, branch: str) -> Commits:
     git = Git.create(git_dir, bare=False)
-    pack = git.git_dir / "objects/pack/pack-reviewed.pack"
-    with pack.open("wb") as file:
-        # Given a file name instead, git would write temporary files into the pool.
-        packing = ("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
-        source.git.run(*packing, stdin=f"{source.head}\n".encode(), stdout=file)
-    git.run("-c", "pack.writeReverseIndex=false", "index-pack", str(pack))
     if (boundary := source.git.git_dir / "shallow").exists():
         ancestors = set(source.git.text("rev-list", source.head).split())
         ends = ancestors.intersection(boundary.read_text().split())
         if ends:
             (git.git_dir / "shallow").write_text("".join(f"{end}\n" for end in sorted(ends)))
+    # Borrowed for this one command: run in the pool, git would write its temporary files there.
+    borrowing = git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(source.git.objects))
+    packing = ("pack-objects", "--revs", "--delta-base-offset", "--quiet", "objects/pack/pack")
+    borrowing.run("-c", "pack.writeReverseIndex=false", *packing, stdin=f"{source.head}\n".encode())
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
     (git.git_dir / "packed-refs").write_text("".join(f"{source.base} {ref}\n" for ref in refs))
     (git.git_dir / "HEAD").write_text(f"{source.head}\n")
     (git.git_dir / "info").mkdir()
     (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
     return Commits(git, source.base, source.head)
+
+
+def _quoted(path: Path) -> str:
+    """A path for one of git's lists, in which a colon would end it."""
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(path)))
 
 
 @contextmanager

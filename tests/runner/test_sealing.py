@@ -73,6 +73,15 @@ def test_nothing_leads_to_the_case_or_a_later_commit(project, history, monkeypat
     assert snapshot(project.corpus) == before
 
 
+def test_a_pool_under_an_awkward_path_is_only_read(project, history):
+    repo, (_, base, head, _) = history
+    project.corpus = project.path / 'a:b "c" \\d \xe9'
+    capture_by_hand(project, repo, base, head)
+    times = {path: path.stat().st_mtime_ns for path in project.corpus.rglob("*")}
+    assert head in spy(project, f"--nm-eval-corpus={project.corpus}")["objects"]
+    assert {path: path.stat().st_mtime_ns for path in project.corpus.rglob("*")} == times
+
+
 def test_a_written_case_is_sealed_too(project):
     project.cases(1)
     seen = spy(project)
