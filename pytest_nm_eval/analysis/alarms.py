@@ -25,7 +25,7 @@ def against_baseline(
 ) -> tuple[AgainstBaseline, list[Failure]]:
     """How one candidate's results stand beside the baseline's, and the alarms that this raises."""
     pairing = pair_cases(reference.results, results)
-    pairs = [pair for pair in pairing.pairs if pair.true_issues or pair.has_false_gold]
+    pairs = [pair for pair in pairing.pairs if pair.true_issues or pair.false_gold]
     found, false = recall_samples(pairs), false_positive_samples(pairs)
     left_out = dict.fromkeys((pair.case_id for pair in pairing.pairs), "no gold")
     for pair in pairs:

@@ -147,6 +147,4 @@ def _scored(result: Result, gold: tuple[Gold, ...] | None, grader: Grader) -> Re
 def _same_labels(result: Result, gold: tuple[Gold, ...] | None) -> bool:
     if gold is None or result.gold is not None:
         return result.gold == gold
-    issues = sum(label.is_true_issue for label in gold)
-    score = result.score
-    return (score.true_issues, score.false_positive_gold) == (issues, len(gold) - issues)
+    return result.score.fits(gold)

@@ -88,8 +88,7 @@ def _changes_in(pair: Pair) -> Iterator[tuple[bool, Change]]:
     if issues := pair.true_issues:
         found = [(sum(r.score.true_positive for r in s), issues * len(s)) for s in sides]
         yield True, Change(pair.case_id, None, *found)
-    scores = [result.score for side in sides for result in side]
-    if false := max(max(score.false_positive_gold, score.false_positive) for score in scores):
+    if false := pair.false_gold:
         raised = [(sum(r.score.false_positive for r in s), false * len(s)) for s in sides]
         yield False, Change(pair.case_id, None, *raised)
 

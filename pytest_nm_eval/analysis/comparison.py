@@ -1,5 +1,6 @@
 """Should one switch from candidate A to candidate B? Every difference is B less A."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -23,6 +24,7 @@ from pytest_nm_eval.analysis.pairing import (
     samples_of,
     without_failures,
 )
+from pytest_nm_eval.analysis.permutation import Sample
 from pytest_nm_eval.analysis.prices import PriceTable, cost_of
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.model.result import Result
@@ -33,6 +35,8 @@ Verdict = Literal["adopt", "reject", "inconclusive"]
 
 # A difference in recall below this is not worth the cases that it would take to show.
 _WORTH_SHOWING = 0.05
+# Fewer cases than this say little of how much the next ones would vary.
+_FEW_CASES = 10
 
 
 class Side(NamedTuple):
@@ -47,6 +51,8 @@ class Shortfall(NamedTuple):
 
     more_cases: int
     difference: float
+    # Whether it rests on so few cases that only its order of size means anything.
+    is_rough: bool
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,8 @@ def compare(
     pairing = pair_cases(a.results, b.results)
     pairs, completed = pairing.pairs, without_failures(pairing.pairs)
     found = recall_samples(pairs)
-    recall, false = with_test(found, limit=1), with_test(false_positive_samples(pairs))
+    recall = with_test(found, limit=1)
+    false = with_test(false_positive_samples(pairs), limit=_most_false_positives(pairs))
     verdict, reason = _verdict(recall, false, b.label)
     shortfall = None
     if not pairs:
@@ -125,8 +132,7 @@ def compare(
     elif verdict == "adopt" and not _holds_without_failures(completed, false):
         verdict, reason = "inconclusive", "the lead rests on failed replays; run them again"
     elif verdict == "inconclusive" and recall and not _direction(recall):
-        size = max(abs(recall.difference), _WORTH_SHOWING)
-        shortfall = Shortfall(more_cases_to_show(found, size), size)
+        shortfall = _shortfall(found, max(abs(recall.difference), _WORTH_SHOWING))
     noise = samples_of(completed, lambda result: result.score.pending)
     return Comparison(
         grader_version=grader_version,
@@ -146,6 +152,18 @@ def compare(
         herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
         notes=list(_notes(a, b, pairing)),
     )
+
+
+def _most_false_positives(pairs: Sequence[Pair]) -> int:
+    """No review raises more known false positives than its case has."""
+    return max((pair.false_gold for pair in pairs), default=0)
+
+
+def _shortfall(found: Sequence[Sample], size: float) -> Shortfall:
+    """The number of cases is rounded up to the digits that the evidence bears."""
+    needed, is_rough = more_cases_to_show(found, size), len(found) < _FEW_CASES
+    step = 10 ** max(0, len(str(needed)) - (1 if is_rough else 2))
+    return Shortfall(math.ceil(needed / step) * step, size, is_rough)
 
 
 def _costs(pairs: Sequence[Pair], prices: PriceTable | None) -> dict[str, Difference | None]:

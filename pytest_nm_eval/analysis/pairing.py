@@ -26,9 +26,10 @@ class Pair:
         return max(result.score.true_issues for result in (*self.before, *self.after))
 
     @property
-    def has_false_gold(self) -> bool:
+    def false_gold(self) -> int:
+        """How many known false positives the case has."""
         scores = (result.score for result in (*self.before, *self.after))
-        return any(score.false_positive_gold or score.false_positive for score in scores)
+        return max(max(score.false_positive_gold, score.false_positive) for score in scores)
 
     def completed(self) -> "Pair | None":
         """The pair less its failed replays; None if that leaves a side empty."""
@@ -92,7 +93,7 @@ def recall_samples(pairs: Iterable[Pair]) -> list[Sample]:
 
 def false_positive_samples(pairs: Iterable[Pair]) -> list[Sample]:
     """Known false positives raised by completed reviews, in the cases that have such gold."""
-    known = (pair for pair in without_failures(pairs) if pair.has_false_gold)
+    known = (pair for pair in without_failures(pairs) if pair.false_gold)
     return samples_of(known, lambda result: result.score.false_positive)
 
 

@@ -16,14 +16,13 @@ from pytest_nm_eval.cli.project import find_project
 from pytest_nm_eval.corpus.layout import Corpus, default_corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
-from pytest_nm_eval.grading.protocol import Grader
+from pytest_nm_eval.grading.protocol import FindGrader, Grader
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.results.current import (
     CaseFinder,
     FindCase,
-    FindGrader,
     under_current_labels,
     under_grader,
 )

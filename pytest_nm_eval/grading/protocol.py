@@ -1,6 +1,6 @@
 """The protocol of a grader, and scoring a review with one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from pytest_nm_eval.model.finding import Finding
@@ -21,6 +21,10 @@ class Grader(Protocol):
     def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
         """The score of the findings, with its matches."""
         ...
+
+
+# Gives None for a grader that is not installed.
+FindGrader = Callable[[int | str], Grader | None]
 
 
 def grade_review(review: Review, gold: tuple[Gold, ...], grader: Grader) -> Result:

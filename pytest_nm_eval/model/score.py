@@ -1,9 +1,11 @@
 """What a grader makes of a review."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.usage import Count
 
@@ -74,3 +76,13 @@ class Score(Record):
     @property
     def true_issues(self) -> int:
         return self.true_positive + self.false_negative
+
+    def fits(self, gold: Sequence[Gold]) -> bool:
+        """Whether the counts could have been made under these labels.
+
+        A record that does not say how many false positives were known is believed on that.
+        """
+        issues = sum(label.is_true_issue for label in gold)
+        false = len(gold) - issues
+        told = "false_positive_gold" in self.model_fields_set
+        return self.true_issues == issues and (self.false_positive_gold == false or not told)

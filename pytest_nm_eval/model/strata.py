@@ -1,5 +1,6 @@
 """The five ways in which cases are told apart, by the rules of no-mistakes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -28,6 +29,7 @@ LANGUAGES = {
     ".ts": "typescript",
     ".tsx": "typescript",
 }
+_SHORT_FINGERPRINT = 12
 _SIZES = ((25, "tiny"), (100, "small"), (500, "medium"))
 
 
@@ -39,6 +41,17 @@ class Strata(Record):
     size: str
     severity: str
     type: str
+
+
+def short_value(name: str, value: str) -> str:
+    """A stratum's value as people read it: of a repository's fingerprint, the first digits."""
+    is_fingerprint = name == "repo" and re.fullmatch("[0-9a-f]+", value)
+    return value[:_SHORT_FINGERPRINT] if is_fingerprint else value
+
+
+def keyword(name: str, value: str) -> str:
+    """A stratum as `-k` selects it."""
+    return f"{name}[{short_value(name, value)}]"
 
 
 def language_of(paths: Sequence[str]) -> str:

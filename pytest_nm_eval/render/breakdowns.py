@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
 from pytest_nm_eval.analysis.summary import Row
+from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Table
 from pytest_nm_eval.render.figures import WITHHELD, number, percent, percent_range
 
@@ -41,8 +42,7 @@ def steadiness_blocks(rows: Sequence[Row]) -> Iterator[Block]:
 
 
 def _name(dimension: str, value: str) -> str:
-    """A stratum as `-k` selects it."""
-    return f"{_TITLES[dimension]}: {value}" if dimension in _TITLES else f"{dimension}[{value}]"
+    return f"{_TITLES[dimension]}: {value}" if dimension in _TITLES else keyword(dimension, value)
 
 
 def _recall(own: Slice | None) -> str:

@@ -9,7 +9,7 @@ from pytest_nm_eval.text import counted
 
 _FIGURES = {
     "recall": "recall",
-    "interval": "the interval",
+    "interval": "interval",
     "precision": "precision",
     "f1": "F1",
     "average_tokens": "tokens",

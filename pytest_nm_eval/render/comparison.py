@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.comparison import Comparison, Comparisons, Verdict
+from pytest_nm_eval.analysis.comparison import Comparison, Comparisons, Shortfall, Verdict
 from pytest_nm_eval.analysis.paired import Difference
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.differences import (
@@ -67,12 +67,15 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
 
 def _verdict(comparison: Comparison) -> str:
     text = f"Verdict: {comparison.verdict}, as {comparison.reason}."
-    if shortfall := comparison.shortfall:
-        text += (
-            f" About {counted(shortfall.more_cases, 'more case')} would settle whether they are "
-            f"{100 * shortfall.difference:.0f} points apart."
-        )
-    return text
+    return f"{text} {shortfall_sentence(comparison.shortfall)}" if comparison.shortfall else text
+
+
+def shortfall_sentence(shortfall: Shortfall) -> str:
+    caveat = " (a rough guess, from so few)" if shortfall.is_rough else ""
+    return (
+        f"About {counted(shortfall.more_cases, 'more case')}{caveat} would settle whether they "
+        f"are {100 * shortfall.difference:.0f} points apart."
+    )
 
 
 def _row(row: _Row, own: Difference | None) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pytest_nm_eval.analysis.effects import Effect, Effects, Estimate
 from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.render.differences import herding_blocks, interval, p_value, points
 from pytest_nm_eval.render.document import Block, Bullets, Cell, Heading, Paragraph, Table, Tone
 from pytest_nm_eval.text import counted
@@ -30,7 +31,7 @@ def _section(section: Effects) -> Iterator[Block]:
     for effect in section.effects:
         if effect.strata:
             yield Heading(f"{_name(effect)}, by stratum", level=2)
-            rows = [[f"{d}[{value}]", *_cells(own)] for (d, value), own in effect.strata.items()]
+            rows = [[keyword(*stratum), *_cells(own)] for stratum, own in effect.strata.items()]
             yield Table(["stratum", *_FIGURES], rows)
     yield from herding_blocks(section.herding)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.grading.protocol import Grader, grade_review
+from pytest_nm_eval.grading.protocol import FindGrader, Grader, grade_review
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
@@ -15,7 +15,6 @@ from pytest_nm_eval.model.score import Score, grader_title
 from pytest_nm_eval.text import counted
 
 FindCase = Callable[[Review], Case | None]
-FindGrader = Callable[[int | str], Grader | None]
 
 
 class CaseFinder:
@@ -125,9 +124,7 @@ def _rescored(result: Result, gold: tuple[Gold, ...] | None, find_grader: FindGr
     if result.gold == gold and not score.ungraded:
         return Result(review, gold, score)
     if review.gradable_findings is None:
-        # With only counts, the number of true issues is all that can show a change of labels.
-        true_issues = sum(label.is_true_issue for label in gold)
-        if result.gold is None and score.true_issues == true_issues:
+        if result.gold is None and score.fits(gold):
             return Result(review, gold, score)
         reason = "its labels have changed, and its findings were not kept"
     elif (grader := find_grader(score.grader_version)) is not None:

@@ -10,14 +10,13 @@ import pytest
 from pytest_nm_eval.grading.protocol import grade_review
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.replay.replayer import NoRoomError, Replay, Replayer
 from pytest_nm_eval.replay.tries import pause_before_retry
 from pytest_nm_eval.runner.desk import Desk
 from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.runner.signals import end_signals_interrupt
-
-_SHORT_FINGERPRINT = 12
 
 
 class Collection:
@@ -164,6 +163,6 @@ def _keywords(case: Case, sets: Mapping[str, Container[str]]) -> set[str]:
     strata = case.strata
     return {
         *(f"{name}[{value}]" for name, value in strata),
-        f"repo[{strata.repo[:_SHORT_FINGERPRINT]}]",
+        keyword("repo", strata.repo),
         *(f"set[{name}]" for name, members in sets.items() if case.id in members),
     }

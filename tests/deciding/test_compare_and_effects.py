@@ -185,3 +185,32 @@ def test_many_comparisons_of_equal_reviewers_seldom_find_an_effect():
         ]
         alarms += any(estimate.significant for estimate in found)
     assert alarms <= 8
+
+
+def test_one_case_gives_only_a_rough_number_of_cases(run):
+    both = [*finds(1, 1, candidate="a+x"), *finds(1, 1, candidate="b+x")]
+    said = words(run(both, "compare", "a+x", "b+x").stdout)
+    assert "About 4,000 more cases (a rough guess, from so few)" in said
+
+
+def test_false_positives_differ_by_no_more_than_a_case_has():
+    comparison = compared(with_traps(0, 2, cases=3), with_traps(0, 0, cases=3))
+    assert comparison.differences["false_positives"].interval[0] == -1
+
+
+@pytest.mark.parametrize("command", ["report", "effects"])
+def test_a_repository_is_named_by_its_first_digits(run, command):
+    results = [
+        result(n, candidate=name, strata=strata().model_copy(update={"repo": "ab"[n % 2] * 64}))
+        for n in range(8)
+        for name in ("bot+one", "bot+two")
+    ]
+    assert f"repo[{'a' * 12}]" in run(results, command).stdout
+
+
+def test_counts_made_before_a_false_positive_was_labeled_are_not_shown(run):
+    old = counts_only(result(0, [LEAK], candidate="a+x"))
+    new = result(0, [LEAK], (LEAK, TRAP), candidate="b+x")
+    report = json.loads(run([old, new], "report", "--json").stdout)
+    rows = report["graders"][0]["candidates"]
+    assert [(row["ungraded"], row["recall"]) for row in rows] == [(1, None), (0, 1)]

@@ -136,3 +136,18 @@ def test_a_ledger_of_mixed_versions_gives_separate_verdicts_and_herding(tmp_path
     assert [[c["passed"] for c in s["candidates"]] for s in gated] == [[True, False], [False, True]]
     sections("report")
     sections("trials")
+
+
+def test_a_ledger_is_scored_as_its_baseline_is(tmp_path):
+    boast = {"true_positive": 1, "false_negative": 0}
+    write_ledger(tmp_path / "now.jsonl", [ledger_line(own) | boast for own in finds(0, 8)])
+    done = gate("--ledger", "now.jsonl")
+    assert (done.exit_code, "100.0% -> 0.0%" in done.stdout) == (1, True)
+
+
+def test_it_says_when_an_older_run_is_pooled_with_the_last(tmp_path):
+    good, bad = finds(8, 8, run_id="good"), finds(0, 8, run_id="bad")
+    write_ledger(tmp_path / "reruns.jsonl", [*good, *bad])
+    write_ledger(tmp_path / "shards.jsonl", [*good[:4], *bad[4:]])
+    assert "pools several runs" in words(gate("--ledger", "reruns.jsonl").stdout)
+    assert "pools several runs" not in words(gate("--ledger", "shards.jsonl").stdout)

@@ -11,6 +11,7 @@ from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.strata import short_value
 from pytest_nm_eval.render.html.diffs import Diff, diff_of
 from pytest_nm_eval.render.html.reasons import Reason, finding_reasons, gold_name, miss_reasons
 from pytest_nm_eval.scrub import scrub
@@ -87,7 +88,7 @@ def _page(
         id=review.case_id,
         intent=scrub(case.manifest.intent) if case else "",
         credit=case.manifest.credit if case else "",
-        strata=review.strata.model_dump() if review.strata else {},
+        strata={name: short_value(name, value) for name, value in review.strata or ()},
         gold=None if gold is None else [(gold_name(gold, i), g) for i, g in enumerate(gold)],
         diff=diff,
         candidates=[_replays(label, own) for label, own in by_candidate(pool, labels).items()],

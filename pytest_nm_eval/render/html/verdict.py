@@ -7,6 +7,7 @@ from pytest_nm_eval.analysis.comparison import Comparison, Side, compare
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Section
 from pytest_nm_eval.analysis.verdict import GateVerdict
 from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.render.comparison import shortfall_sentence
 from pytest_nm_eval.render.differences import interval, p_value, points
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
 from pytest_nm_eval.render.figures import percent, percent_range
@@ -98,6 +99,4 @@ def _duel(duel: Comparison) -> str:
     if recall := duel.differences["recall"]:
         bounds = f", 95% interval {interval(recall.interval, points)}" if recall.interval else ""
         text += f" ({points(recall.difference)} points{bounds}, p {p_value(recall.p_value)})"
-    if duel.shortfall:
-        text += f". About {counted(duel.shortfall.more_cases, 'more case')} would settle it"
-    return f"{text}."
+    return f"{text}. {shortfall_sentence(duel.shortfall)}" if duel.shortfall else f"{text}."

@@ -12,12 +12,13 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
+from pytest_nm_eval.grading.protocol import FindGrader
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.results.current import FindGrader, under_current_labels
+from pytest_nm_eval.results.current import under_current_labels
 
 _LINES_AROUND = 3
 _MOST_LINES = 12
