@@ -3,9 +3,11 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import median
 
-from timing import NM_EVAL, PYTEST, Row, run
+from timing import NM_EVAL, PYTEST, Row, in_turns, run
 
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
@@ -36,7 +38,8 @@ def rows(folder: Path) -> Iterator[Row]:
 
 
 def _growth(what: str, command: Sequence[object], projects: Sequence[Path]) -> Iterator[Row]:
-    small, large = (run(command, project) for project in projects)
+    runs = in_turns(3, *(partial(run, command, project) for project in projects))
+    small, large = ([median(figures) for figures in zip(*own, strict=True)] for own in runs)
     yield Row(what, large[0], small[0], "s", 12)
     yield Row("  its peak memory", large[1], small[1], "MB", 12)
 

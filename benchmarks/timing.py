@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:randomly", "-p", "no:cov")
 NM_EVAL = str(Path(sys.executable).with_name("nm-eval"))
+
+_Figure = TypeVar("_Figure")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def run(command: Sequence[object], cwd: Path) -> tuple[float, float]:
     return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def in_turns(rounds: int, *jobs: Callable[[], float]) -> list[list[float]]:
+def in_turns(rounds: int, *jobs: Callable[[], _Figure]) -> list[list[_Figure]]:
     """Each job's results over the rounds. They take turns, so that noise falls on all alike."""
     return [
         list(own) for own in zip(*([job() for job in jobs] for _ in range(rounds)), strict=True)

@@ -1,7 +1,6 @@
 """Loading results and graders for the commands that score and decide."""
 
 import functools
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -31,8 +30,6 @@ from pytest_nm_eval.results.store import Store
 from pytest_nm_eval.runner.registry import Registry
 
 _JUDGE_SECONDS = 600
-# Results hold no cycles, and looking for some at Python's usual rate takes a third of a load.
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def _prices(_: click.Context, __: click.Parameter, path: Path | None) -> PriceTable | None:
@@ -99,8 +96,6 @@ class ResultSource:
         """The results; having none is an error by default. Call it inside a running command."""
         project = find_project()[0]
         stack = click.get_current_context().with_resource(ExitStack())
-        stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         registry = Registry.outside_pytest(project)
         verdicts = _StoredVerdicts(self.store, stack)
         find_grader = functools.cache(lambda version: registry.free_grader(version, verdicts))

@@ -1,5 +1,6 @@
 """The `nm-eval` entry point. A command's module is imported only when the command runs."""
 
+import gc
 import importlib
 import sys
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from pytest_nm_eval.text import printable
 
 # The same status that pytest gives to a wrong option.
 USAGE_ERROR = 4
+# Results hold no cycles, and looking for some at Python's usual rate takes a third of a load.
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 class _Entry(NamedTuple):
@@ -72,6 +75,8 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(n.ljust(width), e.summary) for n, e in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        usual = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             return super().invoke(ctx)
         except NmEvalError as error:
@@ -80,6 +85,8 @@ class _LazyGroup(click.Group):
         except click.UsageError as error:
             error.show()
             sys.exit(USAGE_ERROR)
+        finally:
+            gc.set_threshold(*usual)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
