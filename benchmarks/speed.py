@@ -1,11 +1,11 @@
 """Measure each speed target beside its baseline. Name groups to run only those."""
 
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median
 
 import replay_speed
 import scale
@@ -14,19 +14,20 @@ from timing import NM_EVAL, PYTEST, Row, in_turns, run
 
 def idle_rows(folder: Path) -> Iterator[Row]:
     (folder / "test_one.py").write_text("def test_one():\n    assert 1 + 1 == 2\n")
-    commands = (PYTEST, (*PYTEST, "-p", "no:nm_eval"))
-    ours, without = in_turns(41, *(lambda c=c: run(c, folder)[0] for c in commands))
-    yield Row(
-        "pytest on one test, plugin idle", 1e3 * median(ours), 1e3 * median(without), "ms", 1.03
-    )
+    ours, without = _median_pair(PYTEST, (*PYTEST, "-p", "no:nm_eval"), folder)
+    yield Row("pytest on one test, plugin idle", ours, without, "ms", 1.03)
 
 
 def help_rows(folder: Path) -> Iterator[Row]:
-    commands = ((NM_EVAL, "--help"), (sys.executable, "-c", "pass"))
-    ours, bare = in_turns(41, *(lambda c=c: run(c, folder)[0] for c in commands))
-    yield Row(
-        "nm-eval --help, against a Python start", 1e3 * median(ours), 1e3 * median(bare), "ms", 5
-    )
+    ours, bare = _median_pair((NM_EVAL, "--help"), (sys.executable, "-c", "pass"), folder)
+    yield Row("nm-eval --help, against a Python start", ours, bare, "ms", 5)
+
+
+def _median_pair(ours: Sequence[str], baseline: Sequence[str], folder: Path) -> tuple[float, float]:
+    """Milliseconds in the round with the median ratio. A machine drifts less within a round."""
+    times = in_turns(151, *(lambda c=c: 1e3 * run(c, folder)[0] for c in (ours, baseline)))
+    pairs = sorted(zip(*times, strict=True), key=lambda pair: pair[0] / pair[1])
+    return pairs[len(pairs) // 2]
 
 
 def grading_rows(folder: Path) -> Iterator[Row]:
@@ -53,6 +54,8 @@ def main() -> None:
     names = sys.argv[1:] or list(GROUPS)
     if not set(names) <= set(GROUPS):
         sys.exit(f"the groups are {', '.join(GROUPS)}")
+    # Compiling the source at each start would pad the short commands that serve as baselines.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"{'':46}{'ours':>9}{'baseline':>10}{'ratio':>7}  target")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
