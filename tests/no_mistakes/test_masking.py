@@ -70,11 +70,11 @@ def test_an_import_stores_no_url_credential_or_path(work, reference):
         "GET /api/users/42 is not authorised, nor is /home or src/home/page/view.ts",
         "see https://docs.python.org/3/library/os.html and a/b/c",
         "the cache in /tmp/cache is shared; mail ops@example.com: it is urgent",
-        "/work/ledger-two/a.py is another project",
+        "/srv/ledger-two/a.py is another project",
     ],
 )
 def test_what_a_reviewer_says_about_code_is_left_alone(text):
-    assert Mask(["https://example.com/a.git"], ["/work/ledger"]).prose(text) == text
+    assert Mask(["https://example.com/a.git"], ["/srv/ledger"]).prose(text) == text
 
 
 def test_a_known_remote_is_masked_however_it_goes_on():
