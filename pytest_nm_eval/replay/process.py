@@ -72,15 +72,16 @@ def run_process(
 
 @contextmanager
 def removed_if_killed(folder: Path) -> Iterator[None]:
-    """Have a folder removed if this process ends inside the block, even by `kill -9`."""
+    """Have a folder removed when this process ends, even by `kill -9`, unless the block finishes.
+
+    An exception does not finish it: Ctrl-C may have cut the block's own removal short.
+    """
     with _lock:
         supervisor = _supervisor()
         supervisor.send({"remove": str(folder)})
-    try:
-        yield
-    finally:
-        with _lock, suppress(OSError):  # after an interrupt, the line is already closed
-            supervisor.send({"spare": str(folder)})
+    yield
+    with _lock, suppress(OSError):  # after an interrupt, the line is already closed
+        supervisor.send({"spare": str(folder)})
 
 
 class _Supervisor:

@@ -8,6 +8,12 @@ from long_runs import WITH_DESCENDANTS, descendants, stored
 from scripted_project import is_alive, signal_group, wait_until, words
 
 
+def worktrees(project):
+    """Those of a background run. It looks into none, since one may be vanishing."""
+    root = project.path / "background"
+    return [*root.glob("review-*"), *root.glob("popen-*/review-*")]
+
+
 def test_a_timeout_ends_every_descendant_and_is_not_retried(project):
     project.cases(1, start=1)
     project.reviewer(WITH_DESCENDANTS)
@@ -33,7 +39,7 @@ def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group
     assert not any(map(is_alive, pids))
     assert "1 review not run: the run was interrupted" in words(output)
     assert project.rows()[0]["true_positive"] == 1
-    assert not list((project.path / "background").rglob("review-*"))
+    assert not worktrees(project)
 
     (project.path / "calm").touch()
     (command,) = (line for line in output.splitlines() if line.startswith("  pytest "))
@@ -42,16 +48,35 @@ def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group
     assert sorted(call["number"] for call in project.calls()) == [0, 1, 1]
 
 
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_ctrl_c_while_a_worktree_is_being_removed_leaves_none_of_it(project, workers):
+    project.cases(1)
+    project.pytester.makeconftest("""
+        import signal, sys
+
+        def interrupt_removal(event, args):
+            if event == "os.rmdir" and str(args[0]) == "repo":
+                signal.raise_signal(signal.SIGINT)
+
+        sys.addaudithook(interrupt_removal)
+    """)
+    run = project.start("-n", workers)
+    run.communicate(timeout=120)
+    assert (run.returncode, len(stored(project))) == (2, 1)
+    assert not worktrees(project)
+
+
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_killing_the_controller_alone_ends_them_too(project, workers):
     project.cases(1, start=1)
     project.reviewer(WITH_DESCENDANTS)
     run = project.start("-n", workers)
     pids = descendants(project)
+    assert worktrees(project)
     run.kill()
     run.communicate(timeout=120)
     wait_until(lambda: not any(map(is_alive, pids)))
-    wait_until(lambda: not list((project.path / "background").rglob("review-*")))
+    wait_until(lambda: not worktrees(project))
     assert stored(project) == []
 
 
