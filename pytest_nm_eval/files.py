@@ -14,7 +14,7 @@ from pytest_nm_eval.errors import NmEvalError
 
 
 @contextmanager
-def naming(path: object) -> Iterator[None]:
+def errors_naming(path: object) -> Iterator[None]:
     """Turn a failure to read or write `path` into a message that names it."""
     try:
         yield
@@ -26,7 +26,7 @@ def naming(path: object) -> Iterator[None]:
 
 def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
     """A file's content, refused if it is larger than `limit`."""
-    with naming(path), path.open("rb") as file:
+    with errors_naming(path), path.open("rb") as file:
         # Asking for no more than is there is faster, but a pipe or a device claims to be empty.
         size = os.fstat(file.fileno()).st_size or limit
         content = file.read(min(size, limit) + 1)
@@ -37,7 +37,7 @@ def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
 
 def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
     """A UTF-8 file's text, with plain line ends and no byte order mark."""
-    with naming(path):
+    with errors_naming(path):
         return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
 
 
@@ -69,7 +69,10 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The lines of a file that are not blank, with their numbers; `-` is standard input."""
-    with naming(path), nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as f:
+    with (
+        errors_naming(path),
+        nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as f,
+    ):
         for number, line in enumerate(iter(lambda: f.readline(limits.LINE_BYTES + 1), b""), 1):
             if len(line) > limits.LINE_BYTES:
                 limit = limits.LINE_BYTES // limits.MIB
@@ -80,14 +83,14 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def parse_json_line(line: bytes, where: object) -> Any:
     """The value on one line of a JSON Lines file."""
-    with naming(where):
+    with errors_naming(where):
         return parse_json(line.decode("utf-8-sig").strip(), where)
 
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file so that a reader, or a crash, sees the old content or the new."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    with naming(path):
+    with errors_naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:

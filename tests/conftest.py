@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from scripted_project import ScriptedProject
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -12,6 +13,11 @@ def _no_real_home(monkeypatch, tmp_path_factory):
     """Keep the developer's own no-mistakes home out of every test, and fix the terminal width."""
     monkeypatch.setenv("NM_HOME", str(tmp_path_factory.getbasetemp() / "no-such-home"))
     monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture
+def project(pytester):
+    return ScriptedProject(pytester)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from pytest_nm_eval.agents.events import Events, Json, last, total
 from pytest_nm_eval.agents.failures import OWN_RETRIES, classify
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, home, option
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home, option
 from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
@@ -69,7 +69,7 @@ class Claude(HeadlessAgent):
         }
         return Invocation(arguments, request.prompt, env)
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         result = events.last("result")
         messages = [event["message"] for event in events.of("assistant")]
         served = [message for message in messages if message["model"].text != "<synthetic>"]
@@ -78,7 +78,7 @@ class Claude(HeadlessAgent):
         if result["is_error"]:
             errors = "; ".join(error.text for error in result["errors"])
             error = result["result"].text or errors or result["subtype"].text or "the run failed"
-        return Transcript(
+        return CliOutput(
             complete=bool(result),
             answer=result["result"].text if structured is None else json.dumps(structured),
             usage=_run_usage(result) if result else _usage_so_far(served, events),

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_nm_eval.agents.events import Events, last
 from pytest_nm_eval.agents.failures import OWN_RETRIES
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, home
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text, write_json
@@ -81,7 +81,7 @@ class Codex(HeadlessAgent):
         note = set_aside(request, _REPOSITORY_SETTINGS)
         return Invocation(arguments, request.prompt + note, secrets)
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         items = [event["item"] for event in events.of("item.completed")]
         messages = [item for item in items if item["type"].text == "agent_message"]
         # `error` events and items also occur in runs that recover; only the turn's end counts.
@@ -89,7 +89,7 @@ class Codex(HeadlessAgent):
         turn_failed = end["type"].text == "turn.failed"
         rerouted = _REROUTED.findall("\n".join(item["message"].text for item in items))
         counts = end["usage"]
-        return Transcript(
+        return CliOutput(
             complete=bool(end),
             answer=last(messages)["text"].text,
             usage=Usage(

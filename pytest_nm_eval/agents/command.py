@@ -11,16 +11,16 @@ from typing import Any, Self
 
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming
+from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.answer import find_answer
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.sarif import is_sarif
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
-_KIND_OF_EXIT: dict[int, FailureKind] = {75: "transient", 77: "fatal"}
+_KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|\$[({]?\w+[)}]?|^\w+=")
 _INTERPRETER = re.compile(r"python[\d.]*|node|bash|sh|ruby|perl")
@@ -141,7 +141,7 @@ def _script(path: Path) -> bytes | None:
     """A text file's content. None for a compiled program, which differs between machines."""
     if not _is_file(path):
         return None
-    with naming(path), path.open("rb") as file:
+    with errors_naming(path), path.open("rb") as file:
         start = file.read(1024)
         return None if b"\0" in start else (start + file.read()).replace(b"\r\n", b"\n")
 

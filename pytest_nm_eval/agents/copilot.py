@@ -3,7 +3,7 @@
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.events import Events, Json
 from pytest_nm_eval.agents.failures import classify
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
@@ -44,14 +44,14 @@ class Copilot(HeadlessAgent):
         prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
         return Invocation(arguments, prompt, dict.fromkeys(_UNSET))
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         end = events.last("assistant.message", "session.error")
         data = end["data"]
         error = None
         if end["type"].text == "session.error":
             error = data["message"].text or "the session failed"
         kind = classify(error, data["statusCode"].count) if error else None
-        return Transcript(
+        return CliOutput(
             complete=bool(events.last("result")),
             answer=data["content"].text,
             usage=_usage(request),

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Reply
@@ -45,7 +45,7 @@ _PASSING = re.compile(
 )
 
 
-def classify(message: str, status: int | None = None) -> FailureKind:
+def classify(message: str, status: int | None = None) -> ErrorKind:
     """The kind of an agent's own error message. Never give it the model's text."""
     if status is None and (found := _STATUS.search(message)):
         status = int(found[1])
@@ -64,7 +64,7 @@ def failed(
     *,
     usage: Usage,
     reason: str | None = None,
-    kind: FailureKind | None = None,
+    kind: ErrorKind | None = None,
     model: str | None = None,
 ) -> Reply:
     """The reply for a program that did not end well. By default its last words are the reason."""

@@ -3,7 +3,7 @@
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.events import Events, Json
 from pytest_nm_eval.agents.failures import OWN_RETRIES, classify
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.usage import Usage
@@ -46,7 +46,7 @@ class Gemini(HeadlessAgent):
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},
         )
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         answer: list[str] = []
         for event in events.of("message", "tool_use"):
             if event["role"].text == "assistant":
@@ -60,7 +60,7 @@ class Gemini(HeadlessAgent):
         kind = classify(error, _STATUS_OF_EXIT.get(done.returncode)) if error else None
         models = result["stats"]["models"].members
         tokens = {name: n for name, model in models.items() if (n := model["total_tokens"].count)}
-        return Transcript(
+        return CliOutput(
             complete=bool(result),
             answer="".join(answer),
             usage=_usage(result["stats"]),

@@ -15,7 +15,7 @@ from pytest_nm_eval.agents.events import Events
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
-from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished, run_process
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
@@ -34,7 +34,7 @@ class Invocation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transcript:
+class CliOutput:
     """What a CLI's output says of its run."""
 
     # Whether the output goes as far as the event that closes a run.
@@ -44,7 +44,7 @@ class Transcript:
     model: str | None = None
     # The CLI's own words for what went wrong, and their kind if more than the words tells it.
     error: str | None = None
-    kind: FailureKind | None = None
+    kind: ErrorKind | None = None
 
 
 class HeadlessAgent(Agent):
@@ -62,7 +62,7 @@ class HeadlessAgent(Agent):
         """Shield the CLI from the worktree's agent settings, and say how to start it."""
 
     @abstractmethod
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         """Make sense of the output, also of a run that was cut short."""
 
     def locate(self) -> str | None:

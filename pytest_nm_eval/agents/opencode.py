@@ -9,12 +9,12 @@ from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.checks import check_effort
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import classify
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
@@ -72,7 +72,7 @@ class OpenCode(HeadlessAgent):
         prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
         return Invocation(arguments, prompt, {**_ENV, _CONFIG: _config(request.environment)})
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         steps = [event["part"] for event in events.of("step_finish")]
         texts = [event["part"] for event in events.of("text")]
         end = events.last("step_start", "step_finish", "error")
@@ -80,7 +80,7 @@ class OpenCode(HeadlessAgent):
         if end["part"]["reason"].text in ("length", "content-filter"):
             error = f"the model was stopped ({end['part']['reason'].text})"
         message = end["part"]["messageID"]
-        return Transcript(
+        return CliOutput(
             complete=end["type"].text == "step_finish"
             and end["part"]["reason"].text != "tool-calls",
             answer="\n".join(part["text"].text for part in texts if part["messageID"] == message),
@@ -103,7 +103,7 @@ def _config(environment: Mapping[str, str]) -> str:
     return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: _REVIEWER}})
 
 
-def _failure(error: Json, after_a_step: bool) -> tuple[str, FailureKind]:
+def _failure(error: Json, after_a_step: bool) -> tuple[str, ErrorKind]:
     name, data = error["name"].text, error["data"]
     message = data["message"].text or name or "the run failed"
     if name == "UnknownError" and message.startswith("Unexpected server") and not after_a_step:

@@ -4,7 +4,7 @@ from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.checks import check_effort
 from pytest_nm_eval.agents.events import Events, Json, last, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import OWN_RETRIES
-from pytest_nm_eval.agents.headless import HeadlessAgent, Invocation, Transcript, option
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
 from pytest_nm_eval.agents.shield import set_aside
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
@@ -47,7 +47,7 @@ class Pi(HeadlessAgent):
         prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
         return Invocation(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
 
-    def read(self, events: Events, done: Finished, request: Request) -> Transcript:
+    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         messages = [event["message"] for event in events.of("message_end")]
         replies = [message for message in messages if message["role"].text == "assistant"]
         served = last([reply for reply in replies if reply["stopReason"].text != "error"])
@@ -57,7 +57,7 @@ class Pi(HeadlessAgent):
         # pi exits with 0 after an error of the API.
         if stop in ("error", "aborted", "length"):
             error = final["errorMessage"].text or f"the model was stopped ({stop})"
-        return Transcript(
+        return CliOutput(
             complete=stop == "stop",
             answer="\n".join(b["text"].text for b in final["content"] if b["type"].text == "text"),
             usage=unpriced_as_unknown(sum((_usage(reply["usage"]) for reply in replies), Usage())),

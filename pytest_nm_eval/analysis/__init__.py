@@ -1,1 +1,1 @@
-"""Figures and verdicts, as pure functions of results."""
+"""Figures and summaries, as pure functions of results."""

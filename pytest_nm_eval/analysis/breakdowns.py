@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_nm_eval.analysis.figures import share
-from pytest_nm_eval.analysis.intervals import Interval, wilson
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.strata import Strata
+from pytest_nm_eval.stats.intervals import Interval, wilson
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")

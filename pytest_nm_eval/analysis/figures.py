@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pytest_nm_eval.analysis.grouping import graded
-from pytest_nm_eval.analysis.intervals import Interval, wilson
 from pytest_nm_eval.analysis.prices import PriceTable, cost_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
+from pytest_nm_eval.stats.intervals import Interval, wilson
 
 
 @dataclass(frozen=True)

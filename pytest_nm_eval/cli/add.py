@@ -15,9 +15,9 @@ from pytest_nm_eval.cli.options import (
 )
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources.adding import add_change
-from pytest_nm_eval.corpus.sources.given_gold import TYPED_FORM, read_gold_file, read_typed_gold
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
+from pytest_nm_eval.sources.adding import add_change
+from pytest_nm_eval.sources.given_gold import TYPED_FORM, read_gold_file, read_typed_gold
 from pytest_nm_eval.text import counted
 
 

@@ -14,11 +14,11 @@ from pytest_nm_eval.cli.loading import ResultSource
 from pytest_nm_eval.cli.options import FILE, corpus_option, say, say_json, store_option, warn
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
-from pytest_nm_eval.files import naming, parse_json, read_json
+from pytest_nm_eval.files import errors_naming, parse_json, read_json
+from pytest_nm_eval.labeling.answer_file import read_rulings
+from pytest_nm_eval.labeling.questions import Question, Queue
+from pytest_nm_eval.labeling.rulings import Ruling, record
 from pytest_nm_eval.render.adjudication import outcome_of, question_json
-from pytest_nm_eval.results.adjudication.answer_file import read_rulings
-from pytest_nm_eval.results.adjudication.questions import Question, Queue
-from pytest_nm_eval.results.adjudication.rulings import Ruling, record
 from pytest_nm_eval.text import counted, one_line
 
 
@@ -93,7 +93,7 @@ def adjudicate_command(
 def _read_answers(path: Path) -> object:
     if str(path) != "-":
         return read_json(path)
-    with naming("standard input"):
+    with errors_naming("standard input"):
         return parse_json(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
 
 

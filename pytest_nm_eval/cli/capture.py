@@ -20,11 +20,11 @@ from pytest_nm_eval.cli.options import (
 )
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.pruning import plan_prune, prune, pruned_ids
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.results.cases import cases_in_use
+from pytest_nm_eval.sources.no_mistakes.capture import Capture, Fault
 from pytest_nm_eval.text import counted
 
 

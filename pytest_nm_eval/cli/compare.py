@@ -2,10 +2,10 @@
 
 import click
 
-from pytest_nm_eval.analysis.comparison import compare_by_grader
-from pytest_nm_eval.analysis.effects import effects_json, effects_of
+from pytest_nm_eval.analysis.compare.advice import compare_by_grader
+from pytest_nm_eval.analysis.compare.effects import effects_json, effects_of
+from pytest_nm_eval.analysis.compare.lookup import sides_named
 from pytest_nm_eval.analysis.prices import PriceTable
-from pytest_nm_eval.analysis.sides import sides_named
 from pytest_nm_eval.cli.loading import ResultSource, prices_option, result_source
 from pytest_nm_eval.cli.output import Output, output_options
 from pytest_nm_eval.render.comparison import comparisons_blocks

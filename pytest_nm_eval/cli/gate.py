@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.analysis.gate import Gate, parse_floors
-from pytest_nm_eval.analysis.stored_runs import select_run, verdicts_on
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.cli.loading import ResultSource, result_source
 from pytest_nm_eval.cli.options import FILE
 from pytest_nm_eval.cli.output import Output, output_options
 from pytest_nm_eval.cli.project import find_project
+from pytest_nm_eval.gate.gate import Gate, parse_floors
+from pytest_nm_eval.gate.stored_runs import select_run, verdicts_on
 from pytest_nm_eval.render.gate import gate_blocks
 from pytest_nm_eval.results.ledger import read_ledgers
 

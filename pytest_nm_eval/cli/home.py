@@ -9,11 +9,11 @@ import click
 
 from pytest_nm_eval.cli.options import FOLDER
 from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
-from pytest_nm_eval.corpus.sources.no_mistakes.history import History, open_history
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
+from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.no_mistakes.capture import Capture, Fault
+from pytest_nm_eval.sources.no_mistakes.history import History, open_history
 from pytest_nm_eval.text import counted, printable
 
 

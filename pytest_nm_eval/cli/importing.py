@@ -21,11 +21,11 @@ from pytest_nm_eval.cli.options import (
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources import aacr
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
+from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.results.importing import Imported, import_eval_store
+from pytest_nm_eval.sources import aacr
+from pytest_nm_eval.sources.no_mistakes.importing import Imported, import_eval_store
 from pytest_nm_eval.text import counted
 
 _NOT_GIVEN = "no --repo names its repository"

@@ -5,8 +5,8 @@ import click
 from pytest_nm_eval.cli.hints import say_next, shown_path
 from pytest_nm_eval.cli.options import own_corpus_option, say
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources.examples import copy_examples
 from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.sources.examples import copy_examples
 from pytest_nm_eval.text import counted
 
 

@@ -10,10 +10,10 @@ import click
 from pytest_nm_eval.cli.keyboard import Keyboard
 from pytest_nm_eval.cli.options import say, warn
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.labeling.questions import Question, Queue
+from pytest_nm_eval.labeling.rulings import Answer, Edits, Ruling, record, take_back
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.render.adjudication import outcome_of, question_screen
-from pytest_nm_eval.results.adjudication.questions import Question, Queue
-from pytest_nm_eval.results.adjudication.rulings import Answer, Changes, Ruling, record, take_back
 
 _GOLD_SHOWN = 3
 _ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
@@ -34,7 +34,7 @@ class _Session:
     def __init__(self, queue: Queue, keyboard: Keyboard) -> None:
         self._queue = queue
         self._keyboard = keyboard
-        self.done: list[tuple[Ruling, Changes]] = []
+        self.done: list[tuple[Ruling, Edits]] = []
 
     def next_question(self) -> bool:
         """Ask, and act on the answer. False when it is time to stop."""

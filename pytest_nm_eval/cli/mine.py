@@ -19,9 +19,9 @@ from pytest_nm_eval.cli.options import (
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources.mining.keeping import propose
-from pytest_nm_eval.corpus.sources.mining.miner import Bug, Miner
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
+from pytest_nm_eval.sources.mining.keeping import propose
+from pytest_nm_eval.sources.mining.miner import Bug, Miner
 from pytest_nm_eval.text import counted, one_line
 
 

@@ -7,8 +7,8 @@ import click
 from pytest_nm_eval.cli.home import home_option
 from pytest_nm_eval.cli.options import corpus_option, json_option, say, say_json, store_option
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.pruning import Plan, plan_prune, prune
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
+from pytest_nm_eval.corpus.no_mistakes.home import Home
+from pytest_nm_eval.corpus.pruning import PrunePlan, plan_prune, prune
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
 from pytest_nm_eval.results.cases import cases_in_use
 from pytest_nm_eval.text import counted
@@ -59,7 +59,7 @@ def prune_command(
         _say_pruned(plan, cap, dry_run=dry_run)
 
 
-def _say_pruned(plan: Plan, cap: int, *, dry_run: bool) -> None:
+def _say_pruned(plan: PrunePlan, cap: int, *, dry_run: bool) -> None:
     verb = "would remove" if dry_run else "removed"
     for case in plan.remove:
         say(f"{verb} {case.id}")

@@ -20,13 +20,13 @@ from pytest_nm_eval.cli.options import (
 )
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sources.no_mistakes.capture import Capture, Fault
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home
-from pytest_nm_eval.corpus.sources.no_mistakes.misses import ingest, parse_miss
-from pytest_nm_eval.corpus.sources.no_mistakes.relabeling import relabel_run
+from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.finding import SEVERITIES
+from pytest_nm_eval.sources.no_mistakes.capture import Capture, Fault
+from pytest_nm_eval.sources.no_mistakes.misses import ingest, parse_miss
+from pytest_nm_eval.sources.no_mistakes.relabeling import relabel_run
 from pytest_nm_eval.text import counted
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from pytest_nm_eval.corpus.no_mistakes.home import parse_config
+from pytest_nm_eval.corpus.no_mistakes.rounds import REVIEW, Round
 from pytest_nm_eval.corpus.reading import case_file, optional_json
-from pytest_nm_eval.corpus.sources.no_mistakes.home import parse_config
-from pytest_nm_eval.corpus.sources.no_mistakes.rounds import REVIEW, Round
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import TypedRecord, fingerprint

@@ -12,8 +12,8 @@ from pytest_nm_eval.corpus import reading
 from pytest_nm_eval.corpus.commits import Commits, open_commits, written_commits
 from pytest_nm_eval.corpus.git import GitError
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.no_mistakes.doubts import doubtful_gold
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
-from pytest_nm_eval.corpus.sources.no_mistakes.doubts import doubtful_gold
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.case import Case

@@ -10,7 +10,7 @@ from pytest_nm_eval.corpus.patch import prefix_depth, read_patch, readings, subm
 from pytest_nm_eval.corpus.reading import case_file
 from pytest_nm_eval.corpus.tree import tree_names
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming
+from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
 
 # Files keep their bytes, whatever the reviewed project's own .gitattributes ask for.
@@ -97,7 +97,7 @@ def _add_tree(git: Git, tree: Path) -> None:
     if not tree.is_dir():
         return
     # Named one by one, since `git add` would follow a nested `.git` to wherever it points.
-    with naming(tree):
+    with errors_naming(tree):
         names = b"".join(os.fsencode(name) + b"\0" for name in tree_names(tree))
     try:
         git.using(GIT_WORK_TREE=tree).run("update-index", "--add", "-z", "--stdin", stdin=names)

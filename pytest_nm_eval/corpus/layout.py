@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming
+from pytest_nm_eval.files import errors_naming
 
 DEFAULT_FOLDER = "corpus_fixtures"
 
@@ -30,7 +30,7 @@ class Corpus:
                 f"{self.root} is not a corpus: it has no cases/ folder. "
                 "Name another, or make one with `nm-eval init --examples`"
             )
-        with naming(self.cases), os.scandir(self.cases) as entries:
+        with errors_naming(self.cases), os.scandir(self.cases) as entries:
             names = [entry.name for entry in entries if entry.is_dir()]
         return [self.cases / name for name in sorted(names) if not name.startswith((".", "__"))]
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.reading import read_versioned
-from pytest_nm_eval.corpus.sources.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.record import TypedRecord

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pydantic import ConfigDict
 
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.no_mistakes.gold import labels_by_a_person
 from pytest_nm_eval.corpus.pools import release_commits
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE
 from pytest_nm_eval.corpus.reading import read_cases, read_versioned
 from pytest_nm_eval.corpus.sets import diversified_ids
-from pytest_nm_eval.corpus.sources.no_mistakes.relabeling import labels_by_a_person
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case
@@ -29,7 +29,7 @@ class _Pruned(TypedRecord):
 
 
 @dataclass(frozen=True)
-class Plan:
+class PrunePlan:
     """What a prune removes, how many cases it leaves, and why it passes over older ones."""
 
     remove: list[Case]
@@ -41,7 +41,7 @@ class Plan:
 
 def plan_prune(
     corpus: Corpus, max_cases: int, in_use: Collection[str], *, only_captured: bool = False
-) -> Plan:
+) -> PrunePlan:
     """The oldest cases that can go, until `max_cases` are left; 0 or less keeps all.
 
     With `only_captured`, cases that did not come from no-mistakes neither count nor go.
@@ -61,10 +61,10 @@ def plan_prune(
             remove.append(case)
     going = Counter(case.manifest.repo_fingerprint for case in remove)
     staying = Counter(case.manifest.repo_fingerprint for case in cases) - going
-    return Plan(remove, len(capped) - len(remove), going.keys() - staying.keys(), protected)
+    return PrunePlan(remove, len(capped) - len(remove), going.keys() - staying.keys(), protected)
 
 
-def prune(writer: CorpusWriter, plan: Plan) -> list[str]:
+def prune(writer: CorpusWriter, plan: PrunePlan) -> list[str]:
     """Carry out a plan that was made under the same lock; return the ids of the cases."""
     if captured := {case.id for case in plan.remove if case.manifest.source_round_id}:
         pruned = _Pruned(case_ids=tuple(sorted(captured | pruned_ids(writer.corpus))))

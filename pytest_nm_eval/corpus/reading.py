@@ -13,7 +13,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.patch import file_changes, read_patch
 from pytest_nm_eval.corpus.tree import content_of, tree_names
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming, read_json
+from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import strata
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Recording
@@ -207,7 +207,7 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
     # Line ends are left out, so that a checkout which converts them holds the same case.
     digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
     base = case_file(folder, "base")
-    with naming(base):
+    with errors_naming(base):
         for name in tree_names(base) if base.exists() else ():
             digest.update(b"\0%b\0" % os.fsencode(name))
             digest.update(content_of(base / name).replace(b"\r", b""))

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming, write_json, write_text
+from pytest_nm_eval.files import errors_naming, write_json, write_text
 from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
@@ -77,7 +77,7 @@ class CorpusWriter:
 def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
     """Hold the corpus's lock, making the corpus first if it is not there."""
     refuse_no_mistakes_store(corpus)
-    with naming(corpus.root):
+    with errors_naming(corpus.root):
         corpus.cases.mkdir(parents=True, exist_ok=True)
         with FileLock(corpus.root / ".lock"):
             for name, content in _HOUSEKEEPING.items():

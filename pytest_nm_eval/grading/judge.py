@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.literal import SAME_AS
-from pytest_nm_eval.grading.tiered import Proposal, Tier, TieredGrader
+from pytest_nm_eval.grading.tiered import Link, Tier, TieredGrader
 from pytest_nm_eval.grading.v2 import V2
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding, Remark
@@ -53,7 +53,7 @@ _KEYED_VERDICT = re.compile(
 )
 
 
-class Verdicts(Protocol):
+class JudgeCache(Protocol):
     """Where a judge's verdicts are kept, so that no question is paid for twice."""
 
     def verdict(self, key: str) -> bool | None:
@@ -66,7 +66,7 @@ class Verdicts(Protocol):
 class JudgeGrader:
     """Asks about each pair of a label and a finding. Without `ask`, it knows only its cache."""
 
-    def __init__(self, candidate: Candidate, ask: Ask | None, verdicts: Verdicts) -> None:
+    def __init__(self, candidate: Candidate, ask: Ask | None, verdicts: JudgeCache) -> None:
         if candidate.prompt:
             raise NmEvalError(f"a judge has its own prompt; leave out prompt={candidate.prompt}")
         self.version = f"judge:{candidate.name}@{_FINGERPRINT}"
@@ -87,7 +87,7 @@ class JudgeGrader:
         except NmEvalError as error:
             return Score(grader_version=self.version, ungraded=str(error))
 
-    def _propose(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+    def _propose(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
         if (pairs := len(gold) * len(findings)) > limits.JUDGED_PAIRS:
             raise NmEvalError(
                 f"the judge would be asked about {pairs:,} pairs; "

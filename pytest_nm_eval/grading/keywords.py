@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from pytest_nm_eval.grading.plain import Place, lowered
-from pytest_nm_eval.grading.tiered import Proposal, Tier
+from pytest_nm_eval.grading.tiered import Link, Tier
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import KeywordFlags
@@ -66,7 +66,7 @@ class KeywordRule:
                 closest = cause_right & on_topic if on_topic else cause_right
                 yield KeywordFlags(gold=g, on_topic=bool(on_topic), cause_right=bool(closest))
 
-    def _propose(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+    def _propose(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
         places = list(map(Place.of, findings))
         for g, on_topic, cause_right in self._sort_findings(gold, findings):
             here = Place.of(gold[g])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from pytest_nm_eval.grading.plain import Place, plain, tokens
-from pytest_nm_eval.grading.tiered import Proposal, Tier
+from pytest_nm_eval.grading.tiered import Link, Tier
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
@@ -12,21 +12,21 @@ _LEAST_JACCARD = 0.5
 _LEAST_CONTAINED_TOKENS = 8
 
 
-def _equal_ids(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _equal_ids(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     with_id = _indexes(finding.id for finding in findings)
     for g, label in enumerate(gold):
         if label.id:
             yield from ((g, f, 1.0) for f in with_id[label.id])
 
 
-def _equal_ids_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _equal_ids_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     here, there = list(map(Place.of, gold)), list(map(Place.of, findings))
     return (
         (g, f, score) for g, f, score in _equal_ids(gold, findings) if here[g].is_near(there[f])
     )
 
 
-def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     saying = _indexes((Place.of(finding).file, plain(finding.description)) for finding in findings)
     for g, label in enumerate(gold):
         file, text = Place.of(label).file, plain(label.description)
@@ -34,7 +34,7 @@ def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[
             yield from ((g, f, 1.0) for f in saying[file, text])
 
 
-def _known_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _known_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     if not any(label.same_as for label in gold):
         return
     saying = _indexes(plain(finding.description) for finding in findings)
@@ -46,7 +46,7 @@ def _known_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterat
                 yield from ((g, f, 1.0) for f in saying[text] if not place.in_other_file(places[f]))
 
 
-def _alike_and_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _alike_and_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     said = [(Place.of(finding), set(tokens(finding.description))) for finding in findings]
     for g, label in enumerate(gold):
         here, ours = Place.of(label), set(tokens(label.description))
@@ -57,7 +57,7 @@ def _alike_and_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iter
                     yield g, f, jaccard
 
 
-def _contained(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Proposal]:
+def _contained(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     in_file = _indexes(Place.of(finding).file for finding in findings)
     said = [plain(finding.description) for finding in findings]
     for g, label in enumerate(gold):

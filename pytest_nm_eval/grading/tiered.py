@@ -11,7 +11,7 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 # The index of a label, the index of a finding, and how alike they are, from 0 to 1.
-Proposal = tuple[int, int, float]
+Link = tuple[int, int, float]
 
 _SCORE_STEPS = 1_000
 _SHARED_WORDS_SHOWN = 20
@@ -27,7 +27,7 @@ class Tier:
     """One way in which a finding can be a label."""
 
     name: str
-    propose: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[Proposal]]
+    propose: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[Link]]
     shared_words: Callable[[Gold, Finding], Iterable[str]] = shared_tokens
     # Weigh a pair by its score and then by its place, where other tiers only count pairs.
     by_score: bool = False

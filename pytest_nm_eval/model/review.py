@@ -9,7 +9,7 @@ from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.model.usage import Usage
 
 # `transient` is worth another try, and `fatal` stops the candidate.
-FailureKind = Literal["error", "transient", "fatal", "timeout"]
+ErrorKind = Literal["error", "transient", "fatal", "timeout"]
 
 
 class Review(Record):
@@ -46,7 +46,7 @@ class Review(Record):
     # None when the findings were not kept, so that no grader can score the review again.
     findings: tuple[Finding, ...] | None = None
     error: str | None = None
-    error_kind: FailureKind | None = None
+    error_kind: ErrorKind | None = None
     output_tail: str | None = None
 
     usage: Usage = Usage()
@@ -66,7 +66,7 @@ class Review(Record):
         """What a grader scores: nothing for a failure, None if the findings were not kept."""
         return () if self.failed else self.findings
 
-    def making_good(self, failed: "Review") -> Self:
+    def replacing(self, failed: "Review") -> Self:
         """This review in the place of a failed one, which was paid for too."""
         durations = [n for n in (self.duration_ms, failed.duration_ms) if n is not None]
         return self.model_copy(

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
+from pytest_nm_eval.labeling.questions import Question
+from pytest_nm_eval.labeling.rulings import Ruling
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.results.adjudication.questions import Question
-from pytest_nm_eval.results.adjudication.rulings import Ruling
 from pytest_nm_eval.text import counted, one_line, printable
 
 Code = Sequence[tuple[int, str]]

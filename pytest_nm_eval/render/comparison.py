@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.comparison import Comparison, Comparisons, Shortfall, Verdict
-from pytest_nm_eval.analysis.paired import Difference
+from pytest_nm_eval.analysis.compare.advice import Advice, Comparison, Comparisons, Shortfall
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.differences import (
     change_blocks,
@@ -16,9 +15,10 @@ from pytest_nm_eval.render.differences import (
 )
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Table, Tone
 from pytest_nm_eval.render.figures import WITHHELD, dollars, duration, number, percent
+from pytest_nm_eval.stats.difference import Difference
 from pytest_nm_eval.text import counted
 
-TONES: dict[Verdict, Tone] = {"adopt": "good", "reject": "bad", "inconclusive": "warning"}
+TONES: dict[Advice, Tone] = {"adopt": "good", "reject": "bad", "inconclusive": "warning"}
 
 
 class _Row(NamedTuple):
@@ -66,7 +66,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
 
 
 def _verdict(comparison: Comparison) -> str:
-    text = f"Verdict: {comparison.verdict}, as {comparison.reason}."
+    text = f"Advice: {comparison.verdict}, as {comparison.reason}."
     return f"{text} {shortfall_sentence(comparison.shortfall)}" if comparison.shortfall else text
 
 

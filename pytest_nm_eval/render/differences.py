@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pytest_nm_eval.analysis.changes import Change
-from pytest_nm_eval.analysis.herding import Herding
+from pytest_nm_eval.analysis.compare.changes import Change
+from pytest_nm_eval.analysis.compare.herding import Herding
 from pytest_nm_eval.render.document import Block, Bullets, Paragraph, Tone
 from pytest_nm_eval.render.figures import WITHHELD
 from pytest_nm_eval.text import counted, one_line

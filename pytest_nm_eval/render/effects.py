@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pytest_nm_eval.analysis.effects import Effect, Effects, Estimate
+from pytest_nm_eval.analysis.compare.effects import Effect, Effects, Estimate
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.render.differences import herding_blocks, interval, p_value, points

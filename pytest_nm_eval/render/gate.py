@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_nm_eval.analysis.alarms import RECALL_LEVEL
-from pytest_nm_eval.analysis.paired import fewest_cases
-from pytest_nm_eval.analysis.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
+from pytest_nm_eval.gate.alarms import RECALL_LEVEL
+from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.differences import change_blocks, herding_line, p_phrase, points, signed
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
 from pytest_nm_eval.render.figures import percent
+from pytest_nm_eval.stats.difference import fewest_cases
 from pytest_nm_eval.text import counted
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
-from pytest_nm_eval.corpus.sources.no_mistakes.findings import Raised
-from pytest_nm_eval.corpus.sources.no_mistakes.rounds import Round
+from pytest_nm_eval.corpus.no_mistakes.findings import Raised
+from pytest_nm_eval.corpus.no_mistakes.rounds import Round
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.record import fingerprint

@@ -37,7 +37,7 @@ _NOTHING_TO_REVIEW = Reply(
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ReadyCandidate:
     """A candidate that is ready to review: its agent found and checked, its prompt read."""
 
     candidate: Candidate
@@ -61,35 +61,35 @@ class Replay:
 
     case: Case
     brief: Brief
-    entrant: Entrant
+    ready: ReadyCandidate
     repeat: int
 
     @property
     def name(self) -> str:
-        return _name(self.case.id, self.entrant.name, self.repeat)
+        return _name(self.case.id, self.ready.name, self.repeat)
 
     @property
     def lacks_recording(self) -> bool:
-        return self.entrant.agent.needs_recording and self.case.recording is None
+        return self.ready.agent.needs_recording and self.case.recording is None
 
     def new_review(self) -> Review:
         """A review with all that is known before the reviewer is asked."""
-        entrant, candidate = self.entrant, self.entrant.candidate
+        ready, candidate = self.ready, self.ready.candidate
         return Review(
             review_id=uuid.uuid4().hex,
             case_id=self.case.id,
-            candidate=entrant.name,
+            candidate=ready.name,
             repeat=self.repeat,
             agent=candidate.agent,
             requested_model=candidate.model,
             effort=candidate.effort,
             prompt=candidate.prompt_name,
-            prompt_fingerprint=entrant.prompt_fingerprint,
-            command_fingerprint=entrant.command_fingerprint,
+            prompt_fingerprint=ready.prompt_fingerprint,
+            command_fingerprint=ready.command_fingerprint,
             code_fingerprint=self.case.code_fingerprint,
             brief_fingerprint=self.brief.fingerprint,
             strata=self.case.strata,
-            agent_version=entrant.agent_version,
+            agent_version=ready.agent_version,
             started_at=time.time(),
         )
 
@@ -128,7 +128,7 @@ class Replayer:
         It is recorded before anything is cleared away, so that an interrupt then loses nothing.
         """
         review = replay.new_review()
-        if replay.brief.everything_is_ignored and not replay.entrant.agent.needs_recording:
+        if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
             return record(_answered(review, _NOTHING_TO_REVIEW, self._root)), None
         with ExitStack() as stack:
             try:
@@ -138,17 +138,17 @@ class Replayer:
                     raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
                 return record(_answered(review, reply, self._root)), None
-            reply = ask_safely(replay.entrant.agent, self._request(replay, worktree))
+            reply = ask_safely(replay.ready.agent, self._request(replay, worktree))
             review = record(_answered(review, reply, worktree.path))
             worktree.keep = review.failed and not (may_retry and review.error_kind == "transient")
         return review, worktree.path if worktree.keep else None
 
     def _request(self, replay: Replay, worktree: Worktree) -> Request:
-        entrant, case = replay.entrant, replay.case
+        ready, case = replay.ready, replay.case
         return Request(
-            candidate=entrant.candidate,
+            candidate=ready.candidate,
             prompt=review_prompt(
-                entrant.instructions,
+                ready.instructions,
                 replay.brief,
                 default_branch(case),
                 worktree.base,
@@ -162,7 +162,7 @@ class Replayer:
             environment=self._environment | {"PWD": str(worktree.path)},
             timeout=self._timeout,
             repeat=replay.repeat,
-            recording=case.recording if entrant.agent.needs_recording else None,
+            recording=case.recording if ready.agent.needs_recording else None,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
-from pytest_nm_eval.model.review import FailureKind
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished, run_process
 
@@ -61,7 +61,7 @@ class Reply:
 
     answer: str = ""
     error: str | None = None
-    error_kind: FailureKind = "error"
+    error_kind: ErrorKind = "error"
     # Raw output, whose end is kept if the review fails. The default is the answer.
     output: str = ""
     usage: Usage = field(default_factory=Usage)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, Commits, open_commits
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.files import naming
+from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.replay.process import removed_if_killed
 
@@ -54,7 +54,7 @@ class Worktrees:
         with _folder(self._stem) as worktree:
             worktree.base, worktree.head = sealed.base, sealed.head
             git_dir = worktree.path / ".git"
-            with naming(worktree.path):
+            with errors_naming(worktree.path):
                 # A copy, never a link: one reviewer must not be able to damage the next one's.
                 shutil.copytree(sealed.git.git_dir, git_dir, copy_function=shutil.copyfile)
             Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
@@ -74,7 +74,7 @@ class Worktrees:
             return self._sealed[1]
         self.close()
         scratch = self._held.enter_context(_folder(self._stem)).scratch
-        with naming(scratch):
+        with errors_naming(scratch):
             source = open_commits(case, scratch / "source")
             sealed = _sealed_copy(source, scratch / "sealed", default_branch(case))
         _remove(source.git.git_dir)
@@ -131,7 +131,7 @@ def _quoted(path: Path) -> str:
 
 @contextmanager
 def _folder(stem: Path) -> Iterator[Worktree]:
-    with naming(stem.parent):
+    with errors_naming(stem.parent):
         worktree = Worktree(Path(tempfile.mkdtemp(prefix=stem.name, dir=stem.parent)))
         worktree.scratch.mkdir()
     with removed_if_killed(worktree.folder):

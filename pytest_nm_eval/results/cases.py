@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.reading import recorded_findings
-from pytest_nm_eval.corpus.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.grading.protocol import Grader, grade_review
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import naming, numbered_lines, parse_json_line
+from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import check_version
 from pytest_nm_eval.model.result import Result
@@ -94,7 +94,7 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
 def append_to_ledger(path: Path, results: Iterable[Result]) -> None:
     """Add whole lines to a ledger, making it if needed. Several runs may append at once."""
     lines = "".join(json.dumps(ledger_line(result)) + "\n" for result in results)
-    with naming(path):
+    with errors_naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.no_mistakes.findings import parse_findings
+from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.reading import case_file
-from pytest_nm_eval.corpus.sources.no_mistakes.findings import parse_findings
-from pytest_nm_eval.corpus.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.candidate import Candidate

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
-from pytest_nm_eval.files import naming
+from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
@@ -68,7 +68,7 @@ class Store:
         self._lock = threading.RLock()
         self._held = ExitStack()
         self._own_runs: set[str] = set()
-        with naming(folder), self._explained():
+        with errors_naming(folder), self._explained():
             folder.mkdir(parents=True, exist_ok=True)
             # Two first runs would otherwise race to switch the journal, which does not wait.
             with FileLock(folder / "setup.lock"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pytest_nm_eval.analysis.prices import PriceTable, cost_of
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.render.figures import dollars
-from pytest_nm_eval.replay.replayer import Entrant
+from pytest_nm_eval.replay.replayer import ReadyCandidate
 
 # Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
 _ROUNDING = 1e-9
@@ -23,12 +23,12 @@ class Budget:
     cost: float | None = None
     warnings: dict[str, None] = field(default_factory=dict)
 
-    def foresee(self, entrants: Iterable[Entrant]) -> None:
+    def foresee(self, candidates: Iterable[ReadyCandidate]) -> None:
         """Warn of the agents that are known to report nothing that a limit could count."""
-        for entrant in entrants:
-            agent = entrant.agent
+        for ready in candidates:
+            agent = ready.agent
             priced = agent.reports_cost or (agent.reports_tokens and self.prices is not None)
-            self._warn(entrant.name, tokens=agent.reports_tokens, cost=priced)
+            self._warn(ready.name, tokens=agent.reports_tokens, cost=priced)
 
     def spend(self, review: Review) -> None:
         tokens, cost = review.usage.tokens, cost_of(review, self.prices)

@@ -56,7 +56,7 @@ class Console:
             self._say(self._plan_line(opening, replays, store))
         for note in opening.notes:
             self._say(note)
-        self._budget.foresee(e for e in self._plan.entrants if e.name in opening.cases)
+        self._budget.foresee(e for e in self._plan.candidates if e.name in opening.cases)
         cases = {case.id: case for own in opening.cases.values() for case in own}
         for case in cases.values():
             for gold in filter(has_only_version_causes, case.gold):
@@ -130,7 +130,7 @@ class Console:
         if store is None:
             return line
         likely = forecast(
-            [replay.entrant.name for replay in replays],
+            [replay.ready.name for replay in replays],
             lambda name: store.recent_reviews(name, _HISTORY),
             self._budget.prices,
         )

@@ -115,7 +115,7 @@ class Controller:
     def pytest_unconfigure(self) -> None:
         self._journal.close()
 
-    def grade_freely(self, review: Review) -> list[Result]:
+    def grade_cached(self, review: Review) -> list[Result]:
         """The results of a review whose item gave none. A judge answers from its cache alone."""
         gold = self._plan.replays[name_of(review)].case.gold
         free = (self._plan.registry.free_grader(g.version, self._desk) for g in self._plan.graders)
@@ -148,7 +148,7 @@ class Controller:
     def _end(self, opening: Opening) -> RunEnding:
         for name, review in list(self._desk.reviews.items()):
             if name not in self._results or self._results[name][0].review is not review:
-                self._take(name, self.grade_freely(review))
+                self._take(name, self.grade_cached(review))
         by_name = {name: self._results[name] for name in opening.replays if name in self._results}
         results = [result for own in by_name.values() for result in own]
         ending = RunEnding(

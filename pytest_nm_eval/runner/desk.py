@@ -3,7 +3,7 @@
 import threading
 from typing import Protocol
 
-from pytest_nm_eval.grading.judge import Verdicts
+from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.replay.replayer import name_of
 from pytest_nm_eval.runner.budget import Budget
@@ -11,7 +11,7 @@ from pytest_nm_eval.runner.journal import Journal
 from pytest_nm_eval.runner.opening import Opening
 
 
-class Desk(Verdicts, Protocol):
+class Desk(JudgeCache, Protocol):
     def begin(self, name: str) -> Review | str | None:
         """The replay's earlier review to reuse, or why it must not start, or None to go ahead."""
         ...
@@ -62,7 +62,7 @@ class RunDesk:
             earlier = self.reviews.get(name)
             if earlier and not earlier.failed:
                 return earlier
-            candidate = self._opening.replays[name].entrant.name
+            candidate = self._opening.replays[name].ready.name
             if candidate in self.stopped:
                 return f"{candidate} was stopped"
             return self.refusal
@@ -75,7 +75,7 @@ class RunDesk:
                 self.stopped.setdefault(review.candidate, review.error or "")
             review = self._opening.stamped(review)
             if failed := self.reviews.get(name_of(review)):
-                review = review.making_good(failed)
+                review = review.replacing(failed)
             self._journal.add_review(review)
             self.reviews[name_of(review)] = review
             return review

@@ -102,7 +102,7 @@ class Distribution:
             if review is None or review.failed:
                 crash = {"status": "failed", "error": str(report.longrepr), "error_kind": "error"}
                 review = self._desk.record(replay.new_review().model_copy(update=crash))
-            results = self._controller.grade_freely(review)
+            results = self._controller.grade_cached(review)
             ending = ending_of(results, strict=self._plan.settings.strict)
         self._report_phases(report, ending, replay.name)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from pytest_nm_eval.analysis.gate import GateVerdict
 from pytest_nm_eval.analysis.summary import Report
+from pytest_nm_eval.gate.gate import GateVerdict
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.runner.opening import Opening
 from pytest_nm_eval.text import counted
@@ -42,7 +42,7 @@ class RunEnding:
     def not_run(self) -> Counter[str]:
         """For each candidate, the planned replays that have no review."""
         replays = self.opening.replays.items()
-        return Counter(replay.entrant.name for name, replay in replays if name not in self.deciding)
+        return Counter(replay.ready.name for name, replay in replays if name not in self.deciding)
 
     @cached_property
     def outcomes(self) -> set[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pytest_nm_eval.analysis.early_stop import EarlyStop
-from pytest_nm_eval.analysis.gate import Gate, GateVerdict, parse_floors
-from pytest_nm_eval.grading.judge import Verdicts
+from pytest_nm_eval.gate.early_stop import EarlyStop
+from pytest_nm_eval.gate.gate import Gate, GateVerdict, parse_floors
+from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.results.ledger import read_ledgers
 from pytest_nm_eval.runner.opening import Opening
@@ -50,7 +50,7 @@ class Gating:
         return reason
 
     def judge(
-        self, results: Sequence[Result], opening: Opening, verdicts: Verdicts
+        self, results: Sequence[Result], opening: Opening, verdicts: JudgeCache
     ) -> GateVerdict | None:
         if self._gate is None:
             return None

@@ -54,14 +54,14 @@ def new_opening(selected: Sequence[Replay], graders: Sequence[int | str]) -> Ope
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
     repeats = defaultdict(set)
     for replay in replays.values():
-        cases[replay.entrant.name][replay.case.id] = replay.case
-        repeats[replay.entrant.name].add(replay.repeat)
+        cases[replay.ready.name][replay.case.id] = replay.case
+        repeats[replay.ready.name].add(replay.repeat)
     now = time.time()
     run = Run(
         id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{uuid.uuid4().hex[:6]}",
         started_at=now,
         graders=tuple(graders),
-        planned=Counter(replay.entrant.name for replay in replays.values()),
+        planned=Counter(replay.ready.name for replay in replays.values()),
         case_ids=tuple(dict.fromkeys(replay.case.id for replay in replays.values())),
         corpus="",
         plan_id=fingerprint(*sorted(replays)),
@@ -71,5 +71,5 @@ def new_opening(selected: Sequence[Replay], graders: Sequence[int | str]) -> Ope
         replays,
         cases={name: list(own.values()) for name, own in cases.items()},
         cohorts={name: cohort_id(own, len(repeats[name])) for name, own in cases.items()},
-        unrecorded=Counter(replay.entrant.name for replay in selected if replay.lacks_recording),
+        unrecorded=Counter(replay.ready.name for replay in selected if replay.lacks_recording),
     )

@@ -9,18 +9,18 @@ from pathlib import Path
 import pytest
 
 from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.analysis.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.gate.early_stop import replay_order
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import labels_fingerprint
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.replay.replayer import Entrant, Replay
+from pytest_nm_eval.replay.replayer import ReadyCandidate, Replay
 from pytest_nm_eval.runner.desk import Desk
 from pytest_nm_eval.runner.registry import Registry
 from pytest_nm_eval.runner.settings import Settings
@@ -32,7 +32,7 @@ class Plan:
 
     settings: Settings
     registry: Registry
-    entrants: Sequence[Entrant]
+    candidates: Sequence[ReadyCandidate]
     graders: Sequence[Grader]
     cases: Sequence[Case]
     # The ids of each set's cases.
@@ -53,7 +53,7 @@ class Plan:
             "the graders": fingerprint(*(str(grader.version) for grader in self.graders)),
             "the corpus's holdout": fingerprint(*sorted(self.sets["diversified"])),
         }
-        commands = {f"the command of {e.name}": e.command_fingerprint for e in self.entrants}
+        commands = {f"the command of {e.name}": e.command_fingerprint for e in self.candidates}
         briefs = {replay.case.id: replay.brief for replay in self.replays.values()}
         cases = {
             f"the corpus's case {case.id}": fingerprint(
@@ -72,7 +72,7 @@ def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, desk: Des
     """The plan, with everything checked that can be without spending. Raises NmEvalError."""
     commands = (CommandAgent.parse(line, folder) for line, folder in settings.commands)
     registry = Registry(plugins, commands)
-    entrants = [_entrant(candidate, settings, registry) for candidate in settings.candidates]
+    candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
     named = [
         registry.grader(name, desk, settings.timeout, desk.charge)
         for name in settings.grader or [None]
@@ -84,18 +84,18 @@ def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, desk: Des
     members = sets_of(chosen, diversified_ids(corpus, whole))
     sets = {name: {case.id for case in own} for name, own in members.items()}
     cases = members[settings.cases]
-    ordered = list(_replays(cases, entrants, settings.repeats))
+    ordered = list(_replays(cases, candidates, settings.repeats))
     if settings.stop_early:
         ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
     replays = {replay.name: replay for replay in ordered}
     if names is not None:
         replays = _named(replays, names)
-    return Plan(settings, registry, entrants, graders, cases, sets, replays)
+    return Plan(settings, registry, candidates, graders, cases, sets, replays)
 
 
-def _entrant(candidate: Candidate, settings: Settings, registry: Registry) -> Entrant:
+def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:
     agent = registry.agent(candidate.agent)
-    return Entrant(
+    return ReadyCandidate(
         candidate,
         agent,
         settings.instructions[candidate.name],
@@ -124,11 +124,13 @@ def _readable(corpus: Corpus, folders: Iterable[Path]) -> Iterator[Case]:
             yield read_case(corpus, folder)
 
 
-def _replays(cases: Iterable[Case], entrants: Sequence[Entrant], repeats: int) -> Iterator[Replay]:
+def _replays(
+    cases: Iterable[Case], candidates: Sequence[ReadyCandidate], repeats: int
+) -> Iterator[Replay]:
     for case in cases:
         brief = read_brief(case)
         for repeat in range(1, repeats + 1):
-            yield from (Replay(case, brief, entrant, repeat) for entrant in entrants)
+            yield from (Replay(case, brief, ready, repeat) for ready in candidates)
 
 
 def _named(replays: Mapping[str, Replay], names: Sequence[str]) -> dict[str, Replay]:

@@ -11,11 +11,11 @@ import pytest
 from pytest_nm_eval import agents, grading, hookspecs
 from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.judge import JudgeGrader, Verdicts
+from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.replay.question import Charge, Questioner
+from pytest_nm_eval.replay.asking import Asker, Charge
 from pytest_nm_eval.replay.reviewer import Agent
 
 _JUDGE = "judge:"
@@ -67,7 +67,7 @@ class Registry:
     def grader(
         self,
         name: int | str | None,
-        verdicts: Verdicts,
+        verdicts: JudgeCache,
         timeout: float,
         charge: Charge | None = None,
     ) -> Grader:
@@ -77,14 +77,14 @@ class Registry:
         if candidate := judge_of(name):
             agent = self.agent(candidate.agent)
             agent.check(candidate)
-            ask = Questioner(agent, candidate, timeout, charge).ask
+            ask = Asker(agent, candidate, timeout, charge).ask
             return JudgeGrader(candidate, ask, verdicts)
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader
         known = ", ".join(map(str, self._graders))
         raise NmEvalError(f"unknown grader {name!r}; use one of {known}, or judge:<candidate>")
 
-    def free_grader(self, version: int | str, verdicts: Verdicts) -> Grader | None:
+    def free_grader(self, version: int | str, verdicts: JudgeCache) -> Grader | None:
         """The grader of stored scores, if it is at hand. A judge answers from its cache alone."""
         if candidate := judge_of(version):
             judge = JudgeGrader(candidate, None, verdicts)

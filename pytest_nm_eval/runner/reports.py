@@ -51,7 +51,7 @@ def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = No
 
 def not_run(replay: Replay, reason: str) -> ItemEnding:
     """The ending of an item for which no review was made."""
-    names = {"case_id": replay.case.id, "candidate": replay.entrant.name, "repeat": replay.repeat}
+    names = {"case_id": replay.case.id, "candidate": replay.ready.name, "repeat": replay.repeat}
     return ItemEnding(None, "skipped", reason, names)
 
 

@@ -100,7 +100,7 @@ def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
         same = run.plan_id == opening.run.plan_id
         if not (same or (run.plan_id and unfinished.intersection((run.id, *run.continues)))):
             continue
-        source = _sorted_out(run, run.id not in unfinished, store.reviews(run.id), opening)
+        source = _classify(run, run.id not in unfinished, store.reviews(run.id), opening)
         reached_its_end = same and source.count >= sum(run.planned.values())
         if reached_its_end and met_the_plan:
             return
@@ -111,7 +111,7 @@ def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
         met_the_plan |= same
 
 
-def _sorted_out(run: Run, finished: bool, reviews: Sequence[Review], opening: Opening) -> _Source:
+def _classify(run: Run, finished: bool, reviews: Sequence[Review], opening: Opening) -> _Source:
     source = _Source(run, finished, len(reviews))
     for review in reviews:
         if replay := opening.replays.get(name_of(review)):

@@ -11,7 +11,7 @@ from model_server import SERVED_MODEL, Hang, Refuse, Say
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.question import Questioner
+from pytest_nm_eval.replay.asking import Asker
 
 TELL_THE_MODEL = ("claude", "gemini", "pi", "openai")
 
@@ -103,7 +103,7 @@ def test_it_serves_as_a_judge(name, server):
     server.script = [answering(name, {"same_defect": True})]
     candidate = Candidate(agent=name, model=MODELS[name])
 
-    answer = Questioner(AGENTS[name], candidate, 180).ask("Are these two the same?", schema)
+    answer = Asker(AGENTS[name], candidate, 180).ask("Are these two the same?", schema)
 
     assert json.loads(answer) == {"same_defect": True}
     assert "same_defect" in server.heard

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_nm_eval.grading import BUILT_IN, vocabulary
+from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading.paraphrase import vocabulary
 from pytest_nm_eval.grading.v3 import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold

@@ -12,8 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.analysis.summary import summarize
-from pytest_nm_eval.analysis.verdict import GateVerdict
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.gate.verdict import GateVerdict
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -22,8 +22,8 @@ from pytest_nm_eval.render import figures
 from pytest_nm_eval.render.breakdowns import breakdown_blocks, steadiness_blocks
 from pytest_nm_eval.render.html.cases import case_pages
 from pytest_nm_eval.render.html.grid import grid_of
+from pytest_nm_eval.render.html.headline import evidence_verdicts, gate_verdict
 from pytest_nm_eval.render.html.plot import plot_of
-from pytest_nm_eval.render.html.verdict import evidence_verdicts, gate_verdict
 from pytest_nm_eval.render.summary import LEGEND, cohort_blocks, cohort_title
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable

@@ -1,0 +1,115 @@
+"""Two sides' results, lined up by case, and the values that each case gives to a paired test."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pytest_nm_eval.analysis.grouping import by_case, graded
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.stats.permutation import Sample
+from pytest_nm_eval.text import counted
+
+OTHER_CODE = "the code has changed"
+OTHER_LABELS = "the labels have changed"
+
+
+@dataclass(frozen=True, slots=True)
+class CasePair:
+    """The graded replays of one case on two sides. Neither side is empty."""
+
+    case_id: str
+    before: Sequence[Result]
+    after: Sequence[Result]
+
+    @property
+    def true_issues(self) -> int:
+        return max(result.score.true_issues for result in (*self.before, *self.after))
+
+    @property
+    def false_gold(self) -> int:
+        """How many known false positives the case has."""
+        scores = (result.score for result in (*self.before, *self.after))
+        return max(max(score.false_positive_gold, score.false_positive) for score in scores)
+
+    def completed(self) -> "CasePair | None":
+        """The pair less its failed replays; None if that leaves a side empty."""
+        before = [result for result in self.before if not result.review.failed]
+        after = [result for result in self.after if not result.review.failed]
+        return CasePair(self.case_id, before, after) if before and after else None
+
+
+@dataclass
+class Pairing:
+    """The cases that both sides ran, and the ids of those that cannot be paired."""
+
+    pairs: list[CasePair] = field(default_factory=list)
+    only_before: list[str] = field(default_factory=list)
+    only_after: list[str] = field(default_factory=list)
+    # The reason for each case that both ran, but not as the same case.
+    unlike: dict[str, str] = field(default_factory=dict)
+
+    def unlike_notes(self) -> list[str]:
+        reasons = Counter(self.unlike.values())
+        return [f"{counted(count, 'case')} left out: {reason}" for reason, count in reasons.items()]
+
+
+def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
+    """CasePair the graded results of one grader. Of a case that changed, the newest code counts."""
+    first, second = by_case(graded(before)), by_case(graded(after))
+    pairing = Pairing(
+        only_before=[case_id for case_id in first if case_id not in second],
+        only_after=[case_id for case_id in second if case_id not in first],
+    )
+    for case_id in (case_id for case_id in first if case_id in second):
+        code = second[case_id][-1].review.code_fingerprint
+        pair = CasePair(case_id, of_code(first[case_id], code), of_code(second[case_id], code))
+        completed = (r for r in (*pair.before, *pair.after) if not r.review.failed)
+        if not pair.before:
+            pairing.unlike[case_id] = OTHER_CODE
+        elif len({result.score.true_issues for result in completed}) > 1:
+            pairing.unlike[case_id] = OTHER_LABELS
+        else:
+            pairing.pairs.append(pair)
+    return pairing
+
+
+def of_code(results: Iterable[Result], code: str) -> list[Result]:
+    """The reviews of the code with this fingerprint. A record that has none is believed."""
+    return [r for r in results if not code or r.review.code_fingerprint in ("", code)]
+
+
+def without_failures(pairs: Iterable[CasePair]) -> list[CasePair]:
+    return [completed for pair in pairs if (completed := pair.completed())]
+
+
+def recall_samples(pairs: Iterable[CasePair]) -> list[Sample]:
+    """True issues found, of those that each case has. A failed replay has found none."""
+    return [
+        Sample(_found(pair.before), _found(pair.after), issues)
+        for pair in pairs
+        if (issues := pair.true_issues)
+    ]
+
+
+def false_positive_samples(pairs: Iterable[CasePair]) -> list[Sample]:
+    """Known false positives raised by completed reviews, in the cases that have such gold."""
+    known = (pair for pair in without_failures(pairs) if pair.false_gold)
+    return samples_of(known, lambda result: result.score.false_positive)
+
+
+def samples_of(
+    pairs: Iterable[CasePair], measure: Callable[[Result], float | None]
+) -> list[Sample]:
+    """Each replay's measure; nothing if one lacks it, since a part could flatter."""
+    samples = []
+    for pair in pairs:
+        before = [value for r in pair.before if (value := measure(r)) is not None]
+        after = [value for r in pair.after if (value := measure(r)) is not None]
+        if len(before) + len(after) < len(pair.before) + len(pair.after):
+            return []
+        samples.append(Sample(before, after))
+    return samples
+
+
+def _found(results: Iterable[Result]) -> list[int]:
+    return [0 if result.review.failed else result.score.true_positive for result in results]

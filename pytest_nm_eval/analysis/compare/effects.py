@@ -1,0 +1,165 @@
+"""The paired effect on recall of each factor that varies, overall and by stratum."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from pytest_nm_eval.analysis.compare.case_pairs import CasePair, pair_cases, recall_samples
+from pytest_nm_eval.analysis.compare.factors import Contrast, contrasts_of, factors_of, varying
+from pytest_nm_eval.analysis.compare.herding import Herding, herding_of
+from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
+from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.stats.difference import LEVEL, Difference, with_test
+from pytest_nm_eval.stats.permutation import Sample
+from pytest_nm_eval.text import counted
+
+# A dimension and its value, such as ("lang", "go"); None stands for all cases.
+Stratum = tuple[str, str] | None
+
+# Strata are many and small. With an equal share each, they would drown the overall effects.
+_OVERALL_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A difference in recall. Its interval and `adjusted_p_value` allow for all comparisons."""
+
+    recall: Difference
+    adjusted_p_value: float
+
+    @property
+    def significant(self) -> bool:
+        return self.adjusted_p_value <= LEVEL
+
+    def to_json(self) -> dict[str, Any]:
+        adjusted = {"adjusted_p_value": self.adjusted_p_value, "significant": self.significant}
+        return self.recall.to_json() | adjusted
+
+
+@dataclass(frozen=True)
+class Effect:
+    contrast: Contrast
+    overall: Estimate
+    strata: dict[tuple[str, str], Estimate]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "factor": self.contrast.factor,
+            "from": self.contrast.before,
+            "to": self.contrast.after,
+            **self.overall.to_json(),
+            "strata": [
+                {"dimension": dimension, "value": value, **own.to_json()}
+                for (dimension, value), own in self.strata.items()
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The effects under one grader."""
+
+    grader_version: int | str
+    effects: list[Effect]
+    herding: dict[str, Herding | None]
+    notes: list[str]
+
+    @property
+    def comparisons(self) -> int:
+        return sum(1 + len(effect.strata) for effect in self.effects)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "grader_version": self.grader_version,
+            "comparisons": self.comparisons,
+            "effects": [effect.to_json() for effect in self.effects],
+            "herding": {label: own and own.to_json() for label, own in self.herding.items()},
+            "notes": self.notes,
+        }
+
+
+def effects_of(results: Sequence[Result]) -> list[Effects]:
+    """A section for each grader version."""
+    labels = variant_labels(results)
+    return [_section(v, by_candidate(own, labels)) for v, own in by_grader(results).items()]
+
+
+def effects_json(sections: Iterable[Effects]) -> dict[str, Any]:
+    return {"schema": REPORT_SCHEMA, "graders": [section.to_json() for section in sections]}
+
+
+def _section(version: int | str, pools: Mapping[str, Sequence[Result]]) -> Effects:
+    factors = factors_of(pools)
+    contrasts = contrasts_of(factors)
+    samples = {
+        contrast: _samples(p for a, b in pairs for p in pair_cases(pools[a], pools[b]).pairs)
+        for contrast, pairs in contrasts.items()
+    }
+    measured = {contrast: own for contrast, own in samples.items() if own}
+    strata = sum(len(own) - 1 for own in measured.values())
+    share = _OVERALL_SHARE if strata else 1
+    effects = [
+        Effect(
+            contrast,
+            _estimate(own[None], share / len(measured)),
+            {s: _estimate(own[s], (1 - share) / strata) for s in sorted(filter(None, own))},
+        )
+        for contrast, own in measured.items()
+    ]
+    notes = [
+        f"{c.factor} from {c.before} to {c.after}: no case in common has a true issue"
+        for c in samples
+        if c not in measured
+    ]
+    notes += _notes(pools, varying(factors), contrasts)
+    return Effects(version, effects, {name: herding_of(own) for name, own in pools.items()}, notes)
+
+
+def _samples(pairs: Iterable[CasePair]) -> dict[Stratum, list[Sample]]:
+    """One sample for each case, however many pairs of candidates ran it, under its strata."""
+    by_case = defaultdict(list)
+    for pair in pairs:
+        if pair.true_issues:
+            by_case[pair.case_id].append(pair)
+    samples: dict[Stratum, list[Sample]] = defaultdict(list)
+    for own in by_case.values():
+        sample = _merged(recall_samples(own))
+        for stratum in (None, *(own[0].after[-1].review.strata or ())):
+            samples[stratum].append(sample)
+    # A stratum of one case has no interval, and one of all cases repeats the overall effect.
+    return {s: own for s, own in samples.items() if s is None or 1 < len(own) < len(by_case)}
+
+
+def _merged(samples: Sequence[Sample]) -> Sample:
+    """Each pair of candidates weighs the same on both sides, so the other factors cancel."""
+    if len(samples) == 1:
+        return samples[0]
+    before, after = [fmean(s.before) for s in samples], [fmean(s.after) for s in samples]
+    return Sample(before, after, fmean(sample.weight for sample in samples))
+
+
+def _estimate(samples: Sequence[Sample], share: float) -> Estimate:
+    """Bonferroni's correction, for a comparison that has this share of the error rate."""
+    recall = with_test(samples, level=LEVEL * share, limit=1)
+    assert recall is not None
+    assert recall.p_value is not None
+    return Estimate(recall, min(1.0, recall.p_value / share))
+
+
+def _notes(
+    pools: Mapping[str, Sequence[Result]], varied: Sequence[str], contrasts: Iterable[Contrast]
+) -> Iterator[str]:
+    if not varied:
+        yield "no factor varies: run candidates that differ in agent, model, effort or prompt"
+    isolated = {contrast.factor for contrast in contrasts}
+    for factor in varied:
+        if factor not in isolated:
+            yield f"{factor} never varies alone, so its own effect cannot be told from the others'"
+    for label, pool in pools.items():
+        if failed := sum(result.review.failed for result in pool):
+            yield f"{counted(failed, 'failed replay')} of {label} counted as finding nothing"
+        if ungraded := sum(bool(result.score.ungraded) for result in pool):
+            yield f"{counted(ungraded, 'ungraded review')} of {label} left out"

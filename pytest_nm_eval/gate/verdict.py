@@ -1,0 +1,106 @@
+"""What a gate found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from pytest_nm_eval.analysis.compare.changes import Changes
+from pytest_nm_eval.analysis.compare.herding import Herding
+from pytest_nm_eval.gate.floors import FloorCheck
+from pytest_nm_eval.stats.difference import Difference
+
+FailureKind = Literal[
+    "recall_drop",
+    "false_positive_rise",
+    "max_drop",
+    "floor",
+    "withheld",
+    "no_common_case",
+    "failed_replay",
+    "ungraded",
+    "cut_short",
+    "stopped_early",
+    "unfit_baseline",
+]
+
+
+class Failure(NamedTuple):
+    """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
+
+    kind: FailureKind
+    message: str
+
+
+@dataclass(frozen=True)
+class AgainstBaseline:
+    """A candidate beside the baseline's. The p-values are one-sided."""
+
+    candidate: str
+    cases: int
+    recall: Difference | None
+    false_positives: Difference | None
+    detectable_drop: float | None
+    changes: Changes
+    # The reason for each case of the baseline that was not compared.
+    left_out: dict[str, str]
+    new_cases: list[str]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "candidate": self.candidate,
+            "cases": self.cases,
+            "recall": self.recall and self.recall.to_json(),
+            "false_positives": self.false_positives and self.false_positives.to_json(),
+            "detectable_drop": self.detectable_drop,
+            **self.changes.to_json(),
+            "left_out": len(self.left_out),
+            "left_out_reasons": dict(Counter(self.left_out.values())),
+            "new_cases": len(self.new_cases),
+            "notes": self.notes,
+        }
+
+
+@dataclass(frozen=True)
+class CandidateVerdict:
+    candidate: str
+    failures: list[Failure]
+    floors: list[FloorCheck] = field(default_factory=list)
+    baseline: AgainstBaseline | None = None
+    herding: Herding | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "candidate": self.candidate,
+            "passed": self.passed,
+            "failures": [failure._asdict() for failure in self.failures],
+            "floors": [{**check._asdict(), "met": check.met} for check in self.floors],
+            "baseline": self.baseline and self.baseline.to_json(),
+            "herding": self.herding and self.herding.to_json(),
+        }
+
+
+@dataclass(frozen=True)
+class GateVerdict:
+    """The verdict under one grader. `failures` are those of the run as a whole."""
+
+    grader_version: int | str
+    candidates: list[CandidateVerdict]
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures and all(candidate.passed for candidate in self.candidates)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "grader_version": self.grader_version,
+            "passed": self.passed,
+            "verdict": "passed" if self.passed else "failed",
+            "failures": [failure._asdict() for failure in self.failures],
+            "candidates": [candidate.to_json() for candidate in self.candidates],
+        }

@@ -1,0 +1,1 @@
+"""Matching by words, for findings that say what a label says in another way."""

@@ -1,0 +1,147 @@
+"""A text as sentences of weighted terms, which is all that the paraphrase tier sees of it."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from pytest_nm_eval.grading.paraphrase import vocabulary
+from pytest_nm_eval.grading.plain import lowered
+
+# Weights are whole numbers, so that their sums are exact in any order.
+FULL_WEIGHT = 100
+_GENERIC_WEIGHT = 87
+_NAME_WEIGHT = 77
+# The parts of a name share this, so that the name and its parts together weigh as one word.
+_PARTS_WEIGHT = 63
+
+_STEM_LETTERS = 6
+_CHARACTERS_READ = 4_000
+_NAME_MARK = "#"
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, read as pairs of characters
+_TOKEN = re.compile(rf"[^\W{_UNSPACED}]+")
+_CHARACTER_PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
+_DOTTED_NAME = re.compile(r"\b(?=([A-Za-z_]\w*\.[A-Za-z_]\w+))", re.ASCII)
+_NAME_PART = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_ERROR_CLASS = re.compile(r"(?:[A-Z]+[a-z]*){1,2}(?:Error|Exception)")
+_OPERATOR = re.compile(r"[=!]==?|[<>]=|&&|\|\|")
+_LINE_NUMBER = re.compile(r"\b[Ll]ines? \d+(?:-\d+)?")
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)[*)\"']*\s|[\u3002\uff01\uff1f]|```\w*"
+    r"|\n(?=[ \t]*(?:\r?\n|[-*] |\d+[.)] ))"
+)
+_CAPITALISED = re.compile(r"(?<=\s)(?:I|[A-Z][a-z]+)(?=[ ,'\u2019])")
+
+
+class Term(NamedTuple):
+    """What is known of a stem or a name where it occurs."""
+
+    weight: int
+    # Not something that could be said of any program.
+    specific: bool
+    # Used as a word, and not only within a name.
+    prose: bool
+    spelling: str
+
+
+Terms = dict[str, Term]
+
+
+def sentences(text: str) -> list[Terms]:
+    """The terms of each sentence that has any, by their keys."""
+    text = _CAPITALISED.sub(_with_lost_full_stop, text[:_CHARACTERS_READ])
+    pieces = _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
+    return [terms for piece in pieces if (terms := _collected(_terms_in(piece)))]
+
+
+def joined(passage: Sequence[Terms]) -> Terms:
+    """The terms of several sentences as one. Saying a thing twice adds nothing."""
+    if len(passage) == 1:
+        return passage[0]
+    return _collected(chain.from_iterable(sentence.items() for sentence in passage))
+
+
+def is_name(key: str) -> bool:
+    """Whether the key is that of a whole identifier, such as `fetchUser` or `os.path`."""
+    return key.startswith(_NAME_MARK)
+
+
+def _with_lost_full_stop(word: re.Match[str]) -> str:
+    """A finding often ends without a full stop, and only a "This" or "Please" shows where."""
+    return word[0] if _word(word[0]) else f". {word[0]}"
+
+
+def _collected(items: Iterable[tuple[str, Term]]) -> Terms:
+    terms: Terms = {}
+    for key, term in items:
+        known = terms.setdefault(key, term)
+        if known is not term:
+            terms[key] = max(known, term)
+    return terms
+
+
+def _terms_in(sentence: str) -> Iterator[tuple[str, Term]]:
+    for token in _TOKEN.findall(sentence):
+        yield from _terms_of(token)
+    yield from map(_name, _DOTTED_NAME.findall(sentence))
+    for operator in _OPERATOR.findall(sentence):
+        yield operator, Term(_GENERIC_WEIGHT, False, False, operator)
+    for pair in _CHARACTER_PAIR.findall(sentence):
+        yield pair, Term(_GENERIC_WEIGHT, True, True, pair)
+
+
+@lru_cache(maxsize=1 << 16)
+def _terms_of(token: str) -> tuple[tuple[str, Term], ...]:
+    parts = _NAME_PART.findall(token) if token.isascii() else ()
+    if len(parts) < 2 or _ERROR_CLASS.fullmatch(token):
+        word = _word(token.strip("_"))
+        return (word,) if word else ()
+    words = [word for word in map(_word, parts) if word]
+    weight = math.isqrt(_PARTS_WEIGHT**2 // max(len(words), 1))
+    return _name(token), *((key, term._replace(weight=weight, prose=False)) for key, term in words)
+
+
+def _name(name: str) -> tuple[str, Term]:
+    return _NAME_MARK + re.sub("[._]", "", name.lower()), Term(_NAME_WEIGHT, True, False, name)
+
+
+def _word(spelling: str) -> tuple[str, Term] | None:
+    word = lowered(spelling)
+    stem = _stem(word)
+    filler, generic, synonyms = _known_stems()
+    if len(word) < 2 or stem in filler:
+        return None
+    stem = synonyms.get(stem, stem)
+    specific = stem not in generic and not word.isdecimal()
+    weight = FULL_WEIGHT if specific else _GENERIC_WEIGHT
+    return stem[:_STEM_LETTERS], Term(weight, specific, True, word)
+
+
+def _stem(word: str) -> str:
+    """The word less its inflection. A library's stemmer changes with releases; scores must not."""
+    if len(word) > 4 and word.endswith(("ies", "ied")):
+        word = word[:-3] + "y"
+    elif word == "ids" or (len(word) > 3 and word[-1] == "s" and word[-2] not in "sui"):
+        word = word[:-1]
+    if len(word) > 5:
+        word = word.removesuffix("ly")
+    root = re.sub(r"(?:ing|(?<!e)ed)$", "", word)
+    if len(root) > 1 and re.search("[aeiouy]", root):
+        word = root
+    if len(word) > 2:
+        word = word.removesuffix("e")
+    return word[:-1] if len(word) > 3 and word[-1] == word[-2] and word.isalpha() else word
+
+
+@cache
+def _known_stems() -> tuple[set[str], set[str], dict[str, str]]:
+    """The stems of the filler and the generic words, and the stem that each synonym counts as."""
+    groups = [list(map(_stem, line.split())) for line in vocabulary.SYNONYMS.splitlines()]
+    return (
+        set(map(_stem, vocabulary.FILLER.split())),
+        set(map(_stem, vocabulary.GENERIC.split())),
+        {stem: group[0] for group in groups for stem in group},
+    )

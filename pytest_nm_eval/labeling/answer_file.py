@@ -1,0 +1,85 @@
+"""The answers that a person or a script filled into the listing of the open questions."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from pytest_nm_eval.corpus.proposals import Proposal
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.plain import plain
+from pytest_nm_eval.labeling.questions import Queue, named_gold
+from pytest_nm_eval.labeling.rulings import Answer, Ruling
+from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.scrub import scrub
+
+_SPELLINGS = {
+    "": "skip",
+    "accept": "real",
+    "real-issue": "real",
+    "true-positive": "real",
+    "false": "false-positive",
+    "reject": "false-positive",
+    "same-as": "same",
+}
+
+
+def _spelled(answer: Any) -> Any:
+    word = re.sub(r"[\s_]+", "-", answer.strip().lower()) if isinstance(answer, str) else answer
+    return _SPELLINGS.get(word, word) if isinstance(word, str) else word
+
+
+class _Row(TypedRecord):
+    id: str
+    answer: Annotated[Answer, BeforeValidator(_spelled)] = "skip"
+    same_as: str = ""
+    description: str = ""
+
+
+def read_rulings(data: Any, where: object, queue: Queue) -> list[Ruling]:
+    """The answers in the list that `adjudicate --json` prints, or in its `pending` alone.
+
+    An answer that is already saved is left out, so a file can be filled in and applied in steps.
+    """
+    rows = data.get("pending") if isinstance(data, dict) else data
+    if not isinstance(rows, list):
+        raise NmEvalError(f"{where}: should hold what `nm-eval adjudicate --json` prints")
+    by_id = {question.id: question for question in queue.questions()}
+    saved = set(_saved_answers(queue))
+    rulings: dict[str, Ruling] = {}
+    for number, raw in enumerate(rows, 1):
+        here = f"{where}, entry {number}"
+        row = _Row.read(raw, here)
+        if "answer" not in map(str.lower, raw):
+            raise NmEvalError(
+                f"{here}: answer: is required; use real, false-positive, same or skip"
+            )
+        detail = row.same_as or scrub(row.description.strip())
+        if row.answer == "skip" or (row.id not in by_id and (row.id, row.answer, detail) in saved):
+            continue
+        if row.id not in by_id:
+            raise NmEvalError(f"{here}: id: {row.id!r} is not pending, or has another answer")
+        if row.id in rulings:
+            raise NmEvalError(f"{here}: id: {row.id!r} is answered twice")
+        if bool(row.same_as) != (row.answer == "same"):
+            raise NmEvalError(
+                f'{here}: same_as: give a label\'s id if and only if answer is "same"'
+            )
+        rulings[row.id] = Ruling(by_id[row.id], row.answer, row.same_as, row.description)
+    return list(rulings.values())
+
+
+def _saved_answers(queue: Queue) -> Iterator[tuple[str, Answer, str]]:
+    """Each entry that the corpus agrees with: its id, its answer, and its label or its words."""
+    for case, remarks in queue.remarks():
+        for name, label in named_gold(case.gold):
+            answer: Answer = "real" if label.is_true_issue else "false-positive"
+            yield from ((label.id, answer, words) for words in ("", label.description))
+            known = {(w.file, plain(w.description)) for w in label.same_as}
+            for id_, remark in remarks.items() if known else ():
+                if (remark.file, plain(remark.description)) in known:
+                    yield id_, "same", name
+        for id_, remark in remarks.items():
+            if isinstance(remark, Proposal) and remark.rejected:
+                yield from ((id_, "false-positive", words) for words in ("", remark.description))

@@ -1,0 +1,146 @@
+"""Cases from AACR-Bench: pull requests whose review comments experts judged right or wrong."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from pytest_nm_eval.corpus.commits import Commits
+from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pools import repo_fingerprint
+from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import read_json
+from pytest_nm_eval.model.finding import Line, plain_path
+from pytest_nm_eval.model.gold import Gold, Kind
+from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
+from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.sources.commit_range import Change, freeze, manifest_of
+
+CREDIT = (
+    "AACR-Bench by Alibaba (Zhang et al., arXiv:2601.19494), Apache-2.0. "
+    "Its comments were written by people and by models, and verified by its experts."
+)
+
+_PULL_REQUEST = re.compile(r"/([\w.-]+/[\w.-]+)/pull/(\d+)")
+_Sha = Annotated[Word, Field(pattern=r"^[0-9a-f]{7,40}$")]
+
+
+class _Comment(TypedRecord):
+    note: Annotated[str, Field(pattern=r"\S")]
+    path: str = ""
+    side: Word = "right"
+    from_line: Line = None
+    to_line: Line = None
+
+
+class _Entry(TypedRecord):
+    githubprurl: Annotated[str, Field(pattern=_PULL_REQUEST.pattern)]
+    source_commit: _Sha
+    target_commit: _Sha
+    comments: tuple[_Comment, ...] = ()
+
+
+@dataclass
+class PullRequest:
+    """One pull request, with its comments from both files as gold."""
+
+    repo: str
+    number: int
+    # The tip of the branch that it was to join, which has usually moved on since.
+    base: str
+    head: str
+    gold: dict[str, Gold] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.repo}#{self.number}"
+
+    @property
+    def case_id(self) -> str:
+        return f"aacr-{self.repo.lower().replace('/', '-')}-{self.number}"
+
+
+class SkippedError(NmEvalError):
+    """A pull request that the given repository cannot supply."""
+
+
+def read_pull_requests(positive: Path | None, negative: Path | None) -> list[PullRequest]:
+    """The pull requests of the two files, joined."""
+    pulls: dict[str, PullRequest] = {}
+    files: list[tuple[Path | None, Kind]] = [
+        (positive, "true-positive"),
+        (negative, "false-positive"),
+    ]
+    for path, kind in files:
+        for where, entry in _entries(path) if path else ():
+            repo, number = _PULL_REQUEST.findall(entry.githubprurl)[0]
+            read = PullRequest(repo, int(number), entry.source_commit, entry.target_commit)
+            pull = pulls.setdefault(read.case_id, read)
+            if pull.head != read.head:
+                raise NmEvalError(f"{where}: target_commit: {pull.name} has another one earlier")
+            for comment in entry.comments:
+                label = _gold(comment, kind, repo)
+                pull.gold[label.id] = label
+    return list(pulls.values())
+
+
+def import_pull_request(corpus: Corpus, git: Git, pull: PullRequest) -> bool:
+    """Make its case, or add the labels that the case lacks. False if nothing was new."""
+    head, tip = git.commit(pull.head), git.commit(pull.base)
+    if head is None:
+        raise SkippedError(f"the repository lacks {pull.head[:10]}; fetch pull/{pull.number}/head")
+    if tip is None:
+        raise SkippedError(f"the repository lacks the base commit {pull.base[:10]}")
+    if (base := git.merge_base(tip, head)) is None:
+        raise SkippedError("its commits share no history here; run `git fetch --unshallow`")
+    repo = repo_fingerprint(f"https://github.com/{pull.repo.lower()}")
+    # The data states no intent, so its published figures were made without one.
+    change = Change(Commits(git, base, head), repo, pull.case_id, intent="")
+    try:
+        manifest = manifest_of(change, pull.case_id, CREDIT)
+    except NmEvalError as error:
+        raise SkippedError(str(error).partition(";")[0]) from error
+    with writing(corpus) as writer:
+        if writer.has_case(pull.case_id):
+            known = read_labels(corpus.cases / pull.case_id)
+            ids = {label.id for label in known}
+            if new := [label for label in pull.gold.values() if label.id not in ids]:
+                writer.write_labels(pull.case_id, [*known, *new])
+            return bool(new)
+        try:
+            freeze(writer, change, manifest, list(pull.gold.values()))
+        except GitError as error:
+            raise SkippedError(f"the repository lacks part of its history: {error}") from error
+    return True
+
+
+def _entries(path: Path) -> Iterator[tuple[str, _Entry]]:
+    data = read_json(path)
+    if not isinstance(data, list):
+        raise NmEvalError(f"{path}: should hold a list of pull requests")
+    for number, row in enumerate(data, 1):
+        where = f"{path}, entry {number}"
+        yield where, _Entry.read(row, where)
+
+
+def _gold(comment: _Comment, kind: Kind, repo: str) -> Gold:
+    lines = sorted(filter(None, (comment.from_line, comment.to_line)))
+    identity = fingerprint(kind, comment.path, comment.side, str(lines), comment.note)
+    if comment.side == "left":
+        lines = []  # they count in the old file, and gold's lines in the new one
+    remote = rf"(?i)\bhttps?://[^\s/]*github\.com/{re.escape(repo)}\b[\w/#.-]*"
+    return Gold(
+        id=f"aacr-{identity[:10]}",
+        kind=kind,
+        source="aacr",
+        file=plain_path(comment.path),
+        line=lines[0] if lines else None,
+        end_line=lines[-1] if lines else None,
+        description=re.sub(remote, "[url]", scrub(comment.note)),
+    )

@@ -1,0 +1,1 @@
+"""Pure numbers: the permutation test, differences and intervals."""

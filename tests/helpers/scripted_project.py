@@ -1,0 +1,134 @@
+"""A pytest project with a corpus and a reviewer whose behaviour each test writes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import psutil
+from support import BUG, FOUND, write_case
+
+# The reviewer learns its case from the intent, since nothing else that it is handed names it.
+_REVIEWER = """\
+import json, os, re, subprocess, sys, time
+prompt = sys.stdin.read()
+model, repeat = os.environ["NM_EVAL_MODEL"], int(os.environ["NM_EVAL_REPEAT"])
+number = int((re.search(r"change number (\\d+)", prompt) or [0, -1])[1])
+HOME, FOUND = {home!r}, {found!r}
+with open(HOME + "/calls", "a") as log:
+    call = dict(number=number, model=model, repeat=repeat, cwd=os.getcwd(), pid=os.getpid())
+    log.write(json.dumps(call) + "\\n")
+def flag(name):
+    return os.path.exists(HOME + "/" + name)
+def first_time(name):
+    try:
+        os.mkdir(HOME + "/" + name)
+    except FileExistsError:
+        return False
+    return True
+def answer(*findings, status=0, **usage):
+    usage = {{"input_tokens": 80, "output_tokens": 20, "cost_usd": 0.1, **usage}}
+    print(json.dumps({{"findings": findings, "usage": usage}}))
+    sys.exit(status)
+"""
+
+
+class ScriptedProject:
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        self.corpus = self.path / "corpus_fixtures"
+        self.store = self.path / ".nm-eval"
+        self.script = self.path / "reviewer.py"
+        pytester.makeini("[pytest]\naddopts = -p no:randomly -p no:cov")
+        self.reviewer("answer(FOUND)")
+
+    def cases(self, count, gold=(BUG,), start=0, **options):
+        for number in range(start, start + count):
+            intent = f"change number {number}"
+            write_case(self.corpus, f"case-{number:02}", gold, intent=intent, **options)
+
+    def reviewer(self, body):
+        head = _REVIEWER.format(home=str(self.path), found=FOUND)
+        self.script.write_text(head + textwrap.dedent(body))
+
+    def args(self, *args, models=("a",)):
+        return [
+            f"--nm-eval-command=bot={sys.executable} -S {self.script}",
+            *(f"--nm-eval-candidate=bot+{model}" for model in models),
+            "--json-report",
+            f"--json-report-file={self.path / 'report.json'}",
+            *map(str, args),
+        ]
+
+    def run(self, *args, **options):
+        return self.pytester.runpytest_subprocess(*self.args(*args, **options), timeout=120)
+
+    def start(self, *args, **options):
+        """A run in a process group of its own, as a terminal would start it."""
+        command = [sys.executable, "-m", "pytest", f"--basetemp={self.path / 'background'}"]
+        return subprocess.Popen(
+            [*command, *self.args(*args, **options)],
+            cwd=self.path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def calls(self):
+        log = self.path / "calls"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def report(self):
+        return json.loads((self.path / "report.json").read_text())
+
+    def items(self):
+        """Each item's outcome and user properties, by its name."""
+        return {
+            test["nodeid"].partition("::")[2]: {
+                "outcome": test["outcome"],
+                **{k: v for pair in test.get("user_properties", ()) for k, v in pair.items()},
+            }
+            for test in self.report()["tests"]
+        }
+
+    def outcomes(self):
+        return [item["outcome"] for _, item in sorted(self.items().items())]
+
+    def rows(self, grader=0):
+        return self.report()["nm_eval"]["graders"][grader]["candidates"]
+
+
+def words(result):
+    """A run's output on one line, so that a test does not depend on where it wraps."""
+    text = result if isinstance(result, str) else "\n".join(result.outlines + result.errlines)
+    return " ".join(text.split())
+
+
+def timeless(value):
+    """JSON without the figures that come from a clock."""
+    if isinstance(value, dict):
+        return {k: timeless(v) for k, v in value.items() if "duration" not in k}
+    return [timeless(each) for each in value] if isinstance(value, list) else value
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def signal_group(process, number):
+    os.killpg(process.pid, number)
+    return process.communicate(timeout=120)[0]
