@@ -15,10 +15,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.gate.baseline import RememberingGrader
 from pytest_nm_eval.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.v1 import V1
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.finding import Finding

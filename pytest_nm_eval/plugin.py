@@ -60,7 +60,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.nm_eval_candidate or _ini_candidates(early_config):
-        from pytest_nm_eval.runner.targets import outside_cases
+        from pytest_nm_eval.run.targets import outside_cases
 
         here = early_config.invocation_params.dir
         options.file_or_dir = [outside_cases(arg, here) for arg in options.file_or_dir]

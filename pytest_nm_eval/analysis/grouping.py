@@ -17,10 +17,21 @@ class Variant(NamedTuple):
     candidate: str
     prompt_fingerprint: str
     command_fingerprint: str
+    setup_fingerprint: str = ""
+
+    @property
+    def mark(self) -> str:
+        """What tells it from its namesakes. Having no set-up leaves no trace in it."""
+        return fingerprint(*(self if self.setup_fingerprint else self[:-1]))[:6]
 
     @classmethod
     def of(cls, review: Review) -> "Variant":
-        return cls(review.candidate, review.prompt_fingerprint, review.command_fingerprint)
+        return cls(
+            review.candidate,
+            review.prompt_fingerprint,
+            review.command_fingerprint,
+            review.setup_fingerprint,
+        )
 
 
 def group(results: Iterable[Result], key: Callable[[Result], _Key]) -> dict[_Key, list[Result]]:
@@ -50,7 +61,7 @@ def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:
     variants = dict.fromkeys(Variant.of(result.review) for result in results)
     namesakes = Counter(variant.candidate for variant in variants)
     return {
-        v: v.candidate if namesakes[v.candidate] == 1 else f"{v.candidate}:{fingerprint(*v)[:6]}"
+        v: v.candidate if namesakes[v.candidate] == 1 else f"{v.candidate}:{v.mark}"
         for v in variants
     }
 

@@ -19,6 +19,7 @@ from pytest_nm_eval.grading.protocol import FindGrader, Grader
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import parse_grader_version
+from pytest_nm_eval.project.registry import Registry
 from pytest_nm_eval.results.current import (
     CaseFinder,
     FindCase,
@@ -27,7 +28,6 @@ from pytest_nm_eval.results.current import (
 )
 from pytest_nm_eval.results.ledger import read_ledgers
 from pytest_nm_eval.results.store import Store
-from pytest_nm_eval.runner.registry import Registry
 
 _JUDGE_SECONDS = 600
 

@@ -90,5 +90,5 @@ def _as_json(score: Score) -> dict[str, Any]:
     if score.ungraded:
         figures = dict.fromkeys((*COUNTS, "matches")) | {"ungraded": score.ungraded}
     else:
-        figures = score.model_dump(mode="json", exclude={"ungraded"})
+        figures = score.model_dump(mode="json", include={*COUNTS, "matches", "keyword_flags"})
     return {"grader_version": score.grader_version, **figures}

@@ -1,18 +1,18 @@
 """The reviews that a gate compares with, scored as today's are."""
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.compare.case_pairs import OTHER_CODE, of_code
-from pytest_nm_eval.analysis.grouping import Variant, by_case, group
+from pytest_nm_eval.analysis.compare.case_pairs import of_form, other_form
+from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.protocol import Grader, grade_review
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.grading.protocol import Grader
+from pytest_nm_eval.grading.rescore import RememberingGrader, one_per_review, rescored
+from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import Score, grader_title
+from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
 
@@ -25,6 +25,8 @@ class Today(NamedTuple):
 
     gold: tuple[Gold, ...] | None
     code_fingerprint: str
+    brief_fingerprint: str = ""
+    case: CaseView | None = None
 
 
 @dataclass
@@ -36,17 +38,6 @@ class Reference:
     # The reason for each of its cases that gives no result.
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-
-
-class RememberingGrader:
-    """A grader that scores an answer once. A steady reviewer gives it again in every repeat."""
-
-    def __init__(self, grader: Grader) -> None:
-        self.version = grader.version
-        self._grade = functools.lru_cache(maxsize=1024)(grader.grade)
-
-    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
-        return self._grade(tuple(gold), tuple(findings))
 
 
 class Baseline:
@@ -84,18 +75,23 @@ class Baseline:
             if case_id not in today:
                 reference.left_out[case_id] = "not in this run"
                 continue
-            reviews = _each_review_once(results, grader)
+            reviews = one_per_review(results, grader.version)
             # Counted as misses, its own failures would lower the bar.
             completed = [result for result in reviews if not result.review.failed]
             failures += len(reviews) - len(completed)
-            same_code = of_code(completed, today[case_id].code_fingerprint)
-            outcomes = [_scored(result, today[case_id].gold, grader) for result in same_code]
-            if scored := [outcome for outcome in outcomes if isinstance(outcome, Result)]:
-                reference.results += scored
-            elif outcomes:
-                reference.left_out[case_id] = str(outcomes[0])
+            gold, code, brief, case = today[case_id]
+            scored = [
+                rescored(replace(result, case=case), grader, gold, check=True)
+                for result in of_form(completed, code, brief)
+            ]
+            if usable := graded(scored):
+                reference.results += usable
+            elif scored:
+                reference.left_out[case_id] = scored[0].score.ungraded or ""
+            elif completed:
+                reference.left_out[case_id] = other_form(completed, code, brief)
             else:
-                reference.left_out[case_id] = OTHER_CODE if completed else "its replays failed"
+                reference.left_out[case_id] = "its replays failed"
         if failures:
             reference.notes.append(f"{counted(failures, 'failed replay')} of the baseline left out")
         return reference
@@ -111,40 +107,3 @@ class Baseline:
         name = candidate if candidate in self._by_name else next(iter(self._by_name))
         newest = Variant.of(self._by_name[name][-1].review)
         return name, [r for r in self._by_name[name] if Variant.of(r.review) == newest]
-
-
-def _each_review_once(results: Iterable[Result], grader: Grader) -> list[Result]:
-    """A ledger has a line for each grader of a review. Take this grader's, else the first's."""
-    once = []
-    replays = group(results, lambda r: (r.review.review_id, r.review.run_id, r.review.repeat))
-    for lines in replays.values():
-        versions = group(lines, lambda result: result.score.grader_version)
-        once += versions.get(grader.version) or next(iter(versions.values()))
-    return once
-
-
-def _scored(result: Result, gold: tuple[Gold, ...] | None, grader: Grader) -> Result | str:
-    """The result under today's labels and grader, or why it cannot be had."""
-    review, score = result.review, result.score
-    gold = result.gold if gold is None else gold
-    same_grader = score.grader_version == grader.version and not score.ungraded
-    still_holds = same_grader and _same_labels(result, gold)
-    # A judge is paid for each answer, so its score stands while the labels do.
-    if still_holds and isinstance(grader.version, str) and result.gold is not None:
-        return result
-    if review.findings is not None and gold is not None:
-        fresh = grade_review(review, gold, grader)
-        return (result if still_holds else fresh.score.ungraded) if fresh.score.ungraded else fresh
-    if still_holds:
-        return result
-    if review.findings is not None:
-        return "the labels are not at hand"
-    if same_grader:
-        return "the labels have changed, and no findings were kept"
-    return f"no findings were kept for {grader_title(grader.version)} to score"
-
-
-def _same_labels(result: Result, gold: tuple[Gold, ...] | None) -> bool:
-    if gold is None or result.gold is not None:
-        return result.gold == gold
-    return result.score.fits(gold)

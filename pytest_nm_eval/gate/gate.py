@@ -12,6 +12,7 @@ from pytest_nm_eval.gate.baseline import Baseline, Today
 from pytest_nm_eval.gate.floors import FloorCheck, check_floors, parse_floors
 from pytest_nm_eval.gate.verdict import CandidateVerdict, Failure, GateVerdict
 from pytest_nm_eval.grading.protocol import Grader
+from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.text import counted
@@ -85,9 +86,18 @@ class Gate:
         failures = [*short, *_gaps(results)]
         standing = None
         if self.baseline is not None:
-            today = {r.review.case_id: Today(r.gold, r.review.code_fingerprint) for r in results}
+            today = {
+                r.review.case_id: Today(
+                    r.gold, r.review.code_fingerprint, r.review.brief_fingerprint, r.case
+                )
+                for r in results
+            }
             reference = self.baseline.reference(results[0].review.candidate, today, grader)
-            standing, alarms = against_baseline(reference, results, self.max_drop)
+            both = scored_alike([*results, *reference.results], lambda _: grader)
+            alike, reference.results = both[: len(results)], both[len(results) :]
+            if blind := {r.review.case_id for r in both if r.score.without_change}:
+                reference.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
+            standing, alarms = against_baseline(reference, alike, self.max_drop)
             failures += alarms
         checks = check_floors(self.floors, figures_of(results)) if self.floors else []
         failures += [_under_floor(check) for check in checks if not check.met]

@@ -4,29 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_nm_eval.analysis.compare.changes import with_matches
 from pytest_nm_eval.analysis.grouping import by_grader, missing_replays
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.gate.baseline import RememberingGrader, UnfitBaselineError
+from pytest_nm_eval.gate.baseline import UnfitBaselineError
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.gate.verdict import Failure, GateVerdict
-from pytest_nm_eval.grading.protocol import FindGrader, Grader, grade_review
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.grading.protocol import FindGrader
+from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.run import Run
-from pytest_nm_eval.model.score import Score, grader_title
-
-
-@dataclass(frozen=True)
-class _AbsentGrader:
-    """Stands for a grader that is not installed, whose stored scores can still be compared."""
-
-    version: int | str
-
-    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
-        reason = f"{grader_title(self.version)} is not installed"
-        return Score(grader_version=self.version, ungraded=reason)
 
 
 @dataclass(frozen=True)
@@ -70,16 +56,17 @@ def verdicts_on(selection: Selection, gate: Gate, find_grader: FindGrader) -> li
     sections = by_grader(selection.results) or {version: [] for version in selection.graders}
     verdicts, refusals = [], []
     for version, own in sections.items():
-        grader = RememberingGrader(find_grader(version) or _AbsentGrader(version))
+        grader = RememberingGrader(find_grader(version) or UnaskedGrader(version))
         missing = Counter[str]()
         for (_, variant), count in missing_replays(own).items():
             missing[variant.candidate] += count
         missing |= Counter(selection.missing)
         planned = Counter(result.review.candidate for result in own) + missing
-        afresh = selection.from_ledger and gate.baseline is not None and isinstance(version, int)
-        scored = _as_the_baseline_is if afresh else with_matches
+        afresh = selection.from_ledger and gate.baseline is not None
+        # To believe one side's counts alone would tilt the test.
+        scored = [with_matches(rescored(r, grader, check=afresh), grader) for r in own]
         try:
-            verdicts.append(gate.judge([scored(r, grader) for r in own], grader, planned))
+            verdicts.append(gate.judge(scored, grader, planned))
         except UnfitBaselineError as error:
             refusals.append(error)
             verdicts.append(GateVerdict(version, [], [Failure("unfit_baseline", str(error))]))
@@ -97,11 +84,3 @@ def _never_made(results: Sequence[Result], runs: Sequence[Run]) -> Counter[str]:
         for candidate, planned in run.planned.items():
             missing[candidate] += max(0, planned - made[run.id, candidate])
     return +missing
-
-
-def _as_the_baseline_is(result: Result, grader: Grader) -> Result:
-    """Scored again from its findings. To believe one side's counts alone would tilt the test."""
-    if result.gold is None:
-        return result
-    again = grade_review(result.review, result.gold, grader)
-    return result if again.score.ungraded else again

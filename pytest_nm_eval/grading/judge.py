@@ -70,6 +70,7 @@ class JudgeGrader:
         if candidate.prompt:
             raise NmEvalError(f"a judge has its own prompt; leave out prompt={candidate.prompt}")
         self.version = f"judge:{candidate.name}@{_FINGERPRINT}"
+        self.costs_money = ask is not None
         self._ask = ask
         self._verdicts = verdicts
 

@@ -1,17 +1,36 @@
-"""The protocol of a grader, and scoring a review with one."""
+"""The protocol of a grader, the facts that it states, and scoring a review with one."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.echoes import echo_of
+from pytest_nm_eval.model.case import CaseView
+from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 
+Need = Literal["echo", "case"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a grader `needs` besides the labels and the findings. None where it is not at hand."""
+
+    echo: Echo | None = None
+    case: CaseView | None = None
+
 
 class Grader(Protocol):
-    """Decides which findings are which gold. Its scores never change under one `version`."""
+    """Decides which findings are which gold. Its scores never change under one `version`.
+
+    It may also state `costs_money` and `needs`, as the functions of those names say.
+    """
 
     @property
     def version(self) -> int | str:
@@ -27,21 +46,59 @@ class Grader(Protocol):
 FindGrader = Callable[[int | str], Grader | None]
 
 
-def grade_review(review: Review, gold: tuple[Gold, ...], grader: Grader) -> Result:
+def costs_money(grader: Grader) -> bool | None:
+    """True: only a run or `regrade` asks it. False: it may be asked again to check a ledger.
+
+    A grader that does not say is asked only for a score that is missing or out of date.
+    """
+    return getattr(grader, "costs_money", None)
+
+
+def needs(grader: Grader) -> frozenset[Need]:
+    """The parts of a `Context` that it wants. If any, its `grade` takes one as a third argument."""
+    return frozenset(getattr(grader, "needs", ()))
+
+
+def with_echo(review: Review, case: CaseView | None) -> Review:
+    """The review with what it repeats from the change, if the case can tell."""
+    if review.echo is None and review.findings and case is not None:
+        with suppress(NmEvalError):
+            echo = echo_of(review.findings, case.diff, case.intent)
+            return review.model_copy(update={"echo": echo})
+    return review
+
+
+def grade_review(
+    review: Review, gold: tuple[Gold, ...], grader: Grader, case: CaseView | None = None
+) -> Result:
     """The review's result under these labels. A failed review has found nothing.
 
     It is ungraded, with the reason, if it kept no findings or the grader breaks.
     """
     findings = review.gradable_findings
     if findings is None:
-        reason = "its findings were not kept"
-        return Result(review, gold, Score(grader_version=grader.version, ungraded=reason))
-    return Result(review, gold, grade_safely(grader, gold, findings))
+        score = Score(grader_version=grader.version, ungraded="its findings were not kept")
+        return Result(review, gold, score, case)
+    if "echo" in needs(grader):
+        review = with_echo(review, case)
+    context = Context(review.echo, case if "case" in needs(grader) else None)
+    return Result(review, gold, grade_safely(grader, gold, findings, context), case)
 
 
-def grade_safely(grader: Grader, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
-    """The grader's score; ungraded, with the reason, if the grader breaks."""
+def grade_safely(
+    grader: Grader,
+    gold: Sequence[Gold],
+    findings: Sequence[Finding],
+    context: Context | None = None,
+) -> Score:
+    """The grader's score, under its own version; ungraded, with the reason, if it breaks."""
+    further = [context or Context()] if needs(grader) else []
     try:
-        return grader.grade(gold, findings)
+        score = grader.grade(gold, findings, *further)
+        if score.grader_version != grader.version:
+            score = score.model_copy(update={"grader_version": grader.version})
     except Exception as error:  # another party's grader must not cost the user a review
         return Score(grader_version=grader.version, ungraded=f"the grader failed: {error!r}")
+    if findings and "echo" in needs(grader) and further[0].echo is None:
+        return score.model_copy(update={"without_change": True})
+    return score

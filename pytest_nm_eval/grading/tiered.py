@@ -40,6 +40,7 @@ class TieredGrader:
     version: int | str
     tiers: tuple[Tier, ...]
     keyword_flags: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[KeywordFlags]]
+    costs_money = False
 
     def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
         gold_order, finding_order = _by_content(gold), _by_content(findings)

@@ -13,6 +13,7 @@ from pytest_nm_eval.corpus.proposals import Proposal, read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
 from pytest_nm_eval.grading.protocol import FindGrader
+from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
@@ -81,7 +82,7 @@ class Queue:
         self._scratch = scratch
         self._commits: dict[str, Commits] = {}
         self._results = defaultdict[str, list[Result]](list)
-        for result in _once_each(results):
+        for result in one_per_review(results):
             self._results[result.review.case_id].append(result)
         self._cases = {case.id: case for case in read_cases(corpus)}
         self._by_case = {case.id: self._ask_about(case) for case in self._cases.values()}
@@ -134,19 +135,6 @@ class Queue:
         ]
         findings.sort(key=lambda question: (*Place.of(question.remark), question.id))
         return proposals + [question for question in findings if question.id not in ids]
-
-
-def _once_each(results: Iterable[Result]) -> Iterable[Result]:
-    """Each review under one grader: the newest built-in one that scored it, else its first."""
-
-    def rank(result: Result) -> int:
-        version = result.score.grader_version
-        return version if isinstance(version, int) else 0
-
-    by_review = defaultdict[object, list[Result]](list)
-    for result in results:
-        by_review[result.review.review_id or id(result.review)].append(result)
-    return (max(scored, key=rank) for scored in by_review.values())
 
 
 def _gist(file: str, description: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 from pydantic import Field, ValidationError, WrapValidator
 
@@ -75,6 +75,25 @@ class Case(Record):
     @property
     def id(self) -> str:
         return self.manifest.id
+
+
+class CaseView(Protocol):
+    """A case whose code can be read. Reading raises NmEvalError if its commits are not at hand."""
+
+    case: Case
+
+    @property
+    def intent(self) -> str:
+        return self.case.manifest.intent
+
+    @property
+    def diff(self) -> str:
+        """The change under review, as `git diff` prints it."""
+        ...
+
+    def file(self, path: str) -> str | None:
+        """A file's text after the change; None if there is no such file."""
+        ...
 
 
 def cohort_id(case_ids: Iterable[str], repeats: int) -> str:

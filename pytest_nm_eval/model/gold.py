@@ -25,7 +25,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_without_blanks)]
 
 
 class Wording(TypedRecord):
-    """A finding that a person judged to be the same issue as a gold label."""
+    """A finding that a person judged to be, or not to be, the same issue as a label."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -45,6 +45,7 @@ class Gold(Remark):
     symptom_words: Words = ()
     library: str = ""
     same_as: tuple[Wording, ...] = ()
+    not_same_as: tuple[Wording, ...] = ()
 
     @property
     def is_true_issue(self) -> bool:

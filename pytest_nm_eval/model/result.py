@@ -1,8 +1,9 @@
 """A review together with one grader's score and the labels behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review
@@ -18,6 +19,8 @@ class Result:
     review: Review
     gold: tuple[Gold, ...] | None
     score: Score
+    # None where the corpus is not at hand.
+    case: CaseView | None = field(default=None, compare=False, repr=False)
 
     @property
     def has_gold(self) -> bool:
@@ -72,4 +75,5 @@ class Result:
             "fresh_input_tokens": usage.fresh_input_tokens,
             "duration_ms": review.duration_ms,
             "model": review.model,
+            "sandbox": review.sandbox,
         }

@@ -3,6 +3,7 @@
 import uuid
 from typing import Annotated, Literal, Self
 
+from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import AnyCase, Record
 from pytest_nm_eval.model.strata import Strata
@@ -15,7 +16,7 @@ ErrorKind = Literal["error", "transient", "fatal", "timeout"]
 class Review(Record):
     """A stored review. Its text is already scrubbed.
 
-    Reviews pool only when `candidate`, `prompt_fingerprint` and `command_fingerprint` agree.
+    Reviews pool only when the candidate and every fingerprint agree.
     The defaults serve records from elsewhere, which know less than ours.
     """
 
@@ -36,8 +37,11 @@ class Review(Record):
     requested_model: str = ""
     effort: str | None = None
     prompt: str | None = None
+    # The name of the folder that was laid over the worktree.
+    setup: str | None = None
     prompt_fingerprint: str = ""
     command_fingerprint: str = ""
+    setup_fingerprint: str = ""
     code_fingerprint: str = ""
     brief_fingerprint: str = ""
     strata: Strata | None = None
@@ -45,6 +49,11 @@ class Review(Record):
     status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
     # None when the findings were not kept, so that no grader can score the review again.
     findings: tuple[Finding, ...] | None = None
+    # None if there are no findings, or the review was made before this was kept.
+    echo: Echo | None = None
+    # The `file_marks` of its transcript's files, and whether the model saw no others.
+    files_seen: str = ""
+    tells_every_file: bool = False
     error: str | None = None
     error_kind: ErrorKind | None = None
     output_tail: str | None = None
@@ -53,6 +62,8 @@ class Review(Record):
     # The model that was served, where the agent tells.
     model: str | None = None
     agent_version: str | None = None
+    # What confined the reviewer: bubblewrap, landlock or none.
+    sandbox: str = "none"
     tries: int = 1
     started_at: float = 0
     duration_ms: int | None = None
@@ -65,6 +76,12 @@ class Review(Record):
     def gradable_findings(self) -> tuple[Finding, ...] | None:
         """What a grader scores: nothing for a failure, None if the findings were not kept."""
         return () if self.failed else self.findings
+
+    def what_changed(self, code: str, brief: str) -> str | None:
+        """How the case differs from one with these fingerprints. An absent one is believed."""
+        if code and self.code_fingerprint not in ("", code):
+            return "code"
+        return "brief" if brief and self.brief_fingerprint not in ("", brief) else None
 
     def replacing(self, failed: "Review") -> Self:
         """This review in the place of a failed one, which was paid for too."""

@@ -44,6 +44,16 @@ class Match(Record):
     tier: str
     score: float = 1.0
     shared_words: tuple[str, ...] = ()
+    # The chance that the two are the same issue, from a grader that estimates it.
+    probability: float | None = None
+
+
+class Doubt(Record):
+    """A label and a finding, by index, that the grader is not sure of, matched or not."""
+
+    gold: int
+    finding: int
+    probability: float
 
 
 class KeywordFlags(Record):
@@ -71,6 +81,11 @@ class Score(Record):
     # None for a score from elsewhere that kept only its counts.
     matches: tuple[Match, ...] | None = None
     keyword_flags: tuple[KeywordFlags, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    # Findings that the grader could not read well enough to credit, as in another language.
+    unreadable: Count = 0
+    # Whether the grader needs the change, and did not have it.
+    without_change: bool = False
     ungraded: str | None = None
 
     @property

@@ -34,7 +34,7 @@ def _line(trial: Trial) -> list[str | Cell]:
         number(figures.false_positive if figures.labeled_replays else None),
         number(figures.average_tokens),
         dollars(figures.total_cost_usd),
-        f"v{version}" if isinstance(version, int) else version,
+        grader_title(version).removeprefix("grader "),
     ]
 
 

@@ -6,7 +6,10 @@ from typing import Literal
 
 from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.reading import recorded_findings
+from pytest_nm_eval.corpus.view import GitCaseView
+from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.protocol import Grader, grade_review
+from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -38,9 +41,10 @@ def completed_replays(cases: Sequence[Case], store: Path) -> list[Result]:
 
 def last_grader(stored: Sequence[Result]) -> str | None:
     """The grader of the last review; only a built-in one, since a judge costs money."""
-    last = (r.score.grader_version for r in stored if r.review is stored[-1].review)
-    built_in = [version for version in last if isinstance(version, int)]
-    return str(max(built_in)) if built_in else None
+    last = default_version(
+        [r.score.grader_version for r in stored if r.review is stored[-1].review]
+    )
+    return str(last) if any(grader.version == last for grader in BUILT_IN) else None
 
 
 def self_graded(case: Case, grader: Grader) -> Result:
@@ -50,4 +54,4 @@ def self_graded(case: Case, grader: Grader) -> Result:
     review = Review(
         case_id=case.id, candidate="recorded+original", status=status, findings=findings
     )
-    return grade_review(review, case.gold, grader)
+    return grade_review(review, case.gold, grader, GitCaseView(case))

@@ -1,17 +1,20 @@
-"""Stored results under today's labels. A score made under older ones is never handed on."""
+"""Stored results under today's cases. A score made under older labels is never handed on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
+from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.grading.protocol import FindGrader, Grader, grade_review
+from pytest_nm_eval.corpus.view import GitCaseView
+from pytest_nm_eval.grading.protocol import FindGrader, Grader
+from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import Score, grader_title
+from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
 FindCase = Callable[[Review], Case | None]
@@ -54,30 +57,39 @@ def under_current_labels(
     Where the case is not at hand, the labels of its newest result stand for today's.
     """
     newest_gold = {_case_key(r.review): r.gold for r in stored if r.gold is not None}
+    briefs = _briefs_that_count(stored, find_case)
+    grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
+    views: dict[int, GitCaseView] = {}
     current = Current()
-    absent, recoded = set(), set()
+    absent, changed = set(), defaultdict(set)
     for result in stored:
         review = result.review
-        case = find_case(review)
+        case, view = find_case(review), None
+        if case and review.code_fingerprint not in ("", case.code_fingerprint):
+            changed["code"].add(review.review_id)
+            continue
+        if briefs and review.brief_fingerprint not in ("", briefs.get(_case_key(review))):
+            changed["brief (its intent, rules or earlier rounds)"].add(review.review_id)
+            continue
         if case is None:
             absent.add(review.case_id)
-        elif review.code_fingerprint not in ("", case.code_fingerprint):
-            recoded.add(review.review_id)
-            continue
-        elif review.strata != case.strata:
-            review = review.model_copy(update={"strata": case.strata})
+        else:
+            view = views.get(id(case)) or views.setdefault(id(case), GitCaseView(case))
+            if review.strata != case.strata:
+                review = review.model_copy(update={"strata": case.strata})
         gold = case.gold if case else newest_gold.get(_case_key(review))
+        grader = grader_of(result.score.grader_version)
         current.results.append(
-            _rescored(Result(review, result.gold, result.score), gold, find_grader)
+            rescored(Result(review, result.gold, result.score, view), grader, gold)
         )
     if absent:
         current.notes.append(
             f"{counted(len(absent), 'case')} not in the corpus: scored under the labels last seen"
         )
-    if recoded:
-        current.notes.append(
-            f"{counted(len(recoded), 'review')} left out: the case's code has changed since"
-        )
+    current.notes += [
+        f"{counted(len(reviews), 'review')} left out: the case's {what} has changed since"
+        for what, reviews in changed.items()
+    ]
     return current
 
 
@@ -90,22 +102,16 @@ def under_grader(
 
     The reviews pass through `watched`, which may show progress.
     """
-    best: dict[object, Result] = {}
-    for result in results:
-        key = result.review.review_id or id(result.review)
-        if key not in best or result.score.grader_version == grader.version:
-            best[key] = result
     current = Current()
     left_out = Counter[str]()
-    for result in watched(list(best.values())):
-        if result.score.grader_version == grader.version and not result.score.ungraded:
-            current.results.append(result)
-        elif result.review.gradable_findings is None:
-            left_out["no findings were kept"] += 1
-        elif result.gold is None:
-            left_out["the labels are not at hand"] += 1
+    for result in watched(one_per_review(results, grader.version)):
+        scored = rescored(result, grader)
+        if scored.score.ungraded and (
+            result.review.gradable_findings is None or result.gold is None
+        ):
+            left_out[scored.score.ungraded] += 1
         else:
-            current.results.append(grade_review(result.review, result.gold, grader))
+            current.results.append(scored)
     current.notes = [
         f"{counted(count, 'review')} cannot be scored by {grader_title(grader.version)}: {reason}"
         for reason, count in left_out.items()
@@ -113,22 +119,19 @@ def under_grader(
     return current
 
 
+def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tuple[str, str], str]:
+    """For each case, today's brief if a review had it, else the newest. Empty if none changed."""
+    seen = defaultdict[tuple[str, str], dict[str, Review]](dict)
+    newest = {}
+    for review in (result.review for result in stored if result.review.brief_fingerprint):
+        seen[_case_key(review)][review.brief_fingerprint] = review
+        newest[_case_key(review)] = review.brief_fingerprint
+    several = {key: briefs for key, briefs in seen.items() if len(briefs) > 1}
+    for key, briefs in several.items():
+        if (case := find_case(briefs[newest[key]])) and read_brief(case).fingerprint in briefs:
+            newest[key] = read_brief(case).fingerprint
+    return newest if several else {}
+
+
 def _case_key(review: Review) -> tuple[str, str]:
     return review.case_id, review.code_fingerprint
-
-
-def _rescored(result: Result, gold: tuple[Gold, ...] | None, find_grader: FindGrader) -> Result:
-    review, score = result.review, result.score
-    if gold is None:
-        return result
-    if result.gold == gold and not score.ungraded:
-        return Result(review, gold, score)
-    if review.gradable_findings is None:
-        if result.gold is None and score.fits(gold):
-            return Result(review, gold, score)
-        reason = "its labels have changed, and its findings were not kept"
-    elif (grader := find_grader(score.grader_version)) is not None:
-        return grade_review(review, gold, grader)
-    else:
-        reason = "its labels have changed, and its grader is not installed"
-    return Result(review, gold, Score(grader_version=score.grader_version, ungraded=reason))

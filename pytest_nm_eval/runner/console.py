@@ -20,10 +20,10 @@ from pytest_nm_eval.render.summary import summary_blocks
 from pytest_nm_eval.render.terminal import to_terminal
 from pytest_nm_eval.replay.replayer import Replay
 from pytest_nm_eval.results.store import Store
-from pytest_nm_eval.runner.budget import Budget
-from pytest_nm_eval.runner.ending import RunEnding
-from pytest_nm_eval.runner.opening import Opening
-from pytest_nm_eval.runner.plan import Plan
+from pytest_nm_eval.run.budget import Budget
+from pytest_nm_eval.run.ending import RunEnding
+from pytest_nm_eval.run.plan import Plan
+from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
 
@@ -47,17 +47,17 @@ class Console:
         graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
         return [printable(f"nm-eval: {self._short(plan.settings.corpus)} ({cases}), {graders}")]
 
-    def opened(self, opening: Opening, store: Store | None) -> None:
+    def opened(self, state: RunState, store: Store | None) -> None:
         """Say what is about to be spent, and what the user should know before it is."""
-        replays = opening.to_make()
+        replays = state.to_make()
         self._left, self._to_make = {replay.name for replay in replays}, len(replays)
         self._started = self._last_progress = time.monotonic()
         if self._config.option.verbose >= 0:
-            self._say(self._plan_line(opening, replays, store))
-        for note in opening.notes:
+            self._say(self._plan_line(state, replays, store))
+        for note in state.notes:
             self._say(note)
-        self._budget.foresee(e for e in self._plan.candidates if e.name in opening.cases)
-        cases = {case.id: case for own in opening.cases.values() for case in own}
+        self._budget.foresee(e for e in self._plan.candidates if e.name in state.cases)
+        cases = {case.id: case for own in state.cases.values() for case in own}
         for case in cases.values():
             for gold in filter(has_only_version_causes, case.gold):
                 self.warn(
@@ -98,12 +98,12 @@ class Console:
         if blocks:
             self._reporter.section("nm-eval")
             self._write(blocks)
-        if not ending.is_whole and ending.opening.replays:
+        if not ending.is_whole and ending.state.replays:
             self._say_how_to_resume()
 
     def _summary(self, ending: RunEnding) -> Iterator[Block]:
         yield from summary_blocks(ending.report)
-        for name, count in ending.opening.unrecorded.items():
+        for name, count in ending.state.unrecorded.items():
             yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
         if ending.verdict:
             yield from gate_blocks(ending.verdict)
@@ -122,11 +122,11 @@ class Console:
         self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
         self._reporter.write_line(f"  {printable(scrub(command))}")
 
-    def _plan_line(self, opening: Opening, replays: list[Replay], store: Store | None) -> str:
+    def _plan_line(self, state: RunState, replays: list[Replay], store: Store | None) -> str:
         if not self._plan.cases:
             return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
         line = f"{counted(len(replays), 'review')} to make"
-        line += f" by {counted(len(opening.cases), 'candidate')}"
+        line += f" by {counted(len(state.cases), 'candidate')}"
         if store is None:
             return line
         likely = forecast(

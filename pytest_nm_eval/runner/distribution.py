@@ -12,11 +12,11 @@ import pytest
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.run.coordinator import RunCoordinator
+from pytest_nm_eval.run.plan import Plan
+from pytest_nm_eval.run.targets import read_targets
 from pytest_nm_eval.runner.controller import Controller
-from pytest_nm_eval.runner.desk import RunDesk
-from pytest_nm_eval.runner.plan import Plan
 from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
-from pytest_nm_eval.runner.targets import read_targets
 from pytest_nm_eval.text import printable
 
 _DIFFERENCES_SHOWN = 5
@@ -27,9 +27,14 @@ class Distribution:
     """The plugin that a controller with workers adds."""
 
     def __init__(
-        self, config: pytest.Config, plan: Plan, desk: RunDesk, controller: Controller
+        self, config: pytest.Config, plan: Plan, coordinator: RunCoordinator, controller: Controller
     ) -> None:
-        self._config, self._plan, self._desk, self._controller = config, plan, desk, controller
+        self._config, self._plan, self._coordinator, self._controller = (
+            config,
+            plan,
+            coordinator,
+            controller,
+        )
         self._fingerprints = plan.fingerprints()
         self._channels: list[execnet.Channel] = []
         self._refused: dict[str, str] = {}
@@ -95,13 +100,13 @@ class Distribution:
         replay = self._plan.replay_of(crashitem)
         if replay is None:
             return
-        review = self._desk.reviews.get(replay.name)
+        review = self._coordinator.reviews.get(replay.name)
         if self._last_loss == _INTERRUPTED or replay.lacks_recording:
             ending = not_run(replay, "not run: its worker ended")
         else:
             if review is None or review.failed:
                 crash = {"status": "failed", "error": str(report.longrepr), "error_kind": "error"}
-                review = self._desk.record(replay.new_review().model_copy(update=crash))
+                review = self._coordinator.record(replay.new_review().model_copy(update=crash))
             results = self._controller.grade_cached(review)
             ending = ending_of(results, strict=self._plan.settings.strict)
         self._report_phases(report, ending, replay.name)
@@ -124,22 +129,24 @@ class Distribution:
     def _answer(self, worker: str, request: Sequence[Any]) -> object:
         match request:
             case ("begin", name):
-                answer = self._desk.begin(name)
+                answer = self._coordinator.begin(name)
                 return (
                     (answer.model_dump_json(), None)
                     if isinstance(answer, Review)
                     else (None, answer)
                 )
             case ("record", review):
-                return self._desk.record(Review.model_validate_json(review)).model_dump_json()
+                return self._coordinator.record(
+                    Review.model_validate_json(review)
+                ).model_dump_json()
             case ("halt", reason):
-                self._desk.halt(reason)
+                self._coordinator.halt(reason)
             case ("charge", answer):
-                self._desk.charge(Review.model_validate_json(answer))
+                self._coordinator.charge(Review.model_validate_json(answer))
             case ("verdict", key):
-                return self._desk.verdict(key)
+                return self._coordinator.verdict(key)
             case ("add_verdict", key, same):
-                self._desk.add_verdict(key, same)
+                self._coordinator.add_verdict(key, same)
             case ("verify", theirs) if theirs != self._fingerprints:
                 self._refused[worker] = self._differences(theirs)
             case ("refuse", reason):

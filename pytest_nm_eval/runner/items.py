@@ -13,8 +13,8 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.replay.replayer import NoRoomError, Replay, Replayer
 from pytest_nm_eval.replay.tries import pause_before_retry
-from pytest_nm_eval.runner.desk import Desk
-from pytest_nm_eval.runner.plan import Plan
+from pytest_nm_eval.run.coordinator import Coordinator
+from pytest_nm_eval.run.plan import Plan
 from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.runner.signals import end_signals_interrupt
 
@@ -22,10 +22,10 @@ from pytest_nm_eval.runner.signals import end_signals_interrupt
 class Collection:
     """The plugin that adds the plan to pytest's collection, and runs its items."""
 
-    def __init__(self, config: pytest.Config, plan: Plan, desk: Desk) -> None:
+    def __init__(self, config: pytest.Config, plan: Plan, coordinator: Coordinator) -> None:
         self._config = config
         self.plan = plan
-        self._desk = desk
+        self._coordinator = coordinator
         config.args = list(plan.settings.targets.other_args)
         config.args_source = config.ArgsSource.ARGS
         end_signals_interrupt(config)
@@ -85,7 +85,7 @@ class Collection:
         try:
             review, kept = self._review(replay)
         except NoRoomError as error:
-            self._desk.halt(str(error))
+            self._coordinator.halt(str(error))
             return not_run(replay, f"not run: {error}")
         if isinstance(review, str):
             return not_run(replay, f"not run: {review}")
@@ -98,9 +98,9 @@ class Collection:
         review, kept = None, None
         for retry in range(retries + 1):
             pause_before_retry(retry)
-            if (answer := self._desk.begin(replay.name)) is not None:
+            if (answer := self._coordinator.begin(replay.name)) is not None:
                 return review or answer, kept
-            record = self._desk.record
+            record = self._coordinator.record
             review, kept = self._replayer.try_once(replay, record, may_retry=retry < retries)
             if review.error_kind != "transient":
                 break

@@ -9,15 +9,15 @@ from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.corpus.layout import in_no_mistakes_home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
-from pytest_nm_eval.runner.budget import Budget
+from pytest_nm_eval.run.budget import Budget
+from pytest_nm_eval.run.coordinator import RunCoordinator
+from pytest_nm_eval.run.plan import make_plan
+from pytest_nm_eval.run.settings import Settings, read_settings
+from pytest_nm_eval.run.writer import ResultWriter
 from pytest_nm_eval.runner.controller import Controller
-from pytest_nm_eval.runner.desk import RunDesk
 from pytest_nm_eval.runner.errors import as_usage_error
 from pytest_nm_eval.runner.items import Collection, temporary_root
-from pytest_nm_eval.runner.journal import Journal
-from pytest_nm_eval.runner.plan import make_plan
 from pytest_nm_eval.runner.reports import OutcomeWords
-from pytest_nm_eval.runner.settings import Settings, read_settings
 
 
 def start_run(config: pytest.Config) -> None:
@@ -36,16 +36,16 @@ def _register(config: pytest.Config, settings: Settings) -> None:
         _check_writable(settings.html)
     path = settings.prices
     prices = PriceTable.read(read_json(path), path) if path else None
-    journal = Journal(settings.store, settings.ledger)
+    writer = ResultWriter(settings.store, settings.ledger)
     budget = Budget(settings.max_tokens, settings.max_cost, prices)
-    desk = RunDesk(journal, budget)
-    plan = make_plan(settings, config.pluginmanager, desk)
-    controller = Controller(config, plan, journal, desk, budget)
-    plugins = [controller, OutcomeWords(), Collection(config, plan, desk)]
+    coordinator = RunCoordinator(writer, budget)
+    plan = make_plan(settings, config.pluginmanager, coordinator)
+    controller = Controller(config, plan, writer, coordinator, budget)
+    plugins = [controller, OutcomeWords(), Collection(config, plan, coordinator)]
     if config.pluginmanager.has_plugin("dsession"):
         from pytest_nm_eval.runner.distribution import Distribution
 
-        plugins.append(Distribution(config, plan, desk, controller))
+        plugins.append(Distribution(config, plan, coordinator, controller))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
 

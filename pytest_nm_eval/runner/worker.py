@@ -1,4 +1,4 @@
-"""An xdist worker: it finds its own copy of the corpus, and asks the controller's desk."""
+"""An xdist worker: it finds its own copy of the corpus, and asks the controller's coordinator."""
 
 import os
 import queue
@@ -12,16 +12,16 @@ import pytest
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.run.plan import make_plan
+from pytest_nm_eval.run.settings import Settings
 from pytest_nm_eval.runner.items import Collection
-from pytest_nm_eval.runner.plan import make_plan
-from pytest_nm_eval.runner.settings import Settings
 
 _CORPUS_VARIABLE = "NM_EVAL_CORPUS"
 _CLOSED = object()
 
 
-class RemoteDesk:
-    """The controller's desk, over an execnet channel. `distribution.py` is the other end."""
+class RemoteCoordinator:
+    """The controller's coordinator, over an execnet channel. `distribution.py` is the other end."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
@@ -70,7 +70,7 @@ class RemoteDesk:
 
 def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
     """Collect the controller's plan here, or tell the controller why that cannot be done."""
-    desk = RemoteDesk(orders["channel"])
+    coordinator = RemoteCoordinator(orders["channel"])
     settings = Settings.model_validate_json(orders["settings"])
     here = config.invocation_params.dir
     try:
@@ -78,13 +78,13 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
             "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),
             "commands": [(line, f if f.is_dir() else here) for line, f in settings.commands],
         }
-        plan = make_plan(settings.model_copy(update=own), config.pluginmanager, desk)
+        plan = make_plan(settings.model_copy(update=own), config.pluginmanager, coordinator)
     except NmEvalError as error:
-        desk.call("refuse", str(error))
+        coordinator.call("refuse", str(error))
         config.args = []
     else:
-        desk.call("verify", plan.fingerprints())
-        config.pluginmanager.register(Collection(config, plan, desk))
+        coordinator.call("verify", plan.fingerprints())
+        config.pluginmanager.register(Collection(config, plan, coordinator))
 
 
 def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:

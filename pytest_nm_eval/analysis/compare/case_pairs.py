@@ -9,7 +9,6 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.stats.permutation import Sample
 from pytest_nm_eval.text import counted
 
-OTHER_CODE = "the code has changed"
 OTHER_LABELS = "the labels have changed"
 
 
@@ -54,18 +53,19 @@ class Pairing:
 
 
 def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
-    """CasePair the graded results of one grader. Of a case that changed, the newest code counts."""
+    """CasePair the graded results of one grader. Of a case that changed, the newest form counts."""
     first, second = by_case(graded(before)), by_case(graded(after))
     pairing = Pairing(
         only_before=[case_id for case_id in first if case_id not in second],
         only_after=[case_id for case_id in second if case_id not in first],
     )
     for case_id in (case_id for case_id in first if case_id in second):
-        code = second[case_id][-1].review.code_fingerprint
-        pair = CasePair(case_id, of_code(first[case_id], code), of_code(second[case_id], code))
+        newest = second[case_id][-1].review
+        form = newest.code_fingerprint, newest.brief_fingerprint
+        pair = CasePair(case_id, of_form(first[case_id], *form), of_form(second[case_id], *form))
         completed = (r for r in (*pair.before, *pair.after) if not r.review.failed)
         if not pair.before:
-            pairing.unlike[case_id] = OTHER_CODE
+            pairing.unlike[case_id] = other_form(first[case_id], *form)
         elif len({result.score.true_issues for result in completed}) > 1:
             pairing.unlike[case_id] = OTHER_LABELS
         else:
@@ -73,9 +73,14 @@ def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
     return pairing
 
 
-def of_code(results: Iterable[Result], code: str) -> list[Result]:
-    """The reviews of the code with this fingerprint. A record that has none is believed."""
-    return [r for r in results if not code or r.review.code_fingerprint in ("", code)]
+def of_form(results: Iterable[Result], code: str, brief: str) -> list[Result]:
+    """The reviews of a case as it was with these fingerprints."""
+    return [result for result in results if not result.review.what_changed(code, brief)]
+
+
+def other_form(results: Sequence[Result], code: str, brief: str) -> str:
+    """Why `of_form` leaves none of the results."""
+    return f"the {results[-1].review.what_changed(code, brief)} has changed"
 
 
 def without_failures(pairs: Iterable[CasePair]) -> list[CasePair]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_nm_eval.analysis.compare.case_pairs import CasePair
-from pytest_nm_eval.grading.protocol import Grader, grade_review
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 
@@ -66,15 +65,6 @@ def changes_of(pairs: Iterable[CasePair]) -> Changes:
     for own in (changes.lost, changes.won, changes.raised):
         own.sort(key=lambda change: -round(abs(change.shift), 9))
     return changes
-
-
-def with_matches(result: Result, grader: Grader | None) -> Result:
-    """The result graded again if it holds counts and findings, but not which matched which."""
-    score = result.score
-    if score.matches is not None or score.ungraded or result.gold is None or grader is None:
-        return result
-    again = grade_review(result.review, result.gold, grader)
-    return result if again.score.ungraded else again
 
 
 def _changes_in(pair: CasePair) -> Iterator[tuple[bool, Change]]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pytest_nm_eval.analysis.compare.advice import Side
-from pytest_nm_eval.analysis.compare.changes import with_matches
 from pytest_nm_eval.analysis.grouping import by_candidate, variant_labels
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.protocol import FindGrader
+from pytest_nm_eval.grading.rescore import with_matches
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.result import Result
 

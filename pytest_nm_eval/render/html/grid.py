@@ -7,6 +7,7 @@ from typing import get_args
 
 from pytest_nm_eval.analysis.breakdowns import STRATA
 from pytest_nm_eval.analysis.grouping import Variant, by_candidate, by_case, by_grader, graded
+from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.model.result import Outcome, Result
 from pytest_nm_eval.render.html.cases import CasePage
 
@@ -64,11 +65,10 @@ def grid_of(
         rows = [GridRow(c, [_square(of.get(c.id)) for of in columns.values()]) for c in cases]
         tables.append(GridTable(version, list(columns), [r for r in rows if any(r.squares)]))
     versions = [table.grader_version for table in tables]
-    built_in = [version for version in versions if isinstance(version, int)]
     values = {name: {c.strata[name] for c in cases if c.strata} for name in STRATA}
     return Grid(
         tables,
-        first=max(built_in) if built_in else next(iter(versions), None),
+        first=default_version(versions),
         strata={name: sorted(own) for name, own in values.items() if len(own) > 1},
     )
 

@@ -6,12 +6,12 @@ from typing import Protocol
 from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.replay.replayer import name_of
-from pytest_nm_eval.runner.budget import Budget
-from pytest_nm_eval.runner.journal import Journal
-from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.run.budget import Budget
+from pytest_nm_eval.run.state import RunState
+from pytest_nm_eval.run.writer import ResultWriter
 
 
-class Desk(JudgeCache, Protocol):
+class Coordinator(JudgeCache, Protocol):
     def begin(self, name: str) -> Review | str | None:
         """The replay's earlier review to reuse, or why it must not start, or None to go ahead."""
         ...
@@ -29,54 +29,54 @@ class Desk(JudgeCache, Protocol):
         ...
 
 
-class RunDesk:
-    """The controller's desk. Each worker's requests arrive on a thread of its own."""
+class RunCoordinator:
+    """The controller's coordinator. Each worker's requests arrive on a thread of its own."""
 
-    def __init__(self, journal: Journal, budget: Budget) -> None:
-        self._journal, self._budget = journal, budget
+    def __init__(self, writer: ResultWriter, budget: Budget) -> None:
+        self._writer, self._budget = writer, budget
         self._lock = threading.Lock()
-        self._opening: Opening | None = None
+        self._state: RunState | None = None
         self._halted: str | None = None
         self.reviews: dict[str, Review] = {}
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
 
-    def open(self, opening: Opening) -> None:
-        self._opening = opening
-        for review in opening.earlier:
+    def open(self, state: RunState) -> None:
+        self._state = state
+        for review in state.earlier:
             self.reviews[name_of(review)] = review
             self._budget.spend(review)
 
     @property
     def refusal(self) -> str | None:
         """Why no review may start now, if none may."""
-        failure = "the store cannot be written" if self._journal.store_failed else None
+        failure = "the store cannot be written" if self._writer.store_failed else None
         return self._halted or failure or self._budget.exhausted
 
     def halt(self, reason: str) -> None:
         self._halted = self._halted or reason
 
     def begin(self, name: str) -> Review | str | None:
-        assert self._opening
+        assert self._state
         with self._lock:
             earlier = self.reviews.get(name)
             if earlier and not earlier.failed:
                 return earlier
-            candidate = self._opening.replays[name].ready.name
+            candidate = self._state.replays[name].ready.name
             if candidate in self.stopped:
                 return f"{candidate} was stopped"
             return self.refusal
 
     def record(self, review: Review) -> Review:
-        assert self._opening
+        assert self._state
         with self._lock:
             self._budget.spend(review)
             if review.error_kind == "fatal":
                 self.stopped.setdefault(review.candidate, review.error or "")
-            review = self._opening.stamped(review)
+            review = self._state.stamped(review)
             if failed := self.reviews.get(name_of(review)):
                 review = review.replacing(failed)
-            self._journal.add_review(review)
+            self._writer.add_review(review)
             self.reviews[name_of(review)] = review
             return review
 
@@ -85,7 +85,7 @@ class RunDesk:
             self._budget.spend(answer)
 
     def verdict(self, key: str) -> bool | None:
-        return self._journal.verdict(key)
+        return self._writer.verdict(key)
 
     def add_verdict(self, key: str, same: bool) -> None:
-        self._journal.add_verdict(key, same)
+        self._writer.add_verdict(key, same)

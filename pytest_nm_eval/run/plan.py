@@ -20,10 +20,10 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import labels_fingerprint
 from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.project.registry import Registry
 from pytest_nm_eval.replay.replayer import ReadyCandidate, Replay
-from pytest_nm_eval.runner.desk import Desk
-from pytest_nm_eval.runner.registry import Registry
-from pytest_nm_eval.runner.settings import Settings
+from pytest_nm_eval.run.coordinator import Coordinator
+from pytest_nm_eval.run.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,15 @@ class Plan:
         return cases | commands | shared
 
 
-def make_plan(settings: Settings, plugins: pytest.PytestPluginManager, desk: Desk) -> Plan:
+def make_plan(
+    settings: Settings, plugins: pytest.PytestPluginManager, coordinator: Coordinator
+) -> Plan:
     """The plan, with everything checked that can be without spending. Raises NmEvalError."""
     commands = (CommandAgent.parse(line, folder) for line, folder in settings.commands)
     registry = Registry(plugins, commands)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
     named = [
-        registry.grader(name, desk, settings.timeout, desk.charge)
+        registry.grader(name, coordinator, settings.timeout, coordinator.charge)
         for name in settings.grader or [None]
     ]
     graders = list({grader.version: grader for grader in named}.values())

@@ -8,7 +8,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.replay.replayer import Replay, name_of
 from pytest_nm_eval.results.store import Store
-from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.text import counted
 
 _CHANGES = {
@@ -36,59 +36,59 @@ class _Source:
         return sum(not review.failed for review in self.holding)
 
 
-def mention_unfinished(opening: Opening, store: Store) -> None:
+def mention_unfinished(state: RunState, store: Store) -> None:
     """Say so if there is a run to resume."""
-    for source in _sources(opening, store)[:1]:
+    for source in _sources(state, store)[:1]:
         if not source.is_finished and not store.is_live(source.run.id):
-            opening.notes.append(
+            state.notes.append(
                 f"an unfinished run ({source.run.id}) has {counted(source.completed, 'review')} "
                 "of this plan; none is reused without --nm-eval-resume"
             )
 
 
-def resume(opening: Opening, store: Store) -> None:
+def resume(state: RunState, store: Store) -> None:
     """Take up the earlier run that has most of the plan, and add what others have besides."""
-    sources = _sources(opening, store)
+    sources = _sources(state, store)
     if not sources:
-        opening.notes.append("nothing to resume: no earlier run has this plan, so all of it runs")
+        state.notes.append("nothing to resume: no earlier run has this plan, so all of it runs")
         return
     best, *others = sources
     store.hold(best.run.id)
     others = [source for source in others if not store.is_live(source.run.id)]
-    _take_up(opening, best)
+    _take_up(state, best)
     taken: dict[str, Review] = {}
     for source in (best, *others):
         new = [r for r in source.holding if source is best or not r.failed]
         new = [review for review in new if name_of(review) not in taken]
-        moves = source.run.id != opening.run.id
-        taken |= {name_of(r): opening.stamped(r.moved()) if moves else r for r in new}
+        moves = source.run.id != state.run.id
+        taken |= {name_of(r): state.stamped(r.moved()) if moves else r for r in new}
         if moves and new:
-            continues = (*opening.run.continues, source.run.id)
-            opening.run = opening.run.model_copy(update={"continues": continues})
-    opening.earlier = list(taken.values())
-    reused = counted(len(opening.replays) - len(opening.to_make()), "review")
-    opening.notes.append(f"resuming run {best.run.id}: {reused} reused")
-    opening.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
+            continues = (*state.run.continues, source.run.id)
+            state.run = state.run.model_copy(update={"continues": continues})
+    state.earlier = list(taken.values())
+    reused = counted(len(state.replays) - len(state.to_make()), "review")
+    state.notes.append(f"resuming run {best.run.id}: {reused} reused")
+    state.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
 
 
-def _take_up(opening: Opening, source: _Source) -> None:
+def _take_up(state: RunState, source: _Source) -> None:
     """Go on as that run if all of it holds. Else what does not stays there, never to be mixed."""
-    run, ours = source.run, opening.run
+    run, ours = source.run, state.run
     if run.plan_id == ours.plan_id and not source.stale:
         graders = tuple(dict.fromkeys((*ours.graders, *run.graders)))
-        opening.run = run.model_copy(update={"graders": graders})
+        state.run = run.model_copy(update={"graders": graders})
     elif set(run.case_ids) <= set(ours.case_ids) and all(
         count <= ours.planned.get(name, count) for name, count in run.planned.items()
     ):
-        opening.finishes_run, opening.empties_it = run.id, len(source.holding) == source.count
+        state.finishes_run, state.empties_it = run.id, len(source.holding) == source.count
 
 
-def _sources(opening: Opening, store: Store) -> list[_Source]:
+def _sources(state: RunState, store: Store) -> list[_Source]:
     """The runs to draw on: the one with most to reuse first and, among equals, the newest."""
-    return sorted(_newest_first(opening, store), key=lambda source: -source.completed)
+    return sorted(_newest_first(state, store), key=lambda source: -source.completed)
 
 
-def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
+def _newest_first(state: RunState, store: Store) -> Iterator[_Source]:
     """The last run of this plan, and unfinished runs that share some of it.
 
     It looks back only to the last run of the plan that reached its end. Anything older is another
@@ -97,10 +97,10 @@ def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
     unfinished = {run.id for run in store.unfinished_runs()}
     met_the_plan = False
     for run in reversed(store.runs()):
-        same = run.plan_id == opening.run.plan_id
+        same = run.plan_id == state.run.plan_id
         if not (same or (run.plan_id and unfinished.intersection((run.id, *run.continues)))):
             continue
-        source = _classify(run, run.id not in unfinished, store.reviews(run.id), opening)
+        source = _classify(run, run.id not in unfinished, store.reviews(run.id), state)
         reached_its_end = same and source.count >= sum(run.planned.values())
         if reached_its_end and met_the_plan:
             return
@@ -111,10 +111,10 @@ def _newest_first(opening: Opening, store: Store) -> Iterator[_Source]:
         met_the_plan |= same
 
 
-def _classify(run: Run, finished: bool, reviews: Sequence[Review], opening: Opening) -> _Source:
+def _classify(run: Run, finished: bool, reviews: Sequence[Review], state: RunState) -> _Source:
     source = _Source(run, finished, len(reviews))
     for review in reviews:
-        if replay := opening.replays.get(name_of(review)):
+        if replay := state.replays.get(name_of(review)):
             what = _what_changed(review, replay)
             (source.stale[what] if what else source.holding).append(review)
     return source

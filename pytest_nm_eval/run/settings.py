@@ -15,7 +15,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import AnyCase, Record
 from pytest_nm_eval.replay.prompt import read_instructions
 from pytest_nm_eval.results.store import DEFAULT_FOLDER
-from pytest_nm_eval.runner.targets import Targets, read_targets
+from pytest_nm_eval.run.targets import Targets, read_targets
 
 _PLAIN = ("cases", "repeats", "grader", "strict", "timeout", "retries", "resume")
 _LIMITS = ("max_tokens", "max_cost", "max_drop", "fail_under", "stop_early")

@@ -7,8 +7,8 @@ from pytest_nm_eval.gate.gate import Gate, GateVerdict, parse_floors
 from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.results.ledger import read_ledgers
-from pytest_nm_eval.runner.opening import Opening
-from pytest_nm_eval.runner.plan import Plan
+from pytest_nm_eval.run.plan import Plan
+from pytest_nm_eval.run.state import RunState
 
 
 class Gating:
@@ -30,18 +30,18 @@ class Gating:
                 floors=parse_floors(settings.fail_under),
             )
 
-    def check(self, opening: Opening) -> None:
+    def check(self, state: RunState) -> None:
         """Raises NmEvalError if the baseline cannot judge the selected replays."""
         if self._gate is None:
             return
-        opening.notes += self._notes
-        self._gate.check_plan(opening.cases, self._grader)
+        state.notes += self._notes
+        self._gate.check_plan(state.cases, self._grader)
 
-    def watch(self, opening: Opening) -> None:
+    def watch(self, state: RunState) -> None:
         """Get ready to stop early. This scores the baseline, for which a judge is paid."""
         if self._gate and self._settings.stop_early:
             repeats = self._settings.repeats
-            self._early_stop = EarlyStop(self._gate, self._grader, opening.cases, repeats)
+            self._early_stop = EarlyStop(self._gate, self._grader, state.cases, repeats)
 
     def observe(self, result: Result) -> str | None:
         """Why the run should end now, if it should."""
@@ -50,15 +50,15 @@ class Gating:
         return reason
 
     def judge(
-        self, results: Sequence[Result], opening: Opening, verdicts: JudgeCache
+        self, results: Sequence[Result], state: RunState, verdicts: JudgeCache
     ) -> GateVerdict | None:
         if self._gate is None:
             return None
-        grader, cut_short = self._grader, len(results) < len(opening.replays)
+        grader, cut_short = self._grader, len(results) < len(state.replays)
         if cut_short:
             # The gate fails whatever a judge would say of the baseline, so none is paid.
             grader = self._registry.free_grader(grader.version, verdicts) or grader
         stopped_early = self._stopped_early and cut_short
         # A candidate that had nothing to answer with must not pass by being absent.
-        planned = dict.fromkeys(opening.unrecorded, 0) | opening.run.planned
+        planned = dict.fromkeys(state.unrecorded, 0) | state.run.planned
         return self._gate.judge(results, grader, planned, stopped_early=stopped_early)

@@ -14,7 +14,7 @@ from pytest_nm_eval.replay.replayer import Replay, name_of
 
 
 @dataclass
-class Opening:
+class RunState:
     """A run as it starts: its selected replays by name, and the reviews that it already has."""
 
     run: Run
@@ -48,7 +48,7 @@ class Opening:
         return [replay for name, replay in self.replays.items() if name not in done]
 
 
-def new_opening(selected: Sequence[Replay], graders: Sequence[int | str]) -> Opening:
+def new_state(selected: Sequence[Replay], graders: Sequence[int | str]) -> RunState:
     """A new run of the selected replays. A candidate's cohort is what it will really review."""
     replays = {replay.name: replay for replay in selected if not replay.lacks_recording}
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
@@ -66,7 +66,7 @@ def new_opening(selected: Sequence[Replay], graders: Sequence[int | str]) -> Ope
         corpus="",
         plan_id=fingerprint(*sorted(replays)),
     )
-    return Opening(
+    return RunState(
         run,
         replays,
         cases={name: list(own.values()) for name, own in cases.items()},

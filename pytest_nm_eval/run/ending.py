@@ -12,7 +12,7 @@ import pytest
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.gate.gate import GateVerdict
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.runner.opening import Opening
+from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.text import counted
 
 _SETTLED_BY_US = (
@@ -25,7 +25,7 @@ _SETTLED_BY_US = (
 
 @dataclass(kw_only=True)
 class RunEnding:
-    opening: Opening
+    state: RunState
     # By replay name, under the grader that decides outcomes.
     deciding: Mapping[str, Result]
     report: Report
@@ -41,7 +41,7 @@ class RunEnding:
     @cached_property
     def not_run(self) -> Counter[str]:
         """For each candidate, the planned replays that have no review."""
-        replays = self.opening.replays.items()
+        replays = self.state.replays.items()
         return Counter(replay.ready.name for name, replay in replays if name not in self.deciding)
 
     @cached_property
@@ -87,7 +87,7 @@ class RunEnding:
             total = counted(self.not_run.total(), "review")
             lines.append(
                 f"{total} not run"
-                + (f" ({each})" if len(self.opening.cases) > 1 else "")
+                + (f" ({each})" if len(self.state.cases) > 1 else "")
                 + (f": {self.refusal}" if self.refusal else "")
             )
         if self.ungraded:

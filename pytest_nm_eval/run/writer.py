@@ -14,7 +14,7 @@ from pytest_nm_eval.results.rescue import rescue
 from pytest_nm_eval.results.store import Store, StoreError
 
 
-class Journal:
+class ResultWriter:
     """Once the run is open, a write that fails raises nothing: it is noted in `troubles`."""
 
     def __init__(self, store: Path, ledger: Path | None) -> None:

@@ -1,0 +1,134 @@
+"""Whether a stored score still stands, and making it again where it does not."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading.protocol import (
+    Context,
+    FindGrader,
+    Grader,
+    costs_money,
+    grade_review,
+    needs,
+)
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import Score, grader_title
+
+WITHOUT_CHANGE = (
+    "scored without the change, so what a finding only quotes may count; name the corpus to mend it"
+)
+
+
+@dataclass(frozen=True)
+class UnaskedGrader:
+    """Stands for a grader that cannot be asked now, whose stored scores still count."""
+
+    version: int | str
+    reason: str = "is not installed"
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+        reason = f"{grader_title(self.version)} {self.reason}"
+        return Score(grader_version=self.version, ungraded=reason)
+
+
+class RememberingGrader:
+    """A grader that scores an answer once. A steady reviewer gives it again in every repeat."""
+
+    def __init__(self, grader: Grader) -> None:
+        self.version = grader.version
+        self.costs_money, self.needs = costs_money(grader), needs(grader)
+        self._grade = functools.lru_cache(maxsize=1024)(grader.grade)
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding], *context: Context) -> Score:
+        return self._grade(tuple(gold), tuple(findings), *context)
+
+
+def rescored(
+    result: Result, grader: Grader, gold: tuple[Gold, ...] | None = None, *, check: bool = False
+) -> Result:
+    """The result under `grader` and `gold`, by default its own; ungraded if that cannot be had.
+
+    With `check`, a score that stands is made again too if that is free, since anyone may have
+    edited a ledger's counts.
+    """
+    review, score = result.review, result.score
+    gold = result.gold if gold is None else gold
+    same_grader = score.grader_version == grader.version
+    stands = same_grader and not score.ungraded and _same_labels(result, gold)
+    if gold is not None and review.gradable_findings is not None:
+        unsure = result.gold is None or (score.without_change and result.case is not None)
+        if not stands or unsure or (check and costs_money(grader) is False):
+            fresh = grade_review(review, gold, grader, result.case)
+            if not (stands and fresh.score.ungraded):
+                return fresh
+    if stands or (same_grader and gold is None):
+        return result if result.gold is gold else Result(review, gold, score, result.case)
+    if review.gradable_findings is not None:
+        reason = "the labels are not at hand"
+    elif same_grader:
+        reason = "the labels have changed, and no findings were kept"
+    else:
+        reason = "no findings were kept"
+    return Result(review, gold, Score(grader_version=grader.version, ungraded=reason), result.case)
+
+
+def with_matches(result: Result, grader: Grader | None) -> Result:
+    """The result graded again if it holds counts and findings, but not which matched which."""
+    score = result.score
+    if score.matches is not None or score.ungraded or result.gold is None or grader is None:
+        return result
+    again = grade_review(result.review, result.gold, grader, result.case)
+    return result if again.score.ungraded else again
+
+
+def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Result]:
+    """The results, with a case's change withheld from all if a grader lacked it for one."""
+    lacking = {_case_under_grader(result) for result in results if result.score.without_change}
+
+    def blind(result: Result) -> Result:
+        version = result.score.grader_version
+        if result.score.without_change or result.gold is None or not result.review.findings:
+            return result
+        review = result.review.model_copy(update={"echo": None})
+        grader = find_grader(version) or UnaskedGrader(version)
+        return replace(result, score=grade_review(review, result.gold, grader).score)
+
+    return [blind(r) if lacking and _case_under_grader(r) in lacking else r for r in results]
+
+
+def one_per_review(results: Iterable[Result], version: int | str | None = None) -> list[Result]:
+    """A review has a result for each grader. Take this version's, else that of its default."""
+    by_review = defaultdict[object, list[Result]](list)
+    for result in results:
+        r = result.review
+        by_review[r.review_id, r.run_id, r.case_id, r.candidate, r.repeat].append(result)
+    once = []
+    for own in by_review.values():
+        # Lines without ids may be several reviews, so all of one version are kept.
+        if len(own) > 1:
+            versions = [result.score.grader_version for result in own]
+            chosen = version if version in versions else default_version(versions)
+            own = [result for result in own if result.score.grader_version == chosen]
+        once += own
+    return once
+
+
+def default_version(versions: Sequence[int | str]) -> int | str | None:
+    """Of the graders that scored some results, the newest built-in one, else the first."""
+    built_in = (grader.version for grader in reversed(BUILT_IN) if grader.version in versions)
+    return next(built_in, versions[0] if versions else None)
+
+
+def _same_labels(result: Result, gold: tuple[Gold, ...] | None) -> bool:
+    if gold is None or result.gold is not None:
+        return result.gold == gold
+    return result.score.fits(gold)
+
+
+def _case_under_grader(result: Result) -> tuple[str, int | str]:
+    return result.review.case_id, result.score.grader_version

@@ -1,0 +1,62 @@
+"""Why a review missed a true issue, as far as the evidence tells."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from pytest_nm_eval.model.finding import Finding, plain_path
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+
+Reason = Literal["failed", "unseen", "silent", "unmatched", "unknown"]
+
+EXPLANATIONS: dict[Reason, str] = {
+    "failed": "the review failed",
+    "unseen": "the file was never opened or shown",
+    "silent": "the file was seen, and nothing was said there",
+    "unmatched": "something was said there that did not match",
+    "unknown": "nothing was said there, and the steps do not tell whether the file was seen",
+}
+
+_NEAR_LINES = 5
+_MARK_DIGITS = 6
+
+
+class Miss(NamedTuple):
+    label: Gold
+    reason: Reason
+    # The findings in the label's place that matched no label.
+    said_there: tuple[Finding, ...] = ()
+
+
+def file_marks(files: Iterable[str]) -> str:
+    """The files as a few characters each, so that a report can load those of every review."""
+    return " ".join(sorted({fingerprint(file)[:_MARK_DIGITS] for file in files}))
+
+
+def misses_of(result: Result) -> Iterator[Miss]:
+    """Each true issue that was not found; none if the matches are not known."""
+    for label, finding in result.judged_gold():
+        if label.is_true_issue and finding is None:
+            there = tuple(f for f in result.pending_findings() if _is_at(f, label))
+            yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
+
+
+def _is_at(finding: Finding, label: Gold) -> bool:
+    if not label.file or plain_path(finding.file) != label.file:
+        return False
+    if not (finding.line and label.line):
+        return True
+    return label.line - _NEAR_LINES <= finding.line <= (label.end_line or label.line) + _NEAR_LINES
+
+
+def _silence(review: Review, label: Gold) -> Reason:
+    if review.failed:
+        return "failed"
+    if not label.file:
+        return "unknown"
+    named = any(plain_path(finding.file) == label.file for finding in review.findings or ())
+    if named or file_marks([label.file]) in review.files_seen:
+        return "silent"
+    return "unseen" if review.tells_every_file else "unknown"

@@ -1,0 +1,1 @@
+"""A pytest project, opened alike by pytest, the `nm-eval` command and Python."""

@@ -1,0 +1,1 @@
+"""A run without pytest: its plan, resuming, the budget, writing results, and its ending."""
