@@ -46,6 +46,8 @@ class Gold(Remark):
     library: str = ""
     same_as: tuple[Wording, ...] = ()
     not_same_as: tuple[Wording, ...] = ()
+    # The candidates whose own finding became this label, and whom it therefore favours.
+    raised_by: tuple[str, ...] = ()
 
     @property
     def is_true_issue(self) -> bool:

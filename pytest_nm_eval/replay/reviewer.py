@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.review import ErrorKind
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished, run_process
 
@@ -31,6 +32,8 @@ class Request:
     repeat: int = 1
     # Given only to an agent that `needs_recording`.
     recording: Recording | None = None
+    # The folder of the candidate's set-up, for an agent that `loads_setup`.
+    setup: Path | None = None
 
     def run(
         self,
@@ -69,6 +72,10 @@ class Reply:
     model: str | None = None
     # Only for an agent that knows better than the clock.
     duration_ms: int | None = None
+    # The seconds that the vendor asked to wait, with a transient error.
+    retry_after: float | None = None
+    # What it said and did on the way. The caller adds the answer, and masks and caps the whole.
+    transcript: Transcript | None = None
 
 
 class Agent(Protocol):
@@ -80,6 +87,8 @@ class Agent(Protocol):
     reports_cost: bool = True
     # Whether it answers from the case's recorded review. Cases without one are skipped.
     needs_recording: bool = False
+    # Whether it loads the instructions and skills of a request's `setup`.
+    loads_setup: bool = False
 
     def check(self, candidate: Candidate) -> str | None:
         """The agent's version, if known. Raises NmEvalError if the candidate cannot run.
