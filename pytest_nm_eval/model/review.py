@@ -28,6 +28,8 @@ class Review(Record):
     cohort: str = "legacy-unmatched"
     # Replays that the run meant to make for this candidate; fewer means that it was cut short.
     planned: int | None = None
+    # As its run's.
+    subset: str = ""
     # The reviews that this one stands in for, and whose usage it includes.
     replaces: tuple[str, ...] = ()
     # An earlier run whose whole plan this review's run took over.

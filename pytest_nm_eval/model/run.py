@@ -18,5 +18,7 @@ class Run(Record):
     plan_id: str = ""
     # The earlier runs that it took reviews from.
     continues: tuple[str, ...] = ()
+    # How the user narrowed the plan, such as `-k 'lang[go]'`.
+    subset: str = ""
     # How the paths of its worktrees began, for clearing them after a crash.
     scratch: str = ""
