@@ -1,32 +1,76 @@
-"""Gold that was mined from a fix, and waits in `proposals.json` for a person to accept it."""
+"""Gold that a fix or a comment suggests, and waits in `proposals.json` for a person's word."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.reading import case_file, read_versioned
+from pytest_nm_eval.errors import NewerFormatError
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.finding import Line, Remark
-from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.record import AnyCase, TypedRecord
 
 PROPOSALS_FILE = "proposals.json"
-PROPOSALS_VERSION = 1
+PROPOSALS_VERSION = 2
+
+# Empty in version 1, which did not say.
+Evidence = Literal["named", "traced", "acted-on", "commented", ""]
+
+_EVIDENCE_IN_WORDS: dict[Evidence, str] = {
+    "named": "The fix names this change as its cause.",
+    "traced": "The code that the fix repairs was traced back to this change.",
+    "acted-on": "Someone commented on these lines, and a later commit changed them.",
+    "commented": "Someone commented on these lines, and they stayed as they were.",
+    "": "",
+}
+_USUAL_STRENGTH: dict[Evidence, float] = {
+    "named": 0.9,
+    "acted-on": 0.7,
+    "traced": 0.6,
+    "": 0.5,
+    "commented": 0.3,
+}
+_KEYS_OF_VERSION_1 = {*Remark.model_fields, "end_line", "fix_commit", "fix_diff", "rejected"}
 
 
 class Proposal(Remark):
-    """A bug as the case's change had it. Once accepted, the labels hold gold with its id."""
+    """An issue as the case's change had it. Once accepted, the labels hold gold with its id."""
 
     model_config = ConfigDict(extra="forbid")
 
     id: Annotated[str, Field(min_length=1)]
     end_line: Line = None
+    evidence: Annotated[Evidence, AnyCase] = ""
+    # Further sentences on why to believe it, or to doubt it.
+    notes: tuple[str, ...] = ()
+    # Orders the questions, and is no probability. Absent, the evidence decides.
+    strength: Annotated[float, Field(ge=0, le=1)] | None = None
+    # The description does not say what goes wrong, so it cannot be gold until someone does.
+    needs_words: bool = False
+    # The model that checked and worded it, which makes it model-labelled.
+    labelled_by: str = ""
     fix_commit: str = ""
+    fix_message: str = ""
     fix_diff: str = ""
+    # Of a comment.
+    author: str = ""
+    url: str = ""
     # It stays in the file, so that mining again does not bring it back.
     rejected: bool = False
+
+    @property
+    def rank(self) -> float:
+        """Higher for a proposal that is likelier to be accepted as it stands."""
+        strength = _USUAL_STRENGTH[self.evidence] if self.strength is None else self.strength
+        return strength / 2 if self.needs_words else strength
+
+    def grounds(self) -> list[str]:
+        """Why it is proposed, as sentences for the person who decides."""
+        model = self.labelled_by and f"Model-labelled: {self.labelled_by} checked and worded it."
+        return list(filter(None, (_EVIDENCE_IN_WORDS[self.evidence], *self.notes, model)))
 
 
 class _Proposals(TypedRecord):
@@ -41,10 +85,18 @@ def read_proposals(folder: Path) -> tuple[Proposal, ...]:
     path = case_file(folder, PROPOSALS_FILE)
     if not path.exists():
         return ()
-    return _Proposals.read(read_versioned(path, PROPOSALS_VERSION), path).proposals
+    try:
+        data = read_versioned(path, 1)
+    except NewerFormatError:
+        data = read_versioned(path, PROPOSALS_VERSION)
+    return _Proposals.read(data, path).proposals
 
 
 def write_proposals(folder: Path, proposals: Sequence[Proposal]) -> None:
-    """Replace a case's proposals. The caller holds the corpus's lock."""
-    rows = [proposal.model_dump(exclude_defaults=True) for proposal in proposals]
-    write_json(folder / PROPOSALS_FILE, {"version": PROPOSALS_VERSION, "proposals": rows})
+    """Replace a case's proposals, in the oldest version that holds them.
+
+    The caller holds the corpus's lock.
+    """
+    rows = [proposal.model_dump(mode="json", exclude_defaults=True) for proposal in proposals]
+    version = 1 if all(row.keys() <= _KEYS_OF_VERSION_1 for row in rows) else PROPOSALS_VERSION
+    write_json(folder / PROPOSALS_FILE, {"version": version, "proposals": rows})
