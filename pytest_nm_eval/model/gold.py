@@ -11,7 +11,9 @@ from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 
 Kind = Literal["true-positive", "false-negative", "false-positive"]
 
+# The version that no-mistakes and our first release read, and the one that added keys to it.
 LABELS_VERSION = 2
+NEWEST_LABELS_VERSION = 3
 
 
 def _without_blanks(words: Any) -> Any:
@@ -68,6 +70,12 @@ class Labels(TypedRecord):
     findings: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()
     # no-mistakes writes this counter and never reads it.
     queued_candidate_findings: int = 0
+
+
+def labels_version(gold: Sequence[Gold]) -> int:
+    """The oldest version of `labels.json` that can hold these labels."""
+    uses_new_keys = any(label.not_same_as or label.raised_by for label in gold)
+    return NEWEST_LABELS_VERSION if uses_new_keys else LABELS_VERSION
 
 
 def labels_fingerprint(gold: Sequence[Gold]) -> str:
