@@ -15,6 +15,7 @@ from pytest_nm_eval.cli.options import (
 )
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.sources.adding import add_change
 from pytest_nm_eval.sources.given_gold import TYPED_FORM, read_gold_file, read_typed_gold
@@ -65,9 +66,10 @@ def add_command(
         gold += read_typed_gold(text, "true-positive", "--gold")
     for text in false_positives:
         gold += read_typed_gold(text, "false-positive", "--false-positive")
-    manifest, is_new, total = add_change(
+    manifest, is_new, _, _ = add_change(
         corpus, Git.discover(repo), revisions, gold, case_id=case_id, intent=intent
     )
+    total = len(read_labels(corpus.cases / manifest.id))
     if as_json:
         say_json({"schema": 1, "case_id": manifest.id, "new": is_new, "gold": total})
         return

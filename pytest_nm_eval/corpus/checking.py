@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.no_mistakes.doubts import doubtful_gold
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold
 
@@ -168,8 +168,9 @@ def _check_each_label(checked: Checked) -> None:
 
 
 def _check_recording(checked: Checked) -> None:
-    if recording := reading.read_recording(checked.folder):
+    for name, recording in reading.read_recordings(checked.folder).items():
         try:
             read_answer(recording.answer)
         except NmEvalError as error:
-            checked.warnings.append(f"original/round.json: recorded+original will fail: {error}")
+            file = "original/round.json" if name == ORIGINAL else f"recorded/{name}.json"
+            checked.warnings.append(f"{file}: recorded+{name} will fail: {error}")

@@ -17,6 +17,7 @@ ISOLATION = {
 }
 # A partial clone would otherwise fetch the objects that it lacks.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+_FIRST_LOOK = 200
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -39,6 +40,7 @@ class Git:
 
     git_dir: Path
     env: Mapping[str, str] = field(default_factory=dict)
+    _firsts: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def discover(cls, path: Path) -> Self:
@@ -94,6 +96,16 @@ class Git:
             return self.text("merge-base", "--end-of-options", first, second)
         except GitError:
             return None
+
+    def first_commit(self, head: str) -> str:
+        """Where the first parents of `head` end. Later calls walk only what is new to them."""
+        for limit in (_FIRST_LOOK, -1):
+            line = self.text("rev-list", "--first-parent", f"-n{limit}", head, "--").split()
+            first = next((self._firsts[c] for c in line if c in self._firsts), None)
+            if first or len(line) != limit:
+                break
+        self._firsts.update(dict.fromkeys(line, first or line[-1]))
+        return self._firsts[head]
 
     def diff(self, base: str, head: str, *options: str) -> str:
         """A change as `git diff` prints it, with no diff driver of the repository's."""

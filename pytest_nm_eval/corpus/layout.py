@@ -15,6 +15,8 @@ class Corpus:
     """A folder with `cases/` and, for captured cases, `pools/`. It need not exist yet."""
 
     root: Path
+    # Where linked commits are, besides the repository that holds the corpus.
+    repos: tuple[Path, ...] = ()
 
     @property
     def cases(self) -> Path:

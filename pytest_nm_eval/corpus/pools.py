@@ -1,14 +1,19 @@
 """The bare repositories that hold the commits of captured cases, one for each repository."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_text
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.corpus.writing import CorpusWriter
 
 _REFS = "refs/no-mistakes/eval"
 _PACKS_BEFORE_MERGING = 5

@@ -16,7 +16,14 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import strata
 from pytest_nm_eval.model.answer import read_answer
-from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Recording
+from pytest_nm_eval.model.case import (
+    MANIFEST_VERSION,
+    ORIGINAL,
+    RECORDING_VERSION,
+    Case,
+    Manifest,
+    Recording,
+)
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 from pytest_nm_eval.model.record import check_version, fingerprint
@@ -51,7 +58,8 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
         else label.model_copy(update={"file": file})
         for label in (() if as_unlabeled else read_labels(folder))
     )
-    recording = read_recording(folder)
+    recordings = read_recordings(folder)
+    recording = recordings.get(ORIGINAL)
     if manifest.reviewed_head_sha or manifest.base_sha:
         pool = _pool(corpus, folder, manifest)
         paths, lines = _captured_change(folder, manifest, pool)
@@ -66,7 +74,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
         gold=gold,
         pool=pool,
         changed_paths=paths,
-        recording=recording,
+        recordings=recordings,
         code_fingerprint=code,
         strata=strata.Strata(
             repo=manifest.repo_fingerprint or "written",
@@ -142,8 +150,18 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def read_recording(folder: Path) -> Recording | None:
-    """A case's recorded review; None if it has none."""
+def read_recordings(folder: Path) -> dict[str, Recording]:
+    """A case's recorded reviews, by name."""
+    recordings = {}
+    for name in sorted(path.stem for path in case_file(folder, "recorded").glob("*.json")):
+        path = case_file(folder, f"recorded/{name}.json")
+        recordings[name.lower()] = Recording.read(read_versioned(path, RECORDING_VERSION), path)
+    if original := _original_recording(folder):
+        recordings[ORIGINAL] = original
+    return recordings
+
+
+def _original_recording(folder: Path) -> Recording | None:
     answer = optional_json(folder, "original/round.json", dict).get("findings_json")
     if not answer and answer != []:
         return None

@@ -1,19 +1,23 @@
 """Changing a corpus so that each case is there whole or not at all."""
 
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pools import pin_commits
+from pytest_nm_eval.corpus.reading import read_labels, read_recordings
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, write_json, write_text
-from pytest_nm_eval.model.case import Manifest
+from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
 _HOUSEKEEPING = {
@@ -52,18 +56,46 @@ class CorpusWriter:
         return folder
 
     @contextmanager
-    def new_case(self, manifest: Manifest, gold: Sequence[Gold] = ()) -> Iterator[Path]:
-        """A folder to put further files in; it becomes the case if the block ends well."""
+    def new_case(self, manifest: Manifest, gold: Sequence[Gold], source: Git) -> Iterator[Path]:
+        """A folder to put further files in; it becomes the case if the block ends well.
+
+        The commits that the manifest names are taken from `source` before the case appears.
+        """
         if self.has_case(manifest.id):
             raise NmEvalError(f"{self.corpus.cases / manifest.id}: this case already exists")
         folder = self.scratch()
         write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
+        pin_commits(self, manifest.repo_fingerprint, manifest.id, source, manifest.pinned_commits)
         folder.rename(self.corpus.cases / manifest.id)
 
     def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
         write_json(self.corpus.cases / case_id / "labels.json", labels_json(gold, case_id))
+
+    def add_labels(self, case_id: str, offered: Sequence[Gold]) -> int:
+        """Give a case those of the labels that it lacks, and count them. None is replaced."""
+        known = read_labels(self.corpus.cases / case_id)
+        seen = {identity(label) for label in known}
+        new = []
+        for label in offered:
+            if identity(label) not in seen:
+                seen.add(identity(label))
+                new.append(label)
+        if new:
+            self.write_labels(case_id, [*known, *new])
+        return len(new)
+
+    def write_recording(self, case_id: str, name: str, recording: Recording) -> bool:
+        """Keep a review as `recorded+NAME`. False if the case has that very review already."""
+        if name == ORIGINAL or not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", name):
+            raise NmEvalError(f"{name!r} cannot name a recorded review")
+        folder = self.corpus.cases / case_id
+        if read_recordings(folder).get(name) == recording:
+            return False
+        content = recording.model_dump(mode="json", exclude_defaults=True)
+        write_json(folder / f"recorded/{name}.json", {"version": RECORDING_VERSION, **content})
+        return True
 
     def discard(self, folder: Path) -> None:
         """Take a case or a pool out of the corpus in one step."""
@@ -88,6 +120,11 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
                 yield writer
             finally:
                 writer.clear_scratch()
+
+
+def identity(label: Gold) -> Hashable:
+    """What makes two labels the same one, here as in no-mistakes."""
+    return label.id.strip() or (label.kind, label.source, label.file, label.line, label.description)
 
 
 def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:

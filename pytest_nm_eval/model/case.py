@@ -1,6 +1,6 @@
 """A frozen change to review."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Protocol
 
@@ -12,6 +12,9 @@ from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.model.usage import Usage
 
 MANIFEST_VERSION = 2
+RECORDING_VERSION = 1
+# The recording of the review that a change got when it was made.
+ORIGINAL = "original"
 
 # Both end up in paths, refs and item ids, so neither may hold a separator.
 CASE_ID = r"^\w[\w .+@-]*$"
@@ -51,9 +54,20 @@ class Manifest(TypedRecord):
     changed_lines: int = 0
     credit: str = ""
 
+    @property
+    def pinned_commits(self) -> dict[str, str]:
+        """The commits that the case keeps, by the names that no-mistakes gives their refs."""
+        commits = {
+            "head": self.reviewed_head_sha,
+            "source-head": self.head_sha if self.source_round_id else "",
+            "base": self.base_sha,
+            "trusted-config": self.trusted_config_sha,
+        }
+        return {name: commit for name, commit in commits.items() if commit}
+
 
 class Recording(Record):
-    """The review that the change got when it was made, as its reviewer printed it."""
+    """A review that the change once got, as its reviewer printed it."""
 
     answer: str
     usage: Usage = Usage()
@@ -68,13 +82,18 @@ class Case(Record):
     gold: tuple[Gold, ...]
     pool: Path | None
     changed_paths: tuple[str, ...]
-    recording: Recording | None
+    # By the name after `recorded+`.
+    recordings: Mapping[str, Recording] = {}
     strata: Strata
     code_fingerprint: str
 
     @property
     def id(self) -> str:
         return self.manifest.id
+
+    @property
+    def recording(self) -> Recording | None:
+        return self.recordings.get(ORIGINAL)
 
 
 class CaseView(Protocol):

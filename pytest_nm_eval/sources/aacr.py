@@ -12,7 +12,6 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import repo_fingerprint
-from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
@@ -20,7 +19,7 @@ from pytest_nm_eval.model.finding import Line, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind
 from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.commit_range import Change, freeze, manifest_of
+from pytest_nm_eval.sources.freezing import Change, freeze, manifest_of
 
 CREDIT = (
     "AACR-Bench by Alibaba (Zhang et al., arXiv:2601.19494), Apache-2.0. "
@@ -101,23 +100,17 @@ def import_pull_request(corpus: Corpus, git: Git, pull: PullRequest) -> bool:
         raise SkippedError("its commits share no history here; run `git fetch --unshallow`")
     repo = repo_fingerprint(f"https://github.com/{pull.repo.lower()}")
     # The data states no intent, so its published figures were made without one.
-    change = Change(Commits(git, base, head), repo, pull.case_id, intent="")
+    change = Change(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
     try:
-        manifest = manifest_of(change, pull.case_id, CREDIT)
+        manifest_of(change)
     except NmEvalError as error:
         raise SkippedError(str(error).partition(";")[0]) from error
     with writing(corpus) as writer:
-        if writer.has_case(pull.case_id):
-            known = read_labels(corpus.cases / pull.case_id)
-            ids = {label.id for label in known}
-            if new := [label for label in pull.gold.values() if label.id not in ids]:
-                writer.write_labels(pull.case_id, [*known, *new])
-            return bool(new)
         try:
-            freeze(writer, change, manifest, list(pull.gold.values()))
+            frozen = freeze(writer, change, list(pull.gold.values()))
         except GitError as error:
             raise SkippedError(f"the repository lacks part of its history: {error}") from error
-    return True
+    return frozen.is_new or frozen.labels > 0
 
 
 def _entries(path: Path) -> Iterator[tuple[str, _Entry]]:

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.no_mistakes.gold import INFERRED, decision, recorded_gold
 from pytest_nm_eval.corpus.no_mistakes.rounds import REVIEW, Round, Step
-from pytest_nm_eval.corpus.pools import pin_commits, repo_fingerprint
+from pytest_nm_eval.corpus.pools import repo_fingerprint
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json, write_text
@@ -120,12 +120,11 @@ class Capture:
         commits = _commits(gate, run, round_)
         changes = gate.changes(commits["base_sha"], commits["reviewed_head_sha"])
         manifest = _manifest(run, repo, round_, commits, changes)
-        with self.writer.new_case(manifest, gold) as folder:
+        with self.writer.new_case(manifest, gold, gate) as folder:
             for name, text in configs.items():
                 write_text(folder / "config" / name, text)
             for name, content in _originals(run, step, round_, list(changes)).items():
                 write_json(folder / "original" / name, content)
-            pin_commits(self.writer, manifest.repo_fingerprint, case_id, gate, refs_of(manifest))
         self.captured.append(case_id)
 
     def _gate(self, repo: Repo) -> Git:
@@ -133,17 +132,6 @@ class Capture:
         if not path.is_dir():
             raise NmEvalError(f"its gate repository {path} is missing")
         return Git(path.absolute())
-
-
-def refs_of(manifest: Manifest) -> dict[str, str]:
-    """The commits that a case pins, by the names that no-mistakes gives their refs."""
-    commits = {
-        "head": manifest.reviewed_head_sha,
-        "source-head": manifest.head_sha,
-        "base": manifest.base_sha,
-        "trusted-config": manifest.trusted_config_sha,
-    }
-    return {name: commit for name, commit in commits.items() if commit}
 
 
 def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:

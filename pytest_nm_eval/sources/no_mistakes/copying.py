@@ -8,14 +8,12 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.pins import has_pin_file, read_holdout, read_their_holdout, write_holdout
-from pytest_nm_eval.corpus.pools import pin_commits
 from pytest_nm_eval.corpus.reading import case_file, read_labels, read_versioned
 from pytest_nm_eval.corpus.writing import CorpusWriter, labels_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
-from pytest_nm_eval.sources.no_mistakes.capture import refs_of
 from pytest_nm_eval.sources.no_mistakes.relabeling import new_labels
 
 # Their labels at the last import, so that one which a person removed here does not come back.
@@ -55,15 +53,13 @@ def copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
         raise NmEvalError("no-mistakes did not capture this case; copy it by hand")
     manifest = Manifest.read(mask.record(case.manifest.model_dump()), folder)
     gold = _their_labels(folder, mask)
-    with writer.new_case(manifest, gold) as copy:
+    with writer.new_case(manifest, gold, Git(case.pool.absolute())) as copy:
         for name in _files(folder, "config/*.yaml"):
             path = case_file(folder, name)
             write_text(copy / name, mask.config(read_text(path), path))
         for name in _files(folder, "original/*.json"):
             write_json(copy / name, _masked(read_json(case_file(folder, name)), mask))
         _note_seen(copy, gold)
-        pool = Git(case.pool.absolute())
-        pin_commits(writer, manifest.repo_fingerprint, case.id, pool, refs_of(manifest))
 
 
 def copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
@@ -72,13 +68,11 @@ def copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
     path = case_file(ours, _SEEN)
     seen = Labels.read(read_versioned(path, LABELS_VERSION) if path.exists() else {}, path).findings
     theirs = _their_labels(folder, mask)
-    present = read_labels(ours)
-    new = new_labels(present, [label for label in theirs if label not in seen])
-    if new:
-        writer.write_labels(folder.name, [*present, *new])
+    offered = new_labels(read_labels(ours), [label for label in theirs if label not in seen])
+    added = writer.add_labels(folder.name, offered)
     if theirs != seen:
         _note_seen(ours, theirs)
-    return len(new)
+    return added
 
 
 def _their_labels(folder: Path, mask: Mask) -> tuple[Gold, ...]:

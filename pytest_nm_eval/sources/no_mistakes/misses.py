@@ -11,7 +11,6 @@ from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.sources.no_mistakes.capture import Capture
 from pytest_nm_eval.sources.no_mistakes.history import PipelineRun
-from pytest_nm_eval.sources.no_mistakes.relabeling import identity
 
 # A miss may be pasted from a review, whose findings have keys that mean nothing in gold.
 _DROPPED_KEYS = ("action", "review_scope", "user_instructions", "category", "requires_human_review")
@@ -46,14 +45,9 @@ def parse_miss(text: str, where: object) -> Gold:
 def ingest(capture: Capture, run_id: str, misses: Sequence[Gold]) -> Ingested:
     """Capture the run, and add each miss whose id is new to the case of its last round."""
     case_id = _green_case(capture.run(run_id))
-    present = read_labels(capture.writer.corpus.cases / case_id)
-    gold = list(present)
-    for miss in misses:
-        if identity(miss) not in map(identity, gold):
-            gold.append(Gold.read(capture.history.mask.record(miss.to_json()), miss.id))
-    if len(gold) > len(present):
-        capture.writer.write_labels(case_id, gold)
-    return Ingested(case_id, len(gold) - len(present), len(gold))
+    masked = [Gold.read(capture.history.mask.record(miss.to_json()), miss.id) for miss in misses]
+    added = capture.writer.add_labels(case_id, masked)
+    return Ingested(case_id, added, len(read_labels(capture.writer.corpus.cases / case_id)))
 
 
 def _green_case(run: PipelineRun) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pytest_nm_eval.corpus.no_mistakes.gold import KINDS, labels_by_a_person, recorded_gold
 from pytest_nm_eval.corpus.no_mistakes.rounds import Round
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.corpus.writing import CorpusWriter, identity
 from pytest_nm_eval.model.finding import plain_path
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.sources.no_mistakes.history import PipelineRun
@@ -44,11 +44,6 @@ def new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
         if identity(label) not in known and _wording(label) not in judged:
             new.setdefault(identity(label), label)
     return list(new.values())
-
-
-def identity(label: Gold) -> Hashable:
-    """What makes two labels the same one for no-mistakes."""
-    return label.id.strip() or (label.kind, label.source, label.file, label.line, label.description)
 
 
 def _wording(label: Gold) -> tuple[str, str]:

@@ -1,0 +1,158 @@
+"""Freezing commits of any git repository as a case: the one way in, for both kinds of corpus."""
+
+import re
+import time
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_nm_eval.corpus.commits import IDENTITY, Commits
+from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
+from pytest_nm_eval.corpus.reading import read_manifest
+from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import write_json
+from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.sources.messages import commit_messages, storable
+
+_ID_WORDS = 5
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is to be reviewed: `head` against its ancestor `base`."""
+
+    commits: Commits
+    # The id of its case, which is the same whenever it is frozen again.
+    name: str
+    intent: str
+    # Stands for the repository. Default: its first commit does.
+    repo: str = ""
+    credit: str = ""
+
+    @cached_property
+    def lines(self) -> dict[str, int]:
+        """Each changed path with its added and deleted lines."""
+        return self.commits.git.changes(self.commits.base, self.commits.head)
+
+
+class Frozen(NamedTuple):
+    """The case, whether it is new, and how many labels and proposals it gained."""
+
+    manifest: Manifest
+    is_new: bool
+    labels: int
+    proposals: int
+
+
+def find_change(git: Git, revisions: str, scratch: Path) -> Change:
+    """A commit against its first parent, or `BASE..HEAD` from where the two part.
+
+    A first commit is given an empty parent, which lasts as long as the folder `scratch`.
+    """
+    start, dots, end = revisions.replace("...", "..").partition("..")
+    head = _commit(git, (end if dots else start) or "HEAD")
+    base = parent = git.commit(f"{head}^")
+    if dots and (base := git.merge_base(_commit(git, start or "HEAD"), head)) is None:
+        raise NmEvalError(f"{revisions}: the two ends share no history in this repository")
+    messages = commit_messages(git, head, base)
+    name = f"{_slug(storable(messages[0], git))}-{head[:8]}"
+    if base and base != parent:
+        name += f"-from-{base[:8]}"
+    intent = storable("\n\n".join(messages), git)
+    if base:
+        return Change(Commits(git, base, head), name, intent)
+    return Change(_from_nothing(git, head, scratch), name, intent, repo=fingerprint(head))
+
+
+def freeze(
+    writer: CorpusWriter,
+    change: Change,
+    gold: Sequence[Gold] = (),
+    proposals: Sequence[Proposal] = (),
+) -> Frozen:
+    """Make the change's case; if it is there, add the labels and proposals that it lacks."""
+    commits, folder = change.commits, writer.corpus.cases / change.name
+    manifest = manifest_of(change)
+    if writer.has_case(change.name):
+        old = read_manifest(folder)
+        if (old.base_sha, old.reviewed_head_sha) != (commits.base, commits.head):
+            raise NmEvalError(f"{folder} holds another change; choose another --id")
+        return Frozen(old, False, writer.add_labels(old.id, gold), _propose(folder, proposals))
+    repo = change.repo or fingerprint(commits.git.first_commit(commits.head))
+    manifest = manifest.model_copy(update={"repo_fingerprint": repo})
+    with writer.new_case(manifest, gold, commits.git) as draft:
+        write_json(draft / "original/changed-files.json", list(change.lines))
+        return Frozen(manifest, True, len(gold), _propose(draft, proposals))
+
+
+def manifest_of(change: Change) -> Manifest:
+    """The manifest of the change's case. Raises if the change is empty or its name is no id."""
+    commits = change.commits
+    if not change.lines:
+        raise NmEvalError(
+            f"{commits.base[:8]}..{commits.head[:8]} changes nothing; "
+            "name a commit, or a range as BASE..HEAD"
+        )
+    fields = {
+        "version": MANIFEST_VERSION,
+        "id": change.name,
+        "captured_at": int(time.time()),
+        "base_sha": commits.base,
+        "head_sha": commits.head,
+        "reviewed_head_sha": commits.head,
+        "intent": change.intent,
+        "changed_files": len(change.lines),
+        "changed_lines": sum(change.lines.values()),
+        "credit": change.credit,
+    }
+    return Manifest.read(fields, "the new case")
+
+
+def _propose(folder: Path, offered: Sequence[Proposal]) -> int:
+    known = list(read_proposals(folder))
+    before = len(known)
+    for proposal in offered:
+        if not any(_is_repeated(proposal, other) for other in known):
+            known.append(proposal)
+    if len(known) > before:
+        write_proposals(folder, known)
+    return len(known) - before
+
+
+def _is_repeated(one: Proposal, other: Proposal) -> bool:
+    # A fix that was picked onto a second branch has another id, and repairs the same bug.
+    same_fix = bool(one.fix_diff) and (one.place, one.fix_diff) == (other.place, other.fix_diff)
+    return one.id == other.id or same_fix
+
+
+def _commit(git: Git, revision: str) -> str:
+    if commit := git.commit(revision):
+        return commit
+    raise NmEvalError(f"the repository has no commit {revision!r}")
+
+
+def _slug(message: str) -> str:
+    subject = unicodedata.normalize("NFKD", message.partition("\n")[0].lower())
+    words = re.findall(r"[a-z0-9]+", subject.encode("ascii", "ignore").decode())
+    return "-".join(words[:_ID_WORDS])[:40].rstrip("-") or "change"
+
+
+def _from_nothing(git: Git, head: str, scratch: Path) -> Commits:
+    if "\nparent " in git.text("cat-file", "commit", head).partition("\n\n")[0]:
+        raise NmEvalError(
+            f"this clone is too shallow to hold the parent of {head[:8]}; "
+            "run `git fetch --unshallow`"
+        )
+    # The user's repository is only read.
+    objects = git.git_dir / git.text("rev-parse", "--git-path", "objects")
+    own = Git.create(scratch).using(GIT_ALTERNATE_OBJECT_DIRECTORIES=objects, **IDENTITY)
+    base = own.text("commit-tree", "-m", "Start", own.text("mktree"))
+    change = own.text("commit-tree", "-m", "Change", "-p", base, f"{head}^{{tree}}")
+    return Commits(own, base, change)
