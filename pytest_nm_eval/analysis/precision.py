@@ -1,0 +1,121 @@
+"""Precision as one figure: the share of all findings that are real, estimated from a sample.
+
+A finding is real if it is the first of its review to state a true issue. Only drawn findings
+speak for the pending ones, so that it does not matter which others a person chose to judge.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_nm_eval.analysis.grouping import graded, group
+from pytest_nm_eval.analysis.settled import Settled
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.sample import Entry, Sample, label_key, review_key
+from pytest_nm_eval.stats.intervals import Interval
+from pytest_nm_eval.stats.sampling import Tally, Total, estimate_total
+
+
+@dataclass(frozen=True)
+class SampledPrecision:
+    """`unanswered` and `left_out` count as false, except at the interval's high end."""
+
+    estimate: float
+    interval: Interval
+    answered: int
+    unanswered: int
+    # Pending findings that no draw could reach, as those of later reviews.
+    left_out: int
+
+
+# Findings by what is known of them: real, not real, or None for pending.
+_Answers = Counter[bool | None]
+
+
+@dataclass
+class _Group:
+    """Findings that had the same chance to be drawn, and that each count `times` times."""
+
+    times: int
+    all: _Answers = field(default_factory=Counter)
+    drawn: _Answers = field(default_factory=Counter)
+
+    def tally(self) -> Tally:
+        # Without a draw, or with nothing left to judge, each finding speaks for itself alone.
+        seen = self.drawn if self.drawn and self.all[None] else self.all
+        return Tally(self.all.total(), seen.total(), seen[True], seen[None], self.times)
+
+
+def sampled_precision(results: Sequence[Result], sample: Sample | None) -> SampledPrecision | None:
+    """The precision of one candidate's results; None while only unanswered draws could tell."""
+    if sample is None:
+        return None
+    groups = _groups(graded(results), sample)
+    real, false, pending = (sum(g.all[a] * g.times for g in groups) for a in (True, False, None))
+    answered = sum(g.drawn[True] + g.drawn[False] for g in groups)
+    if not (answered if pending else real + false):
+        return None
+    total = _within(estimate_total(g.tally() for g in groups), real, real + pending)
+    estimate, low, high = (amount / (real + false + pending) for amount in total)
+    return SampledPrecision(
+        estimate,
+        (low, high),
+        answered,
+        unanswered=sum(g.drawn[None] for g in groups),
+        left_out=sum(g.all[None] * g.times for g in groups if not g.drawn),
+    )
+
+
+def _within(total: Total, least: int, most: int) -> Total:
+    """The total, kept to what the labels allow. That only moves it toward the truth."""
+    estimate, low, high = (min(max(amount, least), most) for amount in total)
+    is_refuted = total.high < least or total.low > most
+    return Total(estimate, least, most) if is_refuted else Total(estimate, low, high)
+
+
+def _groups(results: Sequence[Result], sample: Sample) -> list[_Group]:
+    counted, groups = _Group(1), dict[tuple[int | None, int], _Group]()
+    for result in results:
+        if not _has_matches(result):
+            score = result.score
+            counted.all.update(
+                {True: score.true_positive, False: score.false_positive, None: score.pending}
+            )
+    # A run that gives the very same review again is not drawn from again.
+    for key, equal in group(filter(_has_matches, results), lambda r: review_key(r.review)).items():
+        entries = {number: lot[key] for number, lot in enumerate(sample.lots) if key in lot}
+        lot_of = {index: number for number, entry in entries.items() for index in entry.pending}
+        for index, answer in _answers(equal[0], entries.values()):
+            number, times = lot_of.get(index), len(equal)
+            own = groups.get((number, times)) or groups.setdefault((number, times), _Group(times))
+            own.all[answer] += 1
+            if number is not None and index in entries[number].drawn:
+                own.drawn[answer] += 1
+    return [counted, *groups.values()]
+
+
+def _has_matches(result: Result) -> bool:
+    return None not in (result.gold, result.score.matches, result.review.gradable_findings)
+
+
+def _answers(result: Result, entries: Collection[Entry]) -> Iterator[tuple[int, bool | None]]:
+    """Each finding's index, and whether it is real. Credit goes first to those in no lot."""
+    gold, findings = result.gold or (), result.review.gradable_findings or ()
+    settled = Settled(gold)
+    labels = {m.finding: m.gold for m in result.score.matches or ()}
+    labels = {f: g for f, g in labels.items() if not settled.is_other_than(g, findings[f])}
+    labels |= {f: g for f, own in enumerate(findings) if (g := settled.label_of(own)) is not None}
+    in_lots = {index for entry in entries for index in entry.pending}
+    # A finding that was judged the same as a label takes it from the one that had found it.
+    held = {g for f, g in labels.items() if f not in in_lots}
+    found = {key for entry in entries for key in entry.found}
+    taken = (g for g in sorted({*labels.values()} - held) if label_key(gold[g]) in found)
+    displaced = (f for f in range(len(findings)) if f not in in_lots and f not in labels)
+    labels |= dict(zip(displaced, taken, strict=False))
+    stated = set[int]()
+    for index in sorted(range(len(findings)), key=in_lots.__contains__):
+        if (label := labels.get(index)) is None:
+            yield index, None
+        else:
+            yield index, gold[label].is_true_issue and label not in stated
+            stated.add(label)

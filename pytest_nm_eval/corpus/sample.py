@@ -1,0 +1,26 @@
+"""A corpus's `sample.json`. The answers to its draws are labels like any other."""
+
+import json
+
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.files import write_text
+from pytest_nm_eval.model.sample import SAMPLE_VERSION, Sample
+
+SAMPLE_FILE = "sample.json"
+
+
+def read_sample(*corpora: Corpus) -> Sample | None:
+    """What was drawn in these corpora; None if nothing was."""
+    paths = dict.fromkeys((corpus.root / SAMPLE_FILE).resolve() for corpus in corpora)
+    samples = [Sample.read(read_versioned(p, SAMPLE_VERSION), p) for p in paths if p.exists()]
+    lots = tuple(lot for sample in samples for lot in sample.lots)
+    return samples[0].model_copy(update={"lots": lots}) if samples else None
+
+
+def write_sample(corpus: Corpus, sample: Sample) -> None:
+    """Replace the sample, with a line for each lot. The caller holds the corpus's lock."""
+    lots = sample.model_dump(mode="json", exclude_defaults=True).get("lots", ())
+    lines = ",\n".join(json.dumps(lot, separators=(",", ":")) for lot in lots)
+    head = f'"version": {SAMPLE_VERSION}, "seed": {sample.seed}'
+    write_text(corpus.root / SAMPLE_FILE, f'{{{head}, "lots": [\n{lines}\n]}}\n')

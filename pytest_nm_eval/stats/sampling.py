@@ -1,0 +1,62 @@
+"""How many of a finite lot are real, from a random draw without replacement."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_TAIL = 0.025
+
+
+class Tally(NamedTuple):
+    """Of `size` things, `drawn` were drawn at random. Each thing counts `weight` times."""
+
+    size: int
+    drawn: int
+    real: int
+    unanswered: int = 0
+    weight: int = 1
+
+
+class Total(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def estimate_total(tallies: Iterable[Tally]) -> Total:
+    """The real things in lots that were drawn from separately, with a 95% interval.
+
+    What is not known counts as not real, except at the high end. Each lot has an exact
+    hypergeometric interval, and their margins add as squares.
+    """
+    least = most = below = above = 0.0
+    for size, drawn, real, unanswered, weight in tallies:
+        if not drawn:
+            most += weight * size
+            continue
+        unreal = drawn - real - unanswered
+        sure, excluded = size * real / drawn, size * unreal / drawn
+        least += weight * sure
+        most += weight * (size - excluded)
+        below += (weight * (sure - _fewest(size, drawn, real))) ** 2
+        above += (weight * (excluded - _fewest(size, drawn, unreal))) ** 2
+    return Total(least, least - math.sqrt(below), most + math.sqrt(above))
+
+
+def _fewest(size: int, drawn: int, seen: int) -> int:
+    """The fewest of a kind that a lot can hold, for a draw of `seen` or more to be plausible."""
+
+    def is_plausible(held: int) -> bool:
+        every_draw = _log_choose(size, drawn)
+        chances = (
+            math.exp(_log_choose(held, n) + _log_choose(size - held, drawn - n) - every_draw)
+            for n in range(seen, min(held, drawn) + 1)
+        )
+        return sum(chances) > _TAIL
+
+    return seen + bisect_left(range(seen, size - (drawn - seen)), True, key=is_plausible)
+
+
+def _log_choose(count: int, chosen: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
