@@ -2,9 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
+from typing import TYPE_CHECKING
 
 from pytest_nm_eval import limits
+
+if TYPE_CHECKING:
+    from detect_secrets.plugins.base import RegexBasedDetector
 
 MASK = "[redacted]"
 
@@ -12,23 +17,30 @@ MASK = "[redacted]"
 # The longest are private keys.
 _MARGIN = 8_000
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-_TOKEN_REST = re.compile(r"[A-Za-z0-9_\-+/=]*")
+# The detectors get one such word at a time: on some whole lines they take quadratic time.
+_LONG_WORD = re.compile(r"[\w+/=.:-]{20,1000}", re.ASCII)
+_TOKEN_REST = re.compile(r"[\w+/=-]*", re.ASCII)
+_IS = r"""["'\]]{0,3}\s{0,9}[:=][=>]?\s{0,9}"""
 
-# The library's patterns for assignments, npm and OpenAI take quadratic time on some lines.
-_ASSIGNED_TEXT = r"""\w{0,40}["'\]]{0,2}\s{0,9}[:=][=>]?\s{0,9}["'`](\w[^"'`\n]{0,400})["'`]"""
-_NOT_TOKEN_DETECTORS = {"IPPublicDetector", "BasicAuthDetector", "NpmDetector", "OpenAIDetector"}
-
-# What detect-secrets lacks: the body of a private key, and the tokens of the agents' vendors.
-_FURTHER_PATTERNS = (
+# What the detectors lack. In each, the first group is the secret.
+_PATTERNS = (
     # A finding that only names the key's first line keeps the rest of its words.
-    r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
-    r"(?=.{0,200}?(?:[A-Za-z0-9+/]{20}|-----END )|\s*\S+\s*\Z)"
-    r".*?(?:-----END [A-Z ]*-----|\Z)",
-    r"\bsk-(?=[A-Za-z_\-]{0,80}\d)[A-Za-z0-9_\-]{20,}",
-    r"\b(?:github_pat|npm|gh[pousr]|hf|[sr]k_live|[sr]k_test)_[A-Za-z0-9_]{20,}",
-    r"(?<=:_authToken=)[A-Za-z0-9_\-]{20,}",
-    r"\bAIza[A-Za-z0-9_\-]{35}",
-    r"(?<=\bBearer )(?=[A-Za-z_.\-]{0,80}\d)[A-Za-z0-9_.\-]{20,}",
+    r"(?s)(-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,40}-----"
+    r"(?=.{0,200}?(?:[A-Za-z0-9+/]{20}|-----END )|\s{0,200}\S{1,200}\s{0,200}\Z)"
+    r".*?(?:-----END [A-Z ]{0,80}-----|\Z))",
+    r"\b(sk-(?=[A-Za-z_-]{0,80}\d)[A-Za-z0-9_-]{20,})",
+    r"\b((?:github_pat|npm|gh[pousr]|hf|[sr]k_live|[sr]k_test)_[A-Za-z0-9_]{20}[\w+/=-]*)",
+    r"\b(AIza[A-Za-z0-9_-]{35,})",
+    r"(?<![\w-])(eyJ[\w=-]++\.[\w=-]+(?:\.[\w+/=-]+)?)",
+    r"\bBearer ((?=[A-Za-z_.-]{0,80}\d)[A-Za-z0-9_.-]{20}[\w.+/=-]*)",
+    r"://[^\s:/?#@]{1,200}:([^\s/?#@$\"'\[]{8,200})@",
+    r"(?i)(?:(?:api|auth|service|account|db|database|priv|private|client)_?key"
+    rf"|(?:db|database|key)_?pass|passw(?:or)?d|pwd|secret)\w{{0,40}}{_IS}"
+    r"""["'`]{1,2}(\w[^"'`\n]{7,400})["'`]""",
+    # Under a vaguer name or without quotes, only a value that looks random.
+    rf"(?i)(?:key|token|secret|pass|password|pwd){_IS}[\"']{{0,2}}"
+    r"((?=[a-z_+/-]{0,80}\d)(?=[\w+/-]{0,80}?[a-z0-9]{16})[\w+/=-]{20,})",
+    r"(?:_KEY|TOKEN|SECRET|PASSWORD|_authToken)=(\w[^\s\"'`]{7,})",
 )
 
 
@@ -42,7 +54,7 @@ def scrub(text: str, limit: int = limits.TEXT_CHARACTERS, *, keep_end: bool = Fa
     position = start - window_start
     end = position + limit
     pieces: list[str] = []
-    for secret_start, secret_end in sorted(_secret_spans(window)):
+    for secret_start, secret_end in sorted(_secret_spans(_unescaped(window))):
         if secret_end <= position or secret_start >= end:
             continue
         if secret_start > position or not pieces:
@@ -52,43 +64,63 @@ def scrub(text: str, limit: int = limits.TEXT_CHARACTERS, *, keep_end: bool = Fa
     return masked[-limit:] if keep_end else masked[:limit]
 
 
-def _secret_spans(text: str) -> list[tuple[int, int]]:
-    spans = []
-    for pattern in _token_patterns():
-        for found in pattern.finditer(text):
-            # Some detectors stop as soon as they are sure, short of the token's end.
-            rest = _TOKEN_REST.match(text, found.end())
-            spans.append((found.start(), rest.end() if rest else found.end()))
-    for pattern in _value_patterns():
-        spans += [found.span(1) for found in pattern.finditer(text) if len(found[1]) >= 8]
-    return spans
+def _unescaped(text: str) -> str:
+    """Text of the same length, in which JSON's escapes hide neither a line's start nor a quote."""
+    return re.sub(r"\\[nrt]", " \n", text).replace('\\"', '""')
+
+
+def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    for pattern in _patterns():
+        yield from (found.span(1) for found in pattern.finditer(text))
+    end = 0
+    for word in _LONG_WORD.finditer(text):
+        # Only `analyze_string` is used: `verify` would call the vendor.
+        parts = {part for detector in _detectors() for part in detector.analyze_string(word[0])}
+        if parts and word.end() > end:
+            # Some detectors give only a token's prefix.
+            rest = _TOKEN_REST.match(text, word.start() + len(word[0].rstrip(".:")))
+            end = rest.end() if rest else word.end()
+            yield word.start() + min(map(word[0].find, parts)), end
 
 
 @cache
-def _token_patterns() -> list[re.Pattern[str]]:
-    """Only the detectors' patterns are used: their `verify` would call the vendor."""
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-
-    detectors: list[type] = list(get_mapping_from_secret_type_to_class().values())
-    patterns = [
-        pattern
-        for detector in detectors
-        if detector.__name__ not in _NOT_TOKEN_DETECTORS
-        for pattern in getattr(detector, "denylist", ())
-    ]
+def _patterns() -> list[re.Pattern[str]]:
     own_secrets = [
-        re.escape(value)
+        f"({re.escape(_unescaped(value))})"
         for name, value in os.environ.items()
         if _SECRET_VARIABLE.search(name) and len(value) >= 12
     ]
-    return patterns + [re.compile(pattern) for pattern in (*_FURTHER_PATTERNS, *own_secrets)]
+    return [re.compile(pattern) for pattern in (*_PATTERNS, *own_secrets)]
 
 
 @cache
-def _value_patterns() -> list[re.Pattern[str]]:
-    """Patterns whose first group is the secret: a URL's password, `api_key = "..."`."""
-    from detect_secrets.plugins.basic_auth import BasicAuthDetector
-    from detect_secrets.plugins.keyword import DENYLIST
+def _detectors() -> "list[RegexBasedDetector]":
+    from detect_secrets.plugins import (
+        artifactory,
+        aws,
+        azure_storage_key,
+        discord,
+        gitlab_token,
+        mailchimp,
+        pypi_token,
+        sendgrid,
+        slack,
+        square_oauth,
+        telegram_token,
+        twilio,
+    )
 
-    assigned = re.compile(f"(?:{'|'.join(DENYLIST)}){_ASSIGNED_TEXT}", re.IGNORECASE)
-    return [*BasicAuthDetector.denylist, assigned]
+    return [
+        artifactory.ArtifactoryDetector(),
+        aws.AWSKeyDetector(),
+        azure_storage_key.AzureStorageKeyDetector(),
+        discord.DiscordBotTokenDetector(),
+        gitlab_token.GitLabTokenDetector(),
+        mailchimp.MailchimpDetector(),
+        pypi_token.PypiTokenDetector(),
+        sendgrid.SendGridDetector(),
+        slack.SlackDetector(),
+        square_oauth.SquareOAuthDetector(),
+        telegram_token.TelegramBotTokenDetector(),
+        twilio.TwilioKeyDetector(),
+    ]

@@ -1,5 +1,6 @@
 """Every secret here is made of random letters when the test runs."""
 
+import json
 import random
 import string
 
@@ -29,6 +30,10 @@ KINDS = {
     "bearer": ("Authorization: Bearer 7", MIXED, 40, ""),
     "url": ("postgres://app:", MIXED, 16, "@db.invalid/app"),
     "assignment": ('api_key = "', MIXED, 24, '"'),
+    "dotenv": ("DB_PASSWORD=", MIXED, 12, ""),
+    "yaml": ("deploy_token: 7", MIXED, 31, ""),
+    "aws secret": ("aws_secret_access_key = 7", MIXED, 39, ""),
+    "sendgrid": ("SG." + "a" * 22 + ".", MIXED, 43, ""),
     "private key": (
         "-----BEGIN RSA PRIVATE KEY-----\n",
         MIXED + "+/",
@@ -62,6 +67,16 @@ def test_a_secret_is_masked_and_the_words_around_it_stay(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_secret_inside_json_is_masked_and_the_json_stays_whole(kind):
+    quoted, secret = made(kind, random.Random(kind))
+
+    clean = scrub(json.dumps({"output": f"first\n{quoted}\nlast", "next": quoted}), 9000)
+
+    assert not leaks(secret, clean)
+    assert json.loads(clean)["output"].endswith("\nlast")
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_no_part_of_a_secret_is_left_where_the_cap_cuts_it(kind):
     rng = random.Random(kind)
     quoted, secret = made(kind, rng)
@@ -90,6 +105,7 @@ def test_a_finding_that_only_names_a_key_keeps_its_point():
         "password = request.form['password'] is logged at line 12",
         "api_key = os.environ['SERVICE_API_KEY'] raises KeyError when it is unset",
         "It sends Authorization: Bearer undefined once the session has expired.",
+        "cache_key = make_the_v2_cache_key_for_user is stale; TOKEN=$GITHUB_TOKEN is not",
         "Commit 9fceb02d0ae598e95dc970b74767f19372d61af8 removed the check.",
         "Request 123e4567-e89b-12d3-a456-426614174000 goes to https://example.invalid:8443/a@b",
         "risk-assessment-for-version-2-of-the-api.md and task-runner-v2-configuration disagree",

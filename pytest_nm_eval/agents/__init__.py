@@ -3,6 +3,7 @@
 from pytest_nm_eval.agents import (
     claude,
     codex,
+    control,
     copilot,
     gemini,
     openai,
@@ -23,4 +24,5 @@ BUILT_IN: tuple[Agent, ...] = (
     openai.OpenAI(),
     recorded.Recorded(),
     ruff.Ruff(),
+    control.Control(),
 )

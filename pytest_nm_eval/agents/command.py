@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.sarif import is_sarif
+from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
@@ -34,6 +35,7 @@ class CommandAgent(Agent):
     name: str
     argv: tuple[str, ...]
     fingerprint: str
+    loads_setup = True
 
     @classmethod
     def parse(cls, definition: str, cwd: Path) -> Self:
@@ -70,7 +72,11 @@ class CommandAgent(Agent):
         }
         if self._interpreted == "-m":
             env["PYTHONSAFEPATH"] = "1"  # or Python would look for the module in the worktree
+        if request.setup:
+            request.setup.lay_over(request.worktree)
         done = request.run(self.argv, stdin=request.prompt, env=env)
+        said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()
+        transcript = Transcript(steps=said)
         answer = None
         with suppress(NmEvalError):
             answer = find_answer(done.stdout)
@@ -80,8 +86,9 @@ class CommandAgent(Agent):
             done.returncode == 0 or (done.returncode == 1 and is_sarif(answer))
         ):
             kind = _KIND_OF_EXIT.get(done.returncode, "error")
-            return failed(self.name, done, usage=usage, kind=kind)
-        return Reply(answer=done.stdout, output=done.output, usage=usage)
+            reply = failed(self.name, done, usage=usage, kind=kind)
+            return replace(reply, answer=done.stdout, transcript=transcript)
+        return Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
 
     @property
     def _interpreted(self) -> str:

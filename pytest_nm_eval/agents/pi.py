@@ -22,8 +22,8 @@ _SETTINGS = {"retry": {"enabled": False, "provider": {"maxRetries": OWN_RETRIES}
 
 class Pi(HeadlessAgent):
     name = "pi"
-    package = "@mariozechner/pi-coding-agent"
-    tested_version = "0.73.1"
+    package = "@earendil-works/pi-coding-agent"
+    tested_version = "1.10.0"
     efforts = ("minimal", "low", "medium", "high", "xhigh")
     chatter = ('{"type":"message_update"',)
 

@@ -13,17 +13,13 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.patch import file_changes
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 from pytest_nm_eval.text import one_line
 
 _BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"
 _TIDINESS = "F401,F403,F405,F541,F842,B007,B009,B010,B013,B014,B028,B904,B905"
 _FILES_PER_CALL = 200
-# No model is asked, so these are known to be nothing, which is not the same as unreported.
-_FREE = Usage(
-    input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0
-)
 
 
 class Ruff(Agent):
@@ -52,9 +48,9 @@ class Ruff(Agent):
                 [*_command(request.candidate), *batch], env={"RUFF_OUTPUT_FILE": None}
             )
             if done.stopped or done.returncode not in (0, 1):
-                return failed(self.name, done, usage=_FREE, kind="error")
+                return failed(self.name, done, usage=FREE, kind="error")
             findings += _on_changed_lines(json.loads(done.stdout), changed, request.worktree)
-        return Reply(answer=json.dumps({"findings": findings}), usage=_FREE)
+        return Reply(answer=json.dumps({"findings": findings}), usage=FREE)
 
 
 def _program() -> str:

@@ -10,27 +10,32 @@ from pytest_nm_eval.model.record import Record
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 AGENT_NAME = re.compile(r"[a-z0-9][a-z0-9_.:-]*")
 
-_KEYS = ("model", "effort", "prompt")
-_FORMS = "agent+model, agent+model+effort or agent,model=M[,effort=E][,prompt=FILE]"
+_KEYS = ("model", "effort", "prompt", "setup")
+_FORMS = "agent+model, agent+model+effort or agent,model=M[,effort=E][,prompt=FILE][,setup=DIR]"
 
 
 class Candidate(Record):
-    """An agent with a model and, if given, an effort and a prompt file."""
+    """An agent with a model and, if given, an effort, a prompt file and a set-up folder."""
 
     agent: str
     model: str
     effort: str | None = None
     prompt: str | None = None
+    setup: str | None = None
 
     @property
     def prompt_name(self) -> str | None:
-        """The prompt file's stem, in characters that `-k` can parse."""
-        return re.sub(r"[^\w.-]", "_", PurePath(self.prompt).stem) if self.prompt else None
+        return _for_ids(PurePath(self.prompt).stem) if self.prompt else None
+
+    @property
+    def setup_name(self) -> str | None:
+        return _for_ids(PurePath(self.setup).name) if self.setup else None
 
     @property
     def name(self) -> str:
         """The spelling in item ids and reports."""
-        return "+".join(filter(None, (self.agent, self.model, self.effort, self.prompt_name)))
+        parts = (self.agent, self.model, self.effort, self.prompt_name, self.setup_name)
+        return "+".join(filter(None, parts))
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -47,9 +52,17 @@ class Candidate(Record):
                 raise ValueError(f"{model!r} is no model name" if model else "it names no model")
             if effort is not None and effort not in EFFORTS:
                 raise ValueError(f"the effort {effort!r} is not one of {', '.join(EFFORTS)}")
+            if "setup" in values and PurePath(values["setup"]).name in ("", ".."):
+                raise ValueError("a set-up needs a folder of its own, given by its name")
         except ValueError as error:
             raise NmEvalError(f"candidate {text!r}: {error}; write {_FORMS}") from None
-        return cls(agent=agent, model=model, effort=effort, prompt=values.get("prompt"))
+        prompt, setup = values.get("prompt"), values.get("setup")
+        return cls(agent=agent, model=model, effort=effort, prompt=prompt, setup=setup)
+
+
+def _for_ids(name: str) -> str:
+    """A name in characters that `-k` can parse."""
+    return re.sub(r"[^\w.-]", "_", name)
 
 
 def _joined(text: str) -> tuple[str, dict[str, str]]:

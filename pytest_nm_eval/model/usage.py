@@ -42,5 +42,9 @@ class Usage(TypedRecord):
         return type(self)(**{f: _sum(getattr(self, f), getattr(other, f)) for f in fields})
 
 
+# Where no model is asked, these are known to be nothing, which is not the same as unreported.
+FREE = Usage(input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0)
+
+
 def _sum(first: _Number | None, second: _Number | None) -> _Number | None:
     return second if first is None else first + (second or 0)

@@ -54,6 +54,7 @@ def test_any_text_is_refused_with_the_forms_or_is_fit_for_a_command_line():
         ("claude,modle=opus", "'modle' is unknown"),
         ("claude,model=a,Model=b", "given twice"),
         ("claude,model=a,prompt=", "prompt has no value"),
+        ("claude,model=a,setup=.", "a folder of its own"),
     ],
 )
 def test_a_malformed_candidate_is_named_with_the_cause(text, cause):
@@ -65,3 +66,9 @@ def test_a_prompt_gives_its_stem_to_the_name():
     candidate = Candidate.parse("claude,model=opus,prompt=My Prompts/très court.md")
     assert candidate.prompt == "My Prompts/très court.md"
     assert candidate.name == "claude+opus+très_court"
+
+
+@pytest.mark.parametrize("folder", ["rules.v2", "rules.v2/", "./ci/rules.v2", "/ci/rules.v2/."])
+def test_a_setup_gives_its_folders_name_to_the_name(folder):
+    candidate = Candidate.parse(f"claude,Setup={folder},model=opus,prompt=short.md")
+    assert (candidate.setup, candidate.name) == (folder, "claude+opus+short+rules.v2")
