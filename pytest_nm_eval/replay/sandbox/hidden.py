@@ -1,0 +1,90 @@
+"""The places that hold the answer."""
+
+import getpass
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pytest_nm_eval.corpus.git import Git, GitError
+
+# In the temporary folder: rescued ledgers, and cases that some command has open.
+_STRAYS = ("unsaved-*.jsonl", "nm-eval-*")
+# No program runs without these, even where one of them is a project's folder.
+_SYSTEM = (Path("/"), Path("/usr"))
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """Real paths. A reviewer's own files are spared inside `trees`, and never inside `answers`."""
+
+    answers: frozenset[Path] = frozenset()
+    trees: frozenset[Path] = frozenset()
+    # Folders that stay as they are, though they lie in a tree.
+    spared: frozenset[Path] = frozenset()
+
+    @classmethod
+    def of(cls, project: Path, *, answers: Iterable[Path], repositories: Iterable[Path]) -> Self:
+        """`answers`, the project, and all that git keeps of it and of `repositories`."""
+        trees, secret = {project}, {*answers, project / ".pytest_cache"}
+        for path in {project, *repositories}:
+            with suppress(GitError):
+                git = Git.discover(path)
+                trees.update(_working_trees(git, path))
+                secret.update(_git_folders(git))
+        runs, project = _pytest_folder(), project.resolve()
+        # A project that a test made has its programs and login around it.
+        spared = {folder for folder in project.parents if folder.parent == runs}
+        real_trees = _real({*trees, *repositories, runs})
+        # A corpus may be the project's own folder, with the reviewer's files in it.
+        around = {path for path in _real(secret) if project.is_relative_to(path)}
+        return cls(_real(secret) - around, real_trees | around, frozenset(spared))
+
+    def with_worktrees_in(self, root: Path) -> Self:
+        """Also the folder in which this run makes its worktrees, those of all its workers."""
+        shared = root.parent if root.name.startswith("popen-gw") else root
+        return type(self)(self.answers, self.trees | _real([shared]), self.spared)
+
+    def present_answers(self) -> frozenset[Path]:
+        """`answers`, and what any run has left in the temporary folder by now."""
+        strays = _real(p for name in _STRAYS for p in Path(tempfile.gettempdir()).glob(name))
+        in_use = {folder for tree in self.trees for folder in (tree, *tree.parents)}
+        return self.answers | (strays - in_use)
+
+
+def _real(paths: Iterable[Path]) -> frozenset[Path]:
+    return frozenset(Path(os.path.realpath(path)) for path in paths).difference(_SYSTEM)
+
+
+def _pytest_folder() -> Path:
+    """Where pytest puts each run's worktrees, unless it is given `--basetemp`."""
+    user = "unknown"
+    with suppress(OSError, KeyError):
+        user = getpass.getuser()
+    root = os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()
+    folder = Path(root, f"pytest-of-{user}")
+    # Only a folder that exists can be covered before another run starts to use it.
+    with suppress(OSError):
+        folder.mkdir(mode=0o700)
+    return folder.resolve()
+
+
+def _working_trees(git: Git, path: Path) -> Iterator[Path]:
+    for line in git.run("worktree", "list", "--porcelain").splitlines():
+        if line.startswith(b"worktree "):
+            yield Path(os.fsdecode(line.removeprefix(b"worktree ")))
+    # Git does not list the working tree of a submodule, or of a separate git directory.
+    real = path.resolve()
+    if not real.is_relative_to(git.git_dir):
+        yield next((up for up in (real, *real.parents) if (up / ".git").exists()), real)
+
+
+def _git_folders(git: Git) -> Iterator[Path]:
+    yield git.git_dir
+    yield git.git_dir / os.fsdecode(git.run("rev-parse", "--git-common-dir").rstrip(b"\n"))
+    for line in git.run("-c", "core.quotePath=false", "count-objects", "-v").splitlines():
+        if line.startswith(b"alternate: "):
+            yield Path(os.fsdecode(line.removeprefix(b"alternate: ")))
