@@ -12,6 +12,7 @@ from pytest_nm_eval.corpus.checking import Checked, Checker
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pins import read_holdout
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.keywords import has_only_version_causes
 from pytest_nm_eval.text import counted, one_line
 
@@ -25,13 +26,14 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus, as_json: bool) -> N
 
     It checks that the files can be read, the commits are in the pool, the patch applies, the
     gold's files and lines exist, no two labels share an id, and no keyword gold has only version
-    words. It exits 1 on a fault; a warning does not change the exit status.
+    words. It warns of each label that control+echo or control+intent matches. It exits 1 on a
+    fault; a warning does not change the exit status.
     """
     folders = corpus.case_folders()
     if unknown := set(case_ids) - {folder.name for folder in folders}:
         raise NmEvalError(f"{corpus.root} has no case {min(unknown)!r}")
     folders = [folder for folder in folders if not case_ids or folder.name in case_ids]
-    checker = Checker(corpus)
+    checker = Checker(corpus, controls_matching)
     cases = [_with_keyword_faults(checker.check(f)) for f in tracked(folders, "Checking cases")]
     whole = Checked(corpus.root)
     with whole.noting():

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,10 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold
+from pytest_nm_eval.model.gold import Gold
+
+# Takes labels, the diff and the intent; gives the names of the controls that match each label.
+Controls = Callable[[Sequence[Gold], str, str], Sequence[Sequence[str]]]
 
 
 @dataclass
@@ -45,8 +48,9 @@ class Checked:
 class Checker:
     """Checks the cases of one corpus. It writes nothing there."""
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, corpus: Corpus, controls: Controls | None = None) -> None:
         self._corpus = corpus
+        self._controls = controls
         # By pool, the commits whose history is known to be whole.
         self._whole = defaultdict[Path, set[str]](set)
 
@@ -71,11 +75,22 @@ class Checker:
             if commits := self._open(checked, case, Path(scratch)):
                 faults = ((where, misplaced(remark, commits)) for where, remark in remarks.items())
                 checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
+                self._check_controls(checked, commits, case.manifest.intent if case else "")
         if case is not None:
             with checked.noting():
                 labeled = case.model_copy(update={"gold": tuple(checked.gold.values())})
                 checked.warnings += doubtful_gold(labeled)
         return checked
+
+    def _check_controls(self, checked: Checked, commits: Commits, intent: str) -> None:
+        if self._controls and checked.gold:
+            matching = self._controls(list(checked.gold.values()), commits.diff(), intent)
+            checked.warnings += [
+                f"{where}: is matched by {' and '.join(names)}, so it can be earned by repeating "
+                "the change; say in your own words what goes wrong"
+                for where, names in zip(checked.gold, matching, strict=True)
+                if names
+            ]
 
     def _open(self, checked: Checked, case: Case | None, scratch: Path) -> Commits | None:
         if case is None:
@@ -154,7 +169,7 @@ def _by_place(gold: Sequence[Gold]) -> dict[str, Gold]:
 def _check_each_label(checked: Checked) -> None:
     """One label that cannot be read must not hide the faults of the others."""
     path = reading.case_file(checked.folder, "labels.json")
-    data = reading.read_versioned(path, LABELS_VERSION) if path.exists() else None
+    data = reading.read_labels_json(path) if path.exists() else None
     rows = data.get("findings") if isinstance(data, dict) else None
     if not isinstance(rows, list) or len(rows) > limits.GOLD_PER_CASE:
         return

@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.patch import file_changes, read_patch
 from pytest_nm_eval.corpus.tree import content_of, tree_names
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import strata
 from pytest_nm_eval.model.answer import read_answer
@@ -25,7 +25,7 @@ from pytest_nm_eval.model.case import (
     Recording,
 )
 from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.gold import LABELS_VERSION, NEWEST_LABELS_VERSION, Gold, Labels
 from pytest_nm_eval.model.record import check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import counted
@@ -91,7 +91,7 @@ def read_labels(folder: Path) -> tuple[Gold, ...]:
     path = case_file(folder, "labels.json")
     if not path.exists():
         return ()
-    gold = Labels.read(read_versioned(path, LABELS_VERSION), path).findings
+    gold = Labels.read(read_labels_json(path), path).findings
     for index, label in enumerate(gold):
         if not (label.description.strip() or label.cause_words or label.id):
             raise NmEvalError(f"{path}: findings[{index}].description: is required")
@@ -125,13 +125,20 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
     return value or kind()
 
 
-def read_versioned(path: Path, known: int) -> Any:
-    """The value in a JSON file, refused unless its format has the version `known`."""
+def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
+    """The value in a JSON file, refused unless its format has one of these two versions."""
     data = read_json(path)
     for key, value in data.items() if isinstance(data, dict) else ():
         if key.strip().lower() == "version" and value is not None:
-            check_version(value, known, path)
+            try:
+                check_version(value, oldest, path)
+            except NewerFormatError:
+                check_version(value, newest or oldest, path)
     return data
+
+
+def read_labels_json(path: Path) -> Any:
+    return read_versioned(path, LABELS_VERSION, NEWEST_LABELS_VERSION)
 
 
 def read_manifest(folder: Path) -> Manifest:

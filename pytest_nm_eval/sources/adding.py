@@ -16,6 +16,9 @@ from pytest_nm_eval.sources.freezing import Frozen, find_change, freeze, manifes
 from pytest_nm_eval.sources.messages import storable
 from pytest_nm_eval.text import one_line
 
+# What `adjudicate` adds to a label.
+_RULED_SINCE = {"same_as", "not_same_as", "raised_by"}
+
 
 def add_change(
     corpus: Corpus,
@@ -51,7 +54,7 @@ def _refuse_clashing_ids(known: Sequence[Gold], given: Sequence[Gold]) -> None:
     by_id = {label.id: label for label in known}
     for label in given:
         twin = by_id.setdefault(label.id, label)
-        if twin.model_copy(update={"same_as": label.same_as}) != label:
+        if twin.model_dump(exclude=_RULED_SINCE) != label.model_dump(exclude=_RULED_SINCE):
             raise NmEvalError(
                 f"the case would have two different labels with the id {label.id!r}; "
                 "give this one another id, or edit the case's labels.json"

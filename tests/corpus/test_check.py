@@ -47,7 +47,7 @@ def test_every_fault_of_every_case_is_listed(corpus):
     twice = write_case(corpus, "twice")
     (twice / "manifest.json").write_text('{"version": 2, "id": "once"}')
     (twice / "labels.json").write_text("{")
-    (twice / "proposals.json").write_text('{"version": 2}')
+    (twice / "proposals.json").write_text('{"version": 9}')
     (twice / "base/calc.py").write_text("other\n")
     assert_faults(
         "gold: labels.json: duplicate id: 2 labels are called 'drops-remainder'",
@@ -59,7 +59,7 @@ def test_every_fault_of_every_case_is_listed(corpus):
         "findings[6].cause_words: has only version words",
         "twice: manifest.json: id",
         "twice: labels.json: not valid JSON",
-        "twice: proposals.json: format version 2 is newer",
+        "twice: proposals.json: format version 9 is newer",
         "twice: change.patch: does not apply",
     )
     assert nm_eval("check").stdout.endswith("Checked 3 cases: 11 faults.\n")

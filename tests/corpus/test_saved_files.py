@@ -86,7 +86,7 @@ def test_gold_in_other_letter_case_and_with_numbers_as_text(case):
         ("labels.json", "[]", "should be an object"),
         ("labels.json", "", "not valid JSON"),
         ("labels.json", "{}".encode("utf-16"), "not UTF-8 text; save it as UTF-8"),
-        ("labels.json", '{"version": 3, "labels": {}}', "format version 3 is newer.*upgrade"),
+        ("labels.json", '{"version": 4, "labels": {}}', "format version 4 is newer.*upgrade"),
         ("manifest.json", '{"Version": 3.0}', "format version 3 is newer.*upgrade"),
         ("manifest.json", '{"version": 1}', "version: 1 is too old"),
         ("manifest.json", '{"version": "two"}', "version: should be 2"),
@@ -116,11 +116,11 @@ def test_what_is_unclear_is_named_with_file_place_and_cause(case, name, content,
 )
 def test_newer_files_beside_the_cases_are_refused_and_kept(case, name, command):
     path = case.parents[1] / name
-    path.write_text('{"version": 2}')
+    path.write_text('{"version": 9}')
     done = nm_eval(*command)
     assert done.exit_code != 0
-    assert "format version 2 is newer" in " ".join(done.output.split())
-    assert path.read_text() == '{"version": 2}'
+    assert "format version 9 is newer" in " ".join(done.output.split())
+    assert path.read_text() == '{"version": 9}'
 
 
 def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_path):
@@ -128,10 +128,10 @@ def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_pa
     home = ("--nm-home", nm_home, "--corpus", corpus, "--store", tmp_path / "store")
     printed("import", "no-mistakes", *home)
     (corpus / "pruned.json").write_text('{"version": 2}')
-    next(corpus.glob("cases/*/original/imported-labels.json")).write_text('{"version": 3}')
+    next(corpus.glob("cases/*/original/imported-labels.json")).write_text('{"version": 4}')
     for command, message in [
         (("capture", "--all"), "pruned.json: format version 2 is newer"),
-        (("import", "no-mistakes"), "imported-labels.json: format version 3 is newer"),
+        (("import", "no-mistakes"), "imported-labels.json: format version 4 is newer"),
     ]:
         assert message in " ".join(nm_eval(*command, *home).output.split())
 

@@ -8,12 +8,12 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.pins import has_pin_file, read_holdout, read_their_holdout, write_holdout
-from pytest_nm_eval.corpus.reading import case_file, read_labels, read_versioned
+from pytest_nm_eval.corpus.reading import case_file, read_labels, read_labels_json
 from pytest_nm_eval.corpus.writing import CorpusWriter, labels_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.case import Case, Manifest
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.sources.no_mistakes.relabeling import new_labels
 
 # Their labels at the last import, so that one which a person removed here does not come back.
@@ -66,7 +66,7 @@ def copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
     """Add to our case the labels that theirs has gained since the last import; count them."""
     ours = writer.corpus.cases / folder.name
     path = case_file(ours, _SEEN)
-    seen = Labels.read(read_versioned(path, LABELS_VERSION) if path.exists() else {}, path).findings
+    seen = Labels.read(read_labels_json(path) if path.exists() else {}, path).findings
     theirs = _their_labels(folder, mask)
     offered = new_labels(read_labels(ours), [label for label in theirs if label not in seen])
     added = writer.add_labels(folder.name, offered)
