@@ -71,12 +71,16 @@ class Git:
         """The same repository with further environment variables."""
         return type(self)(self.git_dir, {**self.env, **{k: str(v) for k, v in env.items()}})
 
+    def environment(self) -> dict[str, str]:
+        """All variables of a git process in this repository."""
+        own = {"LC_ALL": "C", **self.env, "GIT_DIR": str(self.git_dir)}
+        return {**_ambient(), **ISOLATION, **_OFFLINE, **own}
+
     def run(
         self, *args: str, stdin: bytes | IO[bytes] = b"", stdout: IO[bytes] | None = None
     ) -> bytes:
         """What the command prints, unless `stdout` takes it. Raises GitError if it fails."""
-        env = {**_ambient(), **ISOLATION, **_OFFLINE, "LC_ALL": "C", **self.env}
-        env["GIT_DIR"] = str(self.git_dir)
+        env = self.environment()
         return _run(list(args), env, env.get("GIT_WORK_TREE", self.git_dir), stdin, stdout)
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
