@@ -16,9 +16,11 @@ from pytest_nm_eval.analysis.grouping import (
     missing_replays,
     variant_labels,
 )
+from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.sample import Sample
 
 REPORT_SCHEMA = 1
 
@@ -42,6 +44,7 @@ class Row:
     on_frontier: bool
     breakdowns: dict[str, dict[str, Slice]]
     steadiness: Steadiness | None
+    sampled: SampledPrecision | None
 
     @property
     def models(self) -> list[str]:
@@ -55,6 +58,8 @@ class Row:
             "cohort": self.cohort,
             "models": self.models,
             **plain(self.figures),
+            "precision_estimate": self.sampled and self.sampled.estimate,
+            "precision_interval": self.sampled and list(self.sampled.interval),
             "withheld": self.figures.withheld(),
             "missing_replays": self.missing_replays,
             "on_frontier": self.on_frontier,
@@ -100,14 +105,18 @@ class Report:
         return {"schema": REPORT_SCHEMA, "graders": graders}
 
 
-def summarize(results: Iterable[Result], *, prices: PriceTable | None = None) -> Report:
+def summarize(
+    results: Iterable[Result], *, prices: PriceTable | None = None, sample: Sample | None = None
+) -> Report:
     """The report on the results. It does not depend on their order."""
     results = list(results)
     labels = variant_labels(results)
     sections = []
     for version, own in by_grader(results).items():
         missing = missing_replays(own)
-        cohorts = [_cohort(name, pools, missing, prices) for name, pools in _pools(own, labels)]
+        cohorts = [
+            _cohort(name, pools, missing, prices, sample) for name, pools in _pools(own, labels)
+        ]
         sections.append(Section(version, cohorts))
     return Report(sections)
 
@@ -137,6 +146,7 @@ def _cohort(
     pools: Mapping[str, list[Result]],
     missing: Mapping[tuple[str, Variant], int],
     prices: PriceTable | None,
+    sample: Sample | None,
 ) -> Cohort:
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
@@ -160,6 +170,7 @@ def _cohort(
             on_frontier=label in best,
             breakdowns=breakdowns_of(graded(pool)),
             steadiness=steadiness_of(graded(pool)),
+            sampled=sampled_precision(pool, sample),
         )
         for label, pool in pools.items()
     ]

@@ -16,6 +16,7 @@ _FIGURES = {
     "average_cost_usd": "cost",
     "average_duration_ms": "time",
 }
+_SAMPLE = "nm-eval adjudicate --sample N"
 
 # What is the matter, and the rest of the sentence.
 _Remark = tuple[str, str]
@@ -51,6 +52,12 @@ def _troubles(row: Row) -> Iterator[_Remark]:
         yield "Failures", f"{failures} failed; a failed replay's true issues count as not found"
     for reason, count in sorted(figures.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'replay')} left out of the scores ({reason})"
+    if row.sampled and row.sampled.unanswered:
+        draws = counted(row.sampled.unanswered, "unanswered draw")
+        yield "Precision understated", f"{draws} counted as false; {_SAMPLE} asks them first"
+    if row.sampled and row.sampled.left_out:
+        findings = counted(row.sampled.left_out, "pending finding")
+        yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
     if row.label != row.variant.candidate:
         yield f"Variants of {row.variant.candidate}", "different prompts or commands are kept apart"
     if len(row.models) > 1:

@@ -48,6 +48,7 @@ def cohort_blocks(cohort: Cohort) -> Iterator[Block]:
     rows = cohort.rows
     titles = ["candidate", "recall", "95% CI", "TP", "FN", "FP", "pending", "precision", "F1"]
     yield Table(titles, [_quality(row) for row in rows])
+    yield _sampled(rows)
     titles = ["candidate", "replays", "failures", "findings", "tokens", "cost", "time", "frontier"]
     yield Table(titles, [_spending(row) for row in rows])
     yield _matching(rows)
@@ -66,6 +67,16 @@ def _quality(row: Row) -> list[str | Cell]:
         _bounds(figures.precision_lower, figures.precision),
         _bounds(figures.f1_lower, figures.f1),
     ]
+
+
+def _sampled(rows: Sequence[Row]) -> Table:
+    """Precision as one figure, for the candidates that `adjudicate --sample` has reached."""
+    body = [
+        [row.label, percent(own.estimate), percent_range(own.interval), number(own.answered)]
+        for row in rows
+        if (own := row.sampled)
+    ]
+    return Table(["candidate", "estimated precision", "95% CI", "draws judged"], body)
 
 
 def _spending(row: Row) -> list[str | Cell]:
