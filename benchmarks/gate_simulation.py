@@ -11,26 +11,23 @@ import math
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from pytest_nm_eval.gate.baseline import Today
 from pytest_nm_eval.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.grading.protocol import grade_review
 from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.v1 import V1
-from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.strata import Strata
 
 CANDIDATE = "simulated+reviewer"
 ISSUES = tuple(Gold(id=f"issue-{n}", description=f"issue{n}") for n in range(4))
 TRAP = Gold(id="trap", kind="false-positive", description="trap")
 GRADER = RememberingGrader(V1)
-STRATA = Strata(repo="", lang="", size="", severity="", type="")
 
 
 class Row(NamedTuple):
@@ -46,7 +43,7 @@ class Row(NamedTuple):
 class Outcome(NamedTuple):
     failed: float
     failed_with_early_stop: float
-    replays_used: float
+    reviews_used: float
     plain_threshold_failed: float
 
 
@@ -61,34 +58,25 @@ OTHERS = [
     Row("false positives up from 20% to 50%", false_rise=0.3),
     Row("unchanged, 1 repeat against 3", repeats=1),
     Row("15-point drop, 1 repeat against 3", 0.15, repeats=1),
+    Row("unchanged, 3 cases", cases=3),
     Row("unchanged, 4 cases", cases=4),
     Row("unchanged, 8 cases", cases=8),
     Row("40-point drop, 8 cases", 0.40, cases=8),
 ]
 
 
-@functools.cache
-def case_of(number, issues):
+def gold_of(number, issues):
     """Every other case also has a known false positive."""
-    return Case(
-        folder=Path(),
-        manifest=Manifest(version=2, id=f"case-{number}"),
-        gold=ISSUES[:issues] + (TRAP,) * (number % 2),
-        pool=None,
-        changed_paths=(),
-        recording=None,
-        strata=STRATA,
-        code_fingerprint="",
-    )
+    return ISSUES[:issues] + (TRAP,) * (number % 2)
 
 
 @functools.cache
 def result_of(number, issues, repeat, raised):
-    case = case_of(number, issues)
-    labels = (label for label, is_raised in zip(case.gold, raised, strict=True) if is_raised)
+    gold = gold_of(number, issues)
+    labels = (label for label, is_raised in zip(gold, raised, strict=True) if is_raised)
     findings = tuple(Finding(id=label.id, description=label.description) for label in labels)
-    review = Review(case_id=case.id, candidate=CANDIDATE, repeat=repeat, findings=findings)
-    return grade_review(review, case.gold, GRADER)
+    review = Review(case_id=f"case-{number}", candidate=CANDIDATE, repeat=repeat, findings=findings)
+    return grade_review(review, gold, GRADER)
 
 
 def chances_of(rng):
@@ -120,13 +108,13 @@ def one_run(rng, row):
 
     gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}
     failed = not gate.judge(results, GRADER, planned).passed
-    plan = {CANDIDATE: [case_of(number, len(own)) for number, own in enumerate(corpus)]}
+    plan = {CANDIDATE: {result.review.case_id: Today(result.gold) for result in results}}
     early = EarlyStop(gate, GRADER, plan, row.repeats)
     used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
     return Outcome(
         failed=failed,
         failed_with_early_stop=failed or used is not None,
-        replays_used=(used or len(results)) / len(results),
+        reviews_used=(used or len(results)) / len(results),
         plain_threshold_failed=recall(baseline) - recall(results) > 0.05,
     )
 
@@ -142,7 +130,7 @@ def missed_targets(outcomes):
         "the same with early stop": outcomes[UNCHANGED].failed_with_early_stop <= 0.05,
         "a 10-point drop caught 70% of the time": outcomes[DROP_10].failed >= 0.70,
         "a 15-point drop caught 95% of the time": outcomes[DROP_15].failed >= 0.95,
-        "a 25-point drop stopped within 40% of the replays": outcomes[DROP_25].replays_used <= 0.40,
+        "a 25-point drop stopped within 40% of the reviews": outcomes[DROP_25].reviews_used <= 0.40,
     }
     return [target for target, met in targets.items() if not met]
 
@@ -154,7 +142,7 @@ def main():
     parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
     options = parser.parse_args()
     rows = MAIN if options.targets_only else MAIN + OTHERS
-    print("| Reviewer | Gate fails | With early stop | Replays used | 5-point threshold fails |")
+    print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point threshold fails |")
     print("|---|---:|---:|---:|---:|")
     outcomes = {}
     with ProcessPoolExecutor() as pool:

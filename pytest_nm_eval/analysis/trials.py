@@ -66,7 +66,8 @@ def trials_of(results: Iterable[Result], *, prices: PriceTable | None = None) ->
     """Each grader version's trials, the oldest run first."""
     results = list(results)
     labels = variant_labels(results)
-    starts = {run: _start(own) for run, own in group(results, lambda r: r.review.run_id).items()}
+    runs = group(results, lambda result: result.review.run_id)
+    starts = {run: start_of(r.review.started_at for r in own) for run, own in runs.items()}
     sections = {}
     for version, own in by_grader(results).items():
         missing = missing_replays(own)
@@ -98,6 +99,7 @@ def trials_json(trials: Trials) -> dict[str, Any]:
     return {"schema": REPORT_SCHEMA, "graders": graders}
 
 
-def _start(results: Sequence[Result]) -> datetime | None:
-    times = [r.review.started_at for r in results if 0 < r.review.started_at < _LATEST]
-    return _EPOCH + timedelta(seconds=min(times)) if times else None
+def start_of(times: Iterable[float]) -> datetime | None:
+    """The earliest of the times that are known and fit a calendar."""
+    known = [time for time in times if 0 < time < _LATEST]
+    return _EPOCH + timedelta(seconds=min(known)) if known else None

@@ -2,17 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from pytest_nm_eval.analysis.compare.flood import noise_limit, noise_of
+from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.gate.alarms import EARLY_STOP_LEVEL, RECALL_LEVEL
-from pytest_nm_eval.gate.baseline import Today
-from pytest_nm_eval.gate.floors import ROUNDING
+from pytest_nm_eval.gate.baseline import Plan, Today, as_today
+from pytest_nm_eval.gate.floors import NEED_JUDGED, ROUNDING, too_few_judged
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.grading.protocol import Grader
-from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.stats.permutation import Sample, p_of_fall
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.stats.permutation import Sample, could_show_fall, p_of_fall
 
 # The bet is that the odds of finding an issue have fallen by this factor: about 25 points.
 _ODDS = math.exp(-1.3)
@@ -36,61 +39,90 @@ class EarlyStop:
     """Watches a run's results under the gate's grader, as they arrive."""
 
     def __init__(
-        self, gate: Gate, grader: Grader, plan: Mapping[str, Sequence[Case]], repeats: int
+        self, gate: Gate, grader: Grader, plan: Plan, repeats: int, reused: Iterable[Review] = ()
     ) -> None:
         self._version = grader.version
-        self._watches = {
-            name: _Watch(gate, _found_by_baseline(gate, grader, name, cases), cases, repeats)
-            for name, cases in plan.items()
-        }
+        baseline = gate.baseline_for(reused)
+        self._watches: dict[str, tuple[_RecallWatch, _NoiseWatch]] = {}
+        for name, today in as_today(plan).items():
+            before = baseline and baseline.reference(name, today, grader).results
+            self._watches[name] = (
+                _RecallWatch(gate, before, today, repeats),
+                _NoiseWatch(gate, before, today, repeats),
+            )
 
     def observe(self, result: Result) -> str | None:
         """The reason to stop, once the gate has surely failed."""
-        review = result.review
-        if result.score.grader_version != self._version:
+        review, score = result.review, result.score
+        if score.grader_version != self._version:
             return None
         if review.failed:
-            reason: str | None = f"its replay of {review.case_id} failed"
-        elif result.score.ungraded:
+            reason: str | None = f"its review of {review.case_id} failed"
+        elif score.ungraded:
             reason = f"its review of {review.case_id} could not be graded"
         else:
-            watch = self._watches[review.candidate]
-            reason = watch.observe(review.case_id, result.score.true_positive)
+            reasons = [
+                own.observe(review.case_id, score) for own in self._watches[review.candidate]
+            ]
+            reason = next(filter(None, reasons), None)
         return reason and f"{review.candidate}: {reason}"
 
 
-def _found_by_baseline(
-    gate: Gate, grader: Grader, candidate: str, cases: Sequence[Case]
-) -> dict[str, list[int]]:
-    found = defaultdict(list)
-    if gate.baseline is not None:
-        today = {case.id: Today(case.gold, case.code_fingerprint) for case in cases}
-        for result in gate.baseline.reference(candidate, today, grader).results:
-            if result.has_gold:
-                found[result.review.case_id].append(result.score.true_positive)
-    return dict(found)
-
-
-class _Watch:
-    """One candidate's run so far, and the best that it could still become."""
+class _NoiseWatch:
+    """One candidate's unmatched findings so far, which no later review can take back."""
 
     def __init__(
-        self, gate: Gate, before: Mapping[str, list[int]], cases: Sequence[Case], repeats: int
+        self, gate: Gate, before: Sequence[Result] | None, today: Mapping[str, Today], repeats: int
     ) -> None:
-        self._gate, self._before, self._repeats = gate, before, repeats
-        self._issues = {case.id: sum(label.is_true_issue for label in case.gold) for case in cases}
+        self._labels = {case_id: len(case.gold or ()) for case_id, case in today.items()}
+        self._needs_judged = any(name in gate.floors for name in NEED_JUDGED)
+        self._most_judged, self._pending = repeats * sum(self._labels.values()), 0
+        # The cases on which the gate measures a flood, and what all their reviews may hold.
+        self._measured = by_case(before or ()) if gate.max_noise is None else today
+        limit = noise_limit(noise_of(before or ()), gate.max_noise)
+        self._allowed = limit * repeats * len(self._measured)
+
+    def observe(self, case_id: str, score: Score) -> str | None:
+        self._most_judged -= self._labels[case_id] - score.true_positive - score.false_positive
+        self._pending += score.pending
+        self._allowed -= score.pending * (case_id in self._measured)
+        if self._allowed < -ROUNDING:
+            return "its unmatched findings are a flood, even if the other reviews have none"
+        if self._needs_judged and too_few_judged(self._most_judged, self._pending):
+            return "fewer than a fifth of its findings will be judged, too few for the floor"
+        return None
+
+
+class _RecallWatch:
+    """One candidate's recall so far, and the best that it could still become."""
+
+    def __init__(
+        self, gate: Gate, before: Sequence[Result] | None, today: Mapping[str, Today], repeats: int
+    ) -> None:
+        self._gate, self._repeats, self._has_baseline = gate, repeats, before is not None
+        self._before = {
+            case_id: [result.score.true_positive for result in own]
+            for case_id, own in by_case(before or ()).items()
+            if today[case_id].gold
+        }
+        self._issues = {
+            case_id: sum(label.is_true_issue for label in case.gold or ())
+            for case_id, case in today.items()
+        }
         self._found: dict[str, list[int]] = defaultdict(list)
         self._all_issues = sum(self._issues.values())
-        self._paired_issues = sum(self._issues[case_id] for case_id in before)
+        self._paired_issues = sum(self._issues[case_id] for case_id in self._before)
         self._best_found = float(self._all_issues)
-        self._best_gain = sum(self._at_best(case_id).difference for case_id in before)
+        at_best = [self._at_best(case_id) for case_id in self._before]
+        self._best_gain = sum(sample.difference for sample in at_best)
+        self._can_ring = could_show_fall(at_best, RECALL_LEVEL)
         self._log_wealth: dict[int, float] = defaultdict(float)
 
-    def observe(self, case_id: str, found: int) -> str | None:
-        self._found[case_id].append(found)
-        missed = (self._issues[case_id] - found) / self._repeats
+    def observe(self, case_id: str, score: Score) -> str | None:
+        self._found[case_id].append(score.true_positive)
+        missed = (self._issues[case_id] - score.true_positive) / self._repeats
         self._best_found -= missed
-        if self._gate.baseline is not None and not self._before:
+        if self._has_baseline and not self._before:
             return "it has no case in common with the baseline"
         if case_id in self._before:
             self._best_gain -= missed
@@ -99,7 +131,7 @@ class _Watch:
         return self._out_of_reach() if missed else None
 
     def _out_of_reach(self) -> str | None:
-        """Why the gate would fail even if every remaining replay found every issue."""
+        """Why the gate would fail even if every remaining review found every issue."""
         floor, max_drop = self._gate.floors.get("recall", 0), self._gate.max_drop
         if self._best_found / self._all_issues < floor - ROUNDING:
             return f"its recall can no longer reach the floor of {floor:g}"
@@ -107,8 +139,10 @@ class _Watch:
             return None
         if max_drop is not None and -self._best_gain / self._paired_issues > max_drop + ROUNDING:
             return "its recall can no longer come within max-drop of the baseline's"
+        if not self._can_ring:
+            return "its recall has dropped, on too few cases to put that down to chance"
         if p_of_fall([self._at_best(case_id) for case_id in self._before]) <= RECALL_LEVEL:
-            return "its recall has dropped significantly, whatever the other replays find"
+            return "its recall has dropped significantly, whatever the other reviews find"
         return None
 
     def _at_best(self, case_id: str) -> Sample:
@@ -125,15 +159,15 @@ class _Watch:
         level = EARLY_STOP_LEVEL * _PASS_SHARE * (1 - _PASS_SHARE) ** (passes - 1)
         if self._log_wealth[passes] < -math.log(level):
             return False
-        # A few cases with many baseline replays can win the bet, and the case is the unit.
+        # A few cases with many baseline reviews can win the bet, and the case is the unit.
         seen = [Sample(self._before[c], own) for c, own in self._found.items() if c in self._before]
         return p_of_fall(seen) <= RECALL_LEVEL
 
 
 def _log_payoff(before: Sequence[int], after: Sequence[int]) -> float:
-    """How much lower `after` is than a random hand of as many replays from both sides.
+    """How much lower `after` is than a random hand of as many reviews from both sides.
 
-    An unchanged reviewer's replays are such a hand, so its payoff is 1 on average.
+    An unchanged reviewer's reviews are such a hand, so its payoff is 1 on average.
     """
     lowest = min(*before, *after)
     # sums[size] adds up the weights of all hands of that size.

@@ -22,6 +22,8 @@ ROUNDING = 1e-9
 
 # These are withheld together with another figure, and for its reason.
 _WITHHELD_WITH = {"exact_recall": "recall", "f1_lower": "f1"}
+# These leave pending findings out, so they say little unless this share of all is judged.
+NEED_JUDGED, LEAST_JUDGED = ("precision", "f1"), 0.2
 
 
 class FloorCheck(NamedTuple):
@@ -60,9 +62,21 @@ def parse_floors(texts: Iterable[str]) -> dict[str, float]:
 
 def check_floors(floors: Mapping[str, float], figures: Figures) -> list[FloorCheck]:
     reasons = figures.withheld()
+    judged = figures.true_positive + figures.false_positive
     checks = []
     for name, floor in floors.items():
-        value = getattr(figures, name)
-        reason = reasons.get(_WITHHELD_WITH.get(name, name), "no gold was graded by its keywords")
-        checks.append(FloorCheck(name, floor, value, reason if value is None else None))
+        value, reason = getattr(figures, name), None
+        if value is None:
+            reason = reasons.get(_WITHHELD_WITH.get(name, name), "no gold was graded by keywords")
+        elif name in NEED_JUDGED and too_few_judged(judged, figures.pending):
+            value = None
+            reason = (
+                f"only {judged:,} of {judged + figures.pending:,} findings are judged, fewer than "
+                f"a fifth; judge more with `nm-eval adjudicate`, or put the floor on {name}_lower"
+            )
+        checks.append(FloorCheck(name, floor, value, reason))
     return checks
+
+
+def too_few_judged(judged: int, pending: int) -> bool:
+    return judged < LEAST_JUDGED * (judged + pending) - ROUNDING

@@ -1,20 +1,23 @@
 """The gate: a run passes only on evidence that it is no worse than its baseline and its floors."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from pytest_nm_eval.analysis.compare.case_pairs import pair_cases
+from pytest_nm_eval.analysis.compare.flood import UNJUDGED, check_max_noise, flood, noise_of
 from pytest_nm_eval.analysis.compare.herding import herding_of
 from pytest_nm_eval.analysis.figures import figures_of
-from pytest_nm_eval.analysis.grouping import by_candidate, variant_labels
+from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labels
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.gate.alarms import against_baseline
-from pytest_nm_eval.gate.baseline import Baseline, Today
+from pytest_nm_eval.gate.baseline import Baseline, Plan, Today, as_today
+from pytest_nm_eval.gate.fitness import UnfitBaselineError
 from pytest_nm_eval.gate.floors import FloorCheck, check_floors, parse_floors
-from pytest_nm_eval.gate.verdict import CandidateVerdict, Failure, GateVerdict
-from pytest_nm_eval.grading.protocol import Grader
-from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, Failure, GateVerdict
+from pytest_nm_eval.grading.protocol import Grader, costs_money
+from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, UnaskedGrader, scored_alike
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.text import counted
 
 __all__ = ["Gate", "GateVerdict", "parse_floors"]
@@ -31,20 +34,46 @@ class Gate:
         baseline: Sequence[Result] | None = None,
         max_drop: float | None = None,
         floors: Mapping[str, float] | None = None,
+        max_noise: float | None = None,
     ) -> None:
+        if baseline is not None and not baseline:
+            raise NmEvalError("the baseline holds no results; write one with --nm-eval-ledger=FILE")
         if max_drop is not None and baseline is None:
             raise NmEvalError("max-drop needs a baseline to drop from; name a ledger as baseline")
         if max_drop is not None and not 0 <= max_drop <= 1:
             raise NmEvalError(f"max-drop is from 0 to 1, with 0.05 for 5 points (got {max_drop:g})")
-        self.baseline = None if baseline is None else Baseline(baseline)
-        self.max_drop = max_drop
+        check_max_noise(max_noise)
+        self._ledger, self.has_baseline = baseline, baseline is not None
+        self.max_drop, self.max_noise = max_drop, max_noise
         self.floors = dict(floors or {})
 
-    def check_plan(self, plan: Mapping[str, Sequence[Case]], grader: Grader) -> None:
-        """Raise, before anything is spent, if a candidate has no baseline that fits."""
-        if self.baseline is not None:
-            for candidate in plan:
-                self.baseline.check(candidate, grader)
+    def baseline_for(self, judged: Iterable[Review]) -> Baseline | None:
+        """The baseline of a run that has these reviews, which are never part of it."""
+        return None if self._ledger is None else Baseline(self._ledger, judged)
+
+    def check_plan(self, plan: Plan, grader: Grader, reused: Iterable[Review] = ()) -> list[str]:
+        """Raise, before anything is spent, if a candidate's baseline is unfit. Returns warnings.
+
+        `reused` are the reviews that the run takes from earlier ones. What only a paid grader
+        could tell is left for the verdict.
+        """
+        baseline, warnings = self.baseline_for(reused), []
+        if baseline is None:
+            return []
+        paid = costs_money(grader)
+        for candidate, today in as_today(plan).items():
+            free = UnaskedGrader(grader.version) if paid else grader
+            reference = baseline.reference(candidate, today, free)
+            if paid and reference.ungraded:
+                continue
+            compared = [result for result in reference.results if result.has_gold]
+            reference.check(compared)
+            if not compared:
+                warnings.append(
+                    f"{candidate} has no labeled case in common with the baseline, so the gate "
+                    "will fail"
+                )
+        return warnings
 
     def judge(
         self,
@@ -56,67 +85,79 @@ class Gate:
     ) -> GateVerdict:
         """The verdict on a run's results under `grader`.
 
-        `planned` is the number of replays meant for each candidate name.
+        `planned` is the number of reviews meant for each candidate name.
         """
+        baseline = self.baseline_for(result.review for result in results)
         made = Counter(result.review.candidate for result in results)
-        pools = by_candidate(results, variant_labels(results))
         verdicts = []
-        for label, own in pools.items():
+        for label, own in by_candidate(results, variant_labels(results)).items():
             name = own[0].review.candidate
-            short = [] if stopped_early else _cut_short(made[name], planned.get(name, 0))
-            verdicts.append(self._judge_candidate(label, own, grader, short))
+            short = _cut_short(made[name], planned.get(name, 0))
+            failures = [*([] if stopped_early else short), *_gaps(own)]
+            standing = None
+            if baseline is not None:
+                try:
+                    standing, alarms = self._compare(baseline, own, grader, is_whole=not short)
+                except UnfitBaselineError as error:
+                    alarms = [Failure("unfit_baseline", str(error))]
+                failures += alarms
+            if self.max_noise is not None:
+                failures += _flooded(flood(noise_of(own), 0, "", self.max_noise))
+            checks = check_floors(self.floors, figures_of(own)) if self.floors else []
+            failures += [_under_floor(check) for check in checks if not check.met]
+            verdicts.append(CandidateVerdict(label, failures, checks, standing, herding_of(own)))
         failures = []
         if stopped_early:
-            done = f"{len(results):,} of {counted(sum(planned.values()), 'replay')}"
+            done = f"{len(results):,} of {counted(sum(planned.values()), 'review')}"
             message = f"stopped early, after {done}, as the gate had surely failed"
             failures.append(Failure("stopped_early", message))
         elif not results and not planned:
-            failures.append(_NO_REPLAY)
+            failures.append(_NO_REVIEW)
         else:
             verdicts += [
-                CandidateVerdict(name, _cut_short(0, count) or [_NO_REPLAY])
+                CandidateVerdict(name, _cut_short(0, count) or [_NO_REVIEW])
                 for name, count in planned.items()
                 if name not in made
             ]
-        return GateVerdict(grader.version, verdicts, failures)
+        subsets = dict.fromkeys(result.review.subset for result in results)
+        return GateVerdict(grader.version, verdicts, failures, "; ".join(filter(None, subsets)))
 
-    def _judge_candidate(
-        self, label: str, results: Sequence[Result], grader: Grader, short: Sequence[Failure]
-    ) -> CandidateVerdict:
-        failures = [*short, *_gaps(results)]
-        standing = None
-        if self.baseline is not None:
-            today = {
-                r.review.case_id: Today(
-                    r.gold, r.review.code_fingerprint, r.review.brief_fingerprint, r.case
-                )
-                for r in results
-            }
-            reference = self.baseline.reference(results[0].review.candidate, today, grader)
-            both = scored_alike([*results, *reference.results], lambda _: grader)
-            alike, reference.results = both[: len(results)], both[len(results) :]
-            if blind := {r.review.case_id for r in both if r.score.without_change}:
-                reference.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
-            standing, alarms = against_baseline(reference, alike, self.max_drop)
-            failures += alarms
-        checks = check_floors(self.floors, figures_of(results)) if self.floors else []
-        failures += [_under_floor(check) for check in checks if not check.met]
-        return CandidateVerdict(label, failures, checks, standing, herding_of(results))
+    def _compare(
+        self, baseline: Baseline, results: Sequence[Result], grader: Grader, *, is_whole: bool
+    ) -> tuple[AgainstBaseline, list[Failure]]:
+        today = {case_id: Today.of(own) for case_id, own in by_case(results).items()}
+        reference = baseline.reference(results[0].review.candidate, today, grader)
+        both = scored_alike([*results, *reference.results], lambda _: grader)
+        if blind := {r.review.case_id for r in both if r.score.without_change}:
+            reference.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
+        pairing = pair_cases(both[len(results) :], both[: len(results)])
+        # A run with gaps fails for those, and what is left of it says nothing of the baseline.
+        if is_whole and not any(result.score.ungraded for result in results):
+            reference.check([r for pair in pairing.pairs if pair.has_gold for r in pair.before])
+        standing, alarms = against_baseline(reference, pairing, self.max_drop)
+        if self.max_noise is None:
+            after = noise_of(r for pair in pairing.pairs for r in pair.after)
+            alarms += _flooded(flood(after, noise_of(standing.results), "the baseline", None))
+        return standing, alarms
 
 
-_NO_REPLAY = Failure("cut_short", "no replay ran, so there is nothing to judge")
+_NO_REVIEW = Failure("cut_short", "no review was made, so there is nothing to judge")
 
 
 def _cut_short(made: int, planned: int) -> list[Failure]:
     if made >= planned:
         return []
-    message = f"the run was cut short: {made:,} of {counted(planned, 'planned replay')} came in"
+    message = f"the run was cut short: {made:,} of {counted(planned, 'planned review')} came in"
     return [Failure("cut_short", message)]
+
+
+def _flooded(reason: str | None) -> list[Failure]:
+    return [Failure("flood", f"a flood: {reason}. {UNJUDGED}")] if reason else []
 
 
 def _gaps(results: Sequence[Result]) -> Iterator[Failure]:
     if failed := [result for result in results if result.review.failed]:
-        yield Failure("failed_replay", f"{counted(len(failed), 'failed replay')}: {_named(failed)}")
+        yield Failure("failed_replay", f"{counted(len(failed), 'failed review')}: {_named(failed)}")
     if ungraded := [r for r in results if r.score.ungraded and not r.review.failed]:
         count, reason = counted(len(ungraded), "ungraded review"), ungraded[0].score.ungraded
         yield Failure("ungraded", f"{count} ({reason}): {_named(ungraded)}")

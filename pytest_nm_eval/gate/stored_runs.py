@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
 
-from pytest_nm_eval.analysis.grouping import by_grader, missing_replays
+from pytest_nm_eval.analysis.grouping import by_grader, group, missing_replays
+from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
+from pytest_nm_eval.analysis.trials import start_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.gate.baseline import UnfitBaselineError
 from pytest_nm_eval.gate.gate import Gate
-from pytest_nm_eval.gate.verdict import Failure, GateVerdict
+from pytest_nm_eval.gate.verdict import GateVerdict
 from pytest_nm_eval.grading.protocol import FindGrader
 from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
 from pytest_nm_eval.model.result import Result
@@ -16,62 +19,119 @@ from pytest_nm_eval.model.run import Run
 
 
 @dataclass(frozen=True)
-class Selection:
-    """The results to judge, and how many replays of each candidate their runs never got."""
+class StoredVerdict:
+    """A verdict for each grader, and the runs that they are about."""
 
-    results: list[Result]
-    missing: Mapping[str, int]
-    graders: Sequence[int | str]
+    verdicts: list[GateVerdict]
+    # When each began, if that is known; oldest first.
+    runs: Mapping[str, datetime | None]
+    # None where several runs may have been pooled.
     run_id: str | None
-    # A ledger has no records of runs, and anyone may have edited its counts.
-    from_ledger: bool
+    notes: list[str]
 
     @property
-    def pools_reruns(self) -> bool:
-        """Whether several runs made the same replay, so that a good one may hide a bad one."""
-        reviews = (result.review for result in self.results)
-        made = {(r.run_id, r.candidate, r.case_id, r.repeat) for r in reviews}
-        return len({replay[1:] for replay in made}) < len(made)
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": REPORT_SCHEMA,
+            "passed": self.passed,
+            "run_id": self.run_id,
+            "runs": [
+                {"run_id": run, "started": started and started.isoformat(timespec="seconds")}
+                for run, started in self.runs.items()
+            ],
+            "graders": [verdict.to_json() for verdict in self.verdicts],
+        }
 
 
-def select_run(name: str, results: Sequence[Result], runs: Sequence[Run]) -> Selection:
-    """The results of the run with this id, of the `latest`, or of `all`. Both come oldest first."""
-    ids = [run.id for run in runs] or list(dict.fromkeys(r.review.run_id for r in results))
-    if name not in ("all", "latest", *ids):
-        raise NmEvalError(f"there is no run {name}; `nm-eval trials` lists the runs")
-    chosen = set(ids) if name == "all" else {ids[-1] if name == "latest" and ids else name}
-    own = [r for r in results if name == "all" or r.review.run_id in chosen]
-    own_runs = [run for run in runs if run.id in chosen]
-    return Selection(
-        results=own,
-        missing=_never_made(own, own_runs),
-        graders=[version for run in own_runs for version in run.graders],
-        run_id=None if name == "all" else chosen.pop() or None,
-        from_ledger=not runs,
+def judge_stored(
+    gate: Gate,
+    results: Sequence[Result],
+    runs: Sequence[Run],
+    find_grader: FindGrader,
+    run: str | None = None,
+) -> StoredVerdict:
+    """The gate on the run with this id, the `latest`, or `all`. A ledger has no `runs`.
+
+    By default it judges a store's latest run, and in ledgers the last run of each case.
+    """
+    by_run = group(results, lambda result: result.review.run_id)
+    starts = {own.id: start_of([own.started_at]) for own in runs} or _ledger_runs(by_run)
+    if run not in (None, "all", "latest", *starts):
+        raise NmEvalError(f"there is no run {run}; `nm-eval trials` lists the runs")
+    pools_runs = run == "all" or not (run or runs)
+    ids = list(starts) if pools_runs else [run] if run and run in starts else list(starts)[-1:]
+    judged = [result for run_id in ids for result in by_run.get(run_id, ())]
+    notes = []
+    if run is None and len(runs) > 1:
+        notes.append(f"this judges the latest run, {ids[0]}; --run names another")
+    shown = _last_runs(judged) if run is None and not runs else judged
+    if len(shown) < len(judged):
+        ids = list(dict.fromkeys(result.review.run_id for result in shown))
+        judged = [result for run_id in ids for result in by_run[run_id]]
+        notes.append("cases that ran again are judged by their last run; --run all pools them")
+    own_runs = [own for own in runs if own.id in ids]
+    verdicts = _verdicts(gate, shown, judged, own_runs, find_grader)
+    named = {run_id: starts[run_id] for run_id in ids if run_id}
+    return StoredVerdict(verdicts, named, None if pools_runs else next(iter(named), None), notes)
+
+
+def _ledger_runs(by_run: Mapping[str, Sequence[Result]]) -> dict[str, datetime | None]:
+    """Oldest first by the clock, where every run tells it, since files come in any order."""
+    times = {run: [result.review.started_at for result in own] for run, own in by_run.items()}
+    order = (
+        sorted(times, key=lambda run: max(times[run])) if all(map(any, times.values())) else times
     )
+    return {run: start_of(times[run]) for run in order}
 
 
-def verdicts_on(selection: Selection, gate: Gate, find_grader: FindGrader) -> list[GateVerdict]:
-    """A verdict for each grader. If the baseline fits none of them, that is an error."""
-    sections = by_grader(selection.results) or {version: [] for version in selection.graders}
-    verdicts, refusals = [], []
+def _last_runs(results: Sequence[Result]) -> list[Result]:
+    """Less each case of a run that a later run made again: good old runs would hide a bad one."""
+    last = {(r.review.candidate, r.review.case_id, r.review.repeat): r for r in results}
+    outdone = {
+        (review.run_id, review.candidate, review.case_id)
+        for review in (result.review for result in results)
+        if last[review.candidate, review.case_id, review.repeat].review.run_id != review.run_id
+    }
+    return [
+        r for r in results if (r.review.run_id, r.review.candidate, r.review.case_id) not in outdone
+    ]
+
+
+def _verdicts(
+    gate: Gate,
+    results: Sequence[Result],
+    of_their_runs: Sequence[Result],
+    runs: Sequence[Run],
+    find_grader: FindGrader,
+) -> list[GateVerdict]:
+    """A verdict for each grader. If the baseline is unfit for them all, that is an error."""
+    sections = by_grader(results) or {version: [] for run in runs for version in run.graders}
+    if not sections:
+        raise NmEvalError("there are no results to judge")
+    never_made, whole = _never_made(of_their_runs, runs), by_grader(of_their_runs)
+    # Anyone may have edited a ledger's counts, and to believe one side's would tilt the test.
+    afresh = not runs and gate.has_baseline
+    verdicts = []
     for version, own in sections.items():
         grader = RememberingGrader(find_grader(version) or UnaskedGrader(version))
         missing = Counter[str]()
-        for (_, variant), count in missing_replays(own).items():
+        for (_, variant), count in missing_replays(whole.get(version, ())).items():
             missing[variant.candidate] += count
-        missing |= Counter(selection.missing)
-        planned = Counter(result.review.candidate for result in own) + missing
-        afresh = selection.from_ledger and gate.baseline is not None
-        # To believe one side's counts alone would tilt the test.
+        planned = Counter(result.review.candidate for result in own) + (missing | never_made)
         scored = [with_matches(rescored(r, grader, check=afresh), grader) for r in own]
-        try:
-            verdicts.append(gate.judge(scored, grader, planned))
-        except UnfitBaselineError as error:
-            refusals.append(error)
-            verdicts.append(GateVerdict(version, [], [Failure("unfit_baseline", str(error))]))
-    if len(refusals) == len(verdicts):
-        raise refusals[0] if refusals else NmEvalError("there are no results to judge")
+        verdict = gate.judge(scored, grader, planned)
+        subsets = "; ".join(dict.fromkeys(run.subset for run in runs if run.subset))
+        verdicts.append(replace(verdict, subset=subsets or verdict.subset))
+    unfit = [
+        next((failure for failure in own.failures if failure.kind == "unfit_baseline"), None)
+        for verdict in verdicts
+        for own in verdict.candidates
+    ]
+    if all(unfit) and (first := next(iter(unfit), None)):
+        raise NmEvalError(first.message)
     return verdicts
 
 
@@ -84,3 +144,16 @@ def _never_made(results: Sequence[Result], runs: Sequence[Run]) -> Counter[str]:
         for candidate, planned in run.planned.items():
             missing[candidate] += max(0, planned - made[run.id, candidate])
     return +missing
+
+
+def select_run(name: str, results: Sequence[Result], runs: Sequence[Run]) -> Any:
+    """Until every caller uses `judge_stored`."""
+    from types import SimpleNamespace
+
+    run_id = None if name == "all" or not runs else runs[-1].id if name == "latest" else name
+    return SimpleNamespace(args=(results, runs), name=name, run_id=run_id, pools_reruns=False)
+
+
+def verdicts_on(selection: Any, gate: Gate, find_grader: FindGrader) -> list[GateVerdict]:
+    """Until every caller uses `judge_stored`."""
+    return judge_stored(gate, *selection.args, find_grader, selection.name).verdicts

@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 from pytest_nm_eval.analysis.compare.changes import Changes
 from pytest_nm_eval.analysis.compare.herding import Herding
 from pytest_nm_eval.gate.floors import FloorCheck
+from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.stats.difference import Difference
 
 FailureKind = Literal[
     "recall_drop",
     "false_positive_rise",
     "max_drop",
+    "flood",
     "floor",
     "withheld",
     "no_common_case",
@@ -45,6 +47,8 @@ class AgainstBaseline:
     left_out: dict[str, str]
     new_cases: list[str]
     notes: list[str]
+    # The baseline's results as they were compared.
+    results: list[Result]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -91,6 +95,8 @@ class GateVerdict:
     grader_version: int | str
     candidates: list[CandidateVerdict]
     failures: list[Failure] = field(default_factory=list)
+    # How the user narrowed what was judged; empty for a whole plan.
+    subset: str = ""
 
     @property
     def passed(self) -> bool:
@@ -101,6 +107,7 @@ class GateVerdict:
             "grader_version": self.grader_version,
             "passed": self.passed,
             "verdict": "passed" if self.passed else "failed",
+            "subset": self.subset or None,
             "failures": [failure._asdict() for failure in self.failures],
             "candidates": [candidate.to_json() for candidate in self.candidates],
         }

@@ -66,7 +66,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
 
 
 def _verdict(comparison: Comparison) -> str:
-    text = f"Advice: {comparison.verdict}, as {comparison.reason}."
+    text = f"Verdict: {comparison.verdict}, as {comparison.reason}."
     return f"{text} {shortfall_sentence(comparison.shortfall)}" if comparison.shortfall else text
 
 

@@ -1,6 +1,12 @@
 """How numbers are written, the same in every report."""
 
+from datetime import timedelta
+
+from pytest_nm_eval.text import counted
+
 WITHHELD = "-"
+
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 def percent(share: float | None, digits: int = 0) -> str:
@@ -40,3 +46,9 @@ def duration(milliseconds: float | None) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s"
+
+
+def age(span: timedelta) -> str:
+    seconds = max(0, int(span.total_seconds()))
+    unit = next((unit for unit, length in _UNITS.items() if seconds >= length), "second")
+    return counted(seconds // _UNITS.get(unit, 1), unit)

@@ -2,22 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
-from pytest_nm_eval.gate.alarms import RECALL_LEVEL
+from pytest_nm_eval.gate.stored_runs import StoredVerdict
 from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.differences import change_blocks, herding_line, p_phrase, points, signed
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
-from pytest_nm_eval.render.figures import percent
-from pytest_nm_eval.stats.difference import fewest_cases
+from pytest_nm_eval.render.figures import age, percent
 from pytest_nm_eval.text import counted
 
+_RUNS_NAMED = 3
 
-def gate_blocks(verdict: GateVerdict) -> list[Block]:
+
+def stored_gate_blocks(stored: StoredVerdict) -> list[Block]:
+    """Each grader's section. The run is named, since it may be older than its reader thinks."""
+    runs = [
+        f"run {run}, started {age(datetime.now(UTC) - started)} ago" if started else f"run {run}"
+        for run, started in stored.runs.items()
+    ]
+    if len(runs) > _RUNS_NAMED:
+        runs[1:-1] = [f"{len(runs) - 2:,} more runs"]
+    about = f"This judges {'; '.join(runs)}." if runs else ""
+    return [block for verdict in stored.verdicts for block in gate_blocks(verdict, about)]
+
+
+def gate_blocks(verdict: GateVerdict, about: str = "") -> list[Block]:
     """The section of one grader."""
     word, tone = _word(verdict.passed)
+    subset = f", only on {verdict.subset}" if verdict.subset else ""
     blocks: list[Block] = [
-        Heading(f"gate {word}, {grader_title(verdict.grader_version)}", tone=tone),
+        Heading(f"gate {word}, {grader_title(verdict.grader_version)}{subset}", tone=tone),
+        *([Paragraph(about)] if about else []),
         Bullets([failure.message for failure in verdict.failures], "bad"),
     ]
     for candidate in verdict.candidates:
@@ -77,8 +93,5 @@ def _coverage(standing: AgainstBaseline) -> Iterator[str]:
     if standing.detectable_drop is not None:
         drop = counted(max(1, round(100 * standing.detectable_drop)), "point")
         yield f"these cases can detect a drop in recall of about {drop} (4 times in 5)"
-    elif standing.cases:
-        yield (
-            f"these cases can detect no drop in recall: the test needs {fewest_cases(RECALL_LEVEL)}"
-            " in which the baseline finds an issue; add cases, or set max-drop"
-        )
+    elif standing.recall:
+        yield "these cases are too few for the test, so any drop in recall fails; add cases"

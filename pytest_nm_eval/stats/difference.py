@@ -72,13 +72,10 @@ def fewest_cases(level: float) -> int:
     return math.ceil(-math.log2(2 * level))
 
 
-def detectable_fall(samples: Sequence[Sample], level: float) -> float | None:
-    """The fall that a one-sided test would catch 4 times in 5; None if it could catch none."""
-    fewest = fewest_cases(level)
-    if sum(any(sample.before) for sample in samples) < fewest:
-        return None
+def detectable_fall(samples: Sequence[Sample], level: float) -> float:
+    """The fall that a one-sided test would catch 4 times in 5, if it could catch any."""
     noisy = (_quantile(1 - level) + _quantile(POWER)) * _standard_error(samples, least_spread=1)
-    steady = fewest / sum(sample.weight for sample in samples)
+    steady = fewest_cases(level) / sum(sample.weight for sample in samples)
     return min(max(noisy, steady), estimate(samples).before)
 
 

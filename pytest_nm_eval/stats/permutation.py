@@ -56,6 +56,11 @@ def p_of_rise(samples: Sequence[Sample]) -> float:
     return p_of_fall([sample.mirrored() for sample in samples])
 
 
+def could_show_fall(samples: Sequence[Sample], level: float) -> bool:
+    """Whether the test would reach `level` if every value fell to zero."""
+    return p_of_fall([Sample(s.before, [0] * len(s.after)) for s in samples]) <= level
+
+
 def p_of_change(samples: Sequence[Sample]) -> float:
     """The two-sided mid-p value."""
     fell = sum(sample.difference for sample in samples) < 0
@@ -92,10 +97,8 @@ def _lower_tail(samples: Sequence[Sample], chances_of: Callable[[Sample], _Chanc
     """The chance of a lower total, plus half that of the same total."""
     cases = [(s.difference, chances) for s in samples if len(chances := chances_of(s)) > 1]
     if len(cases) > _COUNTED_CASES:
-        from scipy.special import ndtr
-
         variance = sum(value**2 * chance for _, chances in cases for value, chance in chances)
-        return float(ndtr(sum(seen for seen, _ in cases) / math.sqrt(variance)))
+        return math.erfc(-sum(seen for seen, _ in cases) / math.sqrt(2 * variance)) / 2
     # Coarser steps for large counts keep the number of possible totals small.
     largest = max(abs(value) for _, chances in cases for value, _ in chances)
     scale = _STEPS / math.ceil(largest / 10)

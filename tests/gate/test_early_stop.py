@@ -2,10 +2,12 @@ import itertools
 import math
 import random
 from statistics import fmean
+from unittest.mock import ANY
 
 import pytest
-from decided import LEAK, NAME, case, finds, judge, result
+from decided import LEAK, NAME, TRAP, finds, judge, result
 
+from pytest_nm_eval.gate.baseline import Today
 from pytest_nm_eval.gate.early_stop import EarlyStop, _log_payoff, replay_order
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.grading.v1 import V1
@@ -13,9 +15,9 @@ from pytest_nm_eval.grading.v1 import V1
 
 def stop(baseline, results, **limits):
     """After how many replays the run stops, and why."""
-    cases = sorted({int(own.review.case_id[5:]) for own in results})
+    plan = {NAME: {own.review.case_id: Today(own.gold) for own in results}}
     repeats = max(own.review.repeat for own in results)
-    early = EarlyStop(Gate(baseline=baseline, **limits), V1, {NAME: [*map(case, cases)]}, repeats)
+    early = EarlyStop(Gate(baseline=baseline, **limits), V1, plan, repeats)
     ordered = sorted(results, key=lambda own: replay_order(own.review.case_id, own.review.repeat))
     reasons = ((count, early.observe(own)) for count, own in enumerate(ordered, 1))
     return next(((count, reason) for count, reason in reasons if reason), (None, None))
@@ -37,7 +39,7 @@ def test_a_run_that_will_pass_is_not_stopped(found):
 def test_it_stops_once_no_finish_could_pass():
     count, reason = stop(finds(12, 12), finds(0, 12))
     assert count == 4
-    assert "whatever the other replays find" in reason
+    assert "whatever the other reviews find" in reason
 
 
 def test_it_stops_on_evidence_while_a_perfect_finish_could_still_pass():
@@ -50,6 +52,26 @@ def test_hard_limits_stop_it_once_they_are_out_of_reach():
     assert stop(finds(10, 10), finds(0, 10), max_drop=0.1)[0] == 2
     assert stop(None, finds(0, 10), floors={"recall": 0.6})[0] == 5
     assert stop(None, finds(6, 10), floors={"recall": 0.6})[0] is None
+
+
+def test_with_too_few_cases_the_first_sure_drop_stops_it():
+    assert stop(finds(3, 3), finds(0, 3)) == (1, ANY)
+
+
+def test_a_sure_flood_stops_it():
+    loud = [result(n, [LEAK, *[TRAP] * 40]) for n in range(8)]
+    count, reason = stop(finds(8, 8), loud)
+    assert (count, "flood" in reason) == (3, True)
+    assert stop(finds(8, 8), loud, max_noise=40) == (None, None)
+    assert stop(None, loud, max_noise=4)[0] == 1
+    assert stop(loud, loud) == (None, None)
+
+
+def test_a_floor_that_will_be_withheld_stops_it():
+    loud = [result(n, [LEAK, *[TRAP] * 9]) for n in range(8)]
+    count, reason = stop(None, loud, floors={"precision": 0.5})
+    assert (count, "fewer than a fifth" in reason) == (4, True)
+    assert stop(None, loud, floors={"precision_lower": 0.05}) == (None, None)
 
 
 def test_what_the_gate_cannot_pass_stops_it_at_once():

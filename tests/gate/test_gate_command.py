@@ -63,7 +63,7 @@ def test_a_stored_run_that_was_cut_short_fails(tmp_path, run):
 def test_a_ledger_that_was_cut_short_fails(tmp_path):
     done = gate("--ledger", write_ledger(tmp_path / "new", finds(5, 5, planned=8)))
     assert done.exit_code == 1
-    assert "5 of 8 planned replays" in done.stdout
+    assert "5 of 8 planned reviews" in done.stdout
 
 
 def test_lines_with_only_the_user_properties(tmp_path):
@@ -143,11 +143,3 @@ def test_a_ledger_is_scored_as_its_baseline_is(tmp_path):
     write_ledger(tmp_path / "now.jsonl", [ledger_line(own) | boast for own in finds(0, 8)])
     done = gate("--ledger", "now.jsonl")
     assert (done.exit_code, "100.0% -> 0.0%" in done.stdout) == (1, True)
-
-
-def test_it_says_when_an_older_run_is_pooled_with_the_last(tmp_path):
-    good, bad = finds(8, 8, run_id="good"), finds(0, 8, run_id="bad")
-    write_ledger(tmp_path / "reruns.jsonl", [*good, *bad])
-    write_ledger(tmp_path / "shards.jsonl", [*good[:4], *bad[4:]])
-    assert "pools several runs" in words(gate("--ledger", "reruns.jsonl").stdout)
-    assert "pools several runs" not in words(gate("--ledger", "shards.jsonl").stdout)

@@ -104,7 +104,7 @@ def test_no_case_in_common_fails(project, workers):
 def test_a_failed_replay_fails(project, workers):
     done = project.gate(*workers, broken=[2])
     assert (done.ret, done.kinds) == (1, ["failed_replay"])
-    assert "1 failed replay: case2" in done.text
+    assert "1 failed review: case2" in done.text
 
 
 @XDIST

@@ -1,9 +1,10 @@
 import json
 
 import pytest
-from decided import LEAK, NAME, RACE, TRAP, case, counts_only, finds, judge, kinds, result, words
+from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, result, words
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.gate.baseline import Today
 from pytest_nm_eval.gate.gate import Gate, parse_floors
 from pytest_nm_eval.grading.v1 import V1
 from pytest_nm_eval.grading.v3 import V3
@@ -21,7 +22,7 @@ def shown(verdict):
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize(
     ("found", "cases", "passes"),
-    [(6, 6, True), (5, 6, True), (2, 6, False), (0, 4, False), (6, 12, False), (0, 1, True)],
+    [(6, 6, True), (5, 6, True), (2, 6, False), (0, 4, False), (6, 12, False), (0, 1, False)],
 )
 def test_small_corpora(found, cases, passes, repeats):
     verdict = judge(finds(cases, cases, repeats=repeats), finds(found, cases, repeats=repeats))
@@ -29,7 +30,7 @@ def test_small_corpora(found, cases, passes, repeats):
 
 
 def test_a_better_reviewer_passes():
-    assert judge(finds(0, 12), finds(12, 12), max_drop=0).passed
+    assert judge(finds(1, 12), finds(12, 12), max_drop=0).passed
 
 
 @pytest.mark.parametrize(("max_drop", "passes"), [(0, False), (0.09, False), (0.1, True)])
@@ -49,7 +50,7 @@ def test_it_says_what_it_left_out_and_what_it_can_detect():
     text = shown(judge(finds(30, 30), finds(20, 20)))
     assert "10 baseline cases left out: not in this run" in text
     assert "can detect a drop in recall of about 20 points" in text
-    assert "can detect no drop" in shown(judge(finds(3, 3), finds(3, 3)))
+    assert "so any drop in recall fails" in shown(judge(finds(3, 3), finds(3, 3)))
 
 
 @pytest.mark.parametrize(("raised", "passes"), [(1, True), (4, False), (8, False)])
@@ -127,10 +128,10 @@ def test_a_new_label_counts_for_the_baseline_too():
 
 
 def test_the_baselines_own_failures_do_not_lower_the_bar():
-    failures = [result(n, status="failed", repeat=2) for n in range(5)]
-    verdict = judge(finds(4, 4) + failures, finds(2, 5), max_drop=0.1)
+    failures = [result(n, status="failed", repeat=2) for n in (0, 8)]
+    verdict = judge(finds(8, 8) + failures, finds(7, 9), max_drop=0.1)
     assert kinds(verdict) == ["max_drop"]
-    assert "1 baseline case left out: its replays failed" in shown(verdict)
+    assert "1 baseline case left out: its reviews failed" in shown(verdict)
 
 
 def test_a_case_whose_code_changed_is_not_compared():
@@ -143,7 +144,7 @@ def test_counts_alone_serve_their_own_version_and_labels_only():
     baseline = [counts_only(own) for own in finds(6, 6)]
     assert kinds(judge(baseline, finds(0, 6))) == ["recall_drop"]
     with pytest.raises(NmEvalError, match=r"kept no findings.*grader v1"):
-        Gate(baseline=baseline).check_plan({NAME: [case(0)]}, V3)
+        Gate(baseline=baseline).check_plan({NAME: {"case-00": Today((LEAK,))}}, V3)
     relabeled = [result(n, [LEAK, TRAP], (LEAK, TRAP)) for n in range(6)]
     assert "labels have changed" in shown(judge(baseline, relabeled))
 
@@ -167,11 +168,11 @@ def test_a_judge_is_not_paid_again_for_the_same_labels():
 
 
 def test_the_baseline_is_the_namesake_or_the_only_one():
-    good, bad = finds(6, 6, candidate="bot+good"), finds(0, 6)
+    good, bad = finds(6, 6, candidate="bot+good"), finds(1, 6)
     assert judge(good + bad, bad).passed
     assert not judge(good, bad).passed
     with pytest.raises(NmEvalError, match=r"no candidate bot\+new.*bot\+good, bot\+one"):
-        Gate(baseline=good + bad).check_plan({"bot+new": [case(0)]}, V1)
+        Gate(baseline=good + bad).check_plan({"bot+new": {"case-00": Today((LEAK,))}}, V1)
 
 
 def test_a_changed_prompt_meets_the_newest_baseline_of_its_name():

@@ -13,7 +13,13 @@ from pytest_nm_eval.stats.difference import (
     with_interval,
     with_test,
 )
-from pytest_nm_eval.stats.permutation import Sample, p_of_change, p_of_fall, p_of_rise
+from pytest_nm_eval.stats.permutation import (
+    Sample,
+    could_show_fall,
+    p_of_change,
+    p_of_fall,
+    p_of_rise,
+)
 
 LOST, WON, LEVEL_CASE = Sample([1], [0]), Sample([0], [1]), Sample([1], [1])
 
@@ -117,7 +123,10 @@ def test_the_detectable_drop_is_caught_about_four_times_in_five():
 
 def test_a_steady_reviewer_must_lose_four_cases():
     assert detectable_fall([LEVEL_CASE] * 20, alarms.RECALL_LEVEL) == pytest.approx(4 / 20)
-    assert detectable_fall([LEVEL_CASE] * 3, alarms.RECALL_LEVEL) is None
+    assert could_show_fall([LEVEL_CASE] * 4, alarms.RECALL_LEVEL)
+    assert not could_show_fall([LEVEL_CASE] * 3 + [WON] * 9, alarms.RECALL_LEVEL)
+    # One review that finds nothing is the likeliest draw from a baseline that seldom finds.
+    assert not could_show_fall([Sample([1, 0, 0, 0, 0], [1])] * 8, alarms.RECALL_LEVEL)
 
 
 def test_the_cases_asked_for_would_settle_it():

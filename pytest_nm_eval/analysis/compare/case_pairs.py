@@ -30,6 +30,10 @@ class CasePair:
         scores = (result.score for result in (*self.before, *self.after))
         return max(max(score.false_positive_gold, score.false_positive) for score in scores)
 
+    @property
+    def has_gold(self) -> bool:
+        return bool(self.true_issues or self.false_gold)
+
     def completed(self) -> "CasePair | None":
         """The pair less its failed replays; None if that leaves a side empty."""
         before = [result for result in self.before if not result.review.failed]
@@ -53,15 +57,14 @@ class Pairing:
 
 
 def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
-    """CasePair the graded results of one grader. Of a case that changed, the newest form counts."""
+    """Pair the graded results of one grader. Of a case that changed, the newest form counts."""
     first, second = by_case(graded(before)), by_case(graded(after))
     pairing = Pairing(
         only_before=[case_id for case_id in first if case_id not in second],
         only_after=[case_id for case_id in second if case_id not in first],
     )
     for case_id in (case_id for case_id in first if case_id in second):
-        newest = second[case_id][-1].review
-        form = newest.code_fingerprint, newest.brief_fingerprint
+        form = newest_form([*first[case_id], *second[case_id]])
         pair = CasePair(case_id, of_form(first[case_id], *form), of_form(second[case_id], *form))
         completed = (r for r in (*pair.before, *pair.after) if not r.review.failed)
         if not pair.before:
@@ -71,6 +74,14 @@ def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
         else:
             pairing.pairs.append(pair)
     return pairing
+
+
+def newest_form(results: Sequence[Result]) -> tuple[str, str]:
+    """The last fingerprints of a case's code and brief that its results tell."""
+    code = brief = ""
+    for review in (result.review for result in results):
+        code, brief = review.code_fingerprint or code, review.brief_fingerprint or brief
+    return code, brief
 
 
 def of_form(results: Iterable[Result], code: str, brief: str) -> list[Result]:

@@ -1,0 +1,40 @@
+"""A flood: so many findings that some match a label by chance. No grader can stop it."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.result import Result
+
+# Unmatched findings a review that are put up with, however quiet the other side is.
+USUAL_NOISE = 10
+UNJUDGED = (
+    "They are unjudged, not false: judge a sample with `nm-eval adjudicate --sample 30`, and set "
+    "max-noise if they are worth reading"
+)
+
+
+def check_max_noise(max_noise: float | None) -> None:
+    if max_noise is not None and not max_noise >= 0:
+        raise NmEvalError(f"max-noise is a number of findings, 0 or more (got {max_noise:g})")
+
+
+def noise_of(results: Iterable[Result]) -> float:
+    """The findings that match no label, for each completed and graded review."""
+    counts = [r.score.pending for r in results if not (r.review.failed or r.score.ungraded)]
+    return fmean(counts or [0])
+
+
+def noise_limit(other: float, max_noise: float | None) -> float:
+    """The most noise that is no flood, beside a side whose noise is `other`."""
+    return max(USUAL_NOISE, 2 * other) if max_noise is None else max_noise
+
+
+def flood(noise: float, other: float, other_name: str, max_noise: float | None) -> str | None:
+    """What makes this noise a flood; None if it is not one."""
+    if noise <= noise_limit(other, max_noise):
+        return None
+    limit = f"both {USUAL_NOISE} and twice the {other:.1f} of {other_name}"
+    if max_noise is not None:
+        limit = f"the max-noise of {max_noise:g}"
+    return f"{noise:.1f} findings a review match no label, more than {limit}"
