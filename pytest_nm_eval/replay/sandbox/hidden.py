@@ -3,7 +3,7 @@
 import getpass
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Self
 from pytest_nm_eval.corpus.git import Git, GitError
 
 # In the temporary folder: rescued ledgers, and cases that some command has open.
-_STRAYS = ("unsaved-*.jsonl", "nm-eval-*")
+_STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
 # No program runs without these, even where one of them is a project's folder.
 _SYSTEM = (Path("/"), Path("/usr"))
 
@@ -30,15 +30,14 @@ class Hidden:
     def of(cls, project: Path, *, answers: Iterable[Path], repositories: Iterable[Path]) -> Self:
         """`answers`, the project, and all that git keeps of it and of `repositories`."""
         trees, secret = {project}, {*answers, project / ".pytest_cache"}
-        for path in {project, *repositories}:
-            with suppress(GitError):
-                git = Git.discover(path)
-                trees.update(_working_trees(git, path))
-                secret.update(_git_folders(git))
+        for path in _real({project, *repositories}):
+            working_trees, git_folders = _repository(path)
+            trees |= working_trees
+            secret |= git_folders
         runs, project = _pytest_folder(), project.resolve()
         # A project that a test made has its programs and login around it.
         spared = {folder for folder in project.parents if folder.parent == runs}
-        real_trees = _real({*trees, *repositories, runs})
+        real_trees = _real({*trees, runs})
         # A corpus may be the project's own folder, with the reviewer's files in it.
         around = {path for path in _real(secret) if project.is_relative_to(path)}
         return cls(_real(secret) - around, real_trees | around, frozenset(spared))
@@ -72,19 +71,26 @@ def _pytest_folder() -> Path:
     return folder.resolve()
 
 
-def _working_trees(git: Git, path: Path) -> Iterator[Path]:
-    for line in git.run("worktree", "list", "--porcelain").splitlines():
-        if line.startswith(b"worktree "):
-            yield Path(os.fsdecode(line.removeprefix(b"worktree ")))
-    # Git does not list the working tree of a submodule, or of a separate git directory.
-    real = path.resolve()
-    if not real.is_relative_to(git.git_dir):
-        yield next((up for up in (real, *real.parents) if (up / ".git").exists()), real)
+def _repository(path: Path) -> tuple[set[Path], set[Path]]:
+    """The working trees, and the folders of objects, of the repository that holds `path`."""
+    # Not git's own search, which passes over a repository that another user owns.
+    for top in (path, *path.parents):
+        if os.path.lexists(top / ".git"):
+            git, folders = Git(top / ".git").using(GIT_WORK_TREE=top), {top / ".git"}
+            break
+        if top == path and (top / "objects").is_dir() and (top / "HEAD").is_file():
+            git, folders = Git(top), {top}
+            break
+    else:
+        return set(), set()
+    trees = {top}
+    with suppress(GitError):
+        folders.update(top / each for each in _listed(git, "", "rev-parse", "--git-common-dir"))
+        folders.update(_listed(git, "alternate: ", "count-objects", "-v"))
+        trees.update(_listed(git, "worktree ", "worktree", "list", "--porcelain"))
+    return trees, folders
 
 
-def _git_folders(git: Git) -> Iterator[Path]:
-    yield git.git_dir
-    yield git.git_dir / os.fsdecode(git.run("rev-parse", "--git-common-dir").rstrip(b"\n"))
-    for line in git.run("-c", "core.quotePath=false", "count-objects", "-v").splitlines():
-        if line.startswith(b"alternate: "):
-            yield Path(os.fsdecode(line.removeprefix(b"alternate: ")))
+def _listed(git: Git, start: str, *command: str) -> list[Path]:
+    lines = os.fsdecode(git.run("-c", "core.quotePath=false", *command)).split("\n")[:-1]
+    return [Path(line.removeprefix(start)) for line in lines if line.startswith(start)]
