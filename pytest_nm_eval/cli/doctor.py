@@ -1,4 +1,4 @@
-"""`nm-eval doctor`: which agents can run here."""
+"""`nm-eval doctor`: which agents can run here, and what can confine them."""
 
 import textwrap
 from dataclasses import asdict, dataclass
@@ -11,9 +11,11 @@ from pytest_nm_eval.cli.options import json_option, say, say_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.replay.reviewer import Agent
+from pytest_nm_eval.replay.sandbox.mechanisms import MECHANISMS, problem_with
 
 # Every other agent's `check` takes the model `default`.
-_MODELS = {"recorded": "original"}
+_MODELS = {"recorded": "original", "control": "echo"}
+_SANDBOX_WIDTH = max(map(len, MECHANISMS))
 
 
 @dataclass
@@ -31,14 +33,30 @@ class _Diagnosis:
 @click.command()
 @json_option
 def doctor_command(as_json: bool) -> None:
-    """List the built-in agents: whether each is found here, and in which version.
+    """List the built-in agents and the sandboxes, and whether each works here.
 
     Each CLI on PATH is asked for its version. No model is asked, so logins are not checked.
+    Each sandbox is tried on a small program.
     """
     diagnoses = [_diagnose(agent) for agent in BUILT_IN]
+    sandboxes = {mechanism: problem_with(mechanism) for mechanism in MECHANISMS}
+    chosen = next((name for name, problem in sandboxes.items() if not problem), "none")
     if as_json:
-        say_json({"schema": 1, "agents": [asdict(diagnosis) for diagnosis in diagnoses]})
+        tried = [{"mechanism": m, "works": not p, "problem": p} for m, p in sandboxes.items()]
+        agents = [asdict(diagnosis) for diagnosis in diagnoses]
+        say_json({"schema": 1, "agents": agents, "sandbox": chosen, "sandboxes": tried})
         return
+    _say_agents(diagnoses)
+    say()
+    _say_beside("sandbox", "status", _SANDBOX_WIDTH)
+    for mechanism, problem in sandboxes.items():
+        works = "works, and is used" if mechanism == chosen else "works"
+        _say_beside(mechanism, f"cannot be used: {problem}" if problem else works, _SANDBOX_WIDTH)
+    if chosen == "none":
+        say("Without a sandbox, a reviewer can read the corpus and the fix.")
+
+
+def _say_agents(diagnoses: list[_Diagnosis]) -> None:
     rows = [("agent", "version", "tested", "status"), *map(_row, diagnoses)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -46,8 +64,12 @@ def doctor_command(as_json: bool) -> None:
     if problems := [d for d in diagnoses if d.problem]:
         say()
     for diagnosis in problems:
-        label = diagnosis.agent.ljust(widths[0] + 2)
-        say(textwrap.fill(f"{label}{diagnosis.problem}", 80, subsequent_indent=" " * len(label)))
+        _say_beside(diagnosis.agent, diagnosis.problem or "", widths[0])
+
+
+def _say_beside(name: str, text: str, width: int) -> None:
+    label = name.ljust(width + 2)
+    say(textwrap.fill(label + text, 80, subsequent_indent=" " * len(label)))
 
 
 def _diagnose(agent: Agent) -> _Diagnosis:

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from agent_rig import AGENTS, fake_program, write
@@ -27,7 +28,7 @@ def test_it_lists_each_agent_within_80_columns():
     assert status["codex"] == "found, this version is untested"
     assert status["pi"] == "found, but it tells no version"
     assert (status["gemini"], status["openai"]) == ("not found", "not set up")
-    assert (status["recorded"], status["ruff"]) == ("ready", "ready")
+    assert status["recorded"] == status["ruff"] == status["control"] == "ready"
     assert "npm install -g @google/gemini-cli" in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80
 
@@ -56,6 +57,27 @@ def test_it_names_damaged_settings_and_still_tells_the_version(rig):
 
     assert "config.toml" in row["problem"]
     assert (row["found"], row["version"]) == (True, "0.1.0")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a sandbox")
+@pytest.mark.parametrize(
+    ("behaviour", "problem"),
+    [
+        ("sys.exit('bwrap: no namespaces for you')", "bwrap: no namespaces for you"),
+        ("i = sys.argv.index('--') + 1; os.execv(sys.argv[i], sys.argv[i:])", "it hid nothing"),
+    ],
+)
+def test_it_tries_each_sandbox_instead_of_trusting_it(programs, behaviour, problem):
+    (programs / "bwrap").unlink(missing_ok=True)
+    fake_program(programs, "bwrap", behaviour)
+
+    facts = json.loads(nm_eval("doctor", "--json").stdout)
+
+    bubblewrap, landlock = facts["sandboxes"]
+    assert (bubblewrap["mechanism"], bubblewrap["works"]) == ("bubblewrap", False)
+    assert bubblewrap["problem"].startswith(problem)
+    assert facts["sandbox"] == ("landlock" if landlock["works"] else "none")
+    assert f"bubblewrap  cannot be used: {problem}" in nm_eval("doctor").stdout
 
 
 def test_it_asks_no_endpoint(rig, server):
