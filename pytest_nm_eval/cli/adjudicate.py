@@ -9,15 +9,18 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.cli.hints import say_next
-from pytest_nm_eval.cli.interview import interview
+from pytest_nm_eval.cli.interview import Waiting, interview
 from pytest_nm_eval.cli.loading import ResultSource
 from pytest_nm_eval.cli.options import FILE, corpus_option, say, say_json, store_option, warn
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
 from pytest_nm_eval.labeling.answer_file import read_rulings
-from pytest_nm_eval.labeling.questions import Question, Queue
+from pytest_nm_eval.labeling.evidence import Evidence
+from pytest_nm_eval.labeling.questions import Question
+from pytest_nm_eval.labeling.queue import Queue
 from pytest_nm_eval.labeling.rulings import Ruling, record
+from pytest_nm_eval.labeling.sampling import draw_questions
 from pytest_nm_eval.render.adjudication import outcome_of, question_json
 from pytest_nm_eval.text import counted, one_line
 
@@ -32,6 +35,13 @@ from pytest_nm_eval.text import counted, one_line
     help="Save the answers in this file (- is standard input), or none if one is wrong.",
 )
 @click.option(
+    "--sample",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Ask about N pending findings drawn at random, from which reports estimate precision.",
+)
+@click.option("--matches", is_flag=True, help="Ask about the grader's matches, to overrule it.")
+@click.option(
     "--grader",
     metavar="N",
     help="Ask about what this grader leaves pending. Default: the newest that scored each review.",
@@ -45,49 +55,74 @@ def adjudicate_command(
     as_list: bool,
     as_json: bool,
     answers: Path | None,
+    sample: int | None,
+    matches: bool,
     grader: str | None,
     ledgers: tuple[Path, ...],
     corpus: Corpus,
     store: Path,
 ) -> None:
-    """Turn pending findings and mined proposals into gold.
+    """Turn pending findings and proposals into gold, and settle the grader's doubts.
 
     Each is shown beside its code and the nearest gold, without the candidate's name. One key
-    answers: r (real issue), f (false positive), 1-3 (same as that gold), e (real, in your own
-    words), s (skip), u (undo), q (quit). Each answer is saved at once.
+    answers: r (real issue), f (false positive), 1-3 (same as that label), n (not the same as the
+    grader's guess), e (real, in your own words), s (skip), u (undo), q (quit). Each answer is
+    saved at once.
 
-    Without a terminal, save the output of --json, set each "answer" to "real", "false-positive"
-    or "same" (with a label's id in "same_as"), and give the file to --apply.
+    Without a terminal, save the output of --json, set each "answer" to "real", "false-positive",
+    "same" or "not-same" (with a label's id in "same_as" or "not_same_as"), and give the file to
+    --apply.
     """
-    asking = not (as_list or as_json or answers) and sys.stdin.isatty() and sys.stdout.isatty()
-    if answers or not (as_list or as_json):
+    if sample and matches:
+        raise click.UsageError("give only one of --sample and --matches")
+    asking = not (as_list or as_json or answers) and _has_terminal()
+    if answers or sample or not (as_list or as_json):
         refuse_no_mistakes_store(corpus)
     source = ResultSource(store, corpus.root, ledgers, (grader,) if grader else ())
     loaded = source.load(may_be_empty=True)
     scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-    queue = Queue(corpus, loaded.results, loaded.find_grader, Path(scratch))
+    queue, evidence = Queue(corpus, loaded.results, loaded.find_grader), Evidence(Path(scratch))
     for note in loaded.notes:
         warn(note)
+    waiting: Waiting = queue.matches if matches else queue.questions
+    if sample and not answers:
+        waiting = _drawn(queue, sample)
     if answers:
         rulings = read_rulings(_read_answers(answers), answers, queue)
-        record(queue, rulings)
+        record(queue, evidence, rulings)
     elif as_json:
-        rows = [question_json(question, queue.code(question)) for question in queue.questions()]
-        say_json({"schema": 1, "pending": rows})
+        say_json({"schema": 1, "pending": [question_json(q, evidence) for q in waiting()]})
         return
-    elif asking and queue.questions():
-        rulings = interview(queue)
+    elif asking and waiting():
+        rulings = interview(queue, evidence, waiting)
     else:
-        _say_pending(queue.questions())
+        _say_pending(waiting(), "match" if matches else "finding" if sample else None)
         return
     if as_json:
         say_json({"schema": 1, "saved": len(rulings), "pending": len(queue.questions())})
         return
     _say_saved(rulings, len(queue.questions()))
-    if rulings and loaded.results:
+    if sample and not answers and (left := len(waiting())):
+        say(f"Until they are answered, {counted(left, 'drawn finding')} will count as false.")
+        say_next(corpus, f"nm-eval adjudicate --sample {left}")
+    elif rulings and loaded.results:
         say_next(corpus, "nm-eval report")
     elif any(ruling.answer == "real" for ruling in rulings):
         say_next(corpus, "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled")
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _drawn(queue: Queue, size: int) -> Waiting:
+    ids = draw_questions(queue, size)
+
+    def still_open() -> list[Question]:
+        pending = {q.id: q for q in queue.unsettled() if not q.is_match}
+        return [pending[id_] for id_ in ids if id_ in pending]
+
+    return still_open
 
 
 def _read_answers(path: Path) -> object:
@@ -103,11 +138,15 @@ def _say_saved(rulings: Sequence[Ruling], left: int) -> None:
     say(f"{left:,} still pending." if left else "Nothing is pending.")
 
 
-def _say_pending(questions: Sequence[Question]) -> None:
+def _say_pending(questions: Sequence[Question], only: str | None) -> None:
+    if not questions and only:
+        say(f"No {only} is left to judge.")
+        return
     if not questions:
-        say("Nothing is pending. Replaying cases, or `nm-eval mine`, brings more to judge.")
+        say("Nothing is pending. Reviewing cases, or `nm-eval mine`, brings more to judge.")
         return
     for question in questions:
         say(one_line(f"{question.id} {question.case.id} {question.remark.place}"))
         say(f"    {one_line(question.remark.description, 75)}")
-    say(f"\n{len(questions):,} pending. Answer in a terminal, or use --json and then --apply FILE.")
+    count = f"{len(questions):,} {'to judge' if only else 'pending'}"
+    say(f"\n{count}. Answer in a terminal, or use --json and then --apply FILE.")

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import click
@@ -10,36 +10,42 @@ import click
 from pytest_nm_eval.cli.keyboard import Keyboard
 from pytest_nm_eval.cli.options import say, warn
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.labeling.questions import Question, Queue
+from pytest_nm_eval.labeling.evidence import Evidence
+from pytest_nm_eval.labeling.questions import NamedGold, Question
+from pytest_nm_eval.labeling.queue import Queue
 from pytest_nm_eval.labeling.rulings import Answer, Edits, Ruling, record, take_back
-from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.render.adjudication import outcome_of, question_screen
+from pytest_nm_eval.render.adjudication import control_warning, outcome_of, question_screen
 
 _GOLD_SHOWN = 3
 _ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
 
+# Gives the questions that are still open, in order.
+Waiting = Callable[[], list[Question]]
 
-def interview(queue: Queue) -> list[Ruling]:
+
+def interview(queue: Queue, evidence: Evidence, waiting: Waiting) -> list[Ruling]:
     """Ask until nothing is left or the person stops. Returns the answers, each already saved."""
     with Keyboard() as keyboard:
-        session = _Session(queue, keyboard)
+        session = _Session(queue, evidence, keyboard)
         with suppress(KeyboardInterrupt, EOFError, click.Abort):
-            while session.next_question():
+            while session.next_question(waiting()):
                 pass
     say()
     return [ruling for ruling, _ in session.done if ruling.answer != "skip"]
 
 
 class _Session:
-    def __init__(self, queue: Queue, keyboard: Keyboard) -> None:
+    def __init__(self, queue: Queue, evidence: Evidence, keyboard: Keyboard) -> None:
         self._queue = queue
+        self._evidence = evidence
         self._keyboard = keyboard
         self.done: list[tuple[Ruling, Edits]] = []
 
-    def next_question(self) -> bool:
+    def next_question(self, questions: Sequence[Question]) -> bool:
         """Ask, and act on the answer. False when it is time to stop."""
-        seen = {ruling.question.id for ruling, _ in self.done}
-        waiting = [question for question in self._queue.questions() if question.id not in seen]
+        # A finding that is not one label may yet be another, or new.
+        seen = {ruling.question.id for ruling, _ in self.done if ruling.answer != "not-same"}
+        waiting = [question for question in questions if question.id not in seen]
         choice: Ruling | str
         if waiting:
             choice = self._ask(waiting[0], f"{len(seen) + 1} of {len(seen) + len(waiting)}")
@@ -59,30 +65,35 @@ class _Session:
         nearest, first = question.nearest_gold(), 0
         while True:
             gold = nearest[first : first + _GOLD_SHOWN]
-            self._show(question, [label for _, label in gold], progress)
-            same = {str(number): name for number, (name, _) in enumerate(gold, 1)}
-            while (key := self._keyboard.key()) not in (*_ANSWERS, *same, *"emuq"):
+            self._show(question, gold, progress)
+            rulings = _rulings_by_key(question, gold)
+            while (key := self._keyboard.key()) not in (*rulings, *"emuq"):
                 pass
-            if key in _ANSWERS:
-                return Ruling(question, _ANSWERS[key])
-            if key in same:
-                return Ruling(question, "same", same[key])
+            if key in rulings and not rulings[key].lacks_words:
+                return rulings[key]
             if key in "uq":
                 return key
             if key == "m":
                 first = first + _GOLD_SHOWN if first + _GOLD_SHOWN < len(nearest) else 0
-            elif wording := self._keyboard.line("The real issue, in your words (Enter goes back)"):
-                return Ruling(question, "real", description=wording)
+                continue
+            wording = self._keyboard.line("The real issue, in your words (Enter goes back)")
+            reworded = Ruling(question, "real", description=wording)
+            if wording and not reworded.lacks_words:
+                return reworded
 
-    def _show(self, question: Question, gold: Sequence[Gold], progress: str) -> None:
+    def _show(self, question: Question, gold: Sequence[NamedGold], progress: str) -> None:
         width = max(min(shutil.get_terminal_size().columns, 100), 40)
-        code, color = self._queue.code(question), not os.environ.get("NO_COLOR")
-        click.echo("\n" + question_screen(question, code, gold, progress, width=width, color=color))
+        color = not os.environ.get("NO_COLOR")
+        screen = question_screen(question, self._evidence, gold, progress, width=width, color=color)
+        click.echo(f"\n{screen}")
 
     def _save(self, ruling: Ruling) -> None:
         skipped = ruling.answer == "skip"
-        self.done.append((ruling, {} if skipped else record(self._queue, [ruling])))
+        self.done.append((ruling, {} if skipped else record(self._queue, self._evidence, [ruling])))
         say("Skipped." if skipped else f"Saved: {outcome_of(ruling)}.")
+        words = ruling.description
+        if words and (controls := self._evidence.controls(ruling.question, words)):
+            warn(f"{control_warning(controls)} Press u to word it again.")
 
     def _undo(self) -> None:
         if not self.done:
@@ -95,3 +106,12 @@ class _Session:
         else:
             self.done.pop()
             say("Undone.")
+
+
+def _rulings_by_key(question: Question, gold: Sequence[NamedGold]) -> dict[str, Ruling]:
+    rulings = {key: Ruling(question, answer) for key, answer in _ANSWERS.items()}
+    for number, (name, _) in enumerate(gold, 1):
+        rulings[str(number)] = Ruling(question, "same", name)
+        if question.guess and question.guess.label == name:
+            rulings["n"] = Ruling(question, "not-same", name)
+    return rulings

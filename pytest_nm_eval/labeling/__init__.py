@@ -1,4 +1,5 @@
 """Turning what is pending into gold.
 
-questions (what waits) -> a person, or an answer_file -> rulings (what their answers do)
+queue (the questions that wait) -> sampling (optional) -> a person, who sees the evidence, or an
+answer_file -> rulings (what their answers do)
 """

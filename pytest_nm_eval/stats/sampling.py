@@ -41,7 +41,9 @@ def estimate_total(tallies: Iterable[Tally]) -> Total:
         most += weight * (size - excluded)
         below += (weight * (sure - _fewest(size, drawn, real))) ** 2
         above += (weight * (excluded - _fewest(size, drawn, unreal))) ** 2
-    return Total(least, least - math.sqrt(below), most + math.sqrt(above))
+    # The truth is a whole number, which an end must not miss by a fraction.
+    low, high = round(least - math.sqrt(below), 6), round(most + math.sqrt(above), 6)
+    return Total(least, math.floor(low), math.ceil(high))
 
 
 def _fewest(size: int, drawn: int, seen: int) -> int:

@@ -8,54 +8,13 @@ import subprocess
 import sys
 
 import pytest
-from support import BUG, commit, nm_eval, snapshot, write_case, write_labels
+from adjudicating import CENTS, NAME, ZERO, apply, pending, store_reviews
+from support import BUG, commit, nm_eval, snapshot, write_labels
 
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_case, read_labels
-from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.results.store import Store
-
-ZERO = {
-    "id": "review-1",
-    "file": "calc.py",
-    "line": 2,
-    "description": "Nobody at the table: `people` is 0.",
-}
-NAME = {"id": "review-2", "file": "calc.py", "line": 1, "description": "Call it split instead."}
-CENTS = {"file": "calc.py", "line": 2, "description": "Leftover cents vanish."}
-
-
-@pytest.fixture
-def case(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return write_case(tmp_path / "corpus_fixtures", "bill")
-
-
-def store_reviews(case, *reviews, graders=grading.BUILT_IN[-1:]):
-    gold = read_case(Corpus(case.parents[1]), case).gold
-    with Store(case.parents[2] / ".nm-eval") as store:
-        for number, findings in enumerate(reviews, len(store.reviews())):
-            review = Review(
-                review_id=f"r{number}",
-                case_id=case.name,
-                candidate=f"hidden+model{number}",
-                findings=tuple(Finding(**finding) for finding in findings),
-            )
-            store.add_reviews([review])
-            store.add_scores(grade_review(review, gold, grader) for grader in graders)
-
-
-def pending(*args):
-    done = nm_eval("adjudicate", "--json", *args)
-    assert done.exit_code == 0, done.stderr
-    return json.loads(done.stdout)["pending"]
-
-
-def apply(*rows):
-    return nm_eval("adjudicate", "--apply", "-", stdin=json.dumps(rows))
 
 
 class Terminal:
@@ -124,21 +83,17 @@ def test_an_answer_outlives_a_kill_and_can_be_reworded(case, terminal):
     assert label.same_as[0].description == NAME["description"]
 
 
-def test_undo_does_not_overwrite_an_edit(case, terminal):
+def test_undo_does_not_overwrite_an_edit(case, interview):
     store_reviews(case, [ZERO])
-    session = terminal()
-    session.press("")
-    session.press("r")
-    write_labels(case, [BUG, {"id": "mine", "description": "typed meanwhile"}])
-    assert "cannot undo" in session.press("u")
+    mine = [BUG, {"id": "mine", "description": "typed meanwhile"}]
+    assert "cannot undo" in interview(["r", lambda: write_labels(case, mine), "u"])
     assert read_labels(case)[-1].id == "mine"
 
 
-def test_the_screen_is_80_columns_of_plain_text(case, terminal):
+def test_the_screen_is_80_columns_of_plain_text(case, interview):
     write_labels(case, [{**BUG, "id": f"g{n}", "description": f"label {n} " * 9} for n in range(5)])
     store_reviews(case, [{**ZERO, "description": "\x1b]0;title\x07 [red]" + "wide words " * 30}])
-    session = terminal()
-    screen = session.press("") + session.press("m")
+    screen = interview("m")
     assert "\x1b" not in screen
     assert "[red]" in screen
     assert max(map(len, screen.splitlines())) == 80
@@ -160,7 +115,10 @@ def test_one_wording_at_two_places_is_two_questions(case):
     first, second = pending()
     assert [(row["line"], row["count"]) for row in (first, second)] == [(2, 1), (40, 2)]
     apply({**first, "answer": "real"})
-    assert [(row["line"], row["count"]) for row in pending()] == [(40, 1)]
+    assert [(row["line"], row["count"]) for row in pending()] == [(40, 2)]
+    # The first label keeps its own words, though the grader took the second place for it.
+    apply({**second, "answer": "real"})
+    assert [(g.line, g.not_same_as) for g in read_labels(case)[1:]] == [(2, ()), (40, ())]
 
 
 @pytest.mark.parametrize("answer", ["real", "false-positive", "same"])
@@ -266,7 +224,7 @@ def test_another_grader_leaves_other_findings_pending(case):
     assert (len(pending()), len(pending("--grader", 1))) == (0, 1)
 
 
-def test_proposals_are_accepted_or_rejected_for_good(tmp_path, monkeypatch, terminal):
+def test_proposals_are_accepted_or_rejected_for_good(tmp_path, monkeypatch, interview):
     repo = tmp_path / "repo"
     commit(repo, "Start", {"README.md": ""})
     for name in ("a", "b"):
@@ -274,11 +232,10 @@ def test_proposals_are_accepted_or_rejected_for_good(tmp_path, monkeypatch, term
         commit(repo, "Fix the lost half", {f"{name}.py": "def half(n):\n    return n / 2\n"})
     monkeypatch.chdir(repo)
     nm_eval("mine")
-    session = terminal()
-    assert "- return n // 2\n  + return n / 2" in session.press("")
-    session.press("r")
-    assert "Saved: rejected." in session.press("f")
-    assert "Nothing is pending" in session.press("q", until="pytest")
+    screen = interview(["e", "An odd number loses its half.", "f", "q"])
+    assert "- return n // 2\n  + return n / 2" in screen
+    assert "Saved: rejected." in screen
+    assert "Nothing is pending" in screen
     assert "0 new proposals" in nm_eval("mine").stdout
     assert pending() == []
     rejected, accepted = sorted(map(read_labels, Corpus(repo / "corpus_fixtures").case_folders()))

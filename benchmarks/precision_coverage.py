@@ -1,0 +1,157 @@
+"""How often the interval of a sampled precision holds the truth, also when people misbehave.
+
+    python benchmarks/precision_coverage.py [--runs 400]
+
+Each trial makes up reviews whose every finding is known to be real or not. Each run then draws
+with another seed, answers by the trial's habit, and estimates, all with the product's own code.
+"""
+
+import argparse
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from statistics import fmean
+from typing import NamedTuple
+
+from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
+from pytest_nm_eval.grading.counting import score_matches
+from pytest_nm_eval.labeling.questions import Question, Sighting
+from pytest_nm_eval.labeling.sampling import draw
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.sample import Sample
+from pytest_nm_eval.model.score import Match
+
+TARGET = 0.93
+HABITS = {
+    "plain": "answers every draw",
+    "repeats": "has three repeats that share findings, and say some twice",
+    "outside": "also judges half of the real findings, and no false one",
+    "skips": "leaves half of the false draws unanswered",
+    "later": "has more reviews, and worse ones, made after the draw",
+    "second": "judges real findings and has more reviews made, then draws again",
+}
+# Cases, pending findings a review, and questions drawn.
+SIZES = ((6, 3, 10), (20, 5, 30), (40, 12, 80))
+RATES = (0.05, 0.3, 0.6, 0.95)
+
+_NO_CASE = Case.model_construct()
+
+
+class Trial(NamedTuple):
+    habit: str
+    size: tuple[int, int, int]
+    rate: float
+    coverage: float
+    # The means of the estimate less the truth, and of the interval's width.
+    error: float
+    width: float
+
+
+def trials(runs: int = 400, sizes: Sequence[tuple[int, int, int]] = SIZES) -> Iterator[Trial]:
+    for habit, size, rate in product(HABITS, sizes, RATES):
+        cases, pending, drawn = size
+        chance = random.Random(f"{habit} {size} {rate}")
+        first = _reviews(range(cases), pending, rate, chance, repeats=habit == "repeats")
+        more = range(cases, cases + cases // 2) if habit in ("later", "second") else range(0)
+        later = _reviews(more, pending, rate / 2, chance, repeats=False)
+        truth = _truth(first + later)
+        estimates = [_run(habit, first, later, drawn, seed) for seed in range(runs)]
+        given = [own for own in estimates if own is not None]
+        yield Trial(
+            habit,
+            size,
+            rate,
+            coverage=fmean(o.interval[0] - 1e-9 <= truth <= o.interval[1] + 1e-9 for o in given),
+            error=fmean(own.estimate - truth for own in given),
+            width=fmean(own.interval[1] - own.interval[0] for own in given),
+        )
+
+
+def coverage_lines(runs: int = 400) -> Iterator[str]:
+    """A line for each habit, and last the lowest coverage of any trial."""
+    by_habit = defaultdict(list)
+    for trial in trials(runs):
+        by_habit[trial.habit].append(trial)
+    yield f"Precision from a sample: {len(SIZES) * len(RATES)} trials a habit, {runs} runs each"
+    yield "habit     coverage  lowest  error in points  width  the person or the run ..."
+    for habit, own in by_habit.items():
+        coverages, errors = [t.coverage for t in own], [100 * t.error for t in own]
+        yield (
+            f"{habit:8} {fmean(coverages):9.1%} {min(coverages):7.1%}  {min(errors):+6.1f} to "
+            f"{max(errors):+5.1f} {100 * fmean(t.width for t in own):6.0f}  {HABITS[habit]}"
+        )
+    lowest = min(trial.coverage for own in by_habit.values() for trial in own)
+    yield f"Lowest coverage: {lowest:.1%} (target: at least {TARGET:.0%})"
+
+
+def _reviews(
+    cases: range, pending: int, rate: float, chance: random.Random, *, repeats: bool
+) -> list[Result]:
+    """Reviews that find their case's one known issue or not, and say more that is pending."""
+    results = []
+    for case in cases:
+        known = f"real {case} known"
+        texts = [
+            f"{'real' if chance.random() < rate else 'false'} {case} {number}"
+            for number in range(chance.randint(1, 2 * pending - 1))
+        ]
+        for repeat in (1, 2, 3) if repeats else (1,):
+            said = chance.choices(texts, k=len(texts)) if repeats else texts
+            finds = chance.random() < 0.6
+            findings = tuple(Finding(file="a.py", description=t) for t in [known] * finds + said)
+            review = Review(case_id=str(case), candidate="a+m", repeat=repeat, findings=findings)
+            gold, matches = (_label(known),), [Match(gold=0, finding=0, tier="exact-text")] * finds
+            results.append(Result(review, gold, score_matches(1, gold, findings, matches)))
+    return results
+
+
+@cache
+def _label(text: str) -> Gold:
+    kind = "true-positive" if text.startswith("real") else "false-positive"
+    return Gold.model_validate({"id": text, "kind": kind, "file": "a.py", "description": text})
+
+
+def _truth(results: Sequence[Result]) -> float:
+    said = [[finding.description for finding in r.review.findings or ()] for r in results]
+    return sum(text.startswith("real") for own in said for text in set(own)) / sum(map(len, said))
+
+
+def _run(
+    habit: str, first: list[Result], later: list[Result], size: int, seed: int
+) -> SampledPrecision | None:
+    chance = random.Random(seed)
+    questions = _questions(first, set())
+    sample, ids = draw(Sample(seed=seed), questions, size)
+    judged = {i for i in ids if habit != "skips" or i.startswith("real") or chance.random() < 0.5}
+    if habit in ("outside", "second"):
+        judged |= {q.id for q in questions if q.id.startswith("real") and chance.random() < 0.5}
+    if habit == "second":
+        sample, ids = draw(sample, _questions(first + later, judged), size)
+        judged |= set(ids)
+    labels = defaultdict(list)
+    for text in sorted(judged):
+        labels[text.split()[1]].append(_label(text))
+    results = [replace(r, gold=(*(r.gold or ()), *labels[r.review.case_id])) for r in first + later]
+    return sampled_precision(results, sample)
+
+
+def _questions(results: Sequence[Result], judged: set[str]) -> list[Question]:
+    sightings = defaultdict(list)
+    for result in results:
+        for index, finding in enumerate(result.review.findings or ()):
+            if not (finding.description in judged or finding.description.endswith("known")):
+                sightings[finding.description].append(Sighting(result, index, None))
+    return [Question(text, _NO_CASE, sightings=tuple(own)) for text, own in sightings.items()]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=400)
+    print(*coverage_lines(parser.parse_args().runs), sep="\n")
