@@ -118,7 +118,7 @@ def test_one_wording_at_two_places_is_two_questions(case):
     assert [(row["line"], row["count"]) for row in pending()] == [(40, 2)]
     # The first label keeps its own words, though the grader took the second place for it.
     apply({**second, "answer": "real"})
-    assert [(g.line, g.not_same_as) for g in read_labels(case)[1:]] == [(2, ()), (40, ())]
+    assert [(g.line, g.not_same_as) for g in read_labels(case)[1:]] == [(2, ()), (None, ())]
 
 
 @pytest.mark.parametrize("answer", ["real", "false-positive", "same"])

@@ -17,7 +17,9 @@ from pytest_nm_eval.gate.verdict import GateVerdict
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.render import figures
 from pytest_nm_eval.render.breakdowns import breakdown_blocks, steadiness_blocks
 from pytest_nm_eval.render.html.cases import case_pages
@@ -39,11 +41,13 @@ def write_html(
     gate: GateVerdict | None = None,
     notes: Sequence[str] = (),
     prices: PriceTable | None = None,
+    sample: Sample | None = None,
+    find_transcript: Callable[[Review], Transcript | None] = lambda review: None,
 ) -> None:
     """Write the report. It opens with the gate's verdict or, without one, the evidence's."""
     results = list(results)
     labels = variant_labels(results)
-    report = summarize(results, prices=prices)
+    report = summarize(results, prices=prices, sample=sample)
     cases = case_pages(results, labels, find_case)
     style, script = _asset("report.css", "cases.css"), _asset("report.js")
     page = (
