@@ -8,7 +8,13 @@ from typing import Self
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.replay.sandbox.hidden import Hidden
-from pytest_nm_eval.replay.sandbox.kept import links_to, login_files, program_files, state_folders
+from pytest_nm_eval.replay.sandbox.kept import (
+    input_files,
+    links_to,
+    login_files,
+    program_files,
+    state_folders,
+)
 from pytest_nm_eval.replay.sandbox.mechanisms import MECHANISMS, can_nest, launcher, problem_with
 from pytest_nm_eval.replay.sandbox.rules import ROOT, Access, Rules
 
@@ -93,7 +99,7 @@ class Sandbox:
                         access[real] = level
 
         keep(program_files(argv, env), "read")
-        keep(self.inputs, "read")
+        keep(input_files(self.inputs), "read")
         keep(login_files(env, hidden.trees), usual)
         keep(state_folders(self.needs.state, env), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}

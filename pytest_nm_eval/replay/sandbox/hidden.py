@@ -27,9 +27,16 @@ class Hidden:
     spared: frozenset[Path] = frozenset()
 
     @classmethod
-    def of(cls, project: Path, *, answers: Iterable[Path], repositories: Iterable[Path]) -> Self:
-        """`answers`, the project, and all that git keeps of it and of `repositories`."""
-        trees, secret = {project}, {*answers, project / ".pytest_cache"}
+    def of(
+        cls,
+        project: Path,
+        *,
+        answers: Iterable[Path],
+        repositories: Iterable[Path],
+        folders: Iterable[Path] = (),
+    ) -> Self:
+        """These, the project, and all that git keeps of the project and of `repositories`."""
+        trees, secret = {project, *folders}, {*answers, project / ".pytest_cache"}
         for path in _real({project, *repositories}):
             working_trees, git_folders = _repository(path)
             trees |= working_trees

@@ -83,6 +83,14 @@ def test_no_input_or_argument_uncovers_the_corpus(bench):
     assert bench.run("cat", bench.gold).stdout == ""
 
 
+def test_an_input_keeps_what_its_links_lead_to_unless_that_is_gold(bench):
+    rules = write(bench.project / "rules/own").parent
+    (rules / "shared").symlink_to(write(bench.project / "shared/style"))
+    (rules / "gold").symlink_to(bench.gold)
+
+    assert bench.allowed("cat", rules / "shared", rules / "gold", inputs=[rules]) == [True, False]
+
+
 def test_it_writes_at_home_and_in_its_worktree_and_spoils_nothing_of_the_project(bench):
     login, rules = write(bench.top / "home/login"), write(bench.project / "rules")
     own = (login, "calc.py", "new", "'$TMPDIR'/file")
