@@ -1,20 +1,25 @@
 """The gold that a person hands to `nm-eval add`."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.corpus.reading import read_labels_json
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import parse_json
-from pytest_nm_eval.model.finding import plain_path
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Kind, Labels
+from pytest_nm_eval.files import parse_json, read_json, read_text
+from pytest_nm_eval.model.answer import find_answer
+from pytest_nm_eval.model.finding import Finding, plain_path
+from pytest_nm_eval.model.gold import Gold, Kind, Labels
 from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.shapes.entries import entries_of, is_linter_report, value_of
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 
 TYPED_FORM = "'FILE:LINE: TEXT'"
 
+_LISTS = {"findings", "items", "comments"}
+_ADVICE = Finding.model_fields.keys() - Gold.model_fields.keys()
 _TYPED = re.compile(
     r"(?P<file>[^:]+)(?::(?P<line>\d+)(?:-(?P<end_line>\d+))?)?:\s*(?P<description>.+)", re.S
 )
@@ -40,15 +45,44 @@ def read_typed_gold(text: str, kind: Kind, where: str) -> list[Gold]:
 
 
 def read_gold_file(path: Path) -> list[Gold]:
-    """The labels in a file that holds what `labels.json` does, a list of labels, or one."""
-    return _read_gold(read_versioned(path, LABELS_VERSION), path)
+    """The labels in a file that holds what `labels.json` does, one label, or any answer."""
+    try:
+        data = read_json(path)
+    except NmEvalError as error:
+        if not isinstance(error.__cause__, json.JSONDecodeError):
+            raise
+        try:
+            data = find_answer(read_text(path))
+        except NmEvalError:
+            raise error from None  # it tells the line and the column
+    return _read_gold(read_labels_json(path) if _is_labels_json(data) else data, path)
+
+
+def _is_labels_json(data: Any) -> bool:
+    return value_of(data, "version") is not None and not is_linter_report(data)
+
+
+def _as_labels(data: Any, where: object) -> Any:
+    """What `labels.json` would hold. An unknown key stays, to be refused as a likely slip."""
+    if _is_labels_json(data):
+        return data
+    is_one_label = isinstance(data, dict) and not _LISTS.intersection(map(str.lower, data))
+    try:
+        entries = entries_of([data] if is_one_label and not is_linter_report(data) else data)
+    except NmEvalError as error:
+        raise NmEvalError(f"{where}: {error}") from error
+    return {"findings": [_less_advice(entry) for entry in entries]}
+
+
+def _less_advice(entry: Any) -> Any:
+    return (
+        {k: v for k, v in entry.items() if k not in _ADVICE} if isinstance(entry, dict) else entry
+    )
 
 
 def _read_gold(data: Any, where: object) -> list[Gold]:
     """The labels in `data`, each with an id and a source."""
-    if isinstance(data, dict) and "findings" not in map(str.lower, data):
-        data = [data]
-    labels = Labels.read({"findings": data} if isinstance(data, list) else data, where)
+    labels = Labels.read(_as_labels(data, where), where)
     gold = []
     for index, label in enumerate(labels.findings):
         if not (label.description.strip() or label.cause_words):

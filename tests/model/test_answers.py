@@ -13,6 +13,8 @@ from pytest_nm_eval.replay.cleaning import relative_to
 BUG = {"file": "calc.py", "line": 2, "severity": "error", "description": "drops the remainder"}
 ONE = json.dumps(BUG)
 ANSWER = f'{{"findings": [{ONE}]}}'
+SLIPPED = ONE.replace("}", ",}")
+DRAFT = ANSWER.replace("drops", "may drop")
 EMPTY = '{"findings": []}'
 RESULT = {
     "level": "error",
@@ -60,6 +62,34 @@ READ = {
     "beside braces in prose": f'`if (x) {{ y[0] }}` and {{"a": 1, ...}} {ANSWER} or {{"b": ...}}',
     "beside quoted items": f'It returns {{"items": [1, 2]}} or {{"runs": 3}}. {ANSWER}',
     "beside a quoted list": f'The fixture is [{{"description": "a widget"}}]. {ANSWER}',
+    "before the empty form": f"{ANSWER}\nWithout it I would have said {EMPTY}.",
+    "before the empty form in a fence": f"{ANSWER}\nHad it been right:\n```json\n{EMPTY}\n```",
+    "before an empty list from the code": f"{ANSWER}\nThe call returns\n```\n[]\n```",
+    "before a list from the code": f'{ANSWER}\n```json\n[{{"description": "a widget"}}]\n```',
+    "before a quoted diagnostic": f'{ANSWER}\n{{"message": "m", "location": {{"path": "a"}}}}',
+    "after an open quotation": f'It prints {{"a" or so. {ANSWER}',
+    "after an empty answer": f"{EMPTY}\nWait.\n{ANSWER}",
+    "after a draft": f"{DRAFT} Or rather: {ANSWER}",
+    "right after a draft": f"{DRAFT}{ANSWER}",
+    "as a list, after a draft": f"{DRAFT}\nBetter:\n[{ONE}]",
+    "after a start that broke off": f'{{"findings": [{{"file": "a",\n{ANSWER}',
+    "before a draft in later thinking": f"{ANSWER}<think>{DRAFT}</think>",
+    "after thinking that broke off a draft": f"<think>{DRAFT[:-9]}</think>{ANSWER}",
+    "after a sentence about the tag": f"The code strips <think> tags, and `</think>`. {ANSWER}",
+    "before a sentence about the tag": f"{ANSWER} It also drops </think> from the text.",
+    "trailing commas": f'{{"findings": [{SLIPPED},],}}',
+    "a missing comma": ANSWER.replace('"calc.py",', '"calc.py"\n'),
+    "comments": f'{{ // my review\n"findings": [{ONE} /* that\'s "all" ] */]}}',
+    "python's quotes": str({"findings": [BUG | {"fix": None}], "ok": False}),
+    "bare keys": ANSWER.replace('"findings"', "findings").replace('"line"', "line"),
+    "a slip, between sentences": f"Here's mine: [{SLIPPED}] That's all.",
+    "lines as a list": answer(line=[2, 3]),
+    "lines as words": answer(line="lines 2 and 7"),
+    "lines as an object": answer(line={"start": 2, "end": 3}),
+    "other names": json.dumps(
+        [{"path": "calc.py", "lines": [2], "severity": "error", "message": BUG["description"]}]
+    ),
+    "one finding alone": ONE,
     "beside the pipeline's own": json.dumps(
         {"findings": [BUG, {"description": "no PR", "review_scope": "pipeline-owned-delivery"}]}
     ),
@@ -81,20 +111,29 @@ FAILED = {
     "only nulls": ('{"findings": [null]}', "all null"),
     "a finding as text": ('{"findings": ["a bug"]}', "should be an object"),
     "no description": (answer(description=" "), "finding 1 of the answer has no description"),
-    "a line that is no number": (answer(line="near the top"), "line"),
     "a line that is true": (answer(line=True), "line"),
     "a line past any file": (answer(line=10**30), "line"),
-    "python's quotes": (str({"findings": [BUG]}), "no JSON findings"),
-    "a trailing comma": (f'{{"findings": [{ONE},]}}', "malformed"),
+    "findings left out": (f'{{"findings": [{ONE}, ...]}}', "malformed"),
+    "only the form's sketch": ('{"findings": [...]}', "malformed"),
+    "a slip, and then cut off": (f'{{"findings": [{SLIPPED}, {ONE}, {ONE}', "cut off"),
+    "python's quotes, cut off": (str({"findings": [BUG], "risk": "low"})[:-3], "cut off"),
+    "a second answer in python's quotes, cut off": (f"{ANSWER} {{'findings': [{{'f", "cut off"),
+    "bare keys, cut off": (f"{{findings: [{ONE}], risk: 'l", "cut off"),
+    "a list that lost its bracket": (f'{{"findings": [{ONE}}}', "malformed"),
+    "thinking that never ends": (f"<think>Draft: {ANSWER}", "inside the model's thinking"),
+    "thinking again, without end": (f"{ANSWER}\n<thinking>Or not", "inside the model's thinking"),
+    "only thinking": (f"<think>{ANSWER}</think>", "is empty"),
+    "prose after thinking": (f"{ANSWER}</think>It is fine.", "no JSON findings"),
     "cut off": (f'{{"findings": [{ONE}, {{"file": "a', "cut off"),
     "cut off after the empty form": (f'{EMPTY} Or rather: {{"summary": "one bu', "cut off"),
     "a second answer cut off": (f'{ANSWER} No, wait: {{"findings": [{{"file"', "cut off"),
     "a list inside a broken answer": (
-        f'{{"findings": [{{"description": "a "b" c", "related": [{ONE}]}}]}}',
+        f'{{"findings": [{{"description": "a" @ "b": "c", "related": [{ONE}]}}]}}',
         "malformed",
     ),
     "an empty form inside a broken answer": (f'{{"note": oops, "last": {EMPTY}, "fi', "cut off"),
-    "two different answers": (f"{ANSWER} {answer(line=9)}", "several different"),
+    "a last answer that is invalid": (f'{ANSWER}\n{{"findings": "none"}}', "not a list"),
+    "the key twice, with a slip": (f'{{"findings": [{ONE},], "findings": []}}', "several"),
     "the key twice": (f'{{"findings": [{ONE}], "findings": []}}', "several different"),
     "the key twice, in prose": (f'So: {{"findings": [{ONE}], "Findings": []}}', "several"),
     "sarif without runs": ('{"runs": []}', "did not finish"),
@@ -123,6 +162,45 @@ def test_a_reviewer_may_say_that_it_found_nothing(text):
 def test_anything_else_fails_with_its_reason(text, reason):
     with pytest.raises(NmEvalError, match=reason):
         read_answer(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"<think>{ANSWER} No.</think>{EMPTY}",
+        f"<THINKING>\n{ANSWER}\n</THINKING>\nSo: {EMPTY}",
+        f"Draft: {ANSWER} That is intended. </think> {EMPTY}",
+        f"[THINK]{ANSWER}[/THINK][]",
+        f"<|channel|>analysis<|message|>{ANSWER}<|end|><|channel|>final<|message|>{EMPTY}",
+        f"<think>{DRAFT[:-9]}</think>{EMPTY}",
+        f"{ANSWER}\nThat is intended after all. My answer:\n```json\n{EMPTY}\n```",
+        f"{ANSWER}\n{EMPTY}",
+    ],
+)
+def test_a_withdrawn_draft_is_no_finding(text):
+    assert read_answer(text) == ()
+
+
+@pytest.mark.parametrize("lead", ["", "Here:\n", "<think>Hm.</think>"])
+@pytest.mark.parametrize("said", ["never closes <think>", "splits at\n</think>"])
+def test_a_finding_may_speak_of_thinking_tags(lead, said):
+    assert read_answer(lead + answer(description=said))[0].description == said
+
+
+@pytest.mark.parametrize(
+    ("printed", "meant"),
+    [
+        (r"match \d+\.\n\"x\" \\d", 'match \\d+\\.\n"x" \\d'),
+        (r"C:\users isn\'t \u00e9", "C:\\users isn't é"),
+        ('row["id"] is "", not "None" here', 'row["id"] is "", not "None" here'),
+    ],
+)
+def test_mending_keeps_every_character(printed, meant):
+    assert read_answer(f'[{{"description": "{printed}"}}]')[0].description == meant
+
+
+def test_a_line_that_is_no_number_costs_only_the_line():
+    assert read_answer(answer(line="near the top")) == (Finding(**BUG | {"line": None}),)
 
 
 def test_raw_line_breaks_and_lone_surrogates_in_a_description():
@@ -165,7 +243,9 @@ def test_any_findings_survive_any_wrapping():
 def test_an_answer_cut_anywhere_fails():
     rng = random.Random(2)
     for _ in range(25):
-        text, _ = random_answer(rng)
+        text, findings = random_answer(rng)
+        text = rng.choice([text, text.replace('"line"', "line"), repr(json.loads(text))])
+        assert read_answer(text) == findings
         lead = rng.choice(["", "My review:\n```json\n"])
         for end in range(len(text)):
             with pytest.raises(NmEvalError):

@@ -1,0 +1,1 @@
+"""The shapes in which review tools print their findings."""
