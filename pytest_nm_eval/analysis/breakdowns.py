@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pytest_nm_eval.analysis.figures import share
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.stats.intervals import Interval, wilson
@@ -27,12 +28,12 @@ class Slice:
 
 @dataclass(frozen=True)
 class Steadiness:
-    """How the true issues fared that were replayed more than once."""
+    """How the true issues fared that were reviewed more than once."""
 
     always_found: int
     sometimes_found: int
     never_found: int
-    # The share of them that had the same fate in every replay.
+    # The share of them that had the same fate in every review.
     agreement: float | None
     recall_by_repeat: dict[str, float]
 
@@ -68,7 +69,7 @@ def breakdowns_of(results: Sequence[Result]) -> dict[str, dict[str, Slice]]:
 
 
 def steadiness_of(results: Sequence[Result]) -> Steadiness | None:
-    """How alike the graded replays of a case are; None if there is nothing to compare."""
+    """How alike the graded reviews of a case are; None if there is nothing to compare."""
     issues: dict[tuple[str, int], _Tally] = defaultdict(_Tally)
     repeats: dict[int, _Tally] = defaultdict(_Tally)
     for result in results:
@@ -88,6 +89,18 @@ def steadiness_of(results: Sequence[Result]) -> Steadiness | None:
         agreement=share(always + never, len(repeated)),
         recall_by_repeat={str(n): repeats[n].found / repeats[n].issues for n in sorted(repeats)},
     )
+
+
+def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
+    """How many of the graded results' false negatives have each reason."""
+    counts = dict.fromkeys(EXPLANATIONS, 0)
+    for result in results:
+        if untold := result.score.false_negative:
+            for miss in misses_of(result):
+                counts[miss.reason] += 1
+                untold -= 1
+            counts["failed" if result.review.failed else "unknown"] += max(0, untold)
+    return counts
 
 
 def _true_issues(result: Result) -> Iterator[tuple[int, Gold, bool]]:

@@ -17,7 +17,7 @@ from pytest_nm_eval.stats.intervals import Interval, wilson
 class Figures:
     """What the results of one candidate under one grader add up to. The names are JSON keys.
 
-    Ungraded replays count only toward what was run and spent.
+    Ungraded reviews count only toward what was run and spent.
     """
 
     replays: int
@@ -36,6 +36,10 @@ class Figures:
     false_positive: int
     false_positive_gold: int
     pending: int
+    # The matches and the missed true issues that the grader is not sure of.
+    doubtful_matches: int
+    doubtful_misses: int
+    unreadable_findings: int
 
     recall: float | None
     exact_recall: float | None
@@ -57,7 +61,7 @@ class Figures:
     total_cost_usd: float | None
     replays_with_tokens: int
     replays_with_cost: int
-    # Replays whose dollars come from the price table.
+    # Reviews whose dollars come from the price table.
     priced_replays: int
     average_duration_ms: float | None
 
@@ -73,8 +77,8 @@ class Figures:
         no_issue = "no case has a true issue" if self.labeled_replays else no_gold
         no_match = "no finding matched any gold" if self.labeled_replays else no_gold
         no_false = "there is no false-positive gold" if self.true_issues else no_issue
-        no_tokens = "not every replay" if self.replays_with_tokens else "no replay"
-        no_cost = "not every replay" if self.replays_with_cost else "no replay"
+        no_tokens = "not every review" if self.replays_with_tokens else "no review"
+        no_cost = "not every review" if self.replays_with_cost else "no review"
         reasons = {
             "recall": no_issue,
             "interval": "it takes two cases with a true issue" if self.true_issues else no_issue,
@@ -83,7 +87,7 @@ class Figures:
             "f1": no_false,
             "average_tokens": f"{no_tokens} reported usage",
             "average_cost_usd": f"{no_cost} has a known cost",
-            "average_duration_ms": "no replay was timed",
+            "average_duration_ms": "no review was timed",
         }
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
 
@@ -101,6 +105,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     has_f1 = found + missed > 0 and counts["false_positive_gold"] > 0
     recalls = case_recalls(labeled)
     flags = [flag for result in labeled for flag in _keyword_flags(result)]
+    doubts = [_doubtful(result) for result in labeled if result.score.doubts]
     tokens = [review.usage.tokens for review in reviews]
     costs = [cost_of(review, prices) for review in reviews]
     total_cost = _total(costs)
@@ -114,6 +119,9 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         ungraded=len(results) - len(scored),
         ungraded_reasons=dict(Counter(filter(None, (r.score.ungraded for r in results)))),
         **counts,
+        doubtful_matches=sum(matches for matches, _ in doubts),
+        doubtful_misses=sum(misses for _, misses in doubts),
+        unreadable_findings=sum(result.score.unreadable for result in labeled),
         recall=share(found, found + missed),
         exact_recall=share(counts["true_positive_exact"], found + missed),
         case_recall=_mean(recalls),
@@ -137,7 +145,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
 
 
 def case_recalls(results: Sequence[Result]) -> list[float]:
-    """For each case with a true issue, its recall averaged over its graded replays."""
+    """For each case with a true issue, its recall averaged over its graded reviews."""
     recalls = defaultdict(list)
     for result in results:
         if result.score.true_issues:
@@ -159,6 +167,15 @@ def _total(values: Sequence[float | None]) -> float | None:
     """The sum, if every part is known: a sum of some would flatter."""
     known = [value for value in values if value is not None]
     return math.fsum(known) if known and len(known) == len(values) else None
+
+
+def _doubtful(result: Result) -> tuple[int, int]:
+    """How many of its matches, and how many of its misses, are in doubt."""
+    matched = {match.gold: match.finding for match in result.score.matches or ()}
+    doubted = {(doubt.gold, doubt.finding) for doubt in result.score.doubts}
+    issues = {index for index, label in enumerate(result.gold or ()) if label.is_true_issue}
+    missed = (issues - matched.keys()) & {gold for gold, _ in doubted}
+    return len(doubted & matched.items()), len(missed)
 
 
 def _keyword_flags(result: Result) -> list[KeywordFlags]:

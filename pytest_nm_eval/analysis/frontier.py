@@ -12,13 +12,13 @@ def why_incomplete(figures: Figures, *, cohort_cases: int, missing_replays: int)
         return "a run was cut short"
     if figures.cases < cohort_cases:
         return f"it ran {figures.cases:,} of the cohort's {counted(cohort_cases, 'case')}"
-    return "a replay is ungraded" if figures.ungraded else None
+    return "a review is ungraded" if figures.ungraded else None
 
 
 def why_ineligible(figures: Figures) -> str | None:
     """What keeps a complete candidate from competing for the frontier, if anything."""
     if figures.failures:
-        return "a replay ended in failure"
+        return "a review ended in failure"
     if figures.recall is None:
         return "recall is withheld"
     if figures.average_tokens is None:

@@ -84,7 +84,7 @@ def graded(results: Iterable[Result]) -> list[Result]:
 
 
 def missing_replays(results: Iterable[Result]) -> dict[tuple[str, Variant], int]:
-    """How many planned replays are absent, for each run id and variant that was cut short.
+    """How many planned reviews are absent, for each run id and variant that was cut short.
 
     Give it one grader's results: a run that was resumed under another has fewer under this one.
     """

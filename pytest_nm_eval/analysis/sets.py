@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_nm_eval.analysis.figures import Figures, figures_of
-from pytest_nm_eval.analysis.summary import plain
+from pytest_nm_eval.analysis.json_form import as_json
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS
@@ -23,7 +23,7 @@ _SELF_SCORE = (
 _WHY_EMPTY = {
     "all": "bring cases in with `nm-eval capture`, `add` or `mine`",
     "labeled": "no case has gold; see `nm-eval adjudicate`",
-    "tune": "every labeled case is held out; lower the holdout's --size to have some to tune on",
+    "tune": "the one labeled case is held out; label more to have some to tune on",
 }
 
 
@@ -49,7 +49,6 @@ class SetSummary:
         return Counter(case.strata for case in self.cases)
 
     def to_json(self) -> dict[str, Any]:
-        figures = self.self_score and plain(self.self_score)
         return {
             "cases": len(self.cases),
             "gold_cases": self.labeled,
@@ -58,19 +57,19 @@ class SetSummary:
             "false_negative": self.gold["false-negative"],
             "false_positive": self.gold["false-positive"],
             "queued_findings": self.queued_findings,
-            "self_score": figures and {name: figures[name] for name in _SELF_SCORE},
+            "self_score": self.self_score and as_json(self.self_score, *_SELF_SCORE),
             "strata": [{**key.model_dump(), "cases": n} for key, n in self.strata.most_common()],
             "case_ids": [case.id for case in self.cases],
         }
 
 
 def summarize_set(
-    cases: Sequence[Case], recorded: Sequence[Result], replayed: Sequence[Result]
+    cases: Sequence[Case], recorded: Sequence[Result], stored: Sequence[Result]
 ) -> SetSummary:
-    """A set, given the results of every case's recorded review and of every stored replay."""
+    """A set, given the results of every case's recorded review and of every stored review."""
     ids = {case.id for case in cases}
     own = [result for result in recorded if result.review.case_id in ids]
-    queued = sum(r.score.pending for r in replayed if r.review.case_id in ids)
+    queued = sum(r.score.pending for r in stored if r.review.case_id in ids)
     return SetSummary(cases, figures_of(own) if own else None, queued)
 
 
@@ -79,11 +78,20 @@ def set_warnings(sets: Mapping[str, SetSummary]) -> Iterator[str]:
     for name, summary in sets.items():
         if not summary.cases:
             also = " (and so are diversified and tune)" if name == "labeled" else ""
-            yield f"the set {name} is empty{also}: {_WHY_EMPTY[name]}"
+            why, labeled = _WHY_EMPTY[name], len(sets["labeled"].cases)
+            if name == "tune" and labeled > 1:
+                why = f"every labeled case is held out; {split_advice((labeled + 1) // 2, labeled)}"
+            yield f"the set {name} is empty{also}: {why}"
             return
         if name != "all":
             for skew in _skews(summary, sets["labeled"].cases):
                 yield f"the set {name} is skewed: {skew}"
+
+
+def split_advice(size: int, labeled: int) -> str:
+    """Only a refresh fills every seat: a size alone adds no case to a stratum that has one."""
+    command = f"`nm-eval sets --size {size} --refresh`"
+    return f"{command} holds out {size:,} and leaves {labeled - size:,} to tune on"
 
 
 def _skews(summary: SetSummary, labeled: Sequence[Case]) -> Iterator[str]:

@@ -1,10 +1,17 @@
 """The report: a section for each grader, and in it a row for each cohort and candidate."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from pytest_nm_eval.analysis.breakdowns import Slice, Steadiness, breakdowns_of, steadiness_of
+from pytest_nm_eval.analysis.breakdowns import (
+    Slice,
+    Steadiness,
+    breakdowns_of,
+    misses_by_reason,
+    steadiness_of,
+)
 from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.analysis.frontier import frontier, why_incomplete, why_ineligible
 from pytest_nm_eval.analysis.grouping import (
@@ -16,8 +23,10 @@ from pytest_nm_eval.analysis.grouping import (
     missing_replays,
     variant_labels,
 )
+from pytest_nm_eval.analysis.json_form import as_json
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.prices import PriceTable
+from pytest_nm_eval.model.misses import Reason
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
@@ -51,24 +60,20 @@ class Row:
         """The models that were served, where the agent told."""
         return sorted({result.review.model for result in self.results if result.review.model})
 
+    @cached_property
+    def misses(self) -> dict[Reason, int]:
+        return misses_by_reason(graded(self.results))
+
     def to_json(self) -> dict[str, Any]:
         return {
             **self.variant._asdict(),
-            "label": self.label,
-            "cohort": self.cohort,
-            "models": self.models,
-            **plain(self.figures),
+            **as_json(self, "label", "cohort", "models"),
+            **as_json(self.figures),
             "precision_estimate": self.sampled and self.sampled.estimate,
             "precision_interval": self.sampled and list(self.sampled.interval),
             "withheld": self.figures.withheld(),
-            "missing_replays": self.missing_replays,
-            "on_frontier": self.on_frontier,
-            "unranked": self.unranked,
-            "breakdowns": {
-                dimension: {value: plain(own) for value, own in slices.items()}
-                for dimension, slices in self.breakdowns.items()
-            },
-            "steadiness": self.steadiness and plain(self.steadiness),
+            **as_json(self, "missing_replays", "on_frontier", "unranked"),
+            **as_json(self, "misses", "breakdowns", "steadiness"),
         }
 
 
@@ -119,11 +124,6 @@ def summarize(
         ]
         sections.append(Section(version, cohorts))
     return Report(sections)
-
-
-def plain(record: Figures | Slice | Steadiness) -> dict[str, Any]:
-    """A record as it reads back from JSON, with a list for an interval."""
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}
 
 
 def _pools(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.analysis.sets import set_warnings, summarize_set
+from pytest_nm_eval.analysis.sets import set_warnings, split_advice, summarize_set
 from pytest_nm_eval.cli.loading import open_grader
 from pytest_nm_eval.cli.options import corpus_option, store_option, warn
 from pytest_nm_eval.cli.output import Output, output_options
@@ -67,6 +67,10 @@ def sets_command(
         for name, members in sets_of(cases, holdout.case_ids).items()
     }
     warnings = list(set_warnings(sets))
+    held, labeled = len(holdout.pins), len(sets["labeled"].cases)
+    if size and held < size < labeled:
+        advice = split_advice(size, labeled)
+        warnings.append(f"the standing pins fill only {held:,} of the {size:,} seats; {advice}")
     as_json = {
         "schema": 1,
         "grader_version": grader.version,

@@ -45,7 +45,7 @@ class EarlyStop:
         baseline = gate.baseline_for(reused)
         self._watches: dict[str, tuple[_RecallWatch, _NoiseWatch]] = {}
         for name, today in as_today(plan).items():
-            before = baseline and baseline.reference(name, today, grader).results
+            before = baseline.reference(name, today, grader).results if baseline else None
             self._watches[name] = (
                 _RecallWatch(gate, before, today, repeats),
                 _NoiseWatch(gate, before, today, repeats),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from pytest_nm_eval.analysis.compare.alike import blind_notes
 from pytest_nm_eval.analysis.compare.case_pairs import pair_cases
 from pytest_nm_eval.analysis.compare.flood import UNJUDGED, check_max_noise, flood, noise_of
 from pytest_nm_eval.analysis.compare.herding import herding_of
@@ -15,7 +16,7 @@ from pytest_nm_eval.gate.fitness import UnfitBaselineError
 from pytest_nm_eval.gate.floors import FloorCheck, check_floors, parse_floors
 from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, Failure, GateVerdict
 from pytest_nm_eval.grading.protocol import Grader, costs_money
-from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, UnaskedGrader, scored_alike
+from pytest_nm_eval.grading.rescore import UnaskedGrader, scored_alike
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.text import counted
@@ -128,8 +129,7 @@ class Gate:
         today = {case_id: Today.of(own) for case_id, own in by_case(results).items()}
         reference = baseline.reference(results[0].review.candidate, today, grader)
         both = scored_alike([*results, *reference.results], lambda _: grader)
-        if blind := {r.review.case_id for r in both if r.score.without_change}:
-            reference.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
+        reference.notes += blind_notes(both)
         pairing = pair_cases(both[len(results) :], both[: len(results)])
         # A run with gaps fails for those, and what is left of it says nothing of the baseline.
         if is_whole and not any(result.score.ungraded for result in results):

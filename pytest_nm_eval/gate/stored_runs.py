@@ -156,4 +156,5 @@ def select_run(name: str, results: Sequence[Result], runs: Sequence[Run]) -> Any
 
 def verdicts_on(selection: Any, gate: Gate, find_grader: FindGrader) -> list[GateVerdict]:
     """Until every caller uses `judge_stored`."""
-    return judge_stored(gate, *selection.args, find_grader, selection.name).verdicts
+    results, runs = selection.args
+    return judge_stored(gate, results, runs, find_grader, selection.name).verdicts

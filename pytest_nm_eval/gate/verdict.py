@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pytest_nm_eval.analysis.compare.changes import Changes
 from pytest_nm_eval.analysis.compare.herding import Herding
+from pytest_nm_eval.analysis.json_form import as_json
 from pytest_nm_eval.gate.floors import FloorCheck
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.stats.difference import Difference
@@ -26,7 +27,8 @@ FailureKind = Literal[
 ]
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class Failure:
     """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
 
     kind: FailureKind
@@ -52,11 +54,7 @@ class AgainstBaseline:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "candidate": self.candidate,
-            "cases": self.cases,
-            "recall": self.recall and self.recall.to_json(),
-            "false_positives": self.false_positives and self.false_positives.to_json(),
-            "detectable_drop": self.detectable_drop,
+            **as_json(self, "candidate", "cases", "recall", "false_positives", "detectable_drop"),
             **self.changes.to_json(),
             "left_out": len(self.left_out),
             "left_out_reasons": dict(Counter(self.left_out.values())),
@@ -79,12 +77,9 @@ class CandidateVerdict:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "candidate": self.candidate,
-            "passed": self.passed,
-            "failures": [failure._asdict() for failure in self.failures],
+            **as_json(self, "candidate", "passed", "failures", "herding"),
             "floors": [{**check._asdict(), "met": check.met} for check in self.floors],
             "baseline": self.baseline and self.baseline.to_json(),
-            "herding": self.herding and self.herding.to_json(),
         }
 
 
@@ -104,10 +99,8 @@ class GateVerdict:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "grader_version": self.grader_version,
-            "passed": self.passed,
+            **as_json(self, "grader_version", "passed", "failures"),
             "verdict": "passed" if self.passed else "failed",
             "subset": self.subset or None,
-            "failures": [failure._asdict() for failure in self.failures],
             "candidates": [candidate.to_json() for candidate in self.candidates],
         }

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
 from pytest_nm_eval.analysis.summary import Row
+from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.strata import keyword
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Table
 from pytest_nm_eval.render.figures import WITHHELD, number, percent, percent_range
@@ -32,13 +33,25 @@ def breakdown_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
     yield Table(["slice", *titles], lines)
 
 
+def miss_reason_blocks(rows: Sequence[Row]) -> Iterator[Block]:
+    """Each candidate's misses by reason, with what each reason that occurs means."""
+    rows = [row for row in rows if row.figures.false_negative]
+    if rows:
+        yield Heading("Why true issues were missed", 3)
+        lines = [[row.label, *map(number, row.misses.values())] for row in rows]
+        yield Table(["candidate", *EXPLANATIONS], lines)
+        seen = [reason for reason in EXPLANATIONS if any(row.misses[reason] for row in rows)]
+        meanings = [f"{reason}: {EXPLANATIONS[reason]}" for reason in seen]
+        yield Bullets([*meanings, "nm-eval show CASE gives each miss of a case"], "muted")
+
+
 def steadiness_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     yield Heading("Steadiness across repeats", 3)
     lines = [[row.label, *_steadiness(row.steadiness)] for row in rows if row.steadiness]
     titles = ["candidate", "always found", "sometimes", "never", "steady", "recall by repeat"]
     yield Table(titles, lines)
     if not lines:
-        yield Paragraph("Withheld: no true issue was replayed twice.", "muted")
+        yield Paragraph("Withheld: no true issue was reviewed twice.", "muted")
 
 
 def _name(dimension: str, value: str) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from pytest_nm_eval.analysis.compare.flood import noise_limit, noise_of
 from pytest_nm_eval.analysis.summary import Row
 from pytest_nm_eval.render.document import Bullets
 from pytest_nm_eval.text import counted
@@ -17,6 +18,7 @@ _FIGURES = {
     "average_duration_ms": "time",
 }
 _SAMPLE = "nm-eval adjudicate --sample N"
+_HYBRID = "hybrid:<candidate>, which asks a model"
 
 # What is the matter, and the rest of the sentence.
 _Remark = tuple[str, str]
@@ -25,8 +27,10 @@ _Remark = tuple[str, str]
 def caveat_blocks(rows: Sequence[Row]) -> list[Bullets]:
     """A line for each caveat, the gravest first. One that holds for several rows is said once."""
     return [
-        Bullets(_shared(rows, _troubles), "warning"),
-        Bullets([*_shared(rows, _pending_cases), *_pending_findings(rows)]),
+        Bullets([*_shared(rows, _troubles), *_floods(rows)], "warning"),
+        Bullets(
+            [*_shared(rows, _pending_cases), *_pending_findings(rows), *_shared(rows, _doubts)]
+        ),
         Bullets([*_shared(rows, _withheld), *_shared(rows, _unranked)], "muted"),
     ]
 
@@ -45,23 +49,49 @@ def _shared(rows: Sequence[Row], remarks: Callable[[Row], Iterable[_Remark]]) ->
 def _troubles(row: Row) -> Iterator[_Remark]:
     figures = row.figures
     if row.missing_replays:
-        missing = counted(row.missing_replays, "planned replay")
+        missing = counted(row.missing_replays, "planned review")
         yield "Run cut short", f"the figures lack {missing}"
     if figures.failures:
-        failures = counted(figures.failures, "replay")
-        yield "Failures", f"{failures} failed; a failed replay's true issues count as not found"
+        failures = counted(figures.failures, "review")
+        yield "Failures", f"{failures} failed; a failed review's true issues count as not found"
     for reason, count in sorted(figures.ungraded_reasons.items()):
-        yield "Ungraded", f"{counted(count, 'replay')} left out of the scores ({reason})"
+        yield "Ungraded", f"{counted(count, 'review')} left out of the scores ({reason})"
     if row.sampled and row.sampled.unanswered:
         draws = counted(row.sampled.unanswered, "unanswered draw")
         yield "Precision understated", f"{draws} counted as false; {_SAMPLE} asks them first"
     if row.sampled and row.sampled.left_out:
         findings = counted(row.sampled.left_out, "pending finding")
         yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
+    if figures.unreadable_findings:
+        findings = counted(figures.unreadable_findings, "finding")
+        yield "Recall understated", f"this grader cannot read {findings}; grade with {_HYBRID}"
     if row.label != row.variant.candidate:
-        yield f"Variants of {row.variant.candidate}", "different prompts or commands are kept apart"
+        yield (
+            f"Variants of {row.variant.candidate}",
+            "different prompts, commands or set-ups are kept apart",
+        )
     if len(row.models) > 1:
         yield "More than one model was served", _listed(row.models)
+
+
+def _floods(rows: Sequence[Row]) -> Iterator[str]:
+    noises = {row.label: noise_of(row.results) for row in rows if row.figures.pending}
+    for label, noise in noises.items():
+        quietest = min((noises.get(row.label, 0) for row in rows if row.label != label), default=0)
+        if noise > noise_limit(quietest, None):
+            yield (
+                f"Flood for {label}: {noise:.1f} findings a review match no label, so some of its "
+                f"recall may be chance. They are unjudged, not false; judge some with {_SAMPLE}."
+            )
+
+
+def _doubts(row: Row) -> Iterator[_Remark]:
+    figures = row.figures
+    if figures.doubtful_matches or figures.doubtful_misses:
+        matches = counted(figures.true_positive + figures.false_positive, "match", "matches")
+        misses = counted(figures.false_negative, "miss", "misses")
+        counts = f"{figures.doubtful_matches:,} of {matches} and {figures.doubtful_misses:,} of"
+        yield "Doubtful", f"{counts} {misses}; nm-eval adjudicate asks about those first"
 
 
 def _pending_cases(row: Row) -> Iterator[_Remark]:

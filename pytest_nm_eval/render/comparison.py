@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.compare.advice import Advice, Comparison, Comparisons, Shortfall
+from pytest_nm_eval.analysis.compare.advice import Comparison, Comparisons, Shortfall
+from pytest_nm_eval.analysis.compare.rule import Advice
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.differences import (
     change_blocks,
@@ -58,6 +59,9 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
             "per review. Noise is findings that match no gold. A dash means no evidence.",
             "muted",
         )
+        yield Bullets(list(_together(comparison)))
+    if (own := comparison.own_gold) and own.labels:
+        yield Bullets([own_gold_sentence(comparison)], "plain" if own.verdict_holds else "warning")
     yield Bullets(comparison.notes, "warning")
     yield from change_blocks("Won by B", comparison.changes.won, "good")
     yield from change_blocks("Lost by B", comparison.changes.lost, "bad")
@@ -67,7 +71,34 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
 
 def _verdict(comparison: Comparison) -> str:
     text = f"Verdict: {comparison.verdict}, as {comparison.reason}."
+    if comparison.own_gold and not comparison.own_gold.verdict_holds:
+        text += " It does not hold without the labels made from the sides' own findings."
     return f"{text} {shortfall_sentence(comparison.shortfall)}" if comparison.shortfall else text
+
+
+def _together(comparison: Comparison) -> Iterator[str]:
+    both = comparison.together
+    if both.recall is not None:
+        costs = [] if both.cost_usd is None else [dollars(both.cost_usd)]
+        costs += [] if both.tokens is None else [f"{number(both.tokens)} tokens"]
+        price = f", for {' and '.join(costs)} a case" if costs else ""
+        yield f"running both would find {percent(both.recall, 1)} of the true issues{price}"
+
+
+def own_gold_sentence(comparison: Comparison) -> str:
+    """How much of the gold came from either side, and the verdict without it."""
+    own = comparison.own_gold
+    if own is None or not (own.from_a or own.from_b):
+        return "no label is known to come from either side's own findings"
+    rest = "no true issue is left"
+    if recall := own.recall_without:
+        rest = f"recall is {percent(recall.before, 1)} against {percent(recall.after, 1)}"
+    verdict = "holds" if own.verdict_holds else f"would be {own.verdict_without}"
+    return (
+        f"of {counted(own.labels, 'label')}, {own.from_a:,} came from the findings of "
+        f"{comparison.a} and {own.from_b:,} from those of {comparison.b}; without them {rest}, "
+        f"and the verdict {verdict}"
+    )
 
 
 def shortfall_sentence(shortfall: Shortfall) -> str:

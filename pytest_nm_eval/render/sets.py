@@ -19,7 +19,7 @@ def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> 
         Table(columns, [[name, *_counts(summary)] for name, summary in sets.items()]),
         Paragraph(
             f"diversified is the holdout, with {holdout}. Queued findings are those "
-            f"of stored replays that match no gold under {grader_title(grader)}.",
+            f"of stored reviews that match no gold under {grader_title(grader)}.",
             "muted",
         ),
         Heading(f"Self-score: recorded reviews against their own gold ({grader_title(grader)})"),

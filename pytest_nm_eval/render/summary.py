@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.render.breakdowns import breakdown_blocks, steadiness_blocks
+from pytest_nm_eval.render.breakdowns import breakdown_blocks, miss_reason_blocks, steadiness_blocks
 from pytest_nm_eval.render.caveats import caveat_blocks
 from pytest_nm_eval.render.document import Block, Cell, Heading, Paragraph, Table
 from pytest_nm_eval.render.figures import (
@@ -20,18 +20,19 @@ from pytest_nm_eval.text import counted
 LEGEND = (
     "TP: true issues found, FN: not found, FP: known false positives raised. Precision and F1 "
     "are ranges: the low end counts each pending finding as false. Findings, tokens, cost and "
-    "time are per replay. On the frontier: no other has as much recall for as few tokens."
+    "time are per review. On the frontier: no other has as much recall for as few tokens."
 )
 
 
 def summary_blocks(report: Report, *, detailed: bool = False) -> list[Block]:
-    """A section for each grader. `detailed` adds breakdowns, steadiness and a legend."""
+    """A section for each grader. `detailed` adds misses, breakdowns and a legend."""
     blocks: list[Block] = []
     for section in report.sections:
         blocks.append(Heading(f"Results under {grader_title(section.grader_version)}"))
         for cohort in section.cohorts:
             blocks += [Heading(cohort_title(cohort), 2), *cohort_blocks(cohort)]
             if detailed:
+                blocks += miss_reason_blocks(cohort.rows)
                 blocks += [*steadiness_blocks(cohort.rows), *breakdown_blocks(cohort.rows)]
     if detailed and blocks:
         blocks.append(Paragraph(LEGEND, "muted"))
@@ -49,7 +50,7 @@ def cohort_blocks(cohort: Cohort) -> Iterator[Block]:
     titles = ["candidate", "recall", "95% CI", "TP", "FN", "FP", "pending", "precision", "F1"]
     yield Table(titles, [_quality(row) for row in rows])
     yield _sampled(rows)
-    titles = ["candidate", "replays", "failures", "findings", "tokens", "cost", "time", "frontier"]
+    titles = ["candidate", "reviews", "failures", "findings", "tokens", "cost", "time", "frontier"]
     yield Table(titles, [_spending(row) for row in rows])
     yield _matching(rows)
     yield from caveat_blocks(rows)

@@ -45,12 +45,12 @@ def _about(trial: Trial, text: str) -> str:
 def _troubles(trial: Trial) -> Iterator[str]:
     figures = trial.figures
     if trial.missing_replays:
-        yield f"cut short, without {counted(trial.missing_replays, 'planned replay')}"
+        yield f"cut short, without {counted(trial.missing_replays, 'planned review')}"
     if figures.failures:
         reason = f" ({one_line(trial.first_error, 160)})" if trial.first_error else ""
-        yield f"{counted(figures.failures, 'replay')} failed{reason}"
+        yield f"{counted(figures.failures, 'review')} failed{reason}"
     if figures.ungraded:
-        yield f"{counted(figures.ungraded, 'replay')} ungraded, and left out of the scores"
+        yield f"{counted(figures.ungraded, 'review')} ungraded, and left out of the scores"
 
 
 def _withheld(trial: Trial) -> Iterator[str]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
-from typing import Any
 
 from pytest_nm_eval.stats.permutation import Sample, p_of_change
 
@@ -25,9 +24,6 @@ class Difference:
     interval: tuple[float, float] | None = None
     # None for a figure that is only estimated.
     p_value: float | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "interval": self.interval and list(self.interval)}
 
 
 def estimate(samples: Sequence[Sample]) -> Difference:

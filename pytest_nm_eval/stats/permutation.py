@@ -13,7 +13,7 @@ _Chances = Sequence[tuple[float, float]]
 
 # Past this many differing cases, the normal curve is as good as counting.
 _COUNTED_CASES = 100
-# With more replays than this on both sides, a case's difference is near enough to symmetric.
+# With more reviews than this on both sides, a case's difference is near enough to symmetric.
 _DEALT_REPLAYS = 10
 # Sixtieths hold the means of up to six repeats exactly.
 _STEPS = 60
@@ -21,7 +21,7 @@ _TINY = 1e-9
 
 
 class Sample(NamedTuple):
-    """One case's values on two sides, one for each replay. `weight` is its share of a ratio."""
+    """One case's values on two sides, one for each review. `weight` is its share of a ratio."""
 
     before: Sequence[float]
     after: Sequence[float]
@@ -41,7 +41,7 @@ def p_of_fall(samples: Sequence[Sample]) -> float:
 
     Each case's difference has its sign flipped, so a case counts once however often it ran. Where
     the sides ran a case unequally often its difference is skewed, and flipping can mislead: then
-    the fall must also stand out when each case's replays are dealt anew between the sides.
+    the fall must also stand out when each case's reviews are dealt anew between the sides.
     """
     if not any(sample.difference for sample in samples):
         return 1.0

@@ -11,7 +11,8 @@ from support import nm_eval
 
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.grading.v2 import V2
-from pytest_nm_eval.model.score import KeywordFlags, Score
+from pytest_nm_eval.model.misses import file_marks
+from pytest_nm_eval.model.score import Doubt, KeywordFlags, Score
 from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.stats.intervals import wilson
 
@@ -83,7 +84,7 @@ def test_a_failed_replay_misses_its_issues_and_still_costs():
     assert (row["failures"], row["false_negative"], row["recall"]) == (1, 2, 1 / 3)
     assert (row["average_tokens"], row["findings_per_review"]) == (200, 1)
     assert not row["on_frontier"]
-    assert "1 replay failed" in screen(results)
+    assert "1 review failed" in screen(results)
 
 
 def test_an_ungraded_replay_stays_out_of_the_scores_and_is_said():
@@ -114,7 +115,7 @@ def test_a_run_cut_short_is_said_and_beats_nobody():
 
     assert (found["a+m"]["on_frontier"], found["lucky"]["on_frontier"]) == (True, False)
     assert found["lucky"]["missing_replays"] == 1
-    assert "Run cut short for lucky: the figures lack 1 planned replay" in screen(results)
+    assert "Run cut short for lucky: the figures lack 1 planned review" in screen(results)
 
 
 def test_a_candidate_that_left_out_a_case_has_no_rank():
@@ -227,3 +228,42 @@ def test_the_summary_needs_no_heavy_library():
     imports = "; ".join(f"import pytest_nm_eval.{module}" for module in modules)
     code = f"import sys; {imports}; print({{'scipy', 'numpy', 'jinja2'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def scored(own, **fields):
+    return replace(own, score=own.score.model_copy(update=fields))
+
+
+def test_misses_are_counted_by_reason():
+    results = [
+        result("c0", gold="xy", said="x"),
+        result("c1", gold="xy", said="", status="failed"),
+        result("c2", said="", tells_every_file=True),
+        result("c3", said="", files_seen=file_marks(["calc.py"])),
+        result("c4", said="z"),
+        result("c5", said=""),
+        scored(result("c6", said="z"), matches=None),
+        scored(result("c7", said=""), ungraded="the judge is down"),
+    ]
+    row = rows(results)["a+m"]
+    assert row["misses"] == {"failed": 2, "unseen": 1, "silent": 2, "unmatched": 1, "unknown": 2}
+    assert sum(row["misses"].values()) == row["false_negative"]
+    text = prose(screen(results, detailed=True))
+    assert "failed unseen silent unmatched unknown a+m 2 1 2 1 2" in text
+    assert "unseen: the file was never opened or shown" in text
+
+
+def test_the_summary_says_what_the_grader_is_unsure_of():
+    own = result(gold="xyzT", said="xyab")
+    pairs = [(0, 0), (1, 2), (2, 2), (2, 3), (3, 3)]
+    doubts = tuple(Doubt(gold=gold, finding=finding, probability=0.5) for gold, finding in pairs)
+    text = prose(screen([scored(own, doubts=doubts, unreadable=2)]))
+    assert "Doubtful: 1 of 2 matches and 1 of 1 miss" in text
+    assert "cannot read 2 findings; grade with hybrid:<candidate>" in text
+    assert not {"Doubtful:", "hybrid:<candidate>,"} & set(screen([own]).split())
+
+
+def test_the_summary_warns_of_a_flood():
+    loud = result(candidate="loud", said="x" + "z" * 11)
+    assert "Flood for loud: 11.0 findings a review" in prose(screen([loud, result()]))
+    assert "Flood" not in screen([loud, result(said="z" * 6)])

@@ -64,7 +64,7 @@ def test_trials_has_a_row_for_each_run_and_candidate_and_ends_with_the_grader(le
     assert (table[2]["first_error"], table[2]["f1"]) == ("'=cmd|' /C'!A0", "")
     text = nm_eval("trials", "--ledger", path).stdout
     assert text.splitlines()[2].endswith("grader")
-    assert "z+z: cut short, without 3 planned replays" in text
+    assert "z+z: cut short, without 3 planned reviews" in text
 
 
 def test_loading_notes_reach_every_form_without_spoiling_it(ledger):

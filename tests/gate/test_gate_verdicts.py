@@ -180,3 +180,41 @@ def test_a_changed_prompt_meets_the_newest_baseline_of_its_name():
     verdict = judge(baseline, finds(0, 6, prompt_fingerprint="third"))
     assert kinds(verdict) == ["recall_drop"]
     assert verdict.candidates[0].baseline.recall.before == 1
+
+
+def noisy(noise):
+    return [result(n, [LEAK, *[TRAP] * noise]) for n in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "max_noise", "floods"),
+    [
+        (0, 10, None, False),
+        (0, 11, None, True),
+        (8, 16, None, False),
+        (8, 17, None, True),
+        (0, 30, 30, False),
+        (3, 3, 2.5, True),
+        (None, 1, 0, True),
+    ],
+)
+def test_a_flood_fails(before, after, max_noise, floods):
+    baseline = None if before is None else noisy(before)
+    verdict = judge(baseline, noisy(after), max_noise=max_noise)
+    assert kinds(verdict) == ["flood"] * floods
+    assert ("unjudged, not false: judge a sample" in shown(verdict)) == floods
+
+
+@pytest.mark.parametrize("figure", ["precision", "f1"])
+@pytest.mark.parametrize(("pending", "withheld"), [(4, False), (5, True)])
+def test_a_floor_that_ignores_pending_findings_needs_a_fifth_judged(figure, pending, withheld):
+    results = [result(0, [LEAK, *[RACE] * pending], (LEAK, TRAP))]
+    verdict = judge(None, results, floors={figure: 0.9, f"{figure}_lower": 0.1})
+    assert kinds(verdict) == ["withheld"] * withheld
+    assert ("only 1 of 6 findings are judged" in shown(verdict)) == withheld
+
+
+def test_reviews_under_another_brief_are_no_part_of_the_baseline():
+    old, new = finds(0, 6, brief_fingerprint="old"), finds(6, 6, brief_fingerprint="new")
+    assert judge(new + old, new).candidates[0].baseline.recall.before == 1
+    assert "6 baseline cases left out: the brief has changed" in shown(judge(old, new))

@@ -1,42 +1,40 @@
 """Should one switch from candidate A to candidate B? Every difference is B less A."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+from pytest_nm_eval.analysis.compare.alike import blind_notes
 from pytest_nm_eval.analysis.compare.case_pairs import (
     CasePair,
     Pairing,
-    false_positive_samples,
     pair_cases,
     recall_samples,
     samples_of,
     without_failures,
 )
-from pytest_nm_eval.analysis.compare.changes import Changes, changes_of
+from pytest_nm_eval.analysis.compare.changes import Changes, changes_of, recall_together
+from pytest_nm_eval.analysis.compare.flood import UNJUDGED, check_max_noise
 from pytest_nm_eval.analysis.compare.herding import Herding, herding_of
+from pytest_nm_eval.analysis.compare.own_gold import OwnGold, bot_warnings, own_gold_of
+from pytest_nm_eval.analysis.compare.rule import Advice, decide, direction
 from pytest_nm_eval.analysis.grouping import by_grader, version_order
+from pytest_nm_eval.analysis.json_form import as_json
 from pytest_nm_eval.analysis.prices import PriceTable, cost_of
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.stats.difference import (
-    LEVEL,
-    Difference,
-    more_cases_to_show,
-    with_interval,
-    with_test,
-)
+from pytest_nm_eval.stats.difference import Difference, estimate, more_cases_to_show, with_interval
 from pytest_nm_eval.stats.permutation import Sample
 from pytest_nm_eval.text import counted
-
-Advice = Literal["adopt", "reject", "inconclusive"]
 
 # A difference in recall below this is not worth the cases that it would take to show.
 _WORTH_SHOWING = 0.05
 # Fewer cases than this say little of how much the next ones would vary.
 _FEW_CASES = 10
+_SAME_COST = 0.01
 
 
 class Side(NamedTuple):
@@ -44,6 +42,7 @@ class Side(NamedTuple):
 
     label: str
     results: Sequence[Result]
+    notes: Sequence[str] = ()
 
 
 class Shortfall(NamedTuple):
@@ -53,6 +52,15 @@ class Shortfall(NamedTuple):
     difference: float
     # Whether it rests on so few cases that only its order of size means anything.
     is_rough: bool
+
+
+@dataclass(frozen=True)
+class Together:
+    """What one review by each side would find between them, and cost."""
+
+    recall: float | None
+    cost_usd: float | None
+    tokens: float | None
 
 
 @dataclass(frozen=True)
@@ -66,23 +74,26 @@ class Comparison:
     verdict: Advice
     reason: str
     shortfall: Shortfall | None
+    # The side that costs less for as much recall, which `reason` names too.
+    cheaper: str | None
+    # The sides whose unmatched findings are a flood.
+    floods: list[str]
     # By JSON key. A figure without evidence is None.
     differences: dict[str, Difference | None]
+    together: Together
+    own_gold: OwnGold | None
     changes: Changes
     herding: dict[str, Herding | None]
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
+        first = ("grader_version", "cases", "verdict", "reason", "cheaper", "floods")
         return {
-            "grader_version": self.grader_version,
-            "cases": self.cases,
-            "verdict": self.verdict,
-            "reason": self.reason,
+            **as_json(self, *first),
             "more_cases": self.shortfall and self.shortfall.more_cases,
-            **{name: own and own.to_json() for name, own in self.differences.items()},
+            **as_json(self.differences),
             **self.changes.to_json(),
-            "herding": {label: own and own.to_json() for label, own in self.herding.items()},
-            "notes": self.notes,
+            **as_json(self, "together", "own_gold", "herding", "notes"),
         }
 
 
@@ -100,10 +111,15 @@ class Comparisons:
         return {"schema": REPORT_SCHEMA, "a": self.a, "b": self.b, "graders": graders}
 
 
-def compare_by_grader(a: Side, b: Side, prices: PriceTable | None = None) -> Comparisons:
+def compare_by_grader(
+    a: Side, b: Side, prices: PriceTable | None = None, max_noise: float | None = None
+) -> Comparisons:
+    check_max_noise(max_noise)
     first, second = by_grader(a.results), by_grader(b.results)
     sections = [
-        compare(Side(a.label, first.get(v, [])), Side(b.label, second.get(v, [])), v, prices)
+        compare(
+            Side(a.label, first.get(v, [])), Side(b.label, second.get(v, [])), v, prices, max_noise
+        )
         for v in sorted(first.keys() | second.keys(), key=version_order)
     ]
     notes = [
@@ -112,28 +128,33 @@ def compare_by_grader(a: Side, b: Side, prices: PriceTable | None = None) -> Com
         for side, versions in ((a, first), (b, second))
         if len(versions) > 1
     ]
-    return Comparisons(a.label, b.label, sections, notes)
+    return Comparisons(a.label, b.label, sections, [*a.notes, *b.notes, *notes])
 
 
 def compare(
-    a: Side, b: Side, grader_version: int | str, prices: PriceTable | None = None
+    a: Side,
+    b: Side,
+    grader_version: int | str,
+    prices: PriceTable | None = None,
+    max_noise: float | None = None,
 ) -> Comparison:
     """The comparison of results that all have this grader version."""
     pairing = pair_cases(a.results, b.results)
     pairs, completed = pairing.pairs, without_failures(pairing.pairs)
-    found = recall_samples(pairs)
-    recall = with_test(found, limit=1)
-    false = with_test(false_positive_samples(pairs), limit=_most_false_positives(pairs))
-    verdict, reason = _verdict(recall, false, b.label)
-    shortfall = None
+    rule = partial(decide, a=a.label, b=b.label, max_noise=max_noise)
+    verdict, reason, recall, false, floods = decision = rule(pairs)
+    costs = _costs(completed, prices)
+    shortfall = cheaper = None
     if not pairs:
         absent = next((side.label for side in (a, b) if not side.results), None)
         reason = f"{absent} has no results under this grader" if absent else "no case in common"
-    elif verdict == "adopt" and not _holds_without_failures(completed, false):
-        verdict, reason = "inconclusive", "the lead rests on failed replays; run them again"
-    elif verdict == "inconclusive" and recall and not _direction(recall):
-        shortfall = _shortfall(found, max(abs(recall.difference), _WORTH_SHOWING))
-    noise = samples_of(completed, lambda result: result.score.pending)
+    elif recall and not direction(recall):
+        if verdict == "inconclusive" and not floods:
+            size = max(abs(recall.difference), _WORTH_SHOWING)
+            shortfall = _shortfall(recall_samples(pairs), size)
+        if (saving := _saving(a.label, b.label, pairs, costs)) and saving[0] not in floods:
+            cheaper, reason = saving[0], "{}, and {} is cheaper, by {}".format(reason, *saving)
+    notes = [f"{side} is a flood: {why}. {UNJUDGED}" for side, why in floods.items()]
     return Comparison(
         grader_version=grader_version,
         a=a.label,
@@ -142,21 +163,39 @@ def compare(
         verdict=verdict,
         reason=reason,
         shortfall=shortfall,
+        cheaper=cheaper,
+        floods=list(floods),
         differences={
             "recall": recall,
             "false_positives": false,
-            "noise": with_interval(noise),
-            **_costs(completed, prices),
+            "noise": with_interval(samples_of(completed, lambda result: result.score.pending)),
+            **costs,
         },
+        together=Together(recall_together(pairs), _sum(costs["cost_usd"]), _sum(costs["tokens"])),
+        own_gold=own_gold_of(pairs, decision, rule),
         changes=changes_of(pairs),
         herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
-        notes=list(_notes(a, b, pairing)),
+        notes=[*notes, *_notes(a, b, pairing)],
     )
 
 
-def _most_false_positives(pairs: Sequence[CasePair]) -> int:
-    """No review raises more known false positives than its case has."""
-    return max((pair.false_gold for pair in pairs), default=0)
+def _sum(figure: Difference | None) -> float | None:
+    return None if figure is None else figure.before + figure.after
+
+
+def _saving(
+    a: str, b: str, pairs: Sequence[CasePair], costs: Mapping[str, Difference | None]
+) -> tuple[str, str] | None:
+    """The cheaper side and what it saves, unless it trails in recall, failures counted or not."""
+    for key, unit in (("cost_usd", "dollars"), ("tokens", "tokens")):
+        cost = costs[key]
+        if cost and not math.isclose(cost.before, cost.after, rel_tol=_SAME_COST):
+            side, sign = (b, -1) if cost.difference < 0 else (a, 1)
+            found = filter(None, map(recall_samples, (pairs, without_failures(pairs))))
+            if any(sign * estimate(own).difference >= _WORTH_SHOWING for own in found):
+                return None
+            return side, f"{abs(cost.difference) / max(cost.before, cost.after):.0%} in {unit}"
+    return None
 
 
 def _shortfall(found: Sequence[Sample], size: float) -> Shortfall:
@@ -174,44 +213,16 @@ def _costs(pairs: Sequence[CasePair], prices: PriceTable | None) -> dict[str, Di
     }
 
 
-def _direction(figure: Difference | None) -> int:
-    """1 for a significant rise, -1 for a significant fall, else 0."""
-    if figure is None or figure.p_value is None or figure.p_value > LEVEL:
-        return 0
-    return 1 if figure.difference > 0 else -1
-
-
-def _verdict(recall: Difference | None, false: Difference | None, b: str) -> tuple[Advice, str]:
-    match _direction(recall), _direction(false):
-        case 1, 1:
-            return "inconclusive", f"{b} finds more true issues, but raises more false positives"
-        case 1, _:
-            return "adopt", f"{b} finds more true issues"
-        case -1, _:
-            return "reject", f"{b} finds fewer true issues"
-        case 0, 1:
-            return "reject", f"{b} raises more false positives, with no clear gain in recall"
-        case 0, -1 if recall is not None and recall.difference >= 0:
-            return "adopt", f"{b} raises fewer false positives, and its recall is no lower"
-    if recall is None:
-        return "inconclusive", "no case in common has a true issue"
-    if recall.difference == 0:
-        return "inconclusive", "recall is level"
-    return "inconclusive", "the difference in recall could be chance"
-
-
-def _holds_without_failures(completed: Sequence[CasePair], false: Difference | None) -> bool:
-    """A lapsed login on one side says nothing of how well the other reviews."""
-    return _verdict(with_test(recall_samples(completed)), false, "")[0] == "adopt"
-
-
 def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
     paired = {pair.case_id for pair in pairing.pairs}
     for side, alone in ((a, pairing.only_before), (b, pairing.only_after)):
         if alone and a.results and b.results:
             yield f"{counted(len(alone), 'case')} left out, which only {side.label} ran"
         if failed := sum(r.review.failed and r.review.case_id in paired for r in side.results):
-            yield f"{counted(failed, 'failed replay')} of {side.label} counted as finding nothing"
+            yield f"{counted(failed, 'failed review')} of {side.label} counted as finding nothing"
         if ungraded := sum(bool(result.score.ungraded) for result in side.results):
             yield f"{counted(ungraded, 'ungraded review')} of {side.label} left out"
     yield from pairing.unlike_notes()
+    yield from blind_notes([result for pair in pairing.pairs for result in pair.after])
+    if paired:
+        yield from bot_warnings([side.results[0].review.candidate for side in (a, b)])

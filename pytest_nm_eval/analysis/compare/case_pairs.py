@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import by_case, graded
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.stats.permutation import Sample
 from pytest_nm_eval.text import counted
@@ -14,7 +15,7 @@ OTHER_LABELS = "the labels have changed"
 
 @dataclass(frozen=True, slots=True)
 class CasePair:
-    """The graded replays of one case on two sides. Neither side is empty."""
+    """The graded reviews of one case on two sides. Neither side is empty."""
 
     case_id: str
     before: Sequence[Result]
@@ -31,11 +32,19 @@ class CasePair:
         return max(max(score.false_positive_gold, score.false_positive) for score in scores)
 
     @property
+    def gold(self) -> tuple[Gold, ...] | None:
+        """The labels, if every result has the same ones and tells which it matched."""
+        gold, results = self.after[-1].gold, (*self.before, *self.after)
+        return (
+            gold if all(r.gold == gold and r.score.matches is not None for r in results) else None
+        )
+
+    @property
     def has_gold(self) -> bool:
         return bool(self.true_issues or self.false_gold)
 
     def completed(self) -> "CasePair | None":
-        """The pair less its failed replays; None if that leaves a side empty."""
+        """The pair less its failed reviews; None if that leaves a side empty."""
         before = [result for result in self.before if not result.review.failed]
         after = [result for result in self.after if not result.review.failed]
         return CasePair(self.case_id, before, after) if before and after else None
@@ -99,7 +108,7 @@ def without_failures(pairs: Iterable[CasePair]) -> list[CasePair]:
 
 
 def recall_samples(pairs: Iterable[CasePair]) -> list[Sample]:
-    """True issues found, of those that each case has. A failed replay has found none."""
+    """True issues found, of those that each case has. A failed review has found none."""
     return [
         Sample(_found(pair.before), _found(pair.after), issues)
         for pair in pairs
@@ -116,7 +125,7 @@ def false_positive_samples(pairs: Iterable[CasePair]) -> list[Sample]:
 def samples_of(
     pairs: Iterable[CasePair], measure: Callable[[Result], float | None]
 ) -> list[Sample]:
-    """Each replay's measure; nothing if one lacks it, since a part could flatter."""
+    """Each review's measure; nothing if one lacks it, since a part could flatter."""
     samples = []
     for pair in pairs:
         before = [value for r in pair.before if (value := measure(r)) is not None]

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import truediv
+from statistics import fmean
 from typing import Any
 
 from pytest_nm_eval.analysis.compare.case_pairs import CasePair
@@ -31,8 +33,8 @@ class Change:
             "case_id": self.case_id,
             "issue": self.gold and self.gold.id,
             "description": self.gold and self.gold.description,
-            "before": self.before[0] / self.before[1],
-            "after": self.after[0] / self.after[1],
+            "before": truediv(*self.before),
+            "after": truediv(*self.after),
         }
 
 
@@ -67,9 +69,17 @@ def changes_of(pairs: Iterable[CasePair]) -> Changes:
     return changes
 
 
+def recall_together(pairs: Iterable[CasePair]) -> float | None:
+    """The share of true issues that one review by each side would find between them."""
+    issues = [change for pair in pairs for is_issue, change in _changes_in(pair) if is_issue]
+    if not issues or not all(change.gold for change in issues):
+        return None
+    return fmean(1 - (1 - truediv(*c.before)) * (1 - truediv(*c.after)) for c in issues)
+
+
 def _changes_in(pair: CasePair) -> Iterator[tuple[bool, Change]]:
-    gold, sides = pair.after[-1].gold, (pair.before, pair.after)
-    if gold and all(r.gold == gold and r.score.matches is not None for s in sides for r in s):
+    sides = pair.before, pair.after
+    if gold := pair.gold:
         before, after = map(_times_matched, sides)
         for index, label in enumerate(gold):
             counts = (before[index], len(pair.before)), (after[index], len(pair.after))

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from pytest_nm_eval.analysis.compare.alike import blind_notes, under_one_grader
 from pytest_nm_eval.analysis.compare.case_pairs import CasePair, pair_cases, recall_samples
-from pytest_nm_eval.analysis.compare.factors import Contrast, contrasts_of, factors_of, varying
+from pytest_nm_eval.analysis.compare.factors import (
+    Contrast,
+    Factors,
+    contrasts_of,
+    factors_of,
+    varying,
+)
 from pytest_nm_eval.analysis.compare.herding import Herding, herding_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
+from pytest_nm_eval.analysis.json_form import as_json
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
+from pytest_nm_eval.grading.protocol import FindGrader
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.stats.difference import LEVEL, Difference, with_test
 from pytest_nm_eval.stats.permutation import Sample
@@ -35,8 +44,7 @@ class Estimate:
         return self.adjusted_p_value <= LEVEL
 
     def to_json(self) -> dict[str, Any]:
-        adjusted = {"adjusted_p_value": self.adjusted_p_value, "significant": self.significant}
-        return self.recall.to_json() | adjusted
+        return {**as_json(self.recall), **as_json(self, "adjusted_p_value", "significant")}
 
 
 @dataclass(frozen=True)
@@ -73,25 +81,32 @@ class Effects:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "grader_version": self.grader_version,
-            "comparisons": self.comparisons,
+            **as_json(self, "grader_version", "comparisons"),
             "effects": [effect.to_json() for effect in self.effects],
-            "herding": {label: own and own.to_json() for label, own in self.herding.items()},
-            "notes": self.notes,
+            **as_json(self, "herding", "notes"),
         }
 
 
-def effects_of(results: Sequence[Result]) -> list[Effects]:
-    """A section for each grader version."""
+def effects_of(results: Sequence[Result], find_grader: FindGrader | None = None) -> list[Effects]:
+    """A section for each grader version. With `find_grader`, the candidates are scored alike."""
     labels = variant_labels(results)
-    return [_section(v, by_candidate(own, labels)) for v, own in by_grader(results).items()]
+    notes: list[str] = []
+    if find_grader is not None:
+        pools, notes = under_one_grader(by_candidate(results, labels), find_grader)
+        results = [result for own in pools.values() for result in own]
+    return [
+        _section(version, by_candidate(own, labels), [*notes, *blind_notes(own)])
+        for version, own in by_grader(results).items()
+    ]
 
 
 def effects_json(sections: Iterable[Effects]) -> dict[str, Any]:
     return {"schema": REPORT_SCHEMA, "graders": [section.to_json() for section in sections]}
 
 
-def _section(version: int | str, pools: Mapping[str, Sequence[Result]]) -> Effects:
+def _section(
+    version: int | str, pools: Mapping[str, Sequence[Result]], notes: list[str]
+) -> Effects:
     factors = factors_of(pools)
     contrasts = contrasts_of(factors)
     samples = {
@@ -109,7 +124,7 @@ def _section(version: int | str, pools: Mapping[str, Sequence[Result]]) -> Effec
         )
         for contrast, own in measured.items()
     ]
-    notes = [
+    notes += [
         f"{c.factor} from {c.before} to {c.after}: no case in common has a true issue"
         for c in samples
         if c not in measured
@@ -153,13 +168,13 @@ def _notes(
     pools: Mapping[str, Sequence[Result]], varied: Sequence[str], contrasts: Iterable[Contrast]
 ) -> Iterator[str]:
     if not varied:
-        yield "no factor varies: run candidates that differ in agent, model, effort or prompt"
+        yield f"no factor varies: run candidates that differ in one of {', '.join(Factors._fields)}"
     isolated = {contrast.factor for contrast in contrasts}
     for factor in varied:
         if factor not in isolated:
             yield f"{factor} never varies alone, so its own effect cannot be told from the others'"
     for label, pool in pools.items():
         if failed := sum(result.review.failed for result in pool):
-            yield f"{counted(failed, 'failed replay')} of {label} counted as finding nothing"
+            yield f"{counted(failed, 'failed review')} of {label} counted as finding nothing"
         if ungraded := sum(bool(result.score.ungraded) for result in pool):
             yield f"{counted(ungraded, 'ungraded review')} of {label} left out"

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import Variant
 from pytest_nm_eval.model.candidate import EFFORTS
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -13,6 +12,13 @@ from pytest_nm_eval.model.review import Review
 DEFAULT = "default"
 # Most agents bring their own models, so the two often cannot be varied apart.
 AGENT_AND_MODEL = "agent and model"
+NO_SETUP = "none"
+
+_FINGERPRINTS = {
+    "agent": "command_fingerprint",
+    "prompt": "prompt_fingerprint",
+    "setup": "setup_fingerprint",
+}
 
 
 class Factors(NamedTuple):
@@ -20,6 +26,7 @@ class Factors(NamedTuple):
     model: str
     effort: str
     prompt: str
+    setup: str
 
 
 class Contrast(NamedTuple):
@@ -33,22 +40,19 @@ class Contrast(NamedTuple):
 def factors_of(pools: Mapping[str, Sequence[Result]]) -> dict[str, Factors]:
     """The levels of each variant, by its label.
 
-    An edited prompt or command is a new level of the prompt or the agent, told apart by its
-    fingerprint.
+    An edited command, prompt or set-up is a new level, told apart by its fingerprint.
     """
-    variants = {label: Variant.of(pool[0].review) for label, pool in pools.items()}
-    named = {label: _named_levels(pool[0].review) for label, pool in pools.items()}
-    commands, prompts = defaultdict(set), defaultdict(set)
-    for label, variant in variants.items():
-        commands[named[label].agent].add(variant.command_fingerprint)
-        prompts[named[label].prompt].add(variant.prompt_fingerprint)
-    return {
-        label: own._replace(
-            agent=_told_apart(own.agent, variants[label].command_fingerprint, commands[own.agent]),
-            prompt=_told_apart(own.prompt, variants[label].prompt_fingerprint, prompts[own.prompt]),
-        )
-        for label, own in named.items()
-    }
+    factors = {label: _named_levels(pool[0].review) for label, pool in pools.items()}
+    for factor, key in _FINGERPRINTS.items():
+        marks = {label: getattr(pool[0].review, key) for label, pool in pools.items()}
+        namesakes = defaultdict(set)
+        for label, own in factors.items():
+            namesakes[getattr(own, factor)].add(marks[label])
+        for label, own in factors.items():
+            level = getattr(own, factor)
+            if marks[label] and len(namesakes[level] - {""}) > 1:
+                factors[label] = own._replace(**{factor: f"{level}:{marks[label][:6]}"})
+    return factors
 
 
 def contrasts_of(factors: Mapping[str, Factors]) -> dict[Contrast, list[tuple[str, str]]]:
@@ -73,20 +77,19 @@ def varying(factors: Mapping[str, Factors]) -> list[str]:
 
 def _named_levels(review: Review) -> Factors:
     agent, *parts = review.candidate.split("+")
+    setup = review.setup or NO_SETUP
     if review.agent:
         model, effort, prompt = review.requested_model, review.effort, review.prompt
-        return Factors(review.agent, model or DEFAULT, effort or DEFAULT, prompt or DEFAULT)
+        return Factors(review.agent, model or DEFAULT, effort or DEFAULT, prompt or DEFAULT, setup)
     # A record from elsewhere has only its name to tell.
     model = parts.pop(0) if parts else DEFAULT
     effort = parts.pop(0).lower() if parts and parts[0].lower() in EFFORTS else review.effort
-    return Factors(agent, model, effort or DEFAULT, "+".join(parts) or review.prompt or DEFAULT)
-
-
-def _told_apart(level: str, fingerprint: str, namesakes: set[str]) -> str:
-    return f"{level}:{fingerprint[:6]}" if fingerprint and len(namesakes - {""}) > 1 else level
+    prompt = "+".join(part for part in parts if part != review.setup) or review.prompt
+    return Factors(agent, model, effort or DEFAULT, prompt or DEFAULT, setup)
 
 
 def _order(own: Factors) -> tuple[object, ...]:
     """An effect reads from the default to the other level, and from less effort to more."""
     effort = EFFORTS.index(own.effort) if own.effort in EFFORTS else -1
-    return own.agent, own.model, effort, not own.prompt.startswith(DEFAULT), own.prompt
+    prompt = not own.prompt.startswith(DEFAULT), own.prompt
+    return own.agent, own.model, effort, prompt, own.setup != NO_SETUP, own.setup

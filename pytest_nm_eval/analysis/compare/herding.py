@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
@@ -12,7 +11,8 @@ from pytest_nm_eval.model.review import Review
 _LISTED_TEXTS = 3
 
 
-class StockText(NamedTuple):
+@dataclass(frozen=True)
+class StockText:
     hash: str
     text: str
     cases: int
@@ -25,10 +25,6 @@ class Herding:
     reviews: int
     herded: int
     texts: list[StockText]
-
-    def to_json(self) -> dict[str, Any]:
-        texts = [text._asdict() for text in self.texts]
-        return {"reviews": self.reviews, "herded": self.herded, "texts": texts}
 
 
 def herding_of(results: Iterable[Result]) -> Herding | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pytest_nm_eval.analysis.compare.advice import Side
+from pytest_nm_eval.analysis.compare.alike import under_one_grader
 from pytest_nm_eval.analysis.grouping import by_candidate, variant_labels
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.protocol import FindGrader
@@ -17,7 +18,10 @@ def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) 
     """Sides A and B of results that come oldest first. One name twice means its two variants."""
     pools = by_candidate(results, variant_labels(results))
     sides = [Side(label, own) for label, own in pools.items()]
-    return [_naming_issues(side, find_grader) for side in _chosen(a, b, sides, results)]
+    chosen = [_naming_issues(side, find_grader) for side in _chosen(a, b, sides, results)]
+    alike, notes = under_one_grader({s.label: list(s.results) for s in chosen}, find_grader)
+    first, second = alike.items()
+    return [Side(*first, notes), Side(*second)]
 
 
 def _chosen(a: str, b: str, sides: Sequence[Side], oldest_first: list[Result]) -> list[Side]:

@@ -123,6 +123,19 @@ def test_empty_and_skewed_sets_are_warned_of(own):
     assert "it has no case of lang" in warnings
 
 
+@pytest.mark.parametrize("tried_first", [[], ["--size", "9"]])
+def test_the_advice_leads_to_the_split_that_it_promises(own, tried_first):
+    for number in range(18):
+        file = f"calc.{('py', 'go', 'ts', 'rs')[number % 4]}"
+        write_case(own.corpus, f"case-{number}", [{**BUG, "file": file}], file=file)
+    own.json("sets")
+    advice = own.json("sets", *tried_first)["warnings"][-1]
+    assert advice.endswith("holds out 9 and leaves 9 to tune on")
+    followed = own.json(*advice.split("`")[1].split()[1:])
+    assert [len(ids) for ids in halves(followed).values()] == [9, 9]
+    assert followed["warnings"] == []
+
+
 def test_newer_pins_are_refused(own):
     write_case(own.corpus, "a")
     (own.corpus / "pins.json").write_text('{"version": 2, "other": 1}')
