@@ -61,8 +61,8 @@ def outcomes(grader: Grader, reviews: Sequence[Judged]) -> list[Outcome]:
     for review in reviews:
         matched = {match.gold for match in grader.grade(review.gold, review.findings).matches}
         result += [
-            Outcome(review.repo, review.tool, found, g in matched)
-            for g, found in enumerate(review.found)
+            Outcome(review.repo, review.tool, g in review.matches, g in matched)
+            for g in range(len(review.gold))
         ]
     return result
 

@@ -9,31 +9,33 @@ from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
 PROJECT = Path(__file__).resolve().parents[1]
-DEFAULT_FOLDER = PROJECT.parent / "shared/matching"
+SHARED = PROJECT.parent / "shared"
+DEFAULT_FOLDER = SHARED
 
 
 class Judged(NamedTuple):
-    """One tool's review of one pull request, and for each label whether a judge saw it found."""
+    """One tool's review of one pull request, and which labels a judge saw it find."""
 
     repo: str
     pull_request: str
     tool: str
     gold: tuple[Gold, ...]
     findings: tuple[Finding, ...]
-    found: tuple[bool, ...]
+    judge: str
+    # For each label that was found, the finding that the judge was surest of.
+    matches: dict[int, int]
 
 
 def judged_reviews(folder: Path) -> list[Judged]:
     """The records of Martian's code review benchmark."""
     reviews = []
-    for path in sorted(folder.glob("martian-*.jsonl")):
+    for path in sorted(folder.glob("matching/martian-*.jsonl")):
         for record in map(json.loads, path.read_bytes().splitlines()):
             gold = tuple(Gold(description=label["description"]) for label in record["gold"])
             findings = tuple(Finding(description=f["description"]) for f in record["findings"])
-            matched = {g for g, _ in record["matches"]}
-            found = tuple(g in matched for g in range(len(gold)))
             repo, tool = record["repo"], record["tool"]
-            reviews.append(Judged(repo, f"{repo} {record['pr']}", tool, gold, findings, found))
+            said = record["judge"], dict(record["matches"])
+            reviews.append(Judged(repo, f"{repo} {record['pr']}", tool, gold, findings, *said))
     return reviews
 
 
@@ -41,7 +43,7 @@ def aacr_comments(folder: Path) -> list[tuple[str, str]]:
     """The pull request and the text of each comment in AACR-Bench."""
     return [
         (entry["githubPrUrl"], comment["note"])
-        for path in sorted(folder.glob("aacr-*.json"))
+        for path in sorted(folder.glob("matching/aacr-*.json"))
         for entry in json.loads(path.read_bytes())
         for comment in entry["comments"]
     ]

@@ -10,14 +10,11 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.controls import CONTROLS
-from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 # A control gets no more than any reviewer does, so it reads the intent from the prompt.
 _INTENT = re.compile(r'^## Intent\n\n.*\n\n(".*")$', re.MULTILINE)
-_FREE = Usage(
-    input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0
-)
 
 
 class Control(Agent):
@@ -40,4 +37,4 @@ class Control(Agent):
             finding.model_dump(exclude_defaults=True)
             for finding in islice(said, limits.FINDINGS_PER_REVIEW)
         ]
-        return Reply(answer=json.dumps({"findings": findings}, ensure_ascii=False), usage=_FREE)
+        return Reply(answer=json.dumps({"findings": findings}, ensure_ascii=False), usage=FREE)

@@ -13,7 +13,8 @@ from pydantic import BeforeValidator
 from pytest_nm_eval import grading, limits
 from pytest_nm_eval.cli.options import command_option, store_option, warn
 from pytest_nm_eval.files import numbered_lines, parse_json_line
-from pytest_nm_eval.grading.protocol import Grader, grade_safely
+from pytest_nm_eval.grading.echoes import echo_of
+from pytest_nm_eval.grading.protocol import Context, Grader, grade_safely, needs
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
@@ -33,6 +34,8 @@ def _at_most(limit: int) -> BeforeValidator:
 class _Review(TypedRecord):
     gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
     findings: Annotated[tuple[Finding, ...], _at_most(limits.FINDINGS_PER_REVIEW)]
+    diff: str = ""
+    intent: str = ""
 
 
 @click.command("score")
@@ -41,7 +44,7 @@ class _Review(TypedRecord):
     "--grader",
     "name",
     metavar="N",
-    help="A version, a plugin's grader or judge:<candidate>. Default: the newest.",
+    help="A version, a plugin's, hybrid:<candidate> or judge:<candidate>. Default: the newest.",
 )
 @store_option
 @command_option
@@ -49,7 +52,8 @@ def score_command(file: Path, name: str | None, store: Path, commands: tuple[str
     """Grade findings that were made anywhere.
 
     FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
-    Gold needs no id, and its kind defaults to true-positive.
+    Gold needs no id, and its kind defaults to true-positive. Add the change as "diff" and
+    "intent", so that what a finding only repeats from it earns nothing.
 
     Each review gets a line of JSON with its counts and matches. If the grader gives no score,
     the counts are null, "ungraded" says why, and the exit status is 1. Only a judge uses the
@@ -60,13 +64,19 @@ def score_command(file: Path, name: str | None, store: Path, commands: tuple[str
         for number, line in numbered_lines(file):
             where = f"{'standard input' if str(file) == '-' else file}, line {number}"
             review = _read(parse_json_line(line, where), where)
-            score = grade_safely(grader, review.gold, list(map(scrubbed, review.findings)))
+            score = _grade(grader, review)
             click.echo(json.dumps(_as_json(score)))
             if score.ungraded:
                 warn(f"{where} is ungraded: {score.ungraded}")
                 complete = False
     if not complete:
         sys.exit(1)
+
+
+def _grade(grader: Grader, review: _Review) -> Score:
+    findings = list(map(scrubbed, review.findings))
+    echo = echo_of(findings, review.diff, review.intent) if "echo" in needs(grader) else None
+    return grade_safely(grader, review.gold, findings, Context(echo))
 
 
 def _open(name: str | None, store: Path, commands: Sequence[str]) -> AbstractContextManager[Grader]:
@@ -82,7 +92,8 @@ def _open(name: str | None, store: Path, commands: Sequence[str]) -> AbstractCon
 def _read(data: Any, where: str) -> _Review:
     if isinstance(data, dict):
         # Go writes null for an empty list. A key that is left out is more likely misspelt.
-        data = {key: [] if value is None else value for key, value in data.items()}
+        empty = (key for key in data if data[key] is None and key.lower() in ("gold", "findings"))
+        data = data | {key: [] for key in empty}
     return _Review.read(data, where)
 
 
@@ -91,4 +102,8 @@ def _as_json(score: Score) -> dict[str, Any]:
         figures = dict.fromkeys((*COUNTS, "matches")) | {"ungraded": score.ungraded}
     else:
         figures = score.model_dump(mode="json", include={*COUNTS, "matches", "keyword_flags"})
+        for match in figures["matches"] or ():
+            if match["probability"] is None:
+                del match["probability"]
+        figures |= score.model_dump(include={"doubts", "unreadable"}, exclude_defaults=True)
     return {"grader_version": score.grader_version, **figures}

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pytest_nm_eval.grading.plain import Place, plain, tokens
 from pytest_nm_eval.grading.tiered import Link, Tier
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.gold import Gold, Wording
 
 _LEAST_JACCARD = 0.5
 _LEAST_CONTAINED_TOKENS = 8
@@ -35,12 +35,23 @@ def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[
 
 
 def _known_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
-    if not any(label.same_as for label in gold):
+    return _worded_as([label.same_as for label in gold], findings)
+
+
+def denied_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
+    """The pairs of which a person has said that they are not the same issue."""
+    return _worded_as([label.not_same_as for label in gold], findings)
+
+
+def _worded_as(
+    by_label: Sequence[Sequence[Wording]], findings: Sequence[Finding]
+) -> Iterator[Link]:
+    if not any(by_label):
         return
     saying = _indexes(plain(finding.description) for finding in findings)
     places = list(map(Place.of, findings))
-    for g, label in enumerate(gold):
-        for wording in label.same_as:
+    for g, wordings in enumerate(by_label):
+        for wording in wordings:
             place = Place(wording.file.strip())
             if text := plain(wording.description):
                 yield from ((g, f, 1.0) for f in saying[text] if not place.in_other_file(places[f]))

@@ -14,7 +14,7 @@ from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 Link = tuple[int, int, float]
 
 _SCORE_STEPS = 1_000
-_SHARED_WORDS_SHOWN = 20
+SHARED_WORDS_SHOWN = 20
 
 
 def shared_tokens(label: Gold, finding: Finding) -> Iterable[str]:
@@ -43,8 +43,9 @@ class TieredGrader:
     costs_money = False
 
     def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
-        gold_order, finding_order = _by_content(gold), _by_content(findings)
-        chosen = self._choose([gold[g] for g in gold_order], [findings[f] for f in finding_order])
+        gold_order, finding_order = by_content(gold), by_content(findings)
+        ordered = [gold[g] for g in gold_order], [findings[f] for f in finding_order]
+        chosen = choose([(tier, tier.propose(*ordered)) for tier in self.tiers], *ordered)
         matches = []
         for (row, column), tier, score in chosen:
             g, f = gold_order[row], finding_order[column]
@@ -55,30 +56,34 @@ class TieredGrader:
                     finding=f,
                     tier=tier.name,
                     score=round(score, 3),
-                    shared_words=words[:_SHARED_WORDS_SHOWN],
+                    shared_words=words[:SHARED_WORDS_SHOWN],
                 )
             )
         flags = self.keyword_flags(gold, findings)
         return score_matches(self.version, gold, findings, matches, flags)
 
-    def _choose(
-        self, gold: Sequence[Gold], findings: Sequence[Finding]
-    ) -> list[tuple[Pair, Tier, float]]:
-        gold_places, finding_places = list(map(Place.of, gold)), list(map(Place.of, findings))
-        true_issue = [label.is_true_issue for label in gold]
-        worths: dict[Pair, Worth] = {}
-        reasons: dict[Pair, tuple[Tier, float]] = {}
-        for position, tier in enumerate(self.tiers):
-            rank = 0 if tier.name in EXACT_TIERS else position
-            stronger, weaker = (0,) * rank, (0,) * (len(self.tiers) - rank - 1)
-            for g, f, score in tier.propose(gold, findings):
-                if (pair := (g, f)) not in worths:
-                    amount = round(score * _SCORE_STEPS) if tier.by_score else 1
-                    closeness = gold_places[g].closeness(finding_places[f])
-                    tie_break = _tie_break(tier, closeness, true_issue[g])
-                    worths[pair] = (*stronger, amount, *weaker, *tie_break)
-                    reasons[pair] = tier, score
-        return [(pair, *reasons[pair]) for pair in assign(worths)]
+
+def choose(
+    proposals: Sequence[tuple[Tier, Iterable[Link]]],
+    gold: Sequence[Gold],
+    findings: Sequence[Finding],
+) -> list[tuple[Pair, Tier, float]]:
+    """The best one-to-one choice among each tier's links, which come strongest tier first."""
+    gold_places, finding_places = list(map(Place.of, gold)), list(map(Place.of, findings))
+    true_issue = [label.is_true_issue for label in gold]
+    worths: dict[Pair, Worth] = {}
+    reasons: dict[Pair, tuple[Tier, float]] = {}
+    for position, (tier, links) in enumerate(proposals):
+        rank = 0 if tier.name in EXACT_TIERS else position
+        stronger, weaker = (0,) * rank, (0,) * (len(proposals) - rank - 1)
+        for g, f, score in links:
+            if (pair := (g, f)) not in worths:
+                amount = round(score * _SCORE_STEPS) if tier.by_score else 1
+                closeness = gold_places[g].closeness(finding_places[f])
+                tie_break = _tie_break(tier, closeness, true_issue[g])
+                worths[pair] = (*stronger, amount, *weaker, *tie_break)
+                reasons[pair] = tier, score
+    return [(pair, *reasons[pair]) for pair in assign(worths)]
 
 
 def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
@@ -91,6 +96,6 @@ def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
     return clearly_closer, *unflattering, closeness
 
 
-def _by_content(remarks: Sequence[Remark]) -> list[int]:
+def by_content(remarks: Sequence[Remark]) -> list[int]:
     """The indexes in an order that the order of the input has no part in."""
     return sorted(range(len(remarks)), key=lambda index: repr(vars(remarks[index])))

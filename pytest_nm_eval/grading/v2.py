@@ -4,8 +4,8 @@ from pytest_nm_eval.grading.keywords import KeywordRule, causes_without_versions
 from pytest_nm_eval.grading.literal import CONTAINMENT, EXACT_TEXT, ID_NEARBY, LOCATION, SAME_AS
 from pytest_nm_eval.grading.tiered import TieredGrader
 
-_KEYWORDS = KeywordRule(starts_a_word, causes_without_versions)
+KEYWORDS = KeywordRule(starts_a_word, causes_without_versions)
 
 V2 = TieredGrader(
-    2, (ID_NEARBY, EXACT_TEXT, SAME_AS, LOCATION, CONTAINMENT, _KEYWORDS.tier), _KEYWORDS.flags
+    2, (ID_NEARBY, EXACT_TEXT, SAME_AS, LOCATION, CONTAINMENT, KEYWORDS.tier), KEYWORDS.flags
 )

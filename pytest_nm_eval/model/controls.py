@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
+from pytest_nm_eval.model.diff import DiffLine, diff_files
 from pytest_nm_eval.model.finding import Finding
 
-_HUNK_HEADER = re.compile(r"@@ -\S+ \+(\d{1,9})")
 _NAME = re.compile(r"[^\W\d]\w{2,}")
 _NAMES_IN_A_COMPLAINT = 12
 # With the most findings that a review may have, the answer stays within its own limit.
@@ -43,25 +44,23 @@ _COMPLAINTS = (
 
 class _Hunk(NamedTuple):
     file: str
-    line: int
-    # Each added line, by its number after the change.
-    added: dict[int, str]
-    deleted: list[str]
+    # Its added lines, or the removed ones if it adds none.
+    lines: list[DiffLine]
 
 
 def _echo(diff: str, intent: str) -> Iterator[Finding]:
     """Each added line, printed back."""
     for hunk in _hunks(diff):
-        for line, text in hunk.added.items():
-            if _NAME.search(text):
-                yield _finding(hunk.file, line, text.strip()[:_CHARACTERS_QUOTED])
+        for line in hunk.lines:
+            if line.kind == "added" and _NAME.search(line.text):
+                yield _finding(hunk.file, line.position, line.text.strip()[:_CHARACTERS_QUOTED])
 
 
 def _intent(diff: str, intent: str) -> Iterator[Finding]:
     """The intent, once for each changed file."""
     first_lines: dict[str, int] = {}
     for hunk in _hunks(diff) if intent.strip() else ():
-        first_lines.setdefault(hunk.file, min(hunk.added, default=hunk.line))
+        first_lines.setdefault(hunk.file, hunk.lines[0].position)
     for file, line in first_lines.items():
         yield _finding(file, line, intent.strip()[: limits.TEXT_CHARACTERS])
 
@@ -70,9 +69,9 @@ def _stock(diff: str, intent: str) -> Iterator[Finding]:
     """Each stock complaint at each hunk, about the names in that hunk."""
     subjects = []
     for hunk in _hunks(diff):
-        names = dict.fromkeys(_NAME.findall("\n".join(hunk.added.values() or hunk.deleted)))
+        names = dict.fromkeys(_NAME.findall("\n".join(line.text for line in hunk.lines)))
         if subject := " ".join(list(names)[:_NAMES_IN_A_COMPLAINT])[:_CHARACTERS_QUOTED]:
-            subjects.append((hunk.file, min(hunk.added, default=hunk.line), subject))
+            subjects.append((hunk.file, hunk.lines[0].position, subject))
     # Complaint by complaint, so that a review cut off at the limit has still been everywhere.
     for complaint in _COMPLAINTS:
         for file, line, subject in subjects:
@@ -91,22 +90,9 @@ def _finding(file: str, line: int, text: str) -> Finding:
     return Finding(file=file, line=max(line, 1), severity="warning", description=text)
 
 
-def _hunks(diff: str) -> list[_Hunk]:
-    """The hunks of a diff as git prints it, in the files that still exist after it."""
-    hunks: list[_Hunk] = []
-    file, line, in_hunk = "", 0, False
-    for row in diff.split("\n"):
-        if row.startswith("diff --git "):
-            file, in_hunk = "", False
-        elif row.startswith("+++ b/") and not in_hunk:
-            file = row.removeprefix("+++ b/").rstrip("\t\r")
-        elif file and (header := _HUNK_HEADER.match(row)):
-            line, in_hunk = int(header[1]), True
-            hunks.append(_Hunk(file, line, {}, []))
-        elif in_hunk and row.startswith("-"):
-            hunks[-1].deleted.append(row[1:])
-        elif in_hunk and not row.startswith("\\"):
-            if row.startswith("+"):
-                hunks[-1].added[line] = row[1:]
-            line += 1
-    return hunks
+def _hunks(diff: str) -> Iterator[_Hunk]:
+    for file, lines in diff_files(diff).items():
+        for _, rows in groupby(lines, lambda line: line.kind == "about"):
+            changed = [line for line in rows if line.kind in ("added", "removed")]
+            if changed:
+                yield _Hunk(file, [line for line in changed if line.kind == "added"] or changed)

@@ -4,7 +4,13 @@ from pytest_nm_eval.model.record import Record
 
 
 class Echo(Record):
-    """It is kept with the review, so that a ledger line can be scored without the corpus."""
+    """The diff and the intent, cut down to what the findings have too.
 
-    # The words of the findings that the diff or the intent also has.
-    words: tuple[str, ...] = ()
+    It is kept with the review, so that a ledger line can be scored without the corpus. It depends
+    on no label, and holds no word that the findings do not.
+    """
+
+    # Word stems, with spaces between them.
+    words: str = ""
+    # Runs of such stems, of which each three in a row are also in a row in the change.
+    quotes: tuple[str, ...] = ()

@@ -15,8 +15,8 @@ from pytest_nm_eval.replay.prompt import review_prompt
 from pytest_nm_eval.replay.reviewer import Request
 
 INTENT = 'Round "down".\nKeep the café open.'
-BEFORE = {"my calc.py": "def share(total):\n    return total / 2\n", "old.py": "gone = True\n"}
-AFTER = {"my calc.py": "def share(total):\n++ b/count\n}\n    return total // 2\n", "old.py": None}
+BEFORE = {"my calc.py": "def share(total):\n    return total / 2\n"}
+AFTER = {"my calc.py": "def share(total):\n++ b/count\n}\n    return total // 2\n"}
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pytest_nm_eval.model.gold import Gold
 
 LINE = "return total // people"
 INTENT = "Give each guest a whole number of cents"
-DIFF = f"+++ b/calc.py\n@@ -2 +2 @@\n-    return total / people\n+    {LINE}\n"
+DIFF = f"diff --git a/calc.py b/calc.py\n@@ -2 +2 @@\n-    return total / people\n+    {LINE}\n"
 
 
 def test_a_label_that_repeats_the_change_is_matched_by_a_control():

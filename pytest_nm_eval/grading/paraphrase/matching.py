@@ -18,7 +18,7 @@ from pytest_nm_eval.grading.tiered import Link, shared_tokens
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
-_RISE_IF_VAGUE = 0.55
+RISE_IF_VAGUE = 0.55
 _RISE_IF_FAR = 0.10
 _RISE_IN_OTHER_FILE = 0.25
 _FAR_LINES = 30
@@ -31,19 +31,19 @@ _LONGEST_NEAR_EQUAL = 300
 
 def propose(bar: float, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     """The pairs that clear `bar`, raised as each requires. No pair depends on any other."""
-    index = PassageIndex(findings)
+    index = PassageIndex(map(_sentences_of, findings))
     places = list(map(Place.of, findings))
     texts = [plain(finding.description) for finding in findings]
     for g, label in enumerate(gold):
         here = Place.of(label)
-        bars = bar + np.array([_rise(here, label.end_line or 0, there) for there in places])
+        bars = bar + np.array([rise(here, label.end_line or 0, there) for there in places])
         best = np.zeros(len(findings))
-        for reading in _readings(label):
-            passages, cosine, vagueness = index.compare(reading, bar)
+        for reading in readings(sentences(label.description)):
+            passages, cosine, vagueness, _ = index.compare(reading, bar)
             owners = index.finding_of[passages]
             clear = _clears(cosine, vagueness, bars[owners])
             np.maximum.at(best, owners[clear], cosine[clear])
-        for f, likeness in _near_equals(plain(label.description), texts):
+        for f, likeness in near_equals(plain(label.description), texts):
             if not here.in_other_file(places[f]):
                 best[f] = max(best[f], likeness)
         yield from ((g, f, score) for f, score in enumerate(best.tolist()) if score)
@@ -51,11 +51,11 @@ def propose(bar: float, gold: Sequence[Gold], findings: Sequence[Finding]) -> It
 
 def shared_words(bar: float, label: Gold, finding: Finding) -> list[str]:
     """The label's words that are in the passage that matched, the weightiest first."""
-    index = PassageIndex([finding])
-    bar += _rise(Place.of(label), label.end_line or 0, Place.of(finding))
+    index = PassageIndex([_sentences_of(finding)])
+    bar += rise(Place.of(label), label.end_line or 0, Place.of(finding))
     best, shared = 0.0, None
-    for reading in _readings(label):
-        passages, cosine, vagueness = index.compare(reading, bar)
+    for reading in readings(sentences(label.description)):
+        passages, cosine, vagueness, _ = index.compare(reading, bar)
         scores = cosine * _clears(cosine, vagueness, bar)
         if scores.max(initial=0) > best:
             best, shared = scores.max(), index.shared_terms(reading, passages[scores.argmax()])
@@ -64,18 +64,22 @@ def shared_words(bar: float, label: Gold, finding: Finding) -> list[str]:
     return [term.spelling for term in sorted(shared, key=lambda t: (not t.specific, -t.weight))]
 
 
+def _sentences_of(finding: Finding) -> list[Terms]:
+    texts = (finding.description, finding.cause, finding.fix)
+    return [sentence for text in texts for sentence in sentences(text)]
+
+
 def _clears(cosine: Numbers, vagueness: Numbers, bar: Numbers | float) -> NDArray[np.bool_]:
-    return cosine >= bar + _RISE_IF_VAGUE * vagueness
+    return cosine >= bar + RISE_IF_VAGUE * vagueness
 
 
-def _readings(label: Gold) -> list[Terms]:
+def readings(said: Sequence[Terms]) -> list[Terms]:
     """The label whole, and its opening: the claim comes first, and a finding may omit the rest."""
-    said = sentences(label.description)
     lengths = [length for length in _OPENING_SENTENCES if length < len(said)]
     return [joined(said[:length]) for length in (*lengths, len(said)) if length]
 
 
-def _rise(here: Place, end_line: int, there: Place) -> float:
+def rise(here: Place, end_line: int, there: Place) -> float:
     """Nearness never lowers the bar: remarks on neighbouring lines share their words anyway."""
     if here.in_other_file(there):
         return _RISE_IN_OTHER_FILE
@@ -85,7 +89,7 @@ def _rise(here: Place, end_line: int, there: Place) -> float:
     return 0 if within else _RISE_IF_FAR
 
 
-def _near_equals(text: str, others: Sequence[str]) -> Iterator[tuple[int, float]]:
+def near_equals(text: str, others: Sequence[str]) -> Iterator[tuple[int, float]]:
     """The texts that differ by a few slips of the hand, whatever their words or language."""
     if 0 < len(text) <= _LONGEST_NEAR_EQUAL:
         slips = len(text) // _CHARACTERS_PER_SLIP

@@ -16,9 +16,8 @@ from pytest_nm_eval.grading.paraphrase.terms import (
     Terms,
     is_name,
     joined,
-    sentences,
+    size,
 )
-from pytest_nm_eval.model.finding import Finding
 
 _SENTENCES_READ = 60
 _SENTENCES_IN_A_PASSAGE = 2
@@ -38,11 +37,13 @@ Numbers = NDArray[np.float64]
 
 
 class Likeness(NamedTuple):
-    """How some passages, by index, compare with a label's text. Both figures run from 0 to 1."""
+    """How some passages, by index, compare with a label's text. The figures run from 0 to 1."""
 
     passages: NDArray[np.intp]
     cosine: Numbers
     vagueness: Numbers
+    # The share of the label that the passage holds.
+    coverage: Numbers
 
 
 class _Occurrences(NamedTuple):
@@ -57,14 +58,13 @@ class _Occurrences(NamedTuple):
 class PassageIndex:
     """Each finding's sentences: one by one, two in a row, and all together."""
 
-    def __init__(self, findings: Sequence[Finding]) -> None:
+    def __init__(self, findings: Iterable[Sequence[Terms]]) -> None:
         self._postings = defaultdict[str, dict[int, Term]](dict)
         self._forgiven = defaultdict[str, dict[int, Term]](dict)
         owners: list[int] = []
         figures = []
-        for f, finding in enumerate(findings):
-            texts = (finding.description, finding.cause, finding.fix)
-            said = [sentence for text in texts for sentence in sentences(text)][:_SENTENCES_READ]
+        for f, sentences in enumerate(findings):
+            said = sentences[:_SENTENCES_READ]
             forgiven = _forgiven_names(joined(said))
             for terms, detail, names_code in _passages(said):
                 for key, term in terms.items():
@@ -72,7 +72,7 @@ class PassageIndex:
                 for key in forgiven & terms.keys():
                     self._forgiven[key][len(owners)] = terms[key]
                 owners.append(f)
-                figures.append((_size(terms), detail, names_code))
+                figures.append((size(terms), detail, names_code))
         self.finding_of = np.array(owners, dtype=np.intp)
         self._size, self._detail, self._names_code = np.array(figures).reshape(-1, 3).T
         self._names_starting = defaultdict[str, list[str]](list)
@@ -86,14 +86,16 @@ class PassageIndex:
         products = np.zeros(len(self.finding_of))
         for term, (passages, weights, _, _) in found:
             products[passages] += term.weight * weights
-        cosine = np.minimum(products / np.sqrt(self._size * _size(label)), 1)
+        whole = size(label)
+        cosine = np.minimum(products / np.sqrt(self._size * whole), 1)
         # Few passages get this far, so the other sums are made for them alone.
         chosen = np.flatnonzero(cosine >= least)
-        shared, shared_detail, shared_prose = np.zeros((3, len(chosen)))
+        shared, shared_detail, shared_prose, held = np.zeros((4, len(chosen)))
         for term, (passages, weights, specific, prose) in found if len(chosen) else ():
             at = passages[:-1].searchsorted(chosen)
             present = passages[at] == chosen
             shared += present
+            held += present * term.weight**2
             if term.specific:
                 shared_detail += (present & specific[at]) * weights[at] * term.weight
             if term.prose:
@@ -106,7 +108,8 @@ class PassageIndex:
         # Names alone say where a problem is, not what it is.
         concreteness = np.minimum(points / (_CONCRETE * _ONE_WORD), 1) * (shared_prose > 0)
         enough = shared >= 2
-        return Likeness(chosen[enough], cosine[chosen][enough], 1 - concreteness[enough])
+        vagueness, coverage = 1 - concreteness[enough], held[enough] / whole
+        return Likeness(chosen[enough], cosine[chosen][enough], vagueness, coverage)
 
     def shared_terms(self, label: Terms, passage: int) -> list[Term]:
         return [term for term, found in self._look_up(label) if passage in found.passages]
@@ -148,10 +151,6 @@ def _passages(said: Sequence[Terms]) -> Iterator[tuple[Terms, int, bool]]:
             for start in range(len(said) - length + 1):
                 span = slice(start, start + length)
                 yield joined(said[span]), min(details[span]), all(names_code[span])
-
-
-def _size(terms: Terms) -> int:
-    return sum(term.weight**2 for term in terms.values())
 
 
 def _forgiven_names(keys: Iterable[str]) -> set[str]:

@@ -52,9 +52,21 @@ Terms = dict[str, Term]
 
 def sentences(text: str) -> list[Terms]:
     """The terms of each sentence that has any, by their keys."""
+    return [terms for piece in split_sentences(text) if (terms := terms_in(piece))]
+
+
+def split_sentences(text: str) -> list[str]:
     text = _CAPITALISED.sub(_with_lost_full_stop, text[:_CHARACTERS_READ])
-    pieces = _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
-    return [terms for piece in pieces if (terms := _collected(_terms_in(piece)))]
+    return _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
+
+
+def terms_in(sentence: str) -> Terms:
+    return _collected(_terms_in(sentence))
+
+
+def size(terms: Terms) -> int:
+    """The square of the terms' length as a vector."""
+    return sum(term.weight**2 for term in terms.values())
 
 
 def joined(passage: Sequence[Terms]) -> Terms:

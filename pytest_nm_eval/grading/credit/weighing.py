@@ -1,0 +1,108 @@
+"""A probability for each pair of a label and a finding."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from pytest_nm_eval.grading import literal
+from pytest_nm_eval.grading.assignment import Pair
+from pytest_nm_eval.grading.credit import chances, weights
+from pytest_nm_eval.grading.credit.claims import Text, claims_of
+from pytest_nm_eval.grading.paraphrase.matching import near_equals
+from pytest_nm_eval.grading.paraphrase.passages import Numbers
+from pytest_nm_eval.grading.plain import Place, plain
+from pytest_nm_eval.grading.tiered import Link, Tier, by_content
+from pytest_nm_eval.grading.v2 import KEYWORDS
+from pytest_nm_eval.model.echo import Echo
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+
+# The tiers that take a finding as it stands. All others see only what it claims.
+CERTAIN = (literal.ID_NEARBY, literal.EXACT_TEXT, literal.SAME_AS)
+
+
+class Weighing:
+    """It sorts the labels and the findings by their content, and its indexes are of that order."""
+
+    def __init__(
+        self,
+        gold: Sequence[Gold],
+        findings: Sequence[Finding],
+        echo: Echo | None,
+        fitted: weights.Weights,
+    ) -> None:
+        self.given_gold, self.given_findings = gold, findings
+        self.gold_order, self.finding_order = by_content(gold), by_content(findings)
+        self.gold = [gold[g] for g in self.gold_order]
+        self.findings = [findings[f] for f in self.finding_order]
+        self.labels = [Text.of(label.description) for label in self.gold]
+        self.claims = claims_of(self.findings, echo)
+        self.evidence = chances.evidence(self.gold, self.labels, self.claims)
+        # The pairs that each of v2's tiers proposes, strongest tier first.
+        self.links = {tier: list(links) for tier, links in self._by_rule()}
+        self.probability = self._overruled(self._estimated(fitted))
+
+    def is_foreign(self, g: int, f: int) -> bool:
+        return self.labels[g].foreign or self.claims[f].text.foreign
+
+    def _by_rule(self) -> Iterator[tuple[Tier, Iterable[Link]]]:
+        gold, claimed = self.gold, [claim.finding for claim in self.claims]
+        yield from ((tier, tier.propose(gold, self.findings)) for tier in CERTAIN)
+        alike = literal.LOCATION.propose(gold, claimed)
+        yield literal.LOCATION, (link for link in alike if self._may_be_alike(*link[:2]))
+        within = literal.CONTAINMENT.propose(gold, self.findings)
+        yield literal.CONTAINMENT, (link for link in within if self._shares_own_words(*link[:2]))
+        yield KEYWORDS.tier, KEYWORDS.tier.propose(gold, claimed)
+
+    def _may_be_alike(self, g: int, f: int) -> bool:
+        return not self.is_foreign(g, f) and self.claims[f].is_grounded(self.labels[g])
+
+    def _shares_own_words(self, g: int, f: int) -> bool:
+        return not self.claims[f].own_words.isdisjoint(self.labels[g].terms)
+
+    def _near_equal(self) -> Iterator[Pair]:
+        """The pairs that differ only by slips. Outside English, a slip may be a whole word."""
+        texts = [plain(finding.description) for finding in self.findings]
+        for g, label in enumerate(self.gold):
+            text, here = plain(label.description), Place.of(label)
+            for f, likeness in near_equals(text, texts):
+                close = likeness == 1 or (text.isascii() and self._may_be_alike(g, f))
+                if close and not here.in_other_file(Place.of(self.findings[f])):
+                    yield g, f
+
+    def _estimated(self, fitted: weights.Weights) -> Numbers:
+        seen = self.evidence
+        unsound = _log_odds(weights.AT_MOST_IF_UNSOUND)
+        odds = chances.by_words(seen, fitted)
+        np.minimum(odds, unsound, out=odds, where=~seen.sound)
+        placed = _log_odds(weights.AT_LEAST_IN_THE_RIGHT_PLACE)
+        np.maximum(odds, placed, out=odds, where=seen.right_place)
+        by_rule = _log_odds(weights.AT_LEAST_BY_A_RULE)
+        ruled = [link[:2] for links in self.links.values() for link in links]
+        for pair in (*ruled, *self._near_equal()):
+            odds[pair] = max(odds[pair], by_rule)
+        odds += chances.by_settled(seen, fitted)
+        np.maximum(odds, by_rule, out=odds, where=seen.copies_a_yes)
+        np.minimum(odds, unsound, out=odds, where=seen.copies_a_no)
+        # Rounded, so that no score rests on the last bits of a machine's exponential.
+        chance: Numbers = np.round(1 / (1 + np.exp(-odds)), 3)
+        return chance
+
+    def _overruled(self, chance: Numbers) -> Numbers:
+        """What leaves no doubt, each line overruling those before it."""
+        chance[:, [claim.only_repeats for claim in self.claims]] = 0
+        _set(chance, self.links[literal.ID_NEARBY], 1)
+        chance[:, [claim.all_clear for claim in self.claims]] = 0
+        _set(chance, self.links[literal.EXACT_TEXT] + self.links[literal.SAME_AS], 1)
+        _set(chance, literal.denied_wordings(self.gold, self.findings), 0)
+        return chance
+
+
+def _set(chance: Numbers, links: Iterable[Link], value: float) -> None:
+    for g, f, _ in links:
+        chance[g, f] = value
+
+
+def _log_odds(chance: float) -> float:
+    return math.log(chance / (1 - chance))
