@@ -15,10 +15,12 @@ def why_incomplete(figures: Figures, *, cohort_cases: int, missing_replays: int)
     return "a review is ungraded" if figures.ungraded else None
 
 
-def why_ineligible(figures: Figures) -> str | None:
+def why_ineligible(figures: Figures, *, is_flood: bool) -> str | None:
     """What keeps a complete candidate from competing for the frontier, if anything."""
     if figures.failures:
         return "a review ended in failure"
+    if is_flood:
+        return "it is a flood"
     if figures.recall is None:
         return "recall is withheld"
     if figures.average_tokens is None:

@@ -12,6 +12,7 @@ from pytest_nm_eval.analysis.breakdowns import (
     misses_by_reason,
     steadiness_of,
 )
+from pytest_nm_eval.analysis.compare.flood import floods_among
 from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.analysis.frontier import frontier, why_incomplete, why_ineligible
 from pytest_nm_eval.analysis.grouping import (
@@ -51,6 +52,8 @@ class Row:
     # Why the row takes no part in the frontier; None if it does.
     unranked: str | None
     on_frontier: bool
+    # What makes its unmatched findings a flood; None if they are not one.
+    flood: str | None
     breakdowns: dict[str, dict[str, Slice]]
     steadiness: Steadiness | None
     sampled: SampledPrecision | None
@@ -111,7 +114,11 @@ class Report:
 
 
 def summarize(
-    results: Iterable[Result], *, prices: PriceTable | None = None, sample: Sample | None = None
+    results: Iterable[Result],
+    *,
+    prices: PriceTable | None = None,
+    sample: Sample | None = None,
+    max_noise: float | None = None,
 ) -> Report:
     """The report on the results. It does not depend on their order."""
     results = list(results)
@@ -120,7 +127,8 @@ def summarize(
     for version, own in by_grader(results).items():
         missing = missing_replays(own)
         cohorts = [
-            _cohort(name, pools, missing, prices, sample) for name, pools in _pools(own, labels)
+            _cohort(name, pools, missing, prices, sample, max_noise)
+            for name, pools in _pools(own, labels)
         ]
         sections.append(Section(version, cohorts))
     return Report(sections)
@@ -147,6 +155,7 @@ def _cohort(
     missing: Mapping[tuple[str, Variant], int],
     prices: PriceTable | None,
     sample: Sample | None,
+    max_noise: float | None,
 ) -> Cohort:
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
@@ -155,7 +164,13 @@ def _cohort(
         label: why_incomplete(figures[label], cohort_cases=cases, missing_replays=absent[label])
         for label in pools
     }
-    unranked = {label: incomplete[label] or why_ineligible(figures[label]) for label in pools}
+    # One that never answered is quiet, but no measure of what is usual.
+    answering = {k: pool for k, pool in pools.items() if figures[k].findings_per_review is not None}
+    floods = floods_among(answering, max_noise)
+    unranked = {
+        label: incomplete[label] or why_ineligible(figures[label], is_flood=label in floods)
+        for label in pools
+    }
     best = frontier({label: figures[label] for label in pools if not unranked[label]})
     rows = [
         Row(
@@ -168,6 +183,7 @@ def _cohort(
             incomplete=incomplete[label],
             unranked=unranked[label],
             on_frontier=label in best,
+            flood=floods.get(label),
             breakdowns=breakdowns_of(graded(pool)),
             steadiness=steadiness_of(graded(pool)),
             sampled=sampled_precision(pool, sample),

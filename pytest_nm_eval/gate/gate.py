@@ -2,10 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pytest_nm_eval.analysis.compare.alike import blind_notes
 from pytest_nm_eval.analysis.compare.case_pairs import pair_cases
-from pytest_nm_eval.analysis.compare.flood import UNJUDGED, check_max_noise, flood, noise_of
+from pytest_nm_eval.analysis.compare.flood import (
+    UNJUDGED,
+    USUAL_NOISE,
+    check_max_noise,
+    flood,
+    noise_of,
+)
 from pytest_nm_eval.analysis.compare.herding import herding_of
 from pytest_nm_eval.analysis.figures import figures_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labels
@@ -94,19 +101,10 @@ class Gate:
         for label, own in by_candidate(results, variant_labels(results)).items():
             name = own[0].review.candidate
             short = _cut_short(made[name], planned.get(name, 0))
-            failures = [*([] if stopped_early else short), *_gaps(own)]
-            standing = None
-            if baseline is not None:
-                try:
-                    standing, alarms = self._compare(baseline, own, grader, is_whole=not short)
-                except UnfitBaselineError as error:
-                    alarms = [Failure("unfit_baseline", str(error))]
-                failures += alarms
-            if self.max_noise is not None:
-                failures += _flooded(flood(noise_of(own), 0, "", self.max_noise))
-            checks = check_floors(self.floors, figures_of(own)) if self.floors else []
-            failures += [_under_floor(check) for check in checks if not check.met]
-            verdicts.append(CandidateVerdict(label, failures, checks, standing, herding_of(own)))
+            gaps = [*([] if stopped_early else short), *_gaps(own)]
+            is_whole = not (short or any(result.score.ungraded for result in own))
+            verdict = self._judge_candidate(label, own, baseline, grader, is_whole=is_whole)
+            verdicts.append(replace(verdict, failures=gaps + verdict.failures))
         failures = []
         if stopped_early:
             done = f"{len(results):,} of {counted(sum(planned.values()), 'review')}"
@@ -123,6 +121,33 @@ class Gate:
         subsets = dict.fromkeys(result.review.subset for result in results)
         return GateVerdict(grader.version, verdicts, failures, "; ".join(filter(None, subsets)))
 
+    def _judge_candidate(
+        self,
+        label: str,
+        results: Sequence[Result],
+        baseline: Baseline | None,
+        grader: Grader,
+        *,
+        is_whole: bool,
+    ) -> CandidateVerdict:
+        standing, failures, notes = None, list[Failure](), []
+        if baseline is not None:
+            try:
+                standing, failures = self._compare(baseline, results, grader, is_whole=is_whole)
+            except UnfitBaselineError as error:
+                failures.append(Failure("unfit_baseline", str(error)))
+        noise = noise_of(results)
+        if self.max_noise is not None:
+            failures += _flooded(flood(noise, 0, "", self.max_noise))
+        elif baseline is None and noise > USUAL_NOISE:
+            notes.append(
+                f"{noise:.1f} findings a review match no label, so some may match one by chance; "
+                "without a baseline, only max-noise limits them"
+            )
+        checks = check_floors(self.floors, figures_of(results)) if self.floors else []
+        failures += [_under_floor(check) for check in checks if not check.met]
+        return CandidateVerdict(label, failures, checks, standing, herding_of(results), notes)
+
     def _compare(
         self, baseline: Baseline, results: Sequence[Result], grader: Grader, *, is_whole: bool
     ) -> tuple[AgainstBaseline, list[Failure]]:
@@ -132,7 +157,7 @@ class Gate:
         reference.notes += blind_notes(both)
         pairing = pair_cases(both[len(results) :], both[: len(results)])
         # A run with gaps fails for those, and what is left of it says nothing of the baseline.
-        if is_whole and not any(result.score.ungraded for result in results):
+        if is_whole:
             reference.check([r for pair in pairing.pairs if pair.has_gold for r in pair.before])
         standing, alarms = against_baseline(reference, pairing, self.max_drop)
         if self.max_noise is None:

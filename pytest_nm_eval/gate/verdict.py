@@ -70,6 +70,7 @@ class CandidateVerdict:
     floors: list[FloorCheck] = field(default_factory=list)
     baseline: AgainstBaseline | None = None
     herding: Herding | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -77,7 +78,7 @@ class CandidateVerdict:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **as_json(self, "candidate", "passed", "failures", "herding"),
+            **as_json(self, "candidate", "passed", "failures", "herding", "notes"),
             "floors": [{**check._asdict(), "met": check.met} for check in self.floors],
             "baseline": self.baseline and self.baseline.to_json(),
         }

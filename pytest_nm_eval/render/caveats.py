@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pytest_nm_eval.analysis.compare.flood import noise_limit, noise_of
+from pytest_nm_eval.analysis.compare.flood import UNJUDGED
 from pytest_nm_eval.analysis.summary import Row
 from pytest_nm_eval.render.document import Bullets
 from pytest_nm_eval.text import counted
@@ -27,7 +27,7 @@ _Remark = tuple[str, str]
 def caveat_blocks(rows: Sequence[Row]) -> list[Bullets]:
     """A line for each caveat, the gravest first. One that holds for several rows is said once."""
     return [
-        Bullets([*_shared(rows, _troubles), *_floods(rows)], "warning"),
+        Bullets(_shared(rows, _troubles), "warning"),
         Bullets(
             [*_shared(rows, _pending_cases), *_pending_findings(rows), *_shared(rows, _doubts)]
         ),
@@ -62,6 +62,8 @@ def _troubles(row: Row) -> Iterator[_Remark]:
     if row.sampled and row.sampled.left_out:
         findings = counted(row.sampled.left_out, "pending finding")
         yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
+    if row.flood:
+        yield "Flood", f"{row.flood}. {UNJUDGED}"
     if figures.unreadable_findings:
         findings = counted(figures.unreadable_findings, "finding")
         yield "Recall understated", f"this grader cannot read {findings}; grade with {_HYBRID}"
@@ -72,17 +74,6 @@ def _troubles(row: Row) -> Iterator[_Remark]:
         )
     if len(row.models) > 1:
         yield "More than one model was served", _listed(row.models)
-
-
-def _floods(rows: Sequence[Row]) -> Iterator[str]:
-    noises = {row.label: noise_of(row.results) for row in rows if row.figures.pending}
-    for label, noise in noises.items():
-        quietest = min((noises.get(row.label, 0) for row in rows if row.label != label), default=0)
-        if noise > noise_limit(quietest, None):
-            yield (
-                f"Flood for {label}: {noise:.1f} findings a review match no label, so some of its "
-                f"recall may be chance. They are unjudged, not false; judge some with {_SAMPLE}."
-            )
 
 
 def _doubts(row: Row) -> Iterator[_Remark]:

@@ -56,6 +56,7 @@ def _candidate_blocks(verdict: CandidateVerdict, *, alone: bool) -> Iterator[Blo
     yield Bullets([failure.message for failure in verdict.failures], "bad")
     met = [check for check in verdict.floors if check.met]
     yield Bullets([f"{c.figure} is {c.value:.4g}, and meets its floor of {c.floor:g}" for c in met])
+    yield Bullets(verdict.notes, "warning")
     if standing is not None:
         yield Bullets([*_figures(standing), *_coverage(standing), *standing.notes])
     if verdict.herding is not None and verdict.herding.herded:

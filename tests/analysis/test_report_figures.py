@@ -263,7 +263,10 @@ def test_the_summary_says_what_the_grader_is_unsure_of():
     assert not {"Doubtful:", "hybrid:<candidate>,"} & set(screen([own]).split())
 
 
-def test_the_summary_warns_of_a_flood():
-    loud = result(candidate="loud", said="x" + "z" * 11)
+def test_a_flood_is_named_and_beats_no_one_on_the_frontier():
+    loud = result(candidate="loud", said="x" + "z" * 11, tokens=1)
+    both = rows([loud, result(said="")])
+    assert (both["loud"]["unranked"], both["a+m"]["on_frontier"]) == ("it is a flood", True)
+    assert rows([loud, result(said="")], max_noise=11)["loud"]["on_frontier"]
     assert "Flood for loud: 11.0 findings a review" in prose(screen([loud, result()]))
     assert "Flood" not in screen([loud, result(said="z" * 6)])

@@ -205,6 +205,11 @@ def test_a_flood_fails(before, after, max_noise, floods):
     assert ("unjudged, not false: judge a sample" in shown(verdict)) == floods
 
 
+def test_floors_alone_warn_of_a_flood():
+    verdict = judge(None, noisy(11), floors={"recall": 0.5})
+    assert (verdict.passed, "only max-noise limits them" in shown(verdict)) == (True, True)
+
+
 @pytest.mark.parametrize("figure", ["precision", "f1"])
 @pytest.mark.parametrize(("pending", "withheld"), [(4, False), (5, True)])
 def test_a_floor_that_ignores_pending_findings_needs_a_fifth_judged(figure, pending, withheld):

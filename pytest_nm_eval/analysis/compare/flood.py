@@ -1,6 +1,6 @@
 """A flood: so many findings that some match a label by chance. No grader can stop it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from pytest_nm_eval.errors import NmEvalError
@@ -28,6 +28,17 @@ def noise_of(results: Iterable[Result]) -> float:
 def noise_limit(other: float, max_noise: float | None) -> float:
     """The most noise that is no flood, beside a side whose noise is `other`."""
     return max(USUAL_NOISE, 2 * other) if max_noise is None else max_noise
+
+
+def floods_among(pools: Mapping[str, Sequence[Result]], max_noise: float | None) -> dict[str, str]:
+    """What makes it one, for each side that is a flood beside the quietest."""
+    noises = {label: noise_of(own) for label, own in pools.items()}
+    quietest = min(noises, key=noises.__getitem__, default="")
+    return {
+        label: why
+        for label, noise in noises.items()
+        if (why := flood(noise, noises[quietest], quietest, max_noise))
+    }
 
 
 def flood(noise: float, other: float, other_name: str, max_noise: float | None) -> str | None:

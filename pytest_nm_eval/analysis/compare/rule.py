@@ -10,7 +10,7 @@ from pytest_nm_eval.analysis.compare.case_pairs import (
     recall_samples,
     without_failures,
 )
-from pytest_nm_eval.analysis.compare.flood import flood, noise_of
+from pytest_nm_eval.analysis.compare.flood import floods_among
 from pytest_nm_eval.stats.difference import LEVEL, Difference, with_test
 
 Advice = Literal["adopt", "reject", "inconclusive"]
@@ -30,15 +30,10 @@ def decide(pairs: Sequence[CasePair], a: str, b: str, max_noise: float | None) -
     # No review raises more known false positives than its case has.
     most = max((pair.false_gold for pair in pairs), default=0)
     false = with_test(false_positive_samples(pairs), limit=most)
-    noise_a = noise_of(result for pair in pairs for result in pair.before)
-    noise_b = noise_of(result for pair in pairs for result in pair.after)
-    floods = {
-        side: why
-        for side, own, other, theirs in ((a, noise_a, b, noise_b), (b, noise_b, a, noise_a))
-        if (why := flood(own, theirs, other, max_noise))
-    }
+    before, after = [r for p in pairs for r in p.before], [r for p in pairs for r in p.after]
+    floods = floods_among({a: before, b: after}, max_noise)
     verdict, reason = _by_the_tests(recall, false, b)
-    winner = {"adopt": b, "reject": a}.get(verdict)
+    winner = {"adopt": b, "reject": a}.get(verdict, b if direction(recall) > 0 else None)
     if winner in floods:
         verdict, reason = "inconclusive", f"{winner} leads only with a flood of unjudged findings"
     elif verdict == "adopt":
