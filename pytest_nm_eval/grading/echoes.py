@@ -88,7 +88,7 @@ def _stems_in(text: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 16)
 def _stems(piece: str) -> tuple[str, ...]:
-    return tuple(key for key in terms_of(piece, foreign=False) if not is_name(key))
+    return tuple(key for key in terms_of(piece) if not is_name(key))
 
 
 def _triples(stems: Sequence[str]) -> Iterator[Triple]:

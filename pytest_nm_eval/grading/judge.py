@@ -77,8 +77,7 @@ class JudgeGrader:
     @staticmethod
     def without_fingerprint(text: str) -> str:
         """A judge's name, or its candidate, less the prompt's fingerprint if it ends in one."""
-        # A model's own name may end in a date, such as @20250805.
-        return re.sub(rf"@(?:{_FINGERPRINT}|(?!20\d{{6}})[0-9a-f]{{8}})$", "", text)
+        return strip_fingerprint(text, _FINGERPRINT)
 
     def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
         """The score; ungraded, with the reason, if any verdict cannot be had."""
@@ -101,7 +100,9 @@ class JudgeGrader:
                     yield g, f, 1.0
 
     def _is_same(self, label: Gold, finding: Finding) -> bool:
-        prompt = _PROMPT.format(label=_as_data(label), finding=_as_data(finding))
+        prompt = _PROMPT.format(
+            label=as_one_line(shown(label)), finding=as_one_line(shown(finding))
+        )
         key = fingerprint(self.version, prompt)
         same = self._verdicts.verdict(key)
         if same is None:
@@ -119,11 +120,21 @@ class JudgeGrader:
         return same
 
 
-def _as_data(remark: Remark) -> str:
-    """One line of JSON, which no text can break out of. It omits what would sway: id and kind."""
-    shown = {"file", "line", "description", "cause", "fix", "cause_words", "symptom_words"}
-    fields = remark.model_dump(include=shown, exclude_defaults=True)
-    text = json.dumps(fields, ensure_ascii=False, sort_keys=True)
+def strip_fingerprint(text: str, current: str) -> str:
+    """The text less a prompt's fingerprint at its end, be it the `current` one or an older."""
+    # A model's own name may end in a date, such as @20250805.
+    return re.sub(rf"@(?:{current}|(?!20\d{{6}})[0-9a-f]{{8}})$", "", text)
+
+
+def shown(remark: Remark) -> dict[str, Any]:
+    """What a judge sees of a remark. It omits what would sway: id and kind."""
+    fields = {"file", "line", "description", "cause", "fix", "cause_words", "symptom_words"}
+    return remark.model_dump(include=fields, exclude_defaults=True)
+
+
+def as_one_line(data: object) -> str:
+    """One line of JSON, which no text can break out of."""
+    text = json.dumps(data, ensure_ascii=False, sort_keys=True)
     return re.sub("[\x85\u2028\u2029]", " ", text)
 
 

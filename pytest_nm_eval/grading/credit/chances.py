@@ -17,7 +17,7 @@ from pytest_nm_eval.model.gold import Gold, Wording
 _LEAST_COSINE = 0.1
 # What must be left of the cosine when vagueness and distance have taken their share.
 _LEAST_CONCRETE = 0.24
-_LEAST_IF_FOREIGN = 0.7
+_LEAST_IF_UNREADABLE = 0.7
 # Findings on one change are about this alike even when they are about different things.
 _CHANCE_LIKENESS = 0.25
 _NEAR_COPY = 0.7
@@ -38,6 +38,8 @@ class Evidence(NamedTuple):
     # What the cosine loses to the distance between their places.
     distance: Numbers
     right_place: Flags
+    # Whether their languages keep words from telling much.
+    unreadable: Flags
     # Whether what they share may earn credit at all: it is no grammar, vagueness or echo.
     sound: Flags
     # How much more the finding is like one that was settled as the label, than like the label.
@@ -53,13 +55,14 @@ def evidence(gold: Sequence[Gold], labels: Sequence[Text], claims: Sequence[Clai
     """`labels` are the descriptions of `gold`."""
     shape = len(gold), len(claims)
     cosine, coverage, distance, yes, no = np.zeros((5, *shape))
-    right_place, sound = np.zeros((2, *shape), dtype=bool)
+    right_place, unreadable, sound = np.zeros((3, *shape), dtype=bool)
     review = _Review(claims)
     for g, label in enumerate(gold):
         if (here := Place.of(label)).file:
             distance[g] = [rise(here, label.end_line or 0, there) for there in review.places]
             right_place[g] = [_is_at(here, label.end_line or 0, there) for there in review.places]
         cosine[g], coverage[g], concrete = review.compare(readings(labels[g].sentences))
+        unreadable[g] = review.unreadable(labels[g])
         sound[g] = review.sound(labels[g], concrete - distance[g])
         if label.same_as or label.not_same_as:
             yes[g], no[g] = review.likeness(label.same_as), review.likeness(label.not_same_as)
@@ -69,6 +72,7 @@ def evidence(gold: Sequence[Gold], labels: Sequence[Text], claims: Sequence[Clai
         _best_of_the_others(np.maximum(cosine - distance, 0)),
         distance,
         right_place,
+        unreadable,
         sound,
         like_a_yes=np.maximum(yes - np.maximum(cosine, _CHANCE_LIKENESS), 0),
         like_a_no=np.maximum(no - np.maximum(yes, _CHANCE_LIKENESS), 0),
@@ -99,7 +103,7 @@ class _Review:
         self.places = [Place.of(claim.finding) for claim in claims]
         self._claims = claims
         self._index = PassageIndex(claim.text.sentences for claim in claims)
-        self._foreign = np.array([claim.text.foreign for claim in claims])
+        self._languages = np.array([claim.text.language for claim in claims])
 
     def compare(self, text_readings: Sequence[Terms]) -> Numbers:
         """Three rows: the cosine, the coverage of the last reading, and the concrete cosine."""
@@ -113,8 +117,12 @@ class _Review:
                 np.maximum.at(coverage, owners, like.coverage)
         return best
 
+    def unreadable(self, text: Text) -> Flags:
+        differing: Flags = self._languages != text.language
+        return differing | (text.language == "foreign")
+
     def sound(self, text: Text, concrete: Numbers) -> Flags:
-        least = np.where(self._foreign | text.foreign, _LEAST_IF_FOREIGN, _LEAST_CONCRETE)
+        least = np.where(self.unreadable(text), _LEAST_IF_UNREADABLE, _LEAST_CONCRETE)
         sound: Flags = concrete >= least
         for f in np.flatnonzero(sound).tolist():
             sound[f] = self._claims[f].is_grounded(text)

@@ -129,9 +129,8 @@ class Choice:
             yield from tier.shared_words(w.gold[g], finding)
 
     def _count_unreadable(self) -> int:
-        """The findings left unmatched where they or a label are in a foreign language."""
-        w = self._weighing
-        read = {f for (_, f), _, _ in self._chosen} | {f for _, f in self._verdicts}
-        foreign_gold = any(label.foreign for label in w.labels)
-        unread = (claim for f, claim in enumerate(w.claims) if f not in read)
-        return sum((foreign_gold or c.text.foreign) and not c.only_repeats for c in unread)
+        """The unmatched findings that could be a missed label, but for the language of either."""
+        unsettled = self._weighing.evidence.unreadable & (self._chance > 0)
+        for (g, f), _, _ in self._chosen:
+            unsettled[g, :] = unsettled[:, f] = False
+        return int(unsettled.any(axis=0).sum())

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Self
 
 from pytest_nm_eval.grading.credit.all_clear import is_all_clear
-from pytest_nm_eval.grading.credit.languages import is_foreign, terms_of
+from pytest_nm_eval.grading.credit.languages import Language, language_of, terms_of
 from pytest_nm_eval.grading.echoes import Change, Piece
 from pytest_nm_eval.grading.paraphrase.terms import Terms, joined, size, split_sentences
 from pytest_nm_eval.model.echo import Echo
@@ -25,13 +25,13 @@ class Text:
     """A text as the terms of its sentences."""
 
     sentences: list[Terms]
-    foreign: bool
+    language: Language
 
     @classmethod
     def of(cls, *texts: str) -> Self:
-        foreign = is_foreign(" ".join(texts))
+        language = language_of(" ".join(texts))
         pieces = (piece for text in texts if text for piece in split_sentences(text))
-        return cls([terms for piece in pieces if (terms := terms_of(piece, foreign))], foreign)
+        return cls([terms for piece in pieces if (terms := terms_of(piece, language))], language)
 
     @cached_property
     def terms(self) -> Terms:
@@ -140,11 +140,11 @@ def _claim(finding: Finding, read: dict[str, list[_Sentence]], wrappers: set[str
     fields = {"description": finding.description, "cause": finding.cause, "fix": finding.fix}
     cut = {name: [s.cut(wrappers) for s in read[text]] for name, text in fields.items()}
     left = [part for parts in cut.values() for part in parts]
-    foreign = is_foreign(" ".join(fields.values()))
+    language = language_of(" ".join(fields.values()))
     texts = {name: " ".join(text for text, _ in parts) for name, parts in cut.items()}
     return Claim(
         finding.model_copy(update=texts),
-        Text([terms for text, _ in left if (terms := terms_of(text, foreign))], foreign),
+        Text([terms for text, _ in left if (terms := terms_of(text, language))], language),
         is_all_clear(finding),
         tuple(stretch for _, stretches in left for stretch in stretches),
         all(sentence.only_repeats for text in fields.values() for sentence in read[text]),

@@ -2,10 +2,16 @@
 
 import re
 from functools import cache
+from typing import Literal
 
 from pytest_nm_eval.grading.paraphrase import vocabulary
 from pytest_nm_eval.grading.paraphrase.terms import FULL_WEIGHT, Term, Terms, terms_in
 
+# Any other language is foreign: we have no list of its grammar.
+Language = Literal["english", "chinese", "japanese", "foreign"]
+
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_HIRAGANA = re.compile("[\u3040-\u309f]")
 # Model-written: Japanese writes its grammar in hiragana. The rest is grammar and review talk.
 _UNSPACED_FILLER = re.compile(
     "[\u3040-\u309f]+|可能性?|場合|問題|必要|発生|原因|処理|エラー|コード"
@@ -32,18 +38,20 @@ _LEAST_WORDS_TO_TELL = 9
 _LONGEST_GRAMMAR_WORD = 4
 
 
-def is_foreign(text: str) -> bool:
-    """Whether the text is in a language other than English, Chinese and Japanese."""
-    words = _PLAIN_WORD.findall(_CODE.sub(" ", text).lower())
+def language_of(text: str) -> Language:
+    prose = _CODE.sub(" ", text).lower()
+    words = _PLAIN_WORD.findall(prose)
     known, other = _word_lists()
     english = sum(word in known or word.removesuffix("s") in known for word in words)
     foreign = sum(word in other or not word.isascii() for word in words)
-    if english == 0 and text.isascii() and len(words) >= _LEAST_WORDS_TO_TELL:
-        return True
-    return foreign > english
+    if len(_UNSPACED.findall(prose)) > 2 * len(words):
+        return "japanese" if _HIRAGANA.search(prose) else "chinese"
+    if foreign > english or (english == 0 and len(words) >= _LEAST_WORDS_TO_TELL):
+        return "foreign"
+    return "english"
 
 
-def terms_of(sentence: str, foreign: bool) -> Terms:
+def terms_of(sentence: str, language: Language = "english") -> Terms:
     """A sentence's terms. In a foreign one the short words are left out, as grammar mostly is."""
     if sentence.isascii():
         terms = terms_in(sentence)
@@ -51,7 +59,9 @@ def terms_of(sentence: str, foreign: bool) -> Terms:
         sentence = _UNSPACED_FILLER.sub(" ", sentence)
         borrowed = {w: Term(FULL_WEIGHT, True, True, w) for w in _KATAKANA.findall(sentence)}
         terms = terms_in(_KATAKANA.sub(" ", sentence)) | borrowed
-    return {k: t for k, t in terms.items() if not _is_short_word(t)} if foreign else terms
+    if language == "foreign":
+        return {key: term for key, term in terms.items() if not _is_short_word(term)}
+    return terms
 
 
 def _is_short_word(term: Term) -> bool:

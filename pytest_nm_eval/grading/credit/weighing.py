@@ -43,9 +43,6 @@ class Weighing:
         self.links = {tier: list(links) for tier, links in self._by_rule()}
         self.probability = self._overruled(self._estimated(fitted))
 
-    def is_foreign(self, g: int, f: int) -> bool:
-        return self.labels[g].foreign or self.claims[f].text.foreign
-
     def _by_rule(self) -> Iterator[tuple[Tier, Iterable[Link]]]:
         gold, claimed = self.gold, [claim.finding for claim in self.claims]
         yield from ((tier, tier.propose(gold, self.findings)) for tier in CERTAIN)
@@ -56,7 +53,7 @@ class Weighing:
         yield KEYWORDS.tier, KEYWORDS.tier.propose(gold, claimed)
 
     def _may_be_alike(self, g: int, f: int) -> bool:
-        return not self.is_foreign(g, f) and self.claims[f].is_grounded(self.labels[g])
+        return not self.evidence.unreadable[g, f] and self.claims[f].is_grounded(self.labels[g])
 
     def _shares_own_words(self, g: int, f: int) -> bool:
         return not self.claims[f].own_words.isdisjoint(self.labels[g].terms)
@@ -77,7 +74,8 @@ class Weighing:
         odds = chances.by_words(seen, fitted)
         np.minimum(odds, unsound, out=odds, where=~seen.sound)
         placed = _log_odds(weights.AT_LEAST_IN_THE_RIGHT_PLACE)
-        np.maximum(odds, placed, out=odds, where=seen.right_place)
+        cannot_tell = seen.unreadable & (seen.distance == 0)
+        np.maximum(odds, placed, out=odds, where=seen.right_place | cannot_tell)
         by_rule = _log_odds(weights.AT_LEAST_BY_A_RULE)
         ruled = [link[:2] for links in self.links.values() for link in links]
         for pair in (*ruled, *self._near_equal()):

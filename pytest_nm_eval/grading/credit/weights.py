@@ -18,9 +18,9 @@ class Weights(NamedTuple):
 FITTED = Weights(cosine=14.1, coverage=5.7, rival=-5.1, base=-5.6, like_a_yes=9.3, like_a_no=-5.4)
 
 # These are set, not fitted, since the judged reviews have no places, keywords or diffs.
-AT_LEAST_BY_A_RULE = 0.95
+AT_LEAST_BY_A_RULE = 0.97
 AT_LEAST_IN_THE_RIGHT_PLACE = 0.1
 AT_MOST_IF_UNSOUND = 0.4
 
 # A pair can match from LIKELY on, and is doubtful from POSSIBLE to SURE.
-POSSIBLE, LIKELY, SURE = 0.05, 0.5, 0.9
+POSSIBLE, LIKELY, SURE = 0.05, 0.5, 0.95
