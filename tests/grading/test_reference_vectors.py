@@ -12,9 +12,9 @@ from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.score import COUNTS
 
 # These differ in how the input is read, on purpose. docs/grading.md lists the kinds.
-REFUSED = {12, 30, 31, 129, 130, 131, 132, 136, 137, 138, 141, 144, 146, 147, 152, 153, 182}
+REFUSED = {12, 30, 31, 129, 130, 131, 132, 137, 138, 144, 146, 147, 152, 153, 182}
 REFUSED_GOLD = {183, 184}
-READ_MORE_KINDLY = {135, 139, 140, 142, 148, 149, 150, 154, 156, 159, 160, 161, 169, 172}
+READ_MORE_KINDLY = {135, 136, 139, 140, 141, 142, 148, 149, 150, 154, 156, 159, 160, 161, 169, 172}
 NULL_ITEM, DELIVERY_SCOPE, KIND_IN_CAPITALS = 145, 164, 185
 
 
