@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pytest_nm_eval.model.gold import Gold
     from pytest_nm_eval.model.score import Match, Score
     from pytest_nm_eval.model.usage import Usage
+    from pytest_nm_eval.project.api import Project
     from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Grader",
     "Match",
     "NmEvalError",
+    "Project",
     "Reply",
     "Request",
     "Score",
@@ -39,6 +41,7 @@ _HOMES = {
     "model.gold": ("Gold",),
     "model.score": ("Match", "Score"),
     "model.usage": ("Usage",),
+    "project.api": ("Project",),
     "replay.reviewer": ("Agent", "Reply", "Request"),
 }
 

@@ -3,7 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from scripted_project import ScriptedProject
+from scripted_project import ScriptedProject, import_all
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -15,8 +15,13 @@ def _no_real_home(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("COLUMNS", "80")
 
 
+@pytest.fixture(scope="session")
+def _imported():
+    import_all()
+
+
 @pytest.fixture
-def project(pytester):
+def project(_imported, pytester):
     return ScriptedProject(pytester)
 
 

@@ -3,9 +3,8 @@
 import os
 import shlex
 
-from pytest_nm_eval.cli.options import configured_corpus, say
-from pytest_nm_eval.cli.project import find_project
-from pytest_nm_eval.corpus.layout import Corpus, default_corpus
+from pytest_nm_eval.cli.options import configuration, say
+from pytest_nm_eval.corpus.layout import Corpus
 
 
 def shown_path(corpus: Corpus) -> str:
@@ -16,7 +15,7 @@ def shown_path(corpus: Corpus) -> str:
 
 def say_next(corpus: Corpus, *commands: str) -> None:
     """Print `nm-eval` or `pytest` commands, naming the corpus unless they would find it."""
-    found = configured_corpus(None) or default_corpus(find_project()[0])
+    found = configuration().options.corpus()
     say("Next:")
     for command in commands:
         if found.root.resolve() != corpus.root.resolve():

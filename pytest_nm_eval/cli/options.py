@@ -6,37 +6,33 @@ from typing import Any
 
 import click
 
-from pytest_nm_eval.cli.project import find_project
-from pytest_nm_eval.corpus import layout
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.results import store
+from pytest_nm_eval.project.pytest_config import Configuration
 from pytest_nm_eval.text import printable
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def configured_corpus(given: Path | None) -> Corpus | None:
-    """The corpus that the option or the project's ini file names, if either does."""
-    if given is not None:
-        return Corpus(given)
-    root, ini = find_project()
-    return Corpus(root / ini["nm_eval_corpus"]) if ini.get("nm_eval_corpus") else None
+def configuration() -> Configuration:
+    """The project around the working directory, read once for a command."""
+    meta = click.get_current_context().meta
+    if __name__ not in meta:
+        meta[__name__] = Configuration(Path())
+    found: Configuration = meta[__name__]
+    return found
 
 
 def _corpus(_: click.Context, __: click.Parameter, given: Path | None) -> Corpus:
-    return configured_corpus(given) or layout.default_corpus(find_project()[0])
+    return configuration().options.given(corpus=given).corpus()
 
 
 def _own_corpus(_: click.Context, __: click.Parameter, given: Path | None) -> Corpus:
-    return configured_corpus(given) or Corpus(find_project()[0] / layout.DEFAULT_FOLDER)
+    return configuration().options.given(corpus=given).corpus(own=True)
 
 
 def _store(_: click.Context, __: click.Parameter, given: Path | None) -> Path:
-    if given is not None:
-        return given
-    root, ini = find_project()
-    return root / str(ini.get("nm_eval_store") or store.DEFAULT_FOLDER)
+    return given or configuration().options.store
 
 
 corpus_option = click.option(

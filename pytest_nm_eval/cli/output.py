@@ -11,6 +11,7 @@ from typing import Any, Literal
 import click
 
 from pytest_nm_eval.cli.options import json_option, say_json, warn
+from pytest_nm_eval.project.shown import Shown
 from pytest_nm_eval.render.document import Block, Paragraph
 from pytest_nm_eval.render.markdown import to_markdown
 from pytest_nm_eval.render.terminal import to_terminal
@@ -30,7 +31,7 @@ class Output:
         In JSON they join the key `notes`, and are repeated on standard error.
         """
         if self.form == "json":
-            say_json({**as_json, "notes": [*as_json.get("notes", ()), *notes]})
+            say_json(Shown(blocks, as_json, notes).to_json())
             for note in notes:
                 warn(note)
             return

@@ -4,25 +4,25 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.analysis.prices import PriceTable
-from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.analysis.trials import trials_json, trials_of
-from pytest_nm_eval.cli.loading import ResultSource, prices_option, result_source
+from pytest_nm_eval.cli.loading import SOURCE, ledger_option, workspace_options
 from pytest_nm_eval.cli.options import FILE, warn
 from pytest_nm_eval.cli.output import Output, output_options
+from pytest_nm_eval.project import deciding
+from pytest_nm_eval.project.loading import load
+from pytest_nm_eval.project.workspace import Workspace
 from pytest_nm_eval.render.csv import to_csv
-from pytest_nm_eval.render.summary import summary_blocks
 from pytest_nm_eval.render.trials import trials_blocks
 from pytest_nm_eval.text import printable
 
 
 @click.command("report")
-@result_source
-@prices_option
+@workspace_options(*SOURCE, "cases", "prices")
+@ledger_option
 @click.option("--html", type=FILE, help="Also write the report as one page that works offline.")
 @output_options
 def report_command(
-    source: ResultSource, prices: PriceTable | None, html: Path | None, output: Output
+    space: Workspace, ledgers: tuple[Path, ...], html: Path | None, output: Output
 ) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
@@ -30,33 +30,28 @@ def report_command(
     tokens, dollars, time, the frontier of recall against tokens, steadiness across repeats,
     and recall by stratum. A figure without evidence is withheld, with the reason.
     """
-    loaded = source.load()
-    report = summarize(loaded.results, prices=prices)
-    output.show(summary_blocks(report, detailed=True), report.to_json(), loaded.notes)
+    output.show(*deciding.report(space, ledgers, html))
     if html is not None:
-        from pytest_nm_eval.render.html import write_html
-
-        write_html(html, loaded.results, loaded.find_case, notes=loaded.notes, prices=prices)
         click.echo(printable(f"Wrote {html}"), err=True)
 
 
 @click.command("trials")
-@result_source
-@prices_option
+@workspace_options(*SOURCE, "prices")
+@ledger_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every column.")
 @output_options
 def trials_command(
-    source: ResultSource, prices: PriceTable | None, as_csv: bool, output: Output
+    space: Workspace, ledgers: tuple[Path, ...], as_csv: bool, output: Output
 ) -> None:
     """List a row for each run, candidate and grader, the oldest run first.
 
-    n counts the replays, tokens are per replay, and cost is the whole trial's. A dash means
+    n counts the reviews, tokens are per review, and cost is the whole trial's. A dash means
     that a figure is not known.
     """
     if as_csv and output.form != "terminal":
         raise click.UsageError("give only one of --csv, --json and --markdown")
-    loaded = source.load()
-    trials = trials_of(loaded.results, prices=prices)
+    loaded = load(space, ledgers)
+    trials = trials_of(loaded.results, prices=space.budget.prices)
     if not as_csv:
         output.show(trials_blocks(trials), trials_json(trials), loaded.notes)
         return

@@ -32,6 +32,8 @@ class Review(Record):
     subset: str = ""
     # The reviews that this one stands in for, and whose usage it includes.
     replaces: tuple[str, ...] = ()
+    # The id that it had in an earlier run.
+    moved_from: str = ""
     # An earlier run whose whole plan this review's run took over.
     finishes_run: str | None = None
 
@@ -58,6 +60,8 @@ class Review(Record):
     tells_every_file: bool = False
     error: str | None = None
     error_kind: ErrorKind | None = None
+    # Whether it failed only because its answer could not be read.
+    is_unread: bool = False
     output_tail: str | None = None
 
     usage: Usage = Usage()
@@ -100,4 +104,5 @@ class Review(Record):
     def moved(self) -> Self:
         """The same review under a new id, to stand in for this one in another run."""
         replaces = (*self.replaces, self.review_id)
-        return self.model_copy(update={"review_id": uuid.uuid4().hex, "replaces": replaces})
+        ids = {"review_id": uuid.uuid4().hex, "replaces": replaces, "moved_from": self.review_id}
+        return self.model_copy(update=ids)

@@ -3,9 +3,9 @@
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,14 +15,20 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.misses import file_marks
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.cleaning import relative_to, scrubbed
 from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.prompt import prompt_fingerprint, review_prompt
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
+from pytest_nm_eval.replay.sandbox.confinement import Sandbox
 from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
-from pytest_nm_eval.replay.tries import ask_safely
+from pytest_nm_eval.replay.setup import Setup
+from pytest_nm_eval.replay.transcripts import kept_transcript
+from pytest_nm_eval.replay.tries import ask_safely, wait_asked_by
 from pytest_nm_eval.replay.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
@@ -45,6 +51,12 @@ class ReadyCandidate:
     instructions: str
     agent_version: str | None = None
     command_fingerprint: str = ""
+    setup: Setup | None = None
+    sandbox: Sandbox | None = None
+    # What a command is declared to read.
+    inputs: tuple[Path, ...] = ()
+    # The fingerprint of each file that a command's arguments name.
+    named_files: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
@@ -84,6 +96,8 @@ class Replay:
             requested_model=candidate.model,
             effort=candidate.effort,
             prompt=candidate.prompt_name,
+            setup=candidate.setup_name,
+            setup_fingerprint=ready.setup.fingerprint if ready.setup else "",
             prompt_fingerprint=ready.prompt_fingerprint,
             command_fingerprint=ready.command_fingerprint,
             code_fingerprint=self.case.code_fingerprint,
@@ -103,6 +117,17 @@ def _name(case_id: str, candidate: str, repeat: int) -> str:
     return f"{case_id}[{candidate}-r{repeat}]"
 
 
+class Try(Record):
+    """One try at a review, as it is handed in."""
+
+    review: Review
+    transcript: Transcript | None = None
+    # The seconds for which the vendor wants no further request.
+    wait: float = 0
+    # Whether it failed with the agent's own error, and will not be tried again.
+    agent_gave_up: bool = False
+
+
 class NoRoomError(NmEvalError):
     """The disk has no room for a worktree, which is no fault of the candidate's."""
 
@@ -110,8 +135,17 @@ class NoRoomError(NmEvalError):
 class Replayer:
     """Makes reviews one after another, in worktrees whose paths begin with `stem`."""
 
-    def __init__(self, stem: Path, *, timeout: float, hidden: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        stem: Path,
+        *,
+        timeout: float,
+        hidden: Sequence[Path],
+        add_echo: Callable[[Review], Review],
+        keeps_transcripts: bool = True,
+    ) -> None:
         """`hidden` are the folders that no variable of a reviewer may point to."""
+        self._add_echo, self._keeps_transcripts = add_echo, keeps_transcripts
         self._root = stem.parent
         self._worktrees = Worktrees(stem)
         self._timeout = timeout
@@ -121,15 +155,21 @@ class Replayer:
         self._worktrees.close()
 
     def try_once(
-        self, replay: Replay, record: Callable[[Review], Review], *, may_retry: bool
+        self,
+        replay: Replay,
+        hand_in: Callable[[Try], Review],
+        *,
+        may_retry: bool,
+        stored: Transcript | None = None,
     ) -> tuple[Review, Path | None]:
-        """The review as `record` returns it, and the worktree if a failure left one to look at.
+        """The review as `hand_in` returns it, and the worktree if a failure left one to look at.
 
-        It is recorded before anything is cleared away, so that an interrupt then loses nothing.
+        It is handed in before anything is cleared away, so that an interrupt then loses nothing.
+        A `stored` answer is read in the place of asking the agent.
         """
         review = replay.new_review()
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            return record(_answered(review, _NOTHING_TO_REVIEW, self._root)), None
+            return hand_in(Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root))), None
         with ExitStack() as stack:
             try:
                 worktree = stack.enter_context(self._worktrees.checkout(replay.case))
@@ -137,11 +177,35 @@ class Replayer:
                 if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
                     raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
-                return record(_answered(review, reply, self._root)), None
-            reply = ask_safely(replay.ready.agent, self._request(replay, worktree))
-            review = record(_answered(review, reply, worktree.path))
-            worktree.keep = review.failed and not (may_retry and review.error_kind == "transient")
+                return hand_in(Try(review=_answered(review, reply, self._root))), None
+            if stored:
+                reply = Reply(answer=stored.answer, duration_ms=0)
+                review = review.model_copy(update={"tries": 0})
+            else:
+                request = self._request(replay, worktree)
+                reply = ask_safely(replay.ready.agent, request)
+                if request.sandbox:
+                    review = review.model_copy(update={"sandbox": request.sandbox.used})
+            review = _answered(review, reply, worktree.path)
+            is_last = not (may_retry and review.error_kind == "transient")
+            gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
+            made = Try(review=review, wait=wait_asked_by(reply), agent_gave_up=gave_up)
+            try:
+                made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
+            finally:  # the review is paid for, whatever becomes of the rest
+                review = hand_in(made)
+            worktree.keep = review.failed and is_last
         return review, worktree.path if worktree.keep else None
+
+    def _with_evidence(self, made: Try, transcript: Transcript) -> Try:
+        """The try with its transcript, the files that it saw, and what it only repeats."""
+        seen = {
+            "files_seen": file_marks(transcript.files),
+            "tells_every_file": transcript.tells_every_file,
+        }
+        review = self._add_echo(made.review.model_copy(update=seen))
+        kept = transcript if self._keeps_transcripts else None
+        return made.model_copy(update={"review": review, "transcript": kept})
 
     def _request(self, replay: Replay, worktree: Worktree) -> Request:
         ready, case = replay.ready, replay.case
@@ -163,6 +227,8 @@ class Replayer:
             timeout=self._timeout,
             repeat=replay.repeat,
             recording=case.recording if ready.agent.needs_recording else None,
+            setup=ready.setup,
+            sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
 
 
@@ -174,6 +240,7 @@ def _answered(review: Review, reply: Reply, worktree: Path) -> Review:
             findings = read_answer(reply.answer)
         except NmEvalError as error:
             reply = replace(reply, error=str(error), error_kind="error")
+            facts["is_unread"] = True
         else:
             facts["findings"] = tuple(scrubbed(relative_to(worktree, f)) for f in findings)
     if reply.error is not None:

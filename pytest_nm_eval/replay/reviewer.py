@@ -11,6 +11,8 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished, run_process
+from pytest_nm_eval.replay.sandbox.confinement import Needs, Sandbox
+from pytest_nm_eval.replay.setup import Setup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +34,10 @@ class Request:
     repeat: int = 1
     # Given only to an agent that `needs_recording`.
     recording: Recording | None = None
-    # The folder of the candidate's set-up, for an agent that `loads_setup`.
-    setup: Path | None = None
+    # For an agent that `loads_setup`, which calls `setup.lay_over(worktree)` before it starts.
+    setup: Setup | None = None
+    # What confines the programs that `run` starts.
+    sandbox: Sandbox | None = None
 
     def run(
         self,
@@ -48,10 +52,15 @@ class Request:
         Lines of its output that start with one of `chatter` are dropped as they come.
         """
         merged = {**self.environment, **(env or {})}
+        given = {name: value for name, value in merged.items() if value is not None}
+        if self.sandbox:
+            argv, given = self.sandbox.wrap(
+                argv, given, worktree=self.worktree, scratch=self.scratch
+            )
         return run_process(
             argv,
             cwd=self.worktree,
-            env={name: value for name, value in merged.items() if value is not None},
+            env=given,
             stdin=stdin,
             timeout=self.timeout,
             chatter=chatter,
@@ -87,8 +96,11 @@ class Agent(Protocol):
     reports_cost: bool = True
     # Whether it answers from the case's recorded review. Cases without one are skipped.
     needs_recording: bool = False
+    sandbox_needs: Needs = Needs()
     # Whether it loads the instructions and skills of a request's `setup`.
     loads_setup: bool = False
+    # How the paths of the files end that it would load, such as `AGENTS.md`; empty for any.
+    setup_files: Sequence[str] = ()
 
     def check(self, candidate: Candidate) -> str | None:
         """The agent's version, if known. Raises NmEvalError if the candidate cannot run.

@@ -2,8 +2,10 @@
 
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
@@ -28,9 +30,18 @@ def ask_safely(agent: Agent, request: Request) -> Reply:
     return reply
 
 
-def pause_before_retry(retry: int) -> None:
-    """Wait three times longer for each retry, and not at all before the first try."""
-    if retry:
-        pause = min(_FIRST_PAUSE_SECONDS * 3 ** (retry - 1), _LONGEST_PAUSE_SECONDS)
+def tries(retries: int) -> Iterator[bool]:
+    """For each try, whether another may follow. Each pause between is three times the last."""
+    pause = _FIRST_PAUSE_SECONDS
+    for _ in range(retries):
+        yield True
         # Not the shared generator, which a plugin may have seeded alike in every worker.
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))
+        pause = min(3 * pause, _LONGEST_PAUSE_SECONDS)
+    yield False
+
+
+def wait_asked_by(reply: Reply) -> float:
+    """The seconds that the vendor asked to be left alone, up to our limit."""
+    asked = reply.retry_after if reply.error_kind == "transient" else None
+    return min(asked, limits.RETRY_AFTER_SECONDS) if asked and asked > 0 else 0

@@ -1,5 +1,6 @@
 """Keeping a review that the store could not take, until it can."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -25,8 +26,15 @@ def rescue(review: Review, store_folder: Path) -> Path:
 
 
 def take_in_rescued(store: Store) -> None:
-    """Move the reviews that ended runs left in the store's folder into the store."""
-    for path in sorted(store.folder.glob(f"{_PREFIX}*.jsonl")):
-        if not store.is_live(path.stem.removeprefix(_PREFIX)):
-            store.add_reviews(result.review for result in read_ledgers([path]).results)
-            path.unlink(missing_ok=True)
+    """Move the reviews that the store's ended runs left outside it into the store."""
+    ours = {run.id for run in store.runs()}
+    for folder in (store.folder, Path(tempfile.gettempdir())):
+        for path in sorted(folder.glob(f"{_PREFIX}*.jsonl")):
+            run_id = path.stem.removeprefix(_PREFIX)
+            # Anyone can put a file into the temporary folder.
+            is_ours = folder == store.folder or (
+                run_id in ours and path.lstat().st_uid == os.getuid()
+            )
+            if is_ours and not store.is_live(run_id):
+                store.add_reviews(result.review for result in read_ledgers([path]).results)
+                path.unlink(missing_ok=True)

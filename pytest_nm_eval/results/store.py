@@ -3,56 +3,29 @@
 import functools
 import json
 import os
-import sqlite3
-import threading
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Container, Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
-from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.text import one_line
+from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.results.database import FILE_NAME, Database
 
 DEFAULT_FOLDER = ".nm-eval"
-STORE_VERSION = 1
 
 _Record = TypeVar("_Record", bound=Record)
-
-_DATABASE = "results.sqlite"
-_LOCK_WAIT_SECONDS = 30
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, plan_id TEXT, finished INTEGER, run TEXT);
-CREATE TABLE IF NOT EXISTS reviews (
-    id TEXT PRIMARY KEY, run_id TEXT, case_id TEXT, candidate TEXT, replaced INTEGER, review TEXT
-);
-CREATE INDEX IF NOT EXISTS reviews_by_run ON reviews (run_id);
-CREATE INDEX IF NOT EXISTS reviews_by_candidate ON reviews (candidate);
-CREATE TABLE IF NOT EXISTS labels (fingerprint TEXT PRIMARY KEY, gold TEXT);
-CREATE TABLE IF NOT EXISTS scores (
-    review_id TEXT, grader_version TEXT, labels TEXT, score TEXT,
-    PRIMARY KEY (review_id, grader_version)
-);
-CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, same INTEGER);
-PRAGMA user_version = {STORE_VERSION};
-COMMIT;
-"""
-
-
-class StoreError(NmEvalError):
-    """The store cannot be read or written. What it already holds is safe."""
 
 
 class Store:
@@ -65,24 +38,13 @@ class Store:
                 f"{folder} is in a no-mistakes home; name another folder as the store"
             )
         self.folder = folder
-        self._lock = threading.RLock()
+        self._db = Database(folder)
         self._held = ExitStack()
         self._own_runs: set[str] = set()
-        with errors_naming(folder), self._explained():
-            folder.mkdir(parents=True, exist_ok=True)
-            # Two first runs would otherwise race to switch the journal, which does not wait.
-            with FileLock(folder / "setup.lock"):
-                if not (folder / ".gitignore").exists():
-                    (folder / ".gitignore").write_text("*\n")
-                self._db = sqlite3.connect(
-                    folder / _DATABASE, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
-                )
-                self._held.callback(self._db.close)
-                self._prepare()
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / _DATABASE).is_file()
+        return (folder / FILE_NAME).is_file()
 
     def __enter__(self) -> Self:
         return self
@@ -91,19 +53,29 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        with self._lock:
-            self._held.close()
+        self._held.close()
+        self._db.close()
+
+    def restore(self) -> bool:
+        """Put the store back if it was removed while it was open, and say whether it was."""
+        if not self._db.restore():
+            return False
+        runs, self._own_runs = self._own_runs, set()
+        self._held.close()
+        for run_id in runs:
+            self.hold(run_id)
+        return True
 
     def relative(self, corpus: Corpus) -> str:
         """How a run records where its corpus is."""
         return os.path.relpath(corpus.root.resolve(), self.folder.resolve())
 
-    def corpus_of(self, run: Run) -> Corpus:
-        return Corpus((self.folder / run.corpus).resolve())
+    def corpus_of(self, run: Run) -> Path:
+        return (self.folder / run.corpus).resolve()
 
     def add_run(self, run: Run, *, finished: bool = False) -> None:
-        with self._writing():
-            self._db.execute(
+        with self._db.writing() as db:
+            db.execute(
                 "REPLACE INTO runs VALUES (?, ?, ?, ?)",
                 (run.id, run.plan_id, finished, run.model_dump_json()),
             )
@@ -114,8 +86,8 @@ class Store:
 
     def close_run(self, run_id: str) -> None:
         """Note that a run has nothing left to resume."""
-        with self._writing():
-            self._db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
+        with self._db.writing() as db:
+            db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
 
     def unfinished_runs(self) -> list[Run]:
         return self._records(Run, "SELECT run FROM runs WHERE NOT finished")
@@ -144,21 +116,26 @@ class Store:
 
     def cases_in_use(self) -> set[str]:
         """The cases that have a stored review, or that a live run is replaying."""
-        reviewed = {case_id for (case_id,) in self._rows("SELECT DISTINCT case_id FROM reviews")}
+        reviewed = {case_id for (case_id,) in self._db.rows("SELECT DISTINCT case_id FROM reviews")}
         live = (run for run in self.unfinished_runs() if self.is_live(run.id))
         return reviewed.union(*(run.case_ids for run in live))
 
     def add_reviews(self, reviews: Iterable[Review]) -> None:
         """Keep reviews, on disk by the time this returns. One that is already here stays as is."""
-        with self._writing(durable=True):
+        with self._db.writing(durable=True) as db:
             for review in reviews:
                 text = review.model_dump_json(exclude_defaults=True)
-                self._db.execute(
+                db.execute(
                     "INSERT OR IGNORE INTO reviews VALUES (?, ?, ?, ?, 0, ?)",
                     (review.review_id, review.run_id, review.case_id, review.candidate, text),
                 )
                 for old in review.replaces:
-                    self._db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (old,))
+                    db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (old,))
+                if review.moved_from:
+                    db.execute(
+                        "UPDATE OR IGNORE transcripts SET review_id = ? WHERE review_id = ?",
+                        (review.review_id, review.moved_from),
+                    )
 
     def reviews(self, run_id: str | None = None) -> list[Review]:
         """The reviews of one run or of all, oldest first, less the failures since made good."""
@@ -172,15 +149,15 @@ class Store:
 
     def add_scores(self, results: Iterable[Result]) -> None:
         """Keep each result's score with the labels it was made under, replacing the older one."""
-        with self._writing():
+        with self._db.writing() as db:
             for result in results:
                 labels = None
                 if result.gold is not None:
                     labels = labels_fingerprint(result.gold)
                     gold = json.dumps([label.to_json() for label in result.gold])
-                    self._db.execute("INSERT OR IGNORE INTO labels VALUES (?, ?)", (labels, gold))
+                    db.execute("INSERT OR IGNORE INTO labels VALUES (?, ?)", (labels, gold))
                 score = result.score.model_dump_json(exclude_defaults=True)
-                self._db.execute(
+                db.execute(
                     "REPLACE INTO scores VALUES (?, ?, ?, ?)",
                     (result.review.review_id, str(result.score.grader_version), labels, score),
                 )
@@ -196,12 +173,12 @@ class Store:
         scores = defaultdict(list)
         # Many reviews score alike, and can share one record.
         score_in = functools.cache(Score.model_validate_json)
-        with self._explained():
-            rows = self._rows(query, *values)
+        with self._db.explained():
+            rows = self._db.rows(query, *values)
             # Read second, so that a run which is writing has no score here without its labels.
             gold = {
                 fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
-                for fingerprint, text in self._rows("SELECT fingerprint, gold FROM labels")
+                for fingerprint, text in self._db.rows("SELECT fingerprint, gold FROM labels")
             }
             for review_id, labels, text in rows:
                 scores[review_id].append((gold.get(labels), score_in(text)))
@@ -219,54 +196,43 @@ class Store:
 
     def verdict(self, key: str) -> bool | None:
         """What a judge said about a pair of texts; None if it was never asked."""
-        rows = self._rows("SELECT same FROM verdicts WHERE key = ?", key)
+        rows = self._db.rows("SELECT same FROM verdicts WHERE key = ?", key)
         return bool(rows[0][0]) if rows else None
 
     def add_verdict(self, key: str, same: bool) -> None:
-        with self._writing(durable=True):
-            self._db.execute("REPLACE INTO verdicts VALUES (?, ?)", (key, same))
+        with self._db.writing(durable=True) as db:
+            db.execute("REPLACE INTO verdicts VALUES (?, ?)", (key, same))
 
-    def _prepare(self) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > STORE_VERSION:
-            self.close()
-            raise NewerFormatError(self.folder / _DATABASE, version, STORE_VERSION)
-        if version == 0:
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(_SCHEMA)
+    def transcript(self, review: Review) -> Transcript | None:
+        """The review's transcript, if one was kept."""
+        if self._db.version < 2:
+            return None
+        query = "SELECT transcript FROM transcripts WHERE review_id = ?"
+        with self._db.explained():
+            for (packed,) in self._db.rows(query, review.review_id):
+                return Transcript.model_validate_json(zlib.decompress(packed))
+        return None
+
+    def add_transcript(self, review: Review, transcript: Transcript) -> None:
+        packed = zlib.compress(transcript.model_dump_json(exclude_defaults=True).encode())
+        with self._db.writing() as db:
+            db.execute("REPLACE INTO transcripts VALUES (?, ?)", (review.review_id, packed))
+
+    def charges(self, run_ids: Container[str] | None = None) -> list[Review]:
+        """What each answer of a judge cost, in these runs or ever."""
+        answers = (
+            self._records(Review, "SELECT answer FROM charges") if self._db.version > 1 else []
+        )
+        return [answer for answer in answers if run_ids is None or answer.run_id in run_ids]
+
+    def add_charge(self, answer: Review) -> None:
+        text = answer.model_dump_json(exclude_defaults=True)
+        with self._db.writing(durable=True) as db:
+            db.execute("REPLACE INTO charges VALUES (?, ?)", (answer.review_id, text))
 
     def _run_lock(self, run_id: str) -> FileLock:
         return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)
 
-    def _rows(self, query: str, *values: object) -> list[Any]:
-        with self._lock, self._explained():
-            return self._db.execute(query, values).fetchall()
-
     def _records(self, kind: type[_Record], query: str, *values: object) -> list[_Record]:
-        with self._explained():
-            return [kind.model_validate_json(text) for (text,) in self._rows(query, *values)]
-
-    @contextmanager
-    def _writing(self, *, durable: bool = False) -> Iterator[None]:
-        # Only what was paid for waits for the disk; the rest can be made again.
-        with self._lock, self._explained():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, ValidationError, json.JSONDecodeError) as error:
-            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
-            if type(error) is sqlite3.DatabaseError or isinstance(error, ValueError):
-                raise StoreError(
-                    f"{self.folder / _DATABASE} is damaged ({one_line(str(error), 80)}); "
-                    "restore it from a copy, or name another store"
-                ) from error
-            raise StoreError(
-                f"the store {self.folder} cannot be used: {error}. The reviews in it are safe; "
-                "free some disk space, end the process that locks it, or name another store"
-            ) from error
+        with self._db.explained():
+            return [kind.model_validate_json(text) for (text,) in self._db.rows(query, *values)]

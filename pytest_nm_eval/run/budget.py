@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pytest_nm_eval.analysis.prices import PriceTable, cost_of
+from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.render.figures import dollars
 from pytest_nm_eval.replay.replayer import ReadyCandidate
+from pytest_nm_eval.run.settings import Choices
 
 # Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
 _ROUNDING = 1e-9
@@ -21,6 +24,7 @@ class Budget:
     prices: PriceTable | None = None
     tokens: int | None = None
     cost: float | None = None
+    calls: int = 0
     warnings: dict[str, None] = field(default_factory=dict)
 
     def foresee(self, candidates: Iterable[ReadyCandidate]) -> None:
@@ -32,11 +36,12 @@ class Budget:
 
     def spend(self, review: Review) -> None:
         tokens, cost = review.usage.tokens, cost_of(review, self.prices)
+        self.calls += 1
         if tokens is not None:
             self.tokens = (self.tokens or 0) + tokens
         if cost is not None:
             self.cost = (self.cost or 0) + cost
-        if not review.failed:
+        if review.tries and not review.failed:
             self._warn(review.candidate, tokens=tokens is not None, cost=cost is not None)
 
     @property
@@ -56,3 +61,14 @@ class Budget:
             way_out = "; give its price with --nm-eval-prices" if tokens else ""
             warning = f"the cost budget cannot be held: {candidate} reports no usage in dollars"
             self.warnings[warning + way_out] = None
+
+
+def read_budget(choices: Choices, prices: Path | None) -> Budget:
+    table = PriceTable.read(read_json(prices), prices) if prices else None
+    return Budget(choices.max_tokens, choices.max_cost, table)
+
+
+def amounts(cost: float | None, tokens: float | None) -> str:
+    """Dollars and tokens in words, as far as they are known."""
+    known = [dollars(cost) if cost else "", f"{tokens:,.0f} tokens" if tokens else ""]
+    return " and ".join(filter(None, known))

@@ -1,26 +1,21 @@
 """How a run ended: its figures, what it lacks, and its exit status."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.gate.gate import GateVerdict
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.run.judges import JudgeBill, bills_json
 from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.text import counted
 
-_SETTLED_BY_US = (
-    pytest.ExitCode.OK,
-    pytest.ExitCode.TESTS_FAILED,
-    pytest.ExitCode.INTERRUPTED,
-    pytest.ExitCode.NO_TESTS_COLLECTED,
-)
+# pytest's exit statuses, of which we settle these.
+OK, FAILED, CUT_SHORT, NOTHING_GRADED = 0, 1, 2, 5
 
 
 @dataclass(kw_only=True)
@@ -36,6 +31,10 @@ class RunEnding:
     refusal: str | None
     # What could not be written.
     troubles: Collection[str]
+    # The names of the reviews that have an item. A retry is judged on more than these.
+    due: Collection[str]
+    judges: Sequence[JudgeBill] = ()
+    refused_a_judge: bool = False
     html: Path | None = None
 
     @cached_property
@@ -59,25 +58,22 @@ class RunEnding:
 
     def exit_status(self, status: int, failed_items: int) -> int:
         """The run's exit status, given the one that pytest arrived at."""
-        if status not in _SETTLED_BY_US:
+        if status not in (OK, FAILED, CUT_SHORT, NOTHING_GRADED):
             return status
         if self.verdict and not self.verdict.passed:
-            return pytest.ExitCode.TESTS_FAILED
+            return FAILED
         # With nothing reviewed, what failed is the collection of other tests.
-        if failed_items and (self.deciding or status == pytest.ExitCode.TESTS_FAILED):
-            return pytest.ExitCode.TESTS_FAILED
+        if failed_items and (self.deciding or status == FAILED):
+            return FAILED
         if (
-            self.not_run
+            any(name in self.state.replays and name not in self.deciding for name in self.due)
+            or (self.refused_a_judge and self.ungraded)
             or self.troubles
             or "failed" in self.outcomes
-            or status == pytest.ExitCode.INTERRUPTED
+            or status == CUT_SHORT
         ):
-            return pytest.ExitCode.INTERRUPTED
-        return (
-            pytest.ExitCode.OK
-            if self.outcomes & {"passed", "missed"}
-            else pytest.ExitCode.NO_TESTS_COLLECTED
-        )
+            return CUT_SHORT
+        return OK if self.outcomes & {"passed", "missed"} else NOTHING_GRADED
 
     def shortfalls(self) -> list[str]:
         """What the run lacks and why, a sentence each."""
@@ -93,10 +89,11 @@ class RunEnding:
         if self.ungraded:
             lines.append(
                 f"{counted(self.ungraded, 'review')} not graded, and left out of the figures"
+                + (f": {self.refusal}" if self.refused_a_judge and self.refusal else "")
             )
         return [*lines, *self.troubles]
 
     def to_json(self) -> dict[str, Any]:
         """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
         gate = {"gate": self.verdict.to_json()} if self.verdict else {}
-        return self.report.to_json() | gate
+        return self.report.to_json() | bills_json(self.judges) | gate

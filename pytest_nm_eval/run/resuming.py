@@ -1,23 +1,35 @@
 """Finding the reviews that a plan has already paid for, and taking them into its run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.replay.replayer import Replay, name_of
 from pytest_nm_eval.results.store import Store
 from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.text import counted
+
+NOTHING_TO_RESUME = "nothing to resume: no earlier run has this plan, so all of it runs"
 
 _CHANGES = {
     "code_fingerprint": "case",
     "brief_fingerprint": "case",
     "prompt_fingerprint": "prompt",
     "command_fingerprint": "command",
+    "setup_fingerprint": "set-up",
 }
 _NAMES_SHOWN = 5
+# Before transcripts, only its words told that a review had failed for its answer.
+_UNREAD = re.compile(r"(finding \d+ of )?the answer\b")
+# A longer end of the output may be only a part of it.
+_WHOLE_TAIL = 1_900
 
 
 @dataclass
@@ -50,7 +62,7 @@ def resume(state: RunState, store: Store) -> None:
     """Take up the earlier run that has most of the plan, and add what others have besides."""
     sources = _sources(state, store)
     if not sources:
-        state.notes.append("nothing to resume: no earlier run has this plan, so all of it runs")
+        state.notes.append(NOTHING_TO_RESUME)
         return
     best, *others = sources
     store.hold(best.run.id)
@@ -66,9 +78,51 @@ def resume(state: RunState, store: Store) -> None:
             continues = (*state.run.continues, source.run.id)
             state.run = state.run.model_copy(update={"continues": continues})
     state.earlier = list(taken.values())
+    state.charges = store.charges({state.run.id, *state.run.continues})
+    for review in state.earlier:
+        if review.failed and (transcript := _now_readable(review, store)):
+            state.readable[name_of(review)] = transcript
     reused = counted(len(state.replays) - len(state.to_make()), "review")
     state.notes.append(f"resuming run {best.run.id}: {reused} reused")
+    if state.readable:
+        answers = counted(len(state.readable), "stored answer")
+        state.notes.append(f"{answers} that could not be read before can be now, at no cost")
     state.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
+    if not state.to_make():
+        is_command = any(review.command_fingerprint for review in state.earlier)
+        state.notes.append(
+            "no review is made: all figures come from earlier reviews; for new ones, leave out "
+            "--nm-eval-resume"
+            + (", or name the files that a command reads with --nm-eval-input" * is_command)
+        )
+
+
+def mention_changed_files(state: RunState, store: Store) -> None:
+    """Say so if a command is the same as in its last run, but a file that it names is not."""
+    commands = {replay.ready.command_fingerprint: replay.ready for replay in state.replays.values()}
+    for key, ready in commands.items():
+        runs = (run for run in reversed(store.runs()) if key in run.named_files)
+        before = next((run.named_files[key] for run in runs), {}) if ready.named_files else {}
+        state.notes += [
+            f"warning: {path} has changed since the last run of {ready.name}, and yet the old and "
+            f"new reviews pool; if the command reads it, add --nm-eval-input="
+            f"{ready.candidate.agent}={path}"
+            for path, content in ready.named_files.items()
+            if before.get(path, content) != content
+        ]
+
+
+def _now_readable(review: Review, store: Store) -> Transcript | None:
+    """The transcript of a review that failed only for its answer, if today's reader takes that."""
+    transcript = store.transcript(review) if review.is_unread else None
+    tail = review.output_tail or ""
+    if not review.is_unread and review.command_fingerprint and _UNREAD.match(review.error or ""):
+        transcript = Transcript(answer=tail) if len(tail) < _WHOLE_TAIL else None
+    with suppress(NmEvalError):
+        if transcript:
+            read_answer(transcript.answer)
+            return transcript
+    return None
 
 
 def _take_up(state: RunState, source: _Source) -> None:
@@ -76,7 +130,7 @@ def _take_up(state: RunState, source: _Source) -> None:
     run, ours = source.run, state.run
     if run.plan_id == ours.plan_id and not source.stale:
         graders = tuple(dict.fromkeys((*ours.graders, *run.graders)))
-        state.run = run.model_copy(update={"graders": graders})
+        state.run = run.model_copy(update={"graders": graders, "subset": ours.subset})
     elif set(run.case_ids) <= set(ours.case_ids) and all(
         count <= ours.planned.get(name, count) for name, count in run.planned.items()
     ):

@@ -10,6 +10,7 @@ from pytest_nm_eval.model.case import Case, cohort_id
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.replay.replayer import Replay, name_of
 
 
@@ -24,6 +25,10 @@ class RunState:
     # For each candidate, the selected replays that are skipped for lack of a recorded review.
     unrecorded: Counter[str]
     earlier: list[Review] = field(default_factory=list)
+    # What the judges of those reviews cost.
+    charges: list[Review] = field(default_factory=list)
+    # By name, the transcripts of the failed ones whose answer can now be read.
+    readable: dict[str, Transcript] = field(default_factory=dict)
     # An earlier run whose whole plan this one takes over.
     finishes_run: str | None = None
     # Whether it takes all that run's reviews too, leaving nothing there to resume.
@@ -38,6 +43,7 @@ class RunState:
                 "run_id": self.run.id,
                 "finishes_run": self.finishes_run,
                 "cohort": self.cohorts[name],
+                "subset": self.run.subset,
                 "planned": self.run.planned[name],
             }
         )
@@ -45,10 +51,13 @@ class RunState:
     def to_make(self) -> list[Replay]:
         """The replays that still need a review."""
         done = {name_of(review) for review in self.earlier if not review.failed}
+        done.update(self.readable)
         return [replay for name, replay in self.replays.items() if name not in done]
 
 
-def new_state(selected: Sequence[Replay], graders: Sequence[int | str]) -> RunState:
+def new_state(
+    selected: Sequence[Replay], graders: Sequence[int | str], subset: str = ""
+) -> RunState:
     """A new run of the selected replays. A candidate's cohort is what it will really review."""
     replays = {replay.name: replay for replay in selected if not replay.lacks_recording}
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
@@ -65,6 +74,12 @@ def new_state(selected: Sequence[Replay], graders: Sequence[int | str]) -> RunSt
         case_ids=tuple(dict.fromkeys(replay.case.id for replay in replays.values())),
         corpus="",
         plan_id=fingerprint(*sorted(replays)),
+        subset=subset,
+        named_files={
+            r.ready.command_fingerprint: dict(r.ready.named_files)
+            for r in replays.values()
+            if r.ready.named_files
+        },
     )
     return RunState(
         run,

@@ -1,7 +1,6 @@
 """The controller's side of xdist: serving its workers, and outliving them."""
 
 import copy
-import dataclasses
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,9 +11,10 @@ import pytest
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.run.coordinator import RunCoordinator
-from pytest_nm_eval.run.plan import Plan
-from pytest_nm_eval.run.targets import read_targets
+from pytest_nm_eval.project.targets import read_targets
+from pytest_nm_eval.replay.replayer import Try
+from pytest_nm_eval.run.session import Selection
+from pytest_nm_eval.runner import compat
 from pytest_nm_eval.runner.controller import Controller
 from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.text import printable
@@ -26,16 +26,11 @@ _INTERRUPTED = "keyboard-interrupt"
 class Distribution:
     """The plugin that a controller with workers adds."""
 
-    def __init__(
-        self, config: pytest.Config, plan: Plan, coordinator: RunCoordinator, controller: Controller
-    ) -> None:
-        self._config, self._plan, self._coordinator, self._controller = (
-            config,
-            plan,
-            coordinator,
-            controller,
-        )
-        self._fingerprints = plan.fingerprints()
+    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+        self._config, self._controller = config, controller
+        self._plan, self._coordinator = controller.session.plan, controller.session.coordinator
+        self._fingerprints = self._plan.fingerprints()
+        self._selected: dict[str, tuple[Selection, dict[str, str]]] = {}
         self._channels: list[execnet.Channel] = []
         self._refused: dict[str, str] = {}
         self._last_loss: object = None
@@ -49,11 +44,8 @@ class Distribution:
             config.option.dist = "load"
         # Reviews are long, and handing them out singly keeps them in the plan's order.
         config.option.maxschedchunk = config.option.maxschedchunk or 1
-        params = config.invocation_params
-        config.invocation_params = dataclasses.replace(params, args=self._for_workers(params.args))
-        session: Any = config.pluginmanager.get_plugin("dsession")
-        # xdist has no hook for this, and ends the run if a lost machine cannot be replaced.
-        session._clone_node = partial(_if_reachable, session._clone_node)
+        compat.send_to_workers(config, self._for_workers(config.invocation_params.args))
+        compat.outlive_lost_machines(config)
 
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.gateway.newchannel()
@@ -65,7 +57,7 @@ class Distribution:
             "folder": str(self._config.invocation_params.dir),
         }
 
-    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         if reason := self._refused.get(node.gateway.id):
             refusal = f"worker {node.gateway.id} is refused: {reason}"
             if not self._scheduling:
@@ -73,7 +65,8 @@ class Distribution:
             # It came to replace a dead one, and the others have reviews in flight.
             self._controller.console.warn(refusal)
             node.shutdown()
-        self._controller.open(ids)
+        elif selected := self._selected.pop(node.gateway.id, None):
+            self._controller.open(*selected)
 
     def pytest_runtest_logstart(self) -> None:
         self._scheduling = True
@@ -97,7 +90,7 @@ class Distribution:
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         """Report the item in the three phases that pytest's reports expect, xdist's being last."""
-        replay = self._plan.replay_of(crashitem)
+        replay = self._plan.replays.get(self._controller.names.get(crashitem, ""))
         if replay is None:
             return
         review = self._coordinator.reviews.get(replay.name)
@@ -106,8 +99,9 @@ class Distribution:
         else:
             if review is None or review.failed:
                 crash = {"status": "failed", "error": str(report.longrepr), "error_kind": "error"}
-                review = self._coordinator.record(replay.new_review().model_copy(update=crash))
-            results = self._controller.grade_cached(review)
+                review = replay.new_review().model_copy(update=crash)
+                review = self._coordinator.record(Try(review=review))
+            results = self._plan.graded(review, free=True)
             ending = ending_of(results, strict=self._plan.settings.strict)
         self._report_phases(report, ending, replay.name)
 
@@ -129,16 +123,13 @@ class Distribution:
     def _answer(self, worker: str, request: Sequence[Any]) -> object:
         match request:
             case ("begin", name):
-                answer = self._coordinator.begin(name)
-                return (
-                    (answer.model_dump_json(), None)
-                    if isinstance(answer, Review)
-                    else (None, answer)
-                )
-            case ("record", review):
-                return self._coordinator.record(
-                    Review.model_validate_json(review)
-                ).model_dump_json()
+                return self._coordinator.begin(name).model_dump_json()
+            case ("record", made):
+                return self._coordinator.record(Try.model_validate_json(made)).model_dump_json()
+            case ("why_not_ask",):
+                return self._coordinator.why_not_ask()
+            case ("select", selection, names):
+                self._selected[worker] = Selection.model_validate_json(selection), names
             case ("halt", reason):
                 self._coordinator.halt(reason)
             case ("charge", answer):
@@ -183,8 +174,3 @@ class Distribution:
 
     def _is_target(self, arg: str) -> bool:
         return read_targets([arg], self._config.invocation_params.dir).corpus is not None
-
-
-def _if_reachable(replace: Any, node: Any) -> None:
-    with suppress(OSError, EOFError, execnet.HostNotFound):
-        replace(node)

@@ -1,33 +1,41 @@
 """pytest's items, one for each replay, in the process that runs them."""
 
-from collections.abc import Container, Generator, Iterator, Mapping
+import faulthandler
+import shlex
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_nm_eval.grading.protocol import grade_review
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.strata import keyword
-from pytest_nm_eval.replay.replayer import NoRoomError, Replay, Replayer
-from pytest_nm_eval.replay.tries import pause_before_retry
-from pytest_nm_eval.run.coordinator import Coordinator
+from pytest_nm_eval.replay.replayer import Replay
+from pytest_nm_eval.run.coordinator import Coordinator, Refuse
 from pytest_nm_eval.run.plan import Plan
+from pytest_nm_eval.run.reviewing import ReviewRunner
+from pytest_nm_eval.run.session import Selection
+from pytest_nm_eval.runner import compat
 from pytest_nm_eval.runner.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.runner.signals import end_signals_interrupt
+from pytest_nm_eval.runner.temporary import temporary_folder
+
+# Takes the selection, and each review's name by its item's id.
+Announce = Callable[[Selection, Mapping[str, str]], None]
+
+_FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect"}
 
 
-class Collection:
+class Items:
     """The plugin that adds the plan to pytest's collection, and runs its items."""
 
-    def __init__(self, config: pytest.Config, plan: Plan, coordinator: Coordinator) -> None:
-        self._config = config
-        self.plan = plan
-        self._coordinator = coordinator
-        config.args = list(plan.settings.targets.other_args)
-        config.args_source = config.ArgsSource.ARGS
+    def __init__(
+        self, config: pytest.Config, plan: Plan, coordinator: Coordinator, announce: Announce
+    ) -> None:
+        self._config, self.plan = config, plan
+        self._coordinator, self._announce = coordinator, announce
+        self._before_retry: list[str] = []
+        compat.collect_only_from(config, plan.settings.other_args)
         end_signals_interrupt(config)
 
     @pytest.hookimpl(wrapper=True)
@@ -36,18 +44,12 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
-            # Wherever the corpus is, the hooks of the project's root conftest apply to its items.
+            compat.load_root_conftest(self._config)
             config, prefix = self._config, self.plan.settings.id_prefix
-            config.pluginmanager._loadconftestmodules(
-                config.rootpath,
-                config.getoption("importmode"),
-                config.rootpath,
-                consider_namespace_packages=config.getini("consider_namespace_packages"),
-            )
             corpus = ReviewCorpus.from_parent(
                 collector, name="corpus", path=config.rootpath, nodeid=prefix
             )
-            corpus.collection = self
+            corpus.items = self
             report.result.append(corpus)
         return report
 
@@ -63,6 +65,27 @@ class Collection:
         for index, item in zip(places, ours, strict=True):
             items[index] = item
 
+    # After -k and its like have had their say, and before --lf has.
+    @pytest.hookimpl(specname="pytest_collection_modifyitems", trylast=True)
+    def pytest_note_chosen_items(self, items: list[pytest.Item]) -> None:
+        self._before_retry = [item.name for item in items if isinstance(item, ReviewItem)]
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
+        names = {item.nodeid: item.name for item in session.items if isinstance(item, ReviewItem)}
+        # A worker must tell before xdist does; the controller speaks after "collected N items".
+        is_worker = hasattr(self._config, "workerinput")
+        if is_worker:
+            self._announce(self._selection(names.values()), names)
+        yield
+        if not is_worker:
+            self._announce(self._selection(names.values()), names)
+
+    # A test's time limit would kill a review that is paid for. --nm-eval-timeout is theirs.
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        return isinstance(item, ReviewItem) or None
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
@@ -75,64 +98,49 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        if "_replayer" in vars(self):
-            self._replayer.close()
+        if "_runner" in vars(self):
+            self._runner.close()
 
     def run(self, replay: Replay) -> ItemEnding:
         """Get the replay's review, from an earlier run or a reviewer, and grade it."""
         if replay.lacks_recording:
             return not_run(replay, "the case has no recorded review")
-        try:
-            review, kept = self._review(replay)
-        except NoRoomError as error:
-            self._coordinator.halt(str(error))
-            return not_run(replay, f"not run: {error}")
-        if isinstance(review, str):
-            return not_run(replay, f"not run: {review}")
-        results = [grade_review(review, replay.case.gold, g) for g in self.plan.graders]
-        return ending_of(results, strict=self.plan.settings.strict, kept=kept)
+        faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` may end the process
+        done = self._runner.run(replay)
+        if isinstance(done, Refuse):
+            return not_run(replay, f"not run: {done.reason}")
+        return ending_of(done.results, strict=self.plan.settings.strict, kept=done.kept)
 
-    def _review(self, replay: Replay) -> tuple[Review | str, Path | None]:
-        """The last try's review and any worktree it left, or why no try may start."""
-        retries = self.plan.settings.retries
-        review, kept = None, None
-        for retry in range(retries + 1):
-            pause_before_retry(retry)
-            if (answer := self._coordinator.begin(replay.name)) is not None:
-                return review or answer, kept
-            record = self._coordinator.record
-            review, kept = self._replayer.try_once(replay, record, may_retry=retry < retries)
-            if review.error_kind != "transient":
-                break
-        assert review
-        return review, kept
+    def _selection(self, due: Iterable[str]) -> Selection:
+        option = self._config.getoption
+        filters = [
+            f"{flag} {shlex.quote(text)}"
+            for name, flag in _FILTERS.items()
+            if (value := option(name, None))
+            for text in ([value] if isinstance(value, str) else value)
+        ]
+        chosen = due = tuple(due)
+        if due and option("lf", False):
+            chosen = tuple(self._before_retry)
+        elif due and option("stepwise", False) and not (option("keyword") or option("deselect")):
+            chosen = tuple(self.plan.replays)
+        return Selection(chosen=chosen, due=due, filters=tuple(filters))
 
     @cached_property
-    def _replayer(self) -> Replayer:
-        settings = self.plan.settings
-        return Replayer(
-            temporary_root(self._config) / settings.worktree_prefix,
-            timeout=settings.timeout,
-            hidden=(settings.corpus, settings.store),
-        )
-
-
-def temporary_root(config: pytest.Config) -> Path:
-    """The folder that holds every `tmp_path`. The fixture's own would be named after the case."""
-    factory: pytest.TempPathFactory = vars(config)["_tmp_path_factory"]
-    return factory.getbasetemp()
+    def _runner(self) -> ReviewRunner:
+        return ReviewRunner(self.plan, self._coordinator, temporary_folder(self._config))
 
 
 class ReviewCorpus(pytest.Collector):
-    collection: Collection
+    items: Items
 
     def collect(self) -> Iterator[pytest.Item]:
-        plan = self.collection.plan
+        plan = self.items.plan
         keywords: dict[str, set[str]] = {}
         for replay in plan.replays.values():
             if replay.case.id not in keywords:
                 keywords[replay.case.id] = _keywords(replay.case, plan.sets)
-            node_id = plan.node_id(replay)
+            node_id = f"{plan.settings.id_prefix}::{replay.name}"
             item = ReviewItem.from_parent(self, name=replay.name, nodeid=node_id, replay=replay)
             item.extra_keyword_matches = keywords[replay.case.id]
             item.keywords.update(dict.fromkeys(sorted(keywords[replay.case.id]), True))
@@ -150,7 +158,7 @@ class ReviewItem(pytest.Item):
         self.ending: ItemEnding | None = None
 
     def runtest(self) -> None:
-        self.ending = self.parent.collection.run(self.replay)
+        self.ending = self.parent.items.run(self.replay)
         self.user_properties += self.ending.properties.items()
         if self.ending.counts_as == "failed":
             pytest.fail(self.ending.message, pytrace=False)

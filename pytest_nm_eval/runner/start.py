@@ -1,56 +1,44 @@
 """Putting a run together on the controller, and refusing it before anything is spent."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.corpus.layout import in_no_mistakes_home
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import read_json
-from pytest_nm_eval.run.budget import Budget
+from pytest_nm_eval.project.planning import make_plan
+from pytest_nm_eval.project.pytest_config import options_of
+from pytest_nm_eval.project.settings import read_settings
+from pytest_nm_eval.run.budget import read_budget
 from pytest_nm_eval.run.coordinator import RunCoordinator
-from pytest_nm_eval.run.plan import make_plan
-from pytest_nm_eval.run.settings import Settings, read_settings
+from pytest_nm_eval.run.settings import Settings
 from pytest_nm_eval.run.writer import ResultWriter
+from pytest_nm_eval.runner import compat
 from pytest_nm_eval.runner.controller import Controller
 from pytest_nm_eval.runner.errors import as_usage_error
-from pytest_nm_eval.runner.items import Collection, temporary_root
+from pytest_nm_eval.runner.items import Items
 from pytest_nm_eval.runner.reports import OutcomeWords
+from pytest_nm_eval.runner.temporary import temporary_folder
 
 
-def start_run(config: pytest.Config) -> None:
-    """Register the plugins of a run. Raises pytest.UsageError if it cannot be made."""
-    if in_no_mistakes_home(config.rootpath) and hasattr(config, "cache"):
+def start_run(config: pytest.Config) -> bool:
+    """Register the plugins of a run, if the paths leave one. Raises pytest.UsageError."""
+    if in_no_mistakes_home(config.rootpath):
         # A path into the home made it pytest's rootdir, and with that the place of its cache.
-        config.cache._cachedir = temporary_root(config) / "cache"
+        compat.move_cache(config, temporary_folder(config) / "cache")
+    paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with as_usage_error():
-        settings = read_settings(config)
-        if settings is not None:
+        if settings := read_settings(options_of(config), paths, config.rootpath):
             _register(config, settings)
+    return settings is not None
 
 
 def _register(config: pytest.Config, settings: Settings) -> None:
-    if settings.html:
-        _check_writable(settings.html)
-    path = settings.prices
-    prices = PriceTable.read(read_json(path), path) if path else None
     writer = ResultWriter(settings.store, settings.ledger)
-    budget = Budget(settings.max_tokens, settings.max_cost, prices)
-    coordinator = RunCoordinator(writer, budget)
-    plan = make_plan(settings, config.pluginmanager, coordinator)
-    controller = Controller(config, plan, writer, coordinator, budget)
-    plugins = [controller, OutcomeWords(), Collection(config, plan, coordinator)]
+    coordinator = RunCoordinator(writer, read_budget(settings, settings.prices))
+    plan = make_plan(settings, config.hook, coordinator)
+    controller = Controller(config, plan, coordinator)
+    plugins = [controller, OutcomeWords(), Items(config, plan, coordinator, controller.open)]
     if config.pluginmanager.has_plugin("dsession"):
         from pytest_nm_eval.runner.distribution import Distribution
 
-        plugins.append(Distribution(config, plan, coordinator, controller))
+        plugins.append(Distribution(config, controller))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
-
-
-def _check_writable(file: Path) -> None:
-    folder = next(parent for parent in file.parents if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise NmEvalError(f"{file}: cannot be written; name another file")

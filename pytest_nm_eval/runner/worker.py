@@ -4,20 +4,28 @@ import os
 import queue
 import signal
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
+from pydantic import TypeAdapter
 
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.run.plan import make_plan
+from pytest_nm_eval.project.options import path_from
+from pytest_nm_eval.project.planning import make_plan
+from pytest_nm_eval.replay.replayer import Try
+from pytest_nm_eval.run.coordinator import Go, Permit
+from pytest_nm_eval.run.session import Selection
 from pytest_nm_eval.run.settings import Settings
-from pytest_nm_eval.runner.items import Collection
+from pytest_nm_eval.runner import compat
+from pytest_nm_eval.runner.items import Items
 
 _CORPUS_VARIABLE = "NM_EVAL_CORPUS"
 _CLOSED = object()
+_PERMIT = TypeAdapter[Permit](Permit)
 
 
 class RemoteCoordinator:
@@ -29,14 +37,21 @@ class RemoteCoordinator:
         self._reviewing = False
         channel.setcallback(self._receive, endmarker=_CLOSED)
 
-    def begin(self, name: str) -> Review | str | None:
-        review, refusal = self.call("begin", name)
-        self._reviewing = not (review or refusal)
-        return Review.model_validate_json(review) if review else refusal
+    def select(self, selection: Selection, names: Mapping[str, str]) -> None:
+        self.call("select", selection.model_dump_json(), dict(names))
 
-    def record(self, review: Review) -> Review:
+    def begin(self, name: str) -> Permit:
+        permit = _PERMIT.validate_json(self.call("begin", name))
+        self._reviewing = isinstance(permit, Go)
+        return permit
+
+    def record(self, made: Try) -> Review:
         self._reviewing = False
-        return Review.model_validate_json(self.call("record", review.model_dump_json()))
+        return Review.model_validate_json(self.call("record", made.model_dump_json()))
+
+    def why_not_ask(self) -> str | None:
+        reason: str | None = self.call("why_not_ask")
+        return reason
 
     def halt(self, reason: str) -> None:
         self._reviewing = False
@@ -77,14 +92,15 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
         own = {
             "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),
             "commands": [(line, f if f.is_dir() else here) for line, f in settings.commands],
+            "inputs": [(line, f if f.is_dir() else here) for line, f in settings.inputs],
         }
-        plan = make_plan(settings.model_copy(update=own), config.pluginmanager, coordinator)
+        plan = make_plan(settings.model_copy(update=own), config.hook, coordinator)
     except NmEvalError as error:
         coordinator.call("refuse", str(error))
-        config.args = []
+        compat.collect_only_from(config, [])
     else:
         coordinator.call("verify", plan.fingerprints())
-        config.pluginmanager.register(Collection(config, plan, coordinator))
+        config.pluginmanager.register(Items(config, plan, coordinator, coordinator.select))
 
 
 def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:
@@ -97,7 +113,7 @@ def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:
         return corpus
     places = [here / corpus.relative_to(folder)] if corpus.is_relative_to(folder) else []
     if configured := config.getini("nm_eval_corpus"):
-        places.append(config.rootpath / configured)
+        places.append(path_from(config.rootpath, configured))
     places += [here / corpus.name, here / DEFAULT_FOLDER, here, corpus]
     for place in places:
         if Corpus(place).cases.is_dir():

@@ -1,7 +1,9 @@
 """A pytest project with a corpus and a reviewer whose behaviour each test writes."""
 
+import importlib
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +11,9 @@ import time
 
 import psutil
 from support import BUG, FOUND, write_case
+
+import pytest_nm_eval
+from pytest_nm_eval.scrub import scrub
 
 # The reviewer learns its case from the intent, since nothing else that it is handed names it.
 _REVIEWER = """\
@@ -35,6 +40,21 @@ def answer(*findings, status=0, **usage):
 """
 
 
+def import_all():
+    """pytester forgets what a run imports, which is slow, and more than numpy can bear."""
+    for module in pkgutil.walk_packages(pytest_nm_eval.__path__, "pytest_nm_eval."):
+        importlib.import_module(module.name)
+    for name in (
+        "scipy.optimize",
+        "scipy.special",
+        "numpy.random",
+        "json_repair",
+        "xdist.dsession",
+    ):
+        importlib.import_module(name)
+    scrub("its patterns are loaded on first use")
+
+
 class ScriptedProject:
     def __init__(self, pytester):
         self.pytester = pytester
@@ -42,7 +62,7 @@ class ScriptedProject:
         self.corpus = self.path / "corpus_fixtures"
         self.store = self.path / ".nm-eval"
         self.script = self.path / "reviewer.py"
-        pytester.makeini("[pytest]\naddopts = -p no:randomly -p no:cov")
+        pytester.makeini("[pytest]\naddopts = -p no:randomly -p no:cov --assert=plain")
         self.reviewer("answer(FOUND)")
 
     def cases(self, count, gold=(BUG,), start=0, **options):
@@ -64,6 +84,11 @@ class ScriptedProject:
         ]
 
     def run(self, *args, **options):
+        """A run in this process, which saves the start of another."""
+        return self.pytester.runpytest_inprocess(*self.args(*args, **options))
+
+    def run_apart(self, *args, **options):
+        """A run in a process of its own, for a test that ends, limits or patches that process."""
         return self.pytester.runpytest_subprocess(*self.args(*args, **options), timeout=120)
 
     def start(self, *args, **options):

@@ -12,7 +12,7 @@ from pytest_nm_eval.cli.main import main
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.plugin import OPTIONS
+from pytest_nm_eval.project.table import OPTIONS
 
 PAGES = [PROJECT / "README.md", PROJECT / "corpus_fixtures/README.md"]
 PAGES += sorted((PROJECT / "docs").rglob("*.md"))

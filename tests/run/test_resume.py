@@ -117,6 +117,7 @@ def test_a_live_run_cannot_be_resumed(project):
     assert (result.ret, "still going on" in words(result)) == (4, True)
 
 
+@pytest.mark.slow
 def test_twenty_runs_killed_at_random_end_as_an_unbroken_one(project):
     project.cases(5)
     project.reviewer("""

@@ -1,0 +1,107 @@
+"""Making a run's plan, with everything checked that can be without spending."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytest_nm_eval.agents.checks import check_setup
+from pytest_nm_eval.agents.command import CommandAgent
+from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_case, read_cases
+from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.gate.early_stop import replay_order
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.project.commands import command_agents, inputs_of, named_files
+from pytest_nm_eval.project.registry import Registry
+from pytest_nm_eval.replay.replayer import ReadyCandidate, Replay
+from pytest_nm_eval.run.coordinator import Coordinator
+from pytest_nm_eval.run.plan import Plan
+from pytest_nm_eval.run.settings import Settings
+
+
+def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
+    """Raises NmEvalError if the settings cannot be carried out."""
+    commands = command_agents(settings.commands, settings.inputs)
+    registry = Registry(lambda: hooks, lambda: commands)
+    candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
+    _ = registry.plugin_graders  # so that a badly named one is refused now
+    named = [
+        registry.grader(name, coordinator, settings, coordinator)
+        for name in settings.grader or [None]
+    ]
+    corpus = Corpus(settings.corpus, settings.repos)
+    chosen, whole = _read(corpus, settings.names)
+    members = sets_of(chosen, diversified_ids(corpus, whole))
+    cases = members[settings.cases]
+    ordered = list(_replays(cases, candidates, settings.repeats))
+    if settings.stop_early:
+        ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
+    replays = {replay.name: replay for replay in ordered}
+    return Plan(
+        settings=settings,
+        candidates=candidates,
+        graders=list({grader.version: grader for grader in named}.values()),
+        find_free_grader=partial(registry.free_grader, verdicts=coordinator),
+        cases=cases,
+        sets={name: {case.id for case in own} for name, own in members.items()},
+        replays=replays if settings.names is None else _named(replays, settings.names),
+    )
+
+
+def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:
+    agent = registry.agent(candidate.agent)
+    setup = settings.setups.get(candidate.name)
+    check_setup(agent, candidate, setup)
+    command = agent if isinstance(agent, CommandAgent) else None
+    return ReadyCandidate(
+        candidate,
+        agent,
+        settings.instructions[candidate.name],
+        agent.check(candidate),
+        command.fingerprint if command else "",
+        setup=setup,
+        inputs=tuple(inputs_of(candidate.agent, settings.inputs)),
+        named_files=named_files(command, settings.project) if command else {},
+    )
+
+
+def _read(corpus: Corpus, names: Sequence[str] | None) -> tuple[list[Case], list[Case]]:
+    """The cases that are named, and all that can be read: the holdout is drawn from those."""
+    if names is None:
+        cases = read_cases(corpus)
+        return cases, cases
+    folders = {folder.name: folder for folder in corpus.case_folders()}
+    ids = dict.fromkeys(name.partition("[")[0] for name in names)
+    for case_id in ids:
+        if case_id not in folders:
+            raise NmEvalError(f"{corpus.root} has no case {case_id!r}")
+    chosen = read_cases(corpus, map(folders.pop, ids))
+    return chosen, [*chosen, *_readable(corpus, folders.values())]
+
+
+def _readable(corpus: Corpus, folders: Iterable[Path]) -> Iterator[Case]:
+    for folder in folders:
+        with suppress(NmEvalError):
+            yield read_case(corpus, folder)
+
+
+def _replays(
+    cases: Iterable[Case], candidates: Sequence[ReadyCandidate], repeats: int
+) -> Iterator[Replay]:
+    for case in cases:
+        brief = read_brief(case)
+        for repeat in range(1, repeats + 1):
+            yield from (Replay(case, brief, ready, repeat) for ready in candidates)
+
+
+def _named(replays: Mapping[str, Replay], names: Sequence[str]) -> dict[str, Replay]:
+    for name in names:
+        if "[" in name and name not in replays:
+            raise NmEvalError(f"the plan has no item {name}; `--collect-only -q` lists them")
+    wanted = set(names)
+    return {name: r for name, r in replays.items() if name in wanted or r.case.id in wanted}
