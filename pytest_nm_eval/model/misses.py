@@ -1,6 +1,7 @@
 """Why a review missed a true issue, as far as the evidence tells."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pytest_nm_eval.model.finding import Finding, plain_path
@@ -32,19 +33,29 @@ class Miss(NamedTuple):
 
 def file_marks(files: Iterable[str]) -> str:
     """The files as a few characters each, so that a report can load those of every review."""
-    return " ".join(sorted({fingerprint(file)[:_MARK_DIGITS] for file in files}))
+    return " ".join(sorted(set(map(_mark, files))))
 
 
 def misses_of(result: Result) -> Iterator[Miss]:
     """Each true issue that was not found; none if the matches are not known."""
-    for label, finding in result.judged_gold():
-        if label.is_true_issue and finding is None:
-            there = tuple(f for f in result.pending_findings() if _is_at(f, label))
-            yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
+    missed = [label for label, found in result.judged_gold() if label.is_true_issue and not found]
+    pending = result.pending_findings() if missed and not result.review.failed else []
+    for label in missed:
+        there = tuple(finding for finding in pending if _is_at(finding, label))
+        yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
+
+
+# A report asks about the same few files for every review.
+_plain_path = lru_cache(maxsize=4096)(plain_path)
+
+
+@lru_cache(maxsize=4096)
+def _mark(file: str) -> str:
+    return fingerprint(file)[:_MARK_DIGITS]
 
 
 def _is_at(finding: Finding, label: Gold) -> bool:
-    if not label.file or plain_path(finding.file) != label.file:
+    if not label.file or _plain_path(finding.file) != label.file:
         return False
     if not (finding.line and label.line):
         return True
@@ -56,7 +67,7 @@ def _silence(review: Review, label: Gold) -> Reason:
         return "failed"
     if not label.file:
         return "unknown"
-    named = any(plain_path(finding.file) == label.file for finding in review.findings or ())
-    if named or file_marks([label.file]) in review.files_seen:
+    named = any(_plain_path(finding.file) == label.file for finding in review.findings or ())
+    if named or _mark(label.file) in review.files_seen:
         return "silent"
     return "unseen" if review.tells_every_file else "unknown"

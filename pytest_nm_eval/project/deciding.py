@@ -29,7 +29,15 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
     if html is not None:
         from pytest_nm_eval.render.html import write_html
 
-        write_html(html, loaded.results, loaded.find_case, notes=loaded.notes, prices=prices)
+        write_html(
+            html,
+            loaded.results,
+            loaded.find_case,
+            notes=loaded.notes,
+            prices=prices,
+            sample=loaded.sample,
+            find_transcript=space.transcript,
+        )
     blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(bills)]
     return Shown(blocks, figures.to_json() | bills_json(bills), loaded.notes)
 
@@ -37,13 +45,13 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
 def compare(space: Workspace, ledgers: Sequence[Path], a: str, b: str) -> Shown:
     loaded = load(space, ledgers)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
-    found = compare_by_grader(first, second, space.budget.prices)
+    found = compare_by_grader(first, second, space.budget.prices, space.choices.max_noise)
     return Shown(comparisons_blocks(found), found.to_json(), found.notes + loaded.notes)
 
 
 def effects(space: Workspace, ledgers: Sequence[Path]) -> Shown:
     loaded = load(space, ledgers)
-    sections = effects_of(loaded.results)
+    sections = effects_of(loaded.results, space.find_grader)
     return Shown(effects_blocks(sections), effects_json(sections), loaded.notes)
 
 
@@ -54,7 +62,7 @@ def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> S
     limits, notes = read_gate(baseline, choices)
     if not (baseline or limits.floors or choices.max_noise is not None):
         raise NmEvalError("give --baseline FILE, --fail-under FIGURE=VALUE, or both")
-    if baseline and not run and any(path.resolve() == baseline.resolve() for path in ledgers):
+    if baseline and not run and {path.resolve() for path in ledgers} == {baseline.resolve()}:
         raise NmEvalError(
             f"{baseline} is both the baseline and the ledger to judge, so it could not fail; "
             "give each a file of its own, or name the judged run with --run"

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pytest_nm_eval.grading.protocol import FindGrader, Grader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.project.commands import command_agents
 from pytest_nm_eval.project.pytest_config import Configuration
 from pytest_nm_eval.project.registry import Registry
@@ -67,6 +68,9 @@ class Workspace:
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
         return self.registry.asker(candidate, self.choices, self)
+
+    def transcript(self, review: Review) -> Transcript | None:
+        return self.store.transcript(review) if self.has_store else None
 
     def verdict(self, key: str) -> bool | None:
         return self.store.verdict(key) if self.has_store else None

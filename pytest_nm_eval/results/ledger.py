@@ -11,14 +11,15 @@ from typing import IO, Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
-from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels, labels_version
 from pytest_nm_eval.model.record import check_version
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.text import ends_too_soon
 
-LEDGER_VERSION = 1
+# A line has the second only if its labels need their third.
+_FIRST_VERSION, LEDGER_VERSION = 1, 2
 
 
 def ledger_line(result: Result) -> dict[str, Any]:
@@ -29,7 +30,14 @@ def ledger_line(result: Result) -> dict[str, Any]:
     )
     score = result.score.model_dump(mode="json", exclude_defaults=True)
     gold = {} if result.gold is None else {"gold": [label.to_json() for label in result.gold]}
-    return {"schema": LEDGER_VERSION, **result.properties(), **review, **score, **gold}
+    is_plain = labels_version(result.gold or ()) == LABELS_VERSION
+    return {
+        "schema": _FIRST_VERSION if is_plain else LEDGER_VERSION,
+        **result.properties(),
+        **review,
+        **score,
+        **gold,
+    }
 
 
 def result_of_line(
@@ -42,7 +50,9 @@ def result_of_line(
     if not isinstance(line, dict):
         raise NmEvalError(f"{where}: should be a JSON object")
     line = {key.lower(): value for key, value in line.items() if value is not None}
-    check_version(line.get("schema", LEDGER_VERSION), LEDGER_VERSION, where, "schema")
+    if (schema := line.get("schema", _FIRST_VERSION)) not in (_FIRST_VERSION, LEDGER_VERSION):
+        known = _FIRST_VERSION if str(schema).strip() in ("0", "1", "1.0") else LEDGER_VERSION
+        check_version(schema, known, where, "schema")
     if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
         raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
     review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)

@@ -166,6 +166,8 @@ class RunSession:
                 gate=ending.verdict,
                 notes=ending.shortfalls(),
                 prices=self.coordinator.budget.prices,
+                sample=self._sample,
+                find_transcript=self._writer.transcript,
             )
         except NmEvalError as error:
             self._writer.troubles[f"the HTML report was not written: {error}"] = None

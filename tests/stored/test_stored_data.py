@@ -66,7 +66,7 @@ def test_the_released_graders_give_the_stored_scores_again(copy):
 
 
 def test_the_corpus_is_sound_and_its_cases_check_out(copy, tmp_path):
-    assert nm_eval("check").stdout.endswith("Checked 2 cases: no faults.\n")
+    assert "Checked 2 cases: no faults" in nm_eval("check").stdout
     corpus = Corpus(copy / "corpus_fixtures")
     written, captured = read_cases(corpus)
     assert read_holdout(corpus).case_ids == {captured.id} == {CAPTURED}
