@@ -25,7 +25,10 @@ _TWINS: dict[str, dict[str, Any]] = {
         "help": "Take today's labels from here. Default: each run's corpus.",
     },
     "repo": {"type": FOLDER, "help": "A further repository that holds linked commits."},
-    "grader": {"metavar": "N", "help": "A version, a plugin's grader or a judge. Repeatable."},
+    "grader": {
+        "metavar": "N",
+        "help": "A version, a plugin's grader, judge:<candidate> or hybrid:<candidate>. Repeatable.",
+    },
     "cases": {"metavar": "SET", "help": "Count only a set: labeled, diversified or tune."},
     "command": {"metavar": "NAME=COMMAND", "help": "Define the agent NAME, for a judge to use."},
     "max_cost": {"metavar": "DOLLARS", "help": "Ask a judge nothing more once it has cost this."},

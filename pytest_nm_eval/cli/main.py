@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
 _SECTIONS = {
     "Start": {
         "init": _Entry("init", "Make a corpus, empty or with the example cases."),
-        "run": _Entry("run", "Replay cases with a candidate, through pytest."),
+        "run": _Entry("run", "Review cases with a candidate, through pytest."),
         "doctor": _Entry("doctor", "List the agents found here, and their versions."),
     },
     "Bring cases in": {
@@ -49,7 +49,8 @@ _SECTIONS = {
     "Decide": {
         "report": _Entry("report", "Print the figures of each candidate."),
         "compare": _Entry("compare", "Say whether to switch from one candidate to another."),
-        "effects": _Entry("compare", "Show the effect of agent, model, effort and prompt."),
+        "effects": _Entry("compare", "Show the effect of each factor, such as model or prompt."),
+        "show": _Entry("show", "Show a case's reviews, their steps and why they missed."),
         "trials": _Entry("report", "List a row for each run, candidate and grader."),
         "gate": _Entry("gate", "Fail if stored results are worse than a baseline."),
     },

@@ -17,7 +17,7 @@ import click
 @click.option("--store", metavar="DIR", help="The folder of results. Default: .nm-eval/.")
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 def run_command(pytest_args: tuple[str, ...], **given: str | tuple[str, ...] | None) -> None:
-    """Replay cases with a candidate, through pytest.
+    """Review cases with a candidate, through pytest.
 
     Any other argument goes to pytest as it is, such as -n 4 or -k "lang[go]".
     """

@@ -24,6 +24,8 @@ class Context:
 
     echo: Echo | None = None
     case: CaseView | None = None
+    # For a review of no case, such as a line that `nm-eval score` reads.
+    diff: str = ""
 
 
 class Grader(Protocol):

@@ -39,9 +39,12 @@ class Loaded:
         return read_sample(*self.corpora)
 
 
-def load(space: Workspace, ledgers: Sequence[Path] = (), *, may_be_empty: bool = False) -> Loaded:
+def load(
+    space: Workspace, ledgers: Sequence[Path] = (), *, may_be_empty: bool = False, case_id: str = ""
+) -> Loaded:
     """The results of the ledgers or else the store, on the options' set and under their graders."""
-    loaded = load_all(space, ledgers, cases=space.choices.cases, may_be_empty=may_be_empty)
+    cases = "all" if case_id else space.choices.cases
+    loaded = load_all(space, ledgers, cases=cases, may_be_empty=may_be_empty, case_id=case_id)
     if names := dict.fromkeys(map(parse_grader_version, space.choices.grader)):
         stored, loaded.results = loaded.results, []
         for name in names:
@@ -63,6 +66,7 @@ def load_all(
     *,
     cases: str = "all",
     may_be_empty: bool = False,
+    case_id: str = "",
 ) -> Loaded:
     """The results under each grader that has scored them."""
     options, corpus = space.options, space.options.corpus()
@@ -85,6 +89,8 @@ def load_all(
     if not loaded.results and not may_be_empty:
         way_out = "run `pytest --nm-eval-candidate=...`"
         raise NmEvalError("; ".join([f"no results in {where}", *loaded.notes, way_out]))
+    if case_id:
+        loaded.results = [r for r in loaded.results if r.review.case_id == case_id]
     if cases != "all":
         ids = {case_id for own in loaded.corpora for case_id in _members(own, cases)}
         loaded.results, loaded.runs = on_cases(loaded.results, loaded.runs, cases, ids)

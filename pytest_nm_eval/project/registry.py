@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_nm_eval import agents, grading
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.hybrid import HybridGrader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader
 from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.model.candidate import Candidate
@@ -14,7 +15,10 @@ from pytest_nm_eval.replay.asking import Asker, Meter
 from pytest_nm_eval.replay.reviewer import Agent
 from pytest_nm_eval.run.settings import Choices
 
-_JUDGES = {"judge": JudgeGrader}
+_JUDGES: dict[str, type[JudgeGrader | HybridGrader]] = {
+    "judge": JudgeGrader,
+    "hybrid": HybridGrader,
+}
 _ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
 
 
