@@ -88,13 +88,17 @@ def parse_json_line(line: bytes, where: object) -> Any:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """Replace a file so that a reader, or a crash, sees the old content or the new."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     with errors_naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

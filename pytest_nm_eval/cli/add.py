@@ -1,10 +1,11 @@
 """`nm-eval add`."""
 
+import shlex
 from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.hints import say_next
+from pytest_nm_eval.cli.hints import say_next, warn_of_pools
 from pytest_nm_eval.cli.options import (
     FILE,
     json_option,
@@ -16,6 +17,7 @@ from pytest_nm_eval.cli.options import (
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.repositories import repositories
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.sources.adding import add_change
 from pytest_nm_eval.sources.given_gold import TYPED_FORM, read_gold_file, read_typed_gold
@@ -66,9 +68,11 @@ def add_command(
         gold += read_typed_gold(text, "true-positive", "--gold")
     for text in false_positives:
         gold += read_typed_gold(text, "false-positive", "--false-positive")
+    git = Git.discover(repo)
     manifest, is_new, _, _ = add_change(
-        corpus, Git.discover(repo), revisions, gold, case_id=case_id, intent=intent
+        corpus, git, revisions, gold, case_id=case_id, intent=intent
     )
+    warn_of_pools(corpus)
     total = len(read_labels(corpus.cases / manifest.id))
     if as_json:
         say_json({"schema": 1, "case_id": manifest.id, "new": is_new, "gold": total})
@@ -78,5 +82,8 @@ def add_command(
         f"{'Added' if is_new else 'Already have'} {manifest.id}: {size}, {counted(total, 'label')}."
     )
     if not total:
-        say("It is pending until it has gold: replay it, then adjudicate the findings.")
-    say_next(corpus, "pytest --nm-eval-candidate=ruff+default")
+        say("It is pending until it has gold: review it, then adjudicate the findings.")
+    command = "pytest --nm-eval-candidate=ruff+default"
+    if manifest.is_linked and git not in repositories(corpus):
+        command += f" --nm-eval-repo={shlex.quote(str(repo))}"
+    say_next(corpus, command)

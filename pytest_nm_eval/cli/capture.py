@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from pytest_nm_eval.cli.hints import warn_of_pools
 from pytest_nm_eval.cli.home import (
     end_with_faults,
     home_option,
@@ -75,6 +76,7 @@ def capture_command(
                 pruned = prune(writer, plan)
             except NmEvalError as error:
                 capture.faults.append(Fault(None, f"cannot prune: {error}"))
+    warn_of_pools(corpus)
     cases = {
         "captured": capture.captured,
         "relabeled": capture.relabeled,

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import click
 
+from pytest_nm_eval.cli.hints import warn_of_pools
 from pytest_nm_eval.cli.options import corpus_option, json_option, say, say_json
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.checking import Checked, Checker
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pins import read_holdout
+from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.keywords import has_only_version_causes
@@ -24,7 +26,7 @@ from pytest_nm_eval.text import counted, one_line
 def check_command(case_ids: tuple[str, ...], corpus: Corpus, as_json: bool) -> None:
     """Verify every case, or those named, and list every fault.
 
-    It checks that the files can be read, the commits are in the pool, the patch applies, the
+    It checks that the files can be read, the commits are at hand, the patch applies, the
     gold's files and lines exist, no two labels share an id, and no keyword gold has only version
     words. It warns of each label that control+echo or control+intent matches. It exits 1 on a
     fault; a warning does not change the exit status.
@@ -38,6 +40,9 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus, as_json: bool) -> N
     whole = Checked(corpus.root)
     with whole.noting():
         read_holdout(corpus)
+    with whole.noting():
+        is_linked(corpus)
+    warn_of_pools(corpus)
     if as_json:
         rows = [(None, whole), *((case.folder.name, case) for case in cases)]
         faults = [{"case_id": id_, "message": text} for id_, c in rows for text in c.faults]

@@ -3,14 +3,21 @@
 import os
 import shlex
 
-from pytest_nm_eval.cli.options import configuration, say
+from pytest_nm_eval.cli.options import configuration, say, warn
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pools import pool_warnings
 
 
 def shown_path(corpus: Corpus) -> str:
     """The corpus's folder, relative to here if it lies below."""
     relative = os.path.relpath(corpus.root)
     return str(corpus.root) if relative.startswith("..") else relative
+
+
+def warn_of_pools(corpus: Corpus) -> None:
+    """For a command that brings cases in: say if the corpus would be better linked."""
+    for warning in pool_warnings(corpus):
+        warn(warning)
 
 
 def say_next(corpus: Corpus, *commands: str) -> None:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +10,9 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus import reading
 from pytest_nm_eval.corpus.commits import Commits, open_commits, written_commits
-from pytest_nm_eval.corpus.git import GitError
+from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import needed_commits, require_commits, stranded
 from pytest_nm_eval.corpus.no_mistakes.doubts import doubtful_gold
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.errors import NmEvalError
@@ -51,8 +52,8 @@ class Checker:
     def __init__(self, corpus: Corpus, controls: Controls | None = None) -> None:
         self._corpus = corpus
         self._controls = controls
-        # By pool, the commits whose history is known to be whole.
-        self._whole = defaultdict[Path, set[str]](set)
+        # By pool and cuts, the commits whose history is known to be whole.
+        self._whole = defaultdict[tuple[Path | None, tuple[str, ...]], set[str]](set)
 
     def check(self, folder: Path) -> Checked:
         checked = Checked(folder)
@@ -100,23 +101,29 @@ class Checker:
                 return None
             return written_commits(checked.folder, scratch)
         commits = open_commits(case, scratch)
-        if case.pool is not None:
+        if not case.is_written:
             with checked.noting():
-                self._check_objects(case, case.pool, commits)
+                self._check_objects(case, commits.git, commits.head)
+                if stranded([case]):
+                    checked.warnings.append(
+                        "the main line no longer reaches its commits, so other clones lack them "
+                        "and `git gc` will drop them here; `nm-eval convert --linked` bundles them"
+                    )
         return commits
 
-    def _check_objects(self, case: Case, pool: Path, commits: Commits) -> None:
+    def _check_objects(self, case: Case, git: Git, head: str) -> None:
+        store = f"the pool {case.pool.name}" if case.pool else "the repository"
         start = case.manifest.starting_head_sha
-        if start and commits.git.commit(start) is None:
-            raise NmEvalError(f"manifest.json: starting_head_sha: the pool lacks {start}")
-        wanted = "".join([f"{commits.head}\n", *(f"^{known}\n" for known in self._whole[pool])])
+        if start and git.commit(start) is None:
+            raise NmEvalError(f"manifest.json: starting_head_sha: {store} lacks {start}")
+        whole = self._whole[case.pool, case.manifest.shallow]
+        wanted = lines_of([head, *(f"^{known}" for known in git.present(whole))])
         try:
-            commits.git.run("rev-list", "--objects", "--quiet", "--stdin", stdin=wanted.encode())
+            git.run("rev-list", "--objects", "--quiet", "--stdin", stdin=wanted)
         except GitError as error:
-            raise NmEvalError(
-                f"the pool {pool.name} lacks objects of this case: {error}"
-            ) from error
-        self._whole[pool].add(commits.head)
+            require_commits([case])
+            raise NmEvalError(f"{store} lacks objects of this case: {error}") from error
+        whole.update([head, *needed_commits(case)] if case.manifest.is_linked else [head])
 
 
 def misplaced(remark: Remark, commits: Commits) -> str | None:
@@ -132,8 +139,9 @@ def misplaced(remark: Remark, commits: Commits) -> str | None:
     text = commits.file(file)
     text = commits.file(file, commits.base) if text is None and _is_deleted(file, commits) else text
     if text is None:
-        is_submodule = file in commits.git.changes(commits.base, commits.head)
-        return None if is_submodule else f"file: there is no {file!r} after the change"
+        # A submodule, or a name that is not UTF-8 and so cannot be asked for.
+        is_changed = file in commits.git.changes(commits.base, commits.head)
+        return None if is_changed else f"file: there is no {file!r} after the change"
     length = text.count("\n") + 1
     for name, number in (("line", line), ("end_line", end_line)):
         if number > length:
@@ -155,7 +163,17 @@ def _check_labels(checked: Checked) -> None:
     for id_, count in Counter(label.id for label in checked.gold.values() if label.id).items():
         if count > 1:
             checked.faults.append(f"labels.json: duplicate id: {count} labels are called {id_!r}")
+    first: dict[Hashable, tuple[str, Gold]] = {}
     for where, label in checked.gold.items():
+        words = " ".join([*label.description.split(), *sorted(label.cause_words)]).casefold()
+        there, twin = first.setdefault((plain_path(label.file), label.line, words), (where, label))
+        other = there.removeprefix("labels.json: ")
+        if words and twin.is_true_issue != label.is_true_issue:
+            checked.faults.append(f"{where}: is both true and false, with {other}; remove one")
+        elif words and there != where and not (label.id and label.id == twin.id):
+            checked.faults.append(
+                f"{where}: is a duplicate of {other}, so one issue counts twice; remove one"
+            )
         if label.severity not in ("", *SEVERITIES):
             checked.warnings.append(
                 f"{where}.severity: {label.severity!r} is none of {', '.join(SEVERITIES)}"

@@ -1,11 +1,11 @@
 """A case's change as two git commits, whichever way the case holds its code."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
 from pytest_nm_eval.corpus.patch import prefix_depth, read_patch, readings, submodules_before
 from pytest_nm_eval.corpus.reading import case_file
 from pytest_nm_eval.corpus.tree import tree_names
@@ -50,26 +50,29 @@ class Commits:
 def open_commits(case: Case, scratch: Path) -> Commits:
     """The case's commits, readable for as long as the new folder `scratch` lasts.
 
-    Nothing is written to the corpus, and of a pool only the objects are read.
+    Nothing is written to the corpus, and of a pool or a repository only the objects are read.
     """
-    if case.pool is None:
-        return written_commits(case.folder, scratch)
-    return _captured(case, case.pool, Git.create(scratch))
-
-
-def _captured(case: Case, pool: Path, git: Git) -> Commits:
-    git = git.using(GIT_OBJECT_DIRECTORY=pool.absolute() / "objects")
-    if (pool / "shallow").is_file():
-        shutil.copyfile(pool / "shallow", git.git_dir / "shallow")
     manifest = case.manifest
+    if manifest.is_linked:
+        git = open_linked(corpus_of(case), case.folder, manifest, scratch)
+    elif case.pool:
+        git = Git.borrowing(scratch, [Git(case.pool)], cuts_of(case))
+    else:
+        return written_commits(case.folder, scratch)
     base = git.merge_base(manifest.base_sha, manifest.reviewed_head_sha)
     if base is not None:
         return Commits(git, base, manifest.reviewed_head_sha)
+    require_commits([case])
     where = case.folder / "manifest.json"
     for name in ("reviewed_head_sha", "base_sha"):
         if git.commit(getattr(manifest, name)) is None:
             raise NmEvalError(f"{where}: {name}: the pool lacks {getattr(manifest, name)}")
     raise NmEvalError(f"{where}: base_sha: shares no history with reviewed_head_sha")
+
+
+def cuts_of(case: Case) -> frozenset[str]:
+    """The commits at which the case's history may be cut off."""
+    return Git(case.pool).cuts if case.pool else frozenset(case.manifest.shallow)
 
 
 def written_commits(folder: Path, scratch: Path) -> Commits:

@@ -1,9 +1,11 @@
 """Running git so that the user's configuration, hooks and remotes play no part."""
 
 import os
+import re
 import subprocess
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import IO, Self
 
@@ -18,6 +20,11 @@ ISOLATION = {
 # A partial clone would otherwise fetch the objects that it lacks.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
 _FIRST_LOOK = 200
+_LACKS_AN_OBJECT = re.compile(r"promisor|lazy fetch|unable to read|bad (tree )?object|missing")
+PARTIAL_CLONE = (
+    "{} is a partial clone, and lacks files of its history. Run `git fetch --refetch --no-filter` "
+    "there, or clone it again without --filter"
+)
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -34,25 +41,58 @@ class GitError(NmEvalError):
     """git refused, and this is what it said."""
 
 
+class FirstParents:
+    """The first parents in one history. Later questions walk only what is new to them."""
+
+    def __init__(self) -> None:
+        self._parent: dict[str, str | None] = {}
+
+    def line(self, git: "Git", head: str) -> list[str]:
+        """`head` and its first parents, down to the first commit."""
+        for limit in (_FIRST_LOOK, -1):
+            if head not in self._parent:
+                found = git.text("rev-list", "--first-parent", f"-n{limit}", head, "--").split()
+                if len(found) != limit:
+                    self._parent.update(zip_longest(found, found[1:]))
+                elif found[-1] in self._parent:
+                    self._parent.update(pairwise(found))
+        line = [head]
+        while parent := self._parent[line[-1]]:
+            line.append(parent)
+        return line
+
+
 @dataclass(frozen=True)
 class Git:
     """One repository. `env` adds variables such as `GIT_WORK_TREE`."""
 
     git_dir: Path
     env: Mapping[str, str] = field(default_factory=dict)
-    _firsts: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    # The repositories whose objects it borrows.
+    lenders: tuple["Git", ...] = ()
+    _parents: FirstParents = field(default_factory=FirstParents, compare=False, repr=False)
 
     @classmethod
     def discover(cls, path: Path) -> Self:
         """The repository, bare or not, that holds `path`."""
-        if (path / "HEAD").is_file() and (path / "objects").is_dir():
-            return cls(path.resolve())
+        asking = ["rev-parse", "--show-object-format", "--absolute-git-dir"]
         try:
-            # Not isolated: the user's `safe.directory` decides whether to trust the repository.
-            found = _run(["-C", str(path), "rev-parse", "--absolute-git-dir"], _ambient())
+            if (path / "HEAD").is_file() and (path / "objects").is_dir():
+                found = cls(path.resolve()).run(*asking)
+            else:
+                # Not isolated: the user's `safe.directory` decides whether to trust it.
+                found = _run(["-C", str(path), *asking], _ambient())
         except GitError as error:
             raise GitError(f"{path} is not a git repository that can be read: {error}") from error
-        return cls(Path(os.fsdecode(found.rstrip(b"\n"))))
+        hashes, _, git_dir = os.fsdecode(found).removesuffix("\n").partition("\n")
+        git = cls(Path(git_dir))
+        if hashes == "sha256":
+            raise GitError(
+                f"{git.name} is a SHA-256 repository, and only SHA-1 ones can be read. Copy it "
+                "into one (`git fast-export --all | git -C NEW fast-import`), or write the case "
+                "by hand as base/ and change.patch"
+            )
+        return git
 
     @classmethod
     def create(cls, git_dir: Path, *, bare: bool = True) -> Self:
@@ -63,13 +103,47 @@ class Git:
         (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
         return cls(git_dir.absolute())
 
+    @classmethod
+    def borrowing(cls, git_dir: Path, lenders: Sequence["Git"], cuts: Collection[str] = ()) -> Self:
+        """A new repository that reads the lenders' objects, and nothing else of theirs."""
+        git = cls.create(git_dir)
+        (git.objects / "info").mkdir()
+        paths = (re.sub(rb'["\\]', rb"\\\g<0>", bytes(each.objects)) for each in lenders)
+        quoted = (b'"%b"\n' % path.replace(b"\n", rb"\n") for path in paths)
+        (git.objects / "info/alternates").write_bytes(b"".join(quoted))
+        if cuts:
+            (git.git_dir / "shallow").write_bytes(lines_of(sorted(cuts)))
+        return replace(git, lenders=tuple(lenders))
+
+    @property
+    def common_dir(self) -> Path:
+        """The git directory, or for a linked worktree that of the main one."""
+        pointer = self.git_dir / "commondir"
+        return self.git_dir / (pointer.read_text().rstrip("\n") if pointer.is_file() else "")
+
     @property
     def objects(self) -> Path:
-        return Path(self.env.get("GIT_OBJECT_DIRECTORY", self.git_dir / "objects"))
+        return self.common_dir.absolute() / "objects"
+
+    @property
+    def name(self) -> str:
+        """Its path as the user knows it."""
+        return str(self.git_dir.parent if self.git_dir.name == ".git" else self.git_dir)
+
+    @property
+    def cuts(self) -> frozenset[str]:
+        """The commits at which a shallow repository's history is cut off."""
+        path = self.common_dir / "shallow"
+        return frozenset(path.read_text(errors="replace").split() if path.is_file() else ())
+
+    @property
+    def is_partial(self) -> bool:
+        config = self.common_dir / "config"
+        return config.is_file() and bool(re.search(rb"(?i)partialclone", config.read_bytes()))
 
     def using(self, **env: object) -> Self:
         """The same repository with further environment variables."""
-        return type(self)(self.git_dir, {**self.env, **{k: str(v) for k, v in env.items()}})
+        return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
 
     def environment(self) -> dict[str, str]:
         """All variables of a git process in this repository."""
@@ -81,7 +155,16 @@ class Git:
     ) -> bytes:
         """What the command prints, unless `stdout` takes it. Raises GitError if it fails."""
         env = self.environment()
-        return _run(list(args), env, env.get("GIT_WORK_TREE", self.git_dir), stdin, stdout)
+        try:
+            return _run(list(args), env, env.get("GIT_WORK_TREE", self.git_dir), stdin, stdout)
+        except GitError as error:
+            if _LACKS_AN_OBJECT.search(str(error)) and (partial := self._partial_clone()):
+                raise GitError(PARTIAL_CLONE.format(partial.name)) from error
+            raise
+
+    def _partial_clone(self) -> "Git | None":
+        lent = (lender._partial_clone() for lender in self.lenders)
+        return self if self.is_partial else next(filter(None, lent), None)
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
         """What the command prints, as text without its last line end."""
@@ -101,15 +184,20 @@ class Git:
         except GitError:
             return None
 
+    def present(self, commits: Iterable[str]) -> set[str]:
+        """Those of the commits that the repository has."""
+        asked = lines_of(set(commits))
+        listing = self.text("cat-file", "--batch-check", stdin=asked) if asked else ""
+        return {row.split()[0] for row in listing.splitlines() if row.split()[1] == "commit"}
+
+    def cuts_behind(self, *commits: str) -> list[str]:
+        """Where the history of these commits is cut off."""
+        ends = self.text("rev-list", "--max-parents=0", *commits) if self.cuts else ""
+        return sorted(self.cuts.intersection(ends.split()))
+
     def first_commit(self, head: str) -> str:
-        """Where the first parents of `head` end. Later calls walk only what is new to them."""
-        for limit in (_FIRST_LOOK, -1):
-            line = self.text("rev-list", "--first-parent", f"-n{limit}", head, "--").split()
-            first = next((self._firsts[c] for c in line if c in self._firsts), None)
-            if first or len(line) != limit:
-                break
-        self._firsts.update(dict.fromkeys(line, first or line[-1]))
-        return self._firsts[head]
+        """Where the first parents of `head` end."""
+        return self._parents.line(self, head)[-1]
 
     def diff(self, base: str, head: str, *options: str) -> str:
         """A change as `git diff` prints it, with no diff driver of the repository's."""
@@ -126,6 +214,11 @@ class Git:
                 _, path = next(fields), next(fields)
             changed[path] = 0 if added == "-" else int(added) + int(deleted)
         return changed
+
+
+def lines_of(rows: Iterable[str]) -> bytes:
+    """Rows as git reads them from a file or standard input."""
+    return "".join(f"{row}\n" for row in rows).encode()
 
 
 def _ambient() -> dict[str, str]:

@@ -17,6 +17,7 @@ _OLD_SUBMODULE = re.compile(
     rb"-Subproject commit ([0-9a-f]{40})",
     re.MULTILINE,
 )
+_RENAME = re.compile(rb"^rename from (.*)\nrename to (.*)$", re.MULTILINE)
 _FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*$", re.MULTILINE)
 
 
@@ -75,6 +76,11 @@ def submodules_before(patch: bytes) -> dict[str, str]:
     return {_path(name, depth): commit.decode() for name, commit in reversed(found)}
 
 
+def renames(patch: bytes) -> dict[str, str]:
+    """The new path of each file that the patch renames, by its old one."""
+    return {unquoted(old): unquoted(new) for old, new in _RENAME.findall(_as_git_wrote_it(patch))}
+
+
 def file_changes(patch: bytes) -> list[FileChange]:
     """The files that a patch changes, in order."""
     changes: list[FileChange] = []
@@ -95,7 +101,7 @@ def file_changes(patch: bytes) -> list[FileChange]:
             changes.append(FileChange(_path(names[len(names) // 2 + 1 :], depth)))
             named = True
         elif line.startswith((b"rename to ", b"copy to ")) and changes:
-            changes[-1].path = _unquoted(line.split(b" ", 2)[2])
+            changes[-1].path = unquoted(line.split(b" ", 2)[2])
         elif line.startswith(b"--- "):
             old_path = _path(line[4:], depth)
         elif line.startswith(b"+++ "):
@@ -140,10 +146,11 @@ def _marked_lines(patch: bytes) -> Iterator[tuple[bytes, bool]]:
 
 
 def _path(name: bytes, depth: int) -> str:
-    return _unquoted(name.split(b"\t")[0]).split("/", depth)[-1]
+    return unquoted(name.split(b"\t")[0]).split("/", depth)[-1]
 
 
-def _unquoted(name: bytes) -> str:
+def unquoted(name: bytes) -> str:
+    """A path without the quotes and escapes that git puts on an unusual one."""
     if name.startswith(b'"'):
         name = name[1:-1].decode("unicode_escape", errors="replace").encode("latin-1", "replace")
     return name.decode(errors="replace")

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.git import Git, GitError, lines_of
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.repositories import repository_around
 from pytest_nm_eval.files import write_text
 
 if TYPE_CHECKING:
     from pytest_nm_eval.corpus.writing import CorpusWriter
+
+LARGE_FILE_BYTES = 50_000_000
 
 _REFS = "refs/no-mistakes/eval"
 _PACKS_BEFORE_MERGING = 5
@@ -50,11 +54,33 @@ def release_commits(writer: CorpusWriter, fingerprint: str, case_id: str) -> Non
     """Drop a case's refs. Its objects stay, since most are other cases' history too."""
     pool = _opened(writer.corpus.pool(fingerprint).absolute())
     folder = _ref_folder(case_id)
-    if (pool.git_dir / folder).is_dir():
-        writer.discard(pool.git_dir / folder)
+    writer.discard(pool.git_dir / folder)
     if (pool.git_dir / "packed-refs").exists():
         packed = pool.run("for-each-ref", "--format=delete %(refname)", folder)
         pool.run("update-ref", "--stdin", stdin=packed)
+
+
+def pool_warnings(corpus: Corpus) -> list[str]:
+    """Why the corpus would be better linked, if it would."""
+    pools = sorted((corpus.root / "pools").glob("*.git"))
+    if not pools or corpus.belongs_to_no_mistakes:
+        return []
+    way_out = "`nm-eval convert --linked` points at the commits instead"
+    warnings = []
+    refs = (ref for pool in pools for ref in pool.glob(f"{_REFS}/*/*") if ref.is_file())
+    pinned = re.findall(r"\b[0-9a-f]{40}\b", " ".join(r.read_text(errors="replace") for r in refs))
+    if (holder := repository_around(corpus.root)) and holder.present(pinned):
+        warnings.append(
+            "the corpus copies the history of the repository that holds it, so once it is "
+            f"committed, each new case copies the copies too. {way_out}"
+        )
+    packs = (file for pool in pools for file in pool.glob("objects/pack/*"))
+    if (size := max((file.stat().st_size for file in packs), default=0)) > LARGE_FILE_BYTES:
+        warnings.append(
+            f"a file in the corpus's pools has {size / 1e6:.0f} MB, and forges warn of files over "
+            f"{LARGE_FILE_BYTES / 1e6:.0f} MB or refuse them. {way_out}"
+        )
+    return warnings
 
 
 def _opened(path: Path) -> Git:
@@ -73,56 +99,41 @@ def _ref_folder(case_id: str) -> str:
 def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: set[str]) -> None:
     tips = pool.text("for-each-ref", "--format=%(objectname)").split()
     # Where the pool's history is cut off, a deeper source fills in what lies behind the cut.
-    cuts = _boundary(pool)
-    behind = _present(source, (parent for cut in cuts for parent in _parents(pool, cut)))
+    cuts = set(pool.cuts)
+    behind = source.present(parent for cut in cuts for parent in _parents(pool, cut))
     revisions = [
-        *(f"--shallow {cut}" for cut in _present(source, cuts)),
+        *(f"--shallow {cut}" for cut in source.present(cuts)),
         *(wanted | behind),
-        *(f"^{tip}" for tip in _present(source, tips)),
+        *(f"^{tip}" for tip in source.present(tips)),
     ]
     with (writer.scratch() / "pack").open("w+b") as pack:
-        request = "".join(f"{revision}\n" for revision in revisions).encode()
-        source.run("pack-objects", "--revs", "--stdout", "-q", stdin=request, stdout=pack)
+        source.run(
+            "pack-objects", "--revs", "--stdout", "-q", stdin=lines_of(revisions), stdout=pack
+        )
         pack.seek(8)  # the number of objects follows the signature and the version
         if int.from_bytes(pack.read(4)):
             # Marked before the objects arrive, so that a crash leaves no cut unmarked.
-            new_cuts = _boundary(source)
-            cuts |= new_cuts - _present(pool, new_cuts)
+            new_cuts = source.cuts
+            cuts |= new_cuts - pool.present(new_cuts)
             _write_boundary(pool, cuts)
             with Path(pack.name).open("rb") as stream:
                 pool.run("index-pack", "--stdin", stdin=stream)
-    parents = {cut: _parents(pool, cut) for cut in _present(pool, cuts)}
-    _write_boundary(pool, {cut for cut, own in parents.items() if own - _present(pool, own)})
-
-
-def _present(git: Git, commits: Iterable[str]) -> set[str]:
-    """Those of the commits that the repository has."""
-    if not (asked := "\n".join(set(commits))):
-        return set()
-    listing = git.text("cat-file", "--batch-check", stdin=asked.encode())
-    return {row.split()[0] for row in listing.splitlines() if row.split()[1] == "commit"}
+    parents = {cut: _parents(pool, cut) for cut in pool.present(cuts)}
+    _write_boundary(pool, {cut for cut, own in parents.items() if own - pool.present(own)})
 
 
 def _parents(git: Git, commit: str) -> set[str]:
     """The parents that a commit names, which `git log` hides at a cut."""
-    if not _present(git, [commit]):
+    if not git.present([commit]):
         return set()
     header = git.text("cat-file", "commit", commit).partition("\n\n")[0]
     return set(re.findall(r"^parent (\w+)$", header, re.MULTILINE))
 
 
-def _boundary(git: Git) -> set[str]:
-    """The commits at which a shallow repository's history is cut off."""
-    path = git.git_dir / "shallow"
-    if (git.git_dir / "commondir").exists():  # a linked worktree
-        path = git.git_dir / git.text("rev-parse", "--git-path", "shallow")
-    return set(path.read_text().split()) if path.is_file() else set()
-
-
 def _write_boundary(pool: Git, cuts: set[str]) -> None:
     if not cuts:
         (pool.git_dir / "shallow").unlink(missing_ok=True)
-    elif cuts != _boundary(pool):
+    elif cuts != pool.cuts:
         write_text(pool.git_dir / "shallow", "".join(f"{cut}\n" for cut in sorted(cuts)))
 
 

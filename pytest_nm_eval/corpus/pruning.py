@@ -71,7 +71,8 @@ def prune(writer: CorpusWriter, plan: PrunePlan) -> list[str]:
         write_json(writer.corpus.root / _PRUNED_FILE, pruned.model_dump(mode="json"))
     for case in plan.remove:
         writer.discard(case.folder)
-        release_commits(writer, case.manifest.repo_fingerprint, case.id)
+        if case.pool:
+            release_commits(writer, case.manifest.repo_fingerprint, case.id)
     for fingerprint in plan.unused_pools:
         writer.discard(writer.corpus.pool(fingerprint))
     return [case.id for case in plan.remove]
@@ -88,7 +89,7 @@ def pruned_ids(corpus: Corpus) -> set[str]:
 def _protection(case: Case, in_use: Collection[str], pinned: Collection[str]) -> str | None:
     if case.id in in_use or any((case.folder / "evals").glob("*")):
         return "evaluated"
-    if case.pool is None:
+    if case.is_written:
         return "written"
     if labels_by_a_person(case.folder):
         return "labeled"

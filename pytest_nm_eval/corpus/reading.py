@@ -6,10 +6,13 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal
 
+from pytest_nm_eval.corpus.bundles import BUNDLE_FILE
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import open_linked
 from pytest_nm_eval.corpus.patch import file_changes, read_patch
 from pytest_nm_eval.corpus.tree import content_of, tree_names
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
@@ -17,6 +20,7 @@ from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import strata
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.case import (
+    LINKED_MANIFEST_VERSION,
     MANIFEST_VERSION,
     ORIGINAL,
     RECORDING_VERSION,
@@ -26,11 +30,19 @@ from pytest_nm_eval.model.case import (
 )
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, NEWEST_LABELS_VERSION, Gold, Labels
-from pytest_nm_eval.model.record import check_version, fingerprint
+from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import counted
 
+KIND_FILE = "corpus.json"
+KIND_VERSION = 1
+CHANGED_FILES = "original/changed-files.json"
+
 _DAMAGED_CASES_SHOWN = 10
+
+
+class _Kind(TypedRecord):
+    kind: Annotated[Literal["linked", "pooled"], AnyCase]
 
 
 def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Case]:
@@ -62,7 +74,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     recording = recordings.get(ORIGINAL)
     if manifest.reviewed_head_sha or manifest.base_sha:
         pool = _pool(corpus, folder, manifest)
-        paths, lines = _captured_change(folder, manifest, pool)
+        paths, lines = _captured_change(corpus, folder, manifest, pool)
         code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
     else:
         pool = None
@@ -73,6 +85,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
         manifest=manifest,
         gold=gold,
         pool=pool,
+        repos=corpus.repos,
         changed_paths=paths,
         recordings=recordings,
         code_fingerprint=code,
@@ -84,6 +97,12 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
             type=strata.finding_type(gold, recorded or ()),
         ),
     )
+
+
+def is_linked(corpus: Corpus) -> bool:
+    """Whether new cases point at their commits. If not, they copy them into a pool."""
+    path = corpus.root / KIND_FILE
+    return path.exists() and _Kind.read(read_versioned(path, KIND_VERSION), path).kind == "linked"
 
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:
@@ -144,7 +163,7 @@ def read_labels_json(path: Path) -> Any:
 def read_manifest(folder: Path) -> Manifest:
     """A case's manifest, whose id must be the folder's name."""
     path = case_file(folder, "manifest.json")
-    data = read_versioned(path, MANIFEST_VERSION)
+    data = read_versioned(path, MANIFEST_VERSION, LINKED_MANIFEST_VERSION)
     manifest = Manifest.read(data, path)
     # Other keys are free for notes, but a misspelt intent would change the review unseen.
     others = () if manifest.intent else {key.strip().lower() for key in data} - {"intent"}
@@ -195,21 +214,30 @@ def _severity(
     return strata.highest_severity([finding.severity for finding in recorded])
 
 
-def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path:
+def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path | None:
     for name in ("repo_fingerprint", "base_sha", "reviewed_head_sha"):
         if not getattr(manifest, name):
             raise NmEvalError(f"{folder / 'manifest.json'}: {name}: a captured case needs it")
+    if manifest.is_linked:
+        case_file(folder, BUNDLE_FILE)
+        return None
     pool = corpus.pool(manifest.repo_fingerprint)
     if not (pool / "objects").is_dir():
         raise NmEvalError(f"{folder / 'manifest.json'}: repo_fingerprint: there is no pool {pool}")
     return pool
 
 
-def _captured_change(folder: Path, manifest: Manifest, pool: Path) -> tuple[tuple[str, ...], int]:
-    if paths := optional_json(folder, "original/changed-files.json", list):
+def _captured_change(
+    corpus: Corpus, folder: Path, manifest: Manifest, pool: Path | None
+) -> tuple[tuple[str, ...], int]:
+    paths = optional_json(folder, CHANGED_FILES, list)
+    # A round of no-mistakes may have changed nothing.
+    if paths or (manifest.is_linked and (folder / CHANGED_FILES).exists()):
         return tuple(map(str, paths)), manifest.changed_lines
     try:
-        changes = Git(pool.absolute()).changes(manifest.base_sha, manifest.reviewed_head_sha)
+        with TemporaryDirectory(prefix="nm-eval-") as new:
+            git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
+            changes = git.changes(manifest.base_sha, manifest.reviewed_head_sha)
     except NmEvalError as error:
         raise NmEvalError(f"{folder / 'manifest.json'}: reviewed_head_sha: {error}") from error
     return tuple(changes), sum(changes.values())

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,16 @@ from filelock import FileLock
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import keep_bundle, link
 from pytest_nm_eval.corpus.pools import pin_commits
-from pytest_nm_eval.corpus.reading import read_labels, read_recordings
+from pytest_nm_eval.corpus.reading import (
+    KIND_FILE,
+    KIND_VERSION,
+    is_linked,
+    read_labels,
+    read_recordings,
+)
+from pytest_nm_eval.corpus.repositories import repositories
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
@@ -46,6 +55,19 @@ class CorpusWriter:
         self.corpus = corpus
         self._staging = corpus.root / ".staging"
 
+    @cached_property
+    def _repositories(self) -> list[Git]:
+        return repositories(self.corpus)
+
+    def set_kind(self, *, linked: bool) -> None:
+        """Decide how new cases hold their commits."""
+        if linked == is_linked(self.corpus):
+            return
+        if linked:
+            write_json(self.corpus.root / KIND_FILE, {"version": KIND_VERSION, "kind": "linked"})
+        else:
+            (self.corpus.root / KIND_FILE).unlink()
+
     def has_case(self, case_id: str) -> bool:
         return (self.corpus.cases / case_id).exists()
 
@@ -64,10 +86,20 @@ class CorpusWriter:
         if self.has_case(manifest.id):
             raise NmEvalError(f"{self.corpus.cases / manifest.id}: this case already exists")
         folder = self.scratch()
-        write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
-        pin_commits(self, manifest.repo_fingerprint, manifest.id, source, manifest.pinned_commits)
+        if is_linked(self.corpus):
+            # The repositories of no-mistakes are no place to point at.
+            homes = (
+                self._repositories if manifest.source_round_id else [source, *self._repositories]
+            )
+            manifest, bundle = link(manifest, source, homes, self.scratch())
+            keep_bundle(folder, bundle)
+        else:
+            pin_commits(
+                self, manifest.repo_fingerprint, manifest.id, source, manifest.pinned_commits
+            )
+        write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         folder.rename(self.corpus.cases / manifest.id)
 
     def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
@@ -98,8 +130,9 @@ class CorpusWriter:
         return True
 
     def discard(self, folder: Path) -> None:
-        """Take a case or a pool out of the corpus in one step."""
-        folder.rename(self.scratch() / folder.name)
+        """Take a case or a pool out of the corpus in one step, if it is there."""
+        if folder.exists():
+            folder.rename(self.scratch() / folder.name)
 
     def clear_scratch(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)

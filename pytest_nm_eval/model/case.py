@@ -12,29 +12,37 @@ from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.model.usage import Usage
 
 MANIFEST_VERSION = 2
+LINKED_MANIFEST_VERSION = 3
 RECORDING_VERSION = 1
 # The recording of the review that a change got when it was made.
 ORIGINAL = "original"
 
 # Both end up in paths, refs and item ids, so neither may hold a separator.
 CASE_ID = r"^\w[\w .+@-]*$"
-Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40})?$")]
 
 
-def _explained_id(value: Any, check: Callable[[Any], str]) -> str:
-    try:
-        return check(value)
-    except ValidationError:
-        raise ValueError(
-            "should be up to 200 letters, digits, spaces and _.+@-, with a letter or digit first"
-        ) from None
+def _explained(message: str) -> WrapValidator:
+    """Says in words what a field should be, where pydantic would print its pattern."""
+
+    def explain(value: Any, check: Callable[[Any], str]) -> str:
+        try:
+            return check(value)
+        except ValidationError:
+            raise ValueError(message) from None
+
+    return WrapValidator(explain)
+
+
+_ID = "should be up to 200 letters, digits, spaces and _.+@-, with a letter or digit first"
+_SHA_1 = "should be a commit's 40 digits in lower case; SHA-256 repositories cannot be read"
+Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40})?$"), _explained(_SHA_1)]
 
 
 class Manifest(TypedRecord):
     """The content of `manifest.json`. A written case needs only `version` and `id`."""
 
     version: int
-    id: Annotated[str, Field(pattern=CASE_ID, max_length=200), WrapValidator(_explained_id)]
+    id: Annotated[str, Field(pattern=CASE_ID, max_length=200), _explained(_ID)]
     source_run_id: str = ""
     source_round_id: str = ""
     captured_at: int = 0
@@ -53,6 +61,12 @@ class Manifest(TypedRecord):
     changed_files: int = 0
     changed_lines: int = 0
     credit: str = ""
+    # Where the history of a linked case is cut off, if it came from a shallow clone.
+    shallow: tuple[Commit, ...] = ()
+
+    @property
+    def is_linked(self) -> bool:
+        return self.version == LINKED_MANIFEST_VERSION and bool(self.reviewed_head_sha)
 
     @property
     def pinned_commits(self) -> dict[str, str]:
@@ -75,12 +89,14 @@ class Recording(Record):
 
 
 class Case(Record):
-    """A case as read from its folder. `pool` is None for a written case."""
+    """A case as read from its folder. Its code is written out, linked, or in `pool`."""
 
     folder: Path
     manifest: Manifest
     gold: tuple[Gold, ...]
     pool: Path | None
+    # Where a linked case's commits are, besides the repository that holds it.
+    repos: tuple[Path, ...] = ()
     changed_paths: tuple[str, ...]
     # By the name after `recorded+`.
     recordings: Mapping[str, Recording] = {}
@@ -90,6 +106,10 @@ class Case(Record):
     @property
     def id(self) -> str:
         return self.manifest.id
+
+    @property
+    def is_written(self) -> bool:
+        return not self.manifest.reviewed_head_sha
 
     @property
     def recording(self) -> Recording | None:

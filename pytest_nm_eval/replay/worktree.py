@@ -1,22 +1,27 @@
 """Sealed worktrees: real repositories that hold the reviewed commit, its ancestors and no more."""
 
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, Commits, open_commits
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_commits
+from pytest_nm_eval.corpus.git import Git, lines_of
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.replay.layers import UNTOUCHED_NS, Layers, cached_layers
 from pytest_nm_eval.replay.process import removed_if_killed
 
 # A run in which every review fails must not fill the disk.
 KEPT_PER_PROCESS = 50
 
+_PACKS = "objects/pack"
 _BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 
 
@@ -38,48 +43,80 @@ class Worktree:
         return self.folder / "scratch"
 
 
+class _Sealed(NamedTuple):
+    """All that a case's `.git` is made of. `packs` are files, by the names they get there."""
+
+    case: Case
+    base: str
+    head: str
+    cuts: list[str]
+    packs: dict[str, Path]
+
+
 class Worktrees:
-    """Makes worktrees whose paths begin with `stem`. The latest case stays packed for its next."""
+    """Makes worktrees whose paths begin with `stem`, one at a time.
+
+    Packs are copied from the cache, never linked, so that a reviewer can damage only its own. To
+    spare copying, those that it left untouched move on to the next worktree.
+    """
 
     def __init__(self, stem: Path) -> None:
         self._stem = stem
+        self._layers = cached_layers()
         self._held = ExitStack()
-        self._sealed: tuple[Path, Commits] | None = None
+        self._own: Path | None = None
+        self._sealed: _Sealed | None = None
         self._kept = 0
 
     @contextmanager
     def checkout(self, case: Case) -> Iterator[Worktree]:
         """A new worktree of the case, under a name that says nothing about it."""
-        sealed = self._seal(case)
         with _folder(self._stem) as worktree:
-            worktree.base, worktree.head = sealed.base, sealed.head
             git_dir = worktree.path / ".git"
             with errors_naming(worktree.path):
-                # A copy, never a link: one reviewer must not be able to damage the next one's.
-                shutil.copytree(sealed.git.git_dir, git_dir, copy_function=shutil.copyfile)
+                sealed = self._furnish(case, git_dir)
+                stamps = {name: _stamp(git_dir / _PACKS / name) for name in sealed.packs}
+            worktree.base, worktree.head = sealed.base, sealed.head
             Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
                 "read-tree", "--reset", "-u", "HEAD"
             )
             yield worktree
             worktree.keep &= self._kept < KEPT_PER_PROCESS
             self._kept += worktree.keep
+            for name, stamp in () if worktree.keep else stamps.items():
+                with suppress(OSError):
+                    if _stamp(pack := git_dir / _PACKS / name) == stamp:
+                        pack.rename(self._shelf() / name)
 
     def close(self) -> None:
-        self._sealed = None
+        self._sealed = self._own = None
         self._held.close()
 
-    def _seal(self, case: Case) -> Commits:
+    def _shelf(self) -> Path:
+        """Where packs wait between two worktrees. It is empty while a reviewer runs."""
         # An interrupt or a reviewer may have removed it.
-        if self._sealed and self._sealed[0] == case.folder and self._sealed[1].git.git_dir.is_dir():
-            return self._sealed[1]
-        self.close()
-        scratch = self._held.enter_context(_folder(self._stem)).scratch
-        with errors_naming(scratch):
-            source = open_commits(case, scratch / "source")
-            sealed = _sealed_copy(source, scratch / "sealed", default_branch(case))
-        _remove(source.git.git_dir)
-        self._sealed = case.folder, sealed
-        return sealed
+        if self._own is None or not self._own.is_dir():
+            self.close()
+            self._own = self._held.enter_context(_folder(self._stem)).scratch
+        return self._own
+
+    def _furnish(self, case: Case, git_dir: Path) -> _Sealed:
+        shelf = self._shelf()
+        try:
+            if self._sealed and self._sealed.case.folder == case.folder:
+                with suppress(OSError):
+                    return _fill(git_dir, self._sealed, shelf)
+            self._sealed = None
+            if not case.is_written:
+                # The cache may be deleted under us, or be no place to write.
+                with suppress(OSError, NmEvalError):
+                    self._sealed = _fill(git_dir, _seal(case, self._layers, shelf), shelf)
+            if self._sealed is None:
+                self._sealed = _fill(git_dir, _seal(case, Layers(shelf / "own"), shelf), shelf)
+            return self._sealed
+        finally:
+            for path in shelf.iterdir():
+                _remove(path) if path.is_dir() else path.unlink()
 
 
 def default_branch(case: Case) -> str:
@@ -105,28 +142,40 @@ def clear_leftovers(stem: Path) -> None:
             _remove(scratch.parent)
 
 
-def _sealed_copy(source: Commits, git_dir: Path, branch: str) -> Commits:
-    git = Git.create(git_dir, bare=False)
-    if (boundary := source.git.git_dir / "shallow").exists():
-        ancestors = set(source.git.text("rev-list", source.head).split())
-        ends = ancestors.intersection(boundary.read_text().split())
-        if ends:
-            (git.git_dir / "shallow").write_text("".join(f"{end}\n" for end in sorted(ends)))
-    # Borrowed for this one command: run in the pool, git would write its temporary files there.
-    borrowing = git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(source.git.objects))
-    packing = ("pack-objects", "--revs", "--delta-base-offset", "--quiet", "objects/pack/pack")
-    borrowing.run("-c", "pack.writeReverseIndex=false", *packing, stdin=f"{source.head}\n".encode())
+def _seal(case: Case, layers: Layers, scratch: Path) -> _Sealed:
+    commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
+    git, head = commits.git, commits.head
+    packs = {name: file for layer in layers.stack(git, head) for name, file in layer.files.items()}
+    return _Sealed(case, commits.base, head, git.cuts_behind(head), packs)
+
+
+def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:
+    shutil.rmtree(git_dir, ignore_errors=True)
+    Git.create(git_dir, bare=False)
+    for name, source in sealed.packs.items():
+        pack = git_dir / _PACKS / name
+        try:
+            (shelf / name).rename(pack)
+        except FileNotFoundError:
+            shutil.copyfile(source, pack)
+            if source.stat().st_mtime_ns != UNTOUCHED_NS:
+                raise OSError(f"{source} was changed") from None
+            os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
+    if sealed.cuts:
+        (git_dir / "shallow").write_bytes(lines_of(sealed.cuts))
+    branch = default_branch(sealed.case)
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
-    (git.git_dir / "packed-refs").write_text("".join(f"{source.base} {ref}\n" for ref in refs))
-    (git.git_dir / "HEAD").write_text(f"{source.head}\n")
-    (git.git_dir / "info").mkdir()
-    (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    return Commits(git, source.base, source.head)
+    (git_dir / "packed-refs").write_text("".join(f"{sealed.base} {ref}\n" for ref in refs))
+    (git_dir / "HEAD").write_text(f"{sealed.head}\n")
+    (git_dir / "info").mkdir()
+    (git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
+    return sealed
 
 
-def _quoted(path: Path) -> str:
-    """A path for one of git's lists, in which a colon would end it."""
-    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(path)))
+def _stamp(file: Path) -> tuple[int, ...]:
+    """What any write to a file changes. Not even root can set the time of a change back."""
+    status = file.lstat()
+    return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_nm_eval.corpus.commits import IDENTITY, Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.corpus.reading import read_manifest
+from pytest_nm_eval.corpus.reading import CHANGED_FILES, read_manifest
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
@@ -88,8 +88,9 @@ def freeze(
     repo = change.repo or fingerprint(commits.git.first_commit(commits.head))
     manifest = manifest.model_copy(update={"repo_fingerprint": repo})
     with writer.new_case(manifest, gold, commits.git) as draft:
-        write_json(draft / "original/changed-files.json", list(change.lines))
-        return Frozen(manifest, True, len(gold), _propose(draft, proposals))
+        write_json(draft / CHANGED_FILES, list(change.lines))
+        proposed = _propose(draft, proposals)
+    return Frozen(read_manifest(folder), True, len(gold), proposed)
 
 
 def manifest_of(change: Change) -> Manifest:
@@ -151,8 +152,7 @@ def _from_nothing(git: Git, head: str, scratch: Path) -> Commits:
             "run `git fetch --unshallow`"
         )
     # The user's repository is only read.
-    objects = git.git_dir / git.text("rev-parse", "--git-path", "objects")
-    own = Git.create(scratch).using(GIT_ALTERNATE_OBJECT_DIRECTORIES=objects, **IDENTITY)
+    own = Git.borrowing(scratch, [git]).using(**IDENTITY)
     base = own.text("commit-tree", "-m", "Start", own.text("mktree"))
     change = own.text("commit-tree", "-m", "Change", "-p", base, f"{head}^{{tree}}")
     return Commits(own, base, change)

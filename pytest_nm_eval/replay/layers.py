@@ -1,0 +1,208 @@
+"""History packed once: layers that cases, workers and runs share through a cache.
+
+A commit's layer is a pack of what it adds to the layer below, which is that of one of its first
+parents. So a layer and those under it hold all that the commit reaches, and nothing else.
+"""
+
+import os
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.commits import cuts_of, open_commits
+from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import require_commits
+from pytest_nm_eval.corpus.repositories import folders_of, repositories, repository_around
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.record import fingerprint
+
+CACHE_BYTES = 4096 * limits.MIB
+# The time of every file that we made, so that a later write to one shows.
+UNTOUCHED_NS = 10**18
+
+_UNUSED_SECONDS = 30 * 24 * 3600
+# Each sixteenth layer takes in the fifteen before it, so that a worktree has few packs.
+_MERGED = 16
+# Most objects keep the deltas that they have. A wider search costs more than it saves.
+_PACKING = ("--revs", "--delta-base-offset", "-q", "--window=1", "--threads=1", "--compression=1")
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(home if Path(home).is_absolute() else "~/.cache", "pytest-nm-eval").expanduser()
+
+
+def history_folders(corpus: Corpus, project: Path) -> list[Path]:
+    """Where later commits are: the cache, and the project's and the cases' repositories."""
+    found = filter(None, [*repositories(corpus), repository_around(project)])
+    folders = [cache_folder(), *corpus.repos, *(f for git in found for f in folders_of(git))]
+    return list(dict.fromkeys(folder.resolve() for folder in folders))
+
+
+class Layer(NamedTuple):
+    """A pack with its index beside it. `rank` counts the layers that led up to it."""
+
+    pack: Path
+    commit: str
+    rank: int
+    below: str
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """Each file by a name that it can have in a repository."""
+        name = "pack-" + self.pack.stem.rpartition("-")[2]
+        return {name + suffix: self.pack.with_suffix(suffix) for suffix in (".pack", ".idx")}
+
+
+class Layers:
+    """The layers in a folder, which other processes may fill or delete at any time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._parents = defaultdict[str, FirstParents](FirstParents)
+
+    def stack(self, git: Git, head: str) -> list[Layer]:
+        """The layers of a commit from the top down, made where they are missing."""
+        layers, cuts = [], git.cuts
+        while head:
+            layers.append(self._find(cuts, head) or self._make(git, head))
+            head = layers[-1].below
+        return layers
+
+    def is_ready(self, cuts: Collection[str], head: str) -> bool:
+        while head and (layer := self._find(cuts, head)):
+            head = layer.below
+        return not head
+
+    def line(self, git: Git, head: str) -> list[str]:
+        return self._parents[_family(git.cuts)].line(git, head)
+
+    def _find(self, cuts: Collection[str], commit: str) -> Layer | None:
+        folder = self._folder / (_family(cuts) + commit)
+        try:
+            (pack,) = (path for path in folder.iterdir() if path.suffix == ".pack")
+            rank, below, _ = pack.stem.split("-")
+            layer = Layer(pack, commit, int(rank), below)
+            if any(file.stat().st_mtime_ns != UNTOUCHED_NS for file in layer.files.values()):
+                return None
+        except (OSError, ValueError):
+            return None
+        with suppress(OSError):
+            os.utime(folder)
+        return layer
+
+    def _make(self, git: Git, commit: str) -> Layer:
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        cuts, made = git.cuts, {path.name for path in self._folder.iterdir()}
+        family = _family(cuts)
+        earlier = (c for c in (self.line(git, commit)[1:] if made else ()) if family + c in made)
+        nearest = next((c for c in earlier if self.is_ready(cuts, c)), "")
+        under = self.stack(git, nearest)
+        rank, span = under[0].rank + 1 if under else 0, 1
+        while rank and rank % (span * _MERGED) == 0:
+            span *= _MERGED
+        below = next((layer.commit for layer in under if layer.rank <= rank - span), "")
+        folder = self._folder / (family + commit)
+        with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as draft:
+            # git writes a pack inside its repository first, so this one is on the cache's disk.
+            packer = Git.borrowing(Path(draft, "git"), [git], cuts)
+            request = lines_of([commit, f"^{below}"] if below else [commit])
+            checksum = packer.text("pack-objects", *_PACKING, "../pack", stdin=request)
+            layer = Layer(folder / f"{rank}-{below}-{checksum}.pack", commit, rank, below)
+            (new := Path(draft, "layer")).mkdir()
+            for name, file in layer.files.items():
+                os.utime(Path(draft, name).rename(new / file.name), ns=(UNTOUCHED_NS,) * 2)
+            if other := self._find(cuts, commit):
+                return other
+            shutil.rmtree(folder, ignore_errors=True)
+            new.rename(folder)
+        return layer
+
+
+def cached_layers() -> Layers:
+    return Layers(cache_folder() / "layers")
+
+
+def prepare(
+    cases: Sequence[Case], progress: Callable[[int, int], object] = lambda done, total: None
+) -> None:
+    """Make the layers that the cases lack, oldest first, so that each packs only what it adds.
+
+    `progress` gets the layers made and their number, and is not called if there are none to make.
+    It raises only if a linked case's history is not at hand; other faults are left to the review.
+    """
+    require_commits(cases)
+    started, layers = time.time(), cached_layers()
+    with tempfile.TemporaryDirectory(prefix="nm-eval-") as scratch:
+        heads = _heads(cases, layers, Path(scratch))
+        steps = _steps(heads, layers)
+        for done, (git, commit) in enumerate(steps):
+            progress(done, len(steps))
+            try:
+                layers.stack(git, commit)
+            except (NmEvalError, OSError):
+                require_commits(cases, every_object=True)
+                break
+    if steps:
+        progress(len(steps), len(steps))
+        _trim(cache_folder() / "layers", started)
+
+
+def _heads(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
+    """The cases' reviewed commits; none if all have their layers, which is known without git."""
+    frozen = [case for case in cases if not case.is_written]
+    if all(layers.is_ready(cuts_of(case), case.manifest.reviewed_head_sha) for case in frozen):
+        return []
+    heads = []
+    for number, case in enumerate(frozen):
+        try:
+            commits = open_commits(case, scratch / str(number))
+        except NmEvalError:
+            if case.manifest.is_linked:
+                raise
+        else:
+            heads.append((commits.git, commits.head))
+    return heads
+
+
+def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, str]]:
+    """The commits that need a layer, ancestors first: the heads, and where their lines part."""
+    seen: set[tuple[frozenset[str], str]] = set()
+    wanted = {}
+    for git, head in heads:
+        with suppress(NmEvalError):
+            cuts, line = git.cuts, layers.line(git, head)
+            wanted[cuts, head] = len(line), git
+            for steps, commit in enumerate(line):
+                if (cuts, commit) in seen:
+                    wanted[cuts, commit] = len(line) - steps, git
+                    break
+                seen.add((cuts, commit))
+    ordered = sorted(wanted.items(), key=lambda item: item[1][0])
+    return [(git, c) for (cuts, c), (_, git) in ordered if not layers.is_ready(cuts, c)]
+
+
+def _family(cuts: Iterable[str]) -> str:
+    # A commit reaches less where its history is cut off.
+    return fingerprint(*sorted(cuts))[:12] + "-"
+
+
+def _trim(folder: Path, spared_since: float) -> None:
+    """Drop the layers that were used longest ago, but none that this run needs."""
+    with suppress(OSError):
+        layers = sorted(((path.stat().st_mtime, path) for path in folder.iterdir()), reverse=True)
+        total = 0
+        for used, path in layers:
+            total += sum(file.stat().st_size for file in path.rglob("*"))
+            is_stale = used < spared_since - _UNUSED_SECONDS
+            # A file's time is coarser than the clock.
+            if is_stale or (total > CACHE_BYTES and used < spared_since - 1):
+                shutil.rmtree(path, ignore_errors=True)
