@@ -157,6 +157,7 @@ def _is_deleted(file: str, commits: Commits) -> bool:
 def _check_labels(checked: Checked) -> None:
     with checked.noting():
         checked.gold = _by_place(reading.read_labels(checked.folder))
+        checked.warnings += reading.left_out_keys(checked.folder)
     if not checked.gold:
         with checked.noting():
             _check_each_label(checked)

@@ -58,8 +58,7 @@ def to_pooled(writer: CorpusWriter, watched: Watched = iter) -> int:
     links.require_commits(linked)
     for case in watched(linked):
         git = open_commits(case, writer.scratch()).git
-        commits = _within(case.manifest, git).pinned_commits
-        pin_commits(writer, case.manifest.repo_fingerprint, case.id, git, commits)
+        pin_commits(writer, _within(case.manifest, git), git)
         _edit_manifest(case.folder, version=MANIFEST_VERSION, shallow=())
     for case in cases:
         (case.folder / BUNDLE_FILE).unlink(missing_ok=True)

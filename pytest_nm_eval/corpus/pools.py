@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.repositories import repository_around
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.model.case import Manifest
 
 if TYPE_CHECKING:
     from pytest_nm_eval.corpus.writing import CorpusWriter
@@ -29,21 +29,17 @@ def repo_fingerprint(url: str) -> str:
     return hashlib.sha256(redacted.encode()).hexdigest()
 
 
-def pin_commits(
-    writer: CorpusWriter, fingerprint: str, case_id: str, source: Git, commits: Mapping[str, str]
-) -> None:
-    """Copy commits and their history into the pool, each under a ref of the case.
-
-    `commits` maps a ref's last part (`head`, `base`, ...) to a commit of `source`.
-    """
-    path = writer.corpus.pool(fingerprint).absolute()
+def pin_commits(writer: CorpusWriter, manifest: Manifest, source: Git) -> None:
+    """Copy a case's commits and their history into its pool, each under a ref of the case."""
+    path = writer.corpus.pool(manifest.repo_fingerprint).absolute()
+    commits = manifest.pinned_commits
     is_new = not path.exists()
     pool = Git.create(writer.scratch()) if is_new else _opened(path)
     _copy_missing_objects(writer, source, pool, set(commits.values()))
     # Loose refs, written as files: they keep refs/ from being empty, which git would not commit,
     # and they leave no lock behind when the process is killed.
     for name, commit in commits.items():
-        write_text(pool.git_dir / _ref_folder(case_id) / name, commit + "\n")
+        write_text(pool.git_dir / _ref_folder(manifest.id) / name, commit + "\n")
     _merge_small_packs(pool)
     if is_new:
         path.parent.mkdir(exist_ok=True)

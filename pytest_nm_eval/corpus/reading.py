@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
@@ -157,7 +158,34 @@ def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
 
 
 def read_labels_json(path: Path) -> Any:
-    return read_versioned(path, LABELS_VERSION, NEWEST_LABELS_VERSION)
+    """The value in a file of labels. Keys that only a newer no-mistakes knows are left out."""
+    return _without_their_new_keys(path)[0]
+
+
+def left_out_keys(folder: Path) -> list[str]:
+    """A warning for each key that `read_labels` leaves out of a case of no-mistakes."""
+    path = case_file(folder, "labels.json")
+    keys = sorted(_without_their_new_keys(path)[1]) if path.exists() else []
+    return [f"labels.json: the unknown key {key[:60]!r} is left out" for key in keys]
+
+
+def _without_their_new_keys(path: Path) -> tuple[Any, set[str]]:
+    data = read_versioned(path, LABELS_VERSION, NEWEST_LABELS_VERSION)
+    rows = data.get("findings") if isinstance(data, dict) else None
+    if not isinstance(rows, list):
+        return data, set()
+    unknown = [
+        (row, key)
+        for row, known in [(data, Labels.model_fields), *zip(rows, repeat(Gold.model_fields))]
+        for key in (row if isinstance(row, dict) else ())
+        if key.strip().lower() not in known
+    ]
+    # In a file that a person wrote, it is more likely a slip, and is refused.
+    if not unknown or not Corpus(path.absolute().parent.parent.parent).belongs_to_no_mistakes:
+        return data, set()
+    for row, key in unknown:
+        del row[key]
+    return data, {key for _, key in unknown}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -90,15 +90,11 @@ class CorpusWriter:
         yield folder
         if is_linked(self.corpus):
             # The repositories of no-mistakes are no place to point at.
-            homes = (
-                self._repositories if manifest.source_round_id else [source, *self._repositories]
-            )
+            homes = self._repositories + ([] if manifest.source_round_id else [source])
             manifest, bundle = link(manifest, source, homes, self.scratch())
             keep_bundle(folder, bundle)
         else:
-            pin_commits(
-                self, manifest.repo_fingerprint, manifest.id, source, manifest.pinned_commits
-            )
+            pin_commits(self, manifest, source)
         write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         folder.rename(self.corpus.cases / manifest.id)
 

@@ -130,7 +130,7 @@ def test_a_corpus_survives_the_projects_git_settings(repo, tmp_path):
     commit(repo, "Add the corpus", rules)
     git(tmp_path, "clone", "-q", "-c", "core.autocrlf=true", repo, "clone")
     cloned = tmp_path / "clone/corpus_fixtures"
-    assert nm_eval("check", "--corpus", cloned).stdout == "Checked 31 cases: no faults.\n"
+    assert "Checked 31 cases: no faults" in nm_eval("check", "--corpus", cloned).stdout
     assert nm_eval("add", "HEAD~2", "--corpus", cloned).exit_code == 0
     assert not (cloned / ".staging").exists()
 

@@ -8,7 +8,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.pins import read_holdout
-from pytest_nm_eval.corpus.reading import read_case
+from pytest_nm_eval.corpus.reading import left_out_keys, read_case
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import Case
@@ -28,6 +28,7 @@ class Imported:
     pins: int = 0
     evaluations: int = 0
     faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def import_eval_store(
@@ -62,6 +63,7 @@ def import_eval_store(
             except NmEvalError as error:
                 imported.faults.append(f"case {folder.name}: {error}")
             else:
+                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
                 evaluations += _evaluations(case, mask, imported.faults)
         imported.evaluations = store_evaluations(results, evaluations, home.corpus, corpus)
     return imported

@@ -12,6 +12,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import pin_commits, release_commits
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.model.case import Manifest
 
 # The command, in a process that is killed outright just before its Nth rename.
 KILLED_AT = """
@@ -48,7 +49,8 @@ def assert_whole(work, reference):
 
 def pin(corpus, case_id, repo, head):
     with writing(Corpus(corpus)) as writer:
-        pin_commits(writer, "repo", case_id, Git.discover(repo), {"head": head})
+        manifest = Manifest(version=2, id=case_id, repo_fingerprint="repo", reviewed_head_sha=head)
+        pin_commits(writer, manifest, Git.discover(repo))
     return corpus / "pools/repo.git"
 
 
