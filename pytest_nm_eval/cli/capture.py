@@ -20,6 +20,7 @@ from pytest_nm_eval.cli.options import (
     store_option,
 )
 from pytest_nm_eval.cli.progress import tracked
+from pytest_nm_eval.cli.repos import repos_option
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.pruning import plan_prune, prune, pruned_ids
@@ -40,6 +41,7 @@ from pytest_nm_eval.text import counted
 )
 @home_option
 @own_corpus_option
+@repos_option
 @store_option
 @json_option
 def capture_command(

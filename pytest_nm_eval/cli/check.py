@@ -9,6 +9,7 @@ import click
 from pytest_nm_eval.cli.hints import warn_of_pools
 from pytest_nm_eval.cli.options import corpus_option, json_option, say, say_json
 from pytest_nm_eval.cli.progress import tracked
+from pytest_nm_eval.cli.repos import repos_option
 from pytest_nm_eval.corpus.checking import Checked, Checker
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pins import read_holdout
@@ -22,6 +23,7 @@ from pytest_nm_eval.text import counted, one_line
 @click.command("check")
 @click.argument("case_ids", metavar="[CASE]...", nargs=-1)
 @corpus_option
+@repos_option
 @json_option
 def check_command(case_ids: tuple[str, ...], corpus: Corpus, as_json: bool) -> None:
     """Verify every case, or those named, and list every fault.

@@ -7,6 +7,7 @@ import click
 from pytest_nm_eval.cli.hints import shown_path, warn_of_pools
 from pytest_nm_eval.cli.options import json_option, own_corpus_option, say, say_json
 from pytest_nm_eval.cli.progress import tracked
+from pytest_nm_eval.cli.repos import repos_option
 from pytest_nm_eval.corpus.converting import to_linked, to_pooled
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import writing
@@ -17,6 +18,7 @@ from pytest_nm_eval.text import counted
 @click.option("--linked", is_flag=True, help="Point at the repository's commits; drop the pools.")
 @click.option("--pooled", is_flag=True, help="Copy the history in, so that it needs no repository.")
 @own_corpus_option
+@repos_option
 @json_option
 def convert_command(linked: bool, pooled: bool, corpus: Corpus, as_json: bool) -> None:
     """Make a pooled corpus linked, or a linked one pooled.

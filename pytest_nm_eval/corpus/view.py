@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_nm_eval.corpus.commits import Commits, open_commits
+from pytest_nm_eval.corpus.patch import read_patch
+from pytest_nm_eval.corpus.reading import case_file
 from pytest_nm_eval.model.case import Case, CaseView
 
 
@@ -17,6 +19,11 @@ class GitCaseView(CaseView):
 
     @cached_property
     def diff(self) -> str:
+        if self.case.is_written:
+            # Where git wrote the patch, making two commits would only give it back.
+            patch = read_patch(case_file(self.case.folder, "change.patch"))
+            if patch.startswith(b"diff --git a/") and b"\r" not in patch:
+                return patch.decode(errors="replace").removesuffix("\n")
         with self._commits() as commits:
             return commits.diff()
 

@@ -38,7 +38,7 @@ def test_every_fault_of_every_case_is_listed(corpus):
         BUG,
         {**BUG, "file": "gone.py"},
         {**BUG, "id": "late", "line": 3},
-        {**BUG, "id": "backward", "end_line": 1},
+        {**BUG, "id": "backward", "end_line": 1, "description": "another"},
         {**BUG, "id": "kind", "kind": "true"},
         {"id": "misspelt", "descripton": "x"},
         {**BUG, "id": "versions", "cause_words": ["9.2", "python 3.14"]},
