@@ -2,11 +2,15 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from pytest_nm_eval.agents.events import Events, Json, last, total
-from pytest_nm_eval.agents.failures import OWN_RETRIES, classify
+from pytest_nm_eval.agents.events import Events, Json, last, text_of, total
+from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home, option
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
 from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
@@ -14,8 +18,12 @@ from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence")
-_READ_ONLY = ("--permission-mode", "dontAsk", "--tools", "Read,Grep,Glob,Bash")
-_SHIELD = ("--safe-mode", "--setting-sources", "", "--strict-mcp-config")
+_READ_ONLY = ("--permission-mode", "dontAsk", "--strict-mcp-config")
+_TOOLS = "Read,Grep,Glob,Bash"
+_SHIELD = ("--safe-mode", "--setting-sources", "", "--tools", _TOOLS)
+# A set-up is loaded as the project's, so the repository's own files must go.
+_FOR_SETUP = ("--setting-sources", "project", "--tools", f"{_TOOLS},Skill")
+_REPOSITORY_FILES = (".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 # The shield drops the user's settings too, so those that make the login work are handed back.
 _LOGIN_SETTINGS = (
     "apiKeyHelper",
@@ -28,6 +36,9 @@ _LOGIN_SETTINGS = (
 )
 _MESSAGE_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MODEL_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_FATAL_CODES = ("usage_limit_reached", "authentication_failed", "billing_error", "model_not_found")
+# Older releases tell of a spent subscription in words alone.
+_SPENT = re.compile(r"You.(ve (hit|reached)|re out of) |[\w -]{0,40} limit reached")
 
 
 class Claude(HeadlessAgent):
@@ -35,6 +46,10 @@ class Claude(HeadlessAgent):
     package = "@anthropic-ai/claude-code"
     tested_version = "2.1.358"
     efforts = ("low", "medium", "high", "xhigh", "max")
+    setup_files = (
+        *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"),
+        *(".claude/rules/*.md", ".claude/skills/*/SKILL.md", ".claude/commands/*.md"),
+    )
     chatter = ('{"type":"stream_event","event":{"type":"content_block_',)
 
     def check(self, candidate: Candidate) -> str | None:
@@ -44,15 +59,21 @@ class Claude(HeadlessAgent):
 
     def prepare(self, request: Request) -> Invocation:
         settings = _user_settings(request.environment)
-        login = request.scratch / "settings.json"
-        write_json(login, {key: settings[key].value for key in _LOGIN_SETTINGS if settings[key]})
+        ours = {key: settings[key].value for key in _LOGIN_SETTINGS if settings[key]}
+        prompt = request.prompt
+        if request.setup:
+            ours |= _for_setup(request.worktree)
+            # Attachments must stay on for skills and nested instructions, so `@path` is escaped.
+            prompt = re.sub(r"(?<![A-Za-z0-9])@", r"\\@", prompt)
+            prompt += shield(request, _REPOSITORY_FILES)
+        write_json(request.scratch / "settings.json", ours)
         arguments = [
             *_HEADLESS,
             *_READ_ONLY,
-            *_SHIELD,
+            *(_FOR_SETUP if request.setup else _SHIELD),
             # Only these tell the output of a run that is stopped before its totals.
             "--include-partial-messages",
-            *("--settings", str(login)),
+            *("--settings", str(request.scratch / "settings.json")),
             *("--model", request.candidate.model),
             *option("--effort", request.candidate.effort),
             *("--json-schema", json.dumps(request.schema)),
@@ -63,29 +84,68 @@ class Claude(HeadlessAgent):
             ),
             **{name: str(value.value) for name, value in settings["env"].members.items()},
             # An `@path` in the prompt would otherwise be read, even outside the worktree.
-            "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+            "CLAUDE_CODE_DISABLE_ATTACHMENTS": None if request.setup else "1",
             # It would beat the flag.
             "CLAUDE_CODE_EFFORT_LEVEL": None,
         }
-        return Invocation(arguments, request.prompt, env)
+        return Invocation(arguments, prompt, env)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         result = events.last("result")
         messages = [event["message"] for event in events.of("assistant")]
         served = [message for message in messages if message["model"].text != "<synthetic>"]
         structured = result["structured_output"].value
-        error = None
-        if result["is_error"]:
-            errors = "; ".join(error.text for error in result["errors"])
-            error = result["result"].text or errors or result["subtype"].text or "the run failed"
         return CliOutput(
             complete=bool(result),
             answer=result["result"].text if structured is None else json.dumps(structured),
             usage=_run_usage(result) if result else _usage_so_far(served, events),
             model=last(served)["model"].text or None,
-            error=error,
-            kind=classify(error, result["api_error_status"].count) if error else None,
+            failure=_failure(result, events) if result["is_error"] else None,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        returned = (block for event in events.of("user") for block in event["message"]["content"])
+        results = {block["tool_use_id"].text: block for block in returned}
+        denied = {d["tool_use_id"].text for d in events.last("result")["permission_denials"]}
+        for message in (event["message"] for event in events.of("assistant")):
+            for block in message["content"] if message["model"].text != "<synthetic>" else ():
+                tool, result = block["name"].text, results.get(block["id"].text, Json())
+                if block["type"].text == "text":
+                    yield block["text"].text
+                elif tool and (tool != "StructuredOutput" or result["is_error"]):
+                    erred = bool(result["is_error"]) and tool != "Bash"
+                    refused = erred or block["id"].text in denied
+                    yield ToolCall(tool, block["input"], text_of(result["content"]), refused)
+
+
+def _for_setup(worktree: Path) -> dict[str, object]:
+    """Settings under which no hook runs, and no instructions come from above the worktree."""
+    above = dict.fromkeys((*worktree.parents, *worktree.resolve().parents))
+    names = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
+    return {
+        "disableAllHooks": True,
+        "autoMemoryEnabled": False,
+        "claudeMdExcludes": [str(folder / name) for folder in above for name in names],
+        "permissions": {"allow": ["Skill"]},
+    }
+
+
+def _failure(result: Json, events: Events) -> Failure:
+    last_message = events.last("assistant")
+    subtype, text = result["subtype"].text, result["result"].text
+    reason = text or "; ".join(error.text for error in result["errors"]) or subtype
+    if {result["api_error"].text, last_message["error"].text}.intersection(_FATAL_CODES):
+        return Failure(reason, "fatal")
+    status, message = result["api_error_status"].count, last_message["message"]
+    is_the_models = message["model"].text != "<synthetic>" and text == text_of(message["content"])
+    if subtype.startswith("error_max") or (text and is_the_models and status is None):
+        return Failure(reason)
+    if _SPENT.match(reason) and "rate limit" not in reason.lower():
+        return Failure(reason, "fatal")
+    # The pauses before its own retries follow the server's `Retry-After`.
+    pauses = [pause for event in events.of("system") if (pause := event["retry_delay_ms"].amount)]
+    wait = pauses[-1] / 1000 if pauses and status == 429 else None
+    return Failure.told(reason or "the run failed", status, wait=wait)
 
 
 def _user_settings(environment: Mapping[str, str]) -> Json:

@@ -3,17 +3,21 @@
 import json
 import os
 import re
+import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from pytest_nm_eval.agents.events import Events, last
-from pytest_nm_eval.agents.failures import OWN_RETRIES
+from pytest_nm_eval.agents.events import Events, Json, last
+from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
@@ -22,10 +26,10 @@ _HEADLESS = ("exec", "--json", "--ephemeral", "-s", "read-only")
 _SHIELD = ("--ignore-user-config", "--ignore-rules")
 # Despite the flags, a skill in these is loaded when the prompt holds its name after a `$`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")
+_INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
+_NO_INSTRUCTIONS = {"project_doc_max_bytes": 0, "skills.include_instructions": False}
 _SETTINGS = {
     "approval_policy": "never",
-    "project_doc_max_bytes": 0,
-    "skills.include_instructions": False,
     # The fix for a public bug is on the web.
     "web_search": "disabled",
     # Commands then do not see variables that are named like keys.
@@ -50,6 +54,11 @@ _LOGIN_SETTINGS = (
     "model_catalog_json",
 )
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
+# Its events give an error in words alone. These are its own for a plan or a login that is no use.
+_UNUSABLE = re.compile(
+    r"To use Codex with|Missing environment variable|Quota exceeded|Your access token could not"
+)
+_WRAPPER = re.compile(r"\S*sh -l?c ")
 
 
 class Codex(HeadlessAgent):
@@ -57,6 +66,7 @@ class Codex(HeadlessAgent):
     package = "@openai/codex"
     tested_version = "0.177.3"
     reports_cost = False
+    setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
@@ -65,7 +75,7 @@ class Codex(HeadlessAgent):
 
     def prepare(self, request: Request) -> Invocation:
         login, secrets = _login(request.environment)
-        settings = {**login, **_SETTINGS}
+        settings = {**login, **_SETTINGS, **({} if request.setup else _NO_INSTRUCTIONS)}
         if request.candidate.effort:
             settings["model_reasoning_effort"] = request.candidate.effort
         schema = request.scratch / "schema.json"
@@ -78,7 +88,7 @@ class Codex(HeadlessAgent):
             *(word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")),
             "-",
         ]
-        note = set_aside(request, _REPOSITORY_SETTINGS)
+        note = shield(request, _REPOSITORY_SETTINGS, _INSTRUCTIONS)
         return Invocation(arguments, request.prompt + note, secrets)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
@@ -99,8 +109,36 @@ class Codex(HeadlessAgent):
                 cache_write_tokens=counts["cache_write_input_tokens"].count,
             ),
             model=rerouted[-1] if rerouted else None,
-            error=(end["error"]["message"].text or "the turn failed") if turn_failed else None,
+            failure=_failure(end["error"]["message"].text) if turn_failed else None,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        for item in (event["item"] for event in events.of("item.completed")):
+            kind = item["type"].text
+            if kind == "agent_message":
+                yield item["text"].text
+            elif kind == "command_execution":
+                command = Json({"command": _unwrapped(item["command"].text)})
+                yield ToolCall("shell", command, item["aggregated_output"].text)
+            elif kind not in ("reasoning", "error", "todo_list"):
+                yield ToolCall(kind, item, None)
+
+    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
+        return "fatal" if _UNUSABLE.search(reason) else super().kind_of_exit(done, reason)
+
+
+def _failure(message: str) -> Failure:
+    if _UNUSABLE.match(message):
+        return Failure(message, "fatal")
+    return Failure.told(message or "the turn failed")
+
+
+def _unwrapped(command: str) -> str:
+    """The command as the model wrote it, without the shell that runs it."""
+    with suppress(ValueError):
+        if _WRAPPER.match(command):
+            return shlex.split(command)[-1]
+    return command
 
 
 def _login(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

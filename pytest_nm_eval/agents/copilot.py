@@ -1,18 +1,23 @@
 """GitHub Copilot CLI."""
 
+from collections.abc import Iterator
+
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.events import Events, Json
-from pytest_nm_eval.agents.failures import classify
+from pytest_nm_eval.agents.failures import Failure
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
 
 _HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
 # Its shell lets `git diff --output=FILE` write, so it gets none.
-_READ_ONLY = ("--available-tools=view,rg,grep,glob", "--disallow-temp-dir")
-_SHIELD = ("--no-custom-instructions", "--disable-builtin-mcps")
+_TOOLS = "--available-tools=view,rg,grep,glob"
+_SHIELD = ("--disallow-temp-dir", "--disable-builtin-mcps")
+_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
 # These take effect in any folder under one that the user trusts.
 _REPOSITORY_SETTINGS = (
     *(".mcp.json", ".claude", ".agents", ".github/mcp.json", ".github/lsp.json"),
@@ -28,13 +33,15 @@ class Copilot(HeadlessAgent):
     package = "@github/copilot"
     tested_version = "1.0.102"
     reports_cost = False
+    setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", "skills/*/SKILL.md")
     chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
     def prepare(self, request: Request) -> Invocation:
-        note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        settings = (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE)
+        note = shield(request, settings, (*_INSTRUCTIONS, ".github/instructions"))
         arguments = [
             *_HEADLESS,
-            *_READ_ONLY,
+            *([f"{_TOOLS},skill"] if request.setup else [_TOOLS, "--no-custom-instructions"]),
             *_SHIELD,
             "--disable-client-telemetry",
             *("--usage-output-file", str(request.scratch / _USAGE_FILE)),
@@ -46,18 +53,34 @@ class Copilot(HeadlessAgent):
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         end = events.last("assistant.message", "session.error")
-        data = end["data"]
-        error = None
-        if end["type"].text == "session.error":
-            error = data["message"].text or "the session failed"
-        kind = classify(error, data["statusCode"].count) if error else None
         return CliOutput(
             complete=bool(events.last("result")),
-            answer=data["content"].text,
+            answer=end["data"]["content"].text,
             usage=_usage(request),
-            error=error,
-            kind="fatal" if data["errorType"].text in ("authentication", "quota") else kind,
+            failure=_failure(end["data"]) if end["type"].text == "session.error" else None,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        ends = (event["data"] for event in events.of("tool.execution_complete"))
+        results = {end["toolCallId"].text: end for end in ends}
+        for message in (event["data"] for event in events.of("assistant.message")):
+            yield message["content"].text
+            for call in message["toolRequests"]:
+                end = results.get(call["toolCallId"].text, Json())
+                output = end["result"]["content"].text or end["error"]["message"].text
+                yield ToolCall(call["name"].text, call["arguments"], output, not end["success"])
+
+    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
+        has_no_provider = "COPILOT_PROVIDER_" in reason
+        return "fatal" if has_no_provider else super().kind_of_exit(done, reason)
+
+
+def _failure(error: Json) -> Failure:
+    message, category = error["message"].text or "the session failed", error["errorType"].text
+    if category in ("authentication", "quota"):
+        return Failure(message, "fatal")
+    status = error["statusCode"].count or (429 if category == "rate_limit" else None)
+    return Failure.told(message, status)
 
 
 def _usage(request: Request) -> Usage:

@@ -72,9 +72,22 @@ def last(values: list[Json]) -> Json:
     return values[-1] if values else Json()
 
 
+def text_of(content: Json) -> str:
+    """A message's content, which is text or a list of blocks. Blocks of thinking are left out."""
+    blocks = (block for block in content if block["type"].text in ("text", "output_text", ""))
+    return content.text or "".join(block["text"].text for block in blocks)
+
+
 def total(*parts: Json) -> int | None:
     """The sum of counts that do not overlap; unknown if the first, the main one, is."""
     return None if parts[0].count is None else sum(part.count or 0 for part in parts)
+
+
+def with_thinking(written: Json, read: Json, everything: Json) -> int | None:
+    """The output tokens, for an agent that may count thinking in its total alone."""
+    if written.count is None or read.count is None:
+        return written.count
+    return max(written.count, (everything.count or 0) - read.count)
 
 
 def unpriced_as_unknown(usage: Usage) -> Usage:

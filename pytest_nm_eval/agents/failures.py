@@ -1,95 +1,173 @@
-"""Telling failures apart: which are worth another try, and which stop the candidate."""
+"""Telling failures apart: which are worth another try, and which stop the candidate.
+
+Here is what the vendors' APIs share. What one CLI alone says is in that CLI's file.
+"""
 
 import re
+import time
+from dataclasses import dataclass, replace
+from email.utils import mktime_tz, parsedate_tz
+from typing import Self
 
+from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Reply
+from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 
 # How often a CLI may repeat a request. A brief fault then does not cost a half-done review, and
 # a long one is left to the runner.
 OWN_RETRIES = 2
 
+# A quota that is said to return later than this is spent, not throttled.
+_LONGEST_PASSING_SECONDS = 600
 _REASON_CHARACTERS = 400
+_CHARACTERS_SEARCHED = 4_000
 _LINES_SEARCHED = 10
 
 _STATUS = re.compile(
     r"(?:^|\b(?:status(?: code)?|http|api error|code)\W{1,3})([45]\d\d)\b", re.IGNORECASE
 )
+# What follows these quotes the model or the prompt.
+_QUOTATION = re.compile(r"""failed_generation|flagged_input|\braw=|['"]input['"]:""")
+# The fault lies in this one request, whatever its status.
+_THIS_REQUEST = re.compile(
+    r"json_validate_failed|tool_use_failed|context_length_exceeded|invalid_prompt"
+    r"|content[_ ](filter|policy|management)|was flagged|requires moderation",
+    re.IGNORECASE,
+)
 # Vendors send these with 400, 403 or 429, so the words count for more than the status.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|out of credits"
-    r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (?!rate)(\w+ )?limit|usage limit"
-    r"|exhausted your daily quota"
-    # Google says the same of a quota per minute, and then tells when to come back.
-    r"|check your plan and billing(?![\s\S]*retry in)",
+    r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (?!rate)(\S+ ){0,4}limit"
+    r"|(?<!not your )usage[_ ]limit|spend(ing)? (cap|limit)|check your plan and billing"
+    r"|exhausted your daily quota|(organization|account) (has been|is) (disabled|deactivated)",
     re.IGNORECASE,
 )
 _NO_ACCESS = re.compile(
-    r"not logged in|must specify .{0,20}api_key|requires a .{0,20}provider"
-    r"|unauthori[sz]ed|authentication|no api key"
-    r"|api[_ ]key.{0,20}(invalid|missing|not valid)"
+    r"not logged in|unauthori[sz]ed|authentication|no api key"
+    r"|api[_ ]key.{0,20}(invalid|missing|not valid|expired)"
     r"|(invalid|incorrect|missing).{0,20}api[_ ]key|(log|sign) ?in again"
     r"|model[_ ]?not[_ ]?found|(unknown|invalid|unsupported) model"
     r"|models?\b.{0,80}(not found|does not exist|not available|is not supported)"
-    r"|(^|error: )model: \S+$|requested entity was not found",
+    r"|(^|error: )model: \S+$|requested entity was not found"
+    # Every request of the candidate has the same arguments.
+    r"|unrecognized request argument|unsupported[_ ](parameter|value)|reasoning.?effort"
+    r"|does not support (thinking|reasoning|tools)",
     re.IGNORECASE,
 )
 _PASSING = re.compile(
     r"rate[_ ]?limit|too many requests|overloaded|high demand|at capacity|server[_ ]error"
+    r"|(server|provider) (had|returned) (an )?error|internal error|bad gateway|retry your request"
     r"|temporar|unavailable|timed? ?out|connect|network|fetch failed|socket|error sending request"
     r"|ECONN|ENOTFOUND|EAI_AGAIN|^terminated",
     re.IGNORECASE,
 )
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|milli|[smhd])[a-z]*", re.IGNORECASE)
+_WAIT = re.compile(
+    r"(?:(?:retry|try again|resets?) (?:after|in)|server requested) ~?"
+    rf"((?:{_DURATION.pattern},? ?){{1,4}})",
+    re.IGNORECASE,
+)
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def classify(message: str, status: int | None = None) -> ErrorKind:
-    """The kind of an agent's own error message. Never give it the model's text."""
-    if status is None and (found := _STATUS.search(message)):
-        status = int(found[1])
-    if _NO_CREDIT.search(message) or status in (401, 402, 403, 404):
+@dataclass(frozen=True)
+class Failure:
+    """Why an agent gave no answer, in its own or its vendor's words."""
+
+    reason: str
+    kind: ErrorKind = "error"
+    # The seconds that the vendor asked to wait.
+    retry_after: float | None = None
+
+    @classmethod
+    def told(
+        cls, message: str, status: int | None = None, *, body: str = "", wait: float | None = None
+    ) -> Self:
+        """The failure that an API's message, status and response body describe."""
+        words = f"{own_words(message)}\n{own_words(body)}".strip()
+        if status is None and (found := _STATUS.search(words)):
+            status = int(found[1])
+        named_wait = _wait_named_in(words)
+        kind = _kind(words, status, named_wait)
+        wait = named_wait if wait is None else wait
+        return cls(message, kind, wait if kind == "transient" else None)
+
+    @classmethod
+    def of_exit(cls, done: Finished, kind: ErrorKind = "error") -> Self:
+        """The failure of a program that was stopped, or has only its last words to tell of it."""
+        if done.stopped:
+            return cls(f"was stopped: {done.stopped}", "timeout" if done.timed_out else "error")
+        lines = done.stderr[-_CHARACTERS_SEARCHED:].strip().split("\n")[-_LINES_SEARCHED:]
+        # Advice or a stack trace often follows the line that says why.
+        telling = [line for line in lines if cls.told(line).kind == "fatal"]
+        line = [*telling, *(line for line in reversed(lines) if "Error:" in line), lines[-1]][0]
+        code = done.returncode
+        ending = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
+        return cls(f"{ending}: {line}" if line else ending, kind)
+
+    def ending(self, reply: Reply, lead_in: str) -> Reply:
+        """The reply with this failure as its error."""
+        # Masked before it is cut, or a part of a secret could stay.
+        error = one_line(scrub(f"{lead_in} {self.reason}"), _REASON_CHARACTERS)
+        return replace(reply, error=error, error_kind=self.kind, retry_after=self.retry_after)
+
+
+def failed(name: str, done: Finished, *, usage: Usage, kind: ErrorKind = "error") -> Reply:
+    """The reply for a program that did not end well."""
+    return Failure.of_exit(done, kind).ending(Reply(output=done.output, usage=usage), name)
+
+
+def own_words(text: str) -> str:
+    """An error's codes and message, without what it quotes of the model or the prompt."""
+    before, brace, rest = text.partition("{")
+    body = Json.parse(brace + rest[: rest.rfind("}") + 1])
+    error = body["error"] if body["error"].members else body
+    if error["message"].text:
+        fields = [error[key].text for key in ("type", "code", "status", "param")]
+        code = f"code {error['code'].count}" if error["code"].count else ""
+        text = " ".join(filter(None, [before.strip(), code, *fields, error["message"].text]))
+    return _QUOTATION.split(text[:_CHARACTERS_SEARCHED], 1)[0]
+
+
+def retry_after(headers: Json) -> float | None:
+    """The seconds that a response's headers, named in lower case, ask to wait."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,15}(\.\d+)?", value := headers[name].text.strip()):
+            return float(value) * unit
+    if (then := _time_of(headers["retry-after"].text)) is None:
+        return None
+    # By the server's own clock, which ours may not agree with.
+    return max(0, then - (_time_of(headers["date"].text) or time.time()))
+
+
+def _time_of(date: str) -> float | None:
+    try:
+        parts = parsedate_tz(date)
+        return mktime_tz(parts) if parts else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _wait_named_in(words: str) -> float | None:
+    if not (found := _WAIT.search(words)):
+        return None
+    return sum(float(n) * _SECONDS[unit.lower()] for n, unit in _DURATION.findall(found[1]))
+
+
+def _kind(words: str, status: int | None, wait: float | None) -> ErrorKind:
+    if _THIS_REQUEST.search(words) and (status is None or status < 429):
+        return "error"
+    if wait is not None and status in (None, 429):
+        # One sentence may stand for the quota of a minute and for that of a day.
+        return "transient" if wait <= _LONGEST_PASSING_SECONDS else "fatal"
+    if _NO_CREDIT.search(words) or status in (401, 402, 403, 404):
         return "fatal"
     if status is not None and (status in (408, 409, 429) or status >= 500):
         return "transient"
-    if _NO_ACCESS.search(message):
+    if _NO_ACCESS.search(words):
         return "fatal"
-    return "transient" if status is None and _PASSING.search(message) else "error"
-
-
-def failed(
-    name: str,
-    done: Finished,
-    *,
-    usage: Usage,
-    reason: str | None = None,
-    kind: ErrorKind | None = None,
-    model: str | None = None,
-) -> Reply:
-    """The reply for a program that did not end well. By default its last words are the reason."""
-    if done.stopped:
-        error, kind = (
-            f"{name} was stopped: {done.stopped}",
-            "timeout" if done.timed_out else "error",
-        )
-    elif reason:
-        error = f"{name}: {reason}"
-    else:
-        last_words = _last_words(done.stderr)
-        code = done.returncode
-        ending = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
-        error = f"{name} {ending}" + (f": {last_words}" if last_words else "")
-    return Reply(
-        error=one_line(error, _REASON_CHARACTERS),
-        error_kind=kind or classify(reason or error),
-        output=done.output,
-        usage=usage,
-        model=model,
-    )
-
-
-def _last_words(stderr: str) -> str:
-    """The last line, or the line near it that says why no try can work: advice often follows."""
-    lines = [line[:_REASON_CHARACTERS] for line in stderr.strip().split("\n")[-_LINES_SEARCHED:]]
-    return next((line for line in lines if classify(line) == "fatal"), lines[-1])
+    return "transient" if status is None and _PASSING.search(words) else "error"

@@ -1,11 +1,16 @@
 """Google's Gemini CLI."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 from pytest_nm_eval.agents import briefing
-from pytest_nm_eval.agents.events import Events, Json
-from pytest_nm_eval.agents.failures import OWN_RETRIES, classify
+from pytest_nm_eval.agents.events import Events, Json, with_thinking
+from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
 from pytest_nm_eval.files import write_json
+from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
@@ -13,8 +18,9 @@ from pytest_nm_eval.replay.reviewer import Request
 _HEADLESS = ("-o", "stream-json", "--approval-mode", "default")
 _SHIELD = ("--extensions", "none", "--allowed-mcp-server-names", "none")
 _REPOSITORY_SETTINGS = (".gemini", ".agents", ".env", ".geminiignore", "GEMINI.md", "AGENTS.md")
+_TOOLS = ("read_file", "list_directory", "glob", "grep_search")
 _SETTINGS = {
-    "tools": {"core": ["read_file", "list_directory", "glob", "grep_search"]},
+    "tools": {"core": _TOOLS},
     "hooksConfig": {"enabled": False},
     "skills": {"enabled": False},
     "experimental": {"enableAgents": False},
@@ -23,6 +29,9 @@ _SETTINGS = {
     "context": {"fileName": "GEMINI.md", "fileFiltering": {"respectGitIgnore": False}},
     "general": {"maxAttempts": 1 + OWN_RETRIES},
 }
+_FOR_SETUP = {"tools": {"core": (*_TOOLS, "activate_skill")}, "skills": {"enabled": True}}
+# It attaches no more of a file.
+_LINES_ATTACHED = 2_000
 _NO_LOGIN_EXIT = 41
 _STATUS_OF_EXIT = {status % 256: status for status in (401, 402, 403, 404, 429, 500, 502, 503, 504)}
 
@@ -33,10 +42,12 @@ class Gemini(HeadlessAgent):
     tested_version = "0.72.0"
     efforts = ()
     reports_cost = False
+    setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
 
     def prepare(self, request: Request) -> Invocation:
-        note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
-        write_json(request.worktree / ".gemini" / "settings.json", _SETTINGS)
+        note = shield(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        settings = {**_SETTINGS, **(_FOR_SETUP if request.setup else {})}
+        write_json(request.worktree / ".gemini" / "settings.json", settings)
         # gemini rewrites whatever follows an `@`, so the diff must be attached to arrive whole.
         prompt = (request.prompt + note + briefing.answer_form(request)).replace("@", "\\@")
         return Invocation(
@@ -44,36 +55,48 @@ class Gemini(HeadlessAgent):
             prompt + briefing.change(request, attach=True),
             # The only project settings left to trust are ours.
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},
+            attached="\n".join(briefing.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
-        answer: list[str] = []
-        for event in events.of("message", "tool_use"):
-            if event["role"].text == "assistant":
-                answer.append(event["content"].text)
-            else:
-                answer.clear()
-        result = events.last("result")
-        error = None
+        actions, result = list(self.actions(events)), events.last("result")
+        failure = None
         if result and result["status"].text != "success":
-            error = result["error"]["message"].text or "the run failed"
-        kind = classify(error, _STATUS_OF_EXIT.get(done.returncode)) if error else None
+            message = result["error"]["message"].text or "the run failed"
+            failure = Failure.told(message, _STATUS_OF_EXIT.get(done.returncode))
+            if done.returncode == _NO_LOGIN_EXIT:
+                failure = Failure(message, "fatal")
         models = result["stats"]["models"].members
         tokens = {name: n for name, model in models.items() if (n := model["total_tokens"].count)}
         return CliOutput(
             complete=bool(result),
-            answer="".join(answer),
+            answer=actions[-1] if actions and isinstance(actions[-1], str) else "",
             usage=_usage(result["stats"]),
             # Small models also route and summarise.
             model=max(tokens, key=tokens.__getitem__, default=None),
-            error=error,
-            kind="fatal" if done.returncode == _NO_LOGIN_EXIT else kind,
+            failure=failure,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        results = {event["tool_id"].text: event for event in events.of("tool_result")}
+        own = (event for event in events.of("message", "tool_use") if event["role"].text != "user")
+        for kind, run in groupby(own, lambda event: event["type"].text):
+            if kind == "message":
+                yield "".join(piece["content"].text for piece in run)
+                continue
+            for call in run:
+                # A result holds only what a terminal would show, not what the model got.
+                refused = results.get(call["tool_id"].text, Json())["status"].text != "success"
+                yield ToolCall(call["tool_name"].text, call["parameters"], None, refused)
+
+    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
+        return "fatal" if done.returncode == _NO_LOGIN_EXIT else super().kind_of_exit(done, reason)
 
 
 def _usage(stats: Json) -> Usage:
-    read, written = stats["input_tokens"].count, stats["output_tokens"].count
-    if read is not None and written is not None:
-        # Thinking shows only in the total.
-        written = max(written, (stats["total_tokens"].count or 0) - read)
-    return Usage(input_tokens=read, output_tokens=written, cache_read_tokens=stats["cached"].count)
+    read = stats["input_tokens"]
+    return Usage(
+        input_tokens=read.count,
+        output_tokens=with_thinking(stats["output_tokens"], read, stats["total_tokens"]),
+        cache_read_tokens=stats["cached"].count,
+    )

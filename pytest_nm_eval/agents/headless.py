@@ -5,14 +5,15 @@ import re
 import shutil
 import tempfile
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from pytest_nm_eval.agents.checks import check_effort
 from pytest_nm_eval.agents.events import Events
-from pytest_nm_eval.agents.failures import failed
+from pytest_nm_eval.agents.failures import Failure
+from pytest_nm_eval.agents.steps import Action, transcript_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
 from pytest_nm_eval.model.review import ErrorKind
@@ -22,6 +23,13 @@ from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 _ENQUIRY_SECONDS = 15
 _VERSION = re.compile(r"^[^{\n]{0,40}?(?<![\w.])v?(\d+\.\d+\.\d+(?:-[\w.]*\w)?)", re.MULTILINE)
+# How the CLIs' argument parsers refuse a flag, or a value of one.
+_REFUSED_FLAG = re.compile(
+    r"(?:(?:unknown|unrecognized|unexpected) (?:option|argument|flag)s?:?"
+    r"|error: option|invalid value '[^']{0,80}' for|invalid values:\s{1,9}argument:)"
+    r" ['\"`]?(-{0,2}\w[\w-]*)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Invocation:
     arguments: Sequence[str]
     stdin: str
     env: Mapping[str, str | None] = field(default_factory=dict)
+    # What the CLI itself adds to the prompt, from files.
+    attached: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +52,7 @@ class CliOutput:
     answer: str
     usage: Usage
     model: str | None = None
-    # The CLI's own words for what went wrong, and their kind if more than the words tells it.
-    error: str | None = None
-    kind: ErrorKind | None = None
+    failure: Failure | None = None
 
 
 class HeadlessAgent(Agent):
@@ -54,6 +62,7 @@ class HeadlessAgent(Agent):
     package: str
     tested_version: str
     efforts: Sequence[str] = EFFORTS
+    loads_setup = True
     # How the lines start that it prints for each token. They would fill the limit on output.
     chatter: Sequence[str] = ()
 
@@ -64,6 +73,14 @@ class HeadlessAgent(Agent):
     @abstractmethod
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         """Make sense of the output, also of a run that was cut short."""
+
+    @abstractmethod
+    def actions(self, events: Events) -> Iterable[Action]:
+        """What the model said and the tools that it called, in order, without its thinking."""
+
+    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
+        """The kind of a bad exit before the model spoke, of which no event tells."""
+        return Failure.told(reason).kind
 
     def locate(self) -> str | None:
         """The program on PATH. It is absolute, or it could name a file of the reviewed code."""
@@ -87,15 +104,36 @@ class HeadlessAgent(Agent):
         call = self.prepare(request)
         argv = [self._program(), *call.arguments]
         done = request.run(argv, stdin=call.stdin, env=call.env, chatter=self.chatter)
-        said = self.read(Events(done.stdout), done, request)
-        if said.complete and not (said.error or done.returncode or done.stopped):
-            return Reply(answer=said.answer, output=done.output, usage=said.usage, model=said.model)
-        reason = said.error
-        if not reason and done.returncode == 0:
-            reason = "its output ends before the run does"
-        return failed(
-            self.name, done, usage=said.usage, reason=reason, kind=said.kind, model=said.model
+        events = Events(done.stdout)
+        said, actions = self.read(events, done, request), list(self.actions(events))
+        steps = actions[:-1] if actions[-1:] == [said.answer] else actions
+        reply = Reply(
+            answer=said.answer,
+            output=done.output,
+            usage=said.usage,
+            model=said.model,
+            transcript=transcript_of(steps, f"{call.stdin}\n{call.attached}", request.worktree),
         )
+        if said.failure and not done.stopped:
+            return said.failure.ending(reply, f"{self.name}:")
+        if done.returncode or done.stopped:
+            # Once the model has spoken, standard error may quote it, or the files that it read.
+            failure = Failure.of_exit(done) if actions or done.stopped else self._false_start(done)
+            return failure.ending(reply, self.name)
+        if not said.complete:
+            return Failure("its output ends before the run does").ending(reply, f"{self.name}:")
+        return reply
+
+    def _false_start(self, done: Finished) -> Failure:
+        if refused := _REFUSED_FLAG.search(done.stderr):
+            flag = refused[1] if refused[1].startswith("-") else f"--{refused[1]}"
+            return Failure(
+                f"{self.version() or 'as installed'} does not take {flag}; install the tested "
+                f"version with: npm install -g {self.package}@{self.tested_version}",
+                "fatal",
+            )
+        reason = Failure.of_exit(done).reason
+        return Failure(reason, self.kind_of_exit(done, reason))
 
     def _program(self) -> str:
         if program := self.locate():

@@ -12,15 +12,17 @@ from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents import briefing
-from pytest_nm_eval.agents.events import Json
-from pytest_nm_eval.agents.failures import classify, failed
+from pytest_nm_eval.agents.events import Json, text_of, with_thinking
+from pytest_nm_eval.agents.failures import Failure, failed, retry_after
+from pytest_nm_eval.agents.seen import Checkout
+from pytest_nm_eval.agents.steps import shown_in_prompt
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
-from pytest_nm_eval.text import one_line
 
 _OPENAI = "https://api.openai.com/v1"
 _SCHEMA_REFUSED = re.compile(r"response_format|json_schema|structured.output", re.IGNORECASE)
@@ -52,11 +54,13 @@ class OpenAI(Agent):
         schema = {"name": "answer", "strict": True, "schema": request.schema}
         form = {"response_format": {"type": "json_schema", "json_schema": schema}}
         done, response = _post(request, {**body, **form}, deadline)
-        if response["status"].count in (400, 422) and _SCHEMA_REFUSED.search(response["text"].text):
+        refusal = response["text"].text if response["status"].count in (400, 422) else ""
+        if _SCHEMA_REFUSED.search(refusal.partition("failed_generation")[0]):
             done, response = _post(request, body, deadline)
         if done.returncode or done.stopped:
-            return failed(self.name, done, usage=Usage(), kind="error")
-        return _reply(response)
+            return failed(self.name, done, usage=Usage())
+        shown = shown_in_prompt(Checkout(request.worktree).in_diff(diff))
+        return replace(_reply(response), transcript=Transcript(steps=shown, tells_every_file=True))
 
 
 def endpoint(environment: Mapping[str, str]) -> tuple[str, str | None]:
@@ -117,38 +121,69 @@ def _post(request: Request, body: Mapping[str, Any], deadline: float) -> tuple[F
 
 
 def _reply(response: Json) -> Reply:
-    if response["too_large"]:
-        limit = limits.RESPONSE_BYTES // limits.MIB
-        return Reply(error=f"openai: the response is larger than the limit of {limit} MiB")
-    if (status := response["status"].count) is None:
-        error = one_line(f"openai: no response from the endpoint: {response['error'].text}", 400)
-        return Reply(error=error, error_kind="fatal" if response["tls"] else "transient")
     text = response["text"].text
     body = Json.parse(text)
-    reply = Reply(output=text, usage=_usage(body["usage"]), model=body["model"].text or None)
-    # A gateway may send 200 and put the failure in the body.
-    if status != 200 or body["error"]:
-        error = body["error"]["message"].text or body["error"].text or text
-        kind = classify(text, body["error"]["code"].count if status == 200 else status)
-        error = one_line(f"openai: HTTP {status}: {error}", 400)
-        return replace(reply, error=error, error_kind="fatal" if 300 <= status < 400 else kind)
     choice = next(iter(body["choices"]), Json())
-    if not choice:
-        return replace(reply, error="openai: the response is no chat completion")
-    if (stop := choice["finish_reason"].text) in ("length", "content_filter", "error"):
-        return replace(reply, error=f"openai: the model was stopped ({stop})")
-    content = choice["message"]["content"]
-    answer = content.text or "".join(part["text"].text for part in content)
+    answer = text_of(choice["message"]["content"])
     thinking = _THINKING.match(answer)
-    return replace(reply, answer=answer[thinking.end() :] if thinking else answer)
+    reply = Reply(
+        answer=answer[thinking.end() :] if thinking else answer,
+        output=text,
+        usage=_usage(body["usage"]),
+        model=body["model"].text or None,
+    )
+    failure = _failed_request(response, body, choice) or _failed_choice(choice)
+    return failure.ending(reply, "openai:") if failure else reply
+
+
+def _failed_request(response: Json, body: Json, choice: Json) -> Failure | None:
+    if response["too_large"]:
+        limit = limits.RESPONSE_BYTES // limits.MIB
+        return Failure(f"the response is larger than the limit of {limit} MiB")
+    if (status := response["status"].count) is None:
+        reason = f"no response from the endpoint: {response['error'].text}"
+        return Failure(reason, "fatal" if response["tls"] else "transient")
+    # A gateway may send 200 and put the failure in the body, or in the choice. Google sends a list.
+    error = next(iter(body), body)["error"] or choice["error"]
+    if status == 200 and not error:
+        return None
+    if status == 200 and re.fullmatch(r"[45]\d\d", code := str(error["code"].value)):
+        status = int(code)
+    message = error["message"].text or error.text or body["message"].text or response["text"].text
+    failure = Failure.told(
+        message,
+        None if status == 200 else status,
+        body=json.dumps(error.value) if error.members else "",
+        wait=retry_after(response["headers"]),
+    )
+    kind = "fatal" if 300 <= status < 400 else failure.kind
+    return replace(failure, reason=f"HTTP {status}: {message}", kind=kind)
+
+
+def _failed_choice(choice: Json) -> Failure | None:
+    message, stop = choice["message"], choice["finish_reason"].text
+    if not choice:
+        return Failure("the response is no chat completion")
+    refusals = [part["refusal"].text for part in (message, *message["content"])]
+    if any(refusals):
+        return Failure(f"the model refused: {''.join(refusals)}")
+    if stop in ("length", "content_filter", "error", "insufficient_system_resource"):
+        is_passing = stop == "insufficient_system_resource"
+        return Failure(f"the model was stopped ({stop})", "transient" if is_passing else "error")
+    return None
 
 
 def _usage(counts: Json) -> Usage:
-    cache = counts["prompt_tokens_details"]
-    return Usage(
-        input_tokens=counts["prompt_tokens"].count,
-        output_tokens=counts["completion_tokens"].count,
-        cache_read_tokens=cache["cached_tokens"].count,
+    cache, read = counts["prompt_tokens_details"], counts["prompt_tokens"]
+    # DeepSeek has its own name for cache reads.
+    cached = cache["cached_tokens"].count
+    usage = Usage(
+        input_tokens=read.count,
+        output_tokens=with_thinking(counts["completion_tokens"], read, counts["total_tokens"]),
+        cache_read_tokens=counts["prompt_cache_hit_tokens"].count if cached is None else cached,
         cache_write_tokens=cache["cache_write_tokens"].count,
         cost_usd=counts["cost"].amount,
     )
+    # With the user's own key at OpenRouter, `cost` is only its fee.
+    upstream = counts["cost_details"]["upstream_inference_cost"].amount
+    return usage + Usage(cost_usd=upstream) if counts["is_byok"] else usage

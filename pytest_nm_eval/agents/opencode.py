@@ -3,18 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.checks import check_effort
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import classify
+from pytest_nm_eval.agents.failures import Failure, retry_after
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
@@ -28,10 +28,7 @@ _REPOSITORY_SETTINGS = (
 )
 # An agent's permissions come after the user's, and the last rule that matches wins. There is no
 # shell, since no pattern keeps `git diff` from writing with `--output`.
-_REVIEWER = {
-    "mode": "primary",
-    "permission": {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"},
-}
+_PERMISSIONS = {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"}
 # Language servers and formatters would run the reviewed project's own tools.
 _SETTINGS = {
     "lsp": False,
@@ -40,18 +37,18 @@ _SETTINGS = {
     "share": "disabled",
     "autoupdate": False,
 }
-_ENV = {
-    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
-    "OPENCODE_DISABLE_CLAUDE_CODE": "1",
-    "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1",
-    "OPENCODE_DB": ":memory:",
-}
+_SHIELD = (
+    "OPENCODE_DISABLE_PROJECT_CONFIG",
+    "OPENCODE_DISABLE_CLAUDE_CODE",
+    "OPENCODE_DISABLE_EXTERNAL_SKILLS",
+)
 
 
 class OpenCode(HeadlessAgent):
     name = "opencode"
     package = "opencode-ai"
     tested_version = "1.19.5"
+    setup_files = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md", "skills/*/SKILL.md")
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
@@ -62,7 +59,7 @@ class OpenCode(HeadlessAgent):
         return version
 
     def prepare(self, request: Request) -> Invocation:
-        note = set_aside(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        note = shield(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
         arguments = [
             # With a title, no request is spent on making one up.
             *("run", "--format", "json", "--title", "review", "--agent", _AGENT),
@@ -70,24 +67,37 @@ class OpenCode(HeadlessAgent):
             *option("--variant", request.candidate.effort),
         ]
         prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
-        return Invocation(arguments, prompt, {**_ENV, _CONFIG: _config(request.environment)})
+        env = {
+            **dict.fromkeys(_SHIELD, None if request.setup else "1"),
+            "OPENCODE_DB": ":memory:",
+            _CONFIG: _config(request.environment, with_skills=bool(request.setup)),
+        }
+        return Invocation(arguments, prompt, env)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         steps = [event["part"] for event in events.of("step_finish")]
         texts = [event["part"] for event in events.of("text")]
         end = events.last("step_start", "step_finish", "error")
-        error, kind = _failure(end["error"], bool(steps)) if end["error"] else (None, None)
+        failure = _failure(end["error"], bool(steps)) if end["error"] else None
         if end["part"]["reason"].text in ("length", "content-filter"):
-            error = f"the model was stopped ({end['part']['reason'].text})"
+            failure = Failure(f"the model was stopped ({end['part']['reason'].text})")
         message = end["part"]["messageID"]
         return CliOutput(
             complete=end["type"].text == "step_finish"
             and end["part"]["reason"].text != "tool-calls",
             answer="\n".join(part["text"].text for part in texts if part["messageID"] == message),
             usage=unpriced_as_unknown(sum(map(_usage, steps), Usage())),
-            error=error,
-            kind=kind,
+            failure=failure,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        for part in (event["part"] for event in events.of("text", "tool_use")):
+            if state := part["state"]:
+                output = state["output"].text or state["error"].text
+                refused = state["status"].text != "completed" or part["tool"].text == "invalid"
+                yield ToolCall(part["tool"].text, state["input"], output, refused)
+            else:
+                yield part["text"].text
 
     def _listed(self, model: str) -> Json:
         listing = self.enquire("models", model.partition("/")[0], "--verbose")
@@ -95,23 +105,28 @@ class OpenCode(HeadlessAgent):
         return Json.parse(found[1]) if found else Json()
 
 
-def _config(environment: Mapping[str, str]) -> str:
+def _config(environment: Mapping[str, str], *, with_skills: bool = False) -> str:
     """The user's inline configuration, with ours on top."""
     theirs = parse_json(environment.get(_CONFIG) or "{}", _CONFIG)
     if not isinstance(theirs, dict):
         raise NmEvalError(f"{_CONFIG}: should be a JSON object")
-    return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: _REVIEWER}})
+    permissions = _PERMISSIONS | ({"skill": "allow"} if with_skills else {})
+    reviewer = {"mode": "primary", "permission": permissions}
+    return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: reviewer}})
 
 
-def _failure(error: Json, after_a_step: bool) -> tuple[str, ErrorKind]:
+def _failure(error: Json, after_a_step: bool) -> Failure:
     name, data = error["name"].text, error["data"]
     message = data["message"].text or name or "the run failed"
     if name == "UnknownError" and message.startswith("Unexpected server") and not after_a_step:
         hint = "as it does for an unknown model (`opencode models` lists the known ones)"
-        return f"it failed before the first request, {hint}: {message}", "fatal"
+        return Failure(f"it failed before the first request, {hint}: {message}", "fatal")
     if name == "ProviderAuthError":
-        return message, "fatal"
-    return message, classify(f"{message} {data['responseBody'].text}", data["statusCode"].count)
+        return Failure(message, "fatal")
+    if name in ("ContextOverflowError", "MessageOutputLengthError"):
+        return Failure(message)
+    status, wait = data["statusCode"].count, retry_after(data["responseHeaders"])
+    return Failure.told(message, status, body=data["responseBody"].text, wait=wait)
 
 
 def _usage(step: Json) -> Usage:

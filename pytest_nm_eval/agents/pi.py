@@ -1,11 +1,14 @@
 """The pi coding agent."""
 
+from collections.abc import Iterator
+
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.checks import check_effort
-from pytest_nm_eval.agents.events import Events, Json, last, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import OWN_RETRIES
+from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
+from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
 from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.steps import Action, ToolCall
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
@@ -16,7 +19,9 @@ _HEADLESS = ("-p", "--mode", "json", "--no-session")
 # Its shell cannot be limited, so it gets none.
 _READ_ONLY = ("--tools", "read,grep,find,ls")
 # The user's extensions stay on, since they can be providers. The repository's are in `.pi`.
-_SHIELD = ("--no-context-files", "--no-skills", "--no-prompt-templates")
+_SHIELD = ("--no-skills", "--no-prompt-templates")
+_INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
+_SKILLS = (".pi/skills", ".agents/skills")
 _SETTINGS = {"retry": {"enabled": False, "provider": {"maxRetries": OWN_RETRIES}}}
 
 
@@ -25,6 +30,7 @@ class Pi(HeadlessAgent):
     package = "@earendil-works/pi-coding-agent"
     tested_version = "1.10.0"
     efforts = ("minimal", "low", "medium", "high", "xhigh")
+    setup_files = (*_INSTRUCTIONS, ".pi/*SYSTEM.md", *(f"{folder}/*.md" for folder in _SKILLS))
     chatter = ('{"type":"message_update"',)
 
     def check(self, candidate: Candidate) -> str | None:
@@ -35,12 +41,14 @@ class Pi(HeadlessAgent):
         return version
 
     def prepare(self, request: Request) -> Invocation:
-        note = set_aside(request, (".pi", briefing.DIFF_FILE))
+        note = shield(request, (".pi", briefing.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
         write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
         arguments = [
             *_HEADLESS,
             *_READ_ONLY,
             *_SHIELD,
+            *(_skills(request) if request.setup else ["--no-context-files"]),
+            *self._trust(),
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),
         ]
@@ -53,17 +61,34 @@ class Pi(HeadlessAgent):
         served = last([reply for reply in replies if reply["stopReason"].text != "error"])
         final = last(replies)
         stop = final["stopReason"].text
-        error = None
+        failure = None
         # pi exits with 0 after an error of the API.
         if stop in ("error", "aborted", "length"):
-            error = final["errorMessage"].text or f"the model was stopped ({stop})"
+            failure = Failure.told(final["errorMessage"].text or f"the model was stopped ({stop})")
         return CliOutput(
             complete=stop == "stop",
             answer="\n".join(b["text"].text for b in final["content"] if b["type"].text == "text"),
             usage=unpriced_as_unknown(sum((_usage(reply["usage"]) for reply in replies), Usage())),
             model=served["responseModel"].text or served["model"].text or None,
-            error=error,
+            failure=failure,
         )
+
+    def actions(self, events: Events) -> Iterator[Action]:
+        messages = [event["message"] for event in events.of("message_end")]
+        results = {message["toolCallId"].text: message for message in messages}
+        replies = (message for message in messages if message["role"].text == "assistant")
+        for block in (block for reply in replies for block in reply["content"]):
+            if block["type"].text == "text":
+                yield block["text"].text
+            elif block["type"].text == "toolCall":
+                result = results.get(block["id"].text, Json())
+                output, refused = text_of(result["content"]), not result or bool(result["isError"])
+                yield ToolCall(block["name"].text, block["arguments"], output, refused)
+
+    def _trust(self) -> list[str]:
+        """The flag without which our `.pi` is ignored. Older releases neither need nor know it."""
+        release = tuple(map(int, (self.version() or self.tested_version).split(".")[:2]))
+        return ["--approve"] if release >= (0, 79) else []
 
     def _thinks(self, model: str) -> bool:
         """False only for a model that pi lists as unable to."""
@@ -71,6 +96,12 @@ class Pi(HeadlessAgent):
         rows = [line.split() for line in self.enquire("--list-models").split("\n")]
         listed = [row[4] for row in rows if len(row) > 4 and model in (row[1], "/".join(row[:2]))]
         return set(listed) != {"no"}
+
+
+def _skills(request: Request) -> list[str]:
+    """The flags that name the set-up's skills, so that the user's own stay out."""
+    folders = (folder for folder in _SKILLS if (request.worktree / folder).is_dir())
+    return [word for folder in folders for word in ("--skill", folder)]
 
 
 def _usage(counts: Json) -> Usage:

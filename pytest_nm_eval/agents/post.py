@@ -10,7 +10,7 @@ from typing import Any
 
 
 def post(url: str, key: str | None, body: Any, limit: int) -> dict[str, Any]:
-    """The `status` and `text` of the response, or `too_large`, or the `error` on the way."""
+    """The response's `status`, `headers` and `text`, or `too_large`, or the `error` on the way."""
     import requests
 
     def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -33,7 +33,11 @@ def post(url: str, key: str | None, body: Any, limit: int) -> dict[str, Any]:
         while cause.__context__:
             cause = cause.__context__
         return {"error": str(cause), "tls": isinstance(error, requests.exceptions.SSLError)}
-    return {"status": response.status_code, "text": content.decode(errors="replace")}
+    return {
+        "status": response.status_code,
+        "headers": dict(response.headers.lower_items()),
+        "text": content.decode(errors="replace"),
+    }
 
 
 if __name__ == "__main__":

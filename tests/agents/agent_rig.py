@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from install import CLIS, PROGRAMS
+from install import CLIS, NODE, PROGRAMS
 from model_server import Call, Say
 from support import FOUND, commit
 
@@ -17,6 +17,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.reviewer import Request
 from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
+from pytest_nm_eval.replay.setup import Setup
 from pytest_nm_eval.results.store import Store
 
 AGENTS = {agent.name: agent for agent in BUILT_IN}
@@ -37,6 +38,15 @@ ANSWER = {
     "risk_level": "high",
     "risk_rationale": "Money is lost.",
 }
+
+
+def searching(name, word):
+    """The step by which the model looks for the lines that hold a word."""
+    if name == "codex":
+        return running(name, f"grep -rn {word} .  --exclude-dir=.git")
+    tool = {"claude": "Grep", "copilot": "rg", "gemini": "grep_search"}.get(name, "grep")
+    mode = {"output_mode": "content"} if name in ("claude", "copilot") else {}
+    return Call(tool, {"pattern": word, **mode})
 
 
 def answering(name, answer=ANSWER):
@@ -125,10 +135,15 @@ class Rig:
         """Give the agent a dummy key for the scripted server, where a user would keep it."""
         if name in CLIS:
             assert (PROGRAMS / name).exists(), f"{name} is missing: run tests/agents/install.py"
-            self.setenv(PATH=os.pathsep.join([str(PROGRAMS), os.environ["PATH"], os.defpath]))
+            self.setenv(PATH=f"{PROGRAMS}:{NODE}:{os.environ['PATH']}:{os.defpath}")
         # Whatever is not meant for the server goes to it as a proxy, and is refused.
         self.setenv(HTTPS_PROXY=self.server.url, NO_PROXY="127.0.0.1,localhost")
         _LOGINS[name](self, self.server.url)
+
+    def setup(self, files):
+        for name, text in files.items():
+            write(self.folder / "review-setup" / name, text)
+        return Setup.from_folder(self.folder / "review-setup")
 
     def ask(self, name, **fields):
         return AGENTS[name].ask(self.request(name, **fields))

@@ -7,7 +7,7 @@ reasoning. In Anthropic's format it also writes 10n to the cache.
 import json
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SERVED_MODEL = "served-model"
@@ -16,6 +16,8 @@ SERVED_MODEL = "served-model"
 @dataclass
 class Say:
     text: str
+    # Sent first, where the wire format keeps a model's reasoning.
+    thinking: str = ""
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Call:
 class Refuse:
     status: int
     message: str = "scripted refusal"
+    headers: dict = field(default_factory=dict)
 
 
 class Hang:
@@ -104,22 +107,24 @@ class _Handler(BaseHTTPRequestHandler):
                     self.wfile.write(piece)
                     if server.closing.wait(pause):
                         break
-            case Refuse(status, message):
+            case Refuse(status, message, headers):
                 error = {"type": "scripted", "message": message, "code": status}
-                self._send(status, "application/json", json.dumps({"error": error}))
+                self._send(status, "application/json", json.dumps({"error": error}), headers)
             case Say() if wire is _chat and not request.body.get("stream"):
-                self._send(200, "application/json", json.dumps(completion(step.text, number)))
+                body = completion(step.text, number)
+                body["choices"][0]["message"]["reasoning_content"] = step.thinking
+                self._send(200, "application/json", json.dumps(body))
             case _:
                 self._send(200, "text/event-stream", "".join(map(_frame, wire(step, number))))
         return None
 
-    def _send(self, status, content_type, text):
+    def _send(self, status, content_type, text, headers=None):
         self.send_response(status)
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(text.encode())))
         # Clients that cannot be told to give up early then use up their retries at once.
-        self.send_header("retry-after-ms", "1")
-        self.send_header("retry-after", "1")
+        for name, value in (headers or {"retry-after-ms": "1", "retry-after": "1"}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(text.encode())
 
@@ -168,10 +173,15 @@ def _messages(step, n):
         deltas = [{"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}]
         stop = "tool_use"
     yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    for delta in deltas:
-        yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
+    blocks = [(block, deltas)]
+    if thinking := getattr(step, "thinking", ""):
+        thought = [{"type": "thinking_delta", "thinking": thinking}]
+        blocks.insert(0, ({"type": "thinking", "thinking": "", "signature": "s"}, thought))
+    for index, (block, deltas) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": stop},
@@ -198,6 +208,9 @@ def _responses(step, n):
         "total_tokens": 1120 * n,
     }
     yield {"type": "response.created", "response": {"id": f"resp_{n}"}}
+    if thinking := getattr(step, "thinking", ""):
+        thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": thinking}]}
+        yield {"type": "response.output_item.done", "item": thought}
     yield {"type": "response.output_item.done", "item": item}
     yield {"type": "response.completed", "response": {"id": f"resp_{n}", "usage": usage}}
 
@@ -220,6 +233,7 @@ def completion(text, n=1, finish_reason="stop"):
 def _chat(step, n):
     if isinstance(step, Say):
         deltas, stop = [{"content": token} for token in _tokens(step.text)], "stop"
+        deltas[:0] = [{"reasoning_content": step.thinking}] if step.thinking else []
     else:
         function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
         call = {"index": 0, "id": f"call_{n}", "type": "function", "function": function}
@@ -234,11 +248,12 @@ def _chat(step, n):
 
 def _gemini(step, n):
     if isinstance(step, Say):
-        part = {"text": step.text}
+        parts = [{"text": step.thinking, "thought": True}] if step.thinking else []
+        parts.append({"text": step.text})
     else:
-        part = {"functionCall": {"name": step.tool, "args": step.arguments}}
+        parts = [{"functionCall": {"name": step.tool, "args": step.arguments}}]
     yield {
-        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
         "modelVersion": SERVED_MODEL,
         "usageMetadata": {
             "promptTokenCount": 1100 * n,

@@ -1,11 +1,12 @@
 """What every agent that asks a model must do, shown with the real CLIs and a scripted model."""
 
 import json
+import os
 
 import psutil
 import pytest
-from agent_rig import AGENTS, ANSWER, KEY, MODELS, answering, reading, running
-from install import CLIS
+from agent_rig import AGENTS, ANSWER, KEY, MODELS, answering, reading, running, searching, write
+from install import CLIS, FORMER_PI
 from model_server import SERVED_MODEL, Hang, Refuse, Say
 
 from pytest_nm_eval.errors import NmEvalError
@@ -22,12 +23,14 @@ def name(request, rig):
     return request.param
 
 
-def test_a_good_answer_comes_with_its_usage(name, rig, server):
-    rig.change()
-    look = running(name, f"git diff {rig.base} {rig.head}")
-    if name not in ("claude", "codex"):
-        look = reading(name, rig.repo / "calc.py")
-    server.script = [answering(name)] if name == "openai" else [look, answering(name)]
+def test_a_good_answer_comes_with_its_usage_and_the_files_seen(name, rig, server):
+    others = {"lib/read.py": "READ = 1\n", "lib/found.py": "NEEDLE = 2\n", "unseen.py": "NO = 3\n"}
+    rig.change(before=others)
+    looks = [reading(name, rig.repo / "lib/read.py"), searching(name, "NEEDLE")]
+    looks += [reading(name, rig.repo / "absent.py")]
+    if name in ("claude", "codex"):
+        looks.append(running(name, f"git diff {rig.base} {rig.head}"))
+    server.script = [answering(name)] if name == "openai" else [*looks, answering(name)]
     effort = None if name == "gemini" else "high"
 
     reply = rig.ask(name, effort=effort)
@@ -44,14 +47,19 @@ def test_a_good_answer_comes_with_its_usage(name, rig, server):
     assert reply.usage.output_tokens == 20 * replies
     assert (reply.usage.cost_usd is not None) == (name == "claude")
     assert reply.model == (SERVED_MODEL if name in TELL_THE_MODEL else None)
+    # gemini does not tell what a search found.
+    seen = {"openai": [], "gemini": ["lib/read.py"]}.get(name, ["lib/read.py", "lib/found.py"])
+    assert set(reply.transcript.files) == {"calc.py", *seen}, reply.transcript
+    assert reply.transcript.tells_every_file == (name != "gemini")
+    assert name == "openai" or "NEEDLE = 2" in server.heard
     first = server.requests[0]
     assert any(value.endswith(KEY) for value in first.headers.values())
     assert name != "codex" or first.headers["x-tenant"] == "ours"
     assert effort is None or 'effort":"high"' in first.text.replace(" ", "")
 
 
-def test_prose_is_no_review_but_its_usage_counts(name, rig, server):
-    server.script = [Say("Looks fine to me.")]
+def test_prose_is_no_review_nor_is_a_draft_in_the_thinking(name, rig, server):
+    server.script = [Say("Looks fine to me.", thinking=json.dumps(ANSWER))]
 
     reply = rig.ask(name)
 
@@ -67,7 +75,9 @@ def test_a_rate_limit_is_transient(name, rig, server):
     reply = rig.ask(name)
 
     assert (bool(reply.error), reply.error_kind) == (True, "transient"), reply.error
-    assert 1 <= len(server.requests) <= (6 if name in ("opencode", "copilot") else 3)
+    requests = {"opencode": 6, "copilot": 6, "codex": 1, "openai": 1}
+    assert len(server.requests) == requests.get(name, 3)
+    assert (reply.retry_after is not None) == (name in ("claude", "opencode", "openai"))
 
 
 def test_a_refused_key_is_fatal(name, rig, server):
@@ -120,14 +130,38 @@ def test_check_tells_the_version_and_asks_no_model(cli, rig, server):
 
 
 @pytest.mark.agents
-def test_a_long_answer_fits_although_pi_repeats_it_with_each_token(rig, server):
+def test_pis_former_package_works_although_it_repeats_the_answer_with_each_token(rig, server):
     rig.log_in("pi")
+    rig.setenv(PATH=f"{FORMER_PI / 'node_modules/.bin'}:{os.environ['PATH']}")
     text = " ".join(["word"] * 10_000)
     server.script = [Say(text)]
 
     reply = rig.ask("pi")
 
     assert (reply.error, reply.answer) == (None, text)
+    assert CLIS["pi"].version() == "0.73.1"
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize(
+    ("claim", "kind", "said"),
+    [(None, "transient", "not your usage limit"), ("five_hour", "fatal", "5-hour limit")],
+    ids=["throttle", "spent"],
+)
+def test_claudes_throttle_passes_and_its_spent_subscription_stops(rig, server, claim, kind, said):
+    rig.log_in("claude")
+    login = {"accessToken": KEY, "scopes": ["user:inference"], "subscriptionType": "max"}
+    write(rig.home / ".claude/.credentials.json", {"claudeAiOauth": login})
+    write(rig.home / ".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": server.url}})
+    headers = {"retry-after": "120"}
+    if claim:
+        limit = {"status": "rejected", "representative-claim": claim}
+        headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
+    server.script = [Refuse(429, "Rate limited", headers)]
+
+    reply = rig.ask("claude")
+
+    assert (reply.error_kind, said in reply.error) == (kind, True), reply.error
 
 
 @pytest.mark.agents

@@ -28,7 +28,16 @@ UNSHIELDED = {
         ["run", "--title", "review"],
         {"AGENTS.md", "nested-AGENTS.md", "opencode-mcp", "opencode-plugin"},
     ),
-    "pi": (["-p"], {"AGENTS.md", "pi-system", "pi-extension"}),
+    "pi": (["-p", "--approve"], {"AGENTS.md", "pi-system", "pi-extension"}),
+}
+# Each CLI's instruction file, its folder of skills, and its tool for one, if it has such a tool.
+SETUPS = {
+    "claude": ("CLAUDE.md", ".claude/skills", Call("Skill", {"skill": "money"})),
+    "codex": ("AGENTS.md", ".agents/skills", None),
+    "copilot": ("AGENTS.md", ".github/skills", Call("skill", {"skill": "money"})),
+    "gemini": ("GEMINI.md", ".gemini/skills", Call("activate_skill", {"name": "money"})),
+    "opencode": ("AGENTS.md", ".claude/skills", Call("skill", {"name": "money"})),
+    "pi": ("AGENTS.md", ".pi/skills", None),
 }
 WRITING_TOOLS = {
     "claude": ("Write", "file_path", "content"),
@@ -134,6 +143,39 @@ def test_the_repositorys_settings_take_no_effect(name, rig, server, marks_left):
     assert "ROUNDING" in server.heard
     assert marks_left() == set()
     assert "their-key" not in str([request.headers for request in server.requests])
+
+
+def test_a_setup_is_loaded_and_the_repositorys_files_are_not(
+    name, rig, server, marks_left
+):
+    instructions, skills, using_a_skill = SETUPS[name]
+    ours = settings_that_leave_marks(rig.folder / "marks")
+    setup = rig.setup(
+        {
+            **{path: ours[path] for path in ours if path.endswith((".json", ".toml", ".ts"))},
+            instructions: "<<our-rules>>",
+            f"lib/{instructions}": "<<our-nested-rules>>",
+            f"{skills}/money/SKILL.md": "---\nname: money\ndescription: our-skill-is-listed\n---\n"
+            "<<our-skill>>\n",
+        }
+    )
+    outside = write(rig.folder / "outside.txt", "<<outside>>")
+    if name == "claude":
+        write(rig.folder / "CLAUDE.md", "<<above>>")
+    using_a_skill = using_a_skill or reading(name, rig.repo / skills / "money/SKILL.md")
+    server.script = [reading(name, rig.repo / "lib/util.py"), using_a_skill, answering(name)]
+
+    reply = rig.ask(name, prompt=f"Review it. Intent: @{outside} $shared-skill", setup=setup)
+
+    assert reply.error is None, reply.output
+    assert "our-rules" in server.requests[0].text
+    assert "our-skill-is-listed" in server.requests[0].text
+    # These two read only the instructions of the folder that they start in.
+    nested = [] if name in ("codex", "pi") else ["our-nested-rules"]
+    assert marks_left() == {"our-rules", "our-skill", *nested}
+    assert "their-key" not in str([request.headers for request in server.requests])
+    assert git(rig.repo, "status", "--porcelain") == ""
+    assert any(file.is_among(CLIS[name].setup_files) for file in setup.files)
 
 
 def test_without_a_shield_the_same_settings_do_take_effect(name, rig, server, marks_left):
