@@ -16,6 +16,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence")
 _READ_ONLY = ("--permission-mode", "dontAsk", "--strict-mcp-config")
@@ -45,6 +46,7 @@ class Claude(HeadlessAgent):
     name = "claude"
     package = "@anthropic-ai/claude-code"
     tested_version = "2.1.358"
+    sandbox_needs = Needs(state=("$HOME/.claude",))
     efforts = ("low", "medium", "high", "xhigh", "max")
     setup_files = (
         *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"),

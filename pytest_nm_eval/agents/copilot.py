@@ -12,6 +12,7 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
 # Its shell lets `git diff --output=FILE` write, so it gets none.
@@ -32,6 +33,7 @@ class Copilot(HeadlessAgent):
     name = "copilot"
     package = "@github/copilot"
     tested_version = "1.0.102"
+    sandbox_needs = Needs(state=("$HOME/.copilot", "$XDG_CACHE_HOME/copilot"))
     reports_cost = False
     setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", "skills/*/SKILL.md")
     chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')

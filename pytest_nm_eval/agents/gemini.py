@@ -14,6 +14,7 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-o", "stream-json", "--approval-mode", "default")
 _SHIELD = ("--extensions", "none", "--allowed-mcp-server-names", "none")
@@ -40,6 +41,7 @@ class Gemini(HeadlessAgent):
     name = "gemini"
     package = "@google/gemini-cli"
     tested_version = "0.72.0"
+    sandbox_needs = Needs(state=("$HOME/.gemini",))
     efforts = ()
     reports_cost = False
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")

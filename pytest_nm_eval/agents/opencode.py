@@ -18,6 +18,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 # No user has an agent of this name, whose prompt and permissions would be merged with ours.
@@ -49,6 +50,9 @@ class OpenCode(HeadlessAgent):
     package = "opencode-ai"
     tested_version = "1.19.5"
     setup_files = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md", "skills/*/SKILL.md")
+    sandbox_needs = Needs(
+        state=[f"$XDG_{kind}_HOME/opencode" for kind in ("CACHE", "CONFIG", "DATA", "STATE")]
+    )
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)

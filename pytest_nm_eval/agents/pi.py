@@ -14,6 +14,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-p", "--mode", "json", "--no-session")
 # Its shell cannot be limited, so it gets none.
@@ -29,6 +30,7 @@ class Pi(HeadlessAgent):
     name = "pi"
     package = "@earendil-works/pi-coding-agent"
     tested_version = "1.10.0"
+    sandbox_needs = Needs(state=("$HOME/.pi",))
     efforts = ("minimal", "low", "medium", "high", "xhigh")
     setup_files = (*_INSTRUCTIONS, ".pi/*SYSTEM.md", *(f"{folder}/*.md" for folder in _SKILLS))
     chatter = ('{"type":"message_update"',)
