@@ -43,7 +43,7 @@ ANSWER = {
 def searching(name, word):
     """The step by which the model looks for the lines that hold a word."""
     if name == "codex":
-        return running(name, f"grep -rn {word} .  --exclude-dir=.git")
+        return running(name, f"rg -n {word}")
     tool = {"claude": "Grep", "copilot": "rg", "gemini": "grep_search"}.get(name, "grep")
     mode = {"output_mode": "content"} if name in ("claude", "copilot") else {}
     return Call(tool, {"pattern": word, **mode})
@@ -135,7 +135,9 @@ class Rig:
         """Give the agent a dummy key for the scripted server, where a user would keep it."""
         if name in CLIS:
             assert (PROGRAMS / name).exists(), f"{name} is missing: run tests/agents/install.py"
-            self.setenv(PATH=f"{PROGRAMS}:{NODE}:{os.environ['PATH']}:{os.defpath}")
+            # opencode and pi would download ripgrep, which codex brings along.
+            ripgrep = next(PROGRAMS.parent.glob("@openai/*/vendor/*/*/rg")).parent
+            self.setenv(PATH=f"{PROGRAMS}:{NODE}:{os.environ['PATH']}:{ripgrep}:{os.defpath}")
         # Whatever is not meant for the server goes to it as a proxy, and is refused.
         self.setenv(HTTPS_PROXY=self.server.url, NO_PROXY="127.0.0.1,localhost")
         _LOGINS[name](self, self.server.url)

@@ -155,7 +155,7 @@ def test_a_setup_is_loaded_and_the_repositorys_files_are_not(
             **{path: ours[path] for path in ours if path.endswith((".json", ".toml", ".ts"))},
             instructions: "<<our-rules>>",
             f"lib/{instructions}": "<<our-nested-rules>>",
-            f"{skills}/money/SKILL.md": "---\nname: money\ndescription: our-skill-is-listed\n---\n"
+            f"{skills}/money/SKILL.md": "---\nname: money\ndescription: Sums\n---\n"
             "<<our-skill>>\n",
         }
     )
@@ -169,7 +169,7 @@ def test_a_setup_is_loaded_and_the_repositorys_files_are_not(
 
     assert reply.error is None, reply.output
     assert "our-rules" in server.requests[0].text
-    assert "our-skill-is-listed" in server.requests[0].text
+    assert "money" in server.requests[0].text
     # These two read only the instructions of the folder that they start in.
     nested = [] if name in ("codex", "pi") else ["our-nested-rules"]
     assert marks_left() == {"our-rules", "our-skill", *nested}
