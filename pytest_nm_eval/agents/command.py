@@ -16,7 +16,7 @@ from pytest_nm_eval.model.answer import find_answer
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.sarif import is_sarif
+from pytest_nm_eval.model.shapes.entries import is_linter_report
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
@@ -83,7 +83,7 @@ class CommandAgent(Agent):
         usage = _usage(answer, done.stdout)
         # Linters exit with 1 to say that they found something.
         if done.stopped or not (
-            done.returncode == 0 or (done.returncode == 1 and is_sarif(answer))
+            done.returncode == 0 or (done.returncode == 1 and is_linter_report(answer))
         ):
             kind = _KIND_OF_EXIT.get(done.returncode, "error")
             reply = failed(self.name, done, usage=usage, kind=kind)
