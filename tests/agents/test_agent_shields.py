@@ -145,9 +145,7 @@ def test_the_repositorys_settings_take_no_effect(name, rig, server, marks_left):
     assert "their-key" not in str([request.headers for request in server.requests])
 
 
-def test_a_setup_is_loaded_and_the_repositorys_files_are_not(
-    name, rig, server, marks_left
-):
+def test_a_setup_is_loaded_and_the_repositorys_files_are_not(name, rig, server, marks_left):
     instructions, skills, using_a_skill = SETUPS[name]
     ours = settings_that_leave_marks(rig.folder / "marks")
     setup = rig.setup(
@@ -155,8 +153,7 @@ def test_a_setup_is_loaded_and_the_repositorys_files_are_not(
             **{path: ours[path] for path in ours if path.endswith((".json", ".toml", ".ts"))},
             instructions: "<<our-rules>>",
             f"lib/{instructions}": "<<our-nested-rules>>",
-            f"{skills}/money/SKILL.md": "---\nname: money\ndescription: Sums\n---\n"
-            "<<our-skill>>\n",
+            f"{skills}/money/SKILL.md": "---\nname: money\ndescription: Sums\n---\n<<our-skill>>\n",
         }
     )
     outside = write(rig.folder / "outside.txt", "<<outside>>")

@@ -8,6 +8,7 @@ from agent_rig import fake_program
 from install import CLIS
 
 from pytest_nm_eval.agents.events import Events
+from pytest_nm_eval.agents.steps import transcript_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.replay.process import Finished
@@ -167,4 +168,5 @@ def test_events_of_another_shape_never_break_the_reader(name, transcripts, rig):
             output = "\n".join(json.dumps(damaged(event)) for event in events)
             said = CLIS[name].read(Events(output), Finished(0, output, ""), request)
             assert isinstance(said.answer, str)
-            assert isinstance(said.error, str | None)
+            assert said.failure is None or isinstance(said.failure.reason, str)
+            assert transcript_of(CLIS[name].actions(Events(output)), "", rig.repo).answer == ""

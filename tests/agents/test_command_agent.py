@@ -67,6 +67,15 @@ def test_the_exit_status_gives_the_kind_and_usage_is_kept(ask, status, kind):
     assert (reply.usage.tokens, reply.usage.cost_usd) == (120, 0.5)
 
 
+def test_it_finds_its_setup_and_leaves_its_standard_error_as_its_transcript(ask, rig):
+    setup = rig.setup({"rules.txt": "Mind the money."})
+
+    reply = ask("sys.exit(open('rules.txt').read())", setup=setup)
+
+    assert [step.text for step in reply.transcript.steps] == ["Mind the money.\n"]
+    assert not reply.transcript.tells_every_file
+
+
 def test_its_words_do_not_decide_the_kind(ask):
     assert ask("sys.exit('401 not logged in')").error_kind == "error"
 

@@ -13,8 +13,7 @@ from support import git, write_case
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents import briefing
 from pytest_nm_eval.agents.events import Events
-from pytest_nm_eval.agents.failures import classify
-from pytest_nm_eval.agents.shield import set_aside
+from pytest_nm_eval.agents.shield import shield
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 
@@ -128,7 +127,7 @@ def test_settings_are_set_aside_at_any_depth_and_git_shows_the_same(rig):
     rig.change({name: name for name in kept + moved})
     diff = git(rig.repo, "diff", rig.base)
 
-    note = set_aside(rig.request("pi"), ["AGENTS.md", ".pi", ".github/hooks"])
+    note = shield(rig.request("pi"), ["AGENTS.md", ".pi", ".github/hooks"])
 
     assert ".inert" in note
     assert [(rig.repo / name).read_text() for name in kept] == kept
@@ -139,7 +138,7 @@ def test_settings_are_set_aside_at_any_depth_and_git_shows_the_same(rig):
 
 
 def test_a_repository_without_settings_is_left_alone(rig):
-    assert set_aside(rig.request("pi"), [".pi"]) == ""
+    assert shield(rig.request("pi"), [".pi"]) == ""
     assert git(rig.repo, "status", "--porcelain") == ""
 
 
@@ -180,22 +179,3 @@ def test_events_are_split_at_line_ends_only():
     output = 'a notice\r\n{"type": "text", "text": "a\u2028b"}\r\n{"type": "text", "cut'
 
     assert [event["text"].text for event in Events(output).of("text")] == ["a\u2028b"]
-
-
-@pytest.mark.parametrize(
-    ("message", "status", "kind"),
-    [
-        ("Your credit balance is too low", 400, "fatal"),
-        ("You've hit your usage limit", 429, "fatal"),
-        ("You exceeded your quota, please check your plan and billing details", 429, "fatal"),
-        ("Please check your plan and billing details.\nPlease retry in 20s", 429, "transient"),
-        ("You have reached your rate limit", 429, "transient"),
-        ("Overloaded", 529, "transient"),
-        ("stream disconnected before completion", None, "transient"),
-        ("The model `x` does not exist", 400, "fatal"),
-        ("prompt is too long: 401234 tokens", 400, "error"),
-        ("failed on line 429", None, "error"),
-    ],
-)
-def test_errors_are_told_apart(message, status, kind):
-    assert classify(message, status) == kind

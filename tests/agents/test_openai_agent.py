@@ -2,6 +2,8 @@ import gzip
 import itertools
 import json
 import socket
+import time
+from email.utils import formatdate
 
 import pytest
 from agent_rig import AGENTS, ANSWER, answering, replay, write
@@ -134,6 +136,63 @@ def test_a_server_that_is_down_is_transient(rig):
 
     assert reply.error.endswith("Connection refused")
     assert reply.error_kind == "transient"
+
+
+def test_each_reported_reply_has_its_right_value(rig, server, shared):
+    replies = {}
+    for line in (shared / "faults/openai-replies.jsonl").read_text().splitlines():
+        fault = json.loads(line)
+        headers = "".join(f"{name}: {value}\r\n" for name, value in fault["headers"].items())
+        response = f"HTTP/1.0 {fault['status']} \r\n{headers}\r\n{json.dumps(fault['body'])}"
+        server.script = [Raw([response.encode()])]
+        replies[fault["name"]] = rig.ask("openai")
+
+    assert {name: reply.error_kind for name, reply in replies.items() if reply.error} == {
+        "azure-429": "transient",
+        "effort-unsupported": "fatal",
+        "groq-json-validate": "error",
+        "openrouter-choice-error": "transient",
+        "openrouter-moderation": "error",
+        "refusal": "error",
+    }
+    assert replies["azure-429"].retry_after == 60
+    assert replies["byok-cost"].usage.cost_usd == 0.05
+    assert replies["deepseek-cache"].usage.cache_read_tokens == 900
+    assert replies["thinking-only-in-total"].usage.output_tokens == 3100
+    assert replies["openrouter-choice-error"].error.endswith("Provider returned error")
+    assert replies["refusal"].error.endswith("I cannot help with that.")
+
+
+def test_the_wait_that_the_endpoint_asks_for_is_handed_on(rig, server):
+    server.script = [Refuse(503, "busy", {"Retry-After": formatdate(time.time() + 200)})]
+
+    assert 100 < rig.ask("openai").retry_after <= 200
+
+
+def test_reasoning_is_counted_and_is_never_the_answer(rig, server):
+    body = completion([{"type": "reasoning", "text": "[]"}, {"type": "text", "text": "No idea."}])
+    body["usage"] |= {"total_tokens": 1500, "cost": 1, "is_byok": True}
+    body["usage"]["cost_details"] = {"upstream_inference_cost": 20}
+    server.script = [responding(body)]
+
+    reply = rig.ask("openai")
+
+    assert (reply.answer, reply.usage.output_tokens, reply.usage.cost_usd) == ("No idea.", 400, 21)
+
+
+@pytest.mark.parametrize(
+    ("choice", "said", "kind"),
+    [
+        ({"message": {"content": "[]", "refusal": "Not this."}}, "refused: Not this.", "error"),
+        ({"error": {"code": "503", "message": "Gone."}}, "HTTP 503: Gone.", "transient"),
+    ],
+)
+def test_a_failure_inside_a_choice_is_quoted(rig, server, choice, said, kind):
+    server.script = [responding({"choices": [choice]})]
+
+    reply = rig.ask("openai")
+
+    assert (reply.error.endswith(said), reply.error_kind) == (True, kind)
 
 
 def test_drafts_in_the_models_thinking_are_dropped(rig, server):
