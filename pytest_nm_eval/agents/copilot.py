@@ -35,7 +35,7 @@ class Copilot(HeadlessAgent):
     tested_version = "1.0.102"
     sandbox_needs = Needs(state=("$HOME/.copilot", "$XDG_CACHE_HOME/copilot"))
     reports_cost = False
-    setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", "skills/*/SKILL.md")
+    setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", ".*/skills/*/SKILL.md")
     chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
     def prepare(self, request: Request) -> Invocation:

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -107,12 +108,15 @@ class HeadlessAgent(Agent):
         events = Events(done.stdout)
         said, actions = self.read(events, done, request), list(self.actions(events))
         steps = actions[:-1] if actions[-1:] == [said.answer] else actions
+        transcript = None
+        with suppress(Exception):  # the review is paid for, whatever becomes of its steps
+            transcript = transcript_of(steps, f"{call.stdin}\n{call.attached}", request.worktree)
         reply = Reply(
             answer=said.answer,
             output=done.output,
             usage=said.usage,
             model=said.model,
-            transcript=transcript_of(steps, f"{call.stdin}\n{call.attached}", request.worktree),
+            transcript=transcript,
         )
         if said.failure and not done.stopped:
             return said.failure.ending(reply, f"{self.name}:")

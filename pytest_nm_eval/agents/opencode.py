@@ -49,7 +49,7 @@ class OpenCode(HeadlessAgent):
     name = "opencode"
     package = "opencode-ai"
     tested_version = "1.19.5"
-    setup_files = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md", "skills/*/SKILL.md")
+    setup_files = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md", ".*/skills/*/SKILL.md")
     sandbox_needs = Needs(
         state=[f"$XDG_{kind}_HOME/opencode" for kind in ("CACHE", "CONFIG", "DATA", "STATE")]
     )

@@ -14,13 +14,8 @@ from pytest_nm_eval.files import errors_naming, read_bytes, read_text
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.replay.inert import hide_untracked, make_inert
 
-SETUP_BYTES = 4 * limits.MIB
-# Files and folders.
-SETUP_ENTRIES = 1_000
-
 # What tools leave in a folder. It must not part reviews that belong together.
 _LITTER = (".git", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "*~", ".*.sw?", "._*")
-_WHAT_BELONGS = "keep only instruction files and skills in it"
 
 
 class SetupFile(Record):
@@ -53,10 +48,11 @@ class Setup(Record):
         for count, path in enumerate(_entries(folder, [place.resolve() for place in hidden]), 1):
             content = None if path.is_dir() else _content(path)
             size += len(content or b"")
-            if count > SETUP_ENTRIES or size > SETUP_BYTES:
+            if count > limits.SETUP_ENTRIES or size > limits.SETUP_BYTES:
                 raise NmEvalError(
-                    f"the set-up {folder} is past the limit of {SETUP_ENTRIES:,} files and folders "
-                    f"or {SETUP_BYTES // limits.MIB} MiB; {_WHAT_BELONGS}"
+                    f"the set-up {folder} is past the limit of {limits.SETUP_ENTRIES:,} files and "
+                    f"folders or {limits.SETUP_BYTES // limits.MIB} MiB; keep only instruction "
+                    "files and skills in it"
                 )
             if content is not None:
                 name, text = path.relative_to(folder).as_posix(), base64.b64encode(content).decode()
@@ -104,8 +100,8 @@ def _is_litter(path: Path) -> bool:
 def _content(path: Path) -> bytes:
     """Text is the same whichever editor saved it."""
     if path.suffix.lower() == ".md":
-        return read_text(path, SETUP_BYTES).encode()
-    content = read_bytes(path, SETUP_BYTES)
+        return read_text(path, limits.SETUP_BYTES).encode()
+    content = read_bytes(path, limits.SETUP_BYTES)
     is_text = b"\0" not in content
     return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") if is_text else content
 

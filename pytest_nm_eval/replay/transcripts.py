@@ -8,12 +8,6 @@ from pytest_nm_eval.replay.reviewer import Reply
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
 
-TRANSCRIPT_STEPS = 500
-TRANSCRIPT_FILES = 10_000
-# The text of all steps together, and of one step's input or output.
-TRANSCRIPT_CHARACTERS = 200_000
-STEP_CHARACTERS = 20_000
-
 _GAP = "\n[...]\n"
 _NAME_CHARACTERS = 1_000
 
@@ -29,7 +23,7 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     lengths = [len(text) for step in steps for text in (step.text, step.output)]
     share = _fair_share(lengths)
     files = given.files
-    names = {file: _name(file, roots) for file in files[:TRANSCRIPT_FILES]}
+    names = {file: _name(file, roots) for file in files[: limits.TRANSCRIPT_FILES]}
     kept = [
         Step(
             kind=step.kind,
@@ -46,10 +40,10 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     return Transcript(
         answer=answer.encode(errors="replace").decode(),
         steps=tuple(kept),
-        tells_every_file=given.tells_every_file and len(files) <= TRANSCRIPT_FILES,
+        tells_every_file=given.tells_every_file and len(files) <= limits.TRANSCRIPT_FILES,
         is_cut=given.is_cut
-        or len(given.steps) > TRANSCRIPT_STEPS
-        or len(files) > TRANSCRIPT_FILES
+        or len(given.steps) > limits.TRANSCRIPT_STEPS
+        or len(files) > limits.TRANSCRIPT_FILES
         or max(lengths, default=0) > share
         or len(reply.answer) > limits.ANSWER_CHARACTERS,
     )
@@ -57,9 +51,9 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
 
 def _fewer(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """The first and the last steps, with one between them that holds the others' files."""
-    if len(steps) <= TRANSCRIPT_STEPS:
+    if len(steps) <= limits.TRANSCRIPT_STEPS:
         return steps
-    each = (TRANSCRIPT_STEPS - 1) // 2
+    each = (limits.TRANSCRIPT_STEPS - 1) // 2
     middle = Transcript(steps=steps[each:-each])
     text = f"{len(middle.steps):,} steps are left out"
     gap = Step(kind="tool", tool="...", text=text, files=tuple(middle.files))
@@ -68,12 +62,12 @@ def _fewer(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 
 def _fair_share(lengths: list[int]) -> int:
     """The most that one text may keep, if the short ones stay whole and all must fit."""
-    room = TRANSCRIPT_CHARACTERS
+    room = limits.TRANSCRIPT_CHARACTERS
     for done, length in enumerate(sorted(lengths)):
         if length > (share := room // (len(lengths) - done)):
-            return min(share, STEP_CHARACTERS)
+            return min(share, limits.STEP_CHARACTERS)
         room -= length
-    return STEP_CHARACTERS
+    return limits.STEP_CHARACTERS
 
 
 def _capped(text: str, limit: int) -> str:

@@ -91,7 +91,7 @@ def fake_program(folder, name, code):
 def replay(pytester, candidate, *options):
     """Run the project's corpus with one candidate, and gather what the run left."""
     report_path = pytester.path / ".report.json"
-    result = pytester.runpytest_subprocess(
+    result = pytester.runpytest_inprocess(
         f"--nm-eval-candidate={candidate}", "--json-report", *options
     )
     run = SimpleNamespace(status=result.ret, output="\n".join(result.outlines + result.errlines))

@@ -93,7 +93,7 @@ def test_a_hang_is_ended_at_the_limit(name, rig, server):
     server.script = [Hang()]
 
     # A CLI that is ended while it starts shows nothing, so a busy machine gets more time.
-    for timeout in (8 if name in ("gemini", "opencode", "pi") else 4, 20, 60):
+    for timeout in ({"gemini": 8, "opencode": 8, "openai": 1}.get(name, 4), 20, 60):
         reply = rig.ask(name, timeout=timeout)
         if server.requests:
             break

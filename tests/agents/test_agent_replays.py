@@ -1,10 +1,12 @@
 """The real claude and codex, from `pytest --nm-eval-candidate=...` to the scores."""
 
+import json
+
 import pytest
-from agent_rig import MODELS, answering, replay, running
+from agent_rig import ANSWER, MODELS, answering, replay, running
 from install import CLIS
 from model_server import SERVED_MODEL, Refuse, Say
-from support import write_case
+from support import nm_eval, write_case
 
 pytestmark = pytest.mark.agents
 
@@ -57,3 +59,25 @@ def test_an_api_error_fails(name, pytester, server):
     assert (run.status, run.outcomes) == (1, ["failed"])
     assert run.reviews[0].error_kind == "transient"
     assert run.properties[0]["false_negative"] == 1
+
+
+def test_a_miss_has_the_reason_that_the_steps_support_and_no_token_is_kept(name, pytester, server):
+    corpus, token = pytester.path / "corpus_fixtures", "ghp_" + "x7Q" * 12
+    write_case(corpus, "unread")
+    # Only the command's output holds the token whole.
+    printing = f"printf 'a\\n%s%s\\n' {token[:2]} {token[2:]}"
+    nothing = answering(name, {**ANSWER, "findings": []})
+    server.script = [
+        *(running(name, f"sed -n 1,20p calc.py; {printing}"), nothing),
+        *(running(name, "git diff --stat HEAD~1; wc -l calc.py"), nothing),
+    ]
+
+    run = replay(pytester, f"{name}+{MODELS[name]}", "--nm-eval-ledger=ledger.jsonl")
+
+    shown = [nm_eval("show", case, "--json").stdout for case in ("split", "unread")]
+    reviews = [json.loads(text)["reviews"][0] for text in shown]
+    assert [review["missed"][0]["reason"] for review in reviews] == ["silent", "unseen"], run.output
+    assert token in server.heard
+    assert "[redacted]" in shown[0]
+    kept = b"".join(path.read_bytes() for path in pytester.path.rglob("*") if path.is_file())
+    assert token not in shown[0] + run.output + kept.decode(errors="replace")

@@ -143,7 +143,8 @@ def test_a_repository_without_settings_is_left_alone(rig):
 
 
 @pytest.mark.parametrize("name", ["pi", "gemini", "copilot"])
-def test_nothing_is_read_or_written_through_the_repositorys_links(rig, name):
+def test_nothing_is_read_or_written_through_the_repositorys_links(rig, programs, name):
+    fake_program(programs, name, "")
     outside = write(rig.folder / "outside/hooks/settings.json", "theirs")
     rig.change()
     link = {"pi": ".pi", "gemini": ".gemini", "copilot": ".github"}[name]
@@ -156,7 +157,8 @@ def test_nothing_is_read_or_written_through_the_repositorys_links(rig, name):
     assert not (rig.repo / link).is_symlink()
 
 
-def test_a_long_diff_goes_into_a_file(rig):
+def test_a_long_diff_goes_into_a_file(rig, programs):
+    fake_program(programs, "pi", "")
     rig.change({"long.txt": "x" * limits.PROMPT_DIFF_CHARACTERS + "\n"})
 
     call = CLIS["pi"].prepare(rig.request("pi"))
@@ -164,6 +166,26 @@ def test_a_long_diff_goes_into_a_file(rig):
     assert briefing.DIFF_FILE in call.stdin
     assert "total // people" not in call.stdin
     assert "+    return total // people" in (rig.repo / briefing.DIFF_FILE).read_text()
+
+
+@pytest.mark.parametrize(("version", "is_asked"), [("0.73.1", False), ("1.10.0", True)])
+def test_only_a_pi_that_knows_the_flag_is_asked_to_trust_our_settings(
+    rig, programs, version, is_asked
+):
+    fake_program(programs, "pi", f"print({version!r})")
+
+    assert ("--approve" in CLIS["pi"].prepare(rig.request("pi")).arguments) == is_asked
+
+
+def test_a_setups_hooks_and_servers_are_not_laid_over(rig):
+    wanted = ["CLAUDE.md", "docs/a.json", ".claude/rules/a.md", ".claude/skills/a/data.json"]
+    unwanted = [".mcp.json", ".claude/settings.json", "lib/.Claude/settings.local.json"]
+
+    CLIS["claude"].prepare(
+        rig.request("claude", setup=rig.setup(dict.fromkeys(wanted + unwanted, "a")))
+    )
+
+    assert [name for name in wanted + unwanted if (rig.repo / name).exists()] == wanted
 
 
 def test_chatter_counts_toward_no_limit(rig, monkeypatch):

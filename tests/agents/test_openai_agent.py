@@ -11,9 +11,12 @@ from model_server import Raw, Refuse, Say, completion
 from support import write_case
 
 from pytest_nm_eval import limits
+from pytest_nm_eval.agents.post import post
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.process import Finished
+from pytest_nm_eval.replay.reviewer import Request
 
 OK = b"HTTP/1.0 200 OK\r\n"
 
@@ -24,6 +27,22 @@ def _endpoint(rig, server):
     server.script = [answering("openai")]
 
 
+@pytest.fixture(autouse=True)
+def _post_in_this_process(request, monkeypatch):
+    """This spares each request the start of Python, unless the test is about its `process`."""
+
+    def run(_request, _argv, stdin, env):
+        return Finished(0, json.dumps(post(**json.loads(stdin))), "")
+
+    if "process" not in request.fixturenames:
+        monkeypatch.setattr(Request, "run", run)
+
+
+@pytest.fixture
+def process():
+    pass
+
+
 def responding(body):
     return Raw([OK, b"\r\n", body if isinstance(body, bytes) else json.dumps(body).encode()])
 
@@ -32,7 +51,7 @@ def prompt(server):
     return server.requests[-1].body["messages"][0]["content"]
 
 
-def test_a_review_is_scored_under_pytest(pytester):
+def test_a_review_is_scored_under_pytest(pytester, process):
     write_case(pytester.path / "corpus_fixtures", "split")
 
     run = replay(pytester, "openai+qwen3:8b")
@@ -72,10 +91,10 @@ def test_a_diff_past_the_limit_is_refused_unsent(rig, server):
 
 
 @pytest.mark.parametrize("start", [OK + b"x-slow: ", OK + b"\r\n"], ids=["headers", "body"])
-def test_a_trickling_server_is_held_to_the_time_limit(rig, server, start):
+def test_a_trickling_server_is_held_to_the_time_limit(rig, server, process, start):
     server.script = [Raw(itertools.chain([start], itertools.repeat(b" ")), pause=0.05)]
 
-    assert rig.ask("openai", timeout=1.5).error_kind == "timeout"
+    assert rig.ask("openai", timeout=0.8).error_kind == "timeout"
 
 
 def test_an_endless_response_is_cut_off(rig, server):

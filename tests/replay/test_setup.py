@@ -6,8 +6,9 @@ from support import commit, git
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.checks import check_setup
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.limits import SETUP_BYTES, SETUP_ENTRIES
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.setup import SETUP_BYTES, SETUP_ENTRIES, Setup
+from pytest_nm_eval.replay.setup import Setup
 
 RULES = {"CLAUDE.md": b"Mind the money.\nAlways.\n", "skills/a/run.sh": b"echo\n"}
 

@@ -8,7 +8,6 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.transcript import Step, Transcript
-from pytest_nm_eval.replay import transcripts
 from pytest_nm_eval.replay.reviewer import Reply
 from pytest_nm_eval.replay.transcripts import kept_transcript
 
@@ -54,7 +53,7 @@ def test_an_answer_past_the_limit_does_not_become_readable_by_its_cut(monkeypatc
 
 
 def test_text_that_a_terminal_would_obey_or_json_cannot_hold_is_replaced():
-    transcript = kept(Step.model_construct(kind="said", text="\x1b[2J\ud800"), answer="\ud800")
+    transcript = kept(Step(kind="said", text="\x1b[2J\ud800"), answer="\ud800")
 
     assert "\x1b" not in transcript.steps[0].text
     assert Transcript.model_validate_json(transcript.model_dump_json()) == transcript
@@ -62,8 +61,8 @@ def test_text_that_a_terminal_would_obey_or_json_cannot_hold_is_replaced():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_transcript_keeps_its_files_and_its_ends_within_the_limits(seed, monkeypatch):
-    monkeypatch.setattr(transcripts, "TRANSCRIPT_STEPS", 20)
-    monkeypatch.setattr(transcripts, "TRANSCRIPT_CHARACTERS", 4000)
+    monkeypatch.setattr(limits, "TRANSCRIPT_STEPS", 20)
+    monkeypatch.setattr(limits, "TRANSCRIPT_CHARACTERS", 4000)
     rng = random.Random(seed)
     steps = [
         Step(kind="tool", output=f"<{n} {'word ' * rng.choice([0, 9, 900])}{n}>", files=(f"{n}",))
@@ -82,7 +81,7 @@ def test_any_transcript_keeps_its_files_and_its_ends_within_the_limits(seed, mon
 
 
 def test_past_the_limit_on_files_it_no_longer_claims_to_tell_them_all(monkeypatch):
-    monkeypatch.setattr(transcripts, "TRANSCRIPT_FILES", 2)
+    monkeypatch.setattr(limits, "TRANSCRIPT_FILES", 2)
 
     transcript = kept(Step(kind="tool", files=("a", "b", "c")))
 
