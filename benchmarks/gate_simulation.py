@@ -45,6 +45,8 @@ class Outcome(NamedTuple):
     failed_with_early_stop: float
     reviews_used: float
     plain_threshold_failed: float
+    # The share of runs that failed by the rule for too few cases, or whose baseline was blind.
+    failed_untested: float
 
 
 UNCHANGED, DROP_10, DROP_15, DROP_25 = MAIN = [
@@ -60,7 +62,9 @@ OTHERS = [
     Row("15-point drop, 1 repeat against 3", 0.15, repeats=1),
     Row("unchanged, 3 cases", cases=3),
     Row("unchanged, 4 cases", cases=4),
+    Row("unchanged, 6 cases", cases=6),
     Row("unchanged, 8 cases", cases=8),
+    Row("unchanged, 8 cases, 1 repeat each", cases=8, baseline_repeats=1, repeats=1),
     Row("40-point drop, 8 cases", 0.40, cases=8),
 ]
 
@@ -85,7 +89,7 @@ def chances_of(rng):
     return [1 / (1 + math.exp(-rng.gauss(ease, 0.8))) for _ in range(rng.randint(1, 4))]
 
 
-def replay(rng, corpus, repeats, false_chance):
+def reviews_of(rng, corpus, repeats, false_chance):
     results = []
     for number, chances in enumerate(corpus):
         for repeat in range(1, repeats + 1):
@@ -102,12 +106,13 @@ def one_run(rng, row):
     corpus = [chances_of(rng) for _ in range(row.cases)]
     kept = max(0, 1 - row.drop / fmean(chance for chances in corpus for chance in chances))
     worse = [[chance * kept for chance in chances] for chances in corpus]
-    baseline = replay(rng, corpus, row.baseline_repeats, 0.2)
-    results = replay(rng, worse, row.repeats, 0.2 + row.false_rise)
+    baseline = reviews_of(rng, corpus, row.baseline_repeats, 0.2)
+    results = reviews_of(rng, worse, row.repeats, 0.2 + row.false_rise)
     results.sort(key=lambda result: replay_order(result.review.case_id, result.review.repeat))
 
     gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}
-    failed = not gate.judge(results, GRADER, planned).passed
+    (verdict,) = gate.judge(results, GRADER, planned).candidates
+    failed = not verdict.passed
     plan = {CANDIDATE: {result.review.case_id: Today(result.gold) for result in results}}
     early = EarlyStop(gate, GRADER, plan, row.repeats)
     used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
@@ -116,6 +121,7 @@ def one_run(rng, row):
         failed_with_early_stop=failed or used is not None,
         reviews_used=(used or len(results)) / len(results),
         plain_threshold_failed=recall(baseline) - recall(results) > 0.05,
+        failed_untested=failed and not (verdict.baseline and verdict.baseline.detectable_drop),
     )
 
 
@@ -128,6 +134,11 @@ def missed_targets(outcomes):
     targets = {
         "false alarms at most 5%": outcomes[UNCHANGED].failed <= 0.05,
         "the same with early stop": outcomes[UNCHANGED].failed_with_early_stop <= 0.05,
+        "the test's own false alarms at most 5% at every size": all(
+            own.failed - own.failed_untested <= 0.05
+            for row, own in outcomes.items()
+            if not (row.drop or row.false_rise)
+        ),
         "a 10-point drop caught 70% of the time": outcomes[DROP_10].failed >= 0.70,
         "a 15-point drop caught 95% of the time": outcomes[DROP_15].failed >= 0.95,
         "a 25-point drop stopped within 40% of the reviews": outcomes[DROP_25].reviews_used <= 0.40,
@@ -142,8 +153,8 @@ def main():
     parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
     options = parser.parse_args()
     rows = MAIN if options.targets_only else MAIN + OTHERS
-    print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point threshold fails |")
-    print("|---|---:|---:|---:|---:|")
+    print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point rule | Too few |")
+    print("|---|---:|---:|---:|---:|---:|")
     outcomes = {}
     with ProcessPoolExecutor() as pool:
         each = functools.partial(simulate, runs=options.runs, seed=options.seed)
