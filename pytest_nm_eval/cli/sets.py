@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.analysis.sets import set_warnings, split_advice, summarize_set
-from pytest_nm_eval.cli.loading import open_grader
+from pytest_nm_eval.cli.loading import open_workspace
 from pytest_nm_eval.cli.options import corpus_option, store_option, warn
 from pytest_nm_eval.cli.output import Output, output_options
 from pytest_nm_eval.corpus.layout import Corpus
@@ -35,7 +35,7 @@ from pytest_nm_eval.results.current import under_current_labels, under_grader
     "--grader",
     "grader_name",
     metavar="N",
-    help="Score with this grader. Default: that of the last stored replay, else the newest.",
+    help="Score with this grader. Default: that of the last stored review, else the newest.",
 )
 @corpus_option
 @store_option
@@ -56,14 +56,16 @@ def sets_command(
     """
     cases = read_cases(corpus)
     stored = completed_replays(cases, store)
-    with open_grader(grader_name or last_grader(stored), store) as grader:
-        recorded = [self_graded(case, grader) for case in cases if case.recording]
-        by_id = {case.id: case for case in cases}
-        current = under_current_labels(stored, lambda r: by_id[r.case_id], lambda _: None)
-        replayed = under_grader(current.results, grader)
+    space = open_workspace(store=store)
+    # Not the ini file's grader, which may be a judge that costs money.
+    grader = space.registry.grader(grader_name or last_grader(stored), space, space.choices, space)
+    recorded = [self_graded(case, grader) for case in cases if case.recording]
+    by_id = {case.id: case for case in cases}
+    current = under_current_labels(stored, lambda r: by_id[r.case_id], lambda _: None)
+    reviewed = under_grader(current.results, grader)
     holdout = _pinned(corpus, cases, size, refresh=refresh)
     sets = {
-        name: summarize_set(members, recorded, replayed.results)
+        name: summarize_set(members, recorded, reviewed.results)
         for name, members in sets_of(cases, holdout.case_ids).items()
     }
     warnings = list(set_warnings(sets))
@@ -78,7 +80,7 @@ def sets_command(
         "sets": {name: summary.to_json() for name, summary in sets.items()},
         "warnings": warnings,
     }
-    output.show(set_blocks(sets, holdout.size, grader.version), as_json, replayed.notes)
+    output.show(set_blocks(sets, holdout.size, grader.version), as_json, reviewed.notes)
     for warning in warnings:
         warn(warning)
 

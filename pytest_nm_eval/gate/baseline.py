@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_nm_eval.analysis.compare.case_pairs import newest_form, of_form, other_form
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
@@ -34,17 +34,7 @@ class Today(NamedTuple):
 
 
 # For each candidate of a run, its cases by id.
-Plan = Mapping[str, Any]
-
-
-def as_today(plan: Any) -> Plan:
-    """Until every caller gives a `Plan`."""
-    return {
-        name: own
-        if isinstance(own, Mapping)
-        else {case.id: Today(case.gold, case.code_fingerprint) for case in own}
-        for name, own in plan.items()
-    }
+Plan = Mapping[str, Mapping[str, Today]]
 
 
 @dataclass

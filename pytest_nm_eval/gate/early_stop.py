@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pytest_nm_eval.analysis.compare.flood import noise_limit, noise_of
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.gate.alarms import EARLY_STOP_LEVEL, RECALL_LEVEL
-from pytest_nm_eval.gate.baseline import Plan, Today, as_today
+from pytest_nm_eval.gate.baseline import Plan, Today
 from pytest_nm_eval.gate.floors import NEED_JUDGED, ROUNDING, too_few_judged
 from pytest_nm_eval.gate.gate import Gate
 from pytest_nm_eval.grading.protocol import Grader
@@ -44,7 +44,7 @@ class EarlyStop:
         self._version = grader.version
         baseline = gate.baseline_for(reused)
         self._watches: dict[str, tuple[_RecallWatch, _NoiseWatch]] = {}
-        for name, today in as_today(plan).items():
+        for name, today in plan.items():
             before = baseline.reference(name, today, grader).results if baseline else None
             self._watches[name] = (
                 _RecallWatch(gate, before, today, repeats),

@@ -18,7 +18,7 @@ from pytest_nm_eval.analysis.figures import figures_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labels
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.gate.alarms import against_baseline
-from pytest_nm_eval.gate.baseline import Baseline, Plan, Today, as_today
+from pytest_nm_eval.gate.baseline import Baseline, Plan, Today
 from pytest_nm_eval.gate.fitness import UnfitBaselineError
 from pytest_nm_eval.gate.floors import FloorCheck, check_floors, parse_floors
 from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, Failure, GateVerdict
@@ -69,7 +69,7 @@ class Gate:
         if baseline is None:
             return []
         paid = costs_money(grader)
-        for candidate, today in as_today(plan).items():
+        for candidate, today in plan.items():
             free = UnaskedGrader(grader.version) if paid else grader
             reference = baseline.reference(candidate, today, free)
             if paid and reference.ungraded:

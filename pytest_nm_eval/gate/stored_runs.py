@@ -144,17 +144,3 @@ def _never_made(results: Sequence[Result], runs: Sequence[Run]) -> Counter[str]:
         for candidate, planned in run.planned.items():
             missing[candidate] += max(0, planned - made[run.id, candidate])
     return +missing
-
-
-def select_run(name: str, results: Sequence[Result], runs: Sequence[Run]) -> Any:
-    """Until every caller uses `judge_stored`."""
-    from types import SimpleNamespace
-
-    run_id = None if name == "all" or not runs else runs[-1].id if name == "latest" else name
-    return SimpleNamespace(args=(results, runs), name=name, run_id=run_id, pools_reruns=False)
-
-
-def verdicts_on(selection: Any, gate: Gate, find_grader: FindGrader) -> list[GateVerdict]:
-    """Until every caller uses `judge_stored`."""
-    results, runs = selection.args
-    return judge_stored(gate, results, runs, find_grader, selection.name).verdicts

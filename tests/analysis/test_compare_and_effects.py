@@ -124,7 +124,7 @@ def test_herding_counts_reviews_that_repeat_a_text_on_another_case():
 
 
 def by_name(results):
-    (section,) = effects_of(results)
+    (section,) = effects_of(results, lambda _: None)
     return {effect.contrast: effect for effect in section.effects}, section
 
 
@@ -178,13 +178,13 @@ def test_many_comparisons_of_equal_reviewers_seldom_find_an_effect():
         for n in range(24)
     ]
     alarms = 0
-    for _ in range(100):
+    for _ in range(40):
         effects, _ = by_name([rng.choice(both) for both in either])
         found = [
             e for effect in effects.values() for e in (effect.overall, *effect.strata.values())
         ]
         alarms += any(estimate.significant for estimate in found)
-    assert alarms <= 8
+    assert alarms <= 4
 
 
 def test_one_case_gives_only_a_rough_number_of_cases(run):

@@ -134,7 +134,7 @@ def test_reviews_under_different_briefs_never_pool():
         assert (recall.before, recall.after) == (1, 1)
     assert compared(old, new).notes == ["4 cases left out: the brief has changed"]
     other = finds(4, 4, brief_fingerprint="new", candidate="bot+two")
-    assert effects_of(old + new + other)[0].effects[0].overall.recall.before == 1
+    assert effects_of(old + new + other, FIND_GRADER)[0].effects[0].overall.recall.before == 1
 
 
 @pytest.mark.parametrize(
@@ -162,8 +162,8 @@ def test_a_set_up_is_a_factor():
         return finds(found, 8, candidate=name, agent="x", requested_model="m", **setup)
 
     results = candidate(0, "x+m") + candidate(8, "x+m+a", setup="a", setup_fingerprint="111111")
-    (effect,) = effects_of(results)[0].effects
+    (effect,) = effects_of(results, FIND_GRADER)[0].effects
     assert (effect.contrast, effect.overall.recall.difference) == (("setup", "none", "a"), 1)
     results += candidate(4, "x+m+a", setup="a", setup_fingerprint="222222")
-    contrasts = [effect.contrast for effect in effects_of(results)[0].effects]
+    contrasts = [effect.contrast for effect in effects_of(results, FIND_GRADER)[0].effects]
     assert ("setup", "a:111111", "a:222222") in contrasts

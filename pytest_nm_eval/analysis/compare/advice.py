@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from pytest_nm_eval.analysis.compare.alike import blind_notes
 from pytest_nm_eval.analysis.compare.case_pairs import (
     CasePair,
     Pairing,
@@ -223,6 +222,5 @@ def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
         if ungraded := sum(bool(result.score.ungraded) for result in side.results):
             yield f"{counted(ungraded, 'ungraded review')} of {side.label} left out"
     yield from pairing.unlike_notes()
-    yield from blind_notes([result for pair in pairing.pairs for result in pair.after])
     if paired:
         yield from bot_warnings([side.results[0].review.candidate for side in (a, b)])

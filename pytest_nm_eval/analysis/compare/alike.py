@@ -39,8 +39,11 @@ def under_one_grader(pools: Pools, find_grader: FindGrader) -> tuple[Pools, list
                 pools[label] = own + added[label]
                 notes.append(f"{label} was scored again by {grader_title(version)}, to compare")
             break
-    alike = iter(scored_alike([result for own in pools.values() for result in own], find_grader))
-    return {label: [next(alike) for _ in own] for label, own in pools.items()}, notes
+    if notes:
+        alike = iter(scored_alike([r for own in pools.values() for r in own], find_grader))
+        pools = {label: [next(alike) for _ in own] for label, own in pools.items()}
+        notes += blind_notes([result for own in pools.values() for result in own])
+    return pools, notes
 
 
 def _lacking(results: Sequence[Result], grader: Grader) -> list[Result]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pytest_nm_eval.analysis.compare.alike import blind_notes, under_one_grader
+from pytest_nm_eval.analysis.compare.alike import under_one_grader
 from pytest_nm_eval.analysis.compare.case_pairs import CasePair, pair_cases, recall_samples
 from pytest_nm_eval.analysis.compare.factors import (
     Contrast,
@@ -87,15 +87,13 @@ class Effects:
         }
 
 
-def effects_of(results: Sequence[Result], find_grader: FindGrader | None = None) -> list[Effects]:
-    """A section for each grader version. With `find_grader`, the candidates are scored alike."""
+def effects_of(results: Sequence[Result], find_grader: FindGrader) -> list[Effects]:
+    """A section for each grader version."""
     labels = variant_labels(results)
-    notes: list[str] = []
-    if find_grader is not None:
-        pools, notes = under_one_grader(by_candidate(results, labels), find_grader)
-        results = [result for own in pools.values() for result in own]
+    pools, notes = under_one_grader(by_candidate(results, labels), find_grader)
+    results = [result for own in pools.values() for result in own]
     return [
-        _section(version, by_candidate(own, labels), [*notes, *blind_notes(own)])
+        _section(version, by_candidate(own, labels), list(notes))
         for version, own in by_grader(results).items()
     ]
 
