@@ -17,6 +17,8 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
+NOT_RUN = "not in this run"
+
 
 class Today(NamedTuple):
     """A case as it is now. `gold` is None where the results kept only counts."""
@@ -82,7 +84,7 @@ class Baseline:
             if case_id in today:
                 _add_case(reference, one_per_review(results, grader.version), grader)
             else:
-                reference.left_out[case_id] = "not in this run"
+                reference.left_out[case_id] = NOT_RUN
         notes = {
             f"the baseline holds several prompts or commands of {name}; the last one counts": (
                 len(own) < len(self._by_name[name])

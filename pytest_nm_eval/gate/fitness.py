@@ -18,23 +18,22 @@ class UnfitBaselineError(NmEvalError):
 def check_whole(candidate: str, results: Sequence[Result]) -> None:
     """Raise if failures and cuts cost it over a fifth of its plan. A rerun fills gaps."""
     taken_over = {result.review.finishes_run for result in results}
-    planned = failed = completed = 0
+    good = {(r.review.case_id, r.review.repeat) for r in results if not r.review.failed}
+    planned = failed = absent = 0
     for own in group(results, lambda result: result.review.cohort).values():
         reviews = [result.review for result in own]
         made = {(review.case_id, review.repeat) for review in reviews}
-        good = {(review.case_id, review.repeat) for review in reviews if not review.failed}
-        planned += max(
-            [len(made), *(r.planned or 0 for r in reviews if r.run_id not in taken_over)]
-        )
+        meant = max([len(made), *(r.planned or 0 for r in reviews if r.run_id not in taken_over)])
+        planned += meant
         failed += len(made - good)
-        completed += len(good)
-    if 5 * (planned - completed) > planned:
-        causes = {"failed": failed, "never came in": planned - completed - failed}
+        absent += meant - len(made)
+    if 5 * (failed + absent) > planned:
+        causes = {"failed": failed, "never came in": absent}
         raise UnfitBaselineError(
             candidate,
             f"it lacks more than a fifth of its {counted(planned, 'planned review')} "
             f"({', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})",
-            "finish its run with --nm-eval-resume, or record a new one",
+            "finish its run with --nm-eval-resume, or record a new one in an empty file",
         )
 
 

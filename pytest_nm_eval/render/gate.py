@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from pytest_nm_eval.gate.baseline import NOT_RUN
 from pytest_nm_eval.gate.stored_runs import StoredVerdict
 from pytest_nm_eval.gate.verdict import AgainstBaseline, CandidateVerdict, GateVerdict
 from pytest_nm_eval.model.score import grader_title
@@ -30,7 +31,8 @@ def stored_gate_blocks(stored: StoredVerdict) -> list[Block]:
 def gate_blocks(verdict: GateVerdict, about: str = "") -> list[Block]:
     """The section of one grader."""
     word, tone = _word(verdict.passed)
-    subset = f", only on {verdict.subset}" if verdict.subset else ""
+    part = verdict.subset or _part_of_baseline(verdict)
+    subset = f", only on {part}" if part else ""
     blocks: list[Block] = [
         Heading(f"gate {word}, {grader_title(verdict.grader_version)}{subset}", tone=tone),
         *([Paragraph(about)] if about else []),
@@ -39,6 +41,15 @@ def gate_blocks(verdict: GateVerdict, about: str = "") -> list[Block]:
     for candidate in verdict.candidates:
         blocks += _candidate_blocks(candidate, alone=len(verdict.candidates) == 1)
     return blocks
+
+
+def _part_of_baseline(verdict: GateVerdict) -> str:
+    """A run can be narrow without a chosen subset, as on the wrong corpus."""
+    for standing in filter(None, (candidate.baseline for candidate in verdict.candidates)):
+        whole = standing.cases + len(standing.left_out)
+        if 5 * (absent := Counter(standing.left_out.values())[NOT_RUN]) > whole:
+            return f"{whole - absent:,} of the baseline's {counted(whole, 'case')}"
+    return ""
 
 
 def _word(passed: bool) -> tuple[str, Tone]:

@@ -89,7 +89,12 @@ def test_an_unfit_baseline_is_refused_before_the_run_and_after_it(name):
 
 @pytest.mark.parametrize(
     "baseline",
-    [with_failures(2), finds(10, 10, planned=12), finds(6, 6), with_failures(12) + finds(12, 12)],
+    [
+        with_failures(2),
+        finds(10, 10, planned=12),
+        finds(6, 6),
+        with_failures(8) + finds(8, 8, cohort="retry"),
+    ],
     ids=["two failed", "two missing", "the corpus has doubled", "a rerun made it whole"],
 )
 def test_a_baseline_with_few_gaps_is_fit(baseline):
@@ -199,6 +204,12 @@ def test_it_names_the_subset_first_and_then_the_run_and_its_age(from_store):
     assert lines[0] == "gate passed, grader v1, only on -k 'lang[go]'"
     assert lines[2] == "This judges run r1, started 3 days ago."
     assert verdict.to_json()["graders"][0]["subset"] == "-k 'lang[go]'"
+
+
+def test_a_run_of_few_of_the_baselines_cases_says_so_first():
+    narrow, whole = (shown(gate_blocks(judge(finds(12, 12), finds(n, n)))) for n in (2, 11))
+    assert narrow.startswith("gate passed, grader v1, only on 2 of the baseline's 12 cases\n")
+    assert whole.startswith("gate passed, grader v1\n")
 
 
 @pytest.mark.parametrize(
