@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 from install import CLIS, NODE, PROGRAMS
 from model_server import Call, Say
-from scripted_project import import_all
 from support import FOUND, commit
 
 from pytest_nm_eval.agents import BUILT_IN
@@ -91,7 +90,6 @@ def fake_program(folder, name, code):
 
 def replay(pytester, candidate, *options):
     """Run the project's corpus with one candidate, and gather what the run left."""
-    import_all()
     report_path = pytester.path / ".report.json"
     result = pytester.runpytest_inprocess(
         f"--nm-eval-candidate={candidate}", "--json-report", *options

@@ -4,8 +4,14 @@ import shutil
 import pytest
 from agent_rig import Rig
 from model_server import ModelServer
+from scripted_project import import_all
 
 _KEPT = ("PYTEST_", "COV_CORE_", "COVERAGE_", "NM_HOME", "COLUMNS", "LD_LIBRARY_PATH")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imported_before_any_pytester():
+    import_all()
 
 
 @pytest.fixture
