@@ -58,7 +58,7 @@ def breakdowns_of(results: Sequence[Result]) -> dict[str, dict[str, Slice]]:
             by_stratum[review.case_id, review.strata].add(score.true_positive, score.true_issues)
         for _, label, found in _true_issues(result):
             tallies["gold_severity", label.severity or "none"][review.case_id].add(found)
-            tallies["gold_source", label.source or "none"][review.case_id].add(found)
+            tallies["gold_source", _kind_of(label.source)][review.case_id].add(found)
     for (case_id, strata), tally in by_stratum.items():
         for name in STRATA:
             tallies[name, getattr(strata, name)][case_id].add(tally.found, tally.issues)
@@ -107,6 +107,11 @@ def _true_issues(result: Result) -> Iterator[tuple[int, Gold, bool]]:
     for index, (label, finding) in enumerate(result.judged_gold()):
         if label.is_true_issue:
             yield index, label, finding is not None
+
+
+def _kind_of(source: str) -> str:
+    """A source less its author, address or model, which would make a slice of each label."""
+    return source.partition(",")[0].partition(" by ")[0] or "none"
 
 
 def _slice(cases: Sequence[_Tally]) -> Slice:

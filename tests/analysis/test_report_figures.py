@@ -270,3 +270,11 @@ def test_a_flood_is_named_and_beats_no_one_on_the_frontier():
     assert rows([loud, result(said="")], max_noise=11)["loud"]["on_frontier"]
     assert "Flood for loud: 11.0 findings a review" in prose(screen([loud, result()]))
     assert "Flood" not in screen([loud, result(said="z" * 6)])
+
+
+def test_comments_are_one_source_whoever_wrote_them():
+    sources = ("comment by ann, https://example.invalid/1", "comment by bo", "mined, by a model")
+    own = result(gold="xyz")
+    gold = tuple(g.model_copy(update={"source": s}) for g, s in zip(own.gold, sources, strict=True))
+    slices = rows([replace(own, gold=gold)])["a+m"]["breakdowns"]["gold_source"]
+    assert {name: own["recall"] for name, own in slices.items()} == {"comment": 0.5, "mined": 0}

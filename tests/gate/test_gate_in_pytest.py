@@ -87,7 +87,7 @@ def test_a_much_worse_reviewer_fails_also_once_it_is_in_its_baseline(gated, work
     done = gated.gate(*workers, "--nm-eval-ledger=new.jsonl", blind=range(5))
     assert (done.ret, done.kinds) == (1, ["recall_drop"])
     assert "recall dropped by 83.3 points" in done.text
-    with open("base.jsonl", "a") as baseline:
+    with Path("base.jsonl").open("a") as baseline:
         baseline.write(Path("new.jsonl").read_text())
     stored = nm_eval("gate", "--baseline", "base.jsonl", "--json")
     (verdict,) = json.loads(stored.stdout)["graders"]
