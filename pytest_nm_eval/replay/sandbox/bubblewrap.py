@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.replay.sandbox.rules import ROOT, Rules, accelerators
+from pytest_nm_eval.replay.sandbox.rules import ROOT, SHARED_MEMORY, Rules, accelerators
 
 _BIND = {"read": "--ro-bind", "write": "--bind"}
 _NOBODY = "65534"
@@ -24,7 +24,7 @@ def launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
         words += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
     for device in map(str, accelerators()):
         words += ["--dev-bind-try", device, device]
-    for path, access in rules.changes():
+    for path, access in [(SHARED_MEMORY, rules.at(SHARED_MEMORY)), *rules.changes()]:
         if access != "none":
             words += [f"{_BIND[access]}-try", str(path), str(path)]
         elif path.is_dir():

@@ -23,7 +23,7 @@ from pytest_nm_eval.replay.sandbox.rules import ROOT, Access, Rules
 class Needs:
     """What an agent asks of a sandbox."""
 
-    # Those that it works under. An agent that starts no program needs none.
+    # Those that it works under.
     mechanisms: Sequence[str] = MECHANISMS
     # The folders that it writes to, such as `$HOME/.codex`. They are made before it starts.
     state: Sequence[str] = ()

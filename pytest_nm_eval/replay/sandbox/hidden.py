@@ -36,7 +36,10 @@ class Hidden:
         folders: Iterable[Path] = (),
     ) -> Self:
         """These, the project, and all that git keeps of the project and of `repositories`."""
-        trees, secret = {project, *folders}, {*answers, project / ".pytest_cache"}
+        trees = {project, *folders}
+        # A report may be sent to /dev/null or to a pipe.
+        secret = {p for p in answers if not (p.is_char_device() or p.is_fifo())}
+        secret.add(project / ".pytest_cache")
         for path in _real({project, *repositories}):
             working_trees, git_folders = _repository(path)
             trees |= working_trees

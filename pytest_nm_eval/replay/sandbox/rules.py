@@ -7,6 +7,8 @@ from typing import Literal
 
 Access = Literal["none", "read", "write"]
 ROOT = Path("/")
+# The one place among the devices where people keep files.
+SHARED_MEMORY = Path("/dev/shm")
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,11 @@ def test_a_project_at_the_root_does_not_hide_the_system():
     assert Path("/") not in Hidden.of(Path("/"), answers=[], repositories=[]).trees
 
 
+def test_a_report_that_is_thrown_away_hides_no_device(tmp_path):
+    devnull = Path(os.devnull)
+    assert devnull not in Hidden.of(tmp_path, answers=[devnull], repositories=[]).answers
+
+
 def test_a_mechanism_that_breaks_an_agent_is_not_chosen_for_it(monkeypatch):
     monkeypatch.setattr(confinement, "problem_with", {"bubblewrap": "forbidden"}.get)
 
