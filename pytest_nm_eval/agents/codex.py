@@ -21,8 +21,9 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import Needs
 
-_HEADLESS = ("exec", "--json", "--ephemeral", "-s", "read-only")
+_HEADLESS = ("exec", "--json", "--ephemeral")
 _SHIELD = ("--ignore-user-config", "--ignore-rules")
 # Despite the flags, a skill in these is loaded when the prompt holds its name after a `$`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")
@@ -66,6 +67,7 @@ class Codex(HeadlessAgent):
     package = "@openai/codex"
     tested_version = "0.177.3"
     reports_cost = False
+    sandbox_needs = Needs(state=("$HOME/.codex", "$CODEX_HOME"), own_sandbox=True)
     setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
 
     def check(self, candidate: Candidate) -> str | None:
@@ -80,8 +82,11 @@ class Codex(HeadlessAgent):
             settings["model_reasoning_effort"] = request.candidate.effort
         schema = request.scratch / "schema.json"
         write_json(schema, request.schema)
+        # Where its own sandbox cannot start inside ours, ours keeps the disk read-only for it.
+        replaced = request.sandbox and request.sandbox.stands_in
         arguments = [
             *_HEADLESS,
+            *("-s", "danger-full-access" if replaced else "read-only"),
             *_SHIELD,
             *("-m", request.candidate.model),
             *("--output-schema", str(schema)),

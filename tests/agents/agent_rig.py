@@ -16,6 +16,8 @@ from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.sandbox.confinement import NoSandboxError, Sandbox, choose_mechanism
+from pytest_nm_eval.replay.sandbox.hidden import Hidden
 from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
 from pytest_nm_eval.replay.setup import Setup
 from pytest_nm_eval.results.store import Store
@@ -166,7 +168,18 @@ class Rig:
             "environment": reviewer_environment() | {"PWD": str(self.repo)},
             "timeout": 180,
         }
+        if name in CLIS and CLIS[name].locate() == str(PROGRAMS / name):
+            defaults["sandbox"] = self._sandbox(CLIS[name].sandbox_needs)
         return Request(**defaults | fields)
+
+    def _sandbox(self, needs):
+        """As in a run. The rig's folder stays writable, or no test could see a hook's mark."""
+        project = self.folder.with_name(f"{self.folder.name}-project")
+        project.mkdir(exist_ok=True)
+        try:
+            return Sandbox(choose_mechanism(needs), Hidden(trees=frozenset([project])), needs)
+        except NoSandboxError:
+            return None
 
 
 def _claude(rig, url):

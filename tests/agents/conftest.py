@@ -25,7 +25,7 @@ def server():
 def programs(monkeypatch, tmp_path_factory):
     """The only folder on PATH. No test meets the developer's own agents, keys or settings."""
     folder = tmp_path_factory.mktemp("programs")
-    for name in ("git", "node", "sh", "bash"):
+    for name in ("git", "node", "sh", "bash", "bwrap"):
         if found := shutil.which(name):
             (folder / name).symlink_to(found)
     for name in list(os.environ):

@@ -75,7 +75,7 @@ def test_a_rate_limit_is_transient(name, rig, server):
     reply = rig.ask(name)
 
     assert (bool(reply.error), reply.error_kind) == (True, "transient"), reply.error
-    requests = {"opencode": 6, "copilot": 6, "codex": 1, "openai": 1}
+    requests = {"opencode": 6, "copilot": 6, "openai": 1}
     assert len(server.requests) == requests.get(name, 3)
     assert (reply.retry_after is not None) == (name in ("claude", "opencode", "openai"))
 
