@@ -27,7 +27,7 @@ _TWINS: dict[str, dict[str, Any]] = {
     "repo": {"type": FOLDER, "help": "A further repository that holds linked commits."},
     "grader": {
         "metavar": "N",
-        "help": "A version, a plugin's grader, judge:<candidate> or hybrid:<candidate>. Repeatable.",
+        "help": "A version, a plugin's, judge:<candidate> or hybrid:<candidate>. Repeatable.",
     },
     "cases": {"metavar": "SET", "help": "Count only a set: labeled, diversified or tune."},
     "command": {"metavar": "NAME=COMMAND", "help": "Define the agent NAME, for a judge to use."},

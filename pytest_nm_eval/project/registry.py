@@ -107,4 +107,4 @@ def _judge_in(grader: int | str) -> tuple[str, Candidate] | None:
     kind, colon, rest = str(grader).strip().partition(":")
     if not colon or kind.lower() not in _JUDGES:
         return None
-    return kind.lower(), Candidate.parse(JudgeGrader.without_fingerprint(rest))
+    return kind.lower(), Candidate.parse(_JUDGES[kind.lower()].without_fingerprint(rest))

@@ -2,13 +2,12 @@
 
 import re
 
-import click
 import pytest
 from support import PROJECT
+from surface import commands
 
 import pytest_nm_eval
 from pytest_nm_eval import hookspecs
-from pytest_nm_eval.cli.main import main
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
@@ -21,17 +20,6 @@ PAGES += sorted((PROJECT / "docs").rglob("*.md"))
 def section(page, title):
     text = (PROJECT / "docs/reference" / page).read_text()
     return text.partition(f"# {title}\n")[2].partition("\n## ")[0]
-
-
-def commands(group=main, prefix=""):
-    context = click.Context(group)
-    for name in group.list_commands(context):
-        command = group.get_command(context, name)
-        if isinstance(command, click.Group):
-            yield from commands(command, f"{name} ")
-        else:
-            flags = {flag for param in command.params for flag in param.opts if flag[:2] == "--"}
-            yield prefix + name, flags
 
 
 def test_every_option_has_its_row():

@@ -10,19 +10,41 @@ from support import PROJECT
     [
         ["-p", "no:xdist"],
         ["-p", "no:cacheprovider"],
+        ["-p", "no:tmpdir"],
         ["--strict-markers", "--strict-config", "-W", "error"],
-        ["-W", "error", "-n", "2"],
-        ["--cov=.", "--cov-report=", "-n", "2"],
-        ["-n", "2", "--dist=loadfile"],
-        ["-n", "2", "--dist=worksteal"],
+        pytest.param(["-W", "error", "-n", "2"], marks=pytest.mark.slow),
+        pytest.param(["--cov=.", "--cov-report=", "-n", "2"], marks=pytest.mark.slow),
+        pytest.param(["-n", "2", "--dist=loadfile"], marks=pytest.mark.slow),
+        pytest.param(["-n", "2", "--dist=worksteal", "-p", "no:tmpdir"], marks=pytest.mark.slow),
     ],
     ids=" ".join,
 )
 def test_common_options_change_nothing(project, args):
     project.cases(2)
     project.cases(1, None, start=2)
-    result = project.run("-o", "addopts=", *args)
+    run = project.run_apart if "-n" in args else project.run
+    result = run("-o", "addopts=--assert=plain", *args)
     assert (result.ret, result.parseoutcomes()) == (0, {"passed": 2, "pending": 1})
+
+
+def test_groups_may_rename_the_items(project):
+    project.cases(2)
+    project.pytester.makeconftest("""
+        import pytest
+        def pytest_itemcollected(item):
+            item.add_marker(pytest.mark.xdist_group(item.name[:7]))
+    """)
+    result = project.run("-n", "1", "--dist=loadgroup", "--nm-eval-fail-under=recall=1")
+    assert (result.ret, "2 reviews to make" in words(result)) == (0, True)
+    assert list(project.items()) == [f"case-0{n}[bot+a-r1]@case-0{n}" for n in (0, 1)]
+
+
+@pytest.mark.parametrize("method", ["signal", "thread"])
+def test_the_time_limit_of_tests_is_not_that_of_reviews(project, method):
+    project.cases(1)
+    project.reviewer("time.sleep(0.2); answer(FOUND)")
+    limits = ["--timeout=0.05", f"--timeout-method={method}"]
+    assert (project.run(*limits).ret, project.outcomes()) == (0, ["passed"])
 
 
 def test_shuffling_leaves_the_plan_in_order(project):
@@ -39,7 +61,8 @@ def test_exitfirst_and_last_failed(project):
     stopped = project.run("-x")
     assert (stopped.ret, project.outcomes()) == (1, ["passed", "failed"])
     assert "2 reviews not run" in words(stopped)
-    assert project.run("--lf").ret == 0
+    retried = project.run("--lf")
+    assert (retried.ret, "2 reviews not run" in words(retried)) == (0, True)
     assert [call["number"] for call in project.calls()] == [0, 1, 1]
 
 
