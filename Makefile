@@ -40,8 +40,9 @@ baseline: $(VENV)/has-package
 	rm -f $(BASELINE)
 	$(BIN)/pytest -q $(KEYLESS) --nm-eval-ledger=$(BASELINE)
 
+# With REPO=path: what cases from that repository's history cost.
 bench: $(VENV)/has-package
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(if $(REPO),--repo '$(REPO)')
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -70,7 +71,12 @@ def _make_project(folder: Path) -> None:
             findings = (found, noise) if repeat <= number % _REPEATS else (noise,)
             made = review.model_copy(update={**own, "findings": findings})
             results.append(grade_review(made, case.gold, grading.BUILT_IN[-1]))
-    append_to_ledger(folder / "baseline.jsonl", results)
+    # A run is never its own baseline, so the same reviews go there as those of an earlier one.
+    earlier = (
+        replace(r, review=r.review.model_copy(update={"run_id": "old", "review_id": f"old-{n}"}))
+        for n, r in enumerate(results)
+    )
+    append_to_ledger(folder / "baseline.jsonl", earlier)
     with Store(folder / ".nm-eval") as store:
         planned = {"bench+x": len(results)}
         ids = tuple(case.id for case in cases)

@@ -10,8 +10,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 @pytest.fixture(autouse=True)
 def _no_real_home(monkeypatch, tmp_path_factory):
-    """Keep the developer's own no-mistakes home out of every test, and fix the terminal width."""
+    """Keep the developer's own no-mistakes home and cache out of every test, and fix the width."""
     monkeypatch.setenv("NM_HOME", str(tmp_path_factory.getbasetemp() / "no-such-home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("COLUMNS", "80")
 
 

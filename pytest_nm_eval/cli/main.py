@@ -40,6 +40,7 @@ _SECTIONS = {
         "relabel": _Entry("relabel", "Bring captured gold up to date."),
         "miss": _Entry("relabel", "Record a bug that a review let through."),
         "adjudicate": _Entry("adjudicate", "Turn pending findings and proposals into gold."),
+        "convert": _Entry("convert", "Make a pooled corpus linked, or a linked one pooled."),
         "prune": _Entry("prune", "Remove the oldest cases that nothing depends on."),
     },
     "Grade": {

@@ -24,7 +24,9 @@ from pytest_nm_eval.run.judges import bills_blocks, bills_json, bills_of
 
 def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown:
     loaded, prices = load(space, ledgers), space.budget.prices
-    figures = summarize(loaded.results, prices=prices, sample=loaded.sample)
+    figures = summarize(
+        loaded.results, prices=prices, sample=loaded.sample, max_noise=space.choices.max_noise
+    )
     bills = bills_of([] if ledgers else space.store.charges(), prices)
     if html is not None:
         from pytest_nm_eval.render.html import write_html
@@ -83,7 +85,9 @@ def regrade(space: Workspace, watched: Callable[[list[Result]], Iterable[Result]
         results[grader.version] = graded.results
         loaded.notes += graded.notes
     scored = [result for own in results.values() for result in own]
-    figures = summarize(scored, prices=space.budget.prices, sample=loaded.sample)
+    figures = summarize(
+        scored, prices=space.budget.prices, sample=loaded.sample, max_noise=space.choices.max_noise
+    )
     bills = bills_of(space.charges, space.budget.prices)
     if (spent := space.why_not_ask()) and any(result.score.ungraded for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")

@@ -10,6 +10,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.replay.layers import prepare
 from pytest_nm_eval.replay.replayer import Replay
 from pytest_nm_eval.replay.worktree import clear_leftovers
 from pytest_nm_eval.results.rescue import take_in_rescued
@@ -54,7 +55,9 @@ class RunSession:
         # By name, one for each grader.
         self._results: dict[str, list[Result]] = {}
 
-    def open(self, selection: Selection, temporary: Path | None) -> RunState:
+    def open(
+        self, selection: Selection, temporary: Path | None, packed: Callable[[int, int], None]
+    ) -> RunState:
         """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
         plan, settings = self.plan, self.plan.settings
         chosen = [plan.replays[name] for name in selection.chosen]
@@ -74,6 +77,9 @@ class RunSession:
             state.notes.append(NOTHING_TO_RESUME)
         self._gating.check(state)
         if temporary and writes:
+            due = set(selection.due)
+            cases = {each.case.id: each.case for each in state.to_make() if each.name in due}
+            prepare(list(cases.values()), packed)
             self._begin(state, temporary)
         self.coordinator.open(state)
         self.state, self._due = state, selection.due
@@ -113,7 +119,12 @@ class RunSession:
         ending = RunEnding(
             state=state,
             deciding={name: own[0] for name, own in by_name.items()},
-            report=summarize(results, prices=coordinator.budget.prices, sample=self._sample),
+            report=summarize(
+                results,
+                prices=coordinator.budget.prices,
+                sample=self._sample,
+                max_noise=self.plan.settings.max_noise,
+            ),
             verdict=verdict,
             stopped=coordinator.stopped,
             refusal=coordinator.refusal,

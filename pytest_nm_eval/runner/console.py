@@ -17,9 +17,10 @@ from pytest_nm_eval.run.ending import RunEnding
 from pytest_nm_eval.run.session import RunSession
 from pytest_nm_eval.run.state import RunState
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import printable
+from pytest_nm_eval.text import counted, printable
 
 PROGRESS_SECONDS = 20.0
+PACKING_SECONDS = 5.0
 
 _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
 
@@ -32,6 +33,15 @@ class Console:
         self._left: set[str] = set()
         self._to_make = 0
         self._started = self._last_progress = time.monotonic()
+
+    def packed(self, done: int, layers: int) -> None:
+        """While history is packed, before the first review."""
+        now = time.monotonic()
+        if done == 0 and self._config.option.verbose >= 0:
+            self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
+        elif done < layers and now - self._last_progress >= PACKING_SECONDS:
+            self._say(f"{done:,} of {layers:,} layers packed")
+            self._last_progress = now
 
     def opened(self, state: RunState) -> None:
         """Say what is about to be spent, and what the user should know before it is."""

@@ -40,7 +40,7 @@ class Controller:
         self.names = names
         with as_usage_error():
             temporary = temporary_folder(self._config) if self._runs_items else None
-            self.console.opened(self.session.open(selection, temporary))
+            self.console.opened(self.session.open(selection, temporary, self.console.packed))
             if self._runs_items:
                 self.session.watch_gate()
 

@@ -72,7 +72,9 @@ def printed(folder, run_pytest):
     for args in _COMMANDS:
         yield from _keys(f"json {args[0]}", json.loads(nm_eval(*args, "--json").stdout))
     line = json.dumps({"gold": [FOUND], "findings": [FOUND]})
-    yield from _keys("json score", json.loads(nm_eval("score", "--grader", "3", stdin=line).stdout))
+    yield from _keys(
+        "json score", json.loads(nm_eval("score", "-", "--grader", "3", stdin=line).stdout)
+    )
 
 
 def _members(thing):
