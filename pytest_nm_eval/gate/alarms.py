@@ -27,7 +27,7 @@ _TOO_FEW = "and there are too few cases to put that down to chance"
 
 
 def against_baseline(
-    reference: Reference, pairing: Pairing, max_drop: float | None
+    reference: Reference, pairing: Pairing, max_drop: float | None, *, is_whole: bool
 ) -> tuple[AgainstBaseline, list[Failure]]:
     """How one candidate's results stand beside the baseline's, and the alarms that this raises."""
     pairs = [pair for pair in pairing.pairs if pair.has_gold]
@@ -41,6 +41,7 @@ def against_baseline(
         recall=replace(estimate(found), p_value=p_of_fall(found)) if found else None,
         false_positives=replace(estimate(false), p_value=p_of_rise(false)) if false else None,
         detectable_drop=detectable_fall(found, RECALL_LEVEL) if can_ring else None,
+        any_drop_fails=is_whole and not can_ring,
         changes=changes_of(pairs),
         left_out=reference.left_out | left_out | pairing.unlike,
         new_cases=[case_id for case_id in pairing.only_after if case_id not in reference.left_out],
@@ -51,10 +52,11 @@ def against_baseline(
         message = "no case in common with the baseline could be compared"
         return standing, [Failure("no_common_case", message)]
     level = _false_positive_level(found)
-    # Where recall's test can ring, a few known false positives must not make the gate a coin toss.
-    untested = not can_ring and not _could_show_rise(pairs, level)
+    # Only the starkest rise goes untested, or a few false positives would make the gate a toss-up.
+    stark = any(change.shift == 1 for change in standing.changes.raised)
+    untested = stark and standing.any_drop_fails and not _could_show_rise(pairs, level)
     return standing, [
-        *_recall_alarms(standing.recall, max_drop, untested=not can_ring),
+        *_recall_alarms(standing.recall, max_drop, untested=standing.any_drop_fails),
         *_false_positive_alarms(standing.false_positives, level, untested=untested),
     ]
 

@@ -159,7 +159,7 @@ class Gate:
         # A run with gaps fails for those, and what is left of it says nothing of the baseline.
         if is_whole:
             reference.check([r for pair in pairing.pairs if pair.has_gold for r in pair.before])
-        standing, alarms = against_baseline(reference, pairing, self.max_drop)
+        standing, alarms = against_baseline(reference, pairing, self.max_drop, is_whole=is_whole)
         if self.max_noise is None:
             after = noise_of(r for pair in pairing.pairs for r in pair.after)
             alarms += _flooded(flood(after, noise_of(standing.results), "the baseline", None))

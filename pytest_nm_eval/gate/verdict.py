@@ -44,6 +44,8 @@ class AgainstBaseline:
     recall: Difference | None
     false_positives: Difference | None
     detectable_drop: float | None
+    # Whether the whole run has too few cases for the test.
+    any_drop_fails: bool
     changes: Changes
     # The reason for each case of the baseline that was not compared.
     left_out: dict[str, str]
@@ -55,6 +57,7 @@ class AgainstBaseline:
     def to_json(self) -> dict[str, Any]:
         return {
             **as_json(self, "candidate", "cases", "recall", "false_positives", "detectable_drop"),
+            "any_drop_fails": self.any_drop_fails,
             **self.changes.to_json(),
             "left_out": len(self.left_out),
             "left_out_reasons": dict(Counter(self.left_out.values())),

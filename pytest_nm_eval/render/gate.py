@@ -31,7 +31,7 @@ def stored_gate_blocks(stored: StoredVerdict) -> list[Block]:
 def gate_blocks(verdict: GateVerdict, about: str = "") -> list[Block]:
     """The section of one grader."""
     word, tone = _word(verdict.passed)
-    part = verdict.subset or _part_of_baseline(verdict)
+    part = verdict.subset or (verdict.passed and _part_of_baseline(verdict))
     subset = f", only on {part}" if part else ""
     blocks: list[Block] = [
         Heading(f"gate {word}, {grader_title(verdict.grader_version)}{subset}", tone=tone),
@@ -105,5 +105,5 @@ def _coverage(standing: AgainstBaseline) -> Iterator[str]:
     if standing.detectable_drop is not None:
         drop = counted(max(1, round(100 * standing.detectable_drop)), "point")
         yield f"these cases can detect a drop in recall of about {drop} (4 times in 5)"
-    elif standing.recall:
+    elif standing.recall and standing.any_drop_fails:
         yield "these cases are too few for the test, so any drop in recall fails; add cases"

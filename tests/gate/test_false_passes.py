@@ -136,13 +136,20 @@ def test_where_the_test_cannot_ring_any_drop_fails(before, after, max_drop):
     assert judge(before, before).passed
 
 
-def test_where_neither_test_can_ring_any_rise_in_false_positives_fails():
+def test_where_neither_test_can_ring_a_new_steady_false_positive_fails():
     def raising(traps, cases):
         gold = [(LEAK, TRAP)[: 1 + (n < 3)] for n in range(cases)]
         return [result(n, [LEAK] + [TRAP] * (n < traps), gold[n]) for n in range(cases)]
 
     assert kinds(judge(raising(0, 3), raising(1, 3))) == ["false_positive_rise"]
     assert judge(raising(0, 12), raising(1, 12)).passed
+    assert judge(raising(0, 3), raising(1, 3) + raising(0, 3)).passed
+
+
+def test_a_run_cut_short_is_not_told_to_add_cases():
+    verdict = judge(finds(12, 12), finds(0, 2), planned={NAME: 12})
+    assert kinds(verdict) == ["cut_short"]
+    assert "too few" not in shown(gate_blocks(verdict))
 
 
 BAD = run_of("bad", finds(0, 8, prompt_fingerprint="new"))
