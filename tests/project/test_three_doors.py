@@ -55,7 +55,7 @@ def test_paths_mean_the_same_from_any_folder(project, monkeypatch, way):
     monkeypatch.chdir(project.pytester.mkdir("below"))
     assert (project.path / "st").is_dir()
     assert printed("report")["graders"] == project.report()["nm_eval"]["graders"]
-    assert project.rows()[0]["cost_usd"] == 80
+    assert project.rows()[0]["average_cost_usd"] == 80
     assert "Checked 1 case" in nm_eval("check").stdout
     assert [case.id for case in Project().cases()] == ["one"]
 
