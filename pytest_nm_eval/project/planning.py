@@ -17,6 +17,7 @@ from pytest_nm_eval.gate.early_stop import replay_order
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.project.commands import command_agents, inputs_of, named_files
+from pytest_nm_eval.project.confining import confine
 from pytest_nm_eval.project.registry import Registry
 from pytest_nm_eval.replay.replayer import ReadyCandidate, Replay
 from pytest_nm_eval.run.coordinator import Coordinator
@@ -29,6 +30,7 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     commands = command_agents(settings.commands, settings.inputs)
     registry = Registry(lambda: hooks, lambda: commands)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
+    candidates, notes = confine(candidates, settings)
     _ = registry.plugin_graders  # so that a badly named one is refused now
     named = [
         registry.grader(name, coordinator, settings, coordinator)
@@ -50,6 +52,7 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
         cases=cases,
         sets={name: {case.id for case in own} for name, own in members.items()},
         replays=replays if settings.names is None else _named(replays, settings.names),
+        notes=notes,
     )
 
 

@@ -28,6 +28,8 @@ class Plan:
     sets: Mapping[str, set[str]]
     # By name. The candidates take turns, so that a run cut short has the same cases for each.
     replays: Mapping[str, Replay]
+    # For the user, before anything is spent.
+    notes: Sequence[str] = ()
     _last_view: list[GitCaseView] = field(default_factory=list)
 
     def graded(self, review: Review, *, free: bool = False) -> list[Result]:

@@ -62,6 +62,7 @@ class RunSession:
         plan, settings = self.plan, self.plan.settings
         chosen = [plan.replays[name] for name in selection.chosen]
         state = new_state(chosen, [g.version for g in plan.graders], self._subset(selection))
+        state.notes += plan.notes
         writes = temporary is not None and bool(state.replays)
         is_retry = len(selection.due) < len(selection.chosen)
         if is_retry:

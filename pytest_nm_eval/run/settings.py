@@ -61,6 +61,8 @@ class Settings(Choices):
     ledger: Path | None = None
     baseline: Path | None = None
     html: Path | None = None
+    # The reports that pytest and other plugins write, which hold scores too.
+    reports: tuple[Path, ...] = ()
 
     @property
     def gated(self) -> bool:

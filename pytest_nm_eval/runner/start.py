@@ -1,5 +1,7 @@
 """Putting a run together on the controller, and refusing it before anything is spent."""
 
+from pathlib import Path
+
 import pytest
 
 from pytest_nm_eval.corpus.layout import in_no_mistakes_home
@@ -26,8 +28,14 @@ def start_run(config: pytest.Config) -> bool:
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with as_usage_error():
         if settings := read_settings(options_of(config), paths, config.rootpath):
-            _register(config, settings)
+            _register(config, settings.model_copy(update={"reports": _reports(config)}))
     return settings is not None
+
+
+def _reports(config: pytest.Config) -> tuple[Path, ...]:
+    options = ("json_report_file", "xmlpath", "htmlpath", "report_log")
+    named = filter(None, (config.getoption(option, None) for option in options))
+    return tuple(config.invocation_params.dir / Path(name).expanduser() for name in named)
 
 
 def _register(config: pytest.Config, settings: Settings) -> None:
