@@ -10,8 +10,8 @@ import click
 
 from pytest_nm_eval.cli.hints import say_next
 from pytest_nm_eval.cli.interview import Waiting, interview
-from pytest_nm_eval.cli.loading import ResultSource
-from pytest_nm_eval.cli.options import FILE, corpus_option, say, say_json, store_option, warn
+from pytest_nm_eval.cli.loading import ledger_option, open_workspace
+from pytest_nm_eval.cli.options import corpus_option, say, say_json, store_option, warn
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
@@ -21,6 +21,7 @@ from pytest_nm_eval.labeling.questions import Question
 from pytest_nm_eval.labeling.queue import Queue
 from pytest_nm_eval.labeling.rulings import Ruling, record
 from pytest_nm_eval.labeling.sampling import draw_questions
+from pytest_nm_eval.project.loading import load
 from pytest_nm_eval.render.adjudication import outcome_of, question_json
 from pytest_nm_eval.text import counted, one_line
 
@@ -46,9 +47,7 @@ from pytest_nm_eval.text import counted, one_line
     metavar="N",
     help="Ask about what this grader leaves pending. Default: the newest that scored each review.",
 )
-@click.option(
-    "--ledger", "ledgers", type=FILE, multiple=True, help="Read this ledger, not the store."
-)
+@ledger_option
 @corpus_option
 @store_option
 def adjudicate_command(
@@ -78,8 +77,8 @@ def adjudicate_command(
     asking = not (as_list or as_json or answers) and _has_terminal()
     if answers or sample or not (as_list or as_json):
         refuse_no_mistakes_store(corpus)
-    source = ResultSource(store, corpus.root, ledgers, (grader,) if grader else ())
-    loaded = source.load(may_be_empty=True)
+    space = open_workspace(store=store, corpus=corpus.root, grader=grader, cases="all")
+    loaded = load(space, ledgers, may_be_empty=True)
     scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
     queue, evidence = Queue(corpus, loaded.results, loaded.find_grader), Evidence(Path(scratch))
     for note in loaded.notes:

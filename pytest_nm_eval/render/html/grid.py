@@ -1,49 +1,43 @@
 """The grid of cases by candidates, and what it can be filtered by."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from pytest_nm_eval.analysis.breakdowns import STRATA
-from pytest_nm_eval.analysis.grouping import Variant, by_candidate, by_case, by_grader, graded
+from pytest_nm_eval.analysis.grouping import by_grader, version_order
 from pytest_nm_eval.grading.rescore import default_version
-from pytest_nm_eval.model.result import Outcome, Result
-from pytest_nm_eval.render.html.cases import CasePage
-
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-
-
-@dataclass(frozen=True)
-class Square:
-    """One candidate's replays of one case."""
-
-    outcomes: dict[Outcome, int]
-    found: int
-    issues: int
-    false_positives: int
-    ungraded: int
+from pytest_nm_eval.render.html.baseline import TRENDS
+from pytest_nm_eval.render.html.cases import CasePage, Column
+from pytest_nm_eval.render.html.squares import OUTCOMES, Square, square_of
 
 
 @dataclass(frozen=True)
 class GridRow:
     case: CasePage
-    # None where the candidate did not run the case.
-    squares: list[Square | None]
+    # By the column's label. A candidate that did not run the case is absent.
+    squares: dict[str, tuple[Column, Square]]
 
     @property
     def outcomes(self) -> list[str]:
         """What the outcome filter finds the row by. `differ`: the candidates fared differently."""
-        fates = {tuple(square.outcomes) for square in self.squares if square}
-        seen = [outcome for outcome in OUTCOMES if any(outcome in fate for fate in fates)]
-        return [*seen, "differ"] if len(fates) > 1 else [*seen]
+        own = [(c, square) for c, square in self.squares.values() if not c.is_baseline]
+        words = {word for column, square in own for word in (*square.outcomes, *column.trends)}
+        if any(square.has_false_alarm for _, square in own):
+            words.add("false-alarm")
+        if len({square.fate for _, square in own}) > 1:
+            words.add("differ")
+        return sorted(words)
 
 
 @dataclass(frozen=True)
 class GridTable:
     grader_version: int | str
-    candidates: list[str]
     rows: list[GridRow]
+
+    @property
+    def labels(self) -> list[str]:
+        columns = (column for row in self.rows for column, _ in row.squares.values())
+        return [label for _, label in sorted({(not c.is_baseline, c.label) for c in columns})]
 
 
 @dataclass(frozen=True)
@@ -53,35 +47,28 @@ class Grid:
     first: int | str | None
     # The values of each stratum that tells some cases apart.
     strata: dict[str, list[str]]
-    outcomes: tuple[Outcome, ...] = OUTCOMES
+    # The choices of the outcome filter, with their words.
+    outcomes: dict[str, str]
 
 
-def grid_of(
-    results: Sequence[Result], labels: Mapping[Variant, str], cases: Sequence[CasePage]
-) -> Grid:
-    tables = []
-    for version, own in by_grader(results).items():
-        columns = {label: by_case(pool) for label, pool in by_candidate(own, labels).items()}
-        rows = [GridRow(c, [_square(of.get(c.id)) for of in columns.values()]) for c in cases]
-        tables.append(GridTable(version, list(columns), [r for r in rows if any(r.squares)]))
-    versions = [table.grader_version for table in tables]
+def grid_of(cases: Sequence[CasePage]) -> Grid:
+    rows: dict[int | str, dict[str, GridRow]] = {}
+    for case in cases:
+        for column in case.columns:
+            for version, own in by_grader(column.results).items():
+                row = rows.setdefault(version, {}).setdefault(case.id, GridRow(case, {}))
+                row.squares[column.label] = column, square_of(own)
+    versions = sorted(rows, key=version_order)
     values = {name: {c.strata[name] for c in cases if c.strata} for name in STRATA}
+    columns = {(column.label, column.is_baseline) for case in cases for column in case.columns}
+    outcomes = {outcome: outcome.replace("-", " ") for outcome in OUTCOMES}
+    if sum(not is_baseline for _, is_baseline in columns) > 1:
+        outcomes["differ"] = "candidates differ"
+    if any(is_baseline for _, is_baseline in columns):
+        outcomes |= {trend: f"{trend} than the baseline" for trend in TRENDS}
     return Grid(
-        tables,
+        [GridTable(version, list(rows[version].values())) for version in versions],
         first=default_version(versions),
         strata={name: sorted(own) for name, own in values.items() if len(own) > 1},
-    )
-
-
-def _square(results: Sequence[Result] | None) -> Square | None:
-    if not results:
-        return None
-    outcomes = Counter(result.outcome for result in results)
-    scores = [result.score for result in graded(results)]
-    return Square(
-        outcomes={outcome: outcomes[outcome] for outcome in OUTCOMES if outcomes[outcome]},
-        found=sum(score.true_positive for score in scores),
-        issues=sum(score.true_issues for score in scores),
-        false_positives=sum(score.false_positive for score in scores),
-        ungraded=len(results) - len(scores),
+        outcomes=outcomes,
     )

@@ -1,10 +1,12 @@
 """What the page says first: the gate's verdict, or else what the evidence supports."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-from pytest_nm_eval.analysis.compare.advice import Comparison, Side, compare
-from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Section
+from pytest_nm_eval.analysis.compare.advice import Comparison
+from pytest_nm_eval.analysis.grouping import by_case, graded
+from pytest_nm_eval.analysis.summary import Row
 from pytest_nm_eval.gate.verdict import GateVerdict
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.comparison import shortfall_sentence
@@ -12,6 +14,7 @@ from pytest_nm_eval.render.differences import interval, p_value, points
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
 from pytest_nm_eval.render.figures import percent, percent_range
 from pytest_nm_eval.render.gate import gate_blocks
+from pytest_nm_eval.render.html.ranking import Pick, Ranking, why_unfit
 from pytest_nm_eval.text import counted
 
 
@@ -25,70 +28,74 @@ class Verdict:
 
 def gate_verdict(gate: GateVerdict) -> Verdict:
     blocks = [b for b in gate_blocks(gate) if not (isinstance(b, Heading) and b.level == 1)]
+    if len(gate.candidates) > 1:
+        sides: tuple[tuple[bool, str, Tone], ...] = (
+            (False, "Failed", "bad"),
+            (True, "Passed", "good"),
+        )
+        blocks[:0] = [
+            Paragraph(f"{word}: {', '.join(names)}.", tone)
+            for passed, word, tone in sides
+            if (names := [own.candidate for own in gate.candidates if own.passed == passed])
+        ]
     scope = f"Verdict under {grader_title(gate.grader_version)}"
+    subset = f", on the subset {gate.subset}" if gate.subset else ""
     if gate.passed:
-        return Verdict(scope, "The gate passed", "good", blocks)
-    return Verdict(scope, "The gate failed", "bad", blocks)
+        return Verdict(scope, f"The gate passed{subset}", "good", blocks)
+    return Verdict(scope, f"The gate failed{subset}", "bad", blocks)
 
 
-def evidence_verdicts(report: Report) -> list[Verdict]:
+def evidence_verdicts(rankings: Mapping[int | str, Sequence[Ranking]]) -> list[Verdict]:
     """A verdict for each grader, on its newest cohort that has something to compare."""
     nothing = Verdict("Verdict", "No verdict: there are no results", "warning", [])
-    return [_verdict(section) for section in report.sections] or [nothing]
+    return [_verdict(own) for own in rankings.values()] or [nothing]
 
 
-def _verdict(section: Section) -> Verdict:
-    cohort = max(section.cohorts, key=_interest)
-    scope = f"Verdict under {grader_title(section.grader_version)}"
-    if len(section.cohorts) > 1:
-        scope += f", on cohort {cohort.id}"
-    apart = Bullets(
-        [f"{row.label} is left out: {why}." for row in cohort.rows if (why := _unfit(row))],
-        "warning",
-    )
-    rows = sorted(_contenders(cohort), key=lambda row: -(row.figures.recall or 0))
-    if not rows:
+def _verdict(rankings: Sequence[Ranking]) -> Verdict:
+    ranking = max(rankings, key=_interest)
+    scope = f"Verdict under {grader_title(ranking.grader_version)}"
+    if len(rankings) > 1:
+        scope += f", on cohort {ranking.cohort.id}"
+    unfit = [(row.label, why) for row in ranking.cohort.rows if (why := why_unfit(row))]
+    apart = Bullets([f"{label} is left out: {why}." for label, why in unfit], "warning")
+    if not ranking.contenders:
         return Verdict(scope, "No verdict: nothing can be ranked", "warning", [apart])
-    leader, others = rows[0], rows[1:]
+    leader, *others = ranking.contenders
+    blocks: list[Block] = [
+        Paragraph(_evidence(leader)),
+        Bullets(list(map(_duel, ranking.duels))),
+        apart,
+    ]
     if not others:
         headline = f"{leader.label} found {percent(leader.figures.recall)} of the true issues"
-        return Verdict(scope, headline, "plain", [Paragraph(_evidence(leader)), apart])
-    # The leader is chosen by the same data, so it has to beat every other to be named.
-    duels = [compare(_side(other), _side(leader), section.grader_version) for other in others]
-    blocks: list[Block] = [Paragraph(_evidence(leader)), Bullets(list(map(_duel, duels))), apart]
-    if all(duel.verdict == "adopt" for duel in duels):
-        rivals = others[0].label if len(others) == 1 else f"the other {len(others)}"
-        return Verdict(scope, f"{leader.label} reviews better than {rivals}", "good", blocks)
+        return Verdict(scope, headline, "plain", blocks)
+    match ranking.pick:
+        case Pick(row, "better"):
+            rivals = others[0].label if len(others) == 1 else f"the other {len(others)}"
+            return Verdict(scope, f"{row.label} reviews better than {rivals}", "good", blocks)
+        case Pick(row, "cheaper"):
+            headline = f"No clear lead in recall, and {row.label} is cheaper"
+            return Verdict(scope, headline, "plain", blocks)
     return Verdict(scope, "No clear winner", "warning", blocks)
 
 
-def _interest(cohort: Cohort) -> tuple[int, float]:
-    newest = max(result.review.started_at for row in cohort.rows for result in row.results)
-    return min(len(_contenders(cohort)), 2), newest
-
-
-def _contenders(cohort: Cohort) -> list[Row]:
-    return [row for row in cohort.rows if not _unfit(row)]
-
-
-def _unfit(row: Row) -> str | None:
-    if row.figures.failures == row.figures.replays:
-        return "every replay ended in failure"
-    return row.incomplete or row.figures.withheld().get("recall")
-
-
-def _side(row: Row) -> Side:
-    return Side(row.label, row.results)
+def _interest(ranking: Ranking) -> tuple[int, float]:
+    newest = max(result.review.started_at for row in ranking.cohort.rows for result in row.results)
+    return min(len(ranking.contenders), 2), newest
 
 
 def _evidence(row: Row) -> str:
     figures = row.figures
-    text = (
-        f"{row.label} found {figures.true_positive:,} of "
-        f"{counted(figures.true_issues, 'true issue')} in {counted(figures.replays, 'replay')}"
-    )
+    # An issue counts once, however often its case was reviewed.
+    cases = [[r.score for r in own] for own in by_case(graded(row.results)).values()]
+    found = sum(fmean(score.true_positive for score in scores) for scores in cases)
+    issues = counted(sum(scores[-1].true_issues for scores in cases), "true issue")
+    amount = f"{found:,.1f}".removesuffix(".0")
+    text = f"{row.label} found {amount} of {issues} in {counted(figures.cases, 'case')}"
+    if figures.replays > figures.cases:
+        text += f", on average over {counted(figures.replays, 'review')}"
     if figures.failures:
-        text += f", {figures.failures:,} of which failed"
+        text += f"; {counted(figures.failures, 'review')} failed"
     if figures.interval is None:
         return f"{text}. One case says little about the next."
     return f"{text}. On cases like these, expect a recall of {percent_range(figures.interval)}."

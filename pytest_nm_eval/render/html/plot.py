@@ -4,27 +4,37 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pytest_nm_eval.analysis.summary import Cohort, Row
+from pytest_nm_eval.analysis.summary import Row
+from pytest_nm_eval.render.html.ranking import Ranking
 
 # Room at the left, so that a reviewer that uses no tokens stands clear of the axis.
 _LEFT = 6
 _RIGHT = 96
 # Candidates with unknown tokens stand apart at the right, and the axis ends early.
-_SHORT_RIGHT, _UNKNOWN = 72, 90
-_SAME_COLUMN = 2
-_POINT_PIXELS = 24
+_SHORT_RIGHT, _UNKNOWN, _UNKNOWN_WIDTH = 72, 89, 16
+# Numbers of points that lie this close would cover each other.
+_NEAR_ACROSS, _NEAR_DOWN = 6, 7
+_NUMBER_PIXELS = 14
+
+_PICKS = {
+    "better": "Best",
+    "cheaper": "Cheapest, with no clear loss in recall",
+    "ahead": "Most recall",
+}
 
 
 @dataclass(frozen=True)
 class Point:
-    """A candidate. `shift`, in pixels, keeps it off others that cost about the same."""
+    """A candidate. `shift`, in pixels, keeps its number off those of its neighbours."""
 
     number: int
     row: Row
     x: float
     y: float
     whisker: tuple[float, float] | None
-    shift: float
+    shift: int
+    # Why it is the one that stands out; empty for the others.
+    pick: str
 
     @property
     def standing(self) -> str:
@@ -39,9 +49,9 @@ class Plot:
     frontier: list[tuple[tuple[float, float], tuple[float, float]]]
 
 
-def plot_of(cohort: Cohort) -> Plot | None:
-    """The cohort's plot; None if no candidate has a recall."""
-    rows = [row for row in cohort.rows if row.figures.recall is not None]
+def plot_of(ranking: Ranking) -> Plot | None:
+    """A cohort's plot; None if no candidate has a recall."""
+    rows = [row for row in ranking.cohort.rows if row.figures.recall is not None]
     if not rows:
         return None
     rows.sort(key=lambda row: -(row.figures.recall or 0))
@@ -55,11 +65,15 @@ def plot_of(cohort: Cohort) -> Plot | None:
             return _UNKNOWN if known else 50
         return round(_LEFT + (right - _LEFT) * amount / (marks[-1] or 1), 2)
 
-    columns = [place(amount) for amount in tokens]
-    points = [
-        Point(index + 1, row, columns[index], *_heights(row), _shift(index, columns))
-        for index, row in enumerate(rows)
-    ]
+    points: list[Point] = []
+    for number, (row, amount) in enumerate(zip(rows, tokens, strict=True), 1):
+        x, (y, whisker) = place(amount), _heights(row)
+        if amount is None:
+            # With no cost to stand at, they may stand side by side.
+            unknown = tokens.count(None)
+            x += _UNKNOWN_WIDTH * ((tokens[:number].count(None) - 0.5) / unknown - 0.5)
+        pick = _PICKS[ranking.pick.why] if ranking.pick and ranking.pick.row is row else ""
+        points.append(Point(number, row, x, y, whisker, _shift(x, y, points), pick))
     ticks = [(place(mark), _short(mark)) for mark in marks if known]
     if len(known) < len(rows):
         ticks.append((place(None), "unknown"))
@@ -89,8 +103,9 @@ def _heights(row: Row) -> tuple[float, tuple[float, float] | None]:
     return height(row.figures.recall or 0), bounds and (height(bounds[0]), height(bounds[1]))
 
 
-def _shift(index: int, columns: list[float]) -> float:
-    near = [other for other, x in enumerate(columns) if abs(x - columns[index]) < _SAME_COLUMN]
-    # At the left edge there is room on one side only.
-    middle = 0 if columns[index] < _LEFT + _SAME_COLUMN else (len(near) - 1) / 2
-    return (near.index(index) - middle) * _POINT_PIXELS
+def _shift(x: float, y: float, placed: list[Point]) -> int:
+    """To the right of the point, or else to its left, and then further out."""
+    near = [p for p in placed if abs(p.x - x) < _NEAR_ACROSS and abs(p.y - y) < _NEAR_DOWN]
+    steps = (side * far for far in range(1, len(near) + 2) for side in (1, -1))
+    taken = {point.shift for point in near}
+    return next(shift for step in steps if (shift := step * _NUMBER_PIXELS) not in taken)

@@ -2,12 +2,16 @@
 
 import base64
 import hashlib
+import re
+import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.prices import PriceTable
@@ -19,13 +23,17 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.render import figures
-from pytest_nm_eval.render.breakdowns import breakdown_blocks, steadiness_blocks
-from pytest_nm_eval.render.html.cases import case_pages
+from pytest_nm_eval.render.breakdowns import breakdown_blocks, miss_reason_blocks, steadiness_blocks
+from pytest_nm_eval.render.html.baseline import baseline_view
+from pytest_nm_eval.render.html.cases import CasePage, case_pages
+from pytest_nm_eval.render.html.fitting import PAGE_BYTES, FindTranscript, fit_cases, size
 from pytest_nm_eval.render.html.grid import grid_of
 from pytest_nm_eval.render.html.headline import evidence_verdicts, gate_verdict
 from pytest_nm_eval.render.html.plot import plot_of
+from pytest_nm_eval.render.html.ranking import rankings_of
+from pytest_nm_eval.render.html.squares import outcome_of
+from pytest_nm_eval.render.html.steps import shortened
 from pytest_nm_eval.render.summary import LEGEND, cohort_blocks, cohort_title
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
@@ -41,32 +49,45 @@ def write_html(
     gate: GateVerdict | None = None,
     notes: Sequence[str] = (),
     prices: PriceTable | None = None,
+    max_noise: float | None = None,
     sample: Sample | None = None,
-    find_transcript: Callable[[Review], Transcript | None] = lambda review: None,
+    find_transcript: FindTranscript | None = None,
 ) -> None:
-    """Write the report. It opens with the gate's verdict or, without one, the evidence's."""
+    """Write the report. It opens with the gate's verdict or, without one, the evidence's.
+
+    `find_transcript` is asked only for the reviews whose steps the page has room for.
+    """
     results = list(results)
     labels = variant_labels(results)
-    report = summarize(results, prices=prices, sample=sample)
-    cases = case_pages(results, labels, find_case)
+    report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
+    rankings = rankings_of(report, prices, max_noise)
+    cases = case_pages(results, labels, find_case, baseline_view(gate))
     style, script = _asset("report.css", "cases.css"), _asset("report.js")
-    page = (
-        _templates()
-        .get_template("report.html")
-        .render(
-            policy=_policy(style, script),
-            style=style,
-            script=script,
-            verdicts=[gate_verdict(gate)] if gate else evidence_verdicts(report),
-            notes=notes,
-            report=report,
-            candidates=len(labels),
-            replays=sum(case.replays for case in cases),
-            grid=grid_of(results, labels, cases),
-            cases=cases,
-        )
-    )
-    write_text(path, page)
+    templates = _templates()
+    frame, case_template = map(templates.get_template, ("report.html", "case.html"))
+    content = {
+        "policy": _policy(style, script),
+        "style": style,
+        "script": script,
+        "verdicts": [gate_verdict(gate)] if gate else evidence_verdicts(rankings),
+        "case_named": _case_finder(cases),
+        "notes": notes,
+        "rankings": rankings,
+        "candidates": len(labels),
+        "reviews": sum(len(c.reviews) for own in cases for c in own.columns if not c.is_baseline),
+        "grid": grid_of(cases),
+        "cases": cases,
+    }
+    room = PAGE_BYTES - size(frame.render(content, pages=[], left_out=Counter()))
+    fitted = fit_cases(cases, lambda own: case_template.render(shown=own), room, find_transcript)
+    pages = list(map(Markup, fitted.pages))
+    write_text(path, frame.render(content, pages=pages, left_out=fitted.left_out))
+
+
+def _case_finder(cases: Sequence[CasePage]) -> Callable[[str], CasePage | None]:
+    """Finds the case that a remark is about: one that opens with its id, as a lost issue does."""
+    by_id = {case.id: case for case in cases}
+    return lambda remark: by_id.get(re.split(r": | \(", remark, maxsplit=1)[0])
 
 
 def _templates() -> Environment:
@@ -77,11 +98,14 @@ def _templates() -> Environment:
         finalize=_printable,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
-    helpers = (grader_title, counted, plot_of, cohort_title, cohort_blocks)
-    templates.globals |= {f.__name__: f for f in (*helpers, breakdown_blocks, steadiness_blocks)}
-    templates.globals |= {"figures": figures, "legend": LEGEND}
-    templates.filters |= {"kind": lambda block: type(block).__name__, "scrub": scrub}
+    helpers = (grader_title, counted, plot_of, outcome_of, cohort_title)
+    blocks = (cohort_blocks, miss_reason_blocks, breakdown_blocks, steadiness_blocks)
+    templates.globals |= {function.__name__: function for function in (*helpers, *blocks)}
+    templates.globals |= {"figures": figures, "legend": LEGEND, "id": id}
+    templates.filters |= {"kind": lambda block: type(block).__name__}
+    templates.filters |= {"scrub": scrub, "shortened": shortened, "shell_word": shlex.quote}
     return templates
 
 

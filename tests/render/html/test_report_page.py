@@ -1,51 +1,21 @@
 """The HTML report, as a person uses it in Chromium."""
 
 import json
-import os
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from pages import shown_cases, written
+from playwright.sync_api import expect
 from reported import result
 from support import BUG, FOUND, nm_eval, write_case, write_labels
 
 from pytest_nm_eval.gate.verdict import Failure, GateVerdict
+from pytest_nm_eval.grading.counting import score_matches
 from pytest_nm_eval.grading.v2 import V2
-from pytest_nm_eval.render.html import write_html
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import Match
 
 SCRIPT = "<script>document.title = 'run'</script><img src=x onerror=alert(1)>\"'"
 TOKEN = "ghp_" + "a1B2" * 9
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        give_up = pytest.fail if os.environ.get("NM_EVAL_TESTS_NEED_BROWSER") else pytest.skip
-        give_up("needs Chromium on PATH: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a report. It may log nothing, and ask for nothing but itself."""
-    troubles, pages = [], []
-
-    def open_page(path, **options):
-        page = browser.new_page(**options)
-        pages.append(page)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, troubles.append)
-        page.on("request", lambda r: r.url == path.as_uri() or troubles.append(r.url))
-        page.goto(path.as_uri())
-        page.troubles = troubles
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert troubles == []
 
 
 @pytest.fixture(scope="module")
@@ -79,10 +49,6 @@ def report(tmp_path_factory):
     return page
 
 
-def shown_cases(page):
-    return page.locator(".grid:visible tbody tr:visible button")
-
-
 def test_the_filters_narrow_the_grid(visit, report):
     page = visit(report)
     expect(shown_cases(page)).to_have_text(["hostile", "rusty", "unlabeled"])
@@ -110,12 +76,12 @@ def test_a_case_shows_its_change_its_gold_and_why_with_all_text_as_text(visit, r
     expect(case.locator(".added")).to_contain_text(f"total // people  # </pre>{SCRIPT} [redacted]")
     expect(case.locator(".added mark")).to_have_text("gold: drops-remainder")
     expect(case.locator(".gold").first).to_contain_text(BUG["description"])
-    found, noise = case.locator(".replay .remark").all()
+    found, noise = case.locator(".review .remark").all()
     expect(found).to_contain_text("Found drops-remainder. Matched in the exact-text tier")
     expect(noise.get_by_text(SCRIPT, exact=True)).to_be_visible()
     expect(noise).to_contain_text("drops-remainder (1 line away), went to finding 1")
     expect(case).to_contain_text("No finding is in other.py.")
-    expect(case).to_contain_text("No valid review came back.")
+    expect(case).to_contain_text("Missed drops-remainder. The review failed.")
     assert page.title() == "Review evaluation"
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert TOKEN not in report.read_text()
@@ -149,8 +115,8 @@ def test_the_keyboard_is_enough(visit, report):
     expect(page.get_by_role("button", name="rusty")).to_be_focused()
 
 
-def test_it_fits_a_phone_and_follows_the_colour_scheme(visit, report):
-    page = visit(report, viewport={"width": 360, "height": 740}, color_scheme="dark")
+def test_it_fits_a_phone_and_follows_and_remembers_the_colour_scheme(visit, report):
+    page = visit(report, width=360, height=740, color_scheme="dark")
 
     def brightness():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -158,6 +124,8 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(visit, report):
 
     assert brightness() < 50
     page.get_by_role("button", name="Light or dark").click()
+    assert brightness() > 200
+    page.reload()
     assert brightness() > 200
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.get_by_role("button", name="hostile").click()
@@ -195,14 +163,18 @@ def test_each_grader_has_its_own_verdict_and_grid(visit, tmp_path):
     expect(page.locator(".grid:visible .badge")).to_have_text(["passed"])
 
 
-def written(tmp_path, results, **options):
-    write_html(tmp_path / "report.html", results, lambda review: None, **options)
-    return tmp_path / "report.html"
-
-
 def duel(cases, **poor):
     good = [result(f"c{n}", "good") for n in range(cases)]
     return good + [result(f"c{n}", "poor", said="", **poor) for n in range(cases)]
+
+
+def level(tokens):
+    both = ({"candidate": "good"}, {"candidate": "other", "tokens": tokens})
+    return [result(f"c{n}", **own) for n in range(4) for own in both]
+
+
+def flood(cases):
+    return [result(f"c{n}", "flood", said="xabcdefghijklm") for n in range(cases)]
 
 
 @pytest.mark.parametrize(
@@ -210,11 +182,16 @@ def duel(cases, **poor):
     [
         (duel(12), None, "good reviews better than poor"),
         (duel(3), None, "No clear winner"),
+        (level(tokens=40), None, "No clear lead in recall, and other is cheaper"),
+        (level(tokens=900), None, "No clear lead in recall, and good is cheaper"),
+        (level(tokens=100), None, "No clear winner"),
+        (duel(12) + flood(12), None, "good reviews better than poor"),
         (duel(12, planned=99), None, "good found 100% of the true issues"),
         (duel(12, status="failed"), None, "good found 100% of the true issues"),
         ([result(gold="")], None, "No verdict: nothing can be ranked"),
         ([], None, "No verdict: there are no results"),
         (duel(12), GateVerdict(1, []), "The gate passed"),
+        (duel(1), GateVerdict(1, [], subset="-k go"), "The gate passed, on the subset -k go"),
         (duel(12), GateVerdict(1, [], [Failure("cut_short", "stopped")]), "The gate failed"),
     ],
 )
@@ -223,9 +200,29 @@ def test_the_first_words_claim_no_more_than_the_evidence(tmp_path, results, gate
     assert text.partition("<h2>")[2].startswith(f"{headline}</h2>")
 
 
-def test_a_long_history_shows_its_newest_replays_and_says_so(tmp_path):
+def test_a_long_history_shows_its_newest_reviews_and_says_so(tmp_path):
     results = [result(said=[f"remark-{n}."], repeat=n, started_at=n) for n in range(1, 8)]
     text = written(tmp_path, results).read_text()
 
     assert [n for n in range(1, 8) if f"remark-{n}." in text] == [3, 4, 5, 6, 7]
-    assert "The newest 5 of 7 replays." in text
+    assert "The newest 5 of 7 reviews." in text
+
+
+def test_an_issue_counts_once_however_often_it_was_reviewed(tmp_path):
+    results = [
+        result(case, gold="xy", said="xy"[: 1 + (repeat > 1)], repeat=repeat)
+        for case in ("c1", "c2")
+        for repeat in (1, 2, 3)
+    ]
+    text = written(tmp_path, results).read_text()
+    assert "found 3.3 of 4 true issues in 2 cases, on average over 6 reviews" in text
+    assert "1.7/2 found on average" in text
+
+
+def test_shared_words_are_whole_and_tell_something(tmp_path):
+    own = result(said=["The cache.Load call is never retried by the server"])
+    match = Match(
+        gold=0, finding=0, tier="any", shared_words=("the", "retri", "load,", "by", "zzz")
+    )
+    scored = Result(own.review, own.gold, score_matches(1, own.gold, own.review.findings, [match]))
+    assert "Shared words: retried, Load." in written(tmp_path, [scored]).read_text()

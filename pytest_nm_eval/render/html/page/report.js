@@ -1,17 +1,39 @@
 // The page is whole without this script, which only hides and shows parts of it.
+// The address holds the filters and the open case, as in #lang=go&case=ID, and `show` obeys it.
 "use strict";
 
 const root = document.documentElement;
-const filters = document.getElementById("filters");
-const viewer = document.getElementById("viewer");
-const grids = [...document.querySelectorAll(".grid")];
-let opener = null;
+const byId = (id) => document.getElementById(id);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const address = () => new URLSearchParams(location.hash.slice(1));
+const fields = () => all("#filters [name]");
+const shownOpeners = () => all(".grid:not([hidden]) tr:not([hidden]) [data-opens]");
+const usualValue = (field) => field.querySelector("[selected]")?.value ?? "";
 
-const shownOpeners = () => [
-  ...document.querySelectorAll(".grid:not([hidden]) tr:not([hidden]) [data-opens]"),
-];
+function go(changes, { push = false } = {}) {
+  const next = address();
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) next.set(name, value);
+    else next.delete(name);
+  }
+  const url = next.size ? `#${next}` : location.href.split("#")[0];
+  if (push) history.pushState({ fromPage: true }, "", url);
+  else history.replaceState(history.state, "", url);
+  show();
+}
 
-function passes(row, [name, value]) {
+function show() {
+  const chosen = address();
+  for (const field of fields()) {
+    const value = chosen.get(field.name) ?? usualValue(field);
+    if (field.value !== value) field.value = value;
+    if (field.selectedIndex === -1) field.value = usualValue(field);
+  }
+  filter();
+  showCase(all(".case").find((article) => article.dataset.case === chosen.get("case")));
+}
+
+function passes(row, { name, value }) {
   if (!value || name === "grader") return true;
   if (name === "search") return row.dataset.case.toLowerCase().includes(value.trim().toLowerCase());
   if (name === "outcome") return row.dataset.outcome.split(" ").includes(value);
@@ -19,54 +41,110 @@ function passes(row, [name, value]) {
 }
 
 function filter() {
-  const chosen = new FormData(filters);
-  for (const grid of grids) {
-    grid.hidden = chosen.has("grader") && chosen.get("grader") !== grid.dataset.grader;
+  const chosen = fields();
+  const grader = chosen.find((field) => field.name === "grader");
+  for (const grid of all(".grid")) {
+    grid.hidden = grader !== undefined && grader.value !== grid.dataset.grader;
     if (grid.hidden) continue;
-    const rows = [...grid.querySelectorAll("tbody tr")];
-    for (const row of rows) row.hidden = ![...chosen].every((choice) => passes(row, choice));
+    const rows = all("tbody tr", grid);
+    for (const row of rows) row.hidden = !chosen.every((field) => passes(row, field));
     const count = rows.filter((row) => !row.hidden).length;
-    document.getElementById("shown").textContent =
+    byId("shown").textContent =
       `Showing ${count} of ${rows.length}. Open a case for its change, gold and findings.`;
   }
 }
 
-function openCase(button) {
-  viewer.querySelector(".case.current")?.classList.remove("current");
-  const article = document.getElementById(button.dataset.opens);
+function showCase(article) {
+  const viewer = byId("viewer");
+  const before = viewer.querySelector(".case.current");
+  if (before === (article ?? null)) return;
+  before?.classList.remove("current");
+  if (!article) {
+    viewer.close();
+    // After Previous and Next, the reader's place is at the case that was open last.
+    if (document.activeElement.matches("body, [data-opens], #viewer *")) {
+      shownOpeners().find((button) => button.dataset.opens === before.dataset.case)?.focus();
+    }
+    return;
+  }
   article.classList.add("current");
   viewer.setAttribute("aria-label", `Case ${article.dataset.case}`);
-  opener = button;
   if (!viewer.open) {
     viewer.showModal();
-    document.getElementById("close").focus();
+    byId("close").focus();
   }
   viewer.scrollTop = 0;
 }
 
+function closeCase() {
+  if (history.state?.fromPage) history.back();
+  else go({ case: "" });
+}
+
 function step(by) {
-  const buttons = shownOpeners();
-  openCase(buttons.at((buttons.indexOf(opener) + by) % buttons.length));
+  const ids = shownOpeners().map((button) => button.dataset.opens);
+  const place = ids.indexOf(address().get("case"));
+  if (ids.length) go({ case: ids.at(place < 0 ? Math.min(by, 0) : (place + by) % ids.length) });
+}
+
+function chooseFilters() {
+  const chosen = (field) => (field.value === usualValue(field) ? "" : field.value);
+  go(Object.fromEntries(fields().map((field) => [field.name, chosen(field)])));
+}
+
+// A link within the page must leave the filters in the address.
+function follow(link) {
+  const caseId = new URLSearchParams(link.hash.slice(1)).get("case");
+  if (caseId) return go({ case: caseId }, { push: true });
+  const target = byId(link.hash.slice(1));
+  target.scrollIntoView({ block: target.matches("mark") ? "center" : "start" });
+  target.focus({ preventScroll: true });
+}
+
+function storedTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("nm-eval-theme", theme);
+    return localStorage.getItem("nm-eval-theme");
+  } catch {
+    return theme; // some viewers of CI artifacts allow no storage
+  }
 }
 
 function switchTheme() {
   const dark = matchMedia("(prefers-color-scheme: dark)").matches;
-  const theme = root.dataset.theme ?? (dark ? "dark" : "light");
-  root.dataset.theme = theme === "dark" ? "light" : "dark";
+  const theme = root.dataset.theme || (dark ? "dark" : "light");
+  root.dataset.theme = storedTheme(theme === "dark" ? "light" : "dark");
 }
 
-document.addEventListener("click", ({ target }) => {
-  const button = target.closest(".grid tbody tr")?.querySelector("[data-opens]");
-  if (button) openCase(button);
+function onClick(event) {
+  const { target } = event;
+  const link = target.closest("a[href^='#']");
+  const opener = target.closest(".grid tbody tr")?.querySelector("[data-opens]");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    follow(link);
+  } else if (opener) go({ case: opener.dataset.opens }, { push: true });
   else if (target.dataset.step) step(Number(target.dataset.step));
-  else if (target.id === "close") viewer.close();
+  else if (target.id === "close") closeCase();
   else if (target.id === "theme") switchTheme();
-});
-viewer.addEventListener("close", () => opener.focus());
-filters.addEventListener("input", filter);
-filters.addEventListener("submit", (event) => event.preventDefault());
-// The fields still hold their old values while this event is handled.
-filters.addEventListener("reset", () => setTimeout(filter));
+}
 
+function start() {
+  const filters = byId("filters");
+  document.addEventListener("click", onClick);
+  // Escape has closed it, and the address must follow.
+  byId("viewer").addEventListener("close", ({ target }) => {
+    if (!target.open && address().has("case")) closeCase();
+  });
+  filters.addEventListener("input", chooseFilters);
+  filters.addEventListener("submit", (event) => event.preventDefault());
+  // The fields still hold their old values while this event is handled.
+  filters.addEventListener("reset", () => setTimeout(chooseFilters));
+  addEventListener("popstate", show);
+  show();
+  if (fields().some((field) => address().has(field.name))) byId("cases").scrollIntoView();
+}
+
+root.dataset.theme = storedTheme() ?? "";
 root.classList.add("scripted");
-filter();
+document.addEventListener("DOMContentLoaded", start);
