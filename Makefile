@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 KEYLESS := --nm-eval-candidate=recorded+original --nm-eval-candidate=ruff+default
 BASELINE := .ci/baseline.jsonl
 
-.PHONY: eval test test-agents test-install test-oldest lint gate baseline bench
+.PHONY: eval test test-slow test-agents test-install test-oldest lint gate baseline bench
 
 eval: $(VENV)/has-package
 	$(BIN)/pytest $(KEYLESS)
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n logical
+
+test-slow: $(VENV)/has-test
+	$(BIN)/pytest -n logical -m 'slow and not agents'
 
 test-agents: $(VENV)/has-test
 	$(BIN)/python tests/agents/install.py
@@ -20,12 +23,12 @@ test-agents: $(VENV)/has-test
 test-install: $(VENV)/has-test
 	$(BIN)/pytest -m install
 
-# The oldest pytest and xdist that pyproject.toml allows. Set PYTHON to try another Python too.
+# The glue, on the oldest pytest and xdist that pyproject.toml allows. PYTHON picks the Python.
 test-oldest:
 	$(PYTHON) -m venv --clear $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install --quiet --editable '.[test]' \
 		$$(sed -nE 's/^ +"(pytest|pytest-xdist)>=(.+)",$$/\1==\2/p' pyproject.toml)
-	$(VENV)/oldest/bin/pytest -n logical
+	$(VENV)/oldest/bin/pytest -n logical -m '' tests/runner tests/project tests/run/test_meant_run.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -1,7 +1,9 @@
 """How time and memory grow with ten times the cases, or ten times the results."""
 
 import json
+import shutil
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,29 +15,34 @@ from timing import NM_EVAL, PYTEST, Row, in_turns, run
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.view import GitCaseView
 from pytest_nm_eval.grading.protocol import grade_review
 from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.results.ledger import append_to_ledger
 from pytest_nm_eval.results.store import Store
 
 _REPEATS = 10
+_TOLD = "with-transcripts"
 _PATCH = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-share = total / people\n+share = total // people\n"
 
 
 def rows(folder: Path) -> Iterator[Row]:
-    """The smaller project has 1,000 cases and 10,000 replays; the larger has ten times both."""
+    """The smaller project has 1,000 cases and 10,000 reviews; the larger has ten times both."""
     projects = [folder / "1000", folder / "10000"]
     for project in projects:
         # In a process of its own, or each child would start with this one's peak memory.
         run([sys.executable, __file__, project], folder)
     collect = [*PYTEST, "--collect-only", "--nm-eval-candidate=ruff+default"]
     yield from _growth("Collecting 10,000 cases, against 1,000", collect, projects)
-    yield from _growth("report on 100,000 replays, against 10,000", [NM_EVAL, "report"], projects)
+    yield from _growth("report on 100,000 reviews, against 10,000", [NM_EVAL, "report"], projects)
+    yield from _with_transcripts(projects[1])
     gate = [NM_EVAL, "gate", "--baseline", "baseline.jsonl"]
-    yield from _growth("gate on 100,000 replays, against 10,000", gate, projects)
+    yield from _growth("gate on 100,000 reviews, against 10,000", gate, projects)
 
 
 def _growth(what: str, command: Sequence[object], projects: Sequence[Path]) -> Iterator[Row]:
@@ -45,6 +52,14 @@ def _growth(what: str, command: Sequence[object], projects: Sequence[Path]) -> I
     yield Row("  its peak memory", large[1], small[1], "MB", 12)
 
 
+def _with_transcripts(project: Path) -> Iterator[Row]:
+    commands = [[NM_EVAL, "report", "--store", store] for store in (_TOLD, ".nm-eval")]
+    runs = in_turns(3, *(partial(run, command, project) for command in commands))
+    told, plain = ([median(figures) for figures in zip(*own, strict=True)] for own in runs)
+    yield Row("report on 100,000, with transcripts and without", told[0], plain[0], "s", 1.1)
+    yield Row("  its peak memory", told[1], plain[1], "MB", 1.1)
+
+
 def _make_project(folder: Path) -> None:
     corpus = Corpus(folder / "corpus_fixtures")
     for number in range(int(folder.name)):
@@ -52,7 +67,7 @@ def _make_project(folder: Path) -> None:
     cases = read_cases(corpus)
     results = []
     for number, case in enumerate(cases):
-        (gold,) = case.gold
+        (gold,), view = case.gold, GitCaseView(case)
         found = Finding(file=gold.file, line=gold.line, description=gold.description)
         noise = Finding(file="b.py", line=3, description=f"The name in {case.id} could be clearer.")
         review = Review(
@@ -65,12 +80,13 @@ def _make_project(folder: Path) -> None:
             code_fingerprint=case.code_fingerprint,
             usage=Usage(input_tokens=9000, output_tokens=700, cost_usd=0.05),
             duration_ms=40_000,
+            files_seen=file_marks(["a.py", "b.py", "c.py"]),
         )
         for repeat in range(1, _REPEATS + 1):
             own = {"review_id": f"{number}-{repeat}", "repeat": repeat}
             findings = (found, noise) if repeat <= number % _REPEATS else (noise,)
             made = review.model_copy(update={**own, "findings": findings})
-            results.append(grade_review(made, case.gold, grading.BUILT_IN[-1]))
+            results.append(grade_review(made, case.gold, grading.BUILT_IN[-1], view))
     # A run is never its own baseline, so the same reviews go there as those of an earlier one.
     earlier = (
         replace(r, review=r.review.model_copy(update={"run_id": "old", "review_id": f"old-{n}"}))
@@ -88,6 +104,11 @@ def _make_project(folder: Path) -> None:
         store.add_run(record, finished=True)
         store.add_reviews(result.review for result in results)
         store.add_scores(results)
+    shutil.copytree(folder / ".nm-eval", folder / _TOLD)
+    steps = [Step(kind="tool", tool="Read", output=uuid.uuid4().hex * 30) for _ in range(20)]
+    with Store(folder / _TOLD) as store:
+        for result in results:
+            store.add_transcript(result.review, Transcript(answer="[]", steps=tuple(steps)))
 
 
 def _write_case(folder: Path) -> None:

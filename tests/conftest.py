@@ -1,3 +1,4 @@
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -6,6 +7,16 @@ import pytest
 from scripted_project import ScriptedProject, import_all
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where the outside data should be, a test that skips for lack of it has failed."""
+    report = yield
+    needed = os.environ.get("NM_EVAL_TESTS_NEED_SHARED")
+    if needed and report.skipped and "../shared" in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
 
 
 @pytest.fixture(autouse=True)

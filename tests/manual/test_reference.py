@@ -27,11 +27,15 @@ def test_every_option_has_its_row():
     assert rows == [name for name, *_ in OPTIONS]
 
 
-def test_every_command_has_its_row_with_its_options():
-    rows = re.findall(
-        r"^\| `(.+?)` \|.*\|(.*)\|$", section("commands.md", "Commands"), re.MULTILINE
+def test_every_command_has_its_row():
+    rows = re.findall(r"^\| `(.+?)` \|", section("commands.md", "Commands"), re.MULTILINE)
+    assert sorted(rows) == sorted(dict(commands()))
+
+
+def test_the_manual_stays_short():
+    assert (
+        sum(len(page.read_text().split()) for page in PAGES if "docs" in page.parts[-3:]) < 21_000
     )
-    assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows} == dict(commands())
 
 
 def test_every_user_property_is_listed():

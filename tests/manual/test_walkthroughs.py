@@ -1,6 +1,7 @@
 """The manual's commands, run as they are printed."""
 
 import re
+import sys
 
 from manual_pages import run_shell, shell_blocks
 from support import PROJECT
@@ -25,3 +26,13 @@ def test_the_readme_shows_what_its_commands_print(tmp_path):
     assert "recorded+original" in shown
     for line in shown.splitlines():
         assert line.strip("= ").partition(" in ")[0] in printed or line == "..."
+
+
+def test_the_python_example(project):
+    project.cases(6)
+    project.reviewer('answer(*[FOUND] * ("every line" in prompt))')
+    project.pytester.makeini(f"[pytest]\nnm_eval_command = mine={sys.executable} -S reviewer.py")
+    project.pytester.makefile(".md", terse="Be terse.", thorough="Read every line.")
+    page = (PROJECT / "docs/reference/python.md").read_text()
+    result = project.pytester.runpython_c(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    result.stdout.re_match_lines([r"mine\+v1\+terse +0 +12", r"mine\+v1\+thorough +12 +0", "adopt"])
