@@ -22,7 +22,7 @@ def rows(folder: Path) -> Iterator[Row]:
     git = _project(large, files=750, commits=500, cases=11)
     repeats = ("-k", "case-0", "--nm-eval-repeats=41")
     yield _one_more("One more replay, 750 files and 500 commits", large, git, repeats, 40, 1.5)
-    yield _one_more("  one more case, which must be packed first", large, git, (), 10, None)
+    yield _one_more("  one more case", large, git, (), 10, None)
     git = _project(tiny, files=3, commits=3)
     repeats = ("--nm-eval-repeats=401",)
     yield _one_more("One more replay, 3 files and 3 commits", tiny, git, repeats, 400, 4)
@@ -60,11 +60,16 @@ def _one_more(
     return Row(what, 1000 * (many - one) / more, 1000 * bare / more, "ms", target)
 
 
-def _project(folder: Path, files: int, commits: int, cases: int = 1) -> Git:
-    """A corpus of captured cases: the last commits of a generated history."""
-    git = Git.create(folder / "origin.git")
+def generated(git_dir: Path, files: int, commits: int) -> Git:
+    git = Git.create(git_dir)
     git.run("fast-import", "--quiet", stdin="".join(_history(files, commits)).encode())
     git.run("gc", "--quiet")
+    return git
+
+
+def _project(folder: Path, files: int, commits: int, cases: int = 1) -> Git:
+    """A corpus of captured cases: the last commits of a generated history."""
+    git = generated(folder / "origin.git", files, commits)
     (folder / "gold.json").write_text(json.dumps(_GOLD))
     for number in range(cases):
         options = [f"--id=case-{number}", f"--repo={git.git_dir}", "--gold-file=gold.json"]

@@ -1,5 +1,6 @@
 """Measure each speed target beside its baseline. Name groups to run only those."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import history
 import replay_speed
 import scale
 from timing import NM_EVAL, PYTEST, Row, in_turns, run
@@ -51,15 +53,23 @@ GROUPS = {
 
 
 def main() -> None:
-    names = sys.argv[1:] or list(GROUPS)
-    if not set(names) <= set(GROUPS):
-        sys.exit(f"the groups are {', '.join(GROUPS)}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
+    parser.add_argument("--repo", type=Path, help="measure cases from this repository instead")
+    parser.add_argument("--rounds", type=int, default=3, help="with --repo; the median counts")
+    args = parser.parse_args()
+    if not set(args.groups) <= set(GROUPS):
+        parser.error(f"the groups are {', '.join(GROUPS)}")
+    groups = [GROUPS[name] for name in args.groups or ([] if args.repo else GROUPS)]
+    if args.repo:
+        groups.append(lambda folder: history.rows(folder, args.repo.resolve(), args.rounds))
     # Compiling the source at each start would pad the short commands that serve as baselines.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"{'':46}{'ours':>9}{'baseline':>10}{'ratio':>7}  target")
-    for name in names:
+    for group in groups:
         with tempfile.TemporaryDirectory() as folder:
-            for row in GROUPS[name](Path(folder)):
+            os.environ["XDG_CACHE_HOME"] = str(Path(folder, "cache"))
+            for row in group(Path(folder)):
                 ours, baseline = (f"{value:.4g} {row.unit}" for value in (row.ours, row.baseline))
                 figures = f"{ours:>9}{baseline:>10}{row.ratio:7.2f}"
                 print(f"{row.what:46}{figures}  {row.verdict}", flush=True)

@@ -1,6 +1,5 @@
 """The repositories in which a corpus's linked commits are looked for."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,12 +38,3 @@ def main_line(git: Git) -> set[str]:
     with suppress(GitError):
         return {git.text("merge-base", "--octopus", *(set(tips.values()) or ["HEAD"]))}
     return set()
-
-
-def folders_of(git: Git) -> list[Path]:
-    """Its git directory, every working tree, and the object folders that it borrows from."""
-    listing = git.run("worktree", "list", "--porcelain")
-    listing += git.run("-c", "core.quotePath=false", "count-objects", "-v")
-    rows = (os.fsdecode(row).partition(" ") for row in listing.split(b"\n"))
-    listed = [Path(path) for key, _, path in rows if key in ("worktree", "alternate:")]
-    return [git.common_dir, *listed]

@@ -17,9 +17,7 @@ from typing import NamedTuple
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import cuts_of, open_commits
 from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
-from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import require_commits
-from pytest_nm_eval.corpus.repositories import folders_of, repositories, repository_around
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
@@ -38,13 +36,6 @@ _PACKING = ("--revs", "--delta-base-offset", "-q", "--window=1", "--threads=1", 
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME", "")
     return Path(home if Path(home).is_absolute() else "~/.cache", "pytest-nm-eval").expanduser()
-
-
-def history_folders(corpus: Corpus, project: Path) -> list[Path]:
-    """Where later commits are: the cache, and the project's and the cases' repositories."""
-    found = filter(None, [*repositories(corpus), repository_around(project)])
-    folders = [cache_folder(), *corpus.repos, *(f for git in found for f in folders_of(git))]
-    return list(dict.fromkeys(folder.resolve() for folder in folders))
 
 
 class Layer(NamedTuple):
