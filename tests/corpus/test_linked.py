@@ -165,7 +165,7 @@ def test_without_its_repository_nothing_is_spent_and_results_still_read(project,
     rows = json.loads(nm_eval("report", "--json").stdout)["graders"][0]["candidates"]
     assert [row["recall"] for row in rows] == [1, 1]
     assert nm_eval("compare", "bot+a", "bot+b").exit_code == 0
-    gate = nm_eval("gate", "--fail-under", "0.9")
+    gate = nm_eval("gate", "--fail-under", "recall=1")
     assert gate.exit_code == 0, gate.output
 
 
