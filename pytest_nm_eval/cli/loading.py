@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ import click
 
 from pytest_nm_eval.cli.options import FILE, FOLDER, configuration
 from pytest_nm_eval.grading.protocol import Grader
-from pytest_nm_eval.project.loading import Loaded, load
 from pytest_nm_eval.project.options import NAMES
 from pytest_nm_eval.project.workspace import Workspace
 
@@ -82,17 +80,3 @@ def open_grader(name: str | None, store: Path, commands: Sequence[str] = ()) -> 
     """The grader that the user names, or the default. A judge keeps its verdicts in the store."""
     with Workspace(configuration(), grader=name, store=store, command=tuple(commands)) as space:
         yield space.graders()[0]
-
-
-@dataclass(frozen=True)
-class ResultSource:
-    store: Path
-    corpus: Path | None = None
-    ledgers: tuple[Path, ...] = ()
-    graders: tuple[str, ...] = ()
-
-    def load(self, *, may_be_empty: bool = False) -> Loaded:
-        space = open_workspace(
-            store=self.store, corpus=self.corpus, grader=self.graders, cases="all"
-        )
-        return load(space, self.ledgers, may_be_empty=may_be_empty)

@@ -27,7 +27,7 @@ _MARK_DIGITS = 6
 class Miss(NamedTuple):
     label: Gold
     reason: Reason
-    # The findings in the label's place that matched no label.
+    # The findings in the label's place that did not match it.
     said_there: tuple[Finding, ...] = ()
 
 
@@ -38,10 +38,15 @@ def file_marks(files: Iterable[str]) -> str:
 
 def misses_of(result: Result) -> Iterator[Miss]:
     """Each true issue that was not found; none if the matches are not known."""
-    missed = [label for label, found in result.judged_gold() if label.is_true_issue and not found]
-    pending = result.pending_findings() if missed and not result.review.failed else []
+    judged = result.judged_gold()
+    missed = [label for label, found in judged if label.is_true_issue and not found]
+    said = result.review.gradable_findings or ()
+    credited = [found for label, found in judged if found and label.is_true_issue] if missed else []
     for label in missed:
-        there = tuple(finding for finding in pending if _is_at(finding, label))
+        # A finding that is credited for a neighbouring issue was about that one.
+        there = tuple(
+            f for f in said if _is_at(f, label) and (f.line == label.line or f not in credited)
+        )
         yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
 
 

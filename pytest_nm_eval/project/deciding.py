@@ -38,6 +38,7 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
             notes=loaded.notes,
             prices=prices,
             sample=loaded.sample,
+            max_noise=space.choices.max_noise,
             find_transcript=space.transcript,
         )
     blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(bills)]

@@ -179,6 +179,7 @@ class RunSession:
                 notes=ending.shortfalls(),
                 prices=self.coordinator.budget.prices,
                 sample=self._sample,
+                max_noise=self.plan.settings.max_noise,
                 find_transcript=self._writer.transcript,
             )
         except NmEvalError as error:
