@@ -163,8 +163,9 @@ def main():
             print(
                 f"| {row.title} | {' | '.join(f'{share:.1%}' for share in outcome)} |", flush=True
             )
+    print("\nWith too few cases for the test, any drop fails, and the 5% does not hold.")
     missed = missed_targets(outcomes)
-    print("\nMissed: " + "; ".join(missed) if missed else "\nEvery target is met.")
+    print("Missed: " + "; ".join(missed) if missed else "Every target is met.")
     return 1 if missed else 0
 
 

@@ -43,7 +43,7 @@ def group(results: Iterable[Result], key: Callable[[Result], _Key]) -> dict[_Key
 
 
 def version_order(version: int | str) -> tuple[bool, int | str]:
-    """A sort key: the built-in graders by number, then the others by name."""
+    """A sort key: numbers in order, then names."""
     return isinstance(version, str), version
 
 
