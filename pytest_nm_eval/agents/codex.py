@@ -118,13 +118,16 @@ class Codex(HeadlessAgent):
         )
 
     def actions(self, events: Events) -> Iterator[Action]:
-        for item in (event["item"] for event in events.of("item.completed")):
+        items = (event["item"] for event in events.of("item.started", "item.completed"))
+        for item in {item["id"].text or n: item for n, item in enumerate(items)}.values():
             kind = item["type"].text
             if kind == "agent_message":
                 yield item["text"].text
             elif kind == "command_execution":
                 command = Json({"command": _unwrapped(item["command"].text)})
-                yield ToolCall("shell", command, item["aggregated_output"].text)
+                has_ended = item["status"].text != "in_progress"
+                output = item["aggregated_output"].text if has_ended else None
+                yield ToolCall("shell", command, output)
             elif kind not in ("reasoning", "error", "todo_list"):
                 yield ToolCall(kind, item, None)
 

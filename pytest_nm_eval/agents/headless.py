@@ -122,15 +122,15 @@ class HeadlessAgent(Agent):
             return said.failure.ending(reply, f"{self.name}:")
         if done.returncode or done.stopped:
             # Once the model has spoken, standard error may quote it, or the files that it read.
-            failure = Failure.of_exit(done) if actions or done.stopped else self._false_start(done)
+            has_run = actions or done.stopped
+            failure = Failure.of_exit(done) if has_run else self._false_start(call, done)
             return failure.ending(reply, self.name)
         if not said.complete:
             return Failure("its output ends before the run does").ending(reply, f"{self.name}:")
         return reply
 
-    def _false_start(self, done: Finished) -> Failure:
-        if refused := _REFUSED_FLAG.search(done.stderr):
-            flag = refused[1] if refused[1].startswith("-") else f"--{refused[1]}"
+    def _false_start(self, call: Invocation, done: Finished) -> Failure:
+        if flag := _refused_flag(call.arguments, done.stderr):
             return Failure(
                 f"{self.version() or 'as installed'} does not take {flag}; install the tested "
                 f"version with: npm install -g {self.package}@{self.tested_version}",
@@ -156,6 +156,15 @@ def option(flag: str, value: str | None) -> list[str]:
 def home(environment: Mapping[str, str], variable: str, default: str) -> Path:
     """The folder of a CLI's user settings: where `variable` says, else `default` under HOME."""
     return Path(environment.get(variable) or Path(environment.get("HOME") or Path.home(), default))
+
+
+def _refused_flag(arguments: Sequence[str], stderr: str) -> str | None:
+    if refused := _REFUSED_FLAG.search(stderr):
+        return refused[1] if refused[1].startswith("-") else f"--{refused[1]}"
+    # opencode prints its help, and nothing else.
+    listed = re.findall(r"^ +(?:-\w, )?(--[\w-]+)", stderr, re.MULTILINE)
+    unlisted = (word for word in arguments if word.startswith("--") and word not in listed)
+    return next(unlisted, None) if "--help" in listed else None
 
 
 @cache

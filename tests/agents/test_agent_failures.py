@@ -100,6 +100,7 @@ def test_nor_do_its_words_as_the_result_or_on_standard_error(ask):
         ("copilot", "error: unknown option '--no-ask-user'\n\nTry --help.", "--no-ask-user"),
         ("codex", "error: unexpected argument '--ephemeral' found\n\nUsage: codex", "--ephemeral"),
         ("gemini", "Unknown arguments: approval-mode\n" + "  --help\n" * 40, "--approval-mode"),
+        ("opencode", "Options:\n  -h, --help  show help\n      --format  of output", "--title"),
         ("pi", "Error: Unknown option: --no-skills", "--no-skills"),
     ],
 )
