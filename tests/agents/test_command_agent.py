@@ -43,6 +43,19 @@ def test_a_command_is_scored_under_pytest(pytester, code, tokens):
     assert run.figures["average_tokens"] == tokens
 
 
+def test_a_setup_names_the_candidate_and_its_content_parts_the_reviews(pytester):
+    write_case(pytester.path / "corpus_fixtures", "split")
+    options = ("--nm-eval-command=mine=sh -c 'read -r a < rules.md; echo $a'", "--nm-eval-resume")
+    runs = []
+    for findings in ([], [FOUND]):
+        write(pytester.path / "our rules/rules.md", findings)
+        runs.append(replay(pytester, "mine,model=m,setup=our rules/", *options))
+
+    assert [run.outcomes for run in runs] == [["missed"], ["passed"]], runs[-1].output
+    assert {review.candidate for review in runs[-1].reviews} == {"mine+m+our_rules"}
+    assert len({review.setup_fingerprint for review in runs[-1].reviews}) == 2
+
+
 def test_it_runs_in_the_worktree_with_the_prompt_and_its_variables(ask, rig):
     code = (
         "import json; ours = {k: v for k, v in os.environ.items() if k.startswith('NM_EVAL')}\n"
