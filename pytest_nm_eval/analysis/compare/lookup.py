@@ -31,7 +31,7 @@ def _chosen(a: str, b: str, sides: Sequence[Side], oldest_first: list[Result]) -
     for text, found in ((a, first), (b, second)):
         if len(found) > 1:
             raise NmEvalError(
-                f"{text} ran with several prompts or command lines, which are never pooled; "
+                f"{text} ran with several prompts, commands or set-ups, which are never pooled; "
                 f"name one of {', '.join(map(_dated, found))}"
             )
     if first[0].label == second[0].label:
