@@ -49,7 +49,7 @@ class Claude(HeadlessAgent):
     sandbox_needs = Needs(state=("$HOME/.claude",))
     efforts = ("low", "medium", "high", "xhigh", "max")
     setup_files = (
-        *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"),
+        *("CLAUDE.md", "AGENTS.md"),
         *(".claude/rules/*.md", ".claude/skills/*/SKILL.md", ".claude/commands/*.md"),
     )
     chatter = ('{"type":"stream_event","event":{"type":"content_block_',)
