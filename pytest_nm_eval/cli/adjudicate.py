@@ -90,7 +90,8 @@ def adjudicate_command(
         rulings = read_rulings(_read_answers(answers), answers, queue)
         record(queue, evidence, rulings)
     elif as_json:
-        say_json({"schema": 1, "pending": [question_json(q, evidence) for q in waiting()]})
+        lists = zip(("pending", "matches"), _apart(waiting()), strict=True)
+        say_json({"schema": 1} | {k: [question_json(q, evidence) for q in own] for k, own in lists})
         return
     elif asking and waiting():
         rulings = interview(queue, evidence, waiting)
@@ -98,9 +99,9 @@ def adjudicate_command(
         _say_pending(waiting(), "match" if matches else "finding" if sample else None)
         return
     if as_json:
-        say_json({"schema": 1, "saved": len(rulings), "pending": len(queue.questions())})
+        say_json({"schema": 1, "saved": len(rulings), "pending": len(_apart(queue.questions())[0])})
         return
-    _say_saved(rulings, len(queue.questions()))
+    _say_saved(rulings, queue.questions())
     if sample and not answers and (left := len(waiting())):
         say(f"Until they are answered, {counted(left, 'drawn finding')} will count as false.")
         say_next(corpus, f"nm-eval adjudicate --sample {left}")
@@ -131,10 +132,22 @@ def _read_answers(path: Path) -> object:
         return parse_json(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
 
 
-def _say_saved(rulings: Sequence[Ruling], left: int) -> None:
+def _say_saved(rulings: Sequence[Ruling], left: Sequence[Question]) -> None:
     kinds = ", ".join(f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, rulings)).items())
     say(f"Saved {counted(len(rulings), 'answer')}{f' ({kinds})' if kinds else ''}.")
-    say(f"{left:,} still pending." if left else "Nothing is pending.")
+    say(_counts(left, "still pending"))
+
+
+def _apart(questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
+    """What is pending, and the matches."""
+    return [q for q in questions if not q.is_match], [q for q in questions if q.is_match]
+
+
+def _counts(questions: Sequence[Question], state: str) -> str:
+    pending, matches = _apart(questions)
+    words = [f"{len(pending):,} {state}"] if pending else []
+    words += [f"{counted(len(matches), 'match', 'matches')} to check"] if matches else []
+    return f"{', and '.join(words) or 'Nothing is pending'}."
 
 
 def _say_pending(questions: Sequence[Question], only: str | None) -> None:
@@ -145,7 +158,8 @@ def _say_pending(questions: Sequence[Question], only: str | None) -> None:
         say("Nothing is pending. Reviewing cases, or `nm-eval mine`, brings more to judge.")
         return
     for question in questions:
-        say(one_line(f"{question.id} {question.case.id} {question.remark.place}"))
+        matched = " (matched)" if question.is_match else ""
+        say(one_line(f"{question.id} {question.case.id} {question.remark.place}{matched}"))
         say(f"    {one_line(question.remark.description, 75)}")
-    count = f"{len(questions):,} {'to judge' if only else 'pending'}"
-    say(f"\n{count}. Answer in a terminal, or use --json and then --apply FILE.")
+    say(f"\n{_counts(questions, 'drawn' if only == 'finding' else 'pending')}")
+    say("Answer in a terminal, or use --json and then --apply FILE.")

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -16,6 +17,7 @@ from pytest_nm_eval.labeling.rulings import Answer, Ruling
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.scrub import scrub
 
+_LISTS = ("pending", "matches")
 _SPELLINGS = {
     "": "skip",
     "accept": "real",
@@ -43,17 +45,17 @@ class _Row(TypedRecord):
 
 
 def read_rulings(data: Any, where: object, queue: Queue) -> list[Ruling]:
-    """The answers in the list that `adjudicate --json` prints, or in its `pending` alone.
+    """The answers in what `adjudicate --json` prints, or in a plain list.
 
     An answer that is already saved is left out, so a file can be filled in and applied in steps.
     """
-    rows = data.get("pending") if isinstance(data, dict) else data
-    if not isinstance(rows, list):
+    lists = [data[key] for key in _LISTS if key in data] if isinstance(data, dict) else [data]
+    if not lists or not all(isinstance(rows, list) for rows in lists):
         raise NmEvalError(f"{where}: should hold what `nm-eval adjudicate --json` prints")
     by_id = {question.id: question for question in queue.unsettled()}
     saved = set(_saved_answers(queue))
     rulings: dict[str, Ruling] = {}
-    for number, raw in enumerate(rows, 1):
+    for number, raw in enumerate(chain(*lists), 1):
         here = f"{where}, entry {number}"
         row = _Row.read(raw, here)
         if "answer" not in map(str.lower, raw):

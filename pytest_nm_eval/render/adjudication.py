@@ -136,6 +136,9 @@ def _code(question: Question, excerpt: Excerpt, width: int) -> _Rows:
                 f"{margin} {line.sign.strip() or '|'} {'...' if removed > _REMOVED_LINES else text}"
             )
             yield row.rstrip(), _DIFF.get(line.sign, _PLAIN) + (_BOLD if is_meant else _PLAIN)
+    meant = (line for line in excerpt.lines if line.position in question.lines)
+    if question.proposal and all(line.kind == "kept" for line in meant):
+        yield "  The change did not touch the marked lines.", _WARNING
 
 
 def _fix(question: Question, width: int) -> _Rows:
@@ -166,7 +169,7 @@ def _gold(question: Question, gold: Sequence[NamedGold], width: int) -> _Rows:
         yield from _wrapped(text, width, _PLAIN, f"  {key} ")
         if (guess := question.guess) and guess.label == name:
             deed = "matched this label" if guess.is_match else "left this pair unmatched"
-            odds = f" ({percent(guess.probability)} the same)" if guess.probability else ""
+            odds = f" ({percent(guess.probability)} likely the same)" if guess.probability else ""
             yield from _wrapped(f"The grader {deed}{odds}.", width, _WARNING, "    ")
 
 

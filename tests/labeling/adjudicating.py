@@ -37,10 +37,10 @@ def store_reviews(case, *reviews, graders=(V3,), candidate=None):
             store.add_scores(grade_review(review, gold, grader) for grader in graders)
 
 
-def pending(*args):
+def pending(*args, key="pending"):
     done = nm_eval("adjudicate", "--json", *args)
     assert done.exit_code == 0, done.stderr
-    return json.loads(done.stdout)["pending"]
+    return json.loads(done.stdout)[key]
 
 
 def apply(*rows):

@@ -1,6 +1,7 @@
 """The grader's doubts come first, and a person has the last word on any match."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from support import BUG, PROJECT, nm_eval, write_labels
 
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.grading.counting import score_matches
+from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.model.score import Doubt, Match
 
 REWORDED = {
@@ -41,15 +43,14 @@ def counts():
     return row["true_positive"], row["false_positive"], row["pending"]
 
 
-def test_the_most_doubtful_come_first_and_sure_matches_only_on_request(case):
+def test_the_most_doubtful_come_first_and_sure_matches_only_on_request(case, interview):
     store_chances(case, 0.01, 0.2, 0.45, 0.7, 0.99)
-    assert [(row["description"], row["type"]) for row in pending()] == [
-        ("chance 0.45", "finding"),
-        ("chance 0.7", "match"),
-        ("chance 0.2", "finding"),
-        ("chance 0.01", "finding"),
-    ]
-    assert [row["guess"] for row in pending("--matches")] == [
+    screen = interview("ssssq")
+    assert re.findall(r"chance (\S+)", screen) == ["0.45", "0.7", "0.2", "0.01"]
+    assert "3 still pending, and 1 match to check." in screen
+    assert [row["description"][7:] for row in pending()] == ["0.45", "0.2", "0.01"]
+    assert [row["description"][7:] for row in pending(key="matches")] == ["0.7"]
+    assert [row["guess"] for row in pending("--matches", key="matches")] == [
         {"id": BUG["id"], "matched": True, "probability": chance} for chance in (0.7, 0.99)
     ]
 
@@ -85,16 +86,26 @@ def test_a_wrong_match_is_overruled_in_the_interview(case, interview):
 
 def test_a_wrong_match_is_overruled_through_a_file_which_can_be_applied_again(case):
     store_reviews(case, [REWORDED])
-    (row,) = pending("--matches")
+    listing = json.loads(nm_eval("adjudicate", "--matches", "--json").stdout)
+    (row,) = listing["matches"]
     row.update(answer="Not the same", not_same_as=BUG["id"])
-    assert "Saved 1 answer (not the same: 1)" in apply(row).stdout
+    done = nm_eval("adjudicate", "--apply", "-", stdin=json.dumps(listing))
+    assert "Saved 1 answer (not the same: 1)" in done.stdout
     assert "Saved 0 answers" in apply(row).stdout
-    assert pending("--matches") == []
+    assert pending("--matches", key="matches") == []
 
     (again,) = pending()
     apply({**again, "answer": "same", "same_as": BUG["id"]})
     (label,) = read_labels(case)
     assert (len(label.same_as), label.not_same_as) == (1, ())
+
+
+def test_under_v4_an_overruled_match_counts_no_more(case):
+    store_reviews(case, [REWORDED], graders=[V4])
+    assert counts() == (1, 0, 0)
+    (row,) = pending("--matches", key="matches")
+    apply({**row, "answer": "not-same", "not_same_as": BUG["id"]})
+    assert counts() == (0, 0, 1)
 
 
 def test_not_the_same_must_name_its_label(case):

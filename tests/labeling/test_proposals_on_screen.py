@@ -53,13 +53,15 @@ def test_the_screen_has_the_code_before_and_after_the_fix_and_the_evidence(case,
     assert "was traced back to this change" in screen
     assert "Model-labelled: scripted-1" in screen
     assert "control+" not in screen
+    assert "did not touch" not in screen
     assert read_labels(case)[-1].source == "mined, model-labelled by scripted-1"
 
 
 def test_a_comment_has_no_fix_and_keeps_its_credit(case, interview):
-    propose(case, COMMENT)
+    propose(case, {**COMMENT, "line": 1})
     screen = interview("r")
-    assert "Comment by login, calc.py:2" in screen
+    assert "Comment by login, calc.py:1" in screen
+    assert "The change did not touch the marked lines." in screen
     assert "fix" not in screen
     assert read_labels(case)[-1].source == "comment by login, https://example.org/pull/1"
 
