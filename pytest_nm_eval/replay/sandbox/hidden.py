@@ -13,8 +13,8 @@ from pytest_nm_eval.corpus.git import Git, GitError
 
 # In the temporary folder: rescued ledgers, and cases that some command has open.
 _STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
-# No program runs without these, even where one of them is a project's folder.
-_SYSTEM = (Path("/"), Path("/usr"))
+# No program runs without these. Each can be a rootdir: `pytest -c /dev/null` picks the last.
+_SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
 
 
 @dataclass(frozen=True)
