@@ -85,6 +85,9 @@ def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
     for number, entry in enumerate(entries, 1):
         if entry is None:
             continue
+        # A line such as "unknown" is not worth a review that was paid for.
+        if isinstance(line := value_of(entry, "line"), str) and not line.isdecimal():
+            entry = entry | {"line": None}
         finding = Finding.read(entry, f"finding {number} of the answer")
         if not finding.description.strip():
             raise NmEvalError(f"finding {number} of the answer has no description")

@@ -99,11 +99,11 @@ def _entry(entry: Any) -> Any:
 
 
 def _first_line(lines: Any) -> Any:
-    """The first of lines given as a list, a range or words. None for words such as `unknown`."""
+    """The first of lines given as a list, a range or words."""
     if isinstance(lines, dict):
         lines = value_of(lines, "start")
     while isinstance(lines, list):
         lines = lines[0] if lines else None
     if isinstance(lines, str):
-        return number[0] if (number := _NUMBER.search(lines)) else None
+        return number[0] if (number := _NUMBER.search(lines)) else lines
     return lines
