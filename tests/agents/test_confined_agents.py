@@ -75,3 +75,9 @@ def test_claude_leaves_the_users_settings_whole(ask, rig, server):
     ask("claude")
 
     assert json.loads(settings.read_text())["mine"] == 1
+
+
+def test_openai_reaches_its_endpoint_when_a_sandbox_is_required(ask, server):
+    server.script = [answering("openai")]
+
+    ask("openai")
