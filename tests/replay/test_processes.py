@@ -23,6 +23,7 @@ def test_a_timeout_ends_every_descendant_and_is_not_retried(project):
     assert not any(map(is_alive, descendants(project)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "whole_group"), [("0", True), ("2", True), ("2", False)])
 def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group):
     project.cases(2)
@@ -48,6 +49,7 @@ def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group
     assert sorted(call["number"] for call in project.calls()) == [0, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_ctrl_c_while_a_worktree_is_being_removed_leaves_none_of_it(project, workers):
     project.cases(1)
@@ -66,6 +68,7 @@ def test_ctrl_c_while_a_worktree_is_being_removed_leaves_none_of_it(project, wor
     assert not worktrees(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_killing_the_controller_alone_ends_them_too(project, workers):
     project.cases(1, start=1)
@@ -80,6 +83,7 @@ def test_killing_the_controller_alone_ends_them_too(project, workers):
     assert stored(project) == []
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_still_writes_its_reports(project):
     project.cases(2)
     project.reviewer(WITH_DESCENDANTS)
