@@ -236,7 +236,7 @@ def scored(own, **fields):
 
 def test_misses_are_counted_by_reason():
     results = [
-        result("c0", gold="xy", said="x"),
+        result("c0", gold="xy", said="", files_seen=file_marks(["calc.py", "b.py"])),
         result("c1", gold="xy", said="", status="failed"),
         result("c2", said="", tells_every_file=True),
         result("c3", said="", files_seen=file_marks(["calc.py"])),
@@ -246,10 +246,10 @@ def test_misses_are_counted_by_reason():
         scored(result("c7", said=""), ungraded="the judge is down"),
     ]
     row = rows(results)["a+m"]
-    assert row["misses"] == {"failed": 2, "unseen": 1, "silent": 2, "unmatched": 1, "unknown": 2}
+    assert row["misses"] == {"failed": 2, "unseen": 1, "silent": 3, "unmatched": 1, "unknown": 2}
     assert sum(row["misses"].values()) == row["false_negative"]
     text = prose(screen(results, detailed=True))
-    assert "failed unseen silent unmatched unknown a+m 2 1 2 1 2" in text
+    assert "failed unseen silent unmatched unknown a+m 2 1 3 1 2" in text
     assert "unseen: the file was never opened or shown" in text
 
 

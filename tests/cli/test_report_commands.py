@@ -3,13 +3,13 @@ import io
 import json
 import os
 import pty
-import subprocess
-import sys
+from contextlib import redirect_stdout
 
 import pytest
 from reported import prose, result, write_lines
 from support import nm_eval
 
+from pytest_nm_eval.cli.main import main
 from pytest_nm_eval.grading.v2 import V2
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.results.ledger import ledger_line
@@ -91,15 +91,15 @@ def test_two_forms_at_once_or_no_results_are_usage_errors(args):
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
-def test_colour_is_for_a_terminal_only(ledger, no_color, coloured):
+def test_colour_is_for_a_terminal_only(ledger, no_color, coloured, monkeypatch):
     path = ledger(result())
     assert "\x1b" not in nm_eval("report", "--ledger", path).stdout
 
-    code = "from pytest_nm_eval.cli.main import main; main()"
+    monkeypatch.setenv("NO_COLOR", no_color)
     ours, theirs = pty.openpty()
-    with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "wb") as output:
-        command = [sys.executable, "-c", code, "trials", "--ledger", path]
-        subprocess.run(command, stdout=output, env={**os.environ, "NO_COLOR": no_color}, check=True)
+    with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "w") as output:
+        with redirect_stdout(output), pytest.raises(SystemExit, match="0"):
+            main(["trials", "--ledger", str(path)])
         assert (b"\x1b[" in terminal.read(4096)) == coloured
 
 
