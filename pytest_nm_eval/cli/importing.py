@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.hints import say_next
+from pytest_nm_eval.cli.github import github_command
+from pytest_nm_eval.cli.hints import say_next, warn_of_pools
 from pytest_nm_eval.cli.home import end_with_faults, home_option
 from pytest_nm_eval.cli.options import (
     FILE,
@@ -19,6 +20,7 @@ from pytest_nm_eval.cli.options import (
     warn,
 )
 from pytest_nm_eval.cli.progress import tracked
+from pytest_nm_eval.cli.repos import repos_option
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.no_mistakes.home import Home
@@ -33,12 +35,16 @@ _NOT_GIVEN = "no --repo names its repository"
 
 @click.group("import")
 def import_command() -> None:
-    """Copy cases from no-mistakes or the AACR benchmark."""
+    """Copy cases from GitHub, no-mistakes or the AACR benchmark."""
+
+
+import_command.add_command(github_command)
 
 
 @import_command.command("no-mistakes")
 @home_option
 @own_corpus_option
+@repos_option
 @store_option
 @json_option
 def _no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json: bool) -> None:
@@ -49,6 +55,9 @@ def _no_mistakes_command(home: Home, corpus: Corpus, store: Path, as_json: bool)
     the rest is copied.
     """
     imported = import_eval_store(home, corpus, store, lambda cases: tracked(cases, "Importing"))
+    for text in imported.warnings:
+        warn(text)
+    warn_of_pools(corpus)
     if as_json:
         say_json({"schema": 1, **asdict(imported)})
     else:
@@ -96,6 +105,7 @@ def _aacr_command(
             (imported if is_new else unchanged).append(pull.case_id)
         except aacr.SkippedError as reason:
             skipped.append((pull, str(reason)))
+    warn_of_pools(corpus)
     if as_json:
         rows = [{"pull_request": pull.name, "reason": reason} for pull, reason in skipped]
         say_json({"schema": 1, "imported": imported, "unchanged": unchanged, "skipped": rows})

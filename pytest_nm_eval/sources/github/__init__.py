@@ -1,0 +1,1 @@
+"""Cases, proposals and bots' reviews from GitHub's pull requests."""

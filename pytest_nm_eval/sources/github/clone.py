@@ -1,0 +1,167 @@
+"""What the user's clone knows of a pull request: its commits, its base, and what changed later."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from pytest_nm_eval.corpus.commits import Commits
+from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.patch import renames
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.github.pulls import Pull, SkippedError
+from pytest_nm_eval.sources.messages import storable
+from pytest_nm_eval.text import one_line
+
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+_FETCH_SECONDS = 1_800
+_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? .*\n((?:[-+\\].*\n?)*)", re.MULTILINE)
+
+
+class Clone:
+    """A clone of OWNER/NAME. With `fetch`, it gains the objects that it lacks, and no ref."""
+
+    def __init__(self, git: Git, name: str, *, fetch: bool) -> None:
+        self.git = git
+        self.remote = _remote_of(git, name) if fetch else None
+        self._fetch_errors: dict[str, str] = {}
+
+    def need(self, commit: str) -> None:
+        """Raise SkippedError unless the commit is there, or can be fetched."""
+        if not self._has(commit):
+            said = self._fetch_errors.get(commit)
+            way_out = f"and fetching it failed: {said}" if said else "which --fetch can get"
+            raise SkippedError(f"the clone lacks {commit[:10]}, {way_out}")
+
+    def commits_at(self, pull: Pull, commit: str) -> Commits:
+        """The change as the pull request showed it at that commit."""
+        if (base := self._base(pull, commit)) is None:
+            raise SkippedError(
+                f"the clone lacks the base of {commit[:10]}; "
+                "pass --fetch, or run `git fetch --unshallow` if it is shallow"
+            )
+        return Commits(self.git, base, commit)
+
+    def later(self, pull: Pull, then: Commits) -> "Later | None":
+        """From that change to the pull request's last state. None if the clone lacks that."""
+        last = next(filter(self._has, (pull.head.sha, pull.merged_as)), None)
+        return Later(then, last, self._base(pull, last) or then.base) if last else None
+
+    def within_file(
+        self, commit: str, path: str, lines: tuple[int | None, int | None]
+    ) -> tuple[int | None, int | None]:
+        """The first and last line, moved to the file's end if they lie past it."""
+        first, last = lines
+        text = Commits(self.git, commit, commit).file(path)
+        if not (text and first and last):
+            return None, None
+        length = text.removesuffix("\n").count("\n") + 1
+        return max(1, min(first, last, length)), max(1, min(last, length))
+
+    def _base(self, pull: Pull, commit: str) -> str | None:
+        """Where the commit leaves the base branch as it was before it took the pull request in.
+
+        `base.sha` may be older than a later rebase, so the branch just before the merge counts too.
+        """
+        tips = [pull.base.sha] if self._has(pull.base.sha) else []
+        # After a fast-forward, that parent would be a commit of the pull request itself.
+        if pull.merged_as not in ("", pull.head.sha) and self.git.commit(f"{pull.merged_as}^"):
+            tips.append(f"{pull.merged_as}^")
+        return self._fork(commit, tips) or self._fork(commit, self._branches(pull.base.ref))
+
+    def _fork(self, commit: str, tips: list[str]) -> str | None:
+        forks = {self.git.merge_base(tip, commit) or commit for tip in tips} - {commit}
+        if len(forks) > 1:
+            return self.git.text("merge-base", commit, *sorted(forks))
+        return next(iter(forks), None)
+
+    def _branches(self, name: str) -> list[str]:
+        if not re.fullmatch(r"\w[\w./+-]*", name):
+            return []
+        patterns = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
+        return self.git.text("for-each-ref", "--format=%(objectname)", *patterns).split()
+
+    def _has(self, commit: str) -> bool:
+        if not commit or commit in self._fetch_errors:
+            return False
+        if self.remote and not self.git.commit(commit):
+            self._fetch(self.remote, commit)
+        return self.git.commit(commit) is not None
+
+    def _fetch(self, remote: str, commit: str) -> None:
+        # Not isolated: it takes the user's own settings and credentials, and never the API's token.
+        try:
+            done = subprocess.run(
+                ["git", f"--git-dir={self.git.git_dir}", *_FETCH, "--no-auto-gc", remote, commit],
+                env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_FETCH_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            self._fetch_errors[commit] = "it took too long"
+            return
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+            self._fetch_errors[commit] = one_line(storable(said, self.git), 160) or "git gave up"
+
+
+@dataclass(frozen=True)
+class _Hunk:
+    start: int
+    length: int
+    changed: str
+    text: str
+
+    def touches(self, first: int, last: int) -> bool:
+        if self.length == 0:  # it only adds, after line `start`
+            return first <= self.start < last
+        return self.start <= last and first < self.start + self.length
+
+
+class Later:
+    """What became of a change by the end of its pull request, whose base may have moved."""
+
+    def __init__(self, then: Commits, last: str, last_base: str) -> None:
+        self.last = last
+        self._then, self._last_base = then, last_base
+        self._own_hunks = cache(self._find_own_hunks)
+
+    def change_to(self, path: str, first: int | None, last: int | None) -> str:
+        """The pull request's later change to these lines, or to the file if there are none."""
+        hunks = self._own_hunks(path)
+        return "".join(h.text for h in hunks if not (first and last) or h.touches(first, last))
+
+    def _find_own_hunks(self, path: str) -> list[_Hunk]:
+        # A rebase also brings what others did to the base branch, which answers no comment.
+        theirs = {hunk.changed for hunk in self._hunks(self._then.base, self._last_base, path)}
+        hunks = self._hunks(self._then.head, self.last, path)
+        return [hunk for hunk in hunks if hunk.changed not in theirs]
+
+    def _hunks(self, old: str, new: str, path: str) -> list[_Hunk]:
+        if old == new:
+            return []
+        plain = ("-U0", "-M", "--no-ext-diff", "--no-textconv", "--no-color")
+        paths = (f":(literal){name}" for name in (path, self._renames.get(path, path)))
+        diff = self._then.git.text("diff", *plain, "--inter-hunk-context=0", old, new, "--", *paths)
+        return [_Hunk(int(h[1]), int(h[2] or 1), h[3], h[0]) for h in _HUNK.finditer(diff + "\n")]
+
+    @cached_property
+    def _renames(self) -> dict[str, str]:
+        diff = self._then.git.diff(self._then.head, self.last, "-M", "--diff-filter=R")
+        return renames(diff.encode())
+
+
+def _remote_of(git: Git, name: str) -> str:
+    """The remote whose URL ends in OWNER/NAME. In a clone of a fork, that is not `origin`."""
+    urls = dict(
+        line.split()[:2] for line in git.text("remote", "-v").splitlines() if line.split()[1:]
+    )
+    ending = re.compile(rf"[:/]{re.escape(name)}(\.git)?/?\Z", re.IGNORECASE)
+    likely = [remote for remote, url in urls.items() if ending.search(url)]
+    remote = next((r for r in (*likely, "origin", *urls) if r in urls and r[0] != "-"), None)
+    if remote is None:
+        raise NmEvalError(f"--fetch: the clone has no remote; add {name} with `git remote add`")
+    return remote

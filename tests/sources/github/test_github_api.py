@@ -1,0 +1,142 @@
+"""`import github` on a bad day: limits, faults, interruptions, and a token to keep."""
+
+import os
+
+import pytest
+from github_server import GitHub
+from github_team import NAME, TOKEN, comment
+from support import snapshot
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.github import api
+from pytest_nm_eval.sources.github.access import checked_api_url, find_token
+
+PULLS = f"/repos/{NAME}/pulls"
+BAD_GATEWAY = (502, {}, "<html>Bad Gateway</html>")
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    class Clock:
+        slept = []  # noqa: RUF012
+        sleep, time = slept.append, staticmethod(lambda: 1000)
+
+    monkeypatch.setattr(api, "time", Clock)
+    return Clock.slept
+
+
+def test_limits_are_waited_out_and_faults_tried_again(team, history, waits):
+    team.add(*(comment(history.first, line) for line in range(1, 6)))
+    spent = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 1419}
+    team.github.faults[f"{PULLS}/1/comments"] = [
+        (403, spent, {"message": "API rate limit exceeded"}),
+        BAD_GATEWAY,
+        (429, {"Retry-After": 7}, {}),
+        (403, {}, {"message": "You have exceeded a secondary rate limit."}),
+    ]
+    done = team.run()
+    assert (done.exit_code, len(team.proposals(history.first))) == (0, 5)
+    assert waits == [300, 120, 0.5, 7, 60]
+    assert done.stderr.splitlines() == [
+        f"Waiting {left} for GitHub's rate limit." for left in ("7 min", "2 min", "7 s", "60 s")
+    ]
+    assert {token for _, token in team.github.requests} == {f"token {TOKEN}"}
+
+
+@pytest.mark.parametrize("how", ["fault", "ctrl-c"])
+def test_an_import_goes_on_where_it_stopped(team, history, monkeypatch, how):
+    for number in (1, 2, 3):
+        team.add(comment(history.first), number=number)
+    team.github.faults[f"{PULLS}/1/comments"] = [BAD_GATEWAY] * (5 if how == "fault" else 1)
+    if how == "ctrl-c":
+
+        def interrupt(_):
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(api.time, "sleep", interrupt)
+    done = team.run()
+    assert done.exit_code == (4 if how == "fault" else 130)
+    assert "Stopped after 2 pull requests. The same command goes on" in done.stderr
+
+    team.add(comment(history.first), number=2, keys={"updated_at": "2026-02-01T00:00:00Z"})
+    team.github.requests.clear()
+    report = team.report()
+    assert (len(report["imported"]), len(report["unchanged"])) == (2, 1)
+    assert not [path for path, _ in team.github.requests if "/3/" in path]
+    assert not list(team.corpus.root.glob(".import*"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ((401, {}, {"message": f"Bad credentials {TOKEN}"}), "the token is refused"),
+        ((403, {"X-RateLimit-Remaining": 9, "X-RateLimit-Reset": 2000}, {}), "needs read access"),
+        ((404, {}, {}), "not found; check the name"),
+        ((429, {"Retry-After": 36_000}, {}), "lasts another 10.0 hours"),
+        ((200, {}, "<html>Sign in</html>"), "not valid JSON"),
+        ((200, {}, {"message": "hello"}), "check --api-url"),
+        ((200, {}, [{"number": "x"}]), "number"),
+    ],
+)
+def test_a_refusal_says_why_and_waits_for_nothing(team, waits, fault, said):
+    team.github.faults[PULLS] = [fault]
+    done = team.run()
+    assert (done.exit_code, waits) == (4, [])
+    assert said in done.stderr
+    assert TOKEN not in done.output
+
+
+@pytest.mark.parametrize("status", [200, 301, 302, 307])
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_no_link_or_redirect_takes_the_token_elsewhere(team, status, host):
+    other = GitHub()
+    url = other.url.replace("127.0.0.1", host) + PULLS
+    team.github.faults[PULLS] = [(status, {"Link": f'<{url}>; rel="next"', "Location": url}, [])]
+    done = team.run()
+    other.close()
+    assert (done.exit_code, other.requests) == (4, [])
+
+
+@pytest.mark.parametrize("status", [301, 307])
+def test_a_renamed_repository_is_followed(team, history, status):
+    team.add(comment(history.first))
+    team.github.routes["/repositories/7/pulls"] = team.github.routes[PULLS]
+    moved = {"Location": f"{team.github.url}/repositories/7/pulls"}
+    team.github.faults[PULLS] = [(status, moved, {})]
+    assert len(team.report()["imported"]) == 1
+
+
+def test_pages_that_lead_in_a_circle_end(team):
+    team.github.faults[PULLS] = [(200, {"Link": f'<{team.github.url}{PULLS}>; rel="next"'}, [])] * 9
+    assert "in a circle" in team.run().stderr
+
+
+def test_the_token_is_not_stored_even_if_a_comment_quotes_it(team, history):
+    team.add(comment(history.first, body=f"You left {TOKEN} here"), keys={"title": TOKEN})
+    team.report()
+    assert not any(TOKEN.encode() in (c or b"") for c in snapshot(team.corpus.root).values())
+
+
+def test_the_token_comes_from_a_variable_or_from_gh(team, monkeypatch, tmp_path):
+    (tmp_path / "gh").write_text('#!/bin/sh\necho "of-$4"\n')
+    (tmp_path / "gh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
+    monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "enterprise")
+    public, own = "https://api.github.com", "https://git.example/api/v3"
+    assert (find_token(public), find_token(own)) == (TOKEN, "enterprise")
+    monkeypatch.delenv("GITHUB_TOKEN")
+    assert find_token(public) == "of-github.com"
+    (tmp_path / "gh").write_text("#!/bin/sh\nexit 1\n")
+    assert find_token(public) is None
+    monkeypatch.setenv("GH_TOKEN", "two\nlines")
+    with pytest.raises(NmEvalError, match="GH_TOKEN holds"):
+        find_token(public)
+
+
+@pytest.mark.parametrize(
+    "url", ["http://git.example", "https://me:word@git.example", "git.example"]
+)
+def test_an_address_that_would_expose_a_secret_is_refused(url):
+    with pytest.raises(NmEvalError, match="--api-url") as refusal:
+        checked_api_url(url)
+    assert "word" not in str(refusal.value)
