@@ -16,7 +16,7 @@ from pytest_nm_eval.cli.options import json_option, own_corpus_option, say, say_
 from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from  import is_linked
+from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.corpus.repositories import repositories
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
@@ -119,7 +119,9 @@ def github_command(
     _report(repository.name, outcomes, corpus, as_json, clone.git)
 
 
-def _report(name: str, outcomes: Sequence["Outcome"], corpus: Corpus, as_json: bool, git: Git) -> None:
+def _report(
+    name: str, outcomes: Sequence["Outcome"], corpus: Corpus, as_json: bool, git: Git
+) -> None:
     imported = [case for outcome in outcomes for case in outcome.imported]
     unchanged = [case for outcome in outcomes for case in outcome.unchanged]
     skipped = [(f"{name}#{o.number}", reason) for o in outcomes for reason in o.skipped]
