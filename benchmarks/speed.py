@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -32,22 +31,11 @@ def _median_pair(ours: Sequence[str], baseline: Sequence[str], folder: Path) -> 
     return pairs[len(pairs) // 2]
 
 
-def grading_rows(folder: Path) -> Iterator[Row]:
-    # In a process of its own, so that what it imports does not count as later commands' memory.
-    script = "import grading_speed; print(*grading_speed.measure())"
-    here = Path(__file__).parent
-    ours, plain = subprocess.check_output([sys.executable, "-c", script], cwd=here).split()
-    yield Row(
-        "Grader v3, 200 by 200, against from scratch", float(ours), float(plain), "s", 5, True
-    )
-
-
 GROUPS = {
     "replay": replay_speed.rows,
     "idle": idle_rows,
     "parallel": replay_speed.parallel_rows,
     "scale": scale.rows,
-    "grading": grading_rows,
     "help": help_rows,
 }
 

@@ -21,20 +21,18 @@ class Row:
     ours: float
     baseline: float
     unit: str
-    # The ratio is held to this: at most, or for a speed-up at least.
+    # The ratio is at most this.
     target: float | None
-    is_speed_up: bool = False
 
     @property
     def ratio(self) -> float:
-        return self.baseline / self.ours if self.is_speed_up else self.ours / self.baseline
+        return self.ours / self.baseline
 
     @property
     def verdict(self) -> str:
         if self.target is None:
             return "none"
-        holds = self.ratio >= self.target if self.is_speed_up else self.ratio <= self.target
-        return f"{'>=' if self.is_speed_up else '<='}{self.target:g}{'' if holds else ' MISSED'}"
+        return f"<={self.target:g}{'' if self.ratio <= self.target else ' MISSED'}"
 
 
 def run(command: Sequence[object], cwd: Path) -> tuple[float, float]:

@@ -68,10 +68,13 @@ class Layers:
             head = layers[-1].below
         return layers
 
-    def is_ready(self, cuts: Collection[str], head: str) -> bool:
+    def ready(self, cuts: Collection[str], head: str) -> list[Layer]:
+        """The layers of a commit if all of them are there; else none."""
+        layers = []
         while head and (layer := self._find(cuts, head)):
+            layers.append(layer)
             head = layer.below
-        return not head
+        return [] if head else layers
 
     def line(self, git: Git, head: str) -> list[str]:
         return self._parents[_family(git.cuts)].line(git, head)
@@ -95,8 +98,7 @@ class Layers:
         cuts, made = git.cuts, {path.name for path in self._folder.iterdir()}
         family = _family(cuts)
         earlier = (c for c in (self.line(git, commit)[1:] if made else ()) if family + c in made)
-        nearest = next((c for c in earlier if self.is_ready(cuts, c)), "")
-        under = self.stack(git, nearest)
+        under = next(filter(None, (self.ready(cuts, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
         while rank and rank % (span * _MERGED) == 0:
             span *= _MERGED
@@ -150,7 +152,7 @@ def prepare(
 def _heads(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
     """The cases' reviewed commits; none if all have their layers, which is known without git."""
     frozen = [case for case in cases if not case.is_written]
-    if all(layers.is_ready(cuts_of(case), case.manifest.reviewed_head_sha) for case in frozen):
+    if all(layers.ready(cuts_of(case), case.manifest.reviewed_head_sha) for case in frozen):
         return []
     heads = []
     for number, case in enumerate(frozen):
@@ -178,7 +180,7 @@ def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, 
                     break
                 seen.add((cuts, commit))
     ordered = sorted(wanted.items(), key=lambda item: item[1][0])
-    return [(git, c) for (cuts, c), (_, git) in ordered if not layers.is_ready(cuts, c)]
+    return [(git, c) for (cuts, c), (_, git) in ordered if not layers.ready(cuts, c)]
 
 
 def _family(cuts: Iterable[str]) -> str:

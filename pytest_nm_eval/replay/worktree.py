@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_commits
+from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, cuts_of, open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.replay.layers import UNTOUCHED_NS, Layers, cached_layers
+from pytest_nm_eval.replay.layers import UNTOUCHED_NS, Layer, Layers, cached_layers
 from pytest_nm_eval.replay.process import removed_if_killed
 
 # A run in which every review fails must not fill the disk.
@@ -44,13 +44,17 @@ class Worktree:
 
 
 class _Sealed(NamedTuple):
-    """All that a case's `.git` is made of. `packs` are files, by the names they get there."""
+    """All that a case's `.git` is made of."""
 
     case: Case
     base: str
     head: str
     cuts: list[str]
-    packs: dict[str, Path]
+    layers: list[Layer]
+
+    @property
+    def packs(self) -> dict[str, Path]:
+        return {name: file for layer in self.layers for name, file in layer.files.items()}
 
 
 class Worktrees:
@@ -74,7 +78,7 @@ class Worktrees:
         with _folder(self._stem) as worktree:
             git_dir = worktree.path / ".git"
             with errors_naming(worktree.path):
-                sealed = self._furnish(case, git_dir)
+                sealed = self._sealed = self._furnish(case, git_dir)
                 stamps = {name: _stamp(git_dir / _PACKS / name) for name in sealed.packs}
             worktree.base, worktree.head = sealed.base, sealed.head
             Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
@@ -102,18 +106,20 @@ class Worktrees:
 
     def _furnish(self, case: Case, git_dir: Path) -> _Sealed:
         shelf = self._shelf()
+        last = self._sealed if self._sealed and self._sealed.case.folder == case.folder else None
         try:
-            if self._sealed and self._sealed.case.folder == case.folder:
-                with suppress(OSError):
-                    return _fill(git_dir, self._sealed, shelf)
-            self._sealed = None
+            # The cache may be deleted under us, or be no place to write.
+            with suppress(OSError, NmEvalError):
+                if last:
+                    return _fill(git_dir, last, shelf)
+                if sealed := _from_cache_alone(case, self._layers):
+                    _fill(git_dir, sealed, shelf)
+                    if Git(git_dir).commit(sealed.base):
+                        return sealed
             if not case.is_written:
-                # The cache may be deleted under us, or be no place to write.
                 with suppress(OSError, NmEvalError):
-                    self._sealed = _fill(git_dir, _seal(case, self._layers, shelf), shelf)
-            if self._sealed is None:
-                self._sealed = _fill(git_dir, _seal(case, Layers(shelf / "own"), shelf), shelf)
-            return self._sealed
+                    return _fill(git_dir, _seal(case, self._layers, shelf), shelf)
+            return _fill(git_dir, _seal(case, Layers(shelf / "own"), shelf), shelf)
         finally:
             for path in shelf.iterdir():
                 _remove(path) if path.is_dir() else path.unlink()
@@ -142,11 +148,17 @@ def clear_leftovers(stem: Path) -> None:
             _remove(scratch.parent)
 
 
+def _from_cache_alone(case: Case, layers: Layers) -> _Sealed | None:
+    """Right if `base_sha` turns out to be an ancestor, as it nearly always is."""
+    base, head = case.manifest.base_sha, case.manifest.reviewed_head_sha
+    stack = [] if cuts_of(case) else layers.ready((), head)
+    return _Sealed(case, base, head, [], stack) if stack else None
+
+
 def _seal(case: Case, layers: Layers, scratch: Path) -> _Sealed:
     commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
     git, head = commits.git, commits.head
-    packs = {name: file for layer in layers.stack(git, head) for name, file in layer.files.items()}
-    return _Sealed(case, commits.base, head, git.cuts_behind(head), packs)
+    return _Sealed(case, commits.base, head, git.cuts_behind(head), layers.stack(git, head))
 
 
 def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:

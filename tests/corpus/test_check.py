@@ -138,3 +138,13 @@ def test_limits_are_faults(corpus):
     with (write_case(corpus, "patch") / "change.patch").open("ab") as patch:
         patch.truncate(limits.PATCH_BYTES + 1)
     assert_faults("at most 1000", "larger than the limit of 16 MiB")
+
+
+def test_a_label_given_twice_or_as_both_true_and_false_is_a_fault(corpus):
+    again = {**BUG, "id": "again", "file": "./calc.py", "description": BUG["description"].upper()}
+    elsewhere = {**BUG, "id": "elsewhere", "line": 1}
+    write_case(corpus, "it", [BUG, again, elsewhere, {**BUG, "id": "no", "kind": "false-positive"}])
+    assert_faults(
+        "findings[1]: is a duplicate of findings[0]",
+        "findings[3]: is both true and false, with findings[0]",
+    )

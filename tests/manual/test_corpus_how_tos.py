@@ -2,24 +2,27 @@
 
 import json
 
+import pytest
 from manual_pages import run_shell, shell_blocks
 from support import commit
 
 
+@pytest.mark.slow
 def test_write_a_case(tmp_path):
     printed = run_shell("".join(shell_blocks("docs/how-to/write-a-case.md")), tmp_path)
     assert "Checked 1 case: no faults." in printed
     assert "1 missed" in printed
 
 
+@pytest.mark.slow
 def test_from_a_repository_to_a_recall_figure(tmp_path):
     code = "def greet(name):\n    return 'Hello ' + {}\n"
     commit(tmp_path, "Start", {"README.md": ""})
     commit(tmp_path, "Greet people", {"greet.py": code.format("nmae")})
     commit(tmp_path, "Fix undefined name `nmae` in greet", {"greet.py": code.format("name")})
-    blocks = shell_blocks("docs/how-to/build-a-corpus.md")
-    *start, replay = blocks[0].splitlines()
-    listing, applying = next(block for block in blocks if "--apply" in block).splitlines()
+    *start, replay = shell_blocks("docs/how-to/build-a-corpus.md")[0].splitlines()
+    listing = "nm-eval adjudicate --json > answers.json"
+    applying = "nm-eval adjudicate --apply answers.json"
     assert "1 pending" in run_shell("\n".join([*start, listing]), tmp_path)
     answers = tmp_path / "answers.json"
     answers.write_text(answers.read_text().replace('"answer": null', '"answer": "real"'))

@@ -140,3 +140,16 @@ def test_damaged_files_are_named_and_the_rest_arrives(work, reference):
 
 def test_a_home_without_an_eval_store_points_to_capture(captured):
     assert "capture --all" in captured(*IMPORT, status=4).stderr
+
+
+def test_an_unknown_key_of_a_label_costs_only_itself(work, reference):
+    case = next(case for case in reference.cases.values() if case["gold"])
+    cases = work.home / "eval/cases"
+    for folder in set(cases.iterdir()) - {cases / case["id"]}:
+        shutil.rmtree(folder)
+    write_labels(cases / case["id"], [{**label, "confidence": 1} for label in case["gold"]])
+
+    (warning,) = work.json("import", "no-mistakes")["warnings"]
+
+    assert "unknown key 'confidence'" in warning
+    assert work.gold(case["id"]) == case["gold"]

@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from support import commit, git
+from histories import holdings, reached
+from support import commit, git, nm_eval
 
+from pytest_nm_eval.corpus.bundles import read_bundle
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import pin_commits, release_commits
@@ -165,3 +167,29 @@ def test_refs_that_git_has_packed_are_released_too(tmp_path):
         "a%20b%2elock",
         "head",
     ]
+
+
+@pytest.mark.parametrize("has_clone", [True, False])
+def test_a_capture_into_a_linked_corpus_needs_nothing_of_the_home(work, reference, has_clone):
+    run, pooled = reference.run_id("user-fix"), Corpus(work.home / "eval")
+    expected = read_cases(pooled, pooled.cases.glob(f"{run}-*"))
+    held = {
+        c.manifest.reviewed_head_sha: reached(c.pool, c.manifest.reviewed_head_sha)
+        for c in expected
+    }
+    if has_clone:
+        git(work.home.parent, "init")
+        git(
+            work.home.parent,
+            "fetch",
+            expected[0].pool,
+            f"{expected[0].manifest.base_sha}:refs/heads/trunk",
+        )
+    nm_eval("init", "--linked", "--corpus", work.corpus)
+
+    work("capture", run)
+
+    shutil.rmtree(work.home)
+    assert holdings(Corpus(work.corpus), work.home.parent) == held
+    assert {bool(read_bundle(work.folder(case.id)).needs) for case in expected} == {has_clone}
+    assert nm_eval("check", "--corpus", work.corpus).exit_code == 0

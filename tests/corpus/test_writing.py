@@ -1,0 +1,35 @@
+import pytest
+from support import BUG, write_case
+
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.case import Recording
+from pytest_nm_eval.model.gold import Gold
+
+
+@pytest.fixture
+def writer(tmp_path):
+    write_case(tmp_path, "it", recorded=[])
+    with writing(Corpus(tmp_path)) as held:
+        yield held
+
+
+def test_only_new_labels_are_added_and_none_is_replaced(writer):
+    new = Gold(id="new", description="another")
+    assert writer.add_labels("it", [Gold(id=BUG["id"], description="reworded"), new, new]) == 1
+    assert read_cases(writer.corpus)[0].gold == (Gold(**BUG), new)
+
+
+def test_a_case_holds_several_recorded_reviews(writer):
+    review = Recording(answer="[]", duration_ms=5)
+    assert [writer.write_recording("it", name, review) for name in "aba"] == [True, True, False]
+    (case,) = read_cases(writer.corpus)
+    assert case.recordings == {"a": review, "b": review, "original": case.recording}
+
+
+@pytest.mark.parametrize("name", ["original", "../out", ""])
+def test_a_recording_cannot_take_any_name(writer, name):
+    with pytest.raises(NmEvalError, match="cannot name a recorded review"):
+        writer.write_recording("it", name, Recording(answer="[]"))
