@@ -12,6 +12,7 @@ from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.replay.paths import KnownPaths
 from pytest_nm_eval.sources.freezing import Frozen, find_change, freeze, manifest_of
 from pytest_nm_eval.sources.messages import storable
 from pytest_nm_eval.text import one_line
@@ -39,6 +40,7 @@ def add_change(
         )
         # Bad input is refused before the corpus is made.
         folder = corpus.cases / manifest_of(change).id
+        gold = list(map(KnownPaths.of_commits(change.commits).resolved, gold))
         for label in gold:
             if fault := misplaced(label, change.commits):
                 raise NmEvalError(f"the gold {one_line(label.description, 40)!r}: {fault}")
