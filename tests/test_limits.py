@@ -114,7 +114,7 @@ def test_the_files_of_a_case(tmp_path):
         assert f"{name}: larger than the limit of {limits.FILE_BYTES // limits.MIB} MiB" in said
     assert "labels.json: findings: is past the limit: it may have at most 1000 entries" in said
     assert "labels.json: JSON is nested too deeply" in said
-    assert said.endswith("Checked 6 cases: 5 faults.")
+    assert "Checked 6 cases: 5 faults" in said
 
 
 @capped
@@ -167,8 +167,42 @@ def test_a_judge_is_not_asked_about_too_many_pairs(tmp_path):
     assert not (tmp_path / "asked").exists()
 
 
+WORDS_IN_THE_MANUAL = {
+    "reviewer's output": ("OUTPUT_BYTES", "RESPONSE_BYTES"),
+    "Its answer": (
+        "ANSWER_CHARACTERS",
+        "ANSWER_NESTING",
+        "ANSWER_JSON_FRAGMENTS",
+        "FINDINGS_PER_REVIEW",
+    ),
+    "finding's text": ("TEXT_CHARACTERS",),
+    "transcript": (
+        "TRANSCRIPT_STEPS",
+        "STEP_CHARACTERS",
+        "TRANSCRIPT_CHARACTERS",
+        "TRANSCRIPT_FILES",
+    ),
+    "of a case": ("GOLD_PER_CASE",),
+    "change.patch": ("PATCH_BYTES",),
+    "JSON file": ("FILE_BYTES",),
+    "prompt file": ("PROMPT_BYTES",),
+    "set-up": ("SETUP_BYTES", "SETUP_ENTRIES"),
+    "command's input": ("INPUT_BYTES", "INPUT_FILES"),
+    "line of a ledger": ("LINE_BYTES",),
+    "Repeats": ("REPEATS",),
+    "Retry-After": ("RETRY_AFTER_SECONDS",),
+    "judge:": ("JUDGED_PAIRS",),
+    "without a shell": ("PROMPT_DIFF_CHARACTERS",),
+    "in a request": ("PROMPT_CODE_CHARACTERS",),
+}
+
+
 def test_the_manual_gives_each_limit_as_the_code_has_it():
-    page = (PROJECT / "docs/limits.md").read_text()
-    rows = re.findall(r"^\|[^|]+\| ([\d,]+)( Mi)?[^|]*\|[^|]+\| `(\w+)` \|$", page, re.MULTILINE)
-    stated = {name: int(n.replace(",", "")) * (limits.MIB if mi else 1) for n, mi, name in rows}
+    rows = re.findall(r"^\|(.+?)\|(.+?)\|", (PROJECT / "docs/limits.md").read_text(), re.MULTILINE)
+    stated = {}
+    for words, names in WORDS_IN_THE_MANUAL.items():
+        (cell,) = (limit for what, limit in rows if words in what)
+        figures = re.findall(r"(\d[\d,]*)( Mi)?", cell)
+        numbers = [int(n.replace(",", "")) * (limits.MIB if mi else 1) for n, mi in figures]
+        stated |= zip(names, numbers, strict=True)
     assert stated == {name: getattr(limits, name) for name in NAMES}

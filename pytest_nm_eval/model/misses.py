@@ -45,7 +45,9 @@ def misses_of(result: Result) -> Iterator[Miss]:
     for label in missed:
         # A finding that is credited for a neighbouring issue was about that one.
         there = tuple(
-            f for f in said if _is_at(f, label) and (f.line == label.line or f not in credited)
+            f
+            for f in said
+            if _is_at(f, label) and ((f.line and f.line == label.line) or f not in credited)
         )
         yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_nm_eval.agents.checks import check_setup
 from pytest_nm_eval.agents.command import CommandAgent
+from pytest_nm_eval.agents.recorded import check_is_recorded, recording_name
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
@@ -38,6 +39,8 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     ]
     corpus = Corpus(settings.corpus, settings.repos)
     chosen, whole = _read(corpus, settings.names)
+    for candidate in settings.candidates:
+        check_is_recorded(candidate, whole)
     members = sets_of(chosen, diversified_ids(corpus, whole))
     cases = members[settings.cases]
     ordered = list(_replays(cases, candidates, settings.repeats))
@@ -70,6 +73,7 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
         setup=setup,
         inputs=tuple(inputs_of(candidate.agent, settings.inputs)),
         named_files=named_files(command, settings.project) if command else {},
+        recording_name=recording_name(candidate),
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.answer_thinking import without_thinking
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.replay.environment import reviewer_environment
@@ -46,7 +47,7 @@ class Asker:
                 raise NmEvalError(refusal)
             reply = self._fatal or self._try_once(prompt, schema)
             if reply.error is None:
-                return reply.answer
+                return without_thinking(reply.answer)
             if reply.error_kind == "fatal":
                 self._fatal = reply
             if reply.error_kind != "transient" or not may_retry:

@@ -12,15 +12,14 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.cleaning import relative_to, scrubbed
+from pytest_nm_eval.replay.cleaning import storable_findings
 from pytest_nm_eval.replay.environment import reviewer_environment
 from pytest_nm_eval.replay.prompt import prompt_fingerprint, review_prompt
 from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
@@ -57,6 +56,8 @@ class ReadyCandidate:
     inputs: tuple[Path, ...] = ()
     # The fingerprint of each file that a command's arguments name.
     named_files: Mapping[str, str] = field(default_factory=dict)
+    # The recording that it answers from, if its agent needs one.
+    recording_name: str = ORIGINAL
 
     @cached_property
     def name(self) -> str:
@@ -81,8 +82,13 @@ class Replay:
         return _name(self.case.id, self.ready.name, self.repeat)
 
     @property
+    def recording(self) -> Recording | None:
+        wanted = self.ready.agent.needs_recording
+        return self.case.recordings.get(self.ready.recording_name) if wanted else None
+
+    @property
     def lacks_recording(self) -> bool:
-        return self.ready.agent.needs_recording and self.case.recording is None
+        return self.ready.agent.needs_recording and self.recording is None
 
     def new_review(self) -> Review:
         """A review with all that is known before the reviewer is asked."""
@@ -169,7 +175,9 @@ class Replayer:
         """
         review = replay.new_review()
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            return hand_in(Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root))), None
+            return hand_in(
+                Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, replay.case))
+            ), None
         with ExitStack() as stack:
             try:
                 worktree = stack.enter_context(self._worktrees.checkout(replay.case))
@@ -177,7 +185,7 @@ class Replayer:
                 if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
                     raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
-                return hand_in(Try(review=_answered(review, reply, self._root))), None
+                return hand_in(Try(review=_answered(review, reply, self._root, replay.case))), None
             if stored:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
@@ -186,7 +194,7 @@ class Replayer:
                 reply = ask_safely(replay.ready.agent, request)
                 if request.sandbox:
                     review = review.model_copy(update={"sandbox": request.sandbox.used})
-            review = _answered(review, reply, worktree.path)
+            review = _answered(review, reply, worktree.path, replay.case)
             is_last = not (may_retry and review.error_kind == "transient")
             gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
             made = Try(review=review, wait=wait_asked_by(reply), agent_gave_up=gave_up)
@@ -226,23 +234,21 @@ class Replayer:
             environment=self._environment | {"PWD": str(worktree.path)},
             timeout=self._timeout,
             repeat=replay.repeat,
-            recording=case.recording if ready.agent.needs_recording else None,
+            recording=replay.recording,
             setup=ready.setup,
             sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
 
 
-def _answered(review: Review, reply: Reply, worktree: Path) -> Review:
+def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Review:
     """The review with what the reply holds, scrubbed: its findings, or why there are none."""
     facts: dict[str, object] = {"usage": reply.usage, "duration_ms": reply.duration_ms}
     if reply.error is None:
         try:
-            findings = read_answer(reply.answer)
+            facts["findings"] = storable_findings(reply.answer, worktree, case)
         except NmEvalError as error:
             reply = replace(reply, error=str(error), error_kind="error")
             facts["is_unread"] = True
-        else:
-            facts["findings"] = tuple(scrubbed(relative_to(worktree, f)) for f in findings)
     if reply.error is not None:
         tail = scrub((reply.output or reply.answer).strip(), _TAIL_CHARACTERS, keep_end=True)
         facts["status"], facts["error_kind"] = "failed", reply.error_kind

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels, labels_version
 from pytest_nm_eval.model.record import check_version
@@ -50,9 +50,10 @@ def result_of_line(
     if not isinstance(line, dict):
         raise NmEvalError(f"{where}: should be a JSON object")
     line = {key.lower(): value for key, value in line.items() if value is not None}
-    if (schema := line.get("schema", _FIRST_VERSION)) not in (_FIRST_VERSION, LEDGER_VERSION):
-        known = _FIRST_VERSION if str(schema).strip() in ("0", "1", "1.0") else LEDGER_VERSION
-        check_version(schema, known, where, "schema")
+    try:
+        check_version(line.get("schema", _FIRST_VERSION), _FIRST_VERSION, where, "schema")
+    except NewerFormatError:
+        check_version(line["schema"], LEDGER_VERSION, where, "schema")
     if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
         raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
     review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)

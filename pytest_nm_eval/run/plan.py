@@ -61,7 +61,7 @@ class Plan:
                 case.code_fingerprint,
                 briefs[case.id].fingerprint,
                 labels_fingerprint(case.gold),
-                case.recording.model_dump_json() if case.recording else "",
+                *(name + one.model_dump_json() for name, one in sorted(case.recordings.items())),
             )
             for case in self.cases
             if case.id in briefs

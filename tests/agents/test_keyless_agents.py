@@ -77,7 +77,6 @@ def test_ruff_finds_nothing_in_a_change_without_python(rig):
 @pytest.mark.parametrize(
     ("spelling", "said"),
     [
-        ("recorded+opus", r"use recorded\+original"),
         ("recorded+original+high", "cannot take the effort"),
         ("ruff+opus", r"write ruff\+default"),
         ("ruff,model=default,prompt=strict.md", "reads no prompt"),

@@ -113,7 +113,7 @@ def test_resuming_reads_a_stored_answer_again_before_it_pays(
     project.cases(2)
     project.reviewer('answer(FOUND, status=3 * (number == 1 and first_time("crashed")))')
     with monkeypatch.context() as older:
-        older.setattr("pytest_nm_eval.replay.replayer.read_answer", refuse)
+        older.setattr("pytest_nm_eval.replay.replayer.storable_findings", refuse)
         assert project.run().ret == 1
     if before_transcripts:
         sql(project.store, "DELETE FROM transcripts")

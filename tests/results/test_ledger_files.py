@@ -114,10 +114,10 @@ def test_damage_in_the_middle_is_named_with_its_line(path, damage, cause):
         read_ledgers([path])
 
 
-@pytest.mark.parametrize("newer", [{"schema": 2}, {"Schema": "2"}, {"schema": 2.0}])
+@pytest.mark.parametrize("newer", [{"schema": 3}, {"Schema": "3"}, {"schema": 3.0}])
 def test_a_newer_line_is_refused_whatever_else_it_holds(path, newer):
     write(path, newer)
-    with pytest.raises(NewerFormatError, match=r"line 1: format version 2 is newer.*upgrade"):
+    with pytest.raises(NewerFormatError, match=r"line 1: format version 3 is newer.*upgrade"):
         read_ledgers([path])
 
 

@@ -33,12 +33,13 @@ def test_no_retry_starts_on_a_spent_budget_and_the_try_is_not_forgotten(project)
 def test_no_room_for_a_worktree_is_not_held_against_the_candidate(project):
     project.cases(3)
     project.pytester.makeconftest("""
-        import errno, os, shutil
+        import errno, os
+        from pytest_nm_eval.replay.worktree import Worktrees
         def full(*args, **options):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         def pytest_runtest_setup(item):
             if "case-01" in item.name:
-                shutil.copytree = full
+                Worktrees._furnish = full
     """)
     result = project.run("-n", "1")
     assert (result.ret, project.outcomes()) == (2, ["passed", "skipped", "skipped"])
@@ -127,7 +128,7 @@ def test_a_dead_worker_costs_one_failed_item_and_no_report(project):
 def test_a_locked_store_stops_the_run_and_loses_no_review(project):
     project.cases(4)
     project.pytester.makeconftest(
-        "from pytest_nm_eval.results import store; store._LOCK_WAIT_SECONDS = 0.2"
+        "from pytest_nm_eval.results import database; database._LOCK_WAIT_SECONDS = 0.2"
     )
     project.reviewer("""
         while number == 1 and not flag("locked"):

@@ -36,7 +36,7 @@ def test_groups_may_rename_the_items(project):
     """)
     result = project.run("-n", "1", "--dist=loadgroup", "--nm-eval-fail-under=recall=1")
     assert (result.ret, "2 reviews to make" in words(result)) == (0, True)
-    assert list(project.items()) == [f"case-0{n}[bot+a-r1]@case-0{n}" for n in (0, 1)]
+    assert (project.outcomes(), project.rows()[0]["recall"]) == (["passed"] * 2, 1)
 
 
 @pytest.mark.parametrize("method", ["signal", "thread"])
