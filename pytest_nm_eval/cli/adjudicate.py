@@ -12,6 +12,7 @@ from pytest_nm_eval.cli.hints import say_next
 from pytest_nm_eval.cli.interview import Waiting, interview
 from pytest_nm_eval.cli.loading import ledger_option, open_workspace
 from pytest_nm_eval.cli.options import corpus_option, say, say_json, store_option, warn
+from pytest_nm_eval.cli.repos import repos_option
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
@@ -49,6 +50,7 @@ from pytest_nm_eval.text import counted, one_line
 )
 @ledger_option
 @corpus_option
+@repos_option
 @store_option
 def adjudicate_command(
     as_list: bool,
@@ -77,7 +79,9 @@ def adjudicate_command(
     asking = not (as_list or as_json or answers) and _has_terminal()
     if answers or sample or not (as_list or as_json):
         refuse_no_mistakes_store(corpus)
-    space = open_workspace(store=store, corpus=corpus.root, grader=grader, cases="all")
+    space = open_workspace(
+        store=store, corpus=corpus.root, repo=corpus.repos, grader=grader, cases="all"
+    )
     loaded = load(space, ledgers, may_be_empty=True)
     scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
     queue, evidence = Queue(corpus, loaded.results, loaded.find_grader), Evidence(Path(scratch))

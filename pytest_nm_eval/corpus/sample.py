@@ -2,8 +2,10 @@
 
 import json
 
+from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.sample import SAMPLE_VERSION, Sample
 
@@ -23,4 +25,10 @@ def write_sample(corpus: Corpus, sample: Sample) -> None:
     lots = sample.model_dump(mode="json", exclude_defaults=True).get("lots", ())
     lines = ",\n".join(json.dumps(lot, separators=(",", ":")) for lot in lots)
     head = f'"version": {SAMPLE_VERSION}, "seed": {sample.seed}'
-    write_text(corpus.root / SAMPLE_FILE, f'{{{head}, "lots": [\n{lines}\n]}}\n')
+    path, text = corpus.root / SAMPLE_FILE, f'{{{head}, "lots": [\n{lines}\n]}}\n'
+    if len(text) > limits.FILE_BYTES:
+        raise NmEvalError(
+            f"{path}: would pass the limit of {limits.FILE_BYTES // limits.MIB} MiB. Draw from "
+            "fewer reviews with --ledger, or delete the file to give up its draws"
+        )
+    write_text(path, text)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from tempfile import mkdtemp
 
 from pytest_nm_eval.corpus.commits import Commits, open_commits
 from pytest_nm_eval.errors import NmEvalError
@@ -35,7 +36,9 @@ class Evidence:
 
     def commits(self, case: Case) -> Commits:
         if case.id not in self._commits:
-            self._commits[case.id] = open_commits(case, self._scratch / case.id)
+            # A try that failed may have left its folder behind.
+            folder = Path(mkdtemp(dir=self._scratch)) / "git"
+            self._commits[case.id] = open_commits(case, folder)
         return self._commits[case.id]
 
     def excerpt(self, question: Question) -> Excerpt:

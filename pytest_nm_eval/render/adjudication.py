@@ -31,7 +31,7 @@ _REMOVED_LINES = 8
 def question_json(question: Question, evidence: Evidence) -> dict[str, Any]:
     """The question, with the three keys that a person fills in."""
     remark, proposal, guess = question.remark, question.proposal, question.guess
-    about, lines = {"kind", "file", "line", "description"}, evidence.excerpt(question).lines
+    about, excerpt = {"kind", "file", "line", "description"}, evidence.excerpt(question)
     if proposal:
         own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected"})
         own["controls"] = evidence.controls(question)
@@ -55,8 +55,9 @@ def question_json(question: Question, evidence: Evidence) -> dict[str, Any]:
         "severity": remark.severity,
         "description": remark.description,
         **own,
-        "code": [f"{line.number}: {line.text}" for line in lines if line.number],
-        "change": [line.sign + line.text for line in lines],
+        "code": [f"{line.number}: {line.text}" for line in excerpt.lines if line.number],
+        "change": [line.sign + line.text for line in excerpt.lines],
+        "why_no_code": excerpt.absence or None,
         "nearest_gold": [
             {"id": name, **label.model_dump(include=about)}
             for name, label in question.nearest_gold()[:_GOLD_LISTED]

@@ -95,3 +95,9 @@ def test_a_label_does_not_learn_words_that_say_nothing(case):
     answer = {"id": "bare", "answer": "same", "same_as": BUG["id"]}
     assert [apply(answer).exit_code for _ in range(2)] == [0, 0]
     assert (pending(), read_labels(case)[0].same_as) == ([], ())
+
+
+def test_a_case_whose_code_cannot_be_read_is_still_asked_about(case):
+    propose(case, TRACED, COMMENT)
+    (case / "base/calc.py").write_text("something else\n")
+    assert ["does not apply" in row["why_no_code"] for row in pending()] == [True, True]

@@ -138,6 +138,13 @@ def test_a_stored_sample_opens_and_a_newer_one_is_refused(case):
     assert "sample.json: format version 2 is newer" in nm_eval("report").stderr
 
 
+def test_a_sample_too_large_to_read_back_is_not_written(case, monkeypatch):
+    store(case, "a+m", words(0, 50))
+    monkeypatch.setattr("pytest_nm_eval.limits.FILE_BYTES", 100)
+    assert "would pass the limit" in nm_eval("adjudicate", "--sample", 1, "--json").stderr
+    assert not (case.parents[1] / "sample.json").exists()
+
+
 @pytest.mark.slow
 def test_the_interval_holds_the_truth_in_simulation(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(PROJECT / "benchmarks"), *sys.path])

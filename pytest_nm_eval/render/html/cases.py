@@ -31,7 +31,7 @@ _CAUSES: dict[Cause, str] = {
     "unseen": "file never seen",
     "silent": "seen, nothing said",
     "unmatched": "said, no match",
-    "unknown": "nothing said",
+    "unknown": "nothing said, maybe unseen",
 }
 
 

@@ -10,7 +10,7 @@ from pytest_nm_eval.analysis.summary import Row
 from pytest_nm_eval.gate.verdict import GateVerdict
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.render.comparison import shortfall_sentence
-from pytest_nm_eval.render.differences import interval, p_value, points
+from pytest_nm_eval.render.differences import interval, p_phrase, points
 from pytest_nm_eval.render.document import Block, Bullets, Heading, Paragraph, Tone
 from pytest_nm_eval.render.figures import percent, percent_range
 from pytest_nm_eval.render.gate import gate_blocks
@@ -105,5 +105,5 @@ def _duel(duel: Comparison) -> str:
     text = f"Against {duel.a}: {duel.reason}"
     if recall := duel.differences["recall"]:
         bounds = f", 95% interval {interval(recall.interval, points)}" if recall.interval else ""
-        text += f" ({points(recall.difference)} points{bounds}, p {p_value(recall.p_value)})"
+        text += f" ({points(recall.difference)} points{bounds}, {p_phrase(recall.p_value)})"
     return f"{text}. {shortfall_sentence(duel.shortfall)}" if duel.shortfall else f"{text}."

@@ -220,8 +220,8 @@ def test_a_case_opens_with_a_summary_and_tells_why_each_issue_was_missed(visit, 
     assert page.locator("img").count() == 0
 
 
-def test_no_select_cuts_its_text(visit, gated):
-    page = visit(gated, width=360, height=740, color_scheme="dark")
+def test_no_select_cuts_its_text(visit, examples):
+    page = visit(examples, width=360, height=740, color_scheme="dark")
     spare = page.locator("#filters select").evaluate_all(
         """selects => selects.map(select => {
             const pen = document.createElement("canvas").getContext("2d");
