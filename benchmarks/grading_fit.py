@@ -16,8 +16,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from pytest_nm_eval.grading.credit.chances import Evidence, by_words, evidence
+from pytest_nm_eval.grading.credit.change import Change
 from pytest_nm_eval.grading.credit.claims import Text, claims_of
 from pytest_nm_eval.grading.credit.weights import FITTED, Weights
+from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Wording
 
@@ -80,7 +82,7 @@ def _best_pairs(reviews: Sequence[Judged], weights: Weights):
 @cache
 def _evidence(gold: tuple[Gold, ...], findings: tuple[Finding, ...]) -> Evidence:
     texts = [Text.of(label.description) for label in gold]
-    return evidence(gold, texts, claims_of(findings, None))
+    return evidence(gold, texts, claims_of(findings, Change.of(Echo())))
 
 
 def _regress(rows: np.ndarray, known: np.ndarray | float) -> list[float]:

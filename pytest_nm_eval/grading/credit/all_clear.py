@@ -1,71 +1,90 @@
-"""Findings that conclude that nothing is wrong."""
+"""Findings that conclude that nothing is wrong. The phrases are model-written."""
 
 import re
 
 from pytest_nm_eval.model.finding import Finding
 
-_FAULT = r"(?:bug|issue|problem|defect|finding|concern|regression)s?"
-_REAL = r"(?:(?:real|actual|actually|really|an?|such) )*"
-_NEEDED = r"(?:is |are )?(?:needed|required|necessary)"
-_IT_IS = r"(?:(?:this|that|it|there|which)(?: is|'s| was| are| turns out to be) )?"
-_I_FIND = r"(?:(?:i|we) (?:found|see|saw|have) )?"
-_SOUND = r"(?:correct|right|fine|ok|okay|good|safe|sound|harmless)"
-_ASIDE = r"(?:actually|indeed|in fact|all|both|perfectly|already)"
-_ENDING = (
-    r"(?: (?:here|there|found|after all|at all|as is|as written|to me|to report|in practice))*"
+_FAULT = (
+    r"(?:(?:real|actual|actually|really|an?|any|such) )*(?:bug|issue|problem|defect|finding|concern"
+    r"|off.by.one(?: error| bug)?|(?:data )?race(?: condition)?|leak|deadlock|vulnerability)s?"
 )
+_SOUND = r"(?:correct|right|fine|ok|okay|good|safe|sound|harmless|correctly handled)"
+_ENDING = (
+    r"(?: (?:here|there|found|after all|at all|as is|as written|to me|to report|in practice"
+    r"|(?:with|in) (?:it|this|that|the)(?: code| change| line)?))*"
+)
+_IT_IS = r"(?:this|that|it|there|which)(?: is|'s| was| are| turns out to be)"
+_I_FIND = r"(?:i|we) (?:found|find|see|saw|have)"
 
 # A clause that takes the finding back, wherever it stands.
 _RETRACTION = re.compile(
-    rf"{_IT_IS}(?:{_I_FIND}(?:no|not) {_REAL}{_FAULT}|isn't {_REAL}{_FAULT}"
-    rf"|(?:an? )?(?:false (?:alarm|positive)|non-issue)"
-    rf"|{_I_FIND}nothing (?:is )?(?:wrong|to (?:report|fix|flag|change|do here))"
-    rf"|no (?:change|action|fix)s? {_NEEDED}|never ?mind|(?:please )?(?:disregard|ignore) this"
-    rf"(?: finding| comment)?"
-    rf"|(?:i )?(?:retract|withdraw)(?:n|ed|ing)?(?: (?:this|it|the)(?: \w+)?)?"
+    rf"(?:(?:.* )?(?:{_IT_IS}|{_I_FIND}) )?(?:(?:no|not) {_FAULT}"
+    r"|(?:an? )?(?:false (?:alarm|positive)|non-issue)"
+    r"|nothing (?:is )?(?:wrong|(?:needs )?to (?:report|fix|flag|change|be done))"
+    rf"|(?:this|that|it) isn't {_FAULT}|i (?:do not|don't) see {_FAULT}"
+    r"|no (?:change|action|fix)(?:e?s)? (?:is |are )?(?:needed|required|necessary)"
+    r"|never ?mind|(?:please )?(?:disregard|ignore) this(?: finding| comment)?"
+    r"|(?:i (?:am )?|finding )?(?:retract|withdraw)(?:n|ed|ing)?(?: it| this(?: finding)?)?"
     rf"|i was (?:wrong|mistaken)){_ENDING}"
-    r"|(?:因此|所以)?(?:这里|此处)?(?:没有|不存在|无|不是)问题|无需修改|\w*問題(?:は)?(?:ありません|ない|なし)"
+    r"|(?:因此|所以)?(?:这里|此处)?(?:没有|不存在|无|不是)问题|无需修改|\w*問題は?(?:ありません|ない|なし)"
 )
-# A clause that is the conclusion if it comes last.
+_IS_SOUND = (
+    rf"(?:(?:is|are|looks?|seems?) (?:(?:actually|indeed|in fact|all|both|perfectly|already) )?"
+    rf"(?:{_SOUND}|(?:handled|implemented) (?:correctly|properly))"
+    rf"|(?:works?|behaves?) (?:correctly|as (?:intended|expected|designed))){_ENDING}"
+)
+# A last clause that approves of the whole.
 _APPROVAL = re.compile(
-    rf"(?:lgtm|all good|(?:\S+ ){{0,5}}(?:(?:is|are|looks?|seems?|it's|that's) (?:{_ASIDE} )?"
-    rf"(?:{_SOUND}|(?:handled|implemented) (?:correctly|properly)|correctly handled)"
-    rf"|(?:works?|behaves?) (?:correctly|as (?:intended|expected|designed)))){_ENDING}"
+    rf"lgtm|all good|(?:verified|it's|that's) {_SOUND}"
+    rf"|(?:(?:this|that|it|everything|all|(?:the|this) (?:code|change|logic)) )?{_IS_SOUND}"
 )
-# Such a sentence approves of something else, or of what could be.
-_QUALIFIED = re.compile(
-    r"\b(?:otherwise|rest|else|other|others|apart|aside|besides|overall|remaining|only|except|if"
-    r"|unless|until|when|whether|once|would|should|must|ensure|sure|verify|check|assum\w+"
-    r"|neither|none|not|never|even|though|although|while|whereas|says?|claims?|reports?|thinks?"
-    r"|believes?|old|previous|original)\b"
+# One that may approve of a mere part. It counts if the finding is a check, or says nothing else.
+_APPROVAL_OF_A_PART = re.compile(rf".* {_IS_SOUND}|.* correctly \w+s\b.*")
+_DENIAL = re.compile(
+    r"(?:it|this|that) (?:does not|doesn't|is not|isn't|cannot|can't)(?: happen| occur)?"
 )
-_CONTRAST = re.compile(r"\b(?:but|however|yet|except|although|though|still|instead|separately)\b")
-_CODE = re.compile(r"`[^`]*`|\"[^\"]*\"")
-_SENTENCE_END = re.compile(r"[.!\n\u3002\uff01]+(?:\s|$|(?<=[\u3002\uff01\n]))")
-_CLAUSE_END = re.compile(r"[,;:()\u2013\u2014\u3001\uff0c]| -+ |\b(?:and|so|but|thus|therefore)\b")
-_HINT = re.compile(
-    rf"{_FAULT}|{_SOUND}|false|nothing|no (?:change|action|fix)|mind|regard|ignore this|retract"
-    r"|withdraw|i was|lgtm|properly|works? as|behaves? as|问题|无需|問題"
+_CHECKING = re.compile(
+    r"\b(?:suspected|i (?:checked|traced|verified|thought|wondered|looked)|on reflection"
+    r"|closer (?:look|inspection)|at first|turns out)\b"
 )
+# Such a sentence is about something else, about what could be, or about what another says.
+_HEDGE = re.compile(
+    r"\b(?:otherwise|rest|else|others?|apart|aside|besides|overall|remaining|only|if|unless|until"
+    r"|when|once|would|should|must|ensure|sure|verify|assum\w+|neither|none|even|while|whereas"
+    r"|says?|claims?|reports|thinks?|believes?|old|previous|original)\b"
+)
+_CONTRAST = re.compile(
+    r"\b(?:but|however|yet|except|although|though|still|instead|rather|separately|nit"
+    r"|the (?:real|actual) (?:bug|issue|problem))\b"
+)
+
+_CODE = re.compile(r"```[^`]*```|`[^`]*`|\"[^\"]*\"")
+_SENTENCE_END = re.compile(r"[.!]+(?:\s|$)|(?<=\?)\s|[\n\u3002\uff01]")
+_CLAUSE_END = re.compile(r"[,;:()\u2013\u2014\u3001\uff0c]| -+ |\b(?:and|so|thus|therefore)\b")
+_LONGEST_CLAUSE = 200
 
 
 def is_all_clear(finding: Finding) -> bool:
     """Whether the finding takes itself back, or ends by approving of the code."""
-    text = f"{finding.description}\n{finding.fix}".lower().replace("\u2019", "'")
-    if not _HINT.search(text):
-        return False
-    text = _CODE.sub("code", text).replace("*", "")
+    text = _CODE.sub("code", finding.description).lower().replace("\u2019", "'").replace("*", "")
     # What comes before a "but" is not the conclusion.
-    conclusion = _CONTRAST.split(text)[-1]
-    if any(map(_RETRACTION.fullmatch, _clauses(conclusion))):
-        return True
-    if finding.fix.strip():
+    *before, conclusion = _CONTRAST.split(text)
+    sentences = [piece for piece in _SENTENCE_END.split(conclusion) if piece.strip()]
+    for sentence in (*sentences, finding.fix.lower().rstrip(". ")):
+        if any(map(_RETRACTION.fullmatch, _clauses(sentence))) and not _HEDGE.search(sentence):
+            return True
+    clauses = _clauses(sentences[-1]) if sentences and not finding.fix.strip() else []
+    if not clauses or _HEDGE.search(sentences[-1]):
         return False
-    last = next((s for s in reversed(_SENTENCE_END.split(conclusion)) if s.strip()), "")
-    clauses = _clauses(last)
-    return bool(clauses and _APPROVAL.fullmatch(clauses[-1]) and not _QUALIFIED.search(last))
+    if _APPROVAL.fullmatch(clauses[-1]):
+        return True
+    is_a_check = _CHECKING.search(text) is not None
+    if _DENIAL.fullmatch(clauses[-1]):
+        return is_a_check
+    stands_alone = not before and len(sentences) == len(clauses) == 1 and "not " not in text
+    return (is_a_check or stands_alone) and bool(_APPROVAL_OF_A_PART.fullmatch(clauses[-1]))
 
 
-def _clauses(text: str) -> list[str]:
-    pieces = (piece for s in _SENTENCE_END.split(text) for piece in _CLAUSE_END.split(s))
-    return [clause for piece in pieces if (clause := " ".join(piece.split()))]
+def _clauses(sentence: str) -> list[str]:
+    clauses = (" ".join(piece.split()) for piece in _CLAUSE_END.split(sentence))
+    return [clause for clause in clauses if 0 < len(clause) <= _LONGEST_CLAUSE]

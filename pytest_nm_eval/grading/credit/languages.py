@@ -17,6 +17,7 @@ _UNSPACED_FILLER = re.compile(
     "[\u3040-\u309f]+|可能性?|場合|問題|必要|発生|原因|処理|エラー|コード"
     "|导致|造成|因为|由于|所以|因此|如果|但是|而且|并且|或者|以及|没有|无法|不能|不会|应该|需要|可以"
     "|建议|问题|这里|这个|一个|进行|使用|出现|发生|存在|情况|时候|代码|错误|处理|从而|已经|正确"
+    "|函数|方法|调用|抛出|异常|请求|失败|检查|缺少|用户|数据"
     "|[的了是在被把将会也都就而与及这那其该]"
 )
 _KATAKANA = re.compile("[\u30a1-\u30fa][\u30a1-\u30fa\u30fc]+")
@@ -25,12 +26,12 @@ _CODE = re.compile(r"`[^`]*`")
 _PLAIN_WORD = re.compile(r"(?<![\w./-])[^\W\d_\u3040-\u30ff\u3400-\u9fff]+(?![\w(/-]|\.\w)")
 # Model-written: common words of other languages in Latin letters that English prose lacks.
 _OTHER_GRAMMAR = """
-aber als auf aus avec bei beim cada ce cette che chaque com como con cuando dan dans das dass de
-del della dem den der des det die dla du een ein eine einem einen einer el elle em en es est esta
-este et fehlt het ikke il inte ist jest jika karena kein keine la las le les los mit nach ne nicht
-nie niet nunca och oder og ogni para pas pero por porque pour puede quand quando que qui se sempre
-si sich sie siempre sin sind sont su sur tidak um uma un una und une uno van veya vom von voor weil
-wenn werden wird wordt yang zu zum zur bir bu ve
+aber als auf aus avec bei beim bir bu cada ce cette chaque che com como con cuando dan dans das
+dass de del della dem den der des det die dla du een ein eine einem einen einer el elle em en es
+est esta este et fehlt het ikke il inget inte ist jamais jest jika karena kein keine la las le les
+los mai mit nach nadie ne nicht nie niet non nooit nunca och oder og ogni para pas pero por porque
+pour puede quand quando que qui se sempre si sich sie siempre sin sind sont su sur tidak um uma un
+una und une uno van ve veya viene vom von voor weil wenn werden wird wordt yang zu zum zur
 """
 # What English shares with the above languages says nothing for it.
 _AMBIGUOUS = "a also am an as do error he in is me no of on per so to via was we will"

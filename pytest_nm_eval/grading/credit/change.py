@@ -1,0 +1,136 @@
+"""A change as word stems, for telling what a text has from it, however it is split or wrapped."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from pytest_nm_eval.grading.credit.languages import terms_of
+from pytest_nm_eval.grading.paraphrase.terms import is_name, split_sentences
+from pytest_nm_eval.model.echo import Echo
+
+# A stretch of a script without spaces, a word, a name with its dots, or an operator.
+_PIECE = re.compile(
+    r"[\u3040-\u30ff\u3400-\u9fff]+|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:\.[A-Za-z0-9_]+)*"
+    r"|[=!]==?|[<>]=|&&|\|\|"
+)
+_TRUE_IN_A_ROW = re.compile(b"\1+")
+_STEMS_IN_A_COPY, _PIECES_IN_A_COPY = 4, 3
+_PIECES_IN_A_PILE = 4
+# A word that makes up this much of a sentence only holds a list together.
+_SHARE_OF_GLUE = 0.2
+
+Triple = tuple[str, ...]
+
+
+class Piece(NamedTuple):
+    """A word or a name in a sentence, with the stems of its parts. Grammar has none."""
+
+    place: re.Match[str]
+    stems: tuple[str, ...]
+    repeated: bool
+
+
+@dataclass(frozen=True)
+class Change:
+    """The stems of a diff and an intent, and each three of them that stand in a row."""
+
+    words: frozenset[str]
+    triples: frozenset[Triple]
+
+    @staticmethod
+    @lru_cache(maxsize=2)
+    def read(text: str) -> "Change":
+        words = frozenset(chain.from_iterable(map(_spellings, set(text.split()))))
+        return Change(words, frozenset(_triples(_stems_in(text))))
+
+    @staticmethod
+    def of(echo: Echo) -> "Change":
+        """As much of the change as matters to the review that the echo is of."""
+        triples = (triple for quote in echo.quotes for triple in _triples(quote.split()))
+        return Change(frozenset(echo.words.split()), frozenset(triples))
+
+    def cut_down_to(self, texts: Iterable[str]) -> Echo:
+        words, quotes = set[str](), set[str]()
+        for stems in (_stems_in(sentence) for text in texts for sentence in sentences_in(text)):
+            words |= self.words.intersection(stems)
+            quotes.update(" ".join(stems[run]) for run in self._copied(stems))
+        return Echo(words=" ".join(sorted(words)), quotes=tuple(sorted(quotes)))
+
+    def holds(self, text: str) -> bool:
+        """Whether each sentence of the text is in the change as it stands, grammar aside."""
+        said = map(_stems_in, sentences_in(text))
+        return all(self.words.issuperset(s) and self.triples.issuperset(_triples(s)) for s in said)
+
+    def pieces(self, sentence: str) -> list[Piece]:
+        return [
+            Piece(place, stems := _stems(place[0]), stems != () and self.words.issuperset(stems))
+            for place in _PIECE.finditer(sentence)
+        ]
+
+    def quoted(self, pieces: Sequence[Piece]) -> set[int]:
+        """The indexes of the pieces that are copied in their order, or piled up in any.
+
+        A name or two are no quote: a finding must be able to say what it is about.
+        """
+        if sum(piece.repeated for piece in pieces) < _PIECES_IN_A_COPY:
+            return set()
+        return set(chain(*self._copies(pieces), *_piles(pieces)))
+
+    def _copies(self, pieces: Sequence[Piece]) -> Iterator[range]:
+        owners = [index for index, piece in enumerate(pieces) for _ in piece.stems]
+        for run in self._copied([stem for piece in pieces for stem in piece.stems]):
+            copy = owners[run]
+            if len(copy) >= _STEMS_IN_A_COPY and len(set(copy)) >= _PIECES_IN_A_COPY:
+                yield range(copy[0], copy[-1] + 1)
+
+    def _copied(self, stems: Sequence[str]) -> Iterator[slice]:
+        known = map(self.triples.__contains__, _triples(stems))
+        return (slice(start, stop + 2) for start, stop in _runs(known))
+
+
+@lru_cache(maxsize=256)
+def sentences_in(text: str) -> tuple[str, ...]:
+    return tuple(split_sentences(text)) if text else ()
+
+
+def _piles(pieces: Sequence[Piece]) -> Iterator[range]:
+    """The change's words in a row, with nothing between them or always the same thing."""
+    often = max(_PIECES_IN_A_PILE, len(pieces) * _SHARE_OF_GLUE)
+    counts = Counter([piece.place[0] for piece in pieces if not piece.repeated])
+    rest = [i for i, p in enumerate(pieces) if p.repeated or counts[p.place[0]] < often]
+    for start, stop in _runs([pieces[index].repeated for index in rest]):
+        if stop - start >= _PIECES_IN_A_PILE:
+            yield range(rest[start], rest[stop - 1] + 1)
+
+
+def _stems_in(text: str) -> list[str]:
+    return list(chain.from_iterable(map(_stems_between_spaces, text.split())))
+
+
+@lru_cache(maxsize=1 << 16)
+def _spellings(chunk: str) -> tuple[str, ...]:
+    """A name in lower case, or with its parts run together, is still that name."""
+    return _stems_between_spaces(chunk) + _stems_between_spaces(chunk.lower().replace("_", ""))
+
+
+@lru_cache(maxsize=1 << 16)
+def _stems_between_spaces(chunk: str) -> tuple[str, ...]:
+    return tuple(chain.from_iterable(map(_stems, _PIECE.findall(chunk))))
+
+
+@lru_cache(maxsize=1 << 16)
+def _stems(piece: str) -> tuple[str, ...]:
+    return tuple(key for key in terms_of(piece) if not is_name(key))
+
+
+def _triples(stems: Sequence[str]) -> Iterator[Triple]:
+    return zip(stems, stems[1:], stems[2:], strict=False)
+
+
+def _runs(flags: Iterable[bool]) -> Iterator[tuple[int, int]]:
+    """Where each run of true flags starts and stops."""
+    return (run.span() for run in _TRUE_IN_A_ROW.finditer(bytes(flags)))
