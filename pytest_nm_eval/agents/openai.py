@@ -26,8 +26,6 @@ from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 _OPENAI = "https://api.openai.com/v1"
 _SCHEMA_REFUSED = re.compile(r"response_format|json_schema|structured.output", re.IGNORECASE)
-# Some servers leave a model's reasoning, with its drafts of the answer, in front of the answer.
-_THINKING = re.compile(r"\s*<think>.*?(</think>|\Z)", re.DOTALL)
 
 
 class OpenAI(Agent):
@@ -124,10 +122,8 @@ def _reply(response: Json) -> Reply:
     text = response["text"].text
     body = Json.parse(text)
     choice = next(iter(body["choices"]), Json())
-    answer = text_of(choice["message"]["content"])
-    thinking = _THINKING.match(answer)
     reply = Reply(
-        answer=answer[thinking.end() :] if thinking else answer,
+        answer=text_of(choice["message"]["content"]),
         output=text,
         usage=_usage(body["usage"]),
         model=body["model"].text or None,

@@ -15,8 +15,10 @@ from pytest_nm_eval.agents.post import post
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.replay.asking import Asker
 from pytest_nm_eval.replay.process import Finished
 from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
 
 OK = b"HTTP/1.0 200 OK\r\n"
 
@@ -214,10 +216,11 @@ def test_a_failure_inside_a_choice_is_quoted(rig, server, choice, said, kind):
     assert (reply.error.endswith(said), reply.error_kind) == (True, kind)
 
 
-def test_drafts_in_the_models_thinking_are_dropped(rig, server):
-    server.script = [Say('<think>maybe {"findings": []}</think>No idea.')]
+def test_a_judges_drafts_in_its_thinking_are_dropped(server):
+    server.script = [Say('<think>maybe {"same_defect": true}</think>No idea.')]
+    judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60)
 
-    assert rig.ask("openai").answer == "No idea."
+    assert judge.ask("Are these the same?", ANSWER_SCHEMA).strip() == "No idea."
 
 
 def test_usage_that_is_not_reported_is_unknown(rig, server):
