@@ -145,7 +145,7 @@ def test_a_quoted_token_appears_in_nothing_of_ours(project):
         if number == 1:
             sys.exit("no luck with " + token)
         if number == 2:
-            answer({{**FOUND, "line": token}})
+            answer({{"line": token}})
         answer({{key: "leaks " + token for key in ("id", "file", "description", "cause", "fix")}})
     """)
     outputs = ("--junitxml=junit.xml", "--nm-eval-ledger=out.jsonl", "--nm-eval-html=out.html")
