@@ -73,7 +73,7 @@ def _quality(row: Row) -> list[str | Cell]:
 def _sampled(rows: Sequence[Row]) -> Table:
     """Precision as one figure, for the candidates that `adjudicate --sample` has reached."""
     body = [
-        [row.label, percent(own.estimate), percent_range(own.interval), number(own.answered)]
+        [row.label, percent(own.estimate), _bounds(*own.interval), number(own.answered)]
         for row in rows
         if (own := row.sampled)
     ]
