@@ -49,11 +49,11 @@ def lines_of(comment: Mapping[str, Any]) -> tuple[Any, Any]:
     prefix = "original_" if comment.get("original_line") else ""
     first, last = comment.get(f"{prefix}start_line"), comment.get(f"{prefix}line")
     if not last or comment.get("side") == "LEFT":
-        first, last = None, _end_of_hunk(str(comment.get("diff_hunk") or ""))
+        first, last = None, end_of_hunk(str(comment.get("diff_hunk") or ""))
     return first if first and comment.get("start_side") != "LEFT" else last, last
 
 
-def _end_of_hunk(hunk: str) -> int | None:
+def end_of_hunk(hunk: str) -> int | None:
     """The new file's line at the end of a hunk, which is the commented line.
 
     For a deleted line, it is the line that now stands in its place.

@@ -10,7 +10,8 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.patch import renames
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.github.pulls import Pull, SkippedError
+from pytest_nm_eval.model.shapes.github import end_of_hunk, lines_of
+from pytest_nm_eval.sources.github.pulls import Comment, Pull, SkippedError
 from pytest_nm_eval.sources.messages import storable
 from pytest_nm_eval.text import one_line
 
@@ -48,16 +49,19 @@ class Clone:
         last = next(filter(self._has, (pull.head.sha, pull.merged_as)), None)
         return Later(then, last, self._base(pull, last) or then.base) if last else None
 
-    def within_file(
-        self, commit: str, path: str, lines: tuple[int | None, int | None]
-    ) -> tuple[int | None, int | None]:
-        """The first and last line, moved to the file's end if they lie past it."""
-        first, last = lines
-        text = Commits(self.git, commit, commit).file(path)
+    def lines_of(self, comment: Comment) -> tuple[int | None, int | None]:
+        """A comment's first and last line, checked against the file that it was made on."""
+        first, last = lines_of(comment.model_dump())
+        commit = comment.original_commit_id
+        text = Commits(self.git, commit, commit).file(comment.path)
         if not (text and first and last):
             return None, None
-        length = text.removesuffix("\n").count("\n") + 1
-        return max(1, min(first, last, length)), max(1, min(last, length))
+        lines = dict(enumerate(text.removesuffix("\n").split("\n"), 1))
+        # On some old comments GitHub's number is wrong, while the hunk ends at the right line.
+        quoted, end = comment.diff_hunk.rpartition("\n")[2][1:], end_of_hunk(comment.diff_hunk)
+        if end and first == last and lines.get(last) != quoted == lines.get(end):
+            return end, end
+        return max(1, min(first, last, len(lines))), max(1, min(last, len(lines)))
 
     def _base(self, pull: Pull, commit: str) -> str | None:
         """Where the commit leaves the base branch as it was before it took the pull request in.

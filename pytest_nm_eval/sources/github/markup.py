@@ -44,12 +44,12 @@ def bots_words(body: str) -> Words:
 
 
 def persons_words(body: str) -> Words:
-    """A person's comment as typed, less its blocks of code: their stars are seldom emphasis."""
+    """A person's comment as typed, less its suggestions: a star in it is seldom emphasis."""
     lines = re.split(r"\r\n?|\n", body[:LONGEST_BODY])
     code = []
     for token in _MARKDOWN.parse("\n".join(lines)):
         is_hidden = token.type == "html_block" and not _HIDDEN.sub("", token.content).strip()
-        if token.map and (token.type == "fence" or is_hidden):
+        if token.map and (_is_suggestion(token) or is_hidden):
             start, end = token.map
             lines[start:end] = [""] * (end - start)
             code += [] if is_hidden else [token.content]
@@ -64,7 +64,7 @@ class _Reader:
     def read(self, body: str) -> Words:
         paragraphs, code = [], []
         for token in _MARKDOWN.parse(body[:LONGEST_BODY]):
-            if token.type == "fence" and token.info.startswith("suggestion"):
+            if _is_suggestion(token):
                 code.append(token.content)
             elif token.type == "html_block":
                 paragraphs.append(html.unescape(self._without_tags(token.content)))
@@ -98,6 +98,10 @@ class _Reader:
             elif name in ("br", "p", "li", "td") and not self._depth:
                 kept.append("\n")
         return "".join([*kept, "" if self._depth else markup[position:]])
+
+
+def _is_suggestion(token: Token) -> bool:
+    return token.type == "fence" and token.info.startswith("suggestion")
 
 
 def _tidied(text: str) -> str:

@@ -3,7 +3,6 @@
 import re
 
 from pytest_nm_eval.corpus.proposals import Proposal
-from pytest_nm_eval.model.shapes.github import lines_of
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.github.clone import Clone, Later
 from pytest_nm_eval.sources.github.markup import persons_words
@@ -23,6 +22,9 @@ _COMMAND = re.compile(
 _MENTION = re.compile(r"@([\w-]+)")
 # "Same here" and "nit: typo" do not say what goes wrong.
 _FEWEST_WORDS = 3
+# Chinese and Japanese have no spaces, so each of their characters counts.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _UNKNOWN = "The clone lacks the pull request's last commit, so a later change may have gone unseen."
 
 
@@ -43,9 +45,7 @@ def proposal_of(comment: Comment, clone: Clone, later: Later | None) -> Proposal
     words = persons_words(comment.body)
     if not (words.text or words.code or "```" in comment.body):
         return None
-    first, last = clone.within_file(
-        comment.original_commit_id, comment.path, lines_of(comment.model_dump())
-    )
+    first, last = clone.lines_of(comment)
     change = later.change_to(comment.path, first, last) if later else ""
     notes = [] if later else [_UNKNOWN]
     if words.text and words.code:
@@ -56,8 +56,7 @@ def proposal_of(comment: Comment, clone: Clone, later: Later | None) -> Proposal
         line=first,
         end_line=last if last != first else None,
         description=storable(words.text or f"Suggested: {words.code or 'remove this'}", clone.git),
-        needs_words=len(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", words.text))
-        < _FEWEST_WORDS,
+        needs_words=len(_WORD.findall(_FENCED.sub("", words.text))) < _FEWEST_WORDS,
         evidence="acted-on" if change else "commented",
         notes=tuple(notes),
         fix_commit=later.last if later and change else "",

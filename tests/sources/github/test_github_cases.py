@@ -46,6 +46,7 @@ def test_a_comment_is_acted_on_only_if_the_pull_request_changed_its_lines(team, 
         comment(at, None, diff_hunk=f"{hunk}\n+bug", original_position=4),
         comment(at, 5, side="LEFT", diff_hunk=hunk),
         comment(at, 99),
+        comment(at, 12, diff_hunk="@@ -9,2 +9,2 @@\n line 9\n-line 10\n+odd"),
     )
     team.report()
     proposals = team.proposals(at)
@@ -56,6 +57,7 @@ def test_a_comment_is_acted_on_only_if_the_pull_request_changed_its_lines(team, 
         (4, 7, "acted-on"),
         *[(5, None, "acted-on")] * 2,
         (20, None, "commented"),
+        (10, None, "commented"),
     ]
     assert [p.author for p in proposals[:2]] == ["reviewer", "ghost"]
     assert "-bug\n+fixed" in proposals[0].fix_diff
@@ -71,6 +73,7 @@ def test_replies_commands_and_the_authors_own_notes_are_no_proposals(team, histo
         comment(at, user=AUTHOR),
         comment(at, body="```suggestion\r\nfixed\r\n```"),
         comment(at, body="ditto"),
+        comment(at, body="```\nsum = a + b\n```"),
         reviews=[review(history.last)],
     )
     team.add(comment(at, user=AUTHOR), number=2)
@@ -79,6 +82,7 @@ def test_replies_commands_and_the_authors_own_notes_are_no_proposals(team, histo
         *((body, False) for body in kept),
         ("Suggested: fixed", True),
         ("ditto", True),
+        ("```\nsum = a + b\n```", True),
     ]
 
 
