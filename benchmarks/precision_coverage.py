@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.grading.counting import score_matches
@@ -41,7 +41,8 @@ HABITS = {
 SIZES = ((6, 3, 10), (20, 5, 30), (40, 12, 80))
 RATES = (0.05, 0.3, 0.6, 0.95)
 
-_NO_CASE = Case.model_construct()
+# Drawing never looks at a question's case.
+_NO_CASE = cast(Case, None)
 
 
 class Trial(NamedTuple):

@@ -32,7 +32,9 @@ class Evidence:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._commits: dict[str, Commits] = {}
-        self._diff = lru_cache(maxsize=64)(lambda case_id: self._commits[case_id].diff())
+        # By the id of a case that is open. A case's questions tend to share their files.
+        self._diff = lru_cache(maxsize=64)(lambda id_: self._commits[id_].diff())
+        self._file = lru_cache(maxsize=64)(lambda id_, path: self._commits[id_].file(path))
 
     def commits(self, case: Case) -> Commits:
         if case.id not in self._commits:
@@ -48,7 +50,8 @@ class Evidence:
         first = max(lines.start - _LINES_AROUND, 1)
         window = range(first, min(lines.stop + _LINES_AROUND, first + _MOST_LINES))
         try:
-            text = self.commits(question.case).file(file)
+            self.commits(question.case)
+            text = self._file(question.case.id, file)
             change = diff_files(self._diff(question.case.id)).get(file, [])
         except NmEvalError as error:
             return Excerpt([], str(error))

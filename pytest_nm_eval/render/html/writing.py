@@ -6,6 +6,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,7 @@ def _case_finder(cases: Sequence[CasePage]) -> Callable[[str], CasePage | None]:
     return lambda remark: by_id.get(re.split(r": | \(", remark, maxsplit=1)[0])
 
 
+@cache
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(_PACKAGE, "page"),
