@@ -237,6 +237,7 @@ def test_a_case_id_in_a_ledger_is_no_path(corpus, tmp_path):
     assert SECRET not in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.usefixtures("_imported")
 def test_no_command_follows_a_link_in_the_code(pytester, outside):
     places = ["new.py", "old.py", "door/secret.py", f"{outside}/secret.py"]
     places.append("../" * 12 + places[-1])
@@ -251,7 +252,7 @@ def test_no_command_follows_a_link_in_the_code(pytester, outside):
     os.mkfifo(pytester.path / "pipe")
     (folder / "base/pipe.py").symlink_to(pytester.path / "pipe")
     candidates = ("--nm-eval-candidate=recorded+original", "--nm-eval-candidate=ruff+default")
-    run = pytester.runpytest_subprocess(*candidates, "--nm-eval-ledger=l.jsonl", timeout=120)
+    run = pytester.runpytest_inprocess(*candidates, "--nm-eval-ledger=l.jsonl")
     assert run.ret == 0
     lines = map(json.loads, (pytester.path / "l.jsonl").read_text().splitlines())
     counts = {line["candidate"]: line["finding_count"] for line in lines}

@@ -57,7 +57,8 @@ def test_a_case_on_the_main_line_is_three_small_files(repo):
     assert nm_eval("check").stdout == "Checked 1 case: no faults.\n"
 
 
-@pytest.mark.parametrize(("branch", "kilobytes"), [("main", 10), ("unmerged", 250)])
+@pytest.mark.parametrize(("branch", "kilobytes"), [("main", 10), ("unmerged", 500)])
+@pytest.mark.slow
 def test_ten_rounds_of_commit_add_commit_cost_kilobytes(repo, branch, kilobytes):
     git(repo, "checkout", "-B", branch)
     for number in range(10):

@@ -198,6 +198,7 @@ def test_a_misspelt_gold_key_in_the_input_of_score():
     assert "line 2: gold[0]: unknown key 'knd'; did you mean 'kind'?" in done.stderr
 
 
+@pytest.mark.usefixtures("_imported")
 def test_ini_values_mean_the_same_to_pytest_and_to_the_command(pytester):
     write_case(pytester.path / "my cases", "one", recorded=[FOUND])
     ini = pytester.makeini(
@@ -211,7 +212,7 @@ def test_ini_values_mean_the_same_to_pytest_and_to_the_command(pytester):
         """
     )
     save(ini, FORMS["all at once"])
-    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    pytester.runpytest_inprocess().assert_outcomes(passed=1)
     assert (pytester.path / "résultats/results.sqlite").is_file()
     (section,) = json.loads(printed("report", "--json"))["graders"]
     assert (section["grader_version"], section["candidates"][0]["recall"]) == (1, 1)

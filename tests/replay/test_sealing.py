@@ -50,7 +50,7 @@ def history(tmp_path):
     return repo, [commit(repo, f"step {n}", {"calc.py": text}) for n, text in enumerate(texts)]
 
 
-@pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.slow)])
 def test_nothing_leads_to_the_case_or_a_later_commit(project, history, monkeypatch, workers):
     repo, (first, base, head, fix) = history
     capture_by_hand(project, repo, base, head, branch="fix/secret-name", head_sha=fix)

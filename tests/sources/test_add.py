@@ -4,7 +4,7 @@ import sys
 import time
 
 import pytest
-from support import commit, git, nm_eval, snapshot
+from support import commit, git, nm_eval, snapshot, write_case
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
@@ -122,7 +122,7 @@ def test_no_url_credential_or_absolute_path_is_stored(repo):
 
 def test_a_corpus_survives_the_projects_git_settings(repo, tmp_path):
     nm_eval("add", "--gold", "b.py:1: wrong")
-    nm_eval("init", "--examples")
+    write_case(repo / "corpus_fixtures", "written", recorded=[])
     rules = {
         ".gitignore": "*.git\n*.pack\n*.idx\n*.patch\n*.json\nconfig\nbase/\n",
         ".gitattributes": "* text eol=crlf\n",
@@ -130,11 +130,12 @@ def test_a_corpus_survives_the_projects_git_settings(repo, tmp_path):
     commit(repo, "Add the corpus", rules)
     git(tmp_path, "clone", "-q", "-c", "core.autocrlf=true", repo, "clone")
     cloned = tmp_path / "clone/corpus_fixtures"
-    assert "Checked 31 cases: no faults" in nm_eval("check", "--corpus", cloned).stdout
+    assert "Checked 2 cases: no faults" in nm_eval("check", "--corpus", cloned).stdout
     assert nm_eval("add", "HEAD~2", "--corpus", cloned).exit_code == 0
     assert not (cloned / ".staging").exists()
 
 
+@pytest.mark.slow
 def test_commands_at_once_and_a_kill_leave_whole_cases(repo):
     for number in range(3):
         commit(repo, f"Change {number}", {"b.py": f"b = {number}\n"})

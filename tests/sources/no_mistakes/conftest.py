@@ -15,6 +15,13 @@ def work(nm_home):
     return Workspace(nm_home)
 
 
+@pytest.fixture
+def pipeline(_packed_home, tmp_path):
+    """The same without its eval store, which is most of its files."""
+    home = tmp_path / ".no-mistakes"
+    return Workspace(shutil.copytree(_packed_home, home, ignore=lambda *_: ["eval"]))
+
+
 @pytest.fixture(scope="session")
 def _made(_packed_home, tmp_path_factory):
     """Runs a command on the packed home once, and copies its corpus and store for each test."""
@@ -33,9 +40,8 @@ def _made(_packed_home, tmp_path_factory):
 
 
 @pytest.fixture
-def captured(work, _made):
-    shutil.rmtree(work.home / "eval")
-    return _made(work, "capture", "--all")
+def captured(pipeline, _made):
+    return _made(pipeline, "capture", "--all")
 
 
 @pytest.fixture

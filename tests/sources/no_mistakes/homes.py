@@ -1,10 +1,26 @@
 """Reading and editing the packed no-mistakes home, and what the reference made of it."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
-from support import nm_eval, snapshot
+from support import nm_eval
+
+
+def _changed(path):
+    return os.lstat(path).st_ctime_ns
+
+
+def changes_in(folder):
+    """When each file and folder last changed, which is quicker to compare than their bytes."""
+    if not os.path.lexists(folder):
+        return {}
+    times = {folder: _changed(folder)}
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            times |= changes_in(entry.path) if entry.is_dir() else {entry.path: _changed(entry)}
+    return times
 
 
 class Reference:
@@ -37,10 +53,10 @@ class Workspace:
             places += ["--nm-home", self.home]
         if args[0] not in ("relabel", "miss", "check"):
             places += ["--store", self.store]
-        before = snapshot(self.home)
+        before = changes_in(self.home)
         result = nm_eval(*args, *places)
         assert result.exit_code == status, result.output
-        assert snapshot(self.home) == before
+        assert changes_in(self.home) == before
         return result
 
     def json(self, *args, status=0):

@@ -46,55 +46,58 @@ def test_capturing_again_changes_nothing(captured):
     assert snapshot(captured.corpus) == before
 
 
-def test_one_run_with_nothing_to_capture_is_refused(work, reference):
+def test_one_run_with_nothing_to_capture_is_refused(pipeline, reference):
     for run in reference.runs.values():
         if run["refusal"]:
-            assert "no capturable review" in work("capture", run["run_id"], status=4).stderr
-    assert "no such run" in work("capture", "nonsense", status=4).stderr
-    assert work.case_ids() == []
+            assert "no capturable review" in pipeline("capture", run["run_id"], status=4).stderr
+    assert "no such run" in pipeline("capture", "nonsense", status=4).stderr
+    assert pipeline.case_ids() == []
 
 
-def test_a_declined_selection_is_a_recorded_decision(work, reference):
+def test_a_declined_selection_is_a_recorded_decision(pipeline, reference):
     scenario = reference.scenarios["capture_with_user_declined"]
-    work.sql(
+    pipeline.sql(
         "UPDATE step_rounds SET selected_finding_ids = '[]', selection_source = 'user_declined' "
         "WHERE id = ?",
         scenario["round_id"],
     )
 
-    work("capture", scenario["run_id"])
+    pipeline("capture", scenario["run_id"])
 
     assert {
-        case: {"decision": work.read(case, "original/decision.json"), "gold": work.gold(case)}
-        for case in work.case_ids()
+        case: {
+            "decision": pipeline.read(case, "original/decision.json"),
+            "gold": pipeline.gold(case),
+        }
+        for case in pipeline.case_ids()
     } == scenario["cases"]
 
 
-def test_a_case_made_before_a_refusal_stays(work, reference):
+def test_a_case_made_before_a_refusal_stays(pipeline, reference):
     scenario = reference.scenarios["capture_parked_at_second_round"]
-    work.sql("UPDATE step_results SET status = 'fix_review' WHERE step_name = 'review'")
+    pipeline.sql("UPDATE step_results SET status = 'fix_review' WHERE step_name = 'review'")
 
-    said = work("capture", scenario["run_id"], status=4).stderr
+    said = pipeline("capture", scenario["run_id"], status=4).stderr
 
     assert "parked" in said
     assert "1 case captured before that" in said
-    assert work.case_ids() == scenario["cases_left_in_store"]
+    assert pipeline.case_ids() == scenario["cases_left_in_store"]
 
 
-def test_a_fault_is_reported_and_the_other_runs_go_on(work, reference):
-    shutil.rmtree(work.home / "repos" / f"{reference.data['repos']['gateway']['id']}.git")
+def test_a_fault_is_reported_and_the_other_runs_go_on(pipeline, reference):
+    shutil.rmtree(pipeline.home / "repos" / f"{reference.data['repos']['gateway']['id']}.git")
     broken = {"user-fix": "repo_config_yaml = 'a: ['", "abort": f"reviewed_head_sha = '{'1' * 40}'"}
     for name, change in broken.items():
         round_id = reference.cases[f"{name}#1"]["manifest"]["source_round_id"]
-        work.sql(f"UPDATE step_rounds SET {change} WHERE id = ?", round_id)
+        pipeline.sql(f"UPDATE step_rounds SET {change} WHERE id = ?", round_id)
 
-    outcome = work.json("capture", "--all", status=1)
+    outcome = pipeline.json("capture", "--all", status=1)
 
     faults = {fault["run_id"]: fault["error"] for fault in outcome["faults"]}
     assert "not valid YAML" in faults[reference.run_id("user-fix")]
     assert "lacks reviewed_head_sha" in faults[reference.run_id("abort")]
     assert "is missing" in faults[reference.run_id("green-miss")]
-    assert work.case_ids() == [
+    assert pipeline.case_ids() == [
         case["id"]
         for run in reference.runs.values()
         if run["repo"] == "ledger" and run["name"] not in broken
@@ -108,33 +111,33 @@ def test_a_gate_that_is_gone_is_no_fault_once_its_runs_are_captured(captured):
     assert captured.json("capture", "--all")["faults"] == []
 
 
-def test_a_database_from_before_provenance_is_skipped(work):
+def test_a_database_from_before_provenance_is_skipped(pipeline):
     for column in ("starting_head_sha", "trusted_config_sha", "global_config_yaml"):
-        work.sql(f"ALTER TABLE step_rounds DROP COLUMN {column}")
-    work.sql("DROP TABLE agent_invocations")
+        pipeline.sql(f"ALTER TABLE step_rounds DROP COLUMN {column}")
+    pipeline.sql("DROP TABLE agent_invocations")
 
-    outcome = work.json("capture", "--all")
+    outcome = pipeline.json("capture", "--all")
 
     assert (len(outcome["skipped"]), outcome["captured"], outcome["faults"]) == (17, [], [])
 
 
-def test_what_a_running_daemon_has_only_logged_is_seen(work, reference):
-    with closing(sqlite3.connect(work.home / "state.sqlite")) as daemon:
+def test_what_a_running_daemon_has_only_logged_is_seen(pipeline, reference):
+    with closing(sqlite3.connect(pipeline.home / "state.sqlite")) as daemon:
         daemon.execute("UPDATE runs SET pr_state = ' MERGED '")
         daemon.commit()
-        assert (work.home / "state.sqlite-wal").stat().st_size
+        assert (pipeline.home / "state.sqlite-wal").stat().st_size
 
-        work("capture", reference.run_id("approve-not-merged"))
+        pipeline("capture", reference.run_id("approve-not-merged"))
 
-    assert len(work.gold(reference.case_id("approve-not-merged#1"))) == 1
+    assert len(pipeline.gold(reference.case_id("approve-not-merged#1"))) == 1
 
 
-def test_a_damaged_or_absent_database_is_named(work):
-    (work.home / "state.sqlite").write_bytes(b"not a database" * 100)
-    assert "state.sqlite: cannot be read" in work("capture", "--all", status=4).stderr
+def test_a_damaged_or_absent_database_is_named(pipeline):
+    (pipeline.home / "state.sqlite").write_bytes(b"not a database" * 100)
+    assert "state.sqlite: cannot be read" in pipeline("capture", "--all", status=4).stderr
 
-    (work.home / "state.sqlite").unlink()
-    assert "not a no-mistakes home" in work("capture", "--all", status=4).stderr
+    (pipeline.home / "state.sqlite").unlink()
+    assert "not a no-mistakes home" in pipeline("capture", "--all", status=4).stderr
 
 
 @pytest.mark.parametrize("folder", ["eval", "mine"])
@@ -148,10 +151,10 @@ def test_a_damaged_or_absent_database_is_named(work):
         ("import", "no-mistakes"),
     ],
 )
-def test_no_command_writes_under_a_home(work, command, folder):
-    work.corpus = work.home / folder
+def test_no_command_writes_under_a_home(pipeline, command, folder):
+    pipeline.corpus = pipeline.home / folder
 
-    assert "import no-mistakes" in work(*command, status=4).stderr
+    assert "import no-mistakes" in pipeline(*command, status=4).stderr
 
 
 @pytest.mark.parametrize("args", [(), ("RUN", "--all"), ("RUN", "--max-cases", "3")])

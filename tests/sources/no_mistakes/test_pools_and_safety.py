@@ -60,23 +60,25 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def test_a_killed_capture_leaves_whole_cases_and_can_be_run_again(work, reference):
+@pytest.mark.slow
+def test_a_killed_capture_leaves_whole_cases_and_can_be_run_again(pipeline, reference):
     run = reference.run_id("user-fix")
     counts = set()
     for rename in (9, 18, 20, 21, 34, 38):
-        shutil.rmtree(work.corpus, ignore_errors=True)
+        shutil.rmtree(pipeline.corpus, ignore_errors=True)
 
-        assert start(work, "capture", run, killed_at=rename).wait() == -signal.SIGKILL
+        assert start(pipeline, "capture", run, killed_at=rename).wait() == -signal.SIGKILL
 
-        assert_whole(work, reference)
-        counts.add(len(work.case_ids()))
-        work("capture", run)
-        assert_whole(work, reference)
-        assert len(work.case_ids()) == 2
-        assert not (work.corpus / ".staging").exists()
+        assert_whole(pipeline, reference)
+        counts.add(len(pipeline.case_ids()))
+        pipeline("capture", run)
+        assert_whole(pipeline, reference)
+        assert len(pipeline.case_ids()) == 2
+        assert not (pipeline.corpus / ".staging").exists()
     assert counts == {0, 1}
 
 
+@pytest.mark.slow
 def test_a_killed_prune_leaves_whole_cases(imported, reference):
     for rename in (3, 4):
         process = start(imported, "prune", "--max-cases", "1", killed_at=rename)
@@ -88,6 +90,7 @@ def test_a_killed_prune_leaves_whole_cases(imported, reference):
     assert len(imported.case_ids()) == 12
 
 
+@pytest.mark.slow
 def test_commands_at_once_give_one_whole_corpus(work, reference):
     commands = [("capture", "--all"), ("import", "no-mistakes"), ("capture", "--all")]
 
@@ -100,19 +103,20 @@ def test_commands_at_once_give_one_whole_corpus(work, reference):
     assert_whole(work, reference)
 
 
-def test_a_corpus_survives_a_commit_and_a_clone(work, reference, tmp_path):
-    work("capture", reference.run_id("user-fix"))
-    git(work.corpus, "-c", "core.autocrlf=true", "init")
-    commit(work.corpus, "Keep the corpus", {})
-    git(tmp_path, "-c", "core.autocrlf=true", "clone", work.corpus, "clone")
-    work.corpus = tmp_path / "clone"
+def test_a_corpus_survives_a_commit_and_a_clone(pipeline, reference, tmp_path):
+    pipeline("capture", reference.run_id("user-fix"))
+    git(pipeline.corpus, "-c", "core.autocrlf=true", "init")
+    commit(pipeline.corpus, "Keep the corpus", {})
+    git(tmp_path, "-c", "core.autocrlf=true", "clone", pipeline.corpus, "clone")
+    pipeline.corpus = tmp_path / "clone"
 
-    work("capture", reference.run_id("agent-ids"))
+    pipeline("capture", reference.run_id("agent-ids"))
 
-    assert len(work.case_ids()) == 4
-    assert_whole(work, reference)
+    assert len(pipeline.case_ids()) == 4
+    assert_whole(pipeline, reference)
 
 
+@pytest.mark.slow
 def test_many_cases_cost_little_more_than_one(tmp_path):
     chance, repo = random.Random(1), tmp_path / "repo"
     files = {f"file{number}": chance.randbytes(20_000).hex("\n", 30) for number in range(40)}

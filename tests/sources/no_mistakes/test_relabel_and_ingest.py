@@ -58,25 +58,25 @@ def test_an_unknown_run_or_a_lost_round_changes_nothing(captured):
     ],
     ids=lambda edit: next(iter(edit)),
 )
-def test_a_person_s_labels_and_edits_outlive_the_merge(work, reference, command, edit):
+def test_a_person_s_labels_and_edits_outlive_the_merge(pipeline, reference, command, edit):
     run, case = reference.run_id("auto-fix-merged"), reference.case_id("auto-fix-merged#1")
-    work("capture", run)
-    first, untouched = work.gold(case)
+    pipeline("capture", run)
+    first, untouched = pipeline.gold(case)
     typed = [{"id": "mine", "kind": "true-positive", "description": text} for text in "ab"]
-    write_labels(work.folder(case), [first | edit, untouched, *typed])
-    before = snapshot(work.corpus)
+    write_labels(pipeline.folder(case), [first | edit, untouched, *typed])
+    before = snapshot(pipeline.corpus)
 
-    work(command, run)
-    assert snapshot(work.corpus) == before
+    pipeline(command, run)
+    assert snapshot(pipeline.corpus) == before
 
-    set_pr_state(work, run, "closed")
-    work(command, run)
-    assert work.gold(case) == [first | edit, *typed]
+    set_pr_state(pipeline, run, "closed")
+    pipeline(command, run)
+    assert pipeline.gold(case) == [first | edit, *typed]
 
 
-def test_a_merge_does_not_contradict_a_person_s_verdict(work, reference):
+def test_a_merge_does_not_contradict_a_person_s_verdict(pipeline, reference):
     run, case = reference.run_id("approve-not-merged"), reference.case_id("approve-not-merged#1")
-    work("capture", run)
+    pipeline("capture", run)
     verdict = {
         "id": "real",
         "kind": "true-positive",
@@ -84,12 +84,12 @@ def test_a_merge_does_not_contradict_a_person_s_verdict(work, reference):
         "file": "ledger/export.py",
         "description": "to_csv does not quote fields that contain a comma",
     }
-    write_labels(work.folder(case), [verdict])
-    set_pr_state(work, run, "merged")
+    write_labels(pipeline.folder(case), [verdict])
+    set_pr_state(pipeline, run, "merged")
 
-    work("relabel")
+    pipeline("relabel")
 
-    assert work.gold(case) == [verdict]
+    assert pipeline.gold(case) == [verdict]
 
 
 def test_damaged_labels_are_named_and_left_while_the_others_go_on(captured, reference):
@@ -117,14 +117,14 @@ def test_ingesting_a_miss_agrees_with_the_reference_for_every_run(imported, refe
             assert imported.json(*command) == expected
 
 
-def test_ingesting_captures_first_and_ignores_known_ids(work, reference):
+def test_ingesting_captures_first_and_ignores_known_ids(pipeline, reference):
     ingested = reference.data["ingested_misses"]
     options = [part for miss in ingested["findings"] for part in ("--finding", json.dumps(miss))]
     command = ("miss", "ingest", ingested["run_id"], *options)
 
-    assert work.json(*command) == ingested["result"]
-    assert work.json(*command) == reference.scenarios["ingest_same_misses_again"]
-    assert work.gold(ingested["result"]["case_id"]) == reference.cases["green-miss#1"]["gold"]
+    assert pipeline.json(*command) == ingested["result"]
+    assert pipeline.json(*command) == reference.scenarios["ingest_same_misses_again"]
+    assert pipeline.gold(ingested["result"]["case_id"]) == reference.cases["green-miss#1"]["gold"]
 
 
 def test_misses_are_read_as_the_reference_reads_them(reference):
@@ -136,10 +136,10 @@ def test_misses_are_read_as_the_reference_reads_them(reference):
                 parse_miss(vector["json"], "miss")
 
 
-def test_a_miss_may_be_typed_loosely_but_not_misspelt(work, reference):
+def test_a_miss_may_be_typed_loosely_but_not_misspelt(pipeline, reference):
     assert parse_miss('{"ID": 7, "Description": "d", "line": "3"}', "miss").line == 3
 
     misspelt = '{"id": "m", "description": "d", "lien": 3}'
     command = ("miss", "ingest", reference.run_id("green-miss"), "--finding", MISS)
-    assert "did you mean 'line'" in work(*command, "--finding", misspelt, status=4).stderr
-    assert not work.corpus.exists()
+    assert "did you mean 'line'" in pipeline(*command, "--finding", misspelt, status=4).stderr
+    assert not pipeline.corpus.exists()

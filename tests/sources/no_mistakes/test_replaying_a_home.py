@@ -6,13 +6,15 @@ from support import snapshot
 
 from pytest_nm_eval.model.score import COUNTS
 
+pytestmark = pytest.mark.usefixtures("_imported")
+
 RECORDED = ("--nm-eval-candidate=recorded+original", "--nm-eval-grader=1")
 
 
 def replay(pytester, *options):
     """Run the recorded reviews; return pytest's result and each case's user properties."""
     report = pytester.path / "report.json"
-    result = pytester.runpytest_subprocess(
+    result = pytester.runpytest_inprocess(
         *RECORDED, "--json-report", f"--json-report-file={report}", *options
     )
     items = [
