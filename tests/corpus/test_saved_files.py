@@ -139,8 +139,8 @@ def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_pa
 def test_a_newer_store_is_refused_and_a_damaged_one_is_named(tmp_path):
     Store(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "results.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(NmEvalError, match=r"results\.sqlite: format version 2 is newer"):
+        database.execute("PRAGMA user_version = 9")
+    with pytest.raises(NmEvalError, match=r"results\.sqlite: format version 9 is newer"):
         Store(tmp_path)
     (tmp_path / "results.sqlite").write_text("<<<<<<< HEAD\n" * 99)
     with pytest.raises(NmEvalError, match=r"results\.sqlite is damaged"):
