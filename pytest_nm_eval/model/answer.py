@@ -23,8 +23,9 @@ from pytest_nm_eval.model.shapes.sarif import is_sarif
 from pytest_nm_eval.text import ends_too_soon
 
 _JSON_START = re.compile(
-    r"""\{\s*+(?:["']|\Z|/[/*]|(?:findings|file|description)\s*+:)|\[\s*+(?:\{|\Z)"""
-    r"|(?P<empty>```\w*+\s*+(?:\[\s*+\]\s*+)++```)"
+    r"""\{\s*+(?:["']|\Z|/[/*]|(?:findings|file|description)\s*+:)"""
+    r"|\[\s*+(?://[^\n]{0,200}\n\s*+)?(?:\{|\Z)"
+    r"|(?P<empty>```\w*+\s*+(?:\[\s*+\]\s*+)++```|(?<=\n)\[\s*+\]\Z)"
 )
 _EMPTY_LISTS = re.compile(r"(?:\[\s*+\]\s*+)++")
 _ANSWER_KEY = re.compile(
@@ -239,10 +240,14 @@ def _last_answer(pieces: list[_Piece]) -> Any:
         broken = _Damage.BROKEN_ANSWER in _damage(pieces)
         raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
     last = next(index for index, piece in enumerate(pieces) if piece is answers[-1])
-    if _Damage.BROKEN_ANSWER in _damage(pieces[last:]):
+    end = pieces[-1]
+    began_another = end.value is _Damage.CUT_OFF and _LINE_START.search(end.lead[-_LEAD:])
+    if began_another or _Damage.BROKEN_ANSWER in _damage(pieces[last:]):
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
     meant = [p for p in answers if _names_itself(p.value) and (_is_filled(p) or not p.is_quoted)]
+    if end.value == [] and not end.is_quoted and all(isinstance(p.value, list) for p in answers):
+        meant.append(end)
     chosen = (meant or list(filter(_is_filled, answers)) or answers)[-1]
     if not _is_filled(chosen) and _damage(pieces) - {_Damage.OTHER}:
         raise NmEvalError(_MALFORMED)

@@ -29,7 +29,8 @@ _TOKEN = re.compile(
 )
 _OPEN_ENDED = re.compile(r"""\s*+(?:["']|/\*)""")
 _COLON = re.compile(r"\s*+:")
-_ESCAPE = re.compile(r"""(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])|\\(')|["\\]""")
+# In an answer with slips, `\b` is a regular expression's and no backspace.
+_ESCAPE = re.compile(r"""(\\u[0-9a-fA-F]{4}|\\["\\/nrt])|\\(')|["\\]""")
 _SKELETON = re.compile(r'[{}\[\]]|"#\d+"')
 # Twice what an answer takes that has as many findings as a review may, each with every key.
 _MOST_TOKENS = 64 * limits.FINDINGS_PER_REVIEW

@@ -6,8 +6,8 @@ from pytest_nm_eval.errors import NmEvalError
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
 _TAG = re.compile(
-    rf"(?P<opening><{_NAME}>|\[THINK\]|◁think▷|<\|channel\|>analysis)"
-    rf"|(?P<closing></{_NAME}>|\[/THINK\]|◁/think▷|<\|channel\|>final)",
+    rf"(?P<opening><{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷|<\|channel\|>analysis)"
+    rf"|(?P<closing></{_NAME} ?>|\[/THINK\]|◁/think▷|<\|channel\|>final)",
     re.IGNORECASE,
 )
 # A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.
@@ -15,7 +15,9 @@ _VALUE = r"""["']\s*+:\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,}\
 _TAG_OR_VALUE = re.compile(f"{_TAG.pattern}|{_VALUE}", re.IGNORECASE | re.DOTALL)
 _QUOTES = ("``", '""', "''")
 _WORD_BEFORE = re.compile(r"[\w,] \Z")
-_SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;]")
+_SENTENCE_GOES_ON = re.compile(
+    r"[.,;]| (?:(?:tag|block|token|marker|section)s?|and|or|from|in|is|as|to|before|after)\b"
+)
 
 
 def without_thinking(text: str) -> str:

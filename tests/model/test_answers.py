@@ -81,6 +81,8 @@ READ = {
     "a missing comma": ANSWER.replace('"calc.py",', '"calc.py"\n'),
     "comments": f'{{ // my review\n"findings": [{ONE} /* that\'s "all" ] */]}}',
     "python's quotes": str({"findings": [BUG | {"fix": None}], "ok": False}),
+    "a comment in a list": f"[ // mine\n{ONE}]",
+    "before an open quotation": f'{ANSWER} It also prints {{"a',
     "bare keys": ANSWER.replace('"findings"', "findings").replace('"line"', "line"),
     "a slip, between sentences": f"Here's mine: [{SLIPPED}] That's all.",
     "lines as a list": answer(line=[2, 3]),
@@ -122,6 +124,8 @@ FAILED = {
     "a list that lost its bracket": (f'{{"findings": [{ONE}}}', "malformed"),
     "thinking that never ends": (f"<think>Draft: {ANSWER}", "inside the model's thinking"),
     "thinking again, without end": (f"{ANSWER}\n<thinking>Or not", "inside the model's thinking"),
+    "thinking begun in a sentence": (f"Let me see <think> maybe {ANSWER}", "inside the model's"),
+    "a second answer cut off early": (f'{ANSWER}\nRevised:\n{{"summary": "one bu', "cut off"),
     "only thinking": (f"<think>{ANSWER}</think>", "is empty"),
     "prose after thinking": (f"{ANSWER}</think>It is fine.", "no JSON findings"),
     "cut off": (f'{{"findings": [{ONE}, {{"file": "a', "cut off"),
@@ -175,6 +179,9 @@ def test_anything_else_fails_with_its_reason(text, reason):
         f"<think>{DRAFT[:-9]}</think>{EMPTY}",
         f"{ANSWER}\nThat is intended after all. My answer:\n```json\n{EMPTY}\n```",
         f"{ANSWER}\n{EMPTY}",
+        f"[{ONE}]\n[]",
+        f"Draft: {ANSWER} no wait </think> so: {EMPTY}",
+        f'<think mode="deep">{ANSWER}</think > So: {EMPTY}',
     ],
 )
 def test_a_withdrawn_draft_is_no_finding(text):
@@ -191,6 +198,7 @@ def test_a_finding_may_speak_of_thinking_tags(lead, said):
     ("printed", "meant"),
     [
         (r"match \d+\.\n\"x\" \\d", 'match \\d+\\.\n"x" \\d'),
+        (r"\bword\s", r"\bword\s"),
         (r"C:\users isn\'t \u00e9", "C:\\users isn't é"),
         ('row["id"] is "", not "None" here', 'row["id"] is "", not "None" here'),
     ],
