@@ -15,11 +15,13 @@ from pytest_nm_eval.cli.options import command_option, store_option, warn
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.protocol import Context, Grader, grade_safely, needs
+from pytest_nm_eval.model.answer import given_findings
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.replay.cleaning import scrubbed
+from pytest_nm_eval.replay.paths import KnownPaths
 
 
 def _at_most(limit: int) -> BeforeValidator:
@@ -33,7 +35,7 @@ def _at_most(limit: int) -> BeforeValidator:
 
 class _Review(TypedRecord):
     gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
-    findings: Annotated[tuple[Finding, ...], _at_most(limits.FINDINGS_PER_REVIEW)]
+    findings: tuple[Finding, ...]
     diff: str = ""
     intent: str = ""
 
@@ -52,8 +54,9 @@ def score_command(file: Path, name: str | None, store: Path, commands: tuple[str
     """Grade findings that were made anywhere.
 
     FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
-    Gold needs no id, and its kind defaults to true-positive. Add the change as "diff" and
-    "intent", so that what a finding only repeats from it earns nothing.
+    Gold needs no id, and its kind defaults to true-positive. The findings may be in any shape
+    that a reviewer may print. Add the change as "diff" and "intent", so that paths are resolved
+    against it and what a finding only repeats from it earns nothing.
 
     Each review gets a line of JSON with its counts and matches. If the grader gives no score,
     the counts are null, "ungraded" says why, and the exit status is 1. Only a judge uses the
@@ -74,7 +77,11 @@ def score_command(file: Path, name: str | None, store: Path, commands: tuple[str
 
 
 def _grade(grader: Grader, review: _Review) -> Score:
-    findings = list(map(scrubbed, review.findings))
+    findings = list(review.findings)
+    if review.diff:
+        known = KnownPaths.of_diff(review.diff, [label.file for label in review.gold if label.file])
+        findings = list(map(known.resolved, findings))
+    findings = list(map(scrubbed, findings))
     echo = echo_of(findings, review.diff, review.intent) if "echo" in needs(grader) else None
     return grade_safely(grader, review.gold, findings, Context(echo))
 
@@ -94,6 +101,8 @@ def _read(data: Any, where: str) -> _Review:
         # Go writes null for an empty list. A key that is left out is more likely misspelt.
         empty = (key for key in data if data[key] is None and key.lower() in ("gold", "findings"))
         data = data | {key: [] for key in empty}
+        given = (key for key in data if key.strip().lower() == "findings")
+        data = data | {key: given_findings(data[key], where) for key in given}
     return _Review.read(data, where)
 
 

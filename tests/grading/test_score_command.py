@@ -186,3 +186,13 @@ def test_a_judge_is_found_again_by_its_name(name):
     version = JudgeGrader(Candidate.parse(name), None, None).version
     assert JudgeGrader.without_fingerprint(version) == f"judge:{name}"
     assert JudgeGrader.without_fingerprint(name) == name
+
+
+def test_findings_are_read_as_an_answer_is_and_placed_by_the_diff():
+    gold = [{"file": "shop/calc.py", "line": 2, "description": "share drops the remainder"}]
+    comments = [{"path": "b/shop/old.py", "original_line": 2, "body": "share drops the remainder"}]
+    diff = "diff --git a/shop/old.py b/shop/calc.py\nrename from shop/old.py\n"
+    diff += "rename to shop/calc.py\n@@ -1,9 +1,9 @@\n-cut\n"
+    rows = [{"gold": gold, "findings": comments, "diff": given} for given in (diff, "")]
+    done = nm_eval("score", "-", "--grader=1", stdin="\n".join(map(json.dumps, rows)))
+    assert [json.loads(line)["true_positive"] for line in done.stdout.splitlines()] == [1, 0]
