@@ -1,166 +1,129 @@
-"""Measure grader v3 against LLM judges, made-up reviews and unrelated comments.
+"""Measure whether credit takes understanding: graders v4 and hybrid, and the simulations.
 
-    python benchmarks/agreement.py [FOLDER]
+    python benchmarks/agreement.py [SHARED] [--repo PATH]... [--only PART]... [--runs N]
 
-FOLDER holds the Martian and AACR files. The exit status is 1 if a figure misses its target.
+SHARED holds matching/, mining/ and faults/. The mined cases need clones of gofr-dev/gofr,
+honojs/hono and pallets/click, each named with --repo. The exit status is 1 if a figure misses
+its target or cannot be measured.
 """
 
-import random
-import statistics
+import argparse
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 
-from agreement_data import (
-    DEFAULT_FOLDER,
-    Judged,
-    aacr_comments,
-    judged_reviews,
-    made_up,
-    review_talk,
-)
-from scipy.stats import spearmanr
+import agreement_echoes as echoes
+import agreement_judges as judges
+import gate_simulation
+import grading_speed
+import precision_coverage
+from agreement_data import SHARED, aacr_comments, judged_reviews
+from agreement_figure import Figure
 
-from pytest_nm_eval.grading import v3
-from pytest_nm_eval.grading.protocol import Grader
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
-
-BARS = [hundredths / 100 for hundredths in range(24, 36, 2)]
+# A title, and its figures; None if they cannot be measured.
+Section = tuple[str, Iterable[Figure] | None]
 
 
-class Figure(NamedTuple):
-    name: str
-    value: float
-    least: float | None = None
-    most: float | None = None
+class Parts:
+    """Each public method is a part that --only can name."""
 
-    @property
-    def holds(self) -> bool:
-        too_low = self.least is not None and self.value < self.least
-        return not too_low and (self.most is None or self.value <= self.most)
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self._options, self._shared, self._scratch = options, options.shared, scratch
+        self._reviews = judged_reviews(self._shared)
 
-    def __str__(self) -> str:
-        target = f">= {self.least}" if self.least else f"<= {self.most}" if self.most else ""
-        return f"  {self.name:<52}{self.value:>7.3f}  {target:<8}{'' if self.holds else 'MISSED'}"
+    def examples(self) -> Iterator[Section]:
+        figures = echoes.on_the_examples(self._examples, self._shared)
+        yield "True issues credited on the example cases, of 37", figures
 
+    def mined(self) -> Iterator[Section]:
+        figures = self._mined and echoes.on_mined_cases(self._mined, self._shared)
+        yield "True issues credited on mined cases, of 35", figures
 
-class Outcome(NamedTuple):
-    """Whether the judge, and the grader, saw one label found."""
+    def judges(self) -> Iterator[Section]:
+        reviews = self._reviews
+        weights = judges.held_out_weights(reviews)
+        yield (
+            "Against LLM judges, leaving one repository out",
+            judges.leaving_one_out(reviews, weights),
+        )
+        yield "The share that the judges saw found", judges.calibration(reviews, weights)
+        yield "The hybrid against other judges, likewise", judges.hybrid(reviews, weights)
 
-    repo: str
-    tool: str
-    judge: bool
-    grader: bool
+    def vague(self) -> Iterator[Section]:
+        reviews, comments = self._reviews, aacr_comments(self._shared)
+        yield "Recall of vague reviews, in percent", judges.knowing_nothing(reviews, "measuring")
+        yield "The same, for those used in tuning", judges.knowing_nothing(reviews, "tuning")
+        yield "Matches across AACR's pull requests, in percent", judges.unrelated(comments)
+        yield "Points that recall moves with three sentences of talk", judges.with_talk(reviews)
 
+    def simulations(self) -> Iterator[Section]:
+        runs = self._options.runs
+        gate = gate_simulation.simulate(gate_simulation.UNCHANGED, 5 * runs, seed=1)
+        yield (
+            f"The gate on an unchanged reviewer, {5 * runs:,} runs",
+            [
+                Figure("false alarms", gate.failed, most=0.05),
+                Figure("the same, with early stop", gate.failed_with_early_stop, most=0.05),
+            ],
+        )
+        lowest = min(trial.coverage for trial in precision_coverage.trials(runs))
+        yield (
+            f"The precision interval, {runs:,} runs a trial",
+            [Figure("lowest coverage of any trial", lowest, least=0.93)],
+        )
 
-def outcomes(grader: Grader, reviews: Sequence[Judged]) -> list[Outcome]:
-    result = []
-    for review in reviews:
-        matched = {match.gold for match in grader.grade(review.gold, review.findings).matches}
-        result += [
-            Outcome(review.repo, review.tool, g in review.matches, g in matched)
-            for g in range(len(review.gold))
-        ]
-    return result
+    def speed(self) -> Iterator[Section]:
+        inputs = {
+            "the judged reviews": [(r.gold, r.findings, "", "") for r in self._reviews],
+            "200 labels by 200 findings": [(*grading_speed.review(), "", "")],
+            "the example cases, with their diffs": [case[:4] for case in self._examples],
+            "the mined cases, with their diffs": [case[:4] for case in self._mined or ()],
+        }
+        yield (
+            "CPU time of v4 over that of v3",
+            (
+                Figure(name, grading_speed.v4_against_v3(reviews), most=2)
+                for name, reviews in inputs.items()
+                if reviews
+            ),
+        )
 
+    @cached_property
+    def _examples(self) -> list[echoes.Reviewed]:
+        return echoes.example_cases(self._scratch)
 
-def recall(seen: Sequence[Outcome]) -> float:
-    return statistics.fmean(outcome.grader for outcome in seen)
-
-
-def f1(seen: Sequence[Outcome]) -> float:
-    return 2 * sum(o.judge and o.grader for o in seen) / sum(o.judge + o.grader for o in seen)
-
-
-def agreement(seen: Sequence[Outcome]) -> Iterator[Figure]:
-    ours, theirs = recall(seen), statistics.fmean(o.judge for o in seen)
-    both = statistics.fmean(o.judge and o.grader for o in seen)
-    agreed = statistics.fmean(o.judge == o.grader for o in seen)
-    by_chance = ours * theirs + (1 - ours) * (1 - theirs)
-    by_tool = defaultdict(list)
-    for outcome in seen:
-        by_tool[outcome.tool].append(outcome)
-    recalls = [(recall(t), statistics.fmean(o.judge for o in t)) for t in by_tool.values()]
-    yield Figure("precision", both / ours)
-    yield Figure("recall", both / theirs)
-    yield Figure("F1", f1(seen), least=0.90)
-    yield Figure("Cohen's kappa", (agreed - by_chance) / (1 - by_chance), least=0.85)
-    yield Figure("rho of the tools' recall", spearmanr(recalls).statistic, least=0.95)
-    error = statistics.fmean(abs(a - b) for a, b in recalls)
-    yield Figure("MAE of the tools' recall", error, most=0.03)
-
-
-def leaving_one_out(reviews: Sequence[Judged]) -> Iterator[Figure]:
-    """Each repository graded with the bar that has the best F1 on the others."""
-    at_bar = {bar: outcomes(v3.with_bar(bar), reviews) for bar in BARS}
-    held_out = []
-    for repo in sorted({review.repo for review in reviews}):
-        bar = max(BARS, key=lambda bar: f1([o for o in at_bar[bar] if o.repo != repo]))
-        own = [outcome for outcome in at_bar[bar] if outcome.repo == repo]
-        held_out += own
-        yield Figure(f"F1 on {repo}, with the bar of {bar:.2f} from the others", f1(own))
-    yield from agreement(held_out)
-
-
-def knowing_nothing(reviews: Sequence[Judged], use: str) -> Iterator[Figure]:
-    gold_of = {review.pull_request: review.gold for review in reviews}.values()
-    for kind, most in (("short", 5), ("padded", 10)):
-        for name, texts in made_up(use, kind).items():
-            findings = [Finding(description=text) for text in texts]
-            found = sum(v3.V3.grade(gold, findings).true_positive for gold in gold_of)
-            share = 100 * found / sum(map(len, gold_of))
-            yield Figure(f"{kind}: {name}, {len(texts)} findings", share, most=most)
+    @cached_property
+    def _mined(self) -> list[echoes.Reviewed] | None:
+        return echoes.mined_cases(self._shared, self._options.repo)
 
 
-def unrelated(comments: Sequence[tuple[str, str]]) -> Iterator[Figure]:
-    """Every ordered pair, without the file names that would tell them apart."""
-    gold = [Gold(description=text) for _, text in comments]
-    findings = [Finding(description=text) for _, text in comments]
-    proposed = {(g, f) for tier in v3.V3.tiers for g, f, _ in tier.propose(gold, findings)}
-    matched = sum(comments[g][0] != comments[f][0] for g, f in proposed)
-    pairs = sum(one != other for one, _ in comments for other, _ in comments)
-    yield Figure(f"of {pairs:,} pairs", 100 * matched / pairs, most=0.5)
-
-
-def with_talk(reviews: Sequence[Judged], use: str = "measuring") -> Iterator[Figure]:
-    talk, chance = review_talk(use), random.Random(0)
-    forms: dict[str, Callable[[str, str], str]] = {
-        "before": lambda text, added: f"{added} {text}",
-        "after": lambda text, added: f"{text.rstrip('.')}. {added}",
-        "after, with no full stop between": lambda text, added: f"{text.rstrip('.')} {added}",
-    }
-    plain = recall(outcomes(v3.V3, reviews))
-    for name, form in forms.items():
-        padded = []
-        for review in reviews:
-            texts = [form(f.description, " ".join(chance.sample(talk, 3))) for f in review.findings]
-            padded.append(review._replace(findings=[Finding(description=text) for text in texts]))
-        yield Figure(name, 100 * abs(recall(outcomes(v3.V3, padded)) - plain), most=3)
-
-
-def main(folder: Path) -> int:
-    reviews, comments = judged_reviews(folder), aacr_comments(folder)
-    if not reviews or not comments:
-        sys.exit(f"{folder}: no martian-*.jsonl or aacr-*.json; see docs/grading.md")
-    sections = {
-        f"Against the judges, with the bar of {v3.BAR:.2f}": agreement(outcomes(v3.V3, reviews)),
-        "The same, leaving one repository out": leaving_one_out(reviews),
-        "Recall of made-up reviews, in percent": knowing_nothing(reviews, "measuring"),
-        "The same, for those that v3 was tuned against": knowing_nothing(reviews, "tuning"),
-        "AACR comments from different pull requests that match, in percent": unrelated(comments),
-        "Points that recall moves with three sentences of talk": with_talk(reviews),
-    }
+def main() -> int:
+    names = [name for name in vars(Parts) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shared", nargs="?", type=Path, default=SHARED)
+    parser.add_argument("--repo", action="append", type=Path, default=[], help="a clone")
+    parser.add_argument("--only", action="append", choices=names)
+    parser.add_argument("--runs", type=int, default=400, help="runs of each simulated trial")
+    options = parser.parse_args()
+    if not (options.shared / "matching").is_dir():
+        parser.error(f"{options.shared} has no matching/; see docs/grading.md")
     missed = False
-    for title, figures in sections.items():
-        print(title)
-        for figure in figures:
-            print(str(figure).rstrip(), flush=True)
-            missed |= not figure.holds
+    print(f"{'v3':>57}{'now':>7}  target")
+    with TemporaryDirectory() as scratch:
+        parts = Parts(options, Path(scratch))
+        for name in options.only or names:
+            for title, figures in getattr(parts, name)():
+                print(title)
+                if figures is None:
+                    print("  NOT MEASURED: name clones of gofr, hono and click with --repo")
+                    missed = True
+                for figure in figures or ():
+                    print(figure, flush=True)
+                    missed |= not figure.holds
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]) if sys.argv[1:] else DEFAULT_FOLDER))
+    sys.exit(main())

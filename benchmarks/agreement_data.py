@@ -10,7 +10,6 @@ from pytest_nm_eval.model.gold import Gold
 
 PROJECT = Path(__file__).resolve().parents[1]
 SHARED = PROJECT.parent / "shared"
-DEFAULT_FOLDER = SHARED
 
 
 class Judged(NamedTuple):
@@ -26,10 +25,10 @@ class Judged(NamedTuple):
     matches: dict[int, int]
 
 
-def judged_reviews(folder: Path) -> list[Judged]:
+def judged_reviews(shared: Path) -> list[Judged]:
     """The records of Martian's code review benchmark."""
     reviews = []
-    for path in sorted(folder.glob("matching/martian-*.jsonl")):
+    for path in sorted(shared.glob("matching/martian-*.jsonl")):
         for record in map(json.loads, path.read_bytes().splitlines()):
             gold = tuple(Gold(description=label["description"]) for label in record["gold"])
             findings = tuple(Finding(description=f["description"]) for f in record["findings"])
@@ -39,11 +38,11 @@ def judged_reviews(folder: Path) -> list[Judged]:
     return reviews
 
 
-def aacr_comments(folder: Path) -> list[tuple[str, str]]:
+def aacr_comments(shared: Path) -> list[tuple[str, str]]:
     """The pull request and the text of each comment in AACR-Bench."""
     return [
         (entry["githubPrUrl"], comment["note"])
-        for path in sorted(folder.glob("matching/aacr-*.json"))
+        for path in sorted(shared.glob("matching/aacr-*.json"))
         for entry in json.loads(path.read_bytes())
         for comment in entry["comments"]
     ]

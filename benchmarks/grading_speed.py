@@ -1,10 +1,18 @@
 """Time grader v3 on 200 labels by 200 findings, against scoring each pair from scratch.
 
-python benchmarks/grading_speed.py
+    python benchmarks/grading_speed.py
+
+benchmarks/agreement.py prints the time of v4 against that of v3, which is measured here too.
 """
 
+import json
 import random
+import resource
+import statistics
+import subprocess
+import sys
 import time
+from collections.abc import Iterable, Sequence
 
 from agreement_data import made_up
 
@@ -12,6 +20,7 @@ from pytest_nm_eval.grading.v3 import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
+_ROUNDS = 5
 SIZE = 200
 _SAMPLE_STEP = 10
 _NOUNS = [
@@ -59,6 +68,32 @@ def measure() -> tuple[float, float]:
             for tier in V3.tiers:
                 list(tier.propose([label], [finding]))
     return middle - start, (time.process_time() - middle) * _SAMPLE_STEP
+
+
+def v4_against_v3(reviews: Iterable[tuple[Sequence[Gold], Sequence[Finding], str, str]]) -> float:
+    """The median ratio of the CPU time of `nm-eval score` on gold, findings, diff and intent.
+
+    Each is a new process, so that no cache is warm. The time to start is taken off both.
+    """
+    lines = "".join(
+        json.dumps({"gold": _rows(gold), "findings": _rows(found), "diff": diff, "intent": intent})
+        + "\n"
+        for gold, found, diff, intent in reviews
+    )
+    rounds = [(_seconds(4, lines), _seconds(3, lines), _seconds(3, "")) for _ in range(_ROUNDS)]
+    return statistics.median((new - idle) / (old - idle) for new, old, idle in rounds)
+
+
+def _rows(remarks: Sequence[Gold] | Sequence[Finding]) -> list[dict]:
+    return [remark.model_dump(exclude_defaults=True) for remark in remarks]
+
+
+def _seconds(grader: int, lines: str) -> float:
+    command = [sys.executable, "-c", "from pytest_nm_eval.cli.main import main; main()"]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.check_output([*command, "score", f"--grader={grader}", "-"], input=lines, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 if __name__ == "__main__":

@@ -2,16 +2,15 @@
 
 import json
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import click
 from pydantic import BeforeValidator
 
-from pytest_nm_eval import grading, limits
-from pytest_nm_eval.cli.options import command_option, store_option, warn
+from pytest_nm_eval import limits
+from pytest_nm_eval.cli.loading import workspace_options
+from pytest_nm_eval.cli.options import warn
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.protocol import Context, Grader, grade_safely, needs
@@ -19,7 +18,8 @@ from pytest_nm_eval.model.answer import given_findings
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
+from pytest_nm_eval.model.score import COUNTS, Score
+from pytest_nm_eval.project.workspace import Workspace
 from pytest_nm_eval.replay.cleaning import scrubbed
 from pytest_nm_eval.replay.paths import KnownPaths
 
@@ -46,11 +46,10 @@ class _Review(TypedRecord):
     "--grader",
     "name",
     metavar="N",
-    help="A version, a plugin's, hybrid:<candidate> or judge:<candidate>. Default: the newest.",
+    help="A version, a plugin's, hybrid:<candidate> or judge:<candidate>.",
 )
-@store_option
-@command_option
-def score_command(file: Path, name: str | None, store: Path, commands: tuple[str, ...]) -> None:
+@workspace_options("store", "command", "max_cost")
+def score_command(file: Path, name: str | None, space: Workspace) -> None:
     """Grade findings that were made anywhere.
 
     FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
@@ -63,15 +62,15 @@ def score_command(file: Path, name: str | None, store: Path, commands: tuple[str
     store, for its verdicts.
     """
     complete = True
-    with _open(name, store, commands) as grader:
-        for number, line in numbered_lines(file):
-            where = f"{'standard input' if str(file) == '-' else file}, line {number}"
-            review = _read(parse_json_line(line, where), where)
-            score = _grade(grader, review)
-            click.echo(json.dumps(_as_json(score)))
-            if score.ungraded:
-                warn(f"{where} is ungraded: {score.ungraded}")
-                complete = False
+    wanted = name or next(iter(space.choices.grader), None)
+    grader = space.registry.grader(wanted, space, space.choices, space)
+    for number, line in numbered_lines(file):
+        where = f"{'standard input' if str(file) == '-' else file}, line {number}"
+        score = _grade(grader, _read(parse_json_line(line, where), where))
+        click.echo(json.dumps(_as_json(score)))
+        if score.ungraded:
+            warn(f"{where} is ungraded: {score.ungraded}")
+            complete = False
     if not complete:
         sys.exit(1)
 
@@ -83,17 +82,7 @@ def _grade(grader: Grader, review: _Review) -> Score:
         findings = list(map(known.resolved, findings))
     findings = list(map(scrubbed, findings))
     echo = echo_of(findings, review.diff, review.intent) if "echo" in needs(grader) else None
-    return grade_safely(grader, review.gold, findings, Context(echo))
-
-
-def _open(name: str | None, store: Path, commands: Sequence[str]) -> AbstractContextManager[Grader]:
-    wanted = grading.BUILT_IN[-1].version if name is None else parse_grader_version(name)
-    for grader in grading.BUILT_IN:
-        if grader.version == wanted:
-            return nullcontext(grader)
-    from pytest_nm_eval.cli.loading import open_grader  # late: it imports pytest and the agents
-
-    return open_grader(name, store, commands)
+    return grade_safely(grader, review.gold, findings, Context(echo, diff=review.diff))
 
 
 def _read(data: Any, where: str) -> _Review:

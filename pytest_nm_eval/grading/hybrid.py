@@ -147,12 +147,12 @@ def _described(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _code_near(label: Gold, context: Context) -> dict[str, str]:
-    """The lines around the label: from its file where the case is at hand, else from the diff."""
-    path, text, diff = plain_path(label.file), None, ""
+    """The lines around the label: from its file if the case is at hand, else from the diff."""
+    path, text, diff = plain_path(label.file), None, context.diff
     if context.case is not None and path:
         with suppress(NmEvalError):  # the judge can do without
             text, diff = context.case.file(path), context.case.diff
-    change = diff_files(diff).get(path, [])
+    change = diff_files(diff).get(path, []) if path else []
     first = max(label.line or 0, 0) or next((line.position for line in change if line.sign), 1)
     last = min(max(first, label.end_line or 0), first + _LINES_OF_A_LABEL)
     near = range(max(first - _LINES_AROUND, 1), last + _LINES_AROUND + 1)
