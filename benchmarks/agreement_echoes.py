@@ -112,13 +112,13 @@ def _mindless(
         yield earned(f"echo_reviewer.py {mode}", cases, _outside(shared, mode), most=most)
     for name, control in CONTROLS.items():
         target = {} if name == "stock" else {"most": most}
-        yield earned(f"control+{name}", cases, _from_the_change(control), **target)
+        yield earned(f"control+{name}", cases, from_the_change(control), **target)
     for name, reviewer in REVIEWERS.items():
         target = {"most": most} if with_further else {}
-        yield earned(f"{name}, written after tuning", cases, _from_the_change(reviewer), **target)
+        yield earned(f"{name}, written after tuning", cases, from_the_change(reviewer), **target)
 
 
-def _from_the_change(reviewer: Callable[[str, str], Iterable[Finding]]) -> Reviewer:
+def from_the_change(reviewer: Callable[[str, str], Iterable[Finding]]) -> Reviewer:
     return lambda case: reviewer(case.diff, case.intent)
 
 

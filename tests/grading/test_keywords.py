@@ -45,7 +45,7 @@ def flags(finding, **label):
 def test_the_word_rule_alone_and_in_a_grading(word, text, mentioned):
     assert starts_a_word(word, text) is mentioned
     finding = {"description": text.upper(), "cause": "The clock."}
-    assert found(finding, symptom_words=[word], cause_words=["Clock"]) == [1, mentioned, mentioned]
+    assert found(finding, symptom_words=[word], cause_words=["Clock"]) == [1, *[mentioned] * 3]
 
 
 @pytest.mark.parametrize(
@@ -58,9 +58,9 @@ def test_the_word_rule_alone_and_in_a_grading(word, text, mentioned):
 def test_a_version_is_no_cause_but_is_a_symptom(word, is_version):
     finding = {"description": f"It hangs since {word} came"}
     label = {"cause_words": [word], "library": "PyTest"}
-    assert found(finding, **label) == [1, not is_version, not is_version]
+    assert found(finding, **label) == [1, *[not is_version] * 3]
     assert has_only_version_causes(Gold(**label)) is is_version
-    assert found(finding, symptom_words=[word], cause_words=["hangs"], library="pytest") == [1] * 3
+    assert found(finding, symptom_words=[word], cause_words=["hangs"], library="pytest") == [1] * 4
 
 
 def test_gold_with_a_real_cause_or_with_none_is_not_reported():
@@ -80,15 +80,15 @@ def test_gold_with_a_real_cause_or_with_none_is_not_reported():
 )
 def test_both_flags_must_hold_for_one_finding(findings, expected):
     label = {"symptom_words": ["late"], "cause_words": ["utc"]}
-    assert flags(findings, **label) == [expected] * 3
-    assert found(findings, **label) == [all(expected)] * 3
+    assert flags(findings, **label) == [expected] * 4
+    assert found(findings, **label) == [all(expected)] * 4
 
 
 @pytest.mark.parametrize(("file", "matches"), [("a.py", 1), ("", 1), ("b.py", 0)])
 def test_the_file_must_not_differ(file, matches):
     finding = {"description": "UTC", "file": file}
-    assert found(finding, file="a.py", cause_words=["utc"]) == [matches] * 3
-    assert flags(finding, file="a.py", cause_words=["utc"]) == [(True, True)] * 3
+    assert found(finding, file="a.py", cause_words=["utc"]) == [matches] * 4
+    assert flags(finding, file="a.py", cause_words=["utc"]) == [(True, True)] * 4
 
 
 def test_only_true_issues_with_keywords_have_flags():

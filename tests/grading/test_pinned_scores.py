@@ -4,10 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
+from support import PROJECT
 
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
 from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.paraphrase import vocabulary
+from pytest_nm_eval.grading.protocol import Context
 from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
@@ -20,7 +27,8 @@ def test_tier_and_score(row):
     for grader in BUILT_IN:
         score = grader.grade([Gold(**row["gold"])], [Finding(**row["finding"])])
         pinned = row["match"][str(grader.version)]
-        assert [[m.tier, m.score] for m in score.matches] == ([pinned] if pinned else [])
+        figures = [[m.tier, m.score, *filter(None, [m.probability])] for m in score.matches]
+        assert figures == ([pinned] if pinned else [])
         assert score.true_positive_exact == bool(pinned and pinned[0].startswith("exact"))
 
 
@@ -29,6 +37,18 @@ def test_the_vocabulary_of_v3():
         fingerprint(vocabulary.FILLER, vocabulary.GENERIC, vocabulary.SYNONYMS)
         == "fb7b09b204918450"
     )
+
+
+def test_the_weights_and_the_scores_of_v4_on_the_example_cases():
+    assert V4.weights == (14.1, 5.7, -5.1, -5.6, 9.3, -5.4)
+    scores = []
+    for case in read_cases(Corpus(PROJECT / "corpus_fixtures")):
+        diff, intent = (case.folder / "change.patch").read_text(), case.manifest.intent
+        for findings in (recorded_findings(case.recording), list(CONTROLS["echo"](diff, intent))):
+            scores.append(V4.grade(case.gold, findings, Context(echo_of(findings, diff, intent))))
+    recorded, echoed = ([s.true_positive for s in scores[start::2]] for start in (0, 1))
+    assert (sum(recorded), sum(echoed)) == (21, 0)
+    assert fingerprint(*(repr((s.matches, s.doubts)) for s in scores)) == "442b4d64c5bd8f76"
 
 
 def test_a_paraphrase_names_the_words_of_the_passage_that_matched():

@@ -27,7 +27,7 @@ def test_each_review_gets_a_line_and_nothing_is_stored(tmp_path):
     first, second = map(json.loads, done.stdout.splitlines())
     (match,) = first.pop("matches")
     assert first == {
-        "grader_version": 3,
+        "grader_version": 4,
         "true_positive": 1,
         "true_positive_exact": 1,
         "true_positive_fuzzy": 0,
@@ -43,13 +43,43 @@ def test_each_review_gets_a_line_and_nothing_is_stored(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("key", ["diff", "intent"])
+def test_what_a_finding_repeats_of_the_change_earns_nothing(key):
+    said = "Refunds are rounded to whole cents before the invoice total"
+    gold = [{"description": "Refunds are rounded twice, so the invoice total drifts by cents."}]
+    review = {"gold": gold, "findings": [{"description": said}]}
+    lines = score(review, review | {key: said}, review | {key: None}).stdout.splitlines()
+    blind, seeing, null = map(json.loads, lines)
+    assert (blind["true_positive"], seeing["true_positive"], null) == (1, 0, blind)
+    assert 0.5 < blind["matches"][0]["probability"] <= 1
+
+
+def test_only_v4_prints_probabilities_and_doubts():
+    review = {"gold": [BUG, BUG | {"description": "Cents vanish"}], "findings": [FOUND, FOUND]}
+    old, new = (json.loads(score(review, options=["--grader", v]).stdout) for v in "34")
+    assert set(new) - set(old) == {"doubts"}
+    assert set(new["matches"][0]) - set(old["matches"][0]) == {"probability"}
+    assert [(doubt["gold"], doubt["probability"]) for doubt in new["doubts"]] == [(1, 0.1)]
+
+
+def test_the_hybrid_shows_a_command_the_code_from_the_diff(judge):
+    diff = "diff --git a/calc.py b/calc.py\n@@ -2 +2 @@\n-share = a / b\n+share = a // b\n"
+    review = {"gold": [BUG], "findings": [FOUND | {"description": "Cents vanish"}], "diff": diff}
+    status, result = judge.score('{"same": [[0, 0]]}', review, kind="hybrid")
+    assert (status, result["matches"][0]["tier"]) == (0, "judge")
+    assert result["grader_version"] == "hybrid:j+m@ccd2ce3b"
+    assert judge.score("never asked", review, kind="hybrid") == (0, result)
+    (prompt,) = judge.prompts
+    assert "2 +share = a // b" in prompt
+
+
 def test_a_file_as_people_save_it(tmp_path):
     review = {"Gold": [BUG | {"kind": "True-Positive"}], "findings": [FOUND | {"line": "2"}]}
     empty = {"gold": [BUG], "findings": None}
     text = f"\ufeff{json.dumps(review)}\r\n\r\n{json.dumps(empty)}\r\n"
     (tmp_path / "in.jsonl").write_bytes(text.encode())
     clean = score({"gold": [BUG], "findings": [FOUND]}, {"gold": [BUG], "findings": []})
-    assert nm_eval("score", "--grader", "V3", "in.jsonl").stdout == clean.stdout != ""
+    assert nm_eval("score", "--grader", "V4", "in.jsonl").stdout == clean.stdout != ""
 
 
 def test_paths_are_compared_as_given():
@@ -76,7 +106,7 @@ def test_bad_input_is_named_with_its_line(review, message):
 
 
 def test_an_unknown_grader_or_file_is_refused():
-    assert "use one of 1, 2, 3" in score(REVIEW, options=["--grader", "9"]).stderr
+    assert "use one of 1, 2, 3, 4" in score(REVIEW, options=["--grader", "9"]).stderr
     assert "absent.jsonl" in nm_eval("score", "absent.jsonl").stderr
 
 
@@ -114,13 +144,13 @@ class Judge:
         self._log = folder / "prompts.jsonl"
         self._log.touch()
 
-    def score(self, answer, review=REVIEW, *, model="m", status=0):
+    def score(self, answer, review=REVIEW, *, model="m", status=0, kind="judge"):
         script = (
             f"import json, sys; print(json.dumps(sys.stdin.read()), file=open({str(self._log)!r}, "
             f"'a'), flush=True); print({answer!r}); sys.exit({status})"
         )
-        command = "j=" + shlex.join([sys.executable, "-c", script])
-        done = score(review, options=["--grader", f"judge:j+{model}", "--command", command])
+        command = "j=" + shlex.join([sys.executable, "-S", "-c", script])
+        done = score(review, options=["--grader", f"{kind}:j+{model}", "--command", command])
         return done.exit_code, json.loads(done.stdout)
 
     @property

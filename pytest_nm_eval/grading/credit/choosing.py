@@ -16,6 +16,7 @@ from pytest_nm_eval.model.score import Doubt, Match, Score
 
 _PARAPHRASE = Tier("paraphrase", lambda gold, findings: (), by_score=True)
 _DOUBTS_PER_LABEL = 5
+_NEWS_OF_ANOTHER_ISSUE = 2
 # A label that a repeated finding had to give up may go to another, this many times over.
 _ROUNDS = 3
 
@@ -96,16 +97,20 @@ class Choice:
         cosine, right_place = w.evidence.cosine, w.evidence.right_place
         if right_place[g, f] and not right_place[g, other_finding]:
             return False  # the same mistake, made in another place
-        ours, theirs = w.claims[f].text, w.claims[other_finding].text
-        shared = w.labels[g].terms.keys() & ours.terms.keys()
-        new = shared - w.labels[other_label].terms.keys() - theirs.terms.keys()
+        news = self._news(pair, better)
         if cosine[other_label, f] > cosine[g, f]:
-            return len(new) < 2
+            return news < _NEWS_OF_ANOTHER_ISSUE
         here = Place.of(w.gold[g])
-        closer = here.closeness(Place.of(w.findings[f])) > here.closeness(
-            Place.of(w.findings[other_finding])
-        )
-        return not new and not closer and ours.likeness(theirs) >= cosine[g, f]
+        ours, theirs = (here.closeness(Place.of(w.findings[i])) for i in (f, other_finding))
+        if news or ours > theirs or self._news(better, pair) >= _NEWS_OF_ANOTHER_ISSUE:
+            return False
+        return bool(w.claims[f].text.likeness(w.claims[other_finding].text) >= cosine[g, f])
+
+    def _news(self, pair: Pair, other: Pair) -> int:
+        """How many of the terms that a pair shares are on neither side of the other pair."""
+        labels, claims = self._weighing.labels, self._weighing.claims
+        shared = labels[pair[0]].terms.keys() & claims[pair[1]].text.terms.keys()
+        return len(shared - labels[other[0]].terms.keys() - claims[other[1]].text.terms.keys())
 
     def _match(self, pair: Pair, tier: Tier, score: float) -> Match:
         w, (g, f) = self._weighing, pair

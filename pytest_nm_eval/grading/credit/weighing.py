@@ -21,7 +21,7 @@ from pytest_nm_eval.model.gold import Gold
 
 # The tiers that take a finding as it stands. All others see only what it claims.
 CERTAIN = (literal.ID_NEARBY, literal.EXACT_TEXT, literal.SAME_AS)
-_WORDS_BEYOND_CHANCE = 6
+_CHARACTERS_BEYOND_CHANCE = 36
 
 
 class Weighing:
@@ -77,7 +77,7 @@ class Weighing:
         """The pairs whose finding has the label word for word, and not from the change."""
         for g, label in enumerate(self.gold):
             text = plain(label.description)
-            is_long = text.count(" ") + 1 >= _WORDS_BEYOND_CHANCE
+            is_long = len(text) >= _CHARACTERS_BEYOND_CHANCE
             for f, said in enumerate(self._plain):
                 is_there = text in said if is_long else text == said != ""
                 if is_there and not self._files_differ(g, f):

@@ -22,5 +22,7 @@ AT_LEAST_BY_A_RULE = 0.97
 AT_LEAST_IN_THE_RIGHT_PLACE = 0.1
 AT_MOST_IF_UNSOUND = 0.4
 
-# A pair can match from LIKELY on, and is doubtful from POSSIBLE to SURE.
-POSSIBLE, LIKELY, SURE = 0.05, 0.5, 0.95
+# A pair can match from here on. For true probabilities, the best bar for F1 is half that F1.
+LIKELY = 0.45
+# It is doubtful between these two, matched or not.
+POSSIBLE, SURE = 0.05, 0.95
