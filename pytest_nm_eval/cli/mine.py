@@ -1,13 +1,14 @@
 """`nm-eval mine`."""
 
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from pytest_nm_eval.cli.hints import say_next
+from pytest_nm_eval.cli.hints import say_next, warn_of_pools
 from pytest_nm_eval.cli.options import (
     json_option,
     own_corpus_option,
@@ -20,9 +21,18 @@ from pytest_nm_eval.cli.progress import tracked
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
-from pytest_nm_eval.sources.mining.keeping import propose
-from pytest_nm_eval.sources.mining.miner import Bug, Miner
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.mining.keeping import Kept
+from pytest_nm_eval.sources.mining.scope import Scope, Unit
+from pytest_nm_eval.sources.mining.survey import Survey
 from pytest_nm_eval.text import counted, one_line
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.cli.mine_with import Model
+
+_INTERRUPTED = 130
+_ROW = {"id", "file", "line", "end_line", "description", "fix_commit"}
+_ROW |= {"evidence", "needs_words", "labelled_by"}
 
 
 @click.command("mine")
@@ -43,6 +53,29 @@ from pytest_nm_eval.text import counted, one_line
     show_default=True,
     help="Pass over a bug that came with a larger change.",
 )
+@click.option(
+    "--unit",
+    type=click.Choice(["commit", "merge"], case_sensitive=False),
+    default="commit",
+    show_default=True,
+    help="The case is the commit, or the merge that brought it to the main line.",
+)
+@click.option(
+    "--with",
+    "candidate",
+    metavar="CANDIDATE",
+    help="Have this agent check and word each proposal, also those that wait already.",
+)
+@click.option("--command", multiple=True, metavar="NAME=COMMAND", help="Define the agent NAME.")
+@click.option("--max-cost", metavar="DOLLARS", help="Let the agent's answers cost at most this.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 64),
+    default=4,
+    show_default=True,
+    help="Put this many questions to the agent at a time.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the same, and write nothing to the corpus.")
 @own_corpus_option
 @json_option
 def mine_command(
@@ -51,6 +84,12 @@ def mine_command(
     since: str | None,
     limit: int,
     max_lines: int,
+    unit: Unit,
+    candidate: str | None,
+    command: tuple[str, ...],
+    max_cost: str | None,
+    jobs: int,
+    dry_run: bool,
     corpus: Corpus,
     as_json: bool,
 ) -> None:
@@ -62,46 +101,88 @@ def mine_command(
     """
     refuse_no_mistakes_store(corpus)
     git = Git.discover(repo)
-    miner = Miner(git, max_lines)
-    fixes = miner.fixes(revisions, since)
-    found: list[dict[str, Any]] = []
-    passed_over: list[dict[str, str]] = []
-    for fix in tracked(fixes, "Following fixes"):
-        if len(found) == limit:
-            break
-        bug = miner.bug_fixed_by(fix)
-        if isinstance(bug, Bug):
-            case_id, is_new = propose(corpus, git, bug)
-            fields = bug.proposal.model_dump(
-                include={"id", "file", "line", "end_line", "description"}
-            )
-            commits = {"commit": bug.culprit, "fix_commit": fix.id}
-            found.append({"case_id": case_id, **commits, **fields, "new": is_new})
-        else:
-            passed_over.append({"fix_commit": fix.id, "reason": bug})
-    if unread := len(fixes) - len(found) - len(passed_over):
-        warn(f"stopped at --limit {limit}, before {counted(unread, 'older fix', 'older fixes')}")
+    scope = Scope.of(git, revisions, since, max_lines, unit)
+    model = None
+    if candidate is not None:
+        from pytest_nm_eval.cli.mine_with import Model
+
+        model = Model(candidate, command, max_cost, jobs)
+    elif command or max_cost:
+        raise NmEvalError("--command and --max-cost are for the agent of --with; name one")
+    consultant = model.consultant if model else None
+    survey = Survey(git, scope, corpus, limit=limit, consultant=consultant, dry_run=dry_run)
+    is_interrupted = False
+    try:
+        with closing(survey.steps()) as steps:
+            for _ in zip(tracked(survey.fixes, "Following fixes"), steps, strict=False):
+                pass
+    except KeyboardInterrupt:
+        is_interrupted = True
+    if model:
+        model.finish()
+    if as_json:
+        say_json(_as_json(survey) | ({"answers": model.as_json()} if model else {}))
+    else:
+        _say_mined(corpus, survey, model)
+    written = sum(kept.change != "none" for kept in survey.found)
+    older = counted(survey.unread, "older fix", "older fixes")
+    if is_interrupted:
+        saved = "nothing was" if dry_run or not written else f"{counted(written, 'proposal')}"
+        warn(f"interrupted before {older}; {saved} saved. Run it again to go on")
+    elif consultant and consultant.stopped and survey.unread:
+        warn(f"stopped before {older}: {consultant.stopped}")
+    elif survey.unread:
+        warn(f"stopped at --limit {limit}, before {older}")
     if git.text("rev-parse", "--is-shallow-repository") == "true":
         warn("this clone is shallow; `git fetch --unshallow` gives more history to mine")
-    if as_json:
-        say_json({"schema": 1, "proposals": found, "passed_over": passed_over})
-    else:
-        _say_mined(corpus, found, Counter(row["reason"] for row in passed_over))
+    if dry_run:
+        warn("this was a dry run: nothing was written to the corpus")
+    elif written:
+        warn_of_pools(corpus)
+    if is_interrupted:
+        sys.exit(_INTERRUPTED)
+    if model:
+        model.report_failures()
 
 
-def _say_mined(corpus: Corpus, found: Sequence[dict[str, Any]], reasons: Counter[str]) -> None:
-    new = [row for row in found if row["new"]]
-    for row in new:
-        say(f"{row['case_id']}  {one_line(row['file'])}:{row['line']}")
-        say(f"    {one_line(row['description'], 75)}")
-    if new:
+def _as_json(survey: Survey) -> dict[str, Any]:
+    passed_over = [{"fix_commit": fix, "reason": why} for fix, why in survey.passed_over.items()]
+    return {"schema": 1, "proposals": list(map(_row, survey.found)), "passed_over": passed_over}
+
+
+def _row(kept: Kept) -> dict[str, Any]:
+    return {
+        "case_id": kept.case_id,
+        "commit": kept.commit,
+        **kept.proposal.model_dump(include=_ROW),
+        "new": kept.change == "new",
+        "improved": kept.change == "improved",
+    }
+
+
+def _say_mined(corpus: Corpus, survey: Survey, model: "Model | None") -> None:
+    shown = [kept for kept in survey.found if kept.change != "none"]
+    for kept in shown:
+        proposal = kept.proposal
+        say(f"{kept.case_id}  {one_line(proposal.file)}:{proposal.line}")
+        say(f"    {one_line('(needs words) ' * proposal.needs_words + proposal.description, 75)}")
+    if shown:
         say()
-    fixes = counted(len(found) + reasons.total(), "fix", "fixes")
-    known = f", {len(found) - len(new)} already known" if len(found) > len(new) else ""
-    say(f"Read {fixes}: {counted(len(new), 'new proposal')}{known}.")
-    for reason, count in reasons.most_common():
+    changes = Counter(kept.change for kept in survey.found)
+    counts = [counted(changes["new"], "new proposal")]
+    counts += [f"{changes['improved']} improved"] if changes["improved"] else []
+    counts += [f"{changes['none']} already known"] if changes["none"] else []
+    fixes = counted(len(survey.fixes) - survey.unread, "fix", "fixes")
+    say(f"Read {fixes}: {', '.join(counts)}.")
+    for reason, count in Counter(survey.passed_over.values()).most_common():
         say(f"  {count} passed over: {reason}")
-    if new:
+    if doubted := survey.keeper.doubted:
+        say(f"The model doubts {counted(doubted, 'waiting proposal')}, now last in the queue.")
+    if wordless := sum(kept.proposal.needs_words for kept in shown):
+        say(f"For {wordless}, the fix does not say what went wrong: word them, or use --with.")
+    if model:
+        say(model.summary())
+    if shown:
         say_next(corpus, "nm-eval adjudicate")
-    elif not found:
+    elif not survey.found:
         say("To make a case of a change that you choose, use `nm-eval add`.")

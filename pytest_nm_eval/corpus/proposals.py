@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -66,6 +66,11 @@ class Proposal(Remark):
         """Higher for a proposal that is likelier to be accepted as it stands."""
         strength = _USUAL_STRENGTH[self.evidence] if self.strength is None else self.strength
         return strength / 2 if self.needs_words else strength
+
+    def repeats(self, other: Self) -> bool:
+        """A fix that was picked onto a second branch has another id, and repairs the same bug."""
+        is_same_fix = (self.place, self.fix_diff) == (other.place, other.fix_diff)
+        return self.id == other.id or (is_same_fix and bool(self.fix_diff))
 
     def grounds(self) -> list[str]:
         """Why it is proposed, as sentences for the person who decides."""

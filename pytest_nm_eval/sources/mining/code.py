@@ -4,12 +4,11 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from itertools import groupby, pairwise
+from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Any
 
-from pygments import lexers, token
+from pytest_nm_eval.sources.mining.lexing import Language, Pieces, language_of
 
 # Opens each statement where indentation is syntax, followed by the depth of its block.
 DEPTH = "\t"
@@ -23,7 +22,6 @@ _NOT_PRODUCT = re.compile(
     r"|csv|snap|patch|diff|properties|\d)$",
     re.IGNORECASE,
 )
-_INDENTED = {"Python", "Cython", "CoffeeScript", "Nimrod", "GDScript"}
 _WORD = re.compile(r"\w+|[-+*/%&|^<>=!]=+|//|\*\*|<<|>>|\+\+|--|&&|\|\||\?\?|\.{2,3}|\S")
 _WORD_IN_STRING = re.compile(r"\w+|.")
 _IMPORT = re.compile(r"\s*(?:import\b|from \S+ import\b|use \S+;|using \S+;|#include|package )")
@@ -31,6 +29,7 @@ _VERSION = re.compile(
     r"""[^=:(]{0,60}version_*["']?\s*(?::?=|:)\s*["']v?\d+\.[\w.+-]+["'][,;]?\s*$""", re.IGNORECASE
 )
 _OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
+_LAYOUT = _OPENERS | _CLOSERS | {";", "\\"}
 _BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
 _KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
 _DEFINERS = frozenset(("def", "class", "func", "function", "fn", "type", "struct", "interface"))
@@ -44,6 +43,8 @@ class Code:
     words: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     quoted: list[bool] = field(default_factory=list)
+    _heads: dict[int, int] = field(default_factory=dict)
+    _names: dict[int, str] = field(default_factory=dict)
 
     def on(self, lines: range) -> range:
         """The indexes of the words on these lines."""
@@ -74,7 +75,10 @@ class Code:
 
     def owner(self, index: int) -> str:
         """The name of the function in which a word stands, as far as indentation tells."""
-        return self._owners[self.lines[index]]
+        head = self._head(self.lines[index])
+        if head not in self._names:
+            self._names[head] = self._called(head) if head else ""
+        return self._names[head]
 
     def defines(self, index: int) -> bool:
         """Whether the word names a function or a type at its definition."""
@@ -86,22 +90,47 @@ class Code:
         around = "".join(self.at(range(index - 3, index + 2)))
         return around.endswith((f'["{self.words[index]}"', f'get("{self.words[index]}"'))
 
-    @cached_property
-    def _owners(self) -> dict[int, str]:
-        owners, around = {}, list[tuple[int, str]]()
-        for line in dict.fromkeys(self.lines):
-            indent, words = self.indent(line), self.statement(line)
-            if words and words[0] not in (*_CLOSERS, "{"):
-                around = [block for block in around if block[0] < indent]
-                called = (a for a, b in pairwise(words) if b == "(" and a not in _KEYWORDS)
-                around.append((indent, next(called, "")))
-            owners[line] = next((name for _, name in around if name), "")
-        return owners
+    def function_around(self, line: int) -> range:
+        """The lines of the function that holds a line; just the line if none does."""
+        head = self._head(line)
+        if not head:
+            return range(line, line + 1)
+        last = line
+        while last < len(self.text) and self._head(last + 1) == head:
+            last += 1
+        return range(head, last + 1)
 
-    def _add(self, word: str, line: int, *, quoted: bool = False) -> None:
-        self.words.append(word)
-        self.lines.append(line)
-        self.quoted.append(quoted)
+    def _head(self, line: int) -> int:
+        """The line that names the outermost function around this one, or 0."""
+        if line not in self._heads:
+            # Upward to a line that is known or stands at the margin, then down again.
+            first = line
+            while first > 1 and first not in self._heads and not self._opens_at_margin(first):
+                first -= 1
+            head = self._heads.get(first, 0)
+            for at in range(first + (first in self._heads), line + 1):
+                is_inside = head and (not self.text[at - 1] or self.indent(at) > self.indent(head))
+                if not is_inside and self._opens(at):
+                    head = at if self._called(at) else 0
+                self._heads[at] = head
+        return self._heads[line]
+
+    def _opens_at_margin(self, line: int) -> bool:
+        return self.text[line - 1][:1].strip() != "" and self._opens(line)
+
+    def _opens(self, line: int) -> bool:
+        """False for a line with no code, a bracket that goes on a statement, or a label."""
+        words = self.statement(line)
+        return bool(words) and words[0] not in (*_CLOSERS, "{") and words[1:] != (":",)
+
+    def _called(self, line: int) -> str:
+        words = pairwise(self.statement(line))
+        return next((name for name, after in words if after == "(" and name not in _KEYWORDS), "")
+
+    def _add(self, words: list[str], line: int, *, quoted: bool = False) -> None:
+        self.words += words
+        self.lines += [line] * len(words)
+        self.quoted += [quoted] * len(words)
 
     def _drop_last(self) -> None:
         del self.words[-1], self.lines[-1], self.quoted[-1]
@@ -111,75 +140,77 @@ def is_product_code(path: str) -> bool:
     """False for tests, docs, data, settings and other people's code."""
     if not path or _NOT_PRODUCT.search(path):
         return False
-    name = PurePosixPath(path)
-    return not name.suffix or _lexer(name.name) is not None
+    return not PurePosixPath(path).suffix or language_of(path) is not None
 
 
 def parse(path: str, text: str) -> Code:
     """The file's words, without what a formatter adds or takes: last commas, wrapping brackets."""
     text = text.replace("\r", "")
     code = Code(text.split("\n"))
-    lexer = _lexer(PurePosixPath(path).name) or _script_lexer(code.text[0])
-    if lexer is None:
+    language = language_of(path, code.text[0])
+    if language is None:
         return code
-    indents, brackets, last_line = [0], list[bool](), 0
-    for word, line, quoted in _lex(lexer, text):
-        line = min(line, len(code.text))
-        previous = code.words[-1] if code.words else ""
-        goes_on = brackets or previous == "\\" or (quoted and code.quoted[-1:] == [True])
-        if lexer.name in _INDENTED and line != last_line and not goes_on:
-            indent = code.indent(line)
-            indents = [*(outer for outer in indents if outer < indent), indent]
-            code._add(f"{DEPTH}{len(indents)}", line)
-        last_line = line
-        if quoted:
-            code._add('"' if word == "'" else word, line, quoted=True)
-            continue
-        if previous == "\\" or (previous == "," and word in _CLOSERS):
-            code._drop_last()
-        only_wraps = False
-        if word in _OPENERS:
-            ends_line = code.text[line - 1].rstrip().endswith("(")
-            only_wraps = word == "(" and previous in _BEFORE_A_GROUP and ends_line
-            brackets.append(only_wraps)
-        elif word in _CLOSERS and brackets:
-            only_wraps = brackets.pop()
-        if not only_wraps and word != ";":
-            code._add(word, line)
+    before = 0
+    for block in map(partial(_parse_block, language), language.blocks(text)):
+        code.words += block.words
+        code.lines += [line + before for line in block.lines]
+        code.quoted += block.quoted
+        before += len(block.text)
     return code
 
 
-def _lex(lexer: Any, text: str) -> Iterator[tuple[str, int, bool]]:
-    """Each word with its line, and whether it is in a string."""
+# Two versions of a file share nearly all their blocks.
+@lru_cache(8192)
+def _parse_block(language: Language, text: str) -> Code:
+    code = Code(text.split("\n"))
+    indents, brackets, last_line, is_joined = [0], list[bool](), 0, False
+    for words, line, is_string in _lex(language.cut(text), len(code.text)):
+        if language.is_indented and line != last_line:
+            goes_on = brackets or is_joined or (is_string and code.quoted[-1:] == [True])
+            if not goes_on:
+                indent = code.indent(line)
+                indents = [*(outer for outer in indents if outer < indent), indent]
+                code._add([f"{DEPTH}{len(indents)}"], line)
+        last_line, is_joined = line, not is_string and words[-1] == "\\"
+        if is_string:
+            code._add(['"' if word == "'" else word for word in words], line, quoted=True)
+        elif _LAYOUT.isdisjoint(words):
+            code._add(words, line)
+        else:
+            code._add(_without_layout(code, words, line, brackets), line)
+    return code
+
+
+def _without_layout(code: Code, words: list[str], line: int, brackets: list[bool]) -> list[str]:
+    """`brackets` holds, for each open one, whether it only wraps a long line."""
+    kept: list[str] = []
+    for word in words:
+        if word in _OPENERS:
+            previous = (kept or code.words or [""])[-1]
+            ends_line = previous in _BEFORE_A_GROUP and code.text[line - 1].rstrip().endswith("(")
+            brackets.append(word == "(" and ends_line)
+            if brackets[-1]:
+                continue
+        elif word in _CLOSERS:
+            if kept[-1:] == [","]:
+                kept.pop()
+            elif not kept and code.words[-1:] == [","]:
+                code._drop_last()
+            if brackets and brackets.pop():
+                continue
+        elif word in _LAYOUT:
+            continue
+        kept.append(word)
+    return kept
+
+
+def _lex(pieces: Pieces, last_line: int) -> Iterator[tuple[list[str], int, bool]]:
+    """Runs of words, each with its line and whether it is in a string."""
     line = 1
-    # Lexers differ in where they cut, some even within `<=`, so only the roles are taken from them.
-    for role, pieces in groupby(lexer(stripnl=False).get_tokens(text), lambda p: _role(p[0])):
-        parts = "".join(value for _, value in pieces).split("\n")
-        for offset, part in enumerate(parts if role != "comment" else ()):
-            for word in (_WORD_IN_STRING if role == "string" else _WORD).findall(part):
-                yield word, line + offset, role == "string"
-        line += len(parts) - 1
-
-
-@cache
-def _role(kind: Any) -> str:
-    if kind in token.Comment.Preproc or kind in token.Comment.PreprocFile:
-        return "code"
-    if kind in token.Comment or kind in token.String.Doc:
-        return "comment"
-    return "string" if kind in token.String else "code"
-
-
-@cache
-def _lexer(name: str) -> Any:
-    suffix = PurePosixPath(name).suffix
-    if suffix and name != f"file{suffix}":
-        return _lexer(f"file{suffix}")  # the search is slow, so each suffix gets one
-    return lexers.find_lexer_class_for_filename(name)
-
-
-def _script_lexer(first_line: str) -> Any:
-    for program, suffix in (("python", "py"), ("node", "js"), ("ruby", "rb"), ("sh", "sh")):
-        if first_line.startswith("#!") and program in first_line:
-            return _lexer(f"file.{suffix}")
-    return None
+    for role, text in pieces:
+        if role != "comment":
+            find = (_WORD_IN_STRING if role == "string" else _WORD).findall
+            for number, part in enumerate(text.split("\n"), line):
+                if words := find(part):
+                    yield words, min(number, last_line), role == "string"
+        line += text.count("\n")

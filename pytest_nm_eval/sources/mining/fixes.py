@@ -1,82 +1,49 @@
-"""Telling from its message whether a commit repairs a bug."""
+"""A commit, and what its message says."""
 
 import re
 from dataclasses import dataclass
-from enum import Enum
+from functools import cached_property
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.messages import without_trailers
+from pytest_nm_eval.sources.mining.claims import FAILURE, FOR_TESTS, TIDYING, WORDING, Claim, claim_of
 
-
-def _words(alternatives: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z])(?:{alternatives})(?![a-z])", re.IGNORECASE)
-
-
-# What comes before the sentence: "fix(api)!:", "[PROJ-12]", "PROJ-12", "parser:", an emoji.
-_TAGS = re.compile(
-    r"^(?:\[[^\]]*\]:?|[\w./-]+(?:\([^)]*\))?!?:(?=\s)|[A-Z]+-\d+\b|:\w+:|[^\w\s\"'`]|\s)*"
+_HASH = r"(?:commit:?\s+|https?://\S+/commit/)?`?(?P<hash>[0-9a-f]{7,64})\b`?"
+_TITLE = r"(?:\s+\([\"'“](?P<title>[^\0]{1,200}?)[\"'”]\))?"
+_REVERTED = re.compile(r"\breverts commit ([0-9a-f]{7,64})\b", re.IGNORECASE)
+_TRAILER = re.compile(
+    rf"^[ \t]*(?:fixes|(?:caused|introduced|regressed|broken)-(?:by|in)):?[ \t]+{_HASH}{_TITLE}",
+    re.IGNORECASE | re.MULTILINE,
 )
-_FIX_TYPE = _words(r"(?:bug|hot)?fix(?:es|ed)?|bug|revert|\U0001f41b|\U0001f691")
-_OTHER_TYPE = re.compile(
-    r"^(?:(?:feat(?:ure)?|docs?|style|tests?|chore|refactor|perf|ci|build|release|deps)"
-    r"(?:\([^)]*\))?!?:|\w+\((?:deps|docs?|tests?|ci|lint|types)\)|(?:fixup|squash|amend)!)",
+_IN_PROSE = re.compile(
+    r"\b(?:(?:introduced|caused|broken?|regressed)\s+(?:in|by|with|since)"
+    r"|(?:regression|bug)\s+(?:in|from|since|of))\s+(?:\S+\s+by\s+)?(?:the\s+)?"
+    rf"(?:{_HASH}{_TITLE}|(?:PR\s*|pull\s+request\s+)?(?P<pull>#\d+))",
     re.IGNORECASE,
 )
-_REPAIR = _words(
-    r"(?:bug|hot|quick)?fix(?:es|ing)?|^fixed|fixed\W*$|bugs?|repair(?:s|ed)?"
-    r"|^correct(?:s|ed)?|^resolve[sd]?|^patch(?:ed)?|^unbreak|^revert(?:s|ed)?|^roll(?:ed)? ?back"
-    r"|^back(?:ed)? out|corrig\w+|behebt|behoben|arregl\w+|исправ\w+|修复|修正"
+_BRANCH_MERGE = re.compile(
+    r"Merge (?:pull request #\d+ from [^/\s]*/(?P<fork>\S+)"
+    r"|(?:remote-tracking )?(?:branch |tag )?'?(?P<own>[^'\s]+))"
 )
-_FAILURE = _words(
-    r"crash\w*|regressions?|wrong(?:ly)?|incorrect(?:ly)?|broken?|off[- ]by[- ]one|leak\w*"
-    r"|race condition|deadlock\w*|panic\w*|segfault\w*|overflow\w*|infinite loop|npe"
-    r"|divi\w+ by zero|(?-i:[A-Z]\w+(?:Error|Exception))"
+_PULL_REQUEST = re.compile(r"^Merge pull request (#\d+)|\((#\d+)\)$")
+_PULLED = re.compile(
+    r"Merge (?:branch '(.+)' of \S+|remote-tracking branch '\w+/(.+)') into (?:\1|\2)"
 )
-_PRECAUTION = _words(
-    r"^(?:avoid|prevent|stop|guard|don'?t|do not|never|ensure|make sure|restore|undo)\w*"
-    r"|^handle\w* .*(?:empty|null|nil|none|missing|zero|negative|invalid|edge|errors?|fail\w*)"
-    r"|no longer|correctly|properly|the (?:right|correct|proper)|forgot\w*"
-    r"|(?:errors?|fail\w*) (?:when|if|on)"
-)
-_NEW_THING = _words(r"^(?:add|implement|introduce|create|support|document|test|bump)(?:s|e?d)?")
-_PURPOSE = _words(r"^add\w* (?:an? |the )?missing|(?:to|and) (?:fix|prevent|avoid)|fix(?:es|ing)")
-_BODY_REPAIR = re.compile(
-    r"\b(?:fix(?:e[sd])?|closes|resolves):? +(?:#\d|[A-Z]+-\d|[0-9a-f]{7}|https?:)"
-    r"|\b(?:this|which|that) fixes\b|^(?:fix(?:e[sd])?|bug)\b|\bregression\b",
-    re.IGNORECASE | re.MULTILINE,
-)
-# What the diff alone would not show to be harmless.
-_CHORE = _words(
-    r"lint(?:s|er|ing)?|flake8|pylint|mypy|pyright|clippy|eslint|rubocop|pep ?8|merge conflicts?"
-    r"|type (?:hints?|annotations?)|(?:compiler|deprecation|build) warnings?"
-    r"|version (?:number|bump)"
-    r"|fix\w* (?:up )?(?:the |some )?(?:cod\w+ )?(?:style|naming|formatting|warnings|typing|ci)"
-    r"(?=\W*$| in | of | and | issues| errors| nits)"
-)
-_WORDING = _words(
-    r"typos?|spelling|grammar|wording|punctuation|(?:log\w*|error|help|warning) (?:message|text)s?"
-)
-_TIDYING = _words(
-    r"refactor\w*|renam\w+|(?:re)?format\w*|tid(?:y|ie[sd])|clean\w*|(?:re)?style|lint\w*|mov\w+"
-    r"|extract\w*|split\w*|inlin\w+|reorgani[sz]\w+|restructur\w+|simplif\w+|moderni[sz]\w+"
-    r"|type (?:hints?|annotations?)|annotat\w+|typing|black|prettier|gofmt|rustfmt|whitespace"
-)
-_LEADING_VERB = re.compile(
-    r"^(?:(?:bug|hot)?fix(?:e[sd]|ing)?(?: for)?|resolve[sd]?|repair(?:s|ed)?)\s+", re.IGNORECASE
-)
-_REVERTED = re.compile(r"\breverts commit ([0-9a-f]{7,40})\b", re.IGNORECASE)
-_NAMED_CULPRIT = re.compile(
-    r"(?:^fixes:|\b(?:introduced|caused|broken) (?:in|by)(?: commit)?) +([0-9a-f]{7,40})\b",
-    re.IGNORECASE | re.MULTILINE,
-)
+_MAIN_LINE = re.compile(r"(?:.*/)?(?:main|master|trunk|dev|develop(?:ment)?|stable|next|HEAD)")
 
 
-class Claim(Enum):
-    """How plainly a message says that it repairs a bug."""
+@dataclass(frozen=True)
+class Blame:
+    """A change as a message names it."""
 
-    NONE = 0
-    HINT = 1
-    PLAIN = 2
+    # A hash, or a pull request as `#12`.
+    name: str
+    title: str = ""
+    # In a trailer, it is meant beyond doubt.
+    is_trailer: bool = False
+
+    @property
+    def is_a_commit(self) -> bool:
+        return not self.name.startswith("#")
 
 
 @dataclass(frozen=True)
@@ -88,12 +55,20 @@ class Commit:
     time: int
     message: str
 
-    @property
+    @cached_property
     def subject(self) -> str:
-        subject, _, body = self.message.partition("\n")
-        if subject.startswith("Merge ") and body.strip():
-            return body.strip().partition("\n")[0]  # the title of the pull request
-        return subject
+        """For a merge, the title of its pull request, or else the words of its branch's name."""
+        subject = self.message.partition("\n")[0]
+        if not (branch := self._merged_branch):
+            return subject
+        title = self.message.partition("\n")[2].strip().partition("\n")[0]
+        is_title = title and not title.startswith(("#", "Conflicts:", "See merge request"))
+        return title if is_title else re.sub(r"[-_/]", " ", branch)
+
+    @property
+    def body(self) -> str:
+        body = self.message.partition("\n")[2].strip()
+        return body.removeprefix(self.subject).strip() if self._merged_branch else body
 
     @property
     def reverted(self) -> str | None:
@@ -101,59 +76,65 @@ class Commit:
         found = _REVERTED.search(self.message)
         return found[1] if found else None
 
+    @cached_property
+    def blames(self) -> list[Blame]:
+        """What the message holds at fault, as in `Fixes: 0123abc`. Trailers outweigh prose."""
+        found = list(_TRAILER.finditer(self.message))
+        is_trailer = bool(found)
+        return [
+            Blame(one["hash"] or one["pull"], " ".join((one["title"] or "").split()), is_trailer)
+            for one in found or _IN_PROSE.finditer(self.message)
+        ]
+
     @property
-    def named_culprit(self) -> str | None:
-        """The commit that the message blames, as in `Fixes: 0123abc`."""
-        found = _NAMED_CULPRIT.search(self.message)
-        return found[1] if found else None
+    def pull_request(self) -> str | None:
+        """Its number, as `#12`, if this commit merges or squashes one."""
+        found = _PULL_REQUEST.search(self.message.partition("\n")[0])
+        return found[1] or found[2] if found else None
+
+    @property
+    def is_back_merge(self) -> bool:
+        """Whether it only brings a branch up to date with the main line, or with its remote."""
+        is_update = _MAIN_LINE.fullmatch(self._merged_branch) or _PULLED.match(self.message)
+        return bool(is_update) and not self.pull_request
 
     @property
     def is_about_wording(self) -> bool:
-        return bool(_WORDING.search(self.subject)) and not _FAILURE.search(self.subject)
+        return bool(WORDING.search(self.subject)) and not FAILURE.search(self.subject)
+
+    @property
+    def is_about_tests(self) -> bool:
+        return bool(FOR_TESTS.search(self.subject))
 
     @property
     def is_tidying(self) -> bool:
         """Whether it means to keep the behaviour as it is."""
-        return bool(_TIDYING.search(self.subject))
+        return bool(TIDYING.search(self.subject))
 
-    @property
+    @cached_property
     def claim(self) -> Claim:
-        subject = self.subject
-        sentence = _TAGS.sub("", subject)
-        tags = subject.removesuffix(sentence)
-        if re.match(r'Revert "Revert |Reapply ', subject):
+        if self.is_back_merge or re.match(r'Revert "Revert |Reapply ', self.subject):
             return Claim.NONE
         if self.reverted:
             return Claim.PLAIN
-        if _OTHER_TYPE.match(subject) or (_CHORE.search(subject) and not _FAILURE.search(subject)):
-            return Claim.NONE
-        if _FIX_TYPE.search(tags) or self.named_culprit:
-            return Claim.PLAIN
-        if _NEW_THING.match(sentence):
-            return Claim.HINT if _PURPOSE.search(sentence) else Claim.NONE
-        if _REPAIR.search(sentence):
-            return Claim.PLAIN
-        hints = (_FAILURE.search(sentence), _PRECAUTION.search(sentence))
-        return Claim.HINT if any(hints) or _BODY_REPAIR.search(self.message) else Claim.NONE
+        is_named = any(blame.is_a_commit for blame in self.blames)
+        return claim_of(self.subject, self.body, names_a_culprit=is_named)
 
-    def account(self) -> str:
-        """What the message says went wrong: its subject less "Fix", and its first paragraph."""
-        paragraphs = without_trailers(self.message).split("\n\n")
-        body = [p for p in paragraphs[1:] if p != self.subject and not _REVERTED.search(p)]
-        sentence = re.sub(r"\s*\((?:\w+ )?#\d+\)", "", _TAGS.sub("", self.subject))
-        sentence = _LEADING_VERB.sub("", sentence)
-        sentence = re.sub(r'^Revert "(.*)"$', r'The change "\1" had to be reverted', sentence)
-        why = re.sub(r"(?i)\b(?:fix|close|resolve)e?[sd]? #\d+\.?", "", "".join(body[:1]))
-        sentence = re.sub(r"^[a-z]+\b(?![.(])", lambda word: word[0].capitalize(), sentence)
-        return " ".join(f"{sentence.rstrip('.: ')}. {why}".split())
+    @cached_property
+    def _merged_branch(self) -> str:
+        found = _BRANCH_MERGE.match(self.message)
+        is_merge = found and (len(self.parents) > 1 or found["fork"] or "'" in found[0])
+        return found["fork"] or found["own"] if found and is_merge else ""
 
 
 def read_commits(git: Git, *revisions: str) -> list[Commit]:
     """The commits that `git rev-list` gives for these arguments, newest first."""
     layout = ("--no-commit-header", "--encoding=UTF-8", "--format=%H %ct %P%n%B%x00")
+    listing = git.text("rev-list", *layout, *revisions, "--")
     commits = []
-    for entry in git.text("rev-list", *layout, *revisions, "--").split("\0")[:-1]:
+    for entry in listing.split("\0")[:-1]:
         header, _, message = entry.lstrip("\n").partition("\n")
         id_, time, *parents = header.split()
-        commits.append(Commit(id_, tuple(parents), int(time or 0), message.strip()))
+        message = message.replace("\r\n", "\n").strip()
+        commits.append(Commit(id_, tuple(parents), int(time or 0), message))
     return commits

@@ -1,87 +1,52 @@
 """The questions that mining asks of a repository. Each costs a process, so answers are kept."""
 
-import re
-from collections import Counter
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import os
+import subprocess
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Protocol
+
+from rapidfuzz.distance import Indel
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.sources.mining.code import Code, parse
-from pytest_nm_eval.sources.mining.fixes import Commit, read_commits
+from pytest_nm_eval.sources.mining.diffs import Diff, first_place, read_patch
+from pytest_nm_eval.sources.mining.fixes import Blame, Commit, read_commits
 
 _LARGEST_FILE = 400_000
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@(.*)", re.MULTILINE)
-# A name that git has to quote matches neither, so its file is not read.
-_OLD_PATH = re.compile(r'(?:--- a/|rename from (?!"))(.*?)\t?$')
-_NEW_PATH = re.compile(r'^(?:\+\+\+ b/|rename to (?!"))(.*?)\t?$', re.MULTILINE)
+_SAME_LINE = 0.6
 _PLAIN_DIFF = ("-M", "--ignore-submodules", "--no-ext-diff", "--no-textconv", "--no-color")
+_ASCII_NAMES = ("-c", "core.quotePath=true")
 _PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
 
 
-@dataclass
-class Hunk:
-    """Lines that were replaced. An empty side starts at the line that follows it."""
-
-    old: range
-    new: range
-    # The function around it, as git guesses.
-    heading: str
-    removed: list[str] = field(default_factory=list)
-    added: list[str] = field(default_factory=list)
-
-
-@dataclass
-class FileDiff:
-    """A path is empty where the file does not exist."""
-
-    old_path: str = ""
-    new_path: str = ""
-    hunks: list[Hunk] = field(default_factory=list)
-
-    def old_line(self, line: int) -> int:
-        """Where a line stood before the change; only roughly if the change wrote it."""
-        shift = 0
-        for hunk in self.hunks:
-            if line in hunk.new:
-                return hunk.old.start + (line - hunk.new.start) * len(hunk.old) // len(hunk.new)
-            if line >= hunk.new.stop:
-                shift = hunk.old.stop - hunk.new.stop
-        return line + shift
-
-
-@dataclass
-class Diff:
-    """The text that differs between two commits."""
-
-    old: str
-    new: str
-    files: list[FileDiff]
-
-    @cached_property
-    def gains(self) -> Counter[str]:
-        """How much more often each name occurs afterwards; negative if less often."""
-        gains = Counter[str]()
-        for hunk in (hunk for file in self.files for hunk in file.hunks):
-            gains.update(re.findall(r"\w+", "\n".join(hunk.added)))
-            gains.subtract(re.findall(r"\w+", "\n".join(hunk.removed)))
-        return gains
-
-    def renames(self, old: str, new: str) -> bool:
-        """Whether one name gives way to another in several places, as a definition and its use."""
-        names = old.isidentifier() and new.isidentifier()
-        return names and self.gains[old] <= -2 and self.gains[new] >= 2
+class _Words(Protocol):
+    @property
+    def commit(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+    @property
+    def span(self) -> range: ...
 
 
 class History:
-    """A repository that is only read."""
+    """A repository that is only read. Close it after use."""
 
-    def __init__(self, git: Git) -> None:
-        self.git = git
+    def __init__(self, git: Git, ignored: Collection[str] = ()) -> None:
+        # The commits that the project holds to have changed nothing but the form.
+        self.ignored = ignored
+        self.git = git.using(GIT_LITERAL_PATHSPECS=1)
         self.commit = lru_cache(1024)(self._commit)
-        self.code = lru_cache(64)(self._code)
-        self.diff = lru_cache(16)(self._diff)
-        self.last_touch = lru_cache(256)(self._last_touch)
-        self._parse = lru_cache(64)(parse)
+        self.code = lru_cache(128)(self._code)
+        self.diff = lru_cache(64)(self._diff)
+        self.last_touch = lru_cache(1024)(self._last_touch)
+        self._parse = lru_cache(128)(parse)
+        self._reader: subprocess.Popen[bytes] | None = None
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.communicate()
+            self._reader = None
 
     def reverted_by(self, commit: Commit) -> Commit | None:
         """The commit that a revert undoes."""
@@ -91,7 +56,77 @@ class History:
     def ancestor(self, commit: Commit, name: str | None) -> Commit | None:
         """The commit that a message names. After a rebase, it is no longer in the history."""
         named = self.commit(name) if name else None
-        return named if named and self.git.merge_base(named.id, commit.id) == named.id else None
+        if named is None or named.id == commit.id:
+            return None
+        return named if self.git.merge_base(named.id, commit.id) == named.id else None
+
+    def blamed_by(self, fix: Commit, blame: Blame) -> Commit | None:
+        """The change that a fix names: by its hash, by its title, or as a pull request."""
+        if blame.is_a_commit and (named := self.ancestor(fix, blame.name)):
+            return named
+        text = blame.title if blame.is_a_commit else blame.name
+        search = ("--fixed-strings", f"--grep={text}", "-200", *fix.parents)
+        found = [
+            commit
+            for commit in (read_commits(self.git, *search) if text else ())
+            if (commit.subject == text if blame.is_a_commit else commit.pull_request == text)
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def line_of(self, words: _Words) -> int:
+        return self.code(words.commit, words.path).lines[words.span.start]
+
+    def follow(self, commit: str, path: str, line: int, *, to: str) -> tuple[str, int] | None:
+        """Where a line of one commit stands in another, if it is much the same there."""
+        file = self.diff(to, commit, path).file(path)
+        if not file.old_path:
+            renames = ("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R")
+            fields = os.fsdecode(self.git.run(*renames, to, commit)).split("\0")
+            old_path = dict(zip(fields[2::3], fields[1::3], strict=False)).get(path)
+            file = self.diff(to, commit, path, old_path).file(path) if old_path else file
+        if not file.old_path:
+            return None
+        ours, code = self.code(commit, path).statement(line), self.code(to, file.old_path)
+        hunk = next((hunk for hunk in file.hunks if line in hunk.new), None)
+        likeness = {
+            other: Indel.normalized_similarity(ours, code.statement(other))
+            for other in (hunk.old if hunk else [file.old_line(line)])
+            if code.on_line(other)
+        }
+        best = max(likeness, key=likeness.__getitem__, default=None)
+        return (file.old_path, best) if best and likeness[best] >= _SAME_LINE else None
+
+    def touches(
+        self, commit: str, path: str, lines: range, most: int
+    ) -> list[tuple[str, str, int]]:
+        """The last commits to change these lines, as `last_touch` gives one."""
+        entries = self._log_of_lines(commit, path, lines, most).split("\0")[1:]
+        return [(entry.split()[0], *place) for entry in entries if (place := first_place(entry))]
+
+    def text(self, commit: str, path: str) -> str:
+        """A file as a commit has it. Raises GitError if it has none."""
+        name = f"{commit}:{path}"
+        if "\n" in name or name.endswith("\r"):
+            return self.git.text("cat-file", "blob", name)
+        if self._reader is None:
+            self._reader = subprocess.Popen(
+                ["git", "cat-file", "--batch"],
+                env=self.git.environment(),
+                cwd=self.git.git_dir,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        questions, answers = self._reader.stdin, self._reader.stdout
+        assert questions is not None
+        assert answers is not None
+        questions.write(os.fsencode(name) + b"\n")
+        questions.flush()
+        size = answers.readline().rpartition(b" ")[2].strip()
+        if not size.isdigit():
+            self.close()
+            raise GitError(f"{commit[:10]} has no file {path!r} that can be read")
+        return answers.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
 
     def _commit(self, revision: str) -> Commit | None:
         try:
@@ -100,29 +135,14 @@ class History:
             return None
 
     def _code(self, commit: str, path: str) -> Code:
-        text = self.git.text("cat-file", "blob", f"{commit}:{path}") if path else ""
+        text = self.text(commit, path) if path else ""
         if len(text) > _LARGEST_FILE:
             return Code(text.split("\n"))
         return self._parse(path, text)
 
-    def _diff(self, old: str, new: str) -> Diff:
-        command = ("-c", "core.quotePath=false", "diff-tree", "-r", "-U0", "--patience")
-        files: list[FileDiff] = []
-        for line in self.git.text(*command, *_PLAIN_DIFF, *_PREFIXES, old, new).split("\n"):
-            if line.startswith("diff --git "):
-                files.append(FileDiff())
-            elif found := _HUNK.match(line):
-                sides = _side(found[1], found[2]), _side(found[3], found[4])
-                files[-1].hunks.append(Hunk(*sides, found[5]))
-            elif files and files[-1].hunks:
-                if line.startswith(("-", "+")):
-                    hunk = files[-1].hunks[-1]
-                    (hunk.removed if line[0] == "-" else hunk.added).append(line[1:])
-            elif found := _OLD_PATH.match(line):
-                files[-1].old_path = found[1]
-            elif found := _NEW_PATH.match(line):
-                files[-1].new_path = found[1]
-        return Diff(old, new, files)
+    def _diff(self, old: str, new: str, *paths: str) -> Diff:
+        command = (*_ASCII_NAMES, "diff-tree", "-r", "-U0", "--patience", *_PLAIN_DIFF, *_PREFIXES)
+        return Diff(old, new, read_patch(self.git.text(*command, old, new, "--", *paths)))
 
     def _last_touch(self, commit: str, path: str, lines: range) -> tuple[str, str, int] | None:
         """The last commit to change these lines, with the file's name and their start in it.
@@ -130,25 +150,10 @@ class History:
         Unlike `git blame`, `git log -L` also sees a commit that only deleted between them.
         None if that was a merge whose two sides had both changed them.
         """
-        settings = ("core.quotePath=false", "diff.noprefix=false", "log.follow=false")
-        shown = self.git.text(
-            *(part for setting in settings for part in ("-c", setting)),
-            *(
-                "log",
-                "-1",
-                "--format=%H",
-                "--encoding=UTF-8",
-                "--no-show-signature",
-                *_PLAIN_DIFF,
-                *_PREFIXES,
-            ),
-            *(f"-L{lines.start},{lines[-1]}:{path}", commit),
-        )
-        name, hunk = _NEW_PATH.search(shown), _HUNK.search(shown)
-        return (shown.split()[0], name[1], int(hunk[3])) if name and hunk else None
+        return next(iter(self.touches(commit, path, lines, 1)), None)
 
-
-def _side(start: str, count: str | None) -> range:
-    size = 1 if count is None else int(count)
-    first = int(start) + (size == 0)
-    return range(first, first + size)
+    def _log_of_lines(self, commit: str, path: str, lines: range, most: int) -> str:
+        settings = (*_ASCII_NAMES, "-c", "diff.noprefix=false", "-c", "log.follow=false")
+        layout = ("--format=%x00%H", "--encoding=UTF-8", "--no-show-signature", *_PREFIXES)
+        where = f"-L{lines.start},{lines[-1]}:{path}"
+        return self.git.text(*settings, "log", f"-{most}", *layout, *_PLAIN_DIFF, where, commit)

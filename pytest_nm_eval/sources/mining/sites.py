@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
+from typing import NamedTuple
 
 from pytest_nm_eval.sources.mining.code import Code, is_product_code
-from pytest_nm_eval.sources.mining.history import Diff, FileDiff, History, Hunk
+from pytest_nm_eval.sources.mining.diffs import Diff, FileDiff, Hunk
+from pytest_nm_eval.sources.mining.history import History
 
 # How many statements away the code that needs an added line may stand.
 _REACH = 3
@@ -25,6 +27,13 @@ class Site:
     is_omission: bool = False
     # The fix only moves this statement within its function.
     is_out_of_order: bool = False
+
+
+class Repair(NamedTuple):
+    """A site just before the fix, and the hunk of the fix that mends it."""
+
+    site: Site
+    hunk: Hunk
 
 
 @dataclass(frozen=True)
@@ -48,9 +57,7 @@ def product_files(diff: Diff) -> list[FileDiff]:
     return [f for f in diff.files if f.hunks and is_product_code(f.old_path or f.new_path)]
 
 
-def repaired_sites(
-    history: History, diff: Diff, *, is_revert: bool = False
-) -> list[tuple[Site, Hunk]]:
+def repaired_sites(history: History, diff: Diff, *, is_revert: bool = False) -> list[Repair]:
     """What a fix changes in earnest or, if it changes no line, where it adds or reorders some.
 
     New code at the top level is no repair, unless a revert brings it back.
@@ -62,13 +69,13 @@ def repaired_sites(
         others = [other for other in edits if other is not edit]
         if edit.removed:
             moved = set[tuple[str, ...]]().union(*(other.added for other in others))
-            changed += [(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
+            changed += [Repair(site, edit.hunk) for site in _changed_words(diff, edit, moved)]
         elif edit.added.difference(*(other.removed for other in others)):
-            omitted += [(site, edit.hunk) for site in _omission(diff, edit, is_revert)]
+            omitted += [Repair(site, edit.hunk) for site in _omission(diff, edit, is_revert)]
     return changed or omitted or [pair for f in files for pair in reordered_sites(history, diff, f)]
 
 
-def reordered_sites(history: History, diff: Diff, file: FileDiff) -> Iterator[tuple[Site, Hunk]]:
+def reordered_sites(history: History, diff: Diff, file: FileDiff) -> Iterator[Repair]:
     """The statements that change places within a function, where order is behaviour."""
     edits = _edits(history, diff, file)
     arrived = {
@@ -84,7 +91,8 @@ def reordered_sites(history: History, diff: Diff, file: FileDiff) -> Iterator[tu
         for line in edit.hunk.old:
             owner = old.owner(words.start) if (words := old.on_line(line)) else ""
             if owner and arrived.get((owner, old.statement(line)), edit) is not edit:
-                yield Site(diff.old, file.old_path, words, (), is_out_of_order=True), edit.hunk
+                site = Site(diff.old, file.old_path, words, (), is_out_of_order=True)
+                yield Repair(site, edit.hunk)
 
 
 def _edits(history: History, diff: Diff, file: FileDiff) -> list[_Edit]:

@@ -1,12 +1,15 @@
 """Whether a fault was there before a commit that touched it, and where."""
 
+from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 
 from rapidfuzz.distance import Indel, Levenshtein
 
 from pytest_nm_eval.sources.mining.code import DEPTH, Code
+from pytest_nm_eval.sources.mining.diffs import Diff, FileDiff
 from pytest_nm_eval.sources.mining.fixes import Commit
-from pytest_nm_eval.sources.mining.history import Diff, FileDiff, History
+from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.sites import Site, product_files, reordered_sites
 
 NEARBY_LINES = 4
@@ -16,32 +19,94 @@ _CLOSE, _WIDE = 6, 30
 # Code counts as moved, and not as written anew, if this many words in a row came along.
 _MOVED_WORDS = 8
 _FILES_SEARCHED = 3
+_MOST_PLACES = 40
+# The share of its words that a line has in common with the one that it replaces.
+_ALIKE = 0.5
 
 
 class Step:
     """`diff` is what `commit` did, and `site` is as it left it."""
 
     def __init__(self, history: History, diff: Diff, commit: Commit, site: Site) -> None:
-        self._history, self._diff, self._commit, self._site = history, diff, commit, site
+        self._history, self._diff, self._site = history, diff, site
         self._code = history.code(site.commit, site.path)
         self._line = self._code.lines[site.span.start]
-        own = (file for file in diff.files if file.new_path == site.path)
-        self._file = next(own, FileDiff(site.path, site.path))
+        self._file = diff.file(site.path)
+        self._is_tidying = commit.is_tidying or commit.id in history.ignored
         self._hunk = next((hunk for hunk in self._file.hunks if self._line in hunk.new), None)
 
     def earlier_site(self) -> Site | None:
         """The same fault before the commit; None if the commit brought it."""
         if self._old(self._file).words == self._code.words:
             return self._site_in(self._file, self._site.span)
-        if self._site.is_omission and self._removed_the_missing_lines():
+        if self._took_away_or_reordered:
             return None
-        if self._site.is_out_of_order and self._reordered_the_function():
+        if untouched := self._untouched_span():
+            return self._site_in(self._file, untouched)
+        if self._best_place is None:
             return None
-        places = [place for file in self._sources() for place in self._places(file)]
-        if not places:
-            return None
-        _, file, start = max(places, key=lambda place: place[0])
+        _, file, start = self._best_place
         return self._site_in(file, self._twin_span(file, start))
+
+    def forerunner(self, *, at_any_rate: bool = False) -> Site | None:
+        """The site on a line that the commit took away, if that was much like this one."""
+        if self._best_place is None or (self._took_away_or_reordered and not at_any_rate):
+            return None
+        _, file, start = self._best_place
+        old, span = self._old(file), self._site.span
+        line = old.lines[start]
+        if not at_any_rate:
+            alike = Indel.normalized_similarity(
+                self._code.statement(self._line), old.statement(line)
+            )
+            if alike < _ALIKE or not any(line in hunk.old for hunk in file.hunks):
+                return None
+        twins = self._twins(old, start)
+        if span[-1] in _unbroken_run(twins, span.start):
+            return self._site_in(file, range(twins[span.start], twins[span[-1]] + 1))
+        return self._site_in(file, old.on_line(line))
+
+    def is_undone_by_the_fix(self, forerunner: Site | None) -> bool:
+        """Whether the fix brings back what the commit took, or takes just what it brought."""
+        if forerunner is None or self._site.is_omission:
+            return self._took_away_or_reordered
+        old = self._history.code(forerunner.commit, forerunner.path)
+        before = Counter(old.at(old.on_line(self._history.line_of(forerunner))))
+        after = Counter(self._code.at(self._code.on_line(self._line)))
+        taken, given = set(before - after), set(after - before)
+        repair, faulty = set(self._site.repair), set(self._code.at(self._site.span))
+        # The names that it renamed along the way are no part of its slip.
+        renamed = {(a, b) for a in taken for b in given if self._diff.renames(a, b)}
+        taken -= {old_name for old_name, _ in renamed} - repair
+        given -= {new_name for _, new_name in renamed} - faulty
+        if taken:
+            return taken <= repair and bool(given & faulty or not given)
+        return bool(given) and not repair and given == faulty
+
+    @cached_property
+    def _took_away_or_reordered(self) -> bool:
+        """Whether the commit brought the fault without having to change its line."""
+        if self._site.is_omission:
+            return self._removed_the_missing_lines()
+        return self._site.is_out_of_order and self._reordered_the_function()
+
+    @cached_property
+    def _best_place(self) -> tuple[float, FileDiff, int] | None:
+        places = (place for file in self._sources() for place in self._places(file))
+        return max(places, key=lambda place: place[0], default=None)
+
+    def _untouched_span(self) -> range:
+        """The site's words before a commit that left their lines and their function in place."""
+        span, old = self._site.span, self._old(self._file)
+        lines = self._code.lines_of(span)
+        if any(line in hunk.new for hunk in self._file.hunks for line in lines):
+            return range(0)
+        shift = self._file.old_line(lines.start) - lines.start
+        ours, theirs = self._code.on(lines), old.on(range(lines.start + shift, lines.stop + shift))
+        if self._code.at(ours) != old.at(theirs):
+            return range(0)
+        twin = theirs[span.start - ours.start :][: len(span)]
+        return twin if old.owner(twin.start) == self._code.owner(span.start) else range(0)
 
     def _old(self, file: FileDiff) -> Code:
         return self._history.code(self._diff.old, file.old_path)
@@ -86,6 +151,19 @@ class Step:
         line = self._file.old_line(self._line)
         if file is self._file:
             indexes.update(old.on_line(line), old.indexes_of(self._code.words[start]))
+        if len(indexes) > _MOST_PLACES:
+            # A place that shares neither the word nor one beside it is seldom the best.
+            before, word, after = (
+                self._code.at(range(i, i + 1)) for i in range(start - 1, start + 2)
+            )
+            indexes = {
+                index
+                for index in indexes
+                if (old.words[index - 1 : index] == before)
+                + (old.words[index : index + 1] == word)
+                + (old.words[index + 1 : index + 2] == after)
+                >= 1 + (len(indexes) > 10 * _MOST_PLACES)
+            } | set(old.on_line(line) if file is self._file else ())
         places = []
         for index in sorted(indexes):
             # Among look-alikes, the nearest wins.
@@ -104,7 +182,7 @@ class Step:
         line = [
             i for i in self._code.on(self._code.lines_of(span)) if self._code.words[i][0] != DEPTH
         ]
-        if self._commit.is_tidying:
+        if self._is_tidying:
             kept = 2 * sum(index in twins for index in line) >= len(line)
         else:
             # A commit that changes what the line does answers for all of it.
@@ -136,9 +214,9 @@ class Step:
         if old in self._site.repair and not self._site.is_omission:
             return False  # the fix changes it back
         if old.startswith(DEPTH) and new.startswith(DEPTH):
-            return self._commit.is_tidying or self._site.is_omission
+            return self._is_tidying or self._site.is_omission
         gone = old not in self._code.statement(self._line)
-        tidied = self._commit.is_tidying and old.isidentifier() and new.isidentifier() and gone
+        tidied = self._is_tidying and old.isidentifier() and new.isidentifier() and gone
         return tidied or self._diff.renames(old, new)
 
     def _dropped_the_repair(self, old: Code, twins: dict[int, int], run: range) -> bool:
