@@ -137,13 +137,15 @@ def prepare(
     with tempfile.TemporaryDirectory(prefix="nm-eval-") as scratch:
         heads = _heads(cases, layers, Path(scratch))
         steps = _steps(heads, layers)
+        has_failed = False
         for done, (git, commit) in enumerate(steps):
             progress(done, len(steps))
             try:
                 layers.stack(git, commit)
             except (NmEvalError, OSError):
-                require_commits(cases, every_object=True)
-                break
+                has_failed = True
+    if has_failed:
+        require_commits(cases, every_object=True)
     if steps:
         progress(len(steps), len(steps))
         _trim(cache_folder() / "layers", started)
