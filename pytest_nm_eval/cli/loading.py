@@ -1,15 +1,12 @@
 """Opening the project for the commands that score and decide."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from pytest_nm_eval.cli.options import FILE, FOLDER, configuration
-from pytest_nm_eval.grading.protocol import Grader
 from pytest_nm_eval.project.options import NAMES
 from pytest_nm_eval.project.workspace import Workspace
 
@@ -73,10 +70,3 @@ def workspace_options(*names: str) -> Callable[[Command], Command]:
         return with_space
 
     return decorate
-
-
-@contextmanager
-def open_grader(name: str | None, store: Path, commands: Sequence[str] = ()) -> Iterator[Grader]:
-    """The grader that the user names, or the default. A judge keeps its verdicts in the store."""
-    with Workspace(configuration(), grader=name, store=store, command=tuple(commands)) as space:
-        yield space.graders()[0]

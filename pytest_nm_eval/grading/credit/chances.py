@@ -149,4 +149,5 @@ def _is_at(here: Place, end_line: int, there: Place) -> bool:
 def _best_of_the_others(scores: Numbers) -> Numbers:
     """For each cell, the greatest of the other cells in its column."""
     ranked = np.sort(np.vstack([np.zeros(scores.shape[1]), scores]), axis=0)
-    return np.where(scores == ranked[-1], ranked[-2], ranked[-1])
+    best: Numbers = np.where(scores == ranked[-1], ranked[-2], ranked[-1])
+    return best
