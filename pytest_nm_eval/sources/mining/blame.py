@@ -122,7 +122,12 @@ def _likeliest(fix: Commit, links: Sequence[Link]) -> Link:
         # Where a fix also edits older code, that is mostly to fit the repair of the newest.
         commit, hunk = link.stop.commit, link.repair.hunk
         code = " ".join([link.repair.site.path, hunk.heading, *hunk.removed])
-        return lines[commit], commit.time, bool(said & _terms(code)), link.stop.deed is not Deed.REWROTE
+        return (
+            lines[commit],
+            commit.time,
+            bool(said & _terms(code)),
+            link.stop.deed is not Deed.REWROTE,
+        )
 
     return max(links, key=rank)
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.claims import FAILURE, FOR_TESTS, TIDYING, WORDING, Claim, claim_of
+from pytest_nm_eval.sources.mining.claims import (
+    FAILURE,
+    FOR_TESTS,
+    TIDYING,
+    WORDING,
+    Claim,
+    claim_of,
+)
 
 _HASH = r"(?:commit:?\s+|https?://\S+/commit/)?`?(?P<hash>[0-9a-f]{7,64})\b`?"
 _TITLE = r"(?:\s+\([\"'“](?P<title>[^\0]{1,200}?)[\"'”]\))?"

@@ -5,7 +5,6 @@ from enum import StrEnum
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.model.record import Record
 
-
 # Ends the id of a proposal whose case is the merge that brought its culprit.
 IN_A_MERGE = "-merged"
 

@@ -46,21 +46,22 @@ Answer with one JSON object and nothing else, with these keys:
 
 Without a defect or a culprit, give "" for each text and 0 for the line.
 """
+_KEYS = {
+    "reasoning": "string",
+    "is_defect": "boolean",
+    "commit": "string",
+    "is_visible": "boolean",
+    "file": "string",
+    "line": "integer",
+    "code": "string",
+    "description": "string",
+}
 SCHEMA = {
     "type": "object",
-    "properties": {
-        "reasoning": {"type": "string"},
-        "is_defect": {"type": "boolean"},
-        "commit": {"type": "string"},
-        "is_visible": {"type": "boolean"},
-        "file": {"type": "string"},
-        "line": {"type": "integer"},
-        "code": {"type": "string"},
-        "description": {"type": "string"},
-    },
+    "properties": {key: {"type": kind} for key, kind in _KEYS.items()},
     "additionalProperties": False,
+    "required": list(_KEYS),
 }
-SCHEMA["required"] = list(SCHEMA["properties"])
 
 _FIX_MESSAGE_LINES, _MESSAGE_LINES = 30, 8
 _FIX_ROWS, _SUSPECT_ROWS = 130, 80
@@ -131,7 +132,7 @@ def excerpt(history: History, commit: Commit, path: str, lines: Sequence[int], m
         )
     ]
     nearest = sorted(shown, key=lambda index: distance(rows[index]))[:most]
-    return _quoted(f"{path}", *_numbered(rows, sorted(nearest)))
+    return _quoted(path, *_numbered(rows, sorted(nearest)))
 
 
 def _fix_shown(history: History, fix: Commit) -> Iterator[str]:
