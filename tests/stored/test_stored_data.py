@@ -84,3 +84,28 @@ def test_a_new_run_adds_to_the_store_and_the_ledger(copy, pytester, monkeypatch)
     run.assert_outcomes(passed=1, skipped=1)
     with Store(copy / "store") as store:
         assert len(store.results()) == len(read_ledgers([copy / "ledger.jsonl"]).results) == 9
+
+
+@pytest.fixture
+def second_versions(tmp_path, monkeypatch):
+    for name in ("store-2", "ledger-2"):
+        shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("source", [("--store", "store-2"), ("--ledger", "ledger-2/ledger.jsonl")])
+def test_the_second_versions_have_the_same_figures(second_versions, source):
+    (section,) = json.loads(nm_eval("report", "--json", *source).stdout)["graders"]
+    (row,) = section["candidates"]
+    figures = ("replays", "failures", "true_positive", "false_negative", "pending")
+    assert (section["grader_version"], [row[key] for key in figures]) == (4, [2, 1, 1, 3, 1])
+
+
+def test_the_second_versions_keep_what_is_new_in_them(second_versions):
+    first, _ = read_ledgers([second_versions / "ledger-2/ledger.jsonl"]).results
+    assert first.gold[0].not_same_as[0].description == first.gold[1].description
+    assert first.gold[1].raised_by == ("scripted+one",)
+    shown = nm_eval("show", "split-bill", "--store", "store-2").stdout
+    assert "said: reading calc.py" in shown
+    assert "Its answer: out of patience" in shown
