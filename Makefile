@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 KEYLESS := --nm-eval-candidate=recorded+original --nm-eval-candidate=ruff+default
 BASELINE := .ci/baseline.jsonl
 
+# The tests start Python hundreds of times, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: eval test test-slow test-agents test-install test-oldest lint gate baseline bench
 
 eval: $(VENV)/has-package
 	$(BIN)/pytest $(KEYLESS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n logical
+	$(BIN)/pytest -n logical -o tmp_path_retention_policy=failed
 
 test-slow: $(VENV)/has-test
 	$(BIN)/pytest -n logical -m 'slow and not agents'

@@ -7,6 +7,15 @@ import pytest
 from scripted_project import ScriptedProject, import_all
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+MEMORY, ROOM_NEEDED = Path("/dev/shm"), 4 * 2**30
+
+
+def pytest_configure(config):
+    """Git's small files cost far less in memory. Only the quick tests go there: the rest is big."""
+    roomy = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > ROOM_NEEDED
+    runs_programs = roomy and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
+    if runs_programs and "not slow" in config.option.markexpr:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(MEMORY))
 
 
 @pytest.hookimpl(wrapper=True)
