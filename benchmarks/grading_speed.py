@@ -1,9 +1,4 @@
-"""Time grader v3 on 200 labels by 200 findings, against scoring each pair from scratch.
-
-    python benchmarks/grading_speed.py
-
-benchmarks/agreement.py prints the time of v4 against that of v3, which is measured here too.
-"""
+"""The time of grader v4 against that of v3, as benchmarks/agreement.py prints it."""
 
 import json
 import random
@@ -11,18 +6,15 @@ import resource
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterable, Sequence
 
 from agreement_data import made_up
 
-from pytest_nm_eval.grading.v3 import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
 _ROUNDS = 5
-SIZE = 200
-_SAMPLE_STEP = 10
+_SIZE = 200
 _NOUNS = [
     "invoice",
     "ledger",
@@ -44,30 +36,13 @@ def review() -> tuple[list[Gold], list[Finding]]:
     reviews = (made_up(use, "padded").values() for use in ("tuning", "measuring"))
     talk = [sentence for group in reviews for texts in group for sentence in texts]
     gold, findings = [], []
-    for number in range(SIZE):
+    for number in range(_SIZE):
         one, other = chance.sample(_NOUNS, 2)
         claim = f"{chance.choice(_VERBS)}_{one}_{other} loses the {one} of an expired {other}."
         place = {"file": f"src/part{number % 10}.py", "line": chance.randint(1, 300)}
         gold.append(Gold(description=f"{claim} {chance.choice(talk)}", **place))
         findings.append(Finding(description=" ".join([*chance.sample(talk, 2), claim]), **place))
     return gold, findings
-
-
-def measure() -> tuple[float, float]:
-    """The CPU seconds of one whole grading, and of putting each pair through the tiers alone.
-
-    Pairs taken alone cost the same each, so the second is timed on a sample and scaled up.
-    """
-    gold, findings = review()
-    V3.grade(gold, findings)  # so that neither side pays for imports
-    start = time.process_time()
-    V3.grade(gold, findings)
-    middle = time.process_time()
-    for label in gold[::_SAMPLE_STEP]:
-        for finding in findings:
-            for tier in V3.tiers:
-                list(tier.propose([label], [finding]))
-    return middle - start, (time.process_time() - middle) * _SAMPLE_STEP
 
 
 def v4_against_v3(reviews: Iterable[tuple[Sequence[Gold], Sequence[Finding], str, str]]) -> float:
@@ -94,9 +69,3 @@ def _seconds(grader: int, lines: str) -> float:
     subprocess.check_output([*command, "score", f"--grader={grader}", "-"], input=lines, text=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-if __name__ == "__main__":
-    together, from_scratch = measure()
-    print(f"grader v3, {SIZE} by {SIZE}: {together:.2f} s")
-    print(f"each pair from scratch: {from_scratch:.2f} s ({from_scratch / together:.0f} times)")
