@@ -104,7 +104,7 @@ def test_the_files_of_a_case(tmp_path):
     corpus = tmp_path / "corpus_fixtures"
     for name in ("change.patch", "labels.json", "manifest.json"):
         make_huge(write_case(corpus, f"huge-{name}") / name)
-    write_case(corpus, "full", [{"description": "x"}] * limits.GOLD_PER_CASE)
+    write_case(corpus, "full", [{"description": f"x{n}"} for n in range(limits.GOLD_PER_CASE)])
     write_case(corpus, "overfull", [{"description": "x"}] * 500_000)
     (write_case(corpus, "deep") / "labels.json").write_text("[" * 1_000_000)
     status, said = command(tmp_path, "check")
