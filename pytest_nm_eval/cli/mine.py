@@ -96,8 +96,8 @@ def mine_command(
     """Propose cases from the bugs that a history fixed, newest first.
 
     For each fix or revert, it finds the change that brought the bug, freezes that change and
-    proposes gold. A proposal counts once you accept it in `nm-eval adjudicate`. Mining again adds
-    only what is new.
+    proposes gold. A proposal counts once you accept it with the command `adjudicate`. Mining again
+    reads only new commits.
     """
     refuse_no_mistakes_store(corpus)
     git = Git.discover(repo)

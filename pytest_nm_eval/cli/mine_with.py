@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
+from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.cli.loading import open_workspace
 from pytest_nm_eval.cli.options import warn
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.project.options import defined_name
 from pytest_nm_eval.render.figures import dollars
 from pytest_nm_eval.sources.mining.consulting import Consultant
 from pytest_nm_eval.text import counted, one_line
@@ -20,10 +20,10 @@ class Model:
             raise NmEvalError(f"--with has its own prompt; leave out prompt={candidate.prompt}")
         space = open_workspace(command=commands, max_cost=max_cost)
         self._budget = space.budget
-        defined = (line for line, _ in space.options.definitions("command"))
-        command = [line for line in defined if defined_name(line) == candidate.agent]
+        asker = space.asker(candidate)
+        command = [asker.agent.fingerprint] if isinstance(asker.agent, CommandAgent) else []
         identity, folder = " ".join([candidate.name, *command]), space.options.store / "mining"
-        self.consultant = Consultant(space.asker(candidate), identity, self._budget, folder, jobs)
+        self.consultant = Consultant(asker, identity, self._budget, folder, jobs)
 
     def finish(self) -> None:
         if unanswered := self.consultant.unanswered():

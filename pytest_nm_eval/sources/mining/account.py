@@ -31,11 +31,15 @@ _PURPOSE = words(
 _SYMPTOM = words(
     r"not|\w+n't|cannot|no|never|missing|without|instead of|twice|duplicat\w+|dropp?\w*|invert\w+"
     r"|invalid|empty|ignor\w+|skips|skipped|only|always|even (?:if|when)|previously|but|anyone"
-    r"|throws?|raises?|errors?|too \w+|could|would"
+    r"|throws?|raises?|errors?|too \w+|could|would|prevent(?:ed|ing)"
 )
 _REFERENCE = re.compile(
-    r"\s*\((?:\w+ )?#\d+\)|\b(?:fix|close|resolve|ref)e?[sd]?:? (?:#\d+|https?://\S+)\.?", re.I
+    r"\s*\((?:\w+ )?#\d+\)|\b(?:(?:this|which|that|and) )?(?:fix|close|resolve|ref)e?[sd]?:? "
+    r"(?:issue )?(?:#\d+(?:(?:,| and) #\d+)*|https?://\S+)(?:[.:]| -)?",
+    re.I,
 )
+# These say that something was wrong, and not what.
+_VAGUE = words(r"bugs?|regressions?")
 _CODE = re.compile(r"`[^`]*`|\S*[_(=\[{/]\S*|\b\w+\.\w\S*|\b[a-z]+[A-Z]\w*")
 _NO_PROSE = re.compile(r"^(?: {2,}|\t|```|[$>#]|-{3})")
 
@@ -48,7 +52,7 @@ class Account(NamedTuple):
 
 def account_of(fix: Commit) -> Account:
     """The subject and the first sentences that tell of a fault; else the subject, marked."""
-    subject = _REFERENCE.sub("", TAGS.sub("", fix.subject))
+    subject = _REFERENCE.sub("", TAGS.sub("", fix.subject)).strip()
     headline = _as_sentence(_FIX_VERB.sub("", subject))
     told = _fault_in(fix, subject)
     if fix.reverted:
@@ -57,8 +61,9 @@ def account_of(fix: Commit) -> Account:
         return Account(f"{headline} {told}".strip(), needs_words=False)
     if told:
         # A remedy says nothing that a finding would, but a bare topic places what follows.
-        return Account(told if _REMEDY.match(headline) else f"{headline} {told}", False)
-    return Account(_as_sentence(subject), needs_words=True)
+        is_topic = subject and not _REMEDY.match(headline)
+        return Account(f"{headline} {told}" if is_topic else told, needs_words=False)
+    return Account(_as_sentence(subject or fix.subject or "No message"), needs_words=True)
 
 
 def is_mostly_words(text: str) -> bool:
@@ -73,11 +78,15 @@ def _names_a_fault(subject: str, *, has_tag: bool) -> bool:
     rest = _FIX_VERB.sub("", subject)
     if not is_mostly_words(rest):
         return False
-    if FAILURE.search(rest) or MISHAP.search(rest):
+    if _tells_of(rest, FAILURE, MISHAP):
         return True
     if _REMEDY.match(rest) or _PURPOSE.search(rest):
         return False
     return bool(_SYMPTOM.search(rest)) and (has_tag or rest != subject or "." not in rest)
+
+
+def _tells_of(text: str, *cues: re.Pattern[str]) -> bool:
+    return any(cue.search(_VAGUE.sub("", text)) for cue in cues)
 
 
 def _fault_in(fix: Commit, subject: str) -> str:
@@ -94,7 +103,7 @@ def _fault_in(fix: Commit, subject: str) -> str:
             if sentence.rstrip(".") != subject and _tells_of_the_past(sentence)
         ]
         told = " ".join(map(_as_sentence, sentences))
-        if is_mostly_words(told) and any(cue.search(told) for cue in (FAILURE, MISHAP, _SYMPTOM)):
+        if is_mostly_words(told) and _tells_of(told, FAILURE, MISHAP, _SYMPTOM):
             return told if len(told) <= _LONGEST else told[:_LONGEST].rpartition(" ")[0] + " ..."
     return ""
 

@@ -94,10 +94,14 @@ def read_patch(patch: str) -> list[FileDiff]:
     return files
 
 
-def first_place(patch: str) -> tuple[str, int] | None:
+def first_place(patch: str, likely_path: str) -> tuple[str, int] | None:
     """The file and the line at which a diff starts, afterwards."""
     name, hunk = _NEW_PATH.search(patch), _HUNK.search(patch)
-    return (_path(name), int(hunk[3])) if name and hunk else None
+    if not (name and hunk):
+        return None
+    # `git log -L` may leave a name unquoted, even one with a line break.
+    is_likely = patch.startswith(f"+++ b/{likely_path}\n", name.start())
+    return likely_path if is_likely else _path(name), int(hunk[3])
 
 
 def _path(found: re.Match[str]) -> str:

@@ -101,7 +101,8 @@ class History:
     ) -> list[tuple[str, str, int]]:
         """The last commits to change these lines, as `last_touch` gives one."""
         entries = self._log_of_lines(commit, path, lines, most).split("\0")[1:]
-        return [(entry.split()[0], *place) for entry in entries if (place := first_place(entry))]
+        places = ((entry.split()[0], first_place(entry, path)) for entry in entries)
+        return [(id_, *place) for id_, place in places if place]
 
     def text(self, commit: str, path: str) -> str:
         """A file as a commit has it. Raises GitError if it has none."""
@@ -156,4 +157,6 @@ class History:
         settings = (*_ASCII_NAMES, "-c", "diff.noprefix=false", "-c", "log.follow=false")
         layout = ("--format=%x00%H", "--encoding=UTF-8", "--no-show-signature", *_PREFIXES)
         where = f"-L{lines.start},{lines[-1]}:{path}"
-        return self.git.text(*settings, "log", f"-{most}", *layout, *_PLAIN_DIFF, where, commit)
+        # Unlike other diffs, this one may hold a file's name as its raw bytes.
+        log = self.git.run(*settings, "log", f"-{most}", *layout, *_PLAIN_DIFF, where, commit)
+        return os.fsdecode(log)

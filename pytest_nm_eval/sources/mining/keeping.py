@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels, read_manifest
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.mining.outcome import IN_A_MERGE, Bug
+from pytest_nm_eval.sources.mining.outcome import IN_A_MERGE, Bug, PassedOver
 
 # Below every proposal that nobody doubts.
 _DOUBTED = 0.05
@@ -54,7 +54,7 @@ class Keeper:
         """A proposal from this fix that a person has accepted or rejected."""
         return next((k for k in self._by_fix.get(fix, ()) if not self._is_waiting(k)), None)
 
-    def keep(self, bug: Bug) -> Kept:
+    def keep(self, bug: Bug) -> Kept | PassedOver:
         """One fix has one proposal for a commit, and one for a merge. Only a model replaces one."""
         proposal = bug.proposal
         earlier = [
@@ -95,10 +95,9 @@ class Keeper:
         labels = read_labels(folder) if folder.is_dir() else ()
         return not kept.proposal.rejected and all(g.id != kept.proposal.id for g in labels)
 
-    def _add(self, commit: str, proposal: Proposal) -> Kept:
-        for other in self._by_commit[commit]:
-            if proposal.repeats(other.proposal):
-                return Kept(other.case_id, commit, proposal)
+    def _add(self, commit: str, proposal: Proposal) -> Kept | PassedOver:
+        if any(proposal.repeats(other.proposal) for other in self._by_commit[commit]):
+            return PassedOver.REPEATED
         from pytest_nm_eval.corpus.writing import writing
         from pytest_nm_eval.sources.freezing import find_change, freeze
 

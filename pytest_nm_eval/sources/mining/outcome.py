@@ -27,6 +27,7 @@ class PassedOver(StrEnum):
     NAMED_IS_ELSEWHERE = "the bug cannot be placed in the commit that the fix names"
     NEVER_MERGED = "the bug was fixed before its branch was merged"
     NOT_IN_MERGE = "the bug cannot be placed in the merge"
+    REPEATED = "another fix gave the same proposal"
     UNREADABLE = "git could not read its history (a partial clone?)"
     NO_DEFECT = "the model sees no defect"
     NO_CULPRIT = "the model blames none of the likely changes for sure"

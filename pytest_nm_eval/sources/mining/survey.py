@@ -65,16 +65,15 @@ class Survey:
         return (self._consultant and self.keeper.answered(fix)) or self._memory.outcome(fix)
 
     def _take(self, fix: str, outcome: Outcome | Kept) -> None:
-        if isinstance(outcome, Kept):
-            self.found.append(outcome)
+        if not isinstance(outcome, Kept):
+            self._memory.note(fix, outcome)
+        result = self.keeper.keep(outcome) if isinstance(outcome, Bug) else outcome
+        if isinstance(result, Kept):
+            self.found.append(result)
             return
-        self._memory.note(fix, outcome)
-        if isinstance(outcome, Bug):
-            self.found.append(self.keeper.keep(outcome))
-            return
-        self.passed_over[fix] = outcome
-        if self._consultant and outcome.is_a_models_doubt:
-            self.keeper.doubt(fix, f"Doubted by {self._consultant.name}: {outcome}.")
+        self.passed_over[fix] = result
+        if self._consultant and result.is_a_models_doubt:
+            self.keeper.doubt(fix, f"Doubted by {self._consultant.name}: {result}.")
 
     def _follow(self, fixes: Sequence[str]) -> Generator[Outcome, None, None]:
         # A run that finds nothing new never gets here, and so starts quickly.

@@ -1,47 +1,24 @@
-import json
-import re
+"""The command `nm-eval mine`."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
+from mined import RIGHT, WRONG, commit, fixed_bugs, mine, mined_places, pending
 from planted import plant_bugs
-from support import commit, git, nm_eval, snapshot
+from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-
-RIGHT = """\
-def pages(items, size):
-    count = len(items)
-    if size <= 0:
-        raise ValueError("the size must be above zero")
-    return (count + size - 1) // size
-"""
-WRONG = RIGHT.replace("(count + size - 1)", "count")
+from pytest_nm_eval.sources.mining import fixes, workers
+from pytest_nm_eval.sources.mining.miner import Miner
 
 
-@pytest.fixture
-def repo(tmp_path, monkeypatch):
-    commit(tmp_path / "repo", "Start", {"README.md": "# Shop\n", "old.py": "LIMIT = 1\n"})
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "repo"
-
-
-def mine(repo, *args):
-    done = nm_eval("mine", "--repo", repo, "--json", *args)
-    assert done.exit_code == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def places(repo, *args):
-    return [(p["commit"], p["file"], p["line"]) for p in mine(repo, *args)["proposals"]]
-
-
-def reasons(repo, *args):
-    mined = mine(repo, *args)
-    assert mined["proposals"] == []
-    return [row["reason"] for row in mined["passed_over"]]
-
-
+@pytest.mark.slow
 def test_twenty_planted_bugs_among_refactors_and_renames(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planted = plant_bugs(tmp_path / "repo", seed=1)
@@ -84,229 +61,14 @@ def test_mining_again_adds_only_what_is_new(repo, tmp_path):
     assert (second["new"], first["new"], second["case_id"]) == (True, False, first["case_id"])
 
 
-GO = "package p\n\nfunc Last(xs []int) int {\n\tn := len(xs)\n\treturn xs[n]\n}\n"
-JS = "export function cheap(item) {\n  return item.price < 10 || item.kind === 'sale';\n}\n"
-PRETTY = (
-    'export function cheap(item) {\n  return (\n    item.price < 10 ||\n    item.kind === "sale"\n'
-    "  )\n}\n"
-)
-METHOD = "class Pager:\n" + "".join(f"    {line}\n" for line in WRONG.splitlines())
-SCRIPT = '#!/bin/sh\nif [ "$1" -gt 1 ]; then\n  echo many\nfi\n'
-
-
-@pytest.mark.parametrize(
-    ("first", "between", "slip", "line"),
-    [
-        (
-            {"a.py": WRONG},
-            ("Tweak", {"a.py": "# Pages\n\n" + WRONG}),
-            ("n count", "n 1 + count"),
-            5,
-        ),
-        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG.replace("count", "n")}), ("n //", "-n //"), 5),
-        ({"a.py": WRONG}, ("Tweak", {"a.py": None, "b é.py": WRONG}), ("//", "/"), 5),
-        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG.replace("\n", "\r\n")}), ("//", "/"), 5),
-        ({"a.py": WRONG}, ("Move to a class", {"a.py": "X = 1\n", "b.py": METHOD}), ("//", "/"), 5),
-        ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG[:-1] + "  # whole\n"}), ("//", "/"), 5),
-        (
-            {"a.py": WRONG},
-            ("Refactor", {"a.py": WRONG.replace("return c", "whole = c") + "    return whole\n"}),
-            ("//", "/"),
-            5,
-        ),
-        ({"a.go": GO}, ("Tweak", {"a.go": GO.replace("xs", "list")}), ("[n]", "[n-1]"), 5),
-        ({"a.js": JS}, ("Tweak", {"a.js": PRETTY}), ("||", "&&"), 2),
-        ({"run": SCRIPT}, ("Tweak", {"run": SCRIPT.replace("if [", "if  [")}), ("gt", "ge"), 2),
-    ],
-    ids="shift variable file crlf move comment extract go prettier script".split(),  # noqa: SIM905
-)
-def test_harmless_changes_are_seen_through(repo, first, between, slip, line):
-    bug = commit(repo, "Add it", first)
-    commit(repo, *between)
-    name, text = list(between[1].items())[-1]
-    commit(repo, "Fix it", {name: text.replace(*slip)})
-    assert places(repo) == [(bug, *first, line)]
-
-
-def test_look_alike_functions_are_told_apart(repo):
-    def module(signs, name="value", gap=" "):
-        body = "def f{0}({2}):\n    return {2}{3}{1}{3}10\n\n\n"
-        return "".join(body.format(n, sign, name, gap) for n, sign in signs.items())
-
-    signs, bugs = {}, []
-    for number in range(4):
-        signs[number] = "<"
-        bugs.append(commit(repo, f"Add f{number}", {"m.py": module(signs)}))
-    signs = {number: signs[number] for number in (2, 0, 3, 1)}
-    commit(repo, "Reorder", {"m.py": module(signs)})
-    commit(repo, "Rename and format", {"m.py": module(signs, "x", "")})
-    for number in range(4):
-        signs[number] = "<="
-        commit(repo, f"Fix f{number}", {"m.py": module(signs, "x", "")})
-    assert places(repo)[::-1] == [(bug, "m.py", 4 * n + 2) for n, bug in enumerate(bugs)]
-
-
-def test_a_refactor_that_breaks_the_line_is_to_blame(repo):
-    commit(repo, "Count pages", {"pages.py": RIGHT})
-    bug = commit(repo, "Refactor: rename count", {"pages.py": WRONG.replace("count", "n")})
-    commit(repo, "Fix the last page", {"pages.py": RIGHT.replace("count", "n")})
-    assert places(repo) == [(bug, "pages.py", 5)]
-
-
-def test_a_line_that_was_wrapped_when_it_broke(repo):
-    def wrapped(text):
-        return re.sub(r"return (.*)", r"return (\n        \1\n    )", text)
-
-    commit(repo, "Count pages", {"pages.py": wrapped(RIGHT)})
-    bug = commit(repo, "Count faster", {"pages.py": wrapped(WRONG)})
-    commit(repo, "Use longer lines", {"pages.py": WRONG})
-    commit(repo, "Fix the last page", {"pages.py": RIGHT})
-    assert places(repo) == [(bug, "pages.py", 5)]
-
-
-def test_a_slip_in_a_copy_is_not_blamed_on_the_original(repo):
-    wide = "def wide(box, scale):\n    return round(box.width * scale + box.margin * 2, 1)\n"
-    tall = wide.replace("wide", "tall")
-    commit(repo, "Add wide", {"box.py": wide})
-    bug = commit(repo, "Add tall", {"box.py": wide.replace("1)", "2)") + "\n\nX = 1\n\n\n" + tall})
-    fixed = (repo / "box.py").read_text().replace(tall, tall.replace("width", "height"))
-    commit(repo, "Fix tall", {"box.py": fixed})
-    assert places(repo) == [(bug, "box.py", 9)]
-
-
-@pytest.mark.parametrize("had_the_guard", [False, True])
-def test_a_fix_that_only_adds_lines(repo, had_the_guard):
-    unguarded = "".join(RIGHT.splitlines(keepends=True)[i] for i in (0, 1, 4))
-    if had_the_guard:
-        commit(repo, "Count pages", {"pages.py": RIGHT})
-    bug = commit(repo, "Count pages quickly", {"pages.py": unguarded})
-    commit(repo, "Add a constant", {"pages.py": unguarded + "\n\nSIZE = 20\n"})
-    commit(repo, "Fix a division by zero", {"pages.py": RIGHT + "\n\nSIZE = 20\n"})
-    assert places(repo) == [(bug, "pages.py", 3)]
-
-
-@pytest.mark.parametrize("was_in_order", [False, True])
-def test_a_fix_that_only_reorders_statements(repo, was_in_order):
-    def counter(*statements, other=""):
-        body = "".join(f"\t{statement}\n" for statement in statements)
-        return {"count.go": f"package p\n{other}\nfunc Add(c *Counter) {{\n{body}}}\n"}
-
-    add, lock = "c.total[c.current] += c.step", ("c.mu.Lock()", "defer c.mu.Unlock()")
-    if was_in_order:
-        commit(repo, "Count", counter(*lock, add))
-    bug = commit(repo, "Count sooner", counter(add, *lock))
-    commit(repo, "Add a limit", counter(add, *lock, other="const Limit = 3"))
-    commit(repo, "Fix a race", counter(*lock, add, other="const Limit = 3"))
-    assert places(repo) == [(bug, "count.go", 4)]
-
-
-def test_methods_that_change_places_are_no_bug(repo):
-    first, second = METHOD.partition("\n")[2], "    def size(self):\n        return 20\n"
-    commit(repo, "Count pages", {"pages.py": f"class Pager(Base):\n{first}\n{second}"})
-    commit(repo, "Fix the order", {"pages.py": f"class Pager(Base):\n{second}\n{first}"})
-    (reason,) = reasons(repo)
-    assert "moves" in reason
-
-
-@pytest.mark.parametrize("use", ["user.nmae", 'user["nmae"]', "user.get('nmae')"])
-def test_a_typo_in_what_is_looked_up_is_a_bug(repo, use):
-    text = f"def label(user):\n    return {use}\n"
-    bug = commit(repo, "Label users", {"label.py": text})
-    commit(repo, "Fix a typo", {"label.py": text.replace("nmae", "name")})
-    assert places(repo) == [(bug, "label.py", 2)]
-
-
-def test_a_version_number_is_no_bug(repo):
-    commit(repo, "Release", {"about.py": '__version__ = "1.0.0"\n'})
-    commit(repo, "Release 1.0.1 with bug fixes", {"about.py": '__version__ = "1.0.1"\n'})
-    assert places(repo) == []
-
-
-def test_a_revert_blames_what_it_undoes(repo):
-    commit(repo, "Count pages", {"pages.py": RIGHT})
-    bug = commit(repo, "Count faster", {"pages.py": WRONG})
-    git(repo, "revert", "--no-edit", "HEAD")
-    git(repo, "revert", "--no-edit", "HEAD")
-    (proposal,) = mine(repo)["proposals"]
-    assert (proposal["commit"], proposal["line"]) == (bug, 5)
-    assert "`return count // size` should be" in proposal["description"]
-
-
-def test_a_revert_of_a_deletion(repo):
-    commit(repo, "Count pages", {"pages.py": RIGHT + "\n\nSIZE = 20\n"})
-    bug = commit(repo, "Drop the size", {"pages.py": RIGHT})
-    git(repo, "revert", "--no-edit", "HEAD")
-    assert [place[:2] for place in places(repo)] == [(bug, "pages.py")]
-
-
-def test_a_revert_is_not_blamed_for_what_it_brings_back(repo):
-    bug = commit(repo, "Count pages", {"pages.py": WRONG})
-    commit(repo, "Use the library", {"pages.py": "from paging import pages\nSIZE = 20\n"})
-    git(repo, "revert", "--no-edit", "HEAD")
-    commit(repo, "Fix the last page", {"pages.py": RIGHT})
-    assert places(repo)[0] == (bug, "pages.py", 5)
-
-
-@pytest.mark.parametrize("inner", ["wip", "Fix the last page"])
-def test_merged_branches_give_one_proposal(repo, inner):
-    git(repo, "switch", "-qc", "feature")
-    bug = commit(repo, "Count pages", {"pages.py": WRONG})
-    git(repo, "switch", "-q", "main")
-    commit(repo, "Raise the limit", {"old.py": "LIMIT = 2\n"})
-    git(repo, "merge", "-q", "--no-ff", "-m", "Merge branch 'feature'", "feature")
-    git(repo, "switch", "-qc", "repair")
-    commit(repo, inner, {"pages.py": RIGHT})
-    git(repo, "switch", "-q", "main")
-    git(repo, "merge", "-q", "--no-ff", "-m", "Merge pull request #2\n\nFix paging", "repair")
-    assert places(repo) == [(bug, "pages.py", 5)]
-
-
-def test_the_message_picks_among_several_changed_files(repo):
-    bug = commit(repo, "Count pages", {"pages.py": WRONG})
-    commit(repo, "Add a version", {"about.py": "VERSION = 1\n", "tests/test_it.py": "x = 1\n"})
-    files = {"pages.py": RIGHT, "about.py": "VERSION = 2\n", "tests/test_it.py": "x = 2\n"}
-    commit(repo, "Fix the count of pages", files)
-    assert places(repo) == [(bug, "pages.py", 5)]
-
-
-@pytest.mark.parametrize(
-    ("message", "files", "reason"),
-    [
-        ("Fix the test", {"tests/test_pages.py": "x = 2\n"}, "only tests"),
-        ("Fix the guide", {"README.md": "# Store\n"}, "only tests"),
-        ("Fix spacing", {"pages.py": RIGHT.replace(" + ", "+")}, "only formatting"),
-        ("Fix a name", {"pages.py": RIGHT.replace("count", "total")}, "only formatting"),
-        ("Fix a typo", {"pages.py": RIGHT.replace("above", "over")}, "only formatting"),
-        ("Fix a typo", {"pages.py": RIGHT.replace("def pages", "def sheets")}, "only formatting"),
-        ("Fix the layout", {"pages.py": "", "old.py": "LIMIT = 1\n" + RIGHT}, "only formatting"),
-        ("Fix it by starting anew", {"pages.py": "x = 1\n" * 200}, "fix is too large"),
-        ("Fix the limit", {"old.py": "LIMIT = 3\n"}, "as old as the history"),
-    ],
-)
-def test_what_is_passed_over(repo, message, files, reason):
-    commit(repo, "Count pages", {"pages.py": RIGHT, "tests/test_pages.py": "x = 1\n"})
-    commit(repo, message, files)
-    (given,) = reasons(repo)
-    assert reason in given
-
-
 def test_a_huge_change_is_passed_over_unless_asked_for(repo):
     bug = commit(repo, "Import it all", {"pages.py": WRONG, "table.py": "x = 1\n" * 1000})
     commit(repo, "Fix the last page", {"pages.py": RIGHT})
-    assert reasons(repo) == ["the change that brought the bug is too large"]
-    assert places(repo, "--max-lines", 2000) == [(bug, "pages.py", 5)]
-
-
-def test_odd_files_beside_the_bug_do_no_harm(repo):
-    def change(message, text, digit):
-        git(repo, "update-index", "--add", "--cacheinfo", f"160000,{digit * 40},library")
-        odd = {'say "hi".py': f"a = 1\nb = {digit}\n", "logo": f"\0{digit}", "NOTES": digit}
-        return commit(repo, message, {"pages.py": text, **odd})
-
-    (repo / "library").mkdir()
-    bug = change("Count pages", WRONG, "1")
-    change("Fix the last page", RIGHT, "2")
-    assert places(repo) == [(bug, "pages.py", 5)]
+    mined = mine(repo)
+    assert mined["proposals"] == []
+    (passed_over,) = mined["passed_over"]
+    assert passed_over["reason"] == "the change that brought the bug is too large"
+    assert mined_places(repo, "--max-lines", 2000) == [(bug, "pages.py", 5)]
 
 
 def test_the_repositorys_own_settings_play_no_part(repo):
@@ -315,7 +77,7 @@ def test_the_repositorys_own_settings_play_no_part(repo):
     for setting in ("diff.noprefix", "color.ui", "log.showSignature", "diff.mnemonicPrefix"):
         git(repo, "config", setting, "always" if setting == "color.ui" else "true")
     git(repo, "config", "i18n.logOutputEncoding", "UTF-16")
-    assert places(repo) == [(bug, "pages.py", 5)]
+    assert mined_places(repo) == [(bug, "pages.py", 5)]
 
 
 def test_limit_range_and_shallow_clone(repo, tmp_path):
@@ -323,7 +85,7 @@ def test_limit_range_and_shallow_clone(repo, tmp_path):
         commit(repo, "Count pages", {name: WRONG})
         commit(repo, "Fix the last page", {name: RIGHT})
     assert "before 1 older fix" in nm_eval("mine", "--repo", repo, "--limit", 1).stderr
-    assert [file for _, file, _ in places(repo, "HEAD~3..HEAD~2")] == ["a.py"]
+    assert [file for _, file, _ in mined_places(repo, "HEAD~3..HEAD~2")] == ["a.py"]
     git(tmp_path, "clone", "-q", "--depth", 3, repo.as_uri(), "shallow")
     shallow = nm_eval("mine", "--repo", tmp_path / "shallow", "--corpus", "other")
     assert "1 new proposal" in shallow.stdout
@@ -334,7 +96,7 @@ def test_limit_range_and_shallow_clone(repo, tmp_path):
 def test_since_takes_a_date_and_nothing_else(repo):
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Fix the last page", {"pages.py": RIGHT})
-    assert places(repo, "--since", "2001-01-31") == [(bug, "pages.py", 5)]
+    assert mined_places(repo, "--since", "2001-01-31") == [(bug, "pages.py", 5)]
     done = nm_eval("mine", "--repo", repo, "--since", "lately")
     assert done.exit_code == 4
     assert "'lately' should be a past date" in done.stderr
@@ -344,3 +106,123 @@ def test_no_history_is_a_clear_error(tmp_path):
     git(tmp_path, "init", "-q")
     done = nm_eval("mine", "--repo", tmp_path, "--corpus", tmp_path / "corpus")
     assert (done.exit_code, done.stderr) == (4, "Error: the repository has no history at 'HEAD'\n")
+
+
+def test_a_dry_run_prints_the_same_and_writes_nothing(repo, tmp_path):
+    fixed_bugs(repo, 1)
+    nm_eval("init", "--linked")
+    before = snapshot(tmp_path)
+    dry = nm_eval("mine", "--repo", repo, "--dry-run")
+    assert snapshot(tmp_path) == before
+    assert "nothing was written" in dry.stderr
+    assert "p0.py:5\n    The lost last page.\n" in dry.stdout
+    assert nm_eval("mine", "--repo", repo).stdout == dry.stdout
+    assert len(list(tmp_path.glob("corpus_fixtures/cases/*/proposals.json"))) == 1
+
+
+def test_a_second_run_reads_only_new_commits(repo, monkeypatch):
+    (old,) = fixed_bugs(repo, 1)
+    commit(repo, "Fix the guide", {"README.md": "# Store\n"})
+    mine(repo)
+    bug = commit(repo, "Count rows", {"rows.py": WRONG})
+    fix = commit(repo, "Fix the lost last row", {"rows.py": RIGHT})
+    read, followed = [], []
+    read_commits, follow = fixes.read_commits, Miner.bug_fixed_by
+
+    def reading(*args):
+        read.extend(commits := read_commits(*args))
+        return commits
+
+    monkeypatch.setattr(fixes, "read_commits", reading)
+    monkeypatch.setattr(
+        Miner, "bug_fixed_by", lambda m, id_: followed.append(id_) or follow(m, id_)
+    )
+    again = mine(repo)
+    assert ([one.id for one in read], followed) == ([fix, bug], [fix])
+    assert [(p["commit"], p["new"]) for p in again["proposals"]] == [(bug, True), (old, False)]
+    assert len(again["passed_over"]) == 1
+
+
+def test_a_damaged_memory_is_read_anew(repo, tmp_path):
+    fixed_bugs(repo, 1)
+    first = mined_places(repo)
+    (memory,) = tmp_path.glob("corpus_fixtures/.mined/*.json")
+    memory.write_text('{"fixes": [')
+    assert mined_places(repo) == first != []
+
+
+def test_ctrl_c_says_what_was_saved_and_the_next_run_goes_on(repo, monkeypatch):
+    older = fixed_bugs(repo, 2)[1]
+    follow, followed = Miner.bug_fixed_by, []
+
+    def interrupted_at_the_second(miner, fix):
+        followed.append(fix)
+        if len(followed) == 2:
+            raise KeyboardInterrupt
+        return follow(miner, fix)
+
+    monkeypatch.setattr(Miner, "bug_fixed_by", interrupted_at_the_second)
+    done = nm_eval("mine", "--repo", repo)
+    assert done.exit_code == 130
+    assert "interrupted before 1 older fix; 1 proposal saved" in done.stderr
+    assert [p["commit"] for p in mine(repo)["proposals"] if p["new"]] == [older]
+    assert len(followed) == 3
+
+
+@pytest.mark.slow
+def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
+    fixed_bugs(repo, 60)
+    main = "from pytest_nm_eval.cli.main import main; main()"
+    with subprocess.Popen(
+        [sys.executable, "-c", main, "mine", "--repo", repo],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        while process.poll() is None and len(list(tmp_path.glob("corpus_fixtures/cases/c*"))) < 3:
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.communicate()[1]
+    assert (process.returncode, "Traceback" in said) == (130, False)
+    assert f"{len(pending())} proposals saved" in said
+    assert nm_eval("check").exit_code == 0
+    assert len(mine(repo)["proposals"]) == len(pending()) == 60
+
+
+@pytest.mark.slow
+def test_workers_give_the_same_in_the_same_order(repo, monkeypatch):
+    bugs = fixed_bugs(repo, 10)
+    alone = mine(repo, "--dry-run")
+    monkeypatch.setattr(workers, "_FIXES_FOR_A_WORKER", 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    assert mine(repo, "--dry-run") == alone
+    assert [proposal["commit"] for proposal in alone["proposals"]] == bugs
+
+
+def test_a_fix_that_was_picked_onto_two_branches_is_proposed_once(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG})
+    picked = commit(repo, "Fix the last page", {"pages.py": RIGHT}, branch="v1", parents=[bug])
+    commit(repo, "Fix the last page", {"pages.py": RIGHT})
+    commit(repo, "Merge branch 'v1'", {}, parents=["main^0", picked])
+    said = nm_eval("mine", "--repo", repo).stdout
+    assert "2 fixes: 1 new proposal.\n  1 passed over: another fix gave the same proposal" in said
+
+
+def test_a_name_that_is_not_utf8_reaches_the_corpus_and_the_screen(repo):
+    bug = commit(repo, "Count pages", {"caf\udce9.py": WRONG})
+    commit(repo, "Fix the lost last page", {"caf\udce9.py": RIGHT})
+    done = nm_eval("mine", "--repo", repo)
+    assert (done.exit_code, bug[:8] in done.stdout) == (0, True)
+    (question,) = pending()
+    assert (question["file"], question["line"]) == ("caf\ufffd.py", 5)
+    assert nm_eval("check").exit_code == 0
+
+
+def test_a_remedy_alone_is_marked_on_the_screen(repo):
+    commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "fix: round the count up", {"pages.py": RIGHT})
+    said = nm_eval("mine", "--repo", repo, "--dry-run").stdout
+    assert "(needs words) Round the count up." in said
+    assert "For 1, the fix does not say what went wrong" in said
