@@ -147,7 +147,9 @@ def _rivals(culprit: Commit, others: Sequence[Link], lines: int) -> Iterator[_Do
 def _doubts(history: History, links: Sequence[Link]) -> Iterator[_Doubt]:
     if all(link.stop.deed is Deed.REWROTE for link in links):
         note = "It replaced a similar line: see whether that had the same fault."
-        yield _Doubt(2, PassedOver.ONLY_TOUCHED, note)
+        # Not even a quick fix makes up for faulty words that all stood there before.
+        were_there = all(_kept_the_words(history, link.stop) for link in links)
+        yield _Doubt(2 + were_there, PassedOver.ONLY_TOUCHED, note)
     site = links[0].stop.site
     if site.is_omission and links[0].stop.deed is not Deed.BROKE:
         in_function = history.code(site.commit, site.path).owner(site.span.start)
@@ -160,6 +162,13 @@ def _doubts(history: History, links: Sequence[Link]) -> Iterator[_Doubt]:
     if names := set[str]().union(*(_later_names(history, link) for link in links)):
         note = f"The fix uses `{min(names)}`, which came to this file later."
         yield _Doubt(1, PassedOver.CHANGED_SINCE, note)
+
+
+def _kept_the_words(history: History, stop: Stop) -> bool:
+    def words(site: Site) -> list[str]:
+        return history.code(site.commit, site.path).at(site.span)
+
+    return stop.earlier is not None and words(stop.earlier) == words(stop.site)
 
 
 def _likeness(history: History, *sites: Site) -> float:

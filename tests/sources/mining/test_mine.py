@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from manual_pages import run_shell, shell_blocks
 from mined import RIGHT, WRONG, commit, fixed_bugs, mine, mined_places, pending
 from planted import plant_bugs
 from support import git, nm_eval, snapshot
@@ -226,3 +227,12 @@ def test_a_remedy_alone_is_marked_on_the_screen(repo):
     said = nm_eval("mine", "--repo", repo, "--dry-run").stdout
     assert "(needs words) Round the count up." in said
     assert "For 1, the fix does not say what went wrong" in said
+
+
+@pytest.mark.slow
+def test_the_how_to_runs_as_it_is_printed(repo):
+    fixed_bugs(repo, 1)
+    printed = run_shell("".join(shell_blocks("docs/how-to/mine-a-history.md")), repo)
+    assert printed.count("Read 1 fix: 1 new proposal.") == 2
+    assert "1 pending" in printed
+    assert "0 new proposals, 1 already known" in printed
