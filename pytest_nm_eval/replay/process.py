@@ -59,8 +59,7 @@ def run_process(
     Lines of its output that start with one of `chatter` are dropped, and count toward no limit.
     """
     job = {"argv": list(argv), "cwd": str(cwd), "env": dict(env)}
-    with _lock:
-        supervisor = _supervisor()
+    with _idle_supervisor() as supervisor:
         try:
             return supervisor.run(job, stdin.encode(errors="replace"), timeout, chatter)
         except NmEvalError:
@@ -76,11 +75,10 @@ def removed_if_killed(folder: Path) -> Iterator[None]:
 
     An exception does not finish it: Ctrl-C may have cut the block's own removal short.
     """
-    with _lock:
-        supervisor = _supervisor()
+    with _idle_supervisor() as supervisor:
         supervisor.send({"remove": str(folder)})
     yield
-    with _lock, suppress(OSError):  # after an interrupt, the line is already closed
+    with supervisor.busy, suppress(OSError):  # after an interrupt, the line is already closed
         supervisor.send({"spare": str(folder)})
 
 
@@ -88,6 +86,7 @@ class _Supervisor:
     """Our end of the line to `supervisor.py`, which starts programs and outlives us."""
 
     def __init__(self) -> None:
+        self.busy = threading.Lock()
         self._line, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -229,13 +228,21 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     )
 
 
-_lock = threading.Lock()
-_current: _Supervisor | None = None
+# They are kept: starting Python for every review would cost more than the checkout.
+_supervisors: list[_Supervisor] = []
+_choosing = threading.Lock()
 
 
-def _supervisor() -> _Supervisor:
-    # One for each process: starting Python for every review would cost more than the checkout.
-    global _current
-    if _current is None or not _current.alive:
-        _current = _Supervisor()
-    return _current
+@contextmanager
+def _idle_supervisor() -> Iterator[_Supervisor]:
+    """Each runs one program at a time. Without threads, it is always the same one."""
+    with _choosing:
+        _supervisors[:] = [each for each in _supervisors if each.alive]
+        supervisor = next((each for each in _supervisors if not each.busy.locked()), None)
+        if supervisor is None:
+            _supervisors.append(supervisor := _Supervisor())
+        supervisor.busy.acquire()
+    try:
+        yield supervisor
+    finally:
+        supervisor.busy.release()

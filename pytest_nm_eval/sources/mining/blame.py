@@ -118,14 +118,14 @@ def changed_near(history: History, commit: Commit, path: str, line: int) -> bool
 def _likeliest(fix: Commit, links: Sequence[Link]) -> Link:
     said, lines = _terms(fix.subject), Counter(link.stop.commit for link in links)
 
-    def rank(link: Link) -> tuple[int, int, bool, bool]:
+    def rank(link: Link) -> tuple[int, bool, int, bool]:
         # Where a fix also edits older code, that is mostly to fit the repair of the newest.
         commit, hunk = link.stop.commit, link.repair.hunk
         code = " ".join([link.repair.site.path, hunk.heading, *hunk.removed])
         return (
             lines[commit],
-            commit.time,
             bool(said & _terms(code)),
+            commit.time,
             link.stop.deed is not Deed.REWROTE,
         )
 

@@ -167,7 +167,6 @@ def test_a_budget_that_cannot_be_held_is_warned_of(repo, model):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="run_process starts one program at a time")
 def test_questions_are_put_several_at_a_time(repo, model):
     fixed_bugs(repo, 2)
     # Neither answers before both are asked; one that is left alone fails.
