@@ -61,8 +61,10 @@ def _replayed(drawn: Drawn, answers: Path) -> Row | None:
     """The proposal that the real command makes of the saved answer, if it makes one."""
     command = shlex.join(["cat", str(answers / f"{drawn.name}.json")])
     args = ["mine", f"{drawn.question.fix.id}^!", "--repo", str(drawn.git.git_dir), "--dry-run"]
-    args += ["--with", "saved", "--command", f"saved={command}", "--json"]
+    args += ["--with", "saved+answers", "--command", f"saved={command}", "--json"]
     done = CliRunner().invoke(nm_eval, args, catch_exceptions=False)
+    if not done.stdout:
+        sys.exit(f"{drawn.name}: {done.stderr}")
     rows: list[Row] = json.loads(done.stdout)["proposals"]
     return rows[0] if rows else None
 
