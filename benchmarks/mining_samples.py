@@ -18,7 +18,7 @@ from pytest_nm_eval.sources.mining.scope import Scope
 from pytest_nm_eval.sources.mining.sites import product_files
 from pytest_nm_eval.sources.mining.workers import indexed
 
-SEED = 1
+_PLAIN_SEED, _BLIND_SEED = 1, 2
 COUNTS = ("is_bug", "brought_it", "is_visible", "place_is_right", "can_serve_as_gold")
 _ROWS = 150
 
@@ -83,14 +83,14 @@ class Drawn:
 def blind_pairs(truths: Sequence[Truth], count: int) -> list[Drawn]:
     """Fixes with a known culprit, drawn until `count` of them give a question."""
     fixes = [(truth.git, fix) for truth in truths for fix in sorted(truth.culprits)]
-    random.Random(SEED).shuffle(fixes)
+    random.Random(_BLIND_SEED).shuffle(fixes)
     return _first_questions(fixes, count)
 
 
 def plain_fixes(git: Git, count: int, seen: Collection[str]) -> list[Drawn]:
     """Commits whose hash is not in `seen`, drawn until `count` of them give a question."""
     fixes = sorted(c.id for c in read_commits(git, "HEAD") if c.id not in seen)
-    random.Random(SEED).shuffle(fixes)
+    random.Random(_PLAIN_SEED).shuffle(fixes)
     return _first_questions([(git, fix) for fix in fixes], count)
 
 

@@ -98,10 +98,10 @@ class Miner:
 
     def unfit(self, fix: Commit, culprit: Commit) -> PassedOver | None:
         """Why no case can be made of a culprit, if none can."""
-        change = self.history.commit(self._change_of(culprit.id))
+        change = self.history.commit(self.change_of(culprit.id))
         if change is None or not (change.parents and culprit.parents):
             return PassedOver.FIRST_COMMIT
-        if change.id == self._change_of(fix.id):
+        if change.id == self.change_of(fix.id):
             return PassedOver.NEVER_MERGED
         if change != culprit and change.is_back_merge:
             return PassedOver.NOT_IN_MERGE
@@ -116,7 +116,7 @@ class Miner:
         """The bug at these lines of the culprit, in its case. `fields` go to the proposal."""
         if unfit := self.unfit(fix, culprit):
             return unfit
-        change, id_, git = self._change_of(culprit.id), f"mined-{fix.id[:10]}", self.history.git
+        change, id_, git = self.change_of(culprit.id), f"mined-{fix.id[:10]}", self.history.git
         if change != culprit.id:
             first, last = (
                 self.history.follow(culprit.id, path, line, to=change)
@@ -144,7 +144,8 @@ class Miner:
         )
         return Bug(commit=change, proposal=proposal)
 
-    def _change_of(self, commit: str) -> str:
+    def change_of(self, commit: str) -> str:
+        """The commit, or the merge that brought it: whichever is the unit of a case."""
         return self._main_line.merge_of(commit) if self._scope.unit == "merge" else commit
 
     def _holds_its_fix(self, commit: Commit) -> bool:
@@ -154,7 +155,7 @@ class Miner:
 
     def _blame(self, fix: Fix) -> Blamed | PassedOver:
         if not fix.named:
-            return traced(self.history, fix.commit, fix.repairs, self._change_of)
+            return traced(self.history, fix.commit, fix.repairs, self.change_of)
         reason = None
         for named in fix.named:
             if unfit := self.unfit(fix.commit, named):

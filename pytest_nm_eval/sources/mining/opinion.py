@@ -16,7 +16,7 @@ from pytest_nm_eval.sources.mining.blame import changed_near
 from pytest_nm_eval.sources.mining.fixes import Commit
 from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Outcome, PassedOver
+from pytest_nm_eval.sources.mining.outcome import Bug, Outcome, PassedOver
 from pytest_nm_eval.sources.mining.question import Question
 from pytest_nm_eval.text import one_line
 
@@ -25,7 +25,7 @@ _SHORTEST_HASH = 7
 _LONGEST_DESCRIPTION = 1000
 # Models miscount lines, so the code that they quote may stand this far from the number.
 _SLACK = 10
-_STRENGTH, _STRENGTH_IF_NAMED = 0.92, 0.97
+_STRENGTH, _STRENGTH_IF_NAMED, _STRENGTH_IF_DISPUTED = 0.92, 0.97, 0.5
 
 
 class Opinion(TypedRecord):
@@ -74,6 +74,7 @@ def borne_out(miner: Miner, question: Question, opinion: Opinion, model: str) ->
         if (place := _place(miner.history, culprit, opinion)) is None:
             return PassedOver.NOT_BORNE_OUT
         path, line = place
+        strength, notes = _standing(miner, question, culprit)
         return miner.propose(
             question.fix,
             culprit,
@@ -82,13 +83,23 @@ def borne_out(miner: Miner, question: Question, opinion: Opinion, model: str) ->
             description=one_line(opinion.description, _LONGEST_DESCRIPTION),
             needs_words=not is_mostly_words(opinion.description),
             evidence="named" if question.is_named else "traced",
-            strength=_STRENGTH_IF_NAMED if question.is_named else _STRENGTH,
-            notes=(),
+            strength=strength,
+            notes=notes,
             labelled_by=model,
             fix_diff=question.fix_diff,
         )
     except GitError:
         return PassedOver.UNREADABLE
+
+
+def _standing(miner: Miner, question: Question, culprit: Commit) -> tuple[float, tuple[str, ...]]:
+    """The proposal's strength, and what speaks against it."""
+    if question.is_named:
+        return _STRENGTH_IF_NAMED, ()
+    by_rules = miner.bug_fixed_by(question.fix.id)
+    if isinstance(by_rules, Bug) and by_rules.commit != miner.change_of(culprit.id):
+        return _STRENGTH_IF_DISPUTED, (f"Without the model, {by_rules.commit[:10]} is blamed.",)
+    return _STRENGTH, ()
 
 
 def _place(history: History, culprit: Commit, opinion: Opinion) -> tuple[str, int] | None:

@@ -1,7 +1,8 @@
 """One run of `mine`: from the fixes of a history to proposals in a corpus."""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
+import signal
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from pytest_nm_eval.corpus.git import Git
@@ -54,7 +55,8 @@ class Survey:
                         return
                     if (outcome := known[fix] or next(fresh, None)) is None:
                         return
-                    self._take(fix, outcome)
+                    with _ctrl_c_held():
+                        self._take(fix, outcome)
                     yield
         finally:
             if not self._dry_run:
@@ -92,3 +94,16 @@ class Survey:
                 yield from self._consultant.outcomes(
                     miner, questions, lambda: self._limit - len(self.found)
                 )
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Let Ctrl-C act only after the block, so that what is saved is also counted."""
+    pressed: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)

@@ -121,6 +121,19 @@ def test_a_model_that_only_quotes_code_leaves_it_needing_words(asked):
     assert not checked(asked).proposal.needs_words
 
 
+def test_a_model_may_overrule_the_rules_and_the_proposal_says_so(asked, repo):
+    older = commit(repo, "Count pages", {"pages.py": WRONG.replace("<= 0", "< 0")})
+    newer = commit(repo, "Refuse a size of zero", {"pages.py": WRONG})
+    fix = commit(repo, "Fix paging", {"pages.py": RIGHT})
+    git = Git.discover(repo)
+    with closing(Miner(git, Scope.of(git))) as miner:
+        question = question_about(miner, fix)
+        disputed = checked((miner, question, {"bug": newer}), line=5)
+    assert disputed.commit == newer
+    assert disputed.proposal.notes == (f"Without the model, {older[:10]} is blamed.",)
+    assert disputed.proposal.strength < checked(asked).proposal.strength
+
+
 def test_the_last_answer_is_read_from_among_prose():
     text = 'At first {"is_defect": true}, but:\n```json\n{"is_defect": false, "line": 0}\n```'
     assert read_opinion(text).is_defect is False
