@@ -69,6 +69,7 @@ def test_an_answer_at_a_limit_is_read_and_one_past_it_is_not(limit, answer_of):
         read_answer(answer_of(limit + 1))
 
 
+@pytest.mark.slow
 @capped
 @pytest.mark.parametrize(
     ("answer", "reason"),
@@ -99,6 +100,7 @@ def test_a_reviewer_that_prints_without_end(tmp_path):
     )
 
 
+@pytest.mark.slow
 @capped
 def test_the_files_of_a_case(tmp_path):
     corpus = tmp_path / "corpus_fixtures"
@@ -136,6 +138,7 @@ def test_too_many_entries_on_a_line(tmp_path, args, key):
     assert re.search(f"line 1: {key}: .*limit.* 1,?000", " ".join(done.stderr.split()))
 
 
+@pytest.mark.slow
 @capped
 @pytest.mark.parametrize(
     ("option", "reason"),

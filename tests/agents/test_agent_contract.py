@@ -89,6 +89,7 @@ def test_a_refused_key_is_fatal(name, rig, server):
     assert server.requests
 
 
+@pytest.mark.slow
 def test_a_hang_is_ended_at_the_limit(name, rig, server):
     server.script = [Hang()]
 

@@ -170,6 +170,7 @@ def test_factors_that_move_together_are_not_told_apart():
     assert "no factor varies" in by_name(finds(1, 2))[1].notes[0]
 
 
+@pytest.mark.slow
 def test_many_comparisons_of_equal_reviewers_seldom_find_an_effect():
     rng, names = random.Random(5), [f"x+m{n}" for n in range(5)]
     either = [

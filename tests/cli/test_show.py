@@ -51,6 +51,7 @@ def test_a_miss_has_the_reason_that_the_evidence_supports(facts, reason):
     assert [miss.reason for miss in misses_of(result)] == [reason]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_the_steps_are_masked_and_kept_in_the_store_alone(project, workers):
     project.cases(1)

@@ -28,6 +28,7 @@ def assert_faults(*expected):
         assert any(part in fault for fault in found), (part, found)
 
 
+@pytest.mark.slow
 def test_the_examples_are_sound():
     assert faults("--corpus", PROJECT / "corpus_fixtures") == []
 
@@ -81,6 +82,7 @@ def test_objects_that_a_pool_lacks(corpus, tmp_path):
     assert_faults("there is no pool")
 
 
+@pytest.mark.slow
 def test_doubtful_gold_is_a_warning_and_the_home_is_unchanged(nm_home):
     before = snapshot(nm_home)
     done = nm_eval("check", "--corpus", nm_home / "eval")

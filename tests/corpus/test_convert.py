@@ -33,6 +33,7 @@ def what_results_rest_on(corpus):
     return [(c.id, c.code_fingerprint, read_brief(c), c.strata) for c in read_cases(corpus)]
 
 
+@pytest.mark.slow
 def test_there_and_back_changes_nothing_that_a_review_or_a_result_sees(pooled, tmp_path):
     written = snapshot(write_case(pooled.root, "written"))
     manifest = next(pooled.cases.glob("change-*/manifest.json"))

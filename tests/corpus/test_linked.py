@@ -68,6 +68,7 @@ def test_ten_rounds_of_commit_add_commit_cost_kilobytes(repo, branch, kilobytes)
     assert size(repo) < 1000 * kilobytes
 
 
+@pytest.mark.slow
 def test_branches_merge_and_a_fresh_clone_has_what_was_deleted_and_pruned(repo, tmp_path):
     nm_eval("add", "HEAD^", "--id", "old")
     nm_eval("add", "HEAD~3", "--id", "first")
@@ -152,6 +153,7 @@ def test_a_damaged_bundle_is_named(repo, spoil):
     assert (done.exit_code, "commits.bundle: " in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_without_its_repository_nothing_is_spent_and_results_still_read(project, tmp_path):
     repo = start(tmp_path / "repo")
     nm_eval("init", "--linked")

@@ -123,6 +123,7 @@ def test_newer_files_beside_the_cases_are_refused_and_kept(case, name, command):
     assert path.read_text() == '{"version": 9}'
 
 
+@pytest.mark.slow
 def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_path):
     corpus = tmp_path / "corpus"
     home = ("--nm-home", nm_home, "--corpus", corpus, "--store", tmp_path / "store")

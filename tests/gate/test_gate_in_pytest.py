@@ -135,6 +135,7 @@ def test_a_withheld_figure_fails_and_a_selection_is_named(gated):
     assert first_line == "gate passed, grader v4, only on -k 'case1 or case2'"
 
 
+@pytest.mark.slow
 @XDIST
 def test_early_stop_saves_reviews(gated, workers):
     done = gated.gate(*workers, "--nm-eval-stop-early", "--nm-eval-repeats=2", blind=range(CASES))

@@ -48,6 +48,7 @@ def terminal():
         os.close(one.fd)
 
 
+@pytest.mark.slow
 def test_each_key_through_a_terminal(case, terminal):
     store_reviews(case, [NAME, ZERO], [ZERO, CENTS])
     session = terminal()
@@ -71,6 +72,7 @@ def test_each_key_through_a_terminal(case, terminal):
     assert sum(len(label.same_as) for label in read_labels(case)) == 1
 
 
+@pytest.mark.slow
 def test_an_answer_outlives_a_kill_and_can_be_reworded(case, terminal):
     store_reviews(case, [NAME, ZERO])
     session = terminal()

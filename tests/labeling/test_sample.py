@@ -40,6 +40,7 @@ def estimate(candidate="a+m"):
     return row["precision_estimate"], row["precision_interval"]
 
 
+@pytest.mark.slow
 def test_each_candidate_gets_its_share_of_a_blind_draw_and_an_estimate(case):
     store(case, "quiet+m", [FOUND, *words(9, 3, "q")])
     store(case, "flood+m", words(3, 97, "f"))
@@ -73,6 +74,7 @@ def test_a_draw_cannot_be_made_again_only_carried_on(case):
     assert second & {row["id"] for row in first} == {row["id"] for row in first[4:]}
 
 
+@pytest.mark.slow
 def test_judging_only_the_real_ones_does_not_flatter(case):
     store(case, "a+m", words(15, 45))
     rows = pending("--sample", 20)

@@ -3,8 +3,11 @@
 import re
 import sys
 
+import pytest
 from manual_pages import run_shell, shell_blocks
 from support import PROJECT
+
+pytestmark = pytest.mark.slow
 
 
 def test_getting_started(tmp_path):

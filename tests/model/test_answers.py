@@ -248,6 +248,7 @@ def test_any_findings_survive_any_wrapping():
         assert read_answer(rng.choice(_WRAPPERS).format(text)) == findings
 
 
+@pytest.mark.slow
 def test_an_answer_cut_anywhere_fails():
     rng = random.Random(2)
     for _ in range(25):

@@ -132,6 +132,7 @@ def test_python_returns_what_the_commands_print(project):
     ]
 
 
+@pytest.mark.slow
 def test_python_has_pytest_do_a_run(project, monkeypatch, tmp_path):
     project.cases(2)
     monkeypatch.chdir(tmp_path)

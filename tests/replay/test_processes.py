@@ -14,6 +14,7 @@ def worktrees(project):
     return [*root.glob("review-*"), *root.glob("popen-*/review-*")]
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_every_descendant_and_is_not_retried(project):
     project.cases(1, start=1)
     project.reviewer(WITH_DESCENDANTS)
@@ -94,6 +95,7 @@ def test_a_cancelled_job_still_writes_its_reports(project):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.slow
 def test_a_flood_of_output_blocks_nothing_and_is_refused(project):
     project.cases(2)
     project.reviewer("""

@@ -187,6 +187,7 @@ def test_no_reviewer_is_paid_when_every_changed_path_is_ignored(project):
     assert (project.outcomes(), project.calls()) == (["missed"], [])
 
 
+@pytest.mark.slow
 def test_a_prompt_file_replaces_the_instructions_and_prompts_never_pool(project):
     project.cases(1)
     file = project.path / "terse.md"

@@ -61,6 +61,7 @@ def test_any_results_come_back_as_they_were_written(path):
     assert (ledger.results, ledger.notes) == (results, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("added_by_an_editor", [b"", b"\r\n\r\n"])
 def test_cut_at_any_byte_it_loads_the_rest_and_can_be_appended_to(path, added_by_an_editor):
     results = random_results(12, 2)

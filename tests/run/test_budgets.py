@@ -2,6 +2,7 @@ import pytest
 from scripted_project import words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["--nm-eval-max-tokens=800", "--nm-eval-max-cost=0.8"])
 def test_a_spent_budget_starts_nothing_and_the_run_resumes(project, budget):
     project.cases(6)
@@ -16,6 +17,7 @@ def test_a_spent_budget_starts_nothing_and_the_run_resumes(project, budget):
     assert [row["replays"] for row in project.rows()] == [6, 6]
 
 
+@pytest.mark.slow
 def test_the_overshoot_is_at_most_the_reviews_in_flight(project):
     project.cases(20)
     project.reviewer("time.sleep(0.2); answer(FOUND)")
@@ -31,6 +33,7 @@ def test_a_budget_that_cannot_be_held_is_said_before_the_second_review(project):
     assert output.index("token budget cannot be held: bot+a") < output.index("::case-01")
 
 
+@pytest.mark.slow
 def test_a_judge_spends_from_the_budget_too(project):
     project.cases(4)
     project.reviewer("""

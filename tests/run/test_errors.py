@@ -10,6 +10,7 @@ from scripted_project import is_alive, wait_until, words
 from support import nm_eval
 
 
+@pytest.mark.slow
 def test_a_transient_error_is_retried_afresh_and_every_try_is_paid(project):
     project.cases(1)
     project.reviewer('answer(FOUND, status=75 if first_time("busy") else 0)')
@@ -21,6 +22,7 @@ def test_a_transient_error_is_retried_afresh_and_every_try_is_paid(project):
     assert (item["input_tokens"], item["cost_usd"]) == (160, 0.2)
 
 
+@pytest.mark.slow
 def test_no_retry_starts_on_a_spent_budget_and_the_try_is_not_forgotten(project):
     project.cases(1)
     project.reviewer('answer(FOUND, status=75 if first_time("busy") else 0)')
@@ -30,6 +32,7 @@ def test_no_retry_starts_on_a_spent_budget_and_the_try_is_not_forgotten(project)
     assert [(r.status, r.tries, r.usage.tokens) for r in stored(project)] == [("completed", 2, 200)]
 
 
+@pytest.mark.slow
 def test_no_room_for_a_worktree_is_not_held_against_the_candidate(project):
     project.cases(3)
     project.pytester.makeconftest("""
@@ -63,6 +66,7 @@ def test_a_judge_without_credit_is_asked_once_and_the_run_can_be_finished(projec
     assert report["graders"][0]["candidates"][0]["true_positive"] == 2
 
 
+@pytest.mark.slow
 def test_a_refused_replacement_worker_costs_no_other_review(project):
     project.cases(6)
     project.reviewer("""
@@ -76,6 +80,7 @@ def test_a_refused_replacement_worker_costs_no_other_review(project):
     assert (result.ret, project.outcomes()) == (1, ["failed"] + ["passed"] * 5)
 
 
+@pytest.mark.slow
 def test_retries_run_out(project):
     project.cases(1)
     project.reviewer("answer(status=75)")
@@ -83,6 +88,7 @@ def test_retries_run_out(project):
     assert (project.outcomes(), len(project.calls())) == (["failed"], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "most"), [("0", 1), ("2", 2)])
 def test_a_fatal_error_stops_that_candidate_alone(project, workers, most):
     project.cases(5)
@@ -99,6 +105,7 @@ def test_a_fatal_error_stops_that_candidate_alone(project, workers, most):
     assert words(result).count("bot+a was stopped: bot exited with status 77: no credit") == 1
 
 
+@pytest.mark.slow
 def test_a_dead_worker_costs_one_failed_item_and_no_report(project):
     project.cases(6)
     project.pytester.makeconftest("""
@@ -125,6 +132,7 @@ def test_a_dead_worker_costs_one_failed_item_and_no_report(project):
     assert len(project.calls()) == 7
 
 
+@pytest.mark.slow
 def test_a_locked_store_stops_the_run_and_loses_no_review(project):
     project.cases(4)
     project.pytester.makeconftest(
@@ -149,6 +157,7 @@ def test_a_locked_store_stops_the_run_and_loses_no_review(project):
     assert (len(project.calls()), len(stored(project))) == (4, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
 def test_a_store_that_cannot_grow_loses_no_review(project):
     project.cases(4)
@@ -169,6 +178,7 @@ def test_a_store_that_cannot_grow_loses_no_review(project):
     assert (len(project.calls()), len(stored(project))) == (4, 4)
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_store_and_a_ledger(project):
     project.cases(8)
     runs = [

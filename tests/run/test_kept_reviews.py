@@ -102,6 +102,7 @@ def test_a_vendors_wait_holds_for_the_retry_and_for_other_reviews(
     assert vendor.times == [0, pytest.approx(waited)]
 
 
+@pytest.mark.slow
 def test_five_cases_with_one_error_stop_the_candidate_and_resuming_gets_past_them(project):
     project.cases(7)
     errors = [Reply(error=f"the plan has ended (request req_{n}a7)") for n in range(5)]
@@ -137,6 +138,7 @@ def test_what_is_no_streak(made):
     assert [streaks.note(each) for each in made] == [None] * len(made)
 
 
+@pytest.mark.slow
 def test_a_judge_is_held_to_the_budget_and_its_usage_outlasts_the_run(project):
     project.cases(3)
     project.reviewer('answer({**FOUND, "description": f"pennies vanish {number}"}, cost_usd=0)')

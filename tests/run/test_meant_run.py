@@ -13,6 +13,7 @@ FLOOR = "--nm-eval-fail-under=recall=0.9"
 LAST_BREAKS_ONCE = 'answer(*[FOUND] * (number == 2), status=int(number == 2 and first_time("x")))'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "retry",
     [["--lf"], ["--sw"], pytest.param(["--lf", "-n", "2"], marks=pytest.mark.slow)],

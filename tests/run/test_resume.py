@@ -10,6 +10,7 @@ from scripted_project import signal_group, timeless, wait_until, words
 from support import nm_eval
 
 
+@pytest.mark.slow
 def test_only_what_failed_runs_again_and_its_usage_is_kept(project):
     project.cases(3)
     project.reviewer('answer(FOUND, status=int(number == 1 and first_time("broke")))')
@@ -27,6 +28,7 @@ def test_only_what_failed_runs_again_and_its_usage_is_kept(project):
     assert (project.rows()[0]["replays"], project.rows()[0]["failures"]) == (3, 0)
 
 
+@pytest.mark.slow
 def test_without_the_flag_nothing_is_reused_but_the_run_is_mentioned(project):
     project.cases(3)
     project.run("--nm-eval-max-tokens=200")
@@ -37,6 +39,7 @@ def test_without_the_flag_nothing_is_reused_but_the_run_is_mentioned(project):
     assert len(project.calls()) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "what", "again"),
     [
@@ -70,6 +73,7 @@ def test_a_plan_that_has_grown_keeps_what_was_paid_for(project):
     assert [row["replays"] for row in project.rows()] == [4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "between",
     [
@@ -107,6 +111,7 @@ def test_resuming_under_another_grader_leaves_no_half_section_looking_whole(proj
     assert [section["passed"] for section in json.loads(gate.stdout)["graders"]] == [False] * 2
 
 
+@pytest.mark.slow
 def test_a_live_run_cannot_be_resumed(project):
     project.cases(2)
     project.reviewer(WITH_DESCENDANTS)

@@ -56,6 +56,7 @@ def test_a_corpus_anywhere_and_ordinary_tests_beside_it(project, tmp_path_factor
     project.run(elsewhere).assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 def test_a_path_into_a_no_mistakes_home_writes_nothing_there(pytester, nm_home):
     (nm_home / "eval/pytest.ini").write_text("[pytest]")
     before = snapshot(nm_home)
@@ -135,6 +136,7 @@ def test_gold_with_only_version_causes_is_reported(project):
     assert "case-00: gold drops-remainder has only version words" in words(project.run("--co"))
 
 
+@pytest.mark.slow
 def test_ini_values_as_people_type_them(project):
     project.cases(1)
     project.cases(1, None, start=1)
@@ -159,6 +161,7 @@ nm_eval_ledger = out/ledger.jsonl
     assert len(project.calls()) == 4
 
 
+@pytest.mark.slow
 def test_nm_eval_run_hands_over_to_pytest(project):
     project.cases(2, recorded=[])
     command = ["run", "--candidate", "recorded+original", "--cases", "all"]

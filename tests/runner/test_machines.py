@@ -9,6 +9,8 @@ import pytest
 from scripted_project import timeless, wait_until, words
 from support import BUG, write_labels
 
+pytestmark = pytest.mark.slow
+
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin:/usr/local/sbin")
 # A worker on another machine does not read this project's ini file.
 REMOTE = ("--dist=load", "-p", "no:randomly", "-p", "no:cov")

@@ -27,6 +27,7 @@ def test_common_options_change_nothing(project, args):
     assert (result.ret, result.parseoutcomes()) == (0, {"passed": 2, "pending": 1})
 
 
+@pytest.mark.slow
 def test_groups_may_rename_the_items(project):
     project.cases(2)
     project.pytester.makeconftest("""
@@ -47,6 +48,7 @@ def test_the_time_limit_of_tests_is_not_that_of_reviews(project, method):
     assert (project.run(*limits).ret, project.outcomes()) == (0, ["passed"])
 
 
+@pytest.mark.slow
 def test_shuffling_leaves_the_plan_in_order(project):
     project.cases(4)
     result = project.run("-o", "addopts=", "--randomly-seed=7", models="ab")
@@ -96,6 +98,7 @@ def test_a_plugin_that_breaks_costs_no_review(project):
     assert words(result).count("pytest_nm_eval_result failed") == 1
 
 
+@pytest.mark.slow
 def test_the_example_plugin_on_workers(project):
     project.cases(2)
     shutil.copy(PROJECT / "docs/examples/plugin/nm_eval_example.py", project.path / "conftest.py")

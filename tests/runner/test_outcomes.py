@@ -49,6 +49,7 @@ def test_the_four_outcomes_are_the_same_with_and_without_workers(mixed):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.slow
 def test_properties_and_figures(mixed):
     result = mixed.run()
     items = mixed.items()
@@ -156,6 +157,7 @@ def test_a_quoted_token_appears_in_nothing_of_ours(project):
         assert not file.is_file() or token[4:].encode() not in file.read_bytes(), file
 
 
+@pytest.mark.slow
 def test_new_labels_reach_every_grader_without_a_new_review(project):
     other = {"file": "calc.py", "line": 1, "description": "people may be zero and then it crashes"}
     project.cases(2)
@@ -174,6 +176,7 @@ def test_new_labels_reach_every_grader_without_a_new_review(project):
     assert len(project.calls()) == 2
 
 
+@pytest.mark.slow
 def test_a_judge_is_asked_once_for_each_pair_on_any_worker(project):
     project.cases(2)
     project.reviewer("""

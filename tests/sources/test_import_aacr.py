@@ -75,6 +75,7 @@ def test_bad_input_is_named(tmp_path, positive, repo, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 def test_the_benchmarks_own_entries(tmp_path, shared):
     paths = [shared / f"matching/aacr-{name}-dev.json" for name in ("positive", "negative")]
     pulls = read_pull_requests(*paths)

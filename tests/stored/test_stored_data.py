@@ -77,6 +77,7 @@ def test_the_corpus_is_sound_and_its_cases_check_out(copy, tmp_path):
                 assert change in (worktree.path / file).read_text()
 
 
+@pytest.mark.slow
 def test_a_new_run_adds_to_the_store_and_the_ledger(copy, pytester, monkeypatch):
     monkeypatch.chdir(copy)
     options = ("candidate=recorded+original", "store=store", "ledger=ledger.jsonl", "grader=1")

@@ -21,6 +21,8 @@ from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.results.cases import self_graded
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ("cache-hit-counts", "nightly-job-lock", "graceful-shutdown", "store-snapshots")
 MARKUP = "</pre></details><img src=x onerror=alert(1)>"
 OUTPUT = "KeyError: 'choices'"

@@ -49,6 +49,7 @@ def report(tmp_path_factory):
     return page
 
 
+@pytest.mark.slow
 def test_the_filters_narrow_the_grid(visit, report):
     page = visit(report)
     expect(shown_cases(page)).to_have_text(["hostile", "rusty", "unlabeled"])
@@ -97,6 +98,7 @@ def test_the_policy_refuses_any_other_script(visit, report, tmp_path):
     assert "Content Security Policy" in page.troubles.pop().text
 
 
+@pytest.mark.slow
 def test_the_keyboard_is_enough(visit, report):
     page = visit(report)
     opener = page.get_by_role("button", name="hostile")
@@ -115,6 +117,7 @@ def test_the_keyboard_is_enough(visit, report):
     expect(page.get_by_role("button", name="rusty")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_it_fits_a_phone_and_follows_and_remembers_the_colour_scheme(visit, report):
     page = visit(report, width=360, height=740, color_scheme="dark")
 
@@ -132,11 +135,13 @@ def test_it_fits_a_phone_and_follows_and_remembers_the_colour_scheme(visit, repo
     assert page.get_by_role("dialog").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
+@pytest.mark.slow
 def test_everything_can_be_read_without_scripts(visit, report):
     page = visit(report, java_script_enabled=False)
     expect(page.locator(".case:visible")).to_have_count(3)
 
 
+@pytest.mark.slow
 def test_the_plot_puts_more_recall_higher_and_more_tokens_further_right(visit, tmp_path):
     field = {"best": ("xy", 9000), "cheap": ("x", 100), "dear": ("", 5000)}
     results = [

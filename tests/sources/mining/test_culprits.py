@@ -16,6 +16,7 @@ from pytest_nm_eval.sources.mining.outcome import PassedOver
 CULPRITS = {"latin1-name": ["Add paging"], "listed-rewrite": ["Add paging"], "method-name": []}
 
 
+@pytest.mark.slow
 def test_every_shared_history_blames_its_culprit(shared, tmp_path, monkeypatch):
     folder, blamed = shared / "faults/histories", {}
     monkeypatch.chdir(tmp_path)

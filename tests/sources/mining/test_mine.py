@@ -81,6 +81,7 @@ def test_the_repositorys_own_settings_play_no_part(repo):
     assert mined_places(repo) == [(bug, "pages.py", 5)]
 
 
+@pytest.mark.slow
 def test_limit_range_and_shallow_clone(repo, tmp_path):
     for name in ("a.py", "b.py"):
         commit(repo, "Count pages", {name: WRONG})

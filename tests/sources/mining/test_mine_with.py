@@ -151,6 +151,7 @@ def test_a_proposal_is_model_labelled_counted_and_still_waits(repo, model, tmp_p
     assert (question["id"], question["case_id"][-8:]) == (proposal.id, bug[:8])
 
 
+@pytest.mark.slow
 def test_an_answer_is_paid_for_once_unless_the_command_changes(repo, model, tmp_path):
     fixed_bugs(repo, 1)
     dry = mine(repo, *model.options, "--dry-run")
@@ -163,6 +164,7 @@ def test_an_answer_is_paid_for_once_unless_the_command_changes(repo, model, tmp_
     assert (row["description"], model.calls) == ("A last page that is short gets lost.", 2)
 
 
+@pytest.mark.slow
 def test_max_cost_is_never_passed_and_the_next_run_goes_on(repo, model):
     bugs = fixed_bugs(repo, 3)
     done = nm_eval("mine", "--repo", repo, "--json", *model.options, "--max-cost", "0.6")

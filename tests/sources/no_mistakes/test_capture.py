@@ -13,6 +13,7 @@ from pytest_nm_eval.corpus.no_mistakes.findings import parse_findings
 from pytest_nm_eval.corpus.reading import read_cases
 
 
+@pytest.mark.slow
 def test_capturing_all_gives_the_cases_and_skips_of_the_reference(work, reference):
     theirs = shutil.move(work.home / "eval", work.home.parent / "theirs")
 
@@ -84,6 +85,7 @@ def test_a_case_made_before_a_refusal_stays(pipeline, reference):
     assert pipeline.case_ids() == scenario["cases_left_in_store"]
 
 
+@pytest.mark.slow
 def test_a_fault_is_reported_and_the_other_runs_go_on(pipeline, reference):
     shutil.rmtree(pipeline.home / "repos" / f"{reference.data['repos']['gateway']['id']}.git")
     broken = {"user-fix": "repo_config_yaml = 'a: ['", "abort": f"reviewed_head_sha = '{'1' * 40}'"}

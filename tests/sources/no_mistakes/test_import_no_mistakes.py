@@ -20,6 +20,7 @@ def edit_evaluations(work, pattern, change):
         path.write_text(json.dumps(json.loads(path.read_text()) | change))
 
 
+@pytest.mark.slow
 def test_cases_commits_pins_and_evaluations_arrive(work, reference):
     (work.home / "state.sqlite").unlink()
 
@@ -57,6 +58,7 @@ def test_the_report_gives_the_figures_of_the_reference(imported, reference):
             assert row["f1"] is None
 
 
+@pytest.mark.slow
 def test_evaluations_can_be_regraded_where_they_kept_their_findings(work):
     edit_evaluations(work, "codex_fake-quiet", {"findings_json": None})
     work(*IMPORT)
@@ -72,6 +74,7 @@ def test_evaluations_can_be_regraded_where_they_kept_their_findings(work):
     assert (then[positional]["true_positive"], now[positional]["true_positive"]) == (3, 0)
 
 
+@pytest.mark.slow
 def test_the_newer_spelling_of_a_candidate_becomes_ours(work):
     edit_evaluations(work, "codex_fake-quiet", {"candidate": "codex,model=m,effort=high"})
 
@@ -105,6 +108,7 @@ def test_a_later_import_adds_their_new_labels_and_leaves_ours(imported, referenc
     assert (imported.corpus / "pins.json").read_text() == pins
 
 
+@pytest.mark.slow
 def test_an_import_after_a_capture_brings_the_misses(work, reference):
     work("capture", reference.run_id("green-miss"))
 
@@ -113,6 +117,7 @@ def test_an_import_after_a_capture_brings_the_misses(work, reference):
     assert work.gold(reference.case_id("green-miss#1")) == reference.cases["green-miss#1"]["gold"]
 
 
+@pytest.mark.slow
 def test_their_pins_join_those_of_a_corpus_in_use(work, reference):
     write_case(work.corpus, "own")
     work("sets")

@@ -103,6 +103,7 @@ def test_damaged_labels_are_named_and_left_while_the_others_go_on(captured, refe
     assert captured.gold(reference.case_id("approve-not-merged#1"))
 
 
+@pytest.mark.slow
 def test_ingesting_a_miss_agrees_with_the_reference_for_every_run(imported, reference):
     said = {
         "no-capturable-review": "no capturable review",

@@ -32,6 +32,7 @@ def self_scores(reference):
     return counts({case["id"]: case["self_score"] for case in reference.cases.values()})
 
 
+@pytest.mark.slow
 def test_captured_cases_give_their_self_scores_once_the_home_is_gone(pytester, captured, reference):
     ingested = reference.data["ingested_misses"]
     for miss in ingested["findings"]:
@@ -44,6 +45,7 @@ def test_captured_cases_give_their_self_scores_once_the_home_is_gone(pytester, c
     assert counts(items) == self_scores(reference)
 
 
+@pytest.mark.slow
 def test_a_home_replays_in_place_and_no_byte_of_it_changes(
     pytester, nm_home, reference, monkeypatch
 ):
