@@ -15,7 +15,7 @@ DEPTH = "\t"
 
 _NOT_PRODUCT = re.compile(
     r"(?:^|/)(?:tests?|__tests__|testdata|specs?|e2e|fixtures|corpus_fixtures|docs?|documentation"
-    r"|examples?|vendor|third_party|node_modules|dist|generated|\.\w+)/"
+    r"|examples?|vendor|third_party|node_modules|(?:\w+[-_])?dist|generated|\.\w+)/"
     r"|(?:^|/)(?:test_[^/]*|tests?\.\w+|conftest\.py)$|[._-](?:tests?|spec|min|pb2?|gen)\.\w+$"
     r"|(?-i:[a-z]Tests?)\.\w+$"
     r"|\.(?:md|mdx|markdown|rst|txt|adoc|org|tex|po|json|ya?ml|toml|ini|cfg|lock|sum|mod|xml|svg"

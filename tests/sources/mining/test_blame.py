@@ -189,6 +189,12 @@ def test_merged_branches_give_one_proposal(repo, inner):
     assert places(repo) == [(bug, "pages.py", 5)]
 
 
+def test_a_built_copy_is_not_the_place_of_the_bug(repo):
+    bug = commit(repo, "Count pages", {"deno_dist/pages.py": WRONG, "src/pages.py": WRONG})
+    commit(repo, "Fix paging", {"deno_dist/pages.py": RIGHT, "src/pages.py": RIGHT})
+    assert places(repo) == [(bug, "src/pages.py", 5)]
+
+
 def test_the_message_picks_among_several_changed_files(repo):
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Add a version", {"about.py": "VERSION = 1\n", "tests/test_it.py": "x = 1\n"})
