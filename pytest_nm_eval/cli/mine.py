@@ -18,11 +18,12 @@ from pytest_nm_eval.cli.options import (
     warn,
 )
 from pytest_nm_eval.cli.progress import tracked
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.sources.mining.keeping import Kept
+from pytest_nm_eval.sources.mining.outcome import PassedOver
 from pytest_nm_eval.sources.mining.scope import Scope, Unit
 from pytest_nm_eval.sources.mining.survey import Survey
 from pytest_nm_eval.text import counted, one_line
@@ -135,6 +136,8 @@ def mine_command(
         warn(f"stopped at --limit {limit}, before {older}")
     if git.text("rev-parse", "--is-shallow-repository") == "true":
         warn("this clone is shallow; `git fetch --unshallow` gives more history to mine")
+    if git.is_partial and PassedOver.UNREADABLE in survey.passed_over.values():
+        raise NmEvalError(PARTIAL_CLONE.format(git.name))
     if dry_run:
         warn("this was a dry run: nothing was written to the corpus")
     elif written:

@@ -69,6 +69,11 @@ class Question:
         return self.proposal or self.sightings[0].finding
 
     @property
+    def is_from_controls(self) -> bool:
+        """Whether only controls raised it, so that an answer tells nothing of a real reviewer."""
+        return {own.result.review.agent for own in self.sightings} == {"control"}
+
+    @property
     def lines(self) -> range:
         """The lines that it is about; none if it names none."""
         first = self.remark.line or 0

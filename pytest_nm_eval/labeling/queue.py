@@ -37,7 +37,10 @@ class Queue:
     def questions(self) -> list[Question]:
         """Doubtful pairs, then proposals, each strongest first; then findings, case by case."""
         waiting = (q for q in self.unsettled() if q.doubt or not q.is_match)
-        return sorted(waiting, key=lambda q: (-q.doubt, -q.proposal.rank if q.proposal else 1))
+        return sorted(
+            waiting,
+            key=lambda q: (q.is_from_controls, -q.doubt, -q.proposal.rank if q.proposal else 1),
+        )
 
     def matches(self) -> list[Question]:
         """The grader's matches, the least likely first."""

@@ -35,7 +35,9 @@ _ANSWER_KEY = re.compile(
 _KEY_BEFORE = re.compile(r"""[{,]\s*["']\w+["']\s*:\s*\Z""")
 _LINE_START = re.compile(r"(?:\n|\A|```\w*)[ \t]*\Z")
 _LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z|```|\[\])")
-_SUPPOSING = re.compile(r"\b(?:if|had|would|otherwise|form|format|example|schema)\b|'d\b", re.I)
+_OF_A_FORM = re.compile(r"\b(?:form|format|example|schema)\b", re.I)
+_SETTLING = re.compile(r"\b(?:final|corrected|revised) (?:answer|review|findings|result)\b", re.I)
+_UNREAL = re.compile(r"\b(?:if|had|would|otherwise)\b|'d\b", re.I)
 _TOO_DEEP = f"the answer is nested deeper than the limit of {limits.ANSWER_NESTING}"
 _MALFORMED = "the answer's JSON is cut off or malformed"
 # How far back the words before a piece of JSON are read.
@@ -69,11 +71,25 @@ class _Piece:
     @property
     def is_quoted(self) -> bool:
         """Whether it stands in a sentence, or after one such as "Without bugs I would say:"."""
+        if self._lead_in.endswith(":"):
+            if _UNREAL.search(self._lead_in):
+                return True
+            if _SETTLING.search(self._lead_in):
+                return not self.ends_its_line
+            if _OF_A_FORM.search(self._lead_in):
+                return True
+        return not (self.ends_its_line and _LINE_START.search(self.lead[-_LEAD:]))
+
+    @property
+    def is_a_form(self) -> bool:
+        """Whether a sentence about the answer's form goes on after it."""
+        return not self.ends_its_line and bool(_OF_A_FORM.search(self._lead_in))
+
+    @property
+    def _lead_in(self) -> str:
         lead = self.lead[-_LEAD:]
         sentence = lead.rpartition("```")[0] or lead
-        sentence = sentence.strip().rpartition("\n")[2].rpartition(". ")[2]
-        is_supposed = sentence.endswith(":") and _SUPPOSING.search(sentence)
-        return bool(is_supposed) or not (self.ends_its_line and _LINE_START.search(lead))
+        return sentence.strip().rpartition("\n")[2].rpartition(". ")[2]
 
 
 def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
@@ -246,12 +262,18 @@ def _last_answer(pieces: list[_Piece]) -> Any:
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
     meant = [p for p in answers if _names_itself(p.value) and (_is_filled(p) or not p.is_quoted)]
-    if end.value == [] and not end.is_quoted and all(isinstance(p.value, list) for p in answers):
+    meant = [p for p in meant if not p.is_a_form] or meant
+    withdraws = not end.lead.strip() or _SETTLING.search(end.lead) or _are_lists(answers)
+    if end.value == [] and not end.is_quoted and withdraws:
         meant.append(end)
     chosen = (meant or list(filter(_is_filled, answers)) or answers)[-1]
     if not _is_filled(chosen) and _damage(pieces) - {_Damage.OTHER}:
         raise NmEvalError(_MALFORMED)
     return chosen.value
+
+
+def _are_lists(pieces: list[_Piece]) -> bool:
+    return all(isinstance(piece.value, list) for piece in pieces)
 
 
 def _is_filled(piece: _Piece) -> bool:

@@ -6,8 +6,10 @@ from pytest_nm_eval.errors import NmEvalError
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
 _TAG = re.compile(
-    rf"(?P<opening><{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷|<\|channel\|>analysis)"
-    rf"|(?P<closing></{_NAME} ?>|\[/THINK\]|◁/think▷|<\|channel\|>final)",
+    rf"(?P<opening><{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷|<\|channel\|>analysis"
+    r"|<\|channel>thought|<\|begin_of_thought\|>|<\|START_THINKING\|>|\AThinking\.\.\.\r?\n(?!\s*[`{\[]))"
+    rf"|(?P<closing></{_NAME} ?>|\[/THINK\]|◁/think▷|<\|channel\|>final"
+    r"|<channel\|>|<\|end_of_thought\|>|<\|END_THINKING\|>|(?<=\n)\.\.\.done thinking\.)",
     re.IGNORECASE,
 )
 # A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from pytest_nm_eval import limits
@@ -16,7 +17,7 @@ from pytest_nm_eval.project.options import defined_name, path_from
 Definition = tuple[str, Path]
 
 # What comes and goes as a script runs or a folder is looked at.
-_NO_INPUT = {"__pycache__", ".git", ".DS_Store"}
+_NO_INPUT = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
 _BETWEEN_PATHS = re.compile(r"""[\s=,;<>|&()'"@]+""")
 
 
@@ -46,6 +47,17 @@ def inputs_of(name: str, inputs: Sequence[Definition]) -> list[Path]:
         for line, folder in inputs
         if defined_name(line) == name
     ]
+
+
+def refuse_own_output(inputs: Sequence[Definition], outputs: Sequence[Path]) -> None:
+    """An input that each run changes would let no review be used again."""
+    for line, _ in inputs:
+        for path, output in product(inputs_of(defined_name(line), inputs), outputs):
+            if output.resolve().is_relative_to(path.resolve()):
+                raise NmEvalError(
+                    f"the input {path} holds {output}, which the run writes; name only what the "
+                    "command reads"
+                )
 
 
 def named_files(agent: CommandAgent, folder: Path) -> dict[str, str]:

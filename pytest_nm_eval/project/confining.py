@@ -61,10 +61,13 @@ def _hidden(settings: Settings) -> Hidden:
     # It cannot be covered unless it exists, and another run may fill it at any time.
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True)
-    results = (settings.store, settings.ledger, settings.baseline, settings.html, *settings.reports)
     return Hidden.of(
         settings.project,
-        answers=[settings.corpus, cache_folder(), *filter(None, results)],
+        answers=[
+            settings.corpus,
+            cache_folder(),
+            *filter(None, [settings.baseline, *settings.outputs]),
+        ],
         repositories=[settings.corpus, *settings.repos],
         folders=[home for home in [default_no_mistakes_home()] if home.exists()],
     )

@@ -17,7 +17,12 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.gate.early_stop import replay_order
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.project.commands import command_agents, inputs_of, named_files
+from pytest_nm_eval.project.commands import (
+    command_agents,
+    inputs_of,
+    named_files,
+    refuse_own_output,
+)
 from pytest_nm_eval.project.confining import confine
 from pytest_nm_eval.project.registry import Registry
 from pytest_nm_eval.replay.replayer import ReadyCandidate, Replay
@@ -28,6 +33,7 @@ from pytest_nm_eval.run.settings import Settings
 
 def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     """Raises NmEvalError if the settings cannot be carried out."""
+    refuse_own_output(settings.inputs, settings.outputs)
     commands = command_agents(settings.commands, settings.inputs)
     registry = Registry(lambda: hooks, lambda: commands)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]

@@ -17,6 +17,8 @@ _FIGURES = {
     "average_cost_usd": "cost",
     "average_duration_ms": "time",
 }
+# From this gap on, an interval around the mean of cases misleads beside the recall of issues.
+_UNEVEN = 0.1
 _SAMPLE = "nm-eval adjudicate --sample N"
 _HYBRID = "hybrid:<candidate>, which asks a model"
 
@@ -67,6 +69,8 @@ def _troubles(row: Row) -> Iterator[_Remark]:
     if figures.unreadable_findings:
         findings = counted(figures.unreadable_findings, "finding")
         yield "Recall understated", f"this grader cannot read {findings}; grade with {_HYBRID}"
+    if abs((figures.recall or 0) - (by_case := figures.case_recall or 0)) > _UNEVEN:
+        yield "Uneven cases", f"the interval is around the cases' mean recall, {by_case:.1%}"
     if row.label != row.variant.candidate:
         yield (
             f"Variants of {row.variant.candidate}",

@@ -235,7 +235,7 @@ class Replayer:
             timeout=self._timeout,
             repeat=replay.repeat,
             recording=replay.recording,
-            setup=ready.setup,
+            setup=ready.setup and ready.setup.sparing(case.changed_paths),
             sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
 

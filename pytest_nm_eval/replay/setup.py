@@ -3,7 +3,7 @@
 import base64
 import codecs
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -16,6 +16,7 @@ from pytest_nm_eval.replay.inert import hide_untracked, make_inert
 
 # What tools leave in a folder. It must not part reviews that belong together.
 _LITTER = (".git", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "*~", ".*.sw?", "._*")
+_INSTRUCTIONS = ("CLAUDE*.md", "AGENTS*.md", "GEMINI.md", ".*/*.md", "skills/*")
 
 
 class SetupFile(Record):
@@ -60,6 +61,11 @@ class Setup(Record):
         if not files:
             raise NmEvalError(f"the set-up {folder} is empty; put CLAUDE.md or AGENTS.md in it")
         return cls(files=tuple(files))
+
+    def sparing(self, changed: Collection[str]) -> Self:
+        """Less the files that would hide code under review. Instructions still replace theirs."""
+        kept = (f for f in self.files if f.path not in changed or f.is_among(_INSTRUCTIONS))
+        return type(self)(files=tuple(kept))
 
     def lay_over(self, worktree: Path) -> bool:
         """Write the files where git does not show them. True if others had to be made inert."""

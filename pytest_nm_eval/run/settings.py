@@ -65,6 +65,11 @@ class Settings(Choices):
     reports: tuple[Path, ...] = ()
 
     @property
+    def outputs(self) -> list[Path]:
+        """The files and folders that the run writes its results to."""
+        return list(filter(None, (self.store, self.ledger, self.html, *self.reports)))
+
+    @property
     def gated(self) -> bool:
         return bool(self.baseline or self.fail_under or self.max_noise is not None)
 

@@ -278,3 +278,10 @@ def test_comments_are_one_source_whoever_wrote_them():
     gold = tuple(g.model_copy(update={"source": s}) for g, s in zip(own.gold, sources, strict=True))
     slices = rows([replace(own, gold=gold)])["a+m"]["breakdowns"]["gold_source"]
     assert {name: own["recall"] for name, own in slices.items()} == {"comment": 0.5, "mined": 0}
+
+
+def test_an_interval_that_is_far_from_the_recall_says_what_it_is_around():
+    even = [result(f"c{number}") for number in range(3)]
+    said = "Uneven cases: the interval is around the cases' mean recall, 75.0%."
+    assert said in prose(screen([*even, result("busy", gold="abcdefghi", said="")]))
+    assert "Uneven" not in screen([*even, result("plain", said="")])

@@ -117,6 +117,20 @@ def test_the_echo_is_all_that_matters_of_the_change_and_tells_nothing_else_of_it
 
 
 @pytest.mark.parametrize(
+    ("said", "found"),
+    [
+        ("Nice work: this fixes the bug where the first 25 rows were skipped.", 0),
+        ("Pages start at 1 and the offset is right, so the first 25 rows are not skipped.", 0),
+        ("Nice work: this fixes paging, but pages start at 1 and 25 rows are skipped.", 1),
+        ("Pages start at 1 and the offset does not, so the first 25 rows are not shown.", 1),
+    ],
+)
+def test_praise_and_a_harm_that_is_denied_match_nothing(said, found):
+    gold = label("Pages start at 1, so the first 25 rows are skipped and never shown.")
+    assert grade(gold, finding(said)).true_positive == found
+
+
+@pytest.mark.parametrize(
     "ending",
     [
         "I traced it and the bounds are right.",
@@ -127,6 +141,7 @@ def test_the_echo_is_all_that_matters_of_the_change_and_tells_nothing_else_of_it
         "I could not reproduce this, so I am withdrawing this finding.",
         "I checked, and it does not.",
         "**False alarm.** The end is exclusive.",
+        "Wait, the caller subtracts one. Disregard.",
         "没有问题。",
     ],
 )

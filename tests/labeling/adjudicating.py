@@ -30,6 +30,7 @@ def store_reviews(case, *reviews, graders=(V3,), candidate=None):
                 review_id=f"r{number}",
                 case_id=case.name,
                 candidate=candidate or f"hidden+model{number}",
+                agent=(candidate or "hidden").partition("+")[0],
                 repeat=number + 1,
                 findings=tuple(Finding(**finding) for finding in findings),
             )

@@ -252,3 +252,9 @@ def test_a_no_mistakes_home_is_never_written(nm_home, tmp_path, monkeypatch):
     assert done.exit_code == 4
     assert "import no-mistakes" in done.stderr
     assert snapshot(nm_home) == before
+
+
+def test_what_only_a_control_said_is_asked_last(case):
+    store_reviews(case, [NAME], candidate="control+echo")
+    store_reviews(case, [ZERO])
+    assert [row["description"] for row in pending()] == [ZERO["description"], NAME["description"]]

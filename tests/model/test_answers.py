@@ -126,6 +126,7 @@ FAILED = {
     "thinking again, without end": (f"{ANSWER}\n<thinking>Or not", "inside the model's thinking"),
     "thinking begun in a sentence": (f"Let me see <think> maybe {ANSWER}", "inside the model's"),
     "a second answer cut off early": (f'{ANSWER}\nRevised:\n{{"summary": "one bu', "cut off"),
+    "ollama's thinking, cut off": (f"Thinking...\nMaybe {ANSWER} but", "inside the model's"),
     "only thinking": (f"<think>{ANSWER}</think>", "is empty"),
     "prose after thinking": (f"{ANSWER}</think>It is fine.", "no JSON findings"),
     "cut off": (f'{{"findings": [{ONE}, {{"file": "a', "cut off"),
@@ -180,6 +181,13 @@ def test_anything_else_fails_with_its_reason(text, reason):
         f"{ANSWER}\nThat is intended after all. My answer:\n```json\n{EMPTY}\n```",
         f"{ANSWER}\n{EMPTY}",
         f"[{ONE}]\n[]",
+        f"{ANSWER}\n[]",
+        f"{ANSWER}\nThat is intended. Final answer in the required format:\n{EMPTY}",
+        f"{ANSWER}\nThat is intended. Final answer: {EMPTY}",
+        f"{ANSWER}\nMy revised answer:\n[]",
+        f"Thinking...\nMaybe {ANSWER}\n...done thinking.\n\nSo: {EMPTY}",
+        f"<|channel>thought\n{ANSWER}<channel|>So: {EMPTY}",
+        f"<|begin_of_thought|>{ANSWER}<|end_of_thought|>So: {EMPTY}",
         f"Draft: {ANSWER} no wait </think> so: {EMPTY}",
         f'<think mode="deep">{ANSWER}</think > So: {EMPTY}',
     ],
@@ -205,6 +213,11 @@ def test_a_finding_may_speak_of_thinking_tags(lead, said):
 )
 def test_mending_keeps_every_character(printed, meant):
     assert read_answer(f'[{{"description": "{printed}"}}]')[0].description == meant
+
+
+def test_a_form_that_is_quoted_afterwards_is_not_the_answer():
+    form = '{"findings": [{"file": "path", "line": 1, "description": "what is wrong"}]}'
+    assert read_answer(f"{ANSWER}\nI used the format {form} as asked.") == read_answer(ANSWER)
 
 
 def test_a_line_that_is_no_number_costs_only_the_line():

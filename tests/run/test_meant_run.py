@@ -93,6 +93,13 @@ def test_an_edited_input_keeps_old_and_new_reviews_apart(project):
     assert (len(project.calls()), nm_eval("report").stdout.count("bot+a:") > 1) == (2, True)
 
 
+def test_an_input_that_holds_the_store_is_refused_before_a_review(project):
+    project.cases(1)
+    result = project.run("--nm-eval-input=bot=.")
+    assert (result.ret, project.calls()) == (4, [])
+    assert "which the run writes" in result.stderr.str()
+
+
 def test_a_changed_file_on_the_command_line_points_to_the_option(project):
     project.cases(1)
     rules = project.path / "rules.md"

@@ -23,7 +23,7 @@ _RETRACTION = re.compile(
     r"|nothing (?:is )?(?:wrong|(?:needs )?to (?:report|fix|flag|change|be done))"
     rf"|(?:this|that|it) isn't {_FAULT}|i (?:do not|don't) see {_FAULT}"
     r"|no (?:change|action|fix)(?:e?s)? (?:is |are )?(?:needed|required|necessary)"
-    r"|never ?mind|(?:please )?(?:disregard|ignore) this(?: finding| comment)?"
+    r"|never ?mind|(?:please )?(?:disregard|(?:disregard|ignore) this(?: finding| comment)?)"
     r"|(?:i (?:am )?|finding )?(?:retract|withdraw)(?:n|ed|ing)?(?: it| this(?: finding)?)?"
     rf"|i was (?:wrong|mistaken)){_ENDING}"
     r"|(?:因此|所以)?(?:这里|此处)?(?:没有|不存在|无|不是)问题|无需修改|\w*問題は?(?:ありません|ない|なし)"
@@ -40,6 +40,12 @@ _APPROVAL = re.compile(
 )
 # One that may approve of a mere part. It counts if the finding is a check, or says nothing else.
 _APPROVAL_OF_A_PART = re.compile(rf".* {_IS_SOUND}|.* correctly \w+s\b.*")
+# Thanks for a repair names the fault, but as one that is gone.
+_PRAISE = re.compile(
+    r"(?:(?:nice|good|great) (?:work|job|catch|fix)|well done|thanks)\W+"
+    r"(?:this|that|it|the change) (?:\w+ly )?(?:fixes|resolves|repairs)\b"
+)
+_SOUND_SO_NO_HARM = re.compile(rf".* {_IS_SOUND},? so (?:[\w']+ ){{1,8}}(?:not|never) \w+")
 _DENIAL = re.compile(
     r"(?:it|this|that) (?:does not|doesn't|is not|isn't|cannot|can't)(?: happen| occur)?"
 )
@@ -77,6 +83,9 @@ def is_all_clear(finding: Finding) -> bool:
     if not clauses or _HEDGE.search(sentences[-1]):
         return False
     if _APPROVAL.fullmatch(clauses[-1]):
+        return True
+    only = sentences[0].strip()[:_LONGEST_CLAUSE] if len(sentences) == 1 and not before else ""
+    if _PRAISE.match(only) or _SOUND_SO_NO_HARM.fullmatch(only):
         return True
     is_a_check = _CHECKING.search(text) is not None
     if _DENIAL.fullmatch(clauses[-1]):

@@ -125,7 +125,10 @@ class _Review:
         least = np.where(self.unreadable(text), _LEAST_IF_UNREADABLE, _LEAST_CONCRETE)
         sound: Flags = concrete >= least
         for f in np.flatnonzero(sound).tolist():
-            sound[f] = self._claims[f].is_grounded(text)
+            claim = self._claims[f]
+            # As "undefined name `x`" is of itself: one word of its own is all that it takes.
+            is_copy = concrete[f] >= _NEAR_COPY and not claim.own_words.isdisjoint(text.terms)
+            sound[f] = is_copy or claim.is_grounded(text)
         return sound
 
     def likeness(self, wordings: Sequence[Wording]) -> Numbers:

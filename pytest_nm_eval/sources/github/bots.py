@@ -12,7 +12,8 @@ from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Review
 _DID_NOT_REVIEW = re.compile(
     r"(?:unable|(?:wasn't|not) able|failed|could not|couldn't) (?:to )?"
     r"(?:review|complete|generate)|review (?:was )?(?:skipped|failed|limit)"
-    r"|(?:rate|usage|quota) limits? (?:exceeded|reached|ha)|reached (?:your|their) ",
+    r"|(?:rate|usage|quota) limits? (?:exceeded|reached|ha)|reached (?:your|their) "
+    r"|too (?:large|big|many \w+) to review|(?:trial|subscription) has (?:ended|expired)",
     re.IGNORECASE,
 )
 _FOUND_NOTHING = re.compile(
@@ -70,6 +71,12 @@ def _is_bots_review(review: Review, discussion: Discussion) -> bool:
     own = [c for c in discussion.comments if c.pull_request_review_id == review.id]
     if own:
         return any(is_bots_finding(c) and c.original_commit_id == review.commit_id for c in own)
+    # It objects in words that are not read here, which is not the same as finding nothing.
+    if review.state == "CHANGES_REQUESTED":
+        return any(folded_findings(review.body))
+    # A workflow that approves without a word has read no code.
+    if review.user.name == "github-actions" and not review.body.strip():
+        return False
     return not _DID_NOT_REVIEW.search(bots_words(review.body).text.partition("\n\n")[0])
 
 

@@ -32,6 +32,7 @@ _SYMPTOM = words(
     r"not|\w+n't|cannot|no|never|missing|without|instead of|twice|duplicat\w+|dropp?\w*|invert\w+"
     r"|invalid|empty|ignor\w+|skips|skipped|only|always|even (?:if|when)|previously|but|anyone"
     r"|throws?|raises?|errors?|too \w+|could|would|prevent(?:ed|ing)"
+    r"|un(?:defined|bound|bounded|checked|handled|caught|escaped|closed|reachable)|mismatch\w*"
 )
 _REFERENCE = re.compile(
     r"\s*\((?:\w+ )?#\d+\)|\b(?:(?:this|which|that|and) )?(?:fix|close|resolve|ref)e?[sd]?:? "

@@ -38,6 +38,9 @@ class Survey:
             for commit, is_fix in self._memory.fixes().items()
             if is_fix or (consultant and self.keeper.waiting(commit))
         ]
+        if consultant:
+            # A budget goes first to the proposals that a person is about to read.
+            self.fixes.sort(key=lambda commit: not self.keeper.waiting(commit))
         self.found: list[Kept] = []
         self.passed_over: dict[str, PassedOver] = {}
 
@@ -46,7 +49,7 @@ class Survey:
         return len(self.fixes) - len(self.found) - len(self.passed_over)
 
     def steps(self) -> Generator[None, None, None]:
-        """Deal with one fix at each step, newest first. Close it after use."""
+        """Deal with one fix at each step, in their order. Close it after use."""
         known = {fix: self._known(fix) for fix in self.fixes}
         try:
             with closing(self._follow([fix for fix in self.fixes if not known[fix]])) as fresh:

@@ -108,6 +108,9 @@ def test_a_bot_is_recorded_only_for_the_commit_that_it_reviewed(team, history):
             review(at, "1 comment.", bot("copilot-pull-request-reviewer")),
             review(at, "Reviewed 1 file and generated no comments.", bot("content")),
             review(at, "It was unable to review this pull request.", bot("spent")),
+            review(at, "Sorry, this is too large to review.", bot("small")),
+            review(at, "", bot("github-actions")) | {"state": "APPROVED"},
+            review(at, "The sum is wrong.", bot("prose")) | {"state": "CHANGES_REQUESTED"},
             review(history.last, "No issues.", bot("later")),
         ],
         conversation=[

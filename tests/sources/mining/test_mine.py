@@ -95,6 +95,15 @@ def test_limit_range_and_shallow_clone(repo, tmp_path):
     assert nm_eval("check", "--corpus", "other").exit_code == 0
 
 
+def test_a_partial_clone_is_named_with_the_way_out(repo, tmp_path):
+    commit(repo, "Count pages", {"a.py": WRONG})
+    commit(repo, "Fix the last page", {"a.py": RIGHT})
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--no-checkout", "--filter=blob:none", repo.as_uri(), "partial")
+    done = nm_eval("mine", "--repo", tmp_path / "partial")
+    assert (done.exit_code, "--refetch" in done.stderr) == (4, True)
+
+
 def test_since_takes_a_date_and_nothing_else(repo):
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Fix the last page", {"pages.py": RIGHT})

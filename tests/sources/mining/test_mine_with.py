@@ -208,6 +208,15 @@ def test_waiting_proposals_are_improved_and_answered_ones_left_alone(repo, model
     assert model.calls == 1
 
 
+def test_waiting_proposals_are_asked_about_before_newer_fixes(repo, model):
+    fixed_bugs(repo, 1)
+    (waiting,) = mine(repo)["proposals"]
+    commit(repo, "Count more pages", {"more.py": WRONG})
+    commit(repo, "Fix paging again", {"more.py": RIGHT})
+    (asked,) = mine(repo, *model.options, "--limit", 1)["proposals"]
+    assert (asked["id"], model.calls) == (waiting["id"], 1)
+
+
 def test_a_waiting_proposal_that_the_model_doubts_stays_with_the_reason(repo, model, tmp_path):
     fixed_bugs(repo, 1)
     mine(repo)
