@@ -31,7 +31,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install --quiet --editable '.[test]' \
 		$$(sed -nE 's/^ +"(pytest|pytest-xdist)>=(.+)",$$/\1==\2/p' pyproject.toml)
-	$(VENV)/oldest/bin/pytest -n logical -m '' tests/runner tests/project tests/run/test_meant_run.py
+	$(VENV)/oldest/bin/pytest -n logical -m '' tests/plugin tests/session/test_three_doors.py tests/session/test_meant_run.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -12,12 +12,11 @@ from agreement_figure import Figure
 from grading_fit import fit_settled, fit_words, with_settled
 from scipy.stats import spearmanr
 
-from pytest_nm_eval.grading.credit.weighing import Weighing
-from pytest_nm_eval.grading.credit.weights import FITTED, LIKELY, Weights
+from pytest_nm_eval.grading.credit.weighing import FITTED, LIKELY, Weighing, Weights
+from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.hybrid import HybridGrader
-from pytest_nm_eval.grading.protocol import Grader
-from pytest_nm_eval.grading.v3 import V3
 from pytest_nm_eval.grading.v4 import V4, ClaimGrader
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold

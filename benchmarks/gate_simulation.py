@@ -14,12 +14,12 @@ from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.gate.baseline import Today
-from pytest_nm_eval.gate.early_stop import EarlyStop, replay_order
-from pytest_nm_eval.gate.gate import Gate
-from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.analysis.gate.baseline import Today
+from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
+from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.rescore import RememberingGrader
-from pytest_nm_eval.grading.v1 import V1
+from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review

@@ -15,10 +15,9 @@ from agreement_data import SHARED, Judged, judged_reviews
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from pytest_nm_eval.grading.credit.chances import Evidence, by_words, evidence
 from pytest_nm_eval.grading.credit.change import Change
 from pytest_nm_eval.grading.credit.claims import Text, claims_of
-from pytest_nm_eval.grading.credit.weights import FITTED, Weights
+from pytest_nm_eval.grading.credit.weighing import FITTED, Evidence, Weights, by_words, evidence
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Wording

@@ -20,12 +20,10 @@ from pathlib import Path
 from mining_truth import Truth, blinded, named_pairs
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.claims import Claim
-from pytest_nm_eval.sources.mining.fixes import read_commits
+from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
 from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Bug
-from pytest_nm_eval.sources.mining.scope import Scope
-from pytest_nm_eval.sources.mining.workers import each, indexed
+from pytest_nm_eval.sources.mining.outcome import Bug, Scope
+from pytest_nm_eval.sources.mining.survey import each, indexed
 
 RELEASE = "d5bb7d8"
 _PROJECT = Path(__file__).resolve().parents[1]

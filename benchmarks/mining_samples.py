@@ -9,14 +9,13 @@ from typing import Any
 from mining_truth import Truth
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.claims import Claim
-from pytest_nm_eval.sources.mining.fixes import read_commits
+from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
 from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.miner import Miner
+from pytest_nm_eval.sources.mining.outcome import Scope
 from pytest_nm_eval.sources.mining.question import Question, excerpt, question_about
-from pytest_nm_eval.sources.mining.scope import Scope
 from pytest_nm_eval.sources.mining.sites import product_files
-from pytest_nm_eval.sources.mining.workers import indexed
+from pytest_nm_eval.sources.mining.survey import indexed
 
 _PLAIN_SEED, _BLIND_SEED = 1, 2
 COUNTS = ("is_bug", "brought_it", "is_visible", "place_is_right", "can_serve_as_gold")

@@ -17,7 +17,7 @@ from statistics import fmean
 from typing import NamedTuple, cast
 
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
-from pytest_nm_eval.grading.counting import score_matches
+from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.labeling.questions import Question, Sighting
 from pytest_nm_eval.labeling.sampling import draw
 from pytest_nm_eval.model.case import Case

@@ -13,18 +13,18 @@ from statistics import median
 from timing import NM_EVAL, PYTEST, Row, in_turns, run
 
 from pytest_nm_eval import grading
+from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.view import GitCaseView
-from pytest_nm_eval.grading.protocol import grade_review
+from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.results.ledger import append_to_ledger
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.ledger import append_to_ledger
+from pytest_nm_eval.store.sqlite import Store
 
 _REPEATS = 10
 _TOLD = "with-transcripts"

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_nm_eval.errors import NmEvalError
-    from pytest_nm_eval.grading.counting import score_matches
-    from pytest_nm_eval.grading.protocol import Grader
+    from pytest_nm_eval.execution.agent import Agent, Reply, Request
+    from pytest_nm_eval.grading.grader import Grader, score_matches
     from pytest_nm_eval.model.candidate import Candidate
     from pytest_nm_eval.model.finding import Finding
     from pytest_nm_eval.model.gold import Gold
     from pytest_nm_eval.model.score import Match, Score
     from pytest_nm_eval.model.usage import Usage
-    from pytest_nm_eval.project.api import Project
-    from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
+    from pytest_nm_eval.session.api import Project
 
 __all__ = [
     "Agent",
@@ -34,15 +33,14 @@ __all__ = [
 # Imported on first use, since every pytest run on the machine imports this package.
 _HOMES = {
     "errors": ("NmEvalError",),
-    "grading.counting": ("score_matches",),
-    "grading.protocol": ("Grader",),
+    "grading.grader": ("Grader", "score_matches"),
     "model.candidate": ("Candidate",),
     "model.finding": ("Finding",),
     "model.gold": ("Gold",),
     "model.score": ("Match", "Score"),
     "model.usage": ("Usage",),
-    "project.api": ("Project",),
-    "replay.reviewer": ("Agent", "Reply", "Request"),
+    "session.api": ("Project",),
+    "execution.agent": ("Agent", "Reply", "Request"),
 }
 
 

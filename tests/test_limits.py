@@ -12,7 +12,7 @@ from support import BUG, FOUND, PROJECT, nm_eval, write_case
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.parsers.answer import read_answer
 
 MEMORY = 512 * limits.MIB
 NAMES = {name for name in vars(limits) if name.isupper()} - {"MIB"}
@@ -82,7 +82,7 @@ def test_an_answer_at_a_limit_is_read_and_one_past_it_is_not(limit, answer_of):
     ],
 )
 def test_an_answer_far_past_a_limit(tmp_path, answer, reason):
-    imports = "from pytest_nm_eval import limits; from pytest_nm_eval.model import answer"
+    imports = "from pytest_nm_eval import limits; from pytest_nm_eval.parsers import answer"
     said = under_the_cap(tmp_path, "-c", f"{imports}; answer.read_answer({answer})")[1]
     assert reason in said.rpartition("NmEvalError: ")[2]
 
@@ -90,7 +90,7 @@ def test_an_answer_far_past_a_limit(tmp_path, answer, reason):
 @capped
 def test_a_reviewer_that_prints_without_end(tmp_path):
     script = (
-        "import os, pathlib; from pytest_nm_eval.replay.process import run_process\n"
+        "import os, pathlib; from pytest_nm_eval.execution.process import run_process\n"
         "print(run_process(['yes'], cwd=pathlib.Path(), env=os.environ, timeout=100).stopped)"
     )
     limit = limits.OUTPUT_BYTES // limits.MIB

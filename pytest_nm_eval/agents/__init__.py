@@ -12,7 +12,7 @@ from pytest_nm_eval.agents import (
     recorded,
     ruff,
 )
-from pytest_nm_eval.replay.reviewer import Agent
+from pytest_nm_eval.execution.agent import Agent
 
 BUILT_IN: tuple[Agent, ...] = (
     claude.Claude(),

@@ -8,15 +8,21 @@ from pathlib import Path
 
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total
 from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home, option
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import (
+    CliOutput,
+    HeadlessAgent,
+    Invocation,
+    home,
+    option,
+    shield,
+)
+from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence")
 _READ_ONLY = ("--permission-mode", "dontAsk", "--strict-mcp-config")

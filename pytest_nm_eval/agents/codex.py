@@ -11,17 +11,16 @@ from typing import Any
 
 from pytest_nm_eval.agents.events import Events, Json, last
 from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home, shield
+from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("exec", "--json", "--ephemeral")
 _SHIELD = ("--ignore-user-config", "--ignore-rules")

@@ -11,15 +11,15 @@ from typing import Any, Self
 
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.files import errors_naming
-from pytest_nm_eval.model.answer import find_answer
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.shapes.entries import is_linter_report
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
+from pytest_nm_eval.parsers.answer import find_answer
+from pytest_nm_eval.parsers.entries import is_linter_report
 
 _KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)

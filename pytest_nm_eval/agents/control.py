@@ -5,13 +5,13 @@ import re
 from itertools import islice
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents.checks import check_no_model_settings
+from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.usage import FREE
-from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 # A control gets no more than any reviewer does, so it reads the intent from the prompt.
 _INTENT = re.compile(r'^## Intent\n\n.*\n\n(".*")$', re.MULTILINE)

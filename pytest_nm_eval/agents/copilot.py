@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
-from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json
 from pytest_nm_eval.agents.failures import Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option, shield
+from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
 # Its shell lets `git diff --output=FILE` write, so it gets none.
@@ -39,7 +38,7 @@ class Copilot(HeadlessAgent):
     chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
     def prepare(self, request: Request) -> Invocation:
-        settings = (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE)
+        settings = (*_REPOSITORY_SETTINGS, headless.DIFF_FILE)
         note = shield(request, settings, (*_INSTRUCTIONS, ".github/instructions"))
         arguments = [
             *_HEADLESS,
@@ -50,7 +49,7 @@ class Copilot(HeadlessAgent):
             *("--model", request.candidate.model),
             *option("--reasoning-effort", request.candidate.effort),
         ]
-        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
+        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return Invocation(arguments, prompt, dict.fromkeys(_UNSET))
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:

@@ -10,10 +10,10 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Self
 
 from pytest_nm_eval.agents.events import Json
+from pytest_nm_eval.execution.agent import Reply
+from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Reply
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, with_thinking
 from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, shield
+from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-o", "stream-json", "--approval-mode", "default")
 _SHIELD = ("--extensions", "none", "--allowed-mcp-server-names", "none")
@@ -47,17 +46,17 @@ class Gemini(HeadlessAgent):
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
 
     def prepare(self, request: Request) -> Invocation:
-        note = shield(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         settings = {**_SETTINGS, **(_FOR_SETUP if request.setup else {})}
         write_json(request.worktree / ".gemini" / "settings.json", settings)
         # gemini rewrites whatever follows an `@`, so the diff must be attached to arrive whole.
-        prompt = (request.prompt + note + briefing.answer_form(request)).replace("@", "\\@")
+        prompt = (request.prompt + note + headless.answer_form(request)).replace("@", "\\@")
         return Invocation(
             [*_HEADLESS, *_SHIELD, "-m", request.candidate.model],
-            prompt + briefing.change(request, attach=True),
+            prompt + headless.change(request, attach=True),
             # The only project settings left to trust are ours.
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},
-            attached="\n".join(briefing.diff_of(request).split("\n")[:_LINES_ATTACHED]),
+            attached="\n".join(headless.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:

@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Json, text_of, with_thinking
 from pytest_nm_eval.agents.failures import Failure, failed, retry_after
-from pytest_nm_eval.agents.seen import Checkout
-from pytest_nm_eval.agents.steps import shown_in_prompt
+from pytest_nm_eval.agents.transcript import Checkout, shown_in_prompt
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 _OPENAI = "https://api.openai.com/v1"
 _SCHEMA_REFUSED = re.compile(r"response_format|json_schema|structured.output", re.IGNORECASE)
@@ -39,13 +38,13 @@ class OpenAI(Agent):
 
     def ask(self, request: Request) -> Reply:
         deadline = time.monotonic() + request.timeout
-        diff = briefing.diff_of(request)
+        diff = headless.diff_of(request)
         if len(diff) > limits.PROMPT_CODE_CHARACTERS:
             return Reply(
                 error=f"openai: the diff has {len(diff):,} characters, and one request holds "
                 f"{limits.PROMPT_CODE_CHARACTERS:,}; review this case with an agent that has tools"
             )
-        prompt = request.prompt + _code(request, diff) + briefing.answer_form(request)
+        prompt = request.prompt + _code(request, diff) + headless.answer_form(request)
         body = {"model": request.candidate.model, "messages": [{"role": "user", "content": prompt}]}
         if request.candidate.effort:
             body["reasoning_effort"] = request.candidate.effort

@@ -5,20 +5,25 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from pytest_nm_eval.agents import briefing
-from pytest_nm_eval.agents.checks import check_effort
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import Failure, retry_after
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import (
+    CliOutput,
+    HeadlessAgent,
+    Invocation,
+    check_effort,
+    option,
+    shield,
+)
+from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 # No user has an agent of this name, whose prompt and permissions would be merged with ours.
@@ -63,14 +68,14 @@ class OpenCode(HeadlessAgent):
         return version
 
     def prepare(self, request: Request) -> Invocation:
-        note = shield(request, (*_REPOSITORY_SETTINGS, briefing.DIFF_FILE))
+        note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         arguments = [
             # With a title, no request is spent on making one up.
             *("run", "--format", "json", "--title", "review", "--agent", _AGENT),
             *("-m", request.candidate.model),
             *option("--variant", request.candidate.effort),
         ]
-        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
+        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         env = {
             **dict.fromkeys(_SHIELD, None if request.setup else "1"),
             "OPENCODE_DB": ":memory:",

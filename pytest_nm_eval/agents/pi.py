@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 
-from pytest_nm_eval.agents import briefing
-from pytest_nm_eval.agents.checks import check_effort
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option
-from pytest_nm_eval.agents.shield import shield
-from pytest_nm_eval.agents.steps import Action, ToolCall
+from pytest_nm_eval.agents.headless import (
+    CliOutput,
+    HeadlessAgent,
+    Invocation,
+    check_effort,
+    option,
+    shield,
+)
+from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import Needs
 
 _HEADLESS = ("-p", "--mode", "json", "--no-session")
 # Its shell cannot be limited, so it gets none.
@@ -43,7 +48,7 @@ class Pi(HeadlessAgent):
         return version
 
     def prepare(self, request: Request) -> Invocation:
-        note = shield(request, (".pi", briefing.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
+        note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
         write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
         arguments = [
             *_HEADLESS,
@@ -54,7 +59,7 @@ class Pi(HeadlessAgent):
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),
         ]
-        prompt = request.prompt + note + briefing.change(request) + briefing.answer_form(request)
+        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return Invocation(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:

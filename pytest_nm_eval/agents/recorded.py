@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pytest_nm_eval.agents.checks import check_no_model_settings
+from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case
-from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 
 
 class Recorded(Agent):

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.agents.checks import check_no_model_settings
 from pytest_nm_eval.agents.failures import failed
+from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.patch import file_changes
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import FREE
-from pytest_nm_eval.replay.reviewer import Agent, Reply, Request
 from pytest_nm_eval.text import one_line
 
 _BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_nm_eval.analysis.figures import share
+from pytest_nm_eval.analysis.stats.intervals import Interval, wilson
+from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.strata import Strata
-from pytest_nm_eval.stats.intervals import Interval, wilson
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")

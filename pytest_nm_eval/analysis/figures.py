@@ -5,12 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import graded
-from pytest_nm_eval.analysis.prices import PriceTable, cost_of
+from pytest_nm_eval.analysis.stats.intervals import Interval, wilson
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
-from pytest_nm_eval.stats.intervals import Interval, wilson
 
 
 @dataclass(frozen=True)
@@ -184,3 +187,8 @@ def _keyword_flags(result: Result) -> list[KeywordFlags]:
         return list(flags)
     issues = {index for index, label in enumerate(result.gold) if label.is_true_issue}
     return [flag for flag in flags if flag.gold in issues]
+
+
+def as_json(value: Any, *fields: str) -> Any:
+    """The value as it reads back from JSON; of a record, only `fields` if any are named."""
+    return to_jsonable_python({name: getattr(value, name) for name in fields} if fields else value)

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import graded, group
 from pytest_nm_eval.analysis.settled import Settled
+from pytest_nm_eval.analysis.stats.intervals import Interval, Tally, Total, estimate_total
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.sample import Entry, Sample, label_key, review_key
-from pytest_nm_eval.stats.intervals import Interval
-from pytest_nm_eval.stats.sampling import Tally, Total, estimate_total
 
 
 @dataclass(frozen=True)

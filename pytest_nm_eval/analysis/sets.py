@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_nm_eval.analysis.figures import Figures, figures_of
-from pytest_nm_eval.analysis.json_form import as_json
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.analysis.figures import Figures, as_json, figures_of
+from pytest_nm_eval.model.case import Case, Strata
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS
-from pytest_nm_eval.model.strata import Strata
 
 # In a smaller set, a majority says nothing.
 _FEWEST_FOR_SKEW = 3

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.analysis.grouping import (
     Variant,
@@ -13,7 +14,6 @@ from pytest_nm_eval.analysis.grouping import (
     missing_replays,
     variant_labels,
 )
-from pytest_nm_eval.analysis.prices import PriceTable
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.model.result import Result
 

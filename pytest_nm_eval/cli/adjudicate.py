@@ -8,22 +8,27 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.hints import say_next
 from pytest_nm_eval.cli.interview import Waiting, interview
-from pytest_nm_eval.cli.loading import ledger_option, open_workspace
-from pytest_nm_eval.cli.options import corpus_option, say, say_json, store_option, warn
-from pytest_nm_eval.cli.repos import repos_option
+from pytest_nm_eval.cli.options import (
+    corpus_option,
+    ledger_option,
+    open_workspace,
+    repos_option,
+    say,
+    say_json,
+    store_option,
+    warn,
+)
+from pytest_nm_eval.cli.output import say_next
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
-from pytest_nm_eval.labeling.answer_file import read_rulings
-from pytest_nm_eval.labeling.evidence import Evidence
-from pytest_nm_eval.labeling.questions import Question
+from pytest_nm_eval.labeling.questions import Evidence, Question
 from pytest_nm_eval.labeling.queue import Queue
-from pytest_nm_eval.labeling.rulings import Ruling, record
+from pytest_nm_eval.labeling.rulings import Ruling, read_rulings, record
 from pytest_nm_eval.labeling.sampling import draw_questions
-from pytest_nm_eval.project.loading import load
-from pytest_nm_eval.render.adjudication import outcome_of, question_json
+from pytest_nm_eval.report.adjudication import outcome_of, question_json
+from pytest_nm_eval.session.results import load
 from pytest_nm_eval.text import counted, one_line
 
 

@@ -9,9 +9,9 @@ from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.cli.options import json_option, say, say_json
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent
+from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.reviewer import Agent
-from pytest_nm_eval.replay.sandbox.mechanisms import MECHANISMS, problem_with
 
 # Every other agent's `check` takes the model `default`.
 _MODELS = {"recorded": "original", "control": "echo"}

@@ -24,36 +24,36 @@ class _Entry(NamedTuple):
 # Each is the attribute `<name>_command` of its module.
 _SECTIONS = {
     "Start": {
-        "init": _Entry("init", "Make a corpus, empty or with the example cases."),
+        "init": _Entry("corpus", "Make a corpus, empty or with the example cases."),
         "run": _Entry("run", "Review cases with a candidate, through pytest."),
         "doctor": _Entry("doctor", "List the agents found here, and their versions."),
     },
     "Bring cases in": {
-        "add": _Entry("add", "Freeze a commit or a range as a case."),
+        "add": _Entry("corpus", "Freeze a commit or a range as a case."),
         "mine": _Entry("mine", "Propose cases from the bugs that a history fixed."),
-        "capture": _Entry("capture", "Freeze the review rounds of no-mistakes runs."),
+        "capture": _Entry("no_mistakes", "Freeze the review rounds of no-mistakes runs."),
         "import": _Entry("importing", "Copy cases from no-mistakes or the AACR benchmark."),
     },
     "Keep them": {
-        "check": _Entry("check", "Verify every case."),
-        "sets": _Entry("sets", "Show the sets, and pin the holdout."),
-        "relabel": _Entry("relabel", "Bring captured gold up to date."),
-        "miss": _Entry("relabel", "Record a bug that a review let through."),
+        "check": _Entry("corpus", "Verify every case."),
+        "sets": _Entry("corpus", "Show the sets, and pin the holdout."),
+        "relabel": _Entry("no_mistakes", "Bring captured gold up to date."),
+        "miss": _Entry("no_mistakes", "Record a bug that a review let through."),
         "adjudicate": _Entry("adjudicate", "Turn pending findings and proposals into gold."),
-        "convert": _Entry("convert", "Make a pooled corpus linked, or a linked one pooled."),
-        "prune": _Entry("prune", "Remove the oldest cases that nothing depends on."),
+        "convert": _Entry("corpus", "Make a pooled corpus linked, or a linked one pooled."),
+        "prune": _Entry("corpus", "Remove the oldest cases that nothing depends on."),
     },
     "Grade": {
         "score": _Entry("score", "Grade findings that were made anywhere."),
-        "regrade": _Entry("regrade", "Score the stored reviews again, at no cost."),
+        "regrade": _Entry("results", "Score the stored reviews again, at no cost."),
     },
     "Decide": {
-        "report": _Entry("report", "Print the figures of each candidate."),
-        "compare": _Entry("compare", "Say whether to switch from one candidate to another."),
-        "effects": _Entry("compare", "Show the effect of each factor, such as model or prompt."),
-        "show": _Entry("show", "Show a case's reviews, their steps and why they missed."),
-        "trials": _Entry("report", "List a row for each run, candidate and grader."),
-        "gate": _Entry("gate", "Fail if stored results are worse than a baseline."),
+        "report": _Entry("results", "Print the figures of each candidate."),
+        "compare": _Entry("results", "Say whether to switch from one candidate to another."),
+        "effects": _Entry("results", "Show the effect of each factor, such as model or prompt."),
+        "show": _Entry("results", "Show a case's reviews, their steps and why they missed."),
+        "trials": _Entry("results", "List a row for each run, candidate and grader."),
+        "gate": _Entry("results", "Fail if stored results are worse than a baseline."),
     },
 }
 _COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}

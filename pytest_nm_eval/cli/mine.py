@@ -2,34 +2,34 @@
 
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from pytest_nm_eval.cli.hints import say_next, warn_of_pools
+from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.cli.options import (
     json_option,
+    open_workspace,
     own_corpus_option,
     repo_option,
     say,
     say_json,
     warn,
 )
-from pytest_nm_eval.cli.progress import tracked
+from pytest_nm_eval.cli.output import say_next, tracked, warn_of_pools
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.report.document import dollars
+from pytest_nm_eval.sources.mining.consulting import Consultant
 from pytest_nm_eval.sources.mining.keeping import Kept
-from pytest_nm_eval.sources.mining.outcome import PassedOver
-from pytest_nm_eval.sources.mining.scope import Scope, Unit
+from pytest_nm_eval.sources.mining.outcome import PassedOver, Scope, Unit
 from pytest_nm_eval.sources.mining.survey import Survey
 from pytest_nm_eval.text import counted, one_line
-
-if TYPE_CHECKING:
-    from pytest_nm_eval.cli.mine_with import Model
 
 _INTERRUPTED = 130
 _ROW = {"id", "file", "line", "end_line", "description", "fix_commit"}
@@ -105,8 +105,6 @@ def mine_command(
     scope = Scope.of(git, revisions, since, max_lines, unit)
     model = None
     if candidate is not None:
-        from pytest_nm_eval.cli.mine_with import Model
-
         model = Model(candidate, command, max_cost, jobs)
     elif command or max_cost:
         raise NmEvalError("--command and --max-cost are for the agent of --with; name one")
@@ -189,3 +187,53 @@ def _say_mined(corpus: Corpus, survey: Survey, model: "Model | None") -> None:
         say_next(corpus, "nm-eval adjudicate")
     elif not survey.found:
         say("To make a case of a change that you choose, use `nm-eval add`.")
+
+
+class Model:
+    def __init__(self, name: str, commands: tuple[str, ...], max_cost: str | None, jobs: int):
+        candidate = Candidate.parse(name)
+        if candidate.prompt:
+            raise NmEvalError(f"--with has its own prompt; leave out prompt={candidate.prompt}")
+        space = open_workspace(command=commands, max_cost=max_cost)
+        self._budget = space.budget
+        asker = space.asker(candidate)
+        command = [asker.agent.fingerprint] if isinstance(asker.agent, CommandAgent) else []
+        identity, folder = " ".join([candidate.name, *command]), space.options.store / "mining"
+        self.consultant = Consultant(asker, identity, self._budget, folder, jobs)
+
+    def finish(self) -> None:
+        if unanswered := self.consultant.unanswered():
+            warn(f"waiting to keep {counted(unanswered, 'answer')}; Ctrl-C leaves at once")
+            with suppress(KeyboardInterrupt):
+                self.consultant.finish()
+
+    def as_json(self) -> dict[str, Any]:
+        consultant = self.consultant
+        return {
+            "candidate": consultant.name,
+            "asked": consultant.asked,
+            "cached": consultant.cached,
+            "failed": len(consultant.failures),
+            "cost_usd": self._budget.cost,
+            "tokens": self._budget.tokens,
+        }
+
+    def summary(self) -> str:
+        consultant, cost, tokens = self.consultant, self._budget.cost, self._budget.tokens
+        facts = [counted(consultant.asked, "question")]
+        facts += [f"{tokens:,} tokens"] if tokens is not None else []
+        facts += [dollars(cost)] if cost is not None else []
+        facts += [f"{consultant.cached} more from the cache"] if consultant.cached else []
+        return f"Model-labelled by {consultant.name}: {', '.join(facts)}."
+
+    def report_failures(self) -> None:
+        """Warn of what went wrong. It is an error if the agent is of no use at all."""
+        consultant = self.consultant
+        for warning in self._budget.warnings:
+            warn(warning)
+        if failures := consultant.failures:
+            times = counted(len(failures), "time")
+            message = f"{consultant.name} failed {times}: {one_line(failures[-1], 300)}"
+            if consultant.gave_up or len(failures) == consultant.asked + consultant.cached:
+                raise NmEvalError(message)
+            warn(f"{message}. Run it again to ask those once more")

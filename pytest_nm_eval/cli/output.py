@@ -2,19 +2,22 @@
 
 import functools
 import os
+import shlex
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import click
 
-from pytest_nm_eval.cli.options import json_option, say_json, warn
-from pytest_nm_eval.project.shown import Shown
-from pytest_nm_eval.render.document import Block, Paragraph
-from pytest_nm_eval.render.markdown import to_markdown
-from pytest_nm_eval.render.terminal import to_terminal
+from pytest_nm_eval.cli.options import configuration, json_option, say, say_json, warn
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.pools import pool_warnings
+from pytest_nm_eval.report.document import Block, Paragraph
+from pytest_nm_eval.report.printers import to_markdown, to_terminal
+from pytest_nm_eval.session.results import Shown
+from pytest_nm_eval.text import one_line
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,52 @@ def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(output=output, **options)
 
     return with_output
+
+
+def shown_path(corpus: Corpus) -> str:
+    """The corpus's folder, relative to here if it lies below."""
+    relative = os.path.relpath(corpus.root)
+    return str(corpus.root) if relative.startswith("..") else relative
+
+
+def warn_of_pools(corpus: Corpus) -> None:
+    """For a command that brings cases in: say if the corpus would be better linked."""
+    for warning in pool_warnings(corpus):
+        warn(warning)
+
+
+def say_next(corpus: Corpus, *commands: str) -> None:
+    """Print `nm-eval` or `pytest` commands, naming the corpus unless they would find it."""
+    found = configuration().options.corpus()
+    say("Next:")
+    for command in commands:
+        if found.root.resolve() != corpus.root.resolve():
+            option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
+            command += f" {option}={shlex.quote(shown_path(corpus))}"
+        say(f"  {command}")
+
+
+_Item = TypeVar("_Item")
+
+
+def tracked(items: Iterable[_Item], description: str) -> Iterator[_Item]:
+    """The items, with a passing bar on standard error if that is a terminal.
+
+    Print after the loop: a line written during it would be drawn over.
+    """
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        yield from bar.track(items, description=one_line(description))

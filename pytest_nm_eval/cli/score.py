@@ -9,19 +9,17 @@ import click
 from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.cli.loading import workspace_options
-from pytest_nm_eval.cli.options import warn
+from pytest_nm_eval.cli.options import warn, workspace_options
+from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.protocol import Context, Grader, grade_safely, needs
-from pytest_nm_eval.model.answer import given_findings
+from pytest_nm_eval.grading.grader import Context, Grader, grade_safely, needs
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.score import COUNTS, Score
-from pytest_nm_eval.project.workspace import Workspace
-from pytest_nm_eval.replay.cleaning import scrubbed
-from pytest_nm_eval.replay.paths import KnownPaths
+from pytest_nm_eval.parsers.answer import given_findings
+from pytest_nm_eval.session.workspace import Workspace
 
 
 def _at_most(limit: int) -> BeforeValidator:

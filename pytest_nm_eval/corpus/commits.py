@@ -1,8 +1,12 @@
 """A case's change as two git commits, whichever way the case holds its code."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
@@ -11,7 +15,7 @@ from pytest_nm_eval.corpus.reading import case_file
 from pytest_nm_eval.corpus.tree import tree_names
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.case import Case, CaseView
 
 # Files keep their bytes, whatever the reviewed project's own .gitattributes ask for.
 VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding\n"
@@ -124,3 +128,30 @@ def _apply(start: Commits, patch: bytes) -> None:
             return
     hint = "; write it with `git diff --binary`" if "binary patch" in refusals[0] else ""
     raise GitError(refusals[0] + hint)
+
+
+class GitCaseView(CaseView):
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self._files: dict[str, str | None] = {}
+
+    @cached_property
+    def diff(self) -> str:
+        if self.case.is_written:
+            # Where git wrote the patch, making two commits would only give it back.
+            patch = read_patch(case_file(self.case.folder, "change.patch"))
+            if patch.startswith(b"diff --git a/") and b"\r" not in patch:
+                return patch.decode(errors="replace").removesuffix("\n")
+        with self._commits() as commits:
+            return commits.diff()
+
+    def file(self, path: str) -> str | None:
+        if path not in self._files:
+            with self._commits() as commits:
+                self._files[path] = commits.file(path)
+        return self._files[path]
+
+    @contextmanager
+    def _commits(self) -> Iterator[Commits]:
+        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+            yield open_commits(self.case, Path(scratch) / "git")

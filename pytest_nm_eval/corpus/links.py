@@ -1,20 +1,120 @@
 """Linked cases, which point at the commits of a repository instead of copying them."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.bundles import BUNDLE_FILE, Bundle, make_bundle, read_bundle, unpack
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.repositories import main_line, repositories
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import write_bytes
+from pytest_nm_eval.files import read_bytes, write_bytes
 from pytest_nm_eval.model.case import LINKED_MANIFEST_VERSION, Case, Manifest
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.text import counted
+
+BUNDLE_FILE = "commits.bundle"
+
+_SIGNATURE = "# v2 git bundle"
+
+
+class Bundle(NamedTuple):
+    """`pack` holds what the commits in `refs` add to the history of those in `needs`."""
+
+    needs: frozenset[str] = frozenset()
+    refs: Mapping[str, str] = {}
+    pack: bytes = b""
+
+    def to_bytes(self) -> bytes:
+        # Written here, since `git bundle` wants refs and the user's repository is only read.
+        refs = (f"{commit} refs/heads/{name}" for name, commit in self.refs.items())
+        needs = (f"-{commit}" for commit in sorted(self.needs))
+        return lines_of([_SIGNATURE, *needs, *refs, ""]) + self.pack
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """The bundle of the case in `folder`; an empty one if it has none."""
+    path = folder / BUNDLE_FILE
+    if not path.exists():
+        return Bundle()
+    header, _, pack = read_bytes(path, limits.FILE_BYTES).partition(b"\n\n")
+    text = header.decode(errors="replace")
+    if not text.startswith(_SIGNATURE) or not pack.startswith(b"PACK"):
+        raise NmEvalError(f"{path}: is no git bundle; restore it from version control")
+    refs = re.findall(r"^([0-9a-f]{40}) (?:refs/heads/)?(.*)", text, re.M)
+    needs = frozenset(re.findall(r"^-([0-9a-f]{40})", text, re.M))
+    return Bundle(needs, {name: commit for commit, name in refs}, pack)
+
+
+def make_bundle(git: Git, commits: Mapping[str, str], main: Collection[str]) -> Bundle:
+    """What the named commits add to the history of the tips in `main`; empty if nothing."""
+    revisions = [*commits.values(), *(f"^{tip}" for tip in main)]
+    listed = git.text("rev-list", "--boundary", "--stdin", stdin=lines_of(revisions)).split()
+    refs = {name: commit for name, commit in commits.items() if commit in listed}
+    if not refs:
+        return Bundle()
+    needs = {row[1:] for row in listed if row.startswith("-")}
+    revisions = [*refs.values(), *(f"^{commit}" for commit in needs)]
+    if not needs and main:
+        # The case of a first commit has commits of its own, around a tree of the main line.
+        tree = git.text("rev-parse", f"{commits['head']}^{{tree}}")
+        roots = git.text("rev-list", "--max-parents=0", "--format=%T %H", *main).split("\n")
+        needs = {root.split()[1] for root in roots if root.startswith(tree)}
+        revisions += [f"^{tree}"] if needs else []
+    objects = git.text("rev-list", "--objects", "--stdin", stdin=lines_of(revisions))
+    # A branch on which the corpus is committed holds earlier bundles. Compressed, they would hide
+    # what they share from git's deltas, and each would be twice the size of the last.
+    plain = ("--no-reuse-object", "--compression=0") if BUNDLE_FILE in objects else ()
+    packing = ("pack-objects", "--revs", "--thin", "--stdout", "--delta-base-offset", "-q", *plain)
+    return Bundle(frozenset(needs), refs, git.run(*packing, stdin=lines_of(revisions)))
+
+
+def unpack(bundle: Bundle, git: Git, folder: Path) -> None:
+    try:
+        git.run("index-pack", "--stdin", "--fix-thin", stdin=bundle.pack)
+    except GitError as error:
+        raise NmEvalError(
+            f"{folder / BUNDLE_FILE}: cannot be read ({error}); restore it from version control"
+        ) from error
+
+
+_USUAL_MAIN_LINES = ("main", "master", "trunk", "develop")
+_PLACES = ("refs/heads/", "refs/remotes/origin/")
+
+
+def repository_around(path: Path) -> Git | None:
+    try:
+        return Git.discover(next(p for p in (path, *path.absolute().parents) if p.is_dir()))
+    except GitError:
+        return None
+
+
+def repositories(corpus: Corpus) -> list[Git]:
+    """Those that the user named, and the one that holds the corpus."""
+    found = [*map(Git.discover, corpus.repos), repository_around(corpus.root)]
+    return list({git.git_dir: git for git in found if git}.values())
+
+
+def main_line(git: Git) -> set[str]:
+    """The tips of the branch that is never deleted, here and at `origin`."""
+    if git.lenders:
+        return {tip for lender in git.lenders for tip in main_line(lender)}
+    listing = git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)", *_PLACES)
+    rows = [row.split(" ") for row in listing.split("\n") if row]
+    tips = {ref: commit for ref, commit, _ in rows}
+    named = [to.removeprefix(_PLACES[1]) for ref, _, to in rows if ref == _PLACES[1] + "HEAD"]
+    for name in (*named, *_USUAL_MAIN_LINES):
+        if found := {tips[place + name] for place in _PLACES if place + name in tips}:
+            return found
+    # Whichever branch it is, it holds what all of them share.
+    with suppress(GitError):
+        return {git.text("merge-base", "--octopus", *(set(tips.values()) or ["HEAD"]))}
+    return set()
+
 
 # Each such bundle is a copy of a whole history.
 _UNANCHORED_BYTES = limits.MIB

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.repositories import repository_around
+from pytest_nm_eval.corpus.links import repository_around
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.case import Manifest
 

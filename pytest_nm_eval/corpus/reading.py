@@ -10,16 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
-from pytest_nm_eval.corpus.bundles import BUNDLE_FILE
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import open_linked
+from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
 from pytest_nm_eval.corpus.patch import file_changes, read_patch
 from pytest_nm_eval.corpus.tree import content_of, tree_names
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
-from pytest_nm_eval.model import strata
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import (
     LINKED_MANIFEST_VERSION,
     MANIFEST_VERSION,
@@ -33,6 +31,7 @@ from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, NEWEST_LABELS_VERSION, Gold, Labels
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.text import counted
 
 KIND_FILE = "corpus.json"
@@ -90,12 +89,12 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
         changed_paths=paths,
         recordings=recordings,
         code_fingerprint=code,
-        strata=strata.Strata(
+        strata=case.Strata(
             repo=manifest.repo_fingerprint or "written",
-            lang=strata.language_of(paths),
-            size=strata.size_of(lines),
+            lang=case.language_of(paths),
+            size=case.size_of(lines),
             severity=_severity(recording, recorded, gold),
-            type=strata.finding_type(gold, recorded or ()),
+            type=case.finding_type(gold, recorded or ()),
         ),
     )
 
@@ -236,10 +235,10 @@ def _severity(
     recording: Recording | None, recorded: tuple[Finding, ...] | None, gold: tuple[Gold, ...]
 ) -> str:
     if recording is None:
-        return strata.highest_severity([label.severity for label in gold if label.is_true_issue])
+        return case.highest_severity([label.severity for label in gold if label.is_true_issue])
     if recorded is None:
         return "unknown"
-    return strata.highest_severity([finding.severity for finding in recorded])
+    return case.highest_severity([finding.severity for finding in recorded])
 
 
 def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path | None:

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import keep_bundle, link
+from pytest_nm_eval.corpus.links import keep_bundle, link, repositories
 from pytest_nm_eval.corpus.pools import pin_commits
 from pytest_nm_eval.corpus.reading import (
     KIND_FILE,
@@ -23,7 +23,6 @@ from pytest_nm_eval.corpus.reading import (
     read_labels,
     read_recordings,
 )
-from pytest_nm_eval.corpus.repositories import repositories
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording

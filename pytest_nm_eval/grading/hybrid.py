@@ -8,9 +8,9 @@ from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.assignment import Pair
-from pytest_nm_eval.grading.credit.weights import FITTED, POSSIBLE, SURE, Weights
+from pytest_nm_eval.grading.credit.weighing import FITTED, POSSIBLE, SURE, Weights
+from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import Ask, JudgeCache, as_one_line, shown, strip_fingerprint
-from pytest_nm_eval.grading.protocol import Context
 from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.diff import diff_files, excerpt

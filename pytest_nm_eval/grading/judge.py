@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.literal import SAME_AS
-from pytest_nm_eval.grading.tiered import Link, Tier, TieredGrader
-from pytest_nm_eval.grading.v2 import V2
+from pytest_nm_eval.grading.tiers import SAME_AS, Link, Tier, TieredGrader
+from pytest_nm_eval.grading.versions import V2
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold

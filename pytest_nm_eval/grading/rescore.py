@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nm_eval.grading import BUILT_IN
-from pytest_nm_eval.grading.protocol import (
+from pytest_nm_eval.grading.grader import (
     Context,
     FindGrader,
     Grader,

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_nm_eval.grading.counting import score_matches
-from pytest_nm_eval.grading.credit.weights import FITTED, Weights
-from pytest_nm_eval.grading.protocol import Context
-from pytest_nm_eval.grading.v2 import KEYWORDS
+from pytest_nm_eval.grading.credit.weighing import FITTED, Weights
+from pytest_nm_eval.grading.grader import Context, score_matches
+from pytest_nm_eval.grading.versions import KEYWORDS
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import Score

@@ -7,15 +7,15 @@ from pytest_nm_eval.analysis.settled import Settled
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
+from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
-from pytest_nm_eval.grading.protocol import FindGrader
 from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.labeling.questions import Guess, Question, Sighting, named_gold
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.results.current import under_current_labels
+from pytest_nm_eval.store.current import under_current_labels
 
 
 class Queue:

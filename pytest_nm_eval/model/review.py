@@ -3,10 +3,10 @@
 import uuid
 from typing import Annotated, Literal, Self
 
+from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import AnyCase, Record
-from pytest_nm_eval.model.strata import Strata
 from pytest_nm_eval.model.usage import Usage
 
 # `transient` is worth another try, and `fatal` stops the candidate.

@@ -13,14 +13,14 @@ from model_server import Call, Say
 from support import FOUND, commit
 
 from pytest_nm_eval.agents import BUILT_IN
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import reviewer_environment
+from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA
+from pytest_nm_eval.execution.sandbox.confinement import NoSandboxError, Sandbox, choose_mechanism
+from pytest_nm_eval.execution.sandbox.paths import Hidden
+from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.environment import reviewer_environment
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.sandbox.confinement import NoSandboxError, Sandbox, choose_mechanism
-from pytest_nm_eval.replay.sandbox.hidden import Hidden
-from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
-from pytest_nm_eval.replay.setup import Setup
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 AGENTS = {agent.name: agent for agent in BUILT_IN}
 MODELS = {

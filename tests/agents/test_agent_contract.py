@@ -10,9 +10,9 @@ from install import CLIS, FORMER_PI
 from model_server import SERVED_MODEL, Hang, Refuse, Say
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.asking import Asker
+from pytest_nm_eval.parsers.answer import read_answer
 
 TELL_THE_MODEL = ("claude", "gemini", "pi", "openai")
 

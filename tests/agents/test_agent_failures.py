@@ -9,8 +9,8 @@ from install import CLIS
 
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.failures import Failure, retry_after
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.process import Finished
 
 BAD_GENERATION = {
     "message": "Failed to generate JSON.",

@@ -14,7 +14,7 @@ from install import CLIS
 from model_server import Call, Say
 from support import git
 
-from pytest_nm_eval.replay.process import run_process
+from pytest_nm_eval.execution.process import run_process
 
 pytestmark = pytest.mark.agents
 

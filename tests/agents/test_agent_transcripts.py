@@ -8,10 +8,10 @@ from agent_rig import fake_program
 from install import CLIS
 
 from pytest_nm_eval.agents.events import Events
-from pytest_nm_eval.agents.steps import transcript_of
+from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
-from pytest_nm_eval.replay.process import Finished
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.parsers.answer import read_answer
 
 SERVED = "served-model-x"
 OPUS = "claude-opus-5-6"

@@ -6,9 +6,9 @@ import pytest
 from agent_rig import AGENTS, ANSWER, answering, reading, running, write
 from install import CLIS
 
-from pytest_nm_eval.replay.sandbox.confinement import Sandbox
-from pytest_nm_eval.replay.sandbox.hidden import Hidden
-from pytest_nm_eval.replay.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution.sandbox.confinement import Sandbox
+from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution.sandbox.paths import Hidden
 
 pytestmark = pytest.mark.agents
 

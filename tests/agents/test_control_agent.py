@@ -9,10 +9,10 @@ from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.prompt import review_prompt
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.replay.prompt import review_prompt
-from pytest_nm_eval.replay.reviewer import Request
+from pytest_nm_eval.parsers.answer import read_answer
 
 INTENT = 'Round "down".\nKeep the café open.'
 BEFORE = {"my calc.py": "def share(total):\n    return total / 2\n"}

@@ -7,7 +7,7 @@ import pytest
 from support import commit
 
 from pytest_nm_eval.agents.events import Json
-from pytest_nm_eval.agents.steps import ToolCall, transcript_of
+from pytest_nm_eval.agents.transcript import ToolCall, transcript_of
 
 CALC, UTIL, OTHER, ODD = "calc.py", "lib/util.py", "app/util.py", "a café.py"
 CHANGED = {CALC, ODD, "gone.py"}

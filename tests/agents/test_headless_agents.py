@@ -11,9 +11,9 @@ from install import CLIS
 from support import git, write_case
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents import briefing
+from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events
-from pytest_nm_eval.agents.shield import shield
+from pytest_nm_eval.agents.headless import shield
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 
@@ -149,7 +149,7 @@ def test_nothing_is_read_or_written_through_the_repositorys_links(rig, programs,
     rig.change()
     link = {"pi": ".pi", "gemini": ".gemini", "copilot": ".github"}[name]
     rig.link(link, outside.parents[name == "copilot"])
-    rig.link(briefing.DIFF_FILE, outside)
+    rig.link(headless.DIFF_FILE, outside)
 
     CLIS[name].prepare(rig.request(name))
 
@@ -163,9 +163,9 @@ def test_a_long_diff_goes_into_a_file(rig, programs):
 
     call = CLIS["pi"].prepare(rig.request("pi"))
 
-    assert briefing.DIFF_FILE in call.stdin
+    assert headless.DIFF_FILE in call.stdin
     assert "total // people" not in call.stdin
-    assert "+    return total // people" in (rig.repo / briefing.DIFF_FILE).read_text()
+    assert "+    return total // people" in (rig.repo / headless.DIFF_FILE).read_text()
 
 
 @pytest.mark.parametrize(("version", "is_asked"), [("0.73.1", False), ("1.10.0", True)])

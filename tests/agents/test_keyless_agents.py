@@ -5,10 +5,10 @@ from agent_rig import AGENTS, replay
 from support import FOUND, write_case
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.answer import read_answer
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.parsers.answer import read_answer
 
 MUTABLE_DEFAULT = "def add(item, basket=[]):\n    return [*basket, item]\n"
 

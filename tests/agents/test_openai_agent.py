@@ -13,12 +13,12 @@ from support import write_case
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.post import post
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.replay.asking import Asker
-from pytest_nm_eval.replay.process import Finished
-from pytest_nm_eval.replay.reviewer import Request
-from pytest_nm_eval.replay.schema import ANSWER_SCHEMA
 
 OK = b"HTTP/1.0 200 OK\r\n"
 

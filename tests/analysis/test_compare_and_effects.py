@@ -5,9 +5,9 @@ import pytest
 from decided import LEAK, RACE, TRAP, counts_only, finds, result, strata, words, write_ledger
 from support import nm_eval
 
-from pytest_nm_eval.analysis.compare.advice import Side, compare
-from pytest_nm_eval.analysis.compare.effects import effects_of
-from pytest_nm_eval.analysis.compare.herding import herding_of
+from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.effects import effects_of
+from pytest_nm_eval.analysis.noise import herding_of
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.usage import Usage

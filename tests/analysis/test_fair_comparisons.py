@@ -3,15 +3,13 @@
 import pytest
 from decided import LEAK, RACE, TRAP, counts_only, finds, result, words
 
-from pytest_nm_eval.analysis.compare.advice import Side, compare, compare_by_grader
-from pytest_nm_eval.analysis.compare.effects import effects_of
-from pytest_nm_eval.analysis.compare.lookup import sides_named
+from pytest_nm_eval.analysis.compare import Side, compare, compare_by_grader, sides_named
+from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.v1 import V1
-from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.render.comparison import comparison_blocks
-from pytest_nm_eval.render.terminal import to_terminal
+from pytest_nm_eval.report.comparison import comparison_blocks
+from pytest_nm_eval.report.printers import to_terminal
 
 FIND_GRADER = {1: V1, 3: V3}.get
 

@@ -9,12 +9,12 @@ from reported import prose, result, rows, screen, write_lines
 from scipy.stats import binomtest
 from support import nm_eval
 
+from pytest_nm_eval.analysis.stats.intervals import wilson
 from pytest_nm_eval.analysis.summary import summarize
-from pytest_nm_eval.grading.v2 import V2
+from pytest_nm_eval.grading.versions import V2
+from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.score import Doubt, KeywordFlags, Score
-from pytest_nm_eval.model.strata import Strata
-from pytest_nm_eval.stats.intervals import wilson
 
 
 def test_the_figures_are_those_that_no_mistakes_printed(shared, nm_home, tmp_path):
@@ -224,7 +224,7 @@ def test_any_results_add_up_whatever_their_order_and_fit_the_screen(seed):
 
 
 def test_the_summary_needs_no_heavy_library():
-    modules = "analysis.summary", "render.summary", "render.terminal", "cli.output"
+    modules = "analysis.summary", "report.summary", "report.printers"
     imports = "; ".join(f"import pytest_nm_eval.{module}" for module in modules)
     code = f"import sys; {imports}; print({{'scipy', 'numpy', 'jinja2'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

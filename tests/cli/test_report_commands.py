@@ -10,9 +10,9 @@ from reported import prose, result, write_lines
 from support import nm_eval
 
 from pytest_nm_eval.cli.main import main
-from pytest_nm_eval.grading.v2 import V2
+from pytest_nm_eval.grading.versions import V2
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.results.ledger import ledger_line
+from pytest_nm_eval.store.ledger import ledger_line
 
 USAGE = Usage(
     input_tokens=1_000_000, cache_read_tokens=500_000, cache_write_tokens=200_000, output_tokens=10

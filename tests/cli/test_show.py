@@ -20,7 +20,7 @@ from pytest_nm_eval.model.misses import file_marks, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 TOKEN = "ghp_" + "Zq7" * 12
 
@@ -114,7 +114,7 @@ def test_resuming_reads_a_stored_answer_again_before_it_pays(
     project.cases(2)
     project.reviewer('answer(FOUND, status=3 * (number == 1 and first_time("crashed")))')
     with monkeypatch.context() as older:
-        older.setattr("pytest_nm_eval.replay.replayer.storable_findings", refuse)
+        older.setattr("pytest_nm_eval.execution.replay.storable_findings", refuse)
         assert project.run().ret == 1
     if before_transcripts:
         sql(project.store, "DELETE FROM transcripts")
@@ -132,7 +132,7 @@ def test_resuming_reads_a_stored_answer_again_before_it_pays(
 
 KILLED_UPGRADE = """
 import os, pathlib, sys
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 store = Store(pathlib.Path(sys.argv[1]))
 store._db._db.set_trace_callback(lambda query: "user_version =" in query and os._exit(9))
 store.add_verdict("key", True)

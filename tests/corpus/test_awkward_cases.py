@@ -11,7 +11,7 @@ from support import BUG, commit, git, nm_eval, snapshot, write_case
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.replay.worktree import Worktrees
+from pytest_nm_eval.execution.worktree import Worktrees
 
 SECRET = "words from outside the case"
 BEFORE = {

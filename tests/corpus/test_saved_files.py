@@ -10,8 +10,8 @@ from support import BUG, FOUND, nm_eval, write_case, write_labels
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.replay.prompt import prompt_fingerprint, read_instructions
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.execution.prompt import prompt_fingerprint, read_instructions
+from pytest_nm_eval.store.sqlite import Store
 
 FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),

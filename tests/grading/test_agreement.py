@@ -6,8 +6,8 @@ import json
 import pytest
 from support import PROJECT
 
-from pytest_nm_eval.grading.v3 import V3
 from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 

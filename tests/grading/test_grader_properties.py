@@ -7,8 +7,8 @@ import pytest
 
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.assignment import assign
-from pytest_nm_eval.grading.counting import score_matches
-from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.grader import score_matches
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import COUNTS, Match
@@ -133,7 +133,7 @@ def test_matches_from_another_grader_must_be_one_to_one(indexes):
 def test_heavy_libraries_are_imported_only_when_needed():
     script = f"""
 import sys
-from pytest_nm_eval.grading.v3 import V3, Finding, Gold
+from pytest_nm_eval.grading.versions import V3, Finding, Gold
 assert not {{"numpy", "rapidfuzz", "scipy"}} & sys.modules.keys()
 assert V3.grade([Gold(description={CLAIM!r})], [Finding(description={REWORDED!r})] * 2).matches
 assert "scipy" not in sys.modules

@@ -7,8 +7,8 @@ import pytest
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.echoes import echo_of
+from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.hybrid import HybridGrader
-from pytest_nm_eval.grading.protocol import Context
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold

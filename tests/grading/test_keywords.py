@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_nm_eval.grading import BUILT_IN
-from pytest_nm_eval.grading.keywords import has_only_version_causes, starts_a_word
+from pytest_nm_eval.grading.tiers import has_only_version_causes, starts_a_word
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 

@@ -10,10 +10,10 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.paraphrase import vocabulary
-from pytest_nm_eval.grading.protocol import Context
-from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.grader import Context
+from pytest_nm_eval.grading.paraphrase import terms
 from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
@@ -33,10 +33,7 @@ def test_tier_and_score(row):
 
 
 def test_the_vocabulary_of_v3():
-    assert (
-        fingerprint(vocabulary.FILLER, vocabulary.GENERIC, vocabulary.SYNONYMS)
-        == "fb7b09b204918450"
-    )
+    assert fingerprint(terms.FILLER, terms.GENERIC, terms.SYNONYMS) == "fb7b09b204918450"
 
 
 def test_the_weights_and_the_scores_of_v4_on_the_example_cases():

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.v1 import V1
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.score import COUNTS
+from pytest_nm_eval.parsers.answer import read_answer
 
 # These differ in how the input is read, on purpose. docs/grading.md lists the kinds.
 REFUSED = {12, 30, 31, 129, 130, 131, 132, 137, 138, 144, 146, 147, 152, 153, 182}

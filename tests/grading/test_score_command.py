@@ -119,7 +119,7 @@ def test_a_quoted_token_is_not_printed():
 
 def test_a_plugin_adds_a_grader(tmp_path):
     (tmp_path / "conftest.py").write_text("""
-from pytest_nm_eval.grading.counting import score_matches
+from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.model.score import Match
 
 class First:

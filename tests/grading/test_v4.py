@@ -7,9 +7,9 @@ import pytest
 from pytest_nm_eval.grading.credit.change import Change
 from pytest_nm_eval.grading.credit.claims import claims_of
 from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.protocol import Context
-from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold

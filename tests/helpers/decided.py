@@ -3,16 +3,15 @@
 import json
 from pathlib import Path
 
-from pytest_nm_eval.gate.gate import Gate
-from pytest_nm_eval.grading.protocol import grade_review
-from pytest_nm_eval.grading.v1 import V1
-from pytest_nm_eval.model.case import Case, Manifest
+from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.grading.grader import grade_review
+from pytest_nm_eval.grading.versions import V1
+from pytest_nm_eval.model.case import Case, Manifest, Strata
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.strata import Strata
-from pytest_nm_eval.results.ledger import ledger_line
+from pytest_nm_eval.store.ledger import ledger_line
 
 LEAK = Gold(id="leak", file="a.py", line=10, description="the socket is never closed")
 RACE = Gold(id="race", file="b.py", line=50, description="two threads write one counter")

@@ -11,7 +11,7 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.replay.worktree import Worktrees
+from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.sources.freezing import find_change, freeze
 
 

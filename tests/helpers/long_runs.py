@@ -4,7 +4,7 @@ import json
 
 from scripted_project import wait_until
 
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 WITH_DESCENDANTS = """
     if not flag("calm") and number >= 1:

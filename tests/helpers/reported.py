@@ -3,14 +3,14 @@
 import json
 
 from pytest_nm_eval.analysis.summary import summarize
-from pytest_nm_eval.grading.protocol import grade_review
-from pytest_nm_eval.grading.v1 import V1
+from pytest_nm_eval.grading.grader import grade_review
+from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.render.summary import summary_blocks
-from pytest_nm_eval.render.terminal import to_terminal
+from pytest_nm_eval.report.printers import to_terminal
+from pytest_nm_eval.report.summary import summary_blocks
 
 
 def result(case="c1", candidate="a+m", *, gold="x", said="x", tokens=100, grader=V1, **review):

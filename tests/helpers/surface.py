@@ -8,8 +8,8 @@ import click
 from support import FOUND, commit, nm_eval
 
 import pytest_nm_eval
-from pytest_nm_eval import hookspecs
 from pytest_nm_eval.cli.main import main
+from pytest_nm_eval.plugin import hookspecs
 
 # Their keys are the user's own names.
 _FREE_KEYS = {"left_out_reasons", "models", "withheld"}

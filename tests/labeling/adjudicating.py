@@ -6,11 +6,11 @@ from support import nm_eval
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.grading.protocol import grade_review
-from pytest_nm_eval.grading.v3 import V3
+from pytest_nm_eval.grading.grader import grade_review
+from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 ZERO = {
     "id": "review-1",

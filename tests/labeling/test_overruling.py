@@ -9,7 +9,7 @@ from adjudicating import CENTS, NAME, ZERO, apply, pending, store_reviews
 from support import BUG, PROJECT, nm_eval, write_labels
 
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.grading.counting import score_matches
+from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.model.score import Doubt, Match
 

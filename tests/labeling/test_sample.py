@@ -8,7 +8,7 @@ import pytest
 from adjudicating import apply, pending, store_reviews
 from support import BUG, FOUND, PROJECT, nm_eval
 
-from pytest_nm_eval.grading.v2 import V2
+from pytest_nm_eval.grading.versions import V2
 
 
 def store(case, candidate, *reviews):

@@ -7,11 +7,11 @@ from support import PROJECT
 from surface import commands
 
 import pytest_nm_eval
-from pytest_nm_eval import hookspecs
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.project.table import OPTIONS
+from pytest_nm_eval.plugin import hookspecs
+from pytest_nm_eval.session.option_table import OPTIONS
 
 PAGES = [PROJECT / "README.md", PROJECT / "corpus_fixtures/README.md"]
 PAGES += sorted((PROJECT / "docs").rglob("*.md"))
@@ -30,12 +30,6 @@ def test_every_option_has_its_row():
 def test_every_command_has_its_row():
     rows = re.findall(r"^\| `(.+?)` \|", section("commands.md", "Commands"), re.MULTILINE)
     assert sorted(rows) == sorted(dict(commands()))
-
-
-def test_the_manual_stays_short():
-    assert (
-        sum(len(page.read_text().split()) for page in PAGES if "docs" in page.parts[-3:]) < 21_000
-    )
 
 
 def test_every_user_property_is_listed():

@@ -10,12 +10,12 @@ from support import nm_eval
 
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.pins import read_holdout
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.replay.worktree import Worktrees
-from pytest_nm_eval.results.ledger import read_ledgers
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.corpus.sets import read_holdout
+from pytest_nm_eval.execution.worktree import Worktrees
+from pytest_nm_eval.store.ledger import read_ledgers
+from pytest_nm_eval.store.sqlite import Store
 
 CAPTURED = "give-pages-a-default-size-06da861a"
 FIGURES = {

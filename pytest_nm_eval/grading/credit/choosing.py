@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from pytest_nm_eval.grading.assignment import Pair
-from pytest_nm_eval.grading.counting import score_matches
-from pytest_nm_eval.grading.credit.weighing import CERTAIN, Weighing
-from pytest_nm_eval.grading.credit.weights import LIKELY, POSSIBLE, SURE
+from pytest_nm_eval.grading.credit.weighing import CERTAIN, LIKELY, POSSIBLE, SURE, Weighing
+from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.grading.plain import Place
-from pytest_nm_eval.grading.tiered import SHARED_WORDS_SHOWN, Tier, choose
-from pytest_nm_eval.grading.v2 import KEYWORDS
+from pytest_nm_eval.grading.tiers import SHARED_WORDS_SHOWN, Tier, choose
+from pytest_nm_eval.grading.versions import KEYWORDS
 from pytest_nm_eval.model.score import Doubt, Match, Score
 
 _PARAPHRASE = Tier("paraphrase", lambda gold, findings: (), by_score=True)

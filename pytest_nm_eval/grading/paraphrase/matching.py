@@ -4,19 +4,169 @@ A pair's score is the cosine between the terms of the label and of the finding's
 It must clear a bar that rises with the passage's vagueness and with its distance from the label.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz import process
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import OSA, Levenshtein
 
-from pytest_nm_eval.grading.paraphrase.passages import Numbers, PassageIndex
-from pytest_nm_eval.grading.paraphrase.terms import Terms, joined, sentences
+from pytest_nm_eval.grading.paraphrase.terms import (
+    FULL_WEIGHT,
+    Term,
+    Terms,
+    is_name,
+    joined,
+    sentences,
+    size,
+)
 from pytest_nm_eval.grading.plain import Place, plain
-from pytest_nm_eval.grading.tiered import Link, shared_tokens
+from pytest_nm_eval.grading.tiers import Link, shared_tokens
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
+
+_SENTENCES_READ = 60
+_SENTENCES_IN_A_PASSAGE = 2
+_ONE_WORD = FULL_WEIGHT**2
+
+# A passage is wholly concrete at this many points. A specific word earns 10 if the label has
+# it too and 4 if not, and naming code earns 12 beside two words shared with the label.
+_CONCRETE = 24
+_SHARED_DETAIL, _OWN_DETAIL, _NAMING_CODE = 10, 4, 12
+
+# Looking for misspellings compares each name with each, so it is done for a text's first few.
+_NAMES_FORGIVEN = 12
+_SHORTEST_FORGIVEN_KEY = 9
+_SAME_START = 4
+
+Numbers = NDArray[np.float64]
+
+
+class Likeness(NamedTuple):
+    """How some passages, by index, compare with a label's text. The figures run from 0 to 1."""
+
+    passages: NDArray[np.intp]
+    cosine: Numbers
+    vagueness: Numbers
+    # The share of the label that the passage holds.
+    coverage: Numbers
+
+
+class _Occurrences(NamedTuple):
+    """The passages that hold a term, in order, and the term's facts in each."""
+
+    passages: NDArray[np.intp]
+    weights: Numbers
+    specific: NDArray[np.bool_]
+    prose: NDArray[np.bool_]
+
+
+class PassageIndex:
+    """Each finding's sentences: one by one, two in a row, and all together."""
+
+    def __init__(self, findings: Iterable[Sequence[Terms]]) -> None:
+        self._postings = defaultdict[str, dict[int, Term]](dict)
+        self._forgiven = defaultdict[str, dict[int, Term]](dict)
+        owners: list[int] = []
+        figures = []
+        for f, finding in enumerate(findings):
+            said = finding[:_SENTENCES_READ]
+            forgiven = _forgiven_names(joined(said))
+            for terms, detail, names_code in _passages(said):
+                for key, term in terms.items():
+                    self._postings[key][len(owners)] = term
+                for key in forgiven & terms.keys():
+                    self._forgiven[key][len(owners)] = terms[key]
+                owners.append(f)
+                figures.append((size(terms), detail, names_code))
+        self.finding_of = np.array(owners, dtype=np.intp)
+        self._size, self._detail, self._names_code = np.array(figures).reshape(-1, 3).T
+        self._names_starting = defaultdict[str, list[str]](list)
+        for key in self._forgiven:
+            self._names_starting[key[:_SAME_START]].append(key)
+        self._known: dict[tuple[str, bool], _Occurrences | None] = {}
+
+    def compare(self, label: Terms, least: float) -> Likeness:
+        """The passages that share two terms or more with the label, at a cosine of `least`."""
+        found = list(self._look_up(label))
+        products = np.zeros(len(self.finding_of))
+        for term, (passages, weights, _, _) in found:
+            products[passages] += term.weight * weights
+        whole = size(label)
+        cosine = np.minimum(products / np.sqrt(self._size * whole), 1)
+        # Few passages get this far, so the other sums are made for them alone.
+        chosen = np.flatnonzero(cosine >= least)
+        shared, shared_detail, shared_prose, held = np.zeros((4, len(chosen)))
+        for term, (passages, weights, specific, prose) in found if len(chosen) else ():
+            at = passages[:-1].searchsorted(chosen)
+            present = passages[at] == chosen
+            shared += present
+            held += present * term.weight**2
+            if term.specific:
+                shared_detail += (present & specific[at]) * weights[at] * term.weight
+            if term.prose:
+                shared_prose += present & prose[at]
+        points = (
+            _SHARED_DETAIL * shared_detail
+            + _OWN_DETAIL * np.maximum(self._detail[chosen] - shared_detail, 0)
+            + _NAMING_CODE * _ONE_WORD * self._names_code[chosen] * (shared_prose >= 2)
+        )
+        # Names alone say where a problem is, not what it is.
+        concreteness = np.minimum(points / (_CONCRETE * _ONE_WORD), 1) * (shared_prose > 0)
+        enough = shared >= 2
+        vagueness, coverage = 1 - concreteness[enough], held[enough] / whole
+        return Likeness(chosen[enough], cosine[chosen][enough], vagueness, coverage)
+
+    def shared_terms(self, label: Terms, passage: int) -> list[Term]:
+        return [term for term, found in self._look_up(label) if passage in found.passages]
+
+    def _look_up(self, label: Terms) -> Iterator[tuple[Term, _Occurrences]]:
+        forgiven = _forgiven_names(label)
+        for key, term in label.items():
+            wanted = key, key in forgiven
+            if wanted not in self._known:
+                self._known[wanted] = self._occurrences(*wanted)
+            if found := self._known[wanted]:
+                yield term, found
+
+    def _occurrences(self, key: str, forgive: bool) -> _Occurrences | None:
+        """With `forgive`, a name that is one slip away counts as the name."""
+        held = dict(self._postings.get(key, {}))
+        if forgive:
+            names = self._names_starting[key[:_SAME_START]]
+            for name, _, _ in process.extract_iter(key, names, scorer=OSA.distance, score_cutoff=1):
+                held |= self._forgiven[name]
+        if not held:
+            return None
+        passages = sorted(held)
+        weights, specific, prose, _ = zip(*map(held.__getitem__, passages), strict=True)
+        return _Occurrences(
+            np.array(passages), np.array(weights, dtype=float), np.array(specific), np.array(prose)
+        )
+
+
+def _passages(said: Sequence[Terms]) -> Iterator[tuple[Terms, int, bool]]:
+    """Each passage, with the detail of its vaguest sentence and whether all of them name code.
+
+    So a sentence of padding cannot make the one beside it concrete.
+    """
+    details = [sum(t.weight**2 for t in sentence.values() if t.specific) for sentence in said]
+    names_code = [any(map(is_name, sentence)) for sentence in said]
+    for length in range(1, len(said) + 1):
+        if length <= _SENTENCES_IN_A_PASSAGE or length == len(said):
+            for start in range(len(said) - length + 1):
+                span = slice(start, start + length)
+                yield joined(said[span]), min(details[span]), all(names_code[span])
+
+
+def _forgiven_names(keys: Iterable[str]) -> set[str]:
+    long_names = (key for key in keys if len(key) >= _SHORTEST_FORGIVEN_KEY and is_name(key))
+    # With a digit, one character apart is rather another name: parse_ipv4, parse_ipv6.
+    return set(islice((key for key in long_names if key[1:].isalpha()), _NAMES_FORGIVEN))
+
 
 RISE_IF_VAGUE = 0.55
 _RISE_IF_FAR = 0.10

@@ -10,9 +10,9 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.patch import renames
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.shapes.github import end_of_hunk, lines_of
+from pytest_nm_eval.parsers.tool_formats import end_of_hunk, lines_of
+from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.sources.github.pulls import Comment, Pull, SkippedError
-from pytest_nm_eval.sources.messages import storable
 from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,16 +14,70 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_manifest
 from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.findings import scrubbed
+from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.replay.cleaning import scrubbed
-from pytest_nm_eval.sources.freezing import Change, freeze
-from pytest_nm_eval.sources.github.bots import findings_by_bot, folded_findings, is_bots_finding
+from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.sources.freezing import Change, freeze, storable
 from pytest_nm_eval.sources.github.clone import Clone
-from pytest_nm_eval.sources.github.journal import Journal, Outcome
-from pytest_nm_eval.sources.github.people import is_persons_remark, proposal_of
+from pytest_nm_eval.sources.github.comments import (
+    findings_by_bot,
+    folded_findings,
+    is_bots_finding,
+    is_persons_remark,
+    proposal_of,
+)
 from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Pull, Repository, SkippedError
-from pytest_nm_eval.sources.messages import storable
+
+
+class Outcome(Record):
+    """What one pull request gave: the ids of cases, and the reasons for what was skipped."""
+
+    number: int
+    updated_at: str
+    imported: tuple[str, ...] = ()
+    unchanged: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    proposals: int = 0
+    bots: tuple[str, ...] = ()
+
+
+class Journal:
+    """The outcomes of an import that stopped early. A line that is lost costs only requests."""
+
+    def __init__(self, corpus: Corpus, *source: str) -> None:
+        self._corpus = corpus
+        self._path = corpus.root / f".import-{fingerprint('1', *source)}.jsonl"
+        self._earlier: dict[int, Outcome] = {}
+        for _, line in numbered_lines(self._path) if self._path.exists() else ():
+            with suppress(NmEvalError):
+                outcome = Outcome.read(parse_json_line(line, self._path), self._path)
+                self._earlier[outcome.number] = outcome
+
+    def earlier(self, pull: Pull) -> Outcome | None:
+        """The outcome, if nothing has happened to the pull request or to its cases since."""
+        outcome = self._earlier.get(pull.number)
+        if outcome is None or outcome.updated_at != str(pull.updated_at):
+            return None
+        cases = (*outcome.imported, *outcome.unchanged)
+        if not all((self._corpus.cases / case).is_dir() for case in cases):
+            return None
+        return outcome.model_copy(update={"imported": (), "unchanged": cases, "proposals": 0})
+
+    def add(self, outcome: Outcome) -> None:
+        with errors_naming(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(f"\n{outcome.model_dump_json()}")
+
+    def finish(self) -> None:
+        with errors_naming(self._path):
+            self._path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._corpus.root.rmdir()  # an import that brought nothing leaves nothing
+
 
 _WHAT_A_LATER_COMMIT_CHANGES = {"evidence", "notes", "fix_commit", "fix_diff"}
 

@@ -6,17 +6,11 @@ from typing import Any
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.proposals import Proposal
-from pytest_nm_eval.sources.messages import storable, without_trailers
-from pytest_nm_eval.sources.mining.account import account_of
-from pytest_nm_eval.sources.mining.blame import Blamed, Link, placed_in, traced
-from pytest_nm_eval.sources.mining.claims import Claim
-from pytest_nm_eval.sources.mining.diffs import Diff
-from pytest_nm_eval.sources.mining.fixes import Commit, read_commits
-from pytest_nm_eval.sources.mining.history import History
-from pytest_nm_eval.sources.mining.main_line import MainLine
-from pytest_nm_eval.sources.mining.origin import Deed, Stop
-from pytest_nm_eval.sources.mining.outcome import IN_A_MERGE, Bug, Outcome, PassedOver
-from pytest_nm_eval.sources.mining.scope import Scope
+from pytest_nm_eval.sources.freezing import storable, without_trailers
+from pytest_nm_eval.sources.mining.blame import Blamed, Deed, Link, Stop, placed_in, traced
+from pytest_nm_eval.sources.mining.fixes import Claim, Commit, account_of, read_commits
+from pytest_nm_eval.sources.mining.history import Diff, History, MainLine
+from pytest_nm_eval.sources.mining.outcome import IN_A_MERGE, Bug, Outcome, PassedOver, Scope
 from pytest_nm_eval.sources.mining.sites import Repair, Site, product_files, repaired_sites
 
 # The less plainly a message says "bug", the smaller its change must be to count as a fix.

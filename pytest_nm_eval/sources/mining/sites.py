@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pytest_nm_eval.sources.mining.code import Code, is_product_code
-from pytest_nm_eval.sources.mining.diffs import Diff, FileDiff, Hunk
-from pytest_nm_eval.sources.mining.history import History
+from pytest_nm_eval.sources.mining.history import Diff, FileDiff, History, Hunk
 
 # How many statements away the code that needs an added line may stand.
 _REACH = 3

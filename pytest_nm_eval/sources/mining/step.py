@@ -7,9 +7,8 @@ from functools import cached_property
 from rapidfuzz.distance import Indel, Levenshtein
 
 from pytest_nm_eval.sources.mining.code import DEPTH, Code
-from pytest_nm_eval.sources.mining.diffs import Diff, FileDiff
 from pytest_nm_eval.sources.mining.fixes import Commit
-from pytest_nm_eval.sources.mining.history import History
+from pytest_nm_eval.sources.mining.history import Diff, FileDiff, History
 from pytest_nm_eval.sources.mining.sites import Site, product_files, reordered_sites
 
 NEARBY_LINES = 4

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_nm_eval.corpus.no_mistakes.findings import parse_findings
 from pytest_nm_eval.corpus.no_mistakes.gold import KINDS, POST_PR_MISS
+from pytest_nm_eval.corpus.no_mistakes.rounds import parse_findings
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json

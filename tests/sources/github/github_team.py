@@ -9,7 +9,7 @@ from support import commit, git, nm_eval
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.model.answer import read_answer
+from pytest_nm_eval.parsers.answer import read_answer
 
 NAME, TOKEN = "acme/shop", "dummy-token-for-tests"
 AUTHOR, PERSON = {"login": "author", "type": "User"}, {"login": "reviewer", "type": "User"}

@@ -9,7 +9,7 @@ from support import snapshot
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.sources.github import api
-from pytest_nm_eval.sources.github.access import checked_api_url, find_token
+from pytest_nm_eval.sources.github.api import checked_api_url, find_token
 
 PULLS = f"/repos/{NAME}/pulls"
 BAD_GATEWAY = (502, {}, "<html>Bad Gateway</html>")

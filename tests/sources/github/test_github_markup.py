@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_nm_eval.sources.github.bots import folded_findings
+from pytest_nm_eval.sources.github.comments import folded_findings
 from pytest_nm_eval.sources.github.markup import bots_words
 
 SAID = "Short page\n\nThe slice in `page()` ends early."

@@ -9,11 +9,9 @@ from contextlib import closing
 from support import nm_eval
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.claims import Claim
-from pytest_nm_eval.sources.mining.fixes import read_commits
+from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
 from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Bug
-from pytest_nm_eval.sources.mining.scope import Scope
+from pytest_nm_eval.sources.mining.outcome import Bug, Scope
 
 RIGHT = """\
 def pages(items, size):

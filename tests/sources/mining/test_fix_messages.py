@@ -1,8 +1,6 @@
 import pytest
 
-from pytest_nm_eval.sources.mining.account import account_of
-from pytest_nm_eval.sources.mining.claims import Claim
-from pytest_nm_eval.sources.mining.fixes import Commit
+from pytest_nm_eval.sources.mining.fixes import Claim, Commit, account_of
 
 
 @pytest.mark.parametrize(

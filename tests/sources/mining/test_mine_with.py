@@ -11,11 +11,10 @@ from support import nm_eval
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.mining.consulting import Opinion, borne_out, read_opinion
 from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.opinion import Opinion, borne_out, read_opinion
-from pytest_nm_eval.sources.mining.outcome import PassedOver
+from pytest_nm_eval.sources.mining.outcome import PassedOver, Scope
 from pytest_nm_eval.sources.mining.question import question_about
-from pytest_nm_eval.sources.mining.scope import Scope
 
 WORDS = "The division rounds down, so a last page that is not full is never shown."
 ANSWER = {

@@ -8,8 +8,8 @@ import yaml
 from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.no_mistakes.doubts import doubtful_gold
-from pytest_nm_eval.corpus.no_mistakes.findings import parse_findings
+from pytest_nm_eval.corpus.no_mistakes.gold import doubtful_gold
+from pytest_nm_eval.corpus.no_mistakes.rounds import parse_findings
 from pytest_nm_eval.corpus.reading import read_cases
 
 

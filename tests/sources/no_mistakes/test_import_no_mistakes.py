@@ -5,7 +5,7 @@ import pytest
 from support import git, snapshot, write_case, write_labels
 
 from pytest_nm_eval.model.score import COUNTS
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 IMPORT = ("import", "no-mistakes")
 

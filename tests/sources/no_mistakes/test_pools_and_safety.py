@@ -8,9 +8,9 @@ import pytest
 from histories import holdings, reached
 from support import commit, git, nm_eval
 
-from pytest_nm_eval.corpus.bundles import read_bundle
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import read_bundle
 from pytest_nm_eval.corpus.pools import pin_commits, release_commits
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing

@@ -11,7 +11,7 @@ from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.sets import diversified_ids, share_seats
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import COUNTS
-from pytest_nm_eval.results.store import Store
+from pytest_nm_eval.store.sqlite import Store
 
 
 @pytest.fixture

@@ -1,1 +1,0 @@
-"""Two sides of the same cases: their pairs, what changed, and what to advise."""

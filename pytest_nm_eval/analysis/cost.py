@@ -1,0 +1,106 @@
+"""What a review cost in dollars: as its agent reported, or else by the user's price table."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.usage import Usage
+
+_EXAMPLE = '{"opus": {"input": 5, "output": 25}}'
+
+
+def _amount(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number of dollars")
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+_Dollars = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_amount)]
+
+
+class Price(TypedRecord):
+    """Dollars for a million tokens. Cached input without a price of its own costs as input does."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: _Dollars
+    output: _Dollars
+    cache_read: _Dollars | None = None
+    cache_write: _Dollars | None = None
+
+    def of(self, usage: Usage) -> float | None:
+        if usage.fresh_input_tokens is None or usage.output_tokens is None:
+            return None
+        written = usage.cache_write_tokens or 0
+        charges = (
+            (max(0, usage.fresh_input_tokens - written), self.input),
+            (written, self.cache_write),
+            (usage.cache_read_tokens or 0, self.cache_read),
+            (usage.output_tokens, self.output),
+        )
+        return sum(n * (self.input if price is None else price) for n, price in charges) / 1e6
+
+
+@dataclass(frozen=True)
+class PriceTable:
+    """Prices under the lower-cased name of a candidate or a model."""
+
+    prices: Mapping[str, Price] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, data: Any, where: object) -> Self:
+        """The table in a parsed JSON file, or an error that names `where` and the entry."""
+        if not isinstance(data, Mapping):
+            raise NmEvalError(f"{where}: should give each model its prices, as in {_EXAMPLE}")
+        prices: dict[str, Price] = {}
+        for name, entry in data.items():
+            price = Price.read(entry, f"{where}: {name}")
+            if prices.setdefault(name.strip().lower(), price) != price:
+                raise NmEvalError(f"{where}: {name} has two different prices; keep one")
+        return cls(prices)
+
+    def price(self, review: Review) -> Price | None:
+        """The price under the most exact name: the candidate's, the served or the asked model's."""
+        agent, _, rest = review.candidate.partition("+")
+        asked = review.requested_model or rest.partition("+")[0]
+        names = (review.candidate, f"{agent}+{asked}", review.model or "", asked)
+        return next(filter(None, (self.prices.get(name.lower()) for name in names if name)), None)
+
+
+def cost_of(review: Review, prices: PriceTable | None = None) -> float | None:
+    """A review's dollars; None if they were not reported and cannot be worked out."""
+    if review.usage.cost_usd is not None or prices is None:
+        return review.usage.cost_usd
+    price = prices.price(review)
+    return price.of(review.usage) if price else None
+
+
+@dataclass
+class Forecast:
+    """Sums over the candidates whose history tells. `covers_all` is false if one has none."""
+
+    tokens: float = 0
+    cost: float = 0
+    covers_all: bool = True
+
+
+def forecast(
+    candidates: Iterable[str], history: Callable[[str], Sequence[Review]], prices: PriceTable | None
+) -> Forecast:
+    """The likely usage of one review for each time that a candidate is named."""
+    likely = Forecast()
+    for name, count in Counter(candidates).items():
+        past = [review for review in history(name) if not review.failed]
+        tokens = [n for review in past if (n := review.usage.tokens) is not None]
+        costs = [cost for review in past if (cost := cost_of(review, prices)) is not None]
+        likely.tokens += count * fmean(tokens or [0])
+        likely.cost += count * fmean(costs or [0])
+        likely.covers_all &= bool(past)
+    return likely

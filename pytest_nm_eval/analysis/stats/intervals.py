@@ -1,0 +1,84 @@
+"""How sure a recall is. The case is the unit, since its repeats are not independent."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
+from statistics import fmean
+from typing import NamedTuple
+
+Interval = tuple[float, float]
+
+_Z = 1.959963984540054
+
+
+def wilson(case_recalls: Collection[float]) -> Interval | None:
+    """The 95% Wilson interval around the mean of the cases' recalls; None for fewer than two."""
+    count = len(case_recalls)
+    if count < 2:
+        return None
+    mean, pull = fmean(case_recalls), _Z**2 / count
+    centre = mean + pull / 2
+    spread = _Z * math.sqrt((mean * (1 - mean) + pull / 4) / count)
+    # At either end the bound is exact, which rounding would blur.
+    low = (centre - spread) / (1 + pull) if mean > 0 else 0.0
+    high = (centre + spread) / (1 + pull) if mean < 1 else 1.0
+    return low, high
+
+
+_TAIL = 0.025
+
+
+class Tally(NamedTuple):
+    """Of `size` things, `drawn` were drawn at random. Each thing counts `weight` times."""
+
+    size: int
+    drawn: int
+    real: int
+    unanswered: int = 0
+    weight: int = 1
+
+
+class Total(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def estimate_total(tallies: Iterable[Tally]) -> Total:
+    """The real things in lots that were drawn from separately, with a 95% interval.
+
+    What is not known counts as not real, except at the high end. Each lot has an exact
+    hypergeometric interval, and their margins add as squares.
+    """
+    least = most = below = above = 0.0
+    for size, drawn, real, unanswered, weight in tallies:
+        if not drawn:
+            most += weight * size
+            continue
+        unreal = drawn - real - unanswered
+        sure, excluded = size * real / drawn, size * unreal / drawn
+        least += weight * sure
+        most += weight * (size - excluded)
+        below += (weight * (sure - _fewest(size, drawn, real))) ** 2
+        above += (weight * (excluded - _fewest(size, drawn, unreal))) ** 2
+    # The truth is a whole number, which an end must not miss by a fraction.
+    low, high = round(least - math.sqrt(below), 6), round(most + math.sqrt(above), 6)
+    return Total(least, math.floor(low), math.ceil(high))
+
+
+def _fewest(size: int, drawn: int, seen: int) -> int:
+    """The fewest of a kind that a lot can hold, for a draw of `seen` or more to be plausible."""
+
+    def is_plausible(held: int) -> bool:
+        every_draw = _log_choose(size, drawn)
+        chances = (
+            math.exp(_log_choose(held, n) + _log_choose(size - held, drawn - n) - every_draw)
+            for n in range(seen, min(held, drawn) + 1)
+        )
+        return sum(chances) > _TAIL
+
+    return seen + bisect_left(range(seen, size - (drawn - seen)), True, key=is_plausible)
+
+
+def _log_choose(count: int, chosen: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)

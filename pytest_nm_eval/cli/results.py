@@ -1,0 +1,158 @@
+"""`nm-eval report` and `nm-eval trials`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from pytest_nm_eval.analysis.trials import trials_json, trials_of
+from pytest_nm_eval.cli.options import FILE, SOURCE, ledger_option, warn, workspace_options
+from pytest_nm_eval.cli.output import Output, output_options, tracked
+from pytest_nm_eval.report.listings import trials_blocks
+from pytest_nm_eval.report.printers import to_csv
+from pytest_nm_eval.session import results
+from pytest_nm_eval.session.results import load
+from pytest_nm_eval.session.showing import show
+from pytest_nm_eval.session.workspace import Workspace
+from pytest_nm_eval.text import printable
+
+
+@click.command("report")
+@workspace_options(*SOURCE, "cases", "prices")
+@ledger_option
+@click.option("--html", type=FILE, help="Also write the report as one page that works offline.")
+@output_options
+def report_command(
+    space: Workspace, ledgers: tuple[Path, ...], html: Path | None, output: Output
+) -> None:
+    """Print the figures of each candidate, in a section for each grader.
+
+    Each cohort (one selection of cases and repeats) shows recall with its interval, precision,
+    tokens, dollars, time, the frontier of recall against tokens, steadiness across repeats,
+    and recall by stratum. A figure without evidence is withheld, with the reason.
+    """
+    output.show(*results.report(space, ledgers, html))
+    if html is not None:
+        click.echo(printable(f"Wrote {html}"), err=True)
+
+
+@click.command("trials")
+@workspace_options(*SOURCE, "prices")
+@ledger_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every column.")
+@output_options
+def trials_command(
+    space: Workspace, ledgers: tuple[Path, ...], as_csv: bool, output: Output
+) -> None:
+    """List a row for each run, candidate and grader, the oldest run first.
+
+    n counts the reviews, tokens are per review, and cost is the whole trial's. A dash means
+    that a figure is not known.
+    """
+    if as_csv and output.form != "terminal":
+        raise click.UsageError("give only one of --csv, --json and --markdown")
+    loaded = load(space, ledgers)
+    trials = trials_of(loaded.results, prices=space.budget.prices)
+    if not as_csv:
+        output.show(trials_blocks(trials), trials_json(trials), loaded.notes)
+        return
+    click.echo(to_csv([trial.to_json() for own in trials.values() for trial in own]), nl=False)
+    for note in loaded.notes:
+        warn(note)
+
+
+@click.command("compare")
+@click.argument("a")
+@click.argument("b")
+@workspace_options(*SOURCE, "cases", "prices", "max_noise")
+@ledger_option
+@output_options
+def compare_command(
+    a: str, b: str, space: Workspace, ledgers: tuple[Path, ...], output: Output
+) -> None:
+    """Say whether to switch from candidate A to candidate B.
+
+    The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
+    reject B, or inconclusive. The exit status is 0 for all three.
+
+    A name that ran with several prompts or command lines has a label for each, such as
+    claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
+    older with the newer.
+    """
+    output.show(*results.compare(space, ledgers, a, b))
+
+
+@click.command("effects")
+@workspace_options(*SOURCE, "cases")
+@ledger_option
+@output_options
+def effects_command(space: Workspace, ledgers: tuple[Path, ...], output: Output) -> None:
+    """Show the effect on recall of each factor that varies: agent, model, effort, prompt, set-up.
+
+    An effect is paired by case, between candidates that differ in that factor alone, and is
+    given overall and by stratum. Intervals and p-values allow for the number of comparisons.
+    """
+    output.show(*results.effects(space, ledgers))
+
+
+_GATE_FAILED = 1
+
+
+@click.command("gate")
+@workspace_options("baseline", "max_drop", "max_noise", "fail_under", *SOURCE, "cases")
+@ledger_option
+@click.option(
+    "--run",
+    metavar="ID",
+    help="A run's id, `latest` or `all`. Default: a store's latest run, or all of a ledger.",
+)
+@output_options
+def gate_command(
+    space: Workspace, ledgers: tuple[Path, ...], run: str | None, output: Output
+) -> None:
+    """Fail, with exit status 1, if stored results are worse than a baseline or under a floor.
+
+    The gate fails on a significant paired drop in recall, a rise in known false positives, or a
+    flood of findings. It never passes on nothing: no case in common, a failed review, a run cut
+    short and a withheld figure each fail. Each grader gets its own verdict, and all must pass.
+
+    An option that is not given has the value of its twin in pytest's ini file.
+    """
+    shown = results.gate(space, ledgers, run)
+    output.show(*shown)
+    if not shown.data["passed"]:
+        sys.exit(_GATE_FAILED)
+
+
+@click.command("show")
+@click.argument("case")
+@click.option("--candidate", metavar="NAME", help="Show only this candidate's reviews.")
+@click.option("--full", is_flag=True, help="Shorten nothing, and add answers and tools' output.")
+@workspace_options(*SOURCE)
+@ledger_option
+@output_options
+def show_command(
+    case: str,
+    candidate: str | None,
+    full: bool,
+    space: Workspace,
+    ledgers: tuple[Path, ...],
+    output: Output,
+) -> None:
+    """Print a case's gold, and each review of it with its steps.
+
+    Each miss has the reason that the evidence supports: the review failed; the file was never
+    opened or shown; it was seen, and nothing was said there; or what was said did not match.
+    """
+    output.show(*show(space, ledgers, Path(case).name, candidate, full=full))
+
+
+@click.command("regrade")
+@workspace_options(*SOURCE, "command", "max_cost", "prices")
+@output_options
+def regrade_command(space: Workspace, output: Output) -> None:
+    """Score the stored reviews with a grader, by default the newest, and keep the scores.
+
+    No reviewer is called. A judge is asked about the pairs that it has not yet seen.
+    """
+    output.show(*results.regrade(space, lambda each: tracked(each, "Grading")))

@@ -1,0 +1,181 @@
+"""Making a reviewer's findings fit to grade and keep."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+from urllib.parse import unquote
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.commits import Commits, GitCaseView
+from pytest_nm_eval.corpus.patch import file_changes, renames, unquoted
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.finding import Finding, Remark, plain_path
+from pytest_nm_eval.parsers.answer import read_answer
+from pytest_nm_eval.scrub import scrub
+
+AnyRemark = TypeVar("AnyRemark", bound=Remark)
+
+_LINE_AFTER = re.compile(
+    r"(?:(?::|#L?|:L|,? \(?lines? |\()(\d{1,9})(?:[-\u2013:,C] ?L?\d{1,9}){0,4}\)?):?\Z", re.I
+)
+# `a/` and `b/`, and those of `diff.mnemonicPrefix`.
+_GIT_PREFIX = re.compile(r"\A[abciow]/")
+_QUOTED_BY_GIT = re.compile(r'"(?:[^\\]|\\[0-3][0-7]{2}|\\[\\"tn])*"')
+_DIFF_HEADER = re.compile(r"^(?:diff --git|rename from|rename to|---|\+\+\+) [^\r\n]*", re.M)
+_ABSOLUTE = re.compile(r"(?:file:|[A-Za-z]:)?/")
+# In JSON, the backslash of `shop\table.py` makes a tab of the letter after it.
+_BACKSLASHES = str.maketrans(
+    {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
+)
+
+
+class KnownPaths:
+    """The files of a change and of the tree around it. The tree is listed only if need be."""
+
+    def __init__(
+        self,
+        changed: Iterable[str],
+        tree: Callable[[], Iterable[str]] = tuple,
+        renamed: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`renamed` gives the new path of each old one."""
+        self._changed = frozenset(changed)
+        self._list_tree, self._list_renamed = tree, renamed
+
+    @classmethod
+    def of_diff(cls, diff: str, others: Collection[str] = ()) -> Self:
+        """The files that a diff changes, and `others` that are known to be beside them."""
+        # Only its headers are read, so that an excerpt whose hunks are cut short serves too.
+        patch = "\n".join(_DIFF_HEADER.findall(diff)).encode(errors="replace")
+        changed = (change.path for change in file_changes(patch))
+        return cls(changed, lambda: others, lambda: renames(patch))
+
+    @classmethod
+    def of_commits(cls, commits: Commits) -> Self:
+        """The files of a change in a repository."""
+        return cls(
+            commits.git.changes(commits.base, commits.head),
+            lambda: commits.git.text("ls-tree", "-rz", "--name-only", commits.head).split("\0"),
+            lambda: renames(commits.diff().encode()),
+        )
+
+    def resolved(self, remark: AnyRemark) -> AnyRemark:
+        """The remark with its file as git spells it. One that fits no file, or several, stays."""
+        if not remark.file or remark.file in self._changed:
+            return remark
+        for path, line in _spellings(remark.file[: limits.TEXT_CHARACTERS]):
+            files = next(filter(None, self._readings(path)), set())
+            if len(files) == 1:
+                return remark.model_copy(update={"file": files.pop(), "line": remark.line or line})
+            if files:
+                break
+        return remark
+
+    def _readings(self, path: str) -> Iterator[set[str]]:
+        """The files that a path may mean, by ever looser rules."""
+        yield self._named(path)
+        if _ABSOLUTE.match(path):
+            yield self._from_another_folder(path)
+            return
+        bare = _GIT_PREFIX.sub("", path)
+        yield self._named(bare) | self._ending_with(path)
+        yield self._ending_with(bare)
+        yield self._ending_with(bare, str.casefold)
+
+    def _named(self, path: str) -> set[str]:
+        return {self._files[path]} if path in self._files else set()
+
+    def _ending_with(self, path: str, fold: Callable[[str], str] = str) -> set[str]:
+        found = set[str]()
+        for name in self._by_base_name.get(posixpath.basename(path).casefold(), ()):
+            if fold(f"/{name}").endswith(fold(f"/{path}")):
+                found.add(self._files[name])
+                if len(found) > 1:
+                    break
+        return found
+
+    def _from_another_folder(self, path: str) -> set[str]:
+        """The longest tail of an absolute path that is a file. A base name alone is too weak a
+        sign, unless the change has that file."""
+        parts = path.split("/")[-limits.ANSWER_NESTING :]
+        tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        likely = (t for t in tails if "/" in t or t in self._changed or path == f"/{t}")
+        return next(filter(None, map(self._named, likely)), set())
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """Each path that names a file, with the path that the file has after the change."""
+        present = {path: path for path in (*self._list_tree(), *self._changed)}
+        return {**self._list_renamed(), **present}
+
+    @cached_property
+    def _by_base_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for path in self._files:
+            names[posixpath.basename(path).casefold()].append(path)
+        return names
+
+
+def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
+    """The path as given, then tidied, then without a line number after it."""
+    yield plain_path(file), None
+    file = file.strip(" `'*<>")
+    if _QUOTED_BY_GIT.fullmatch(file):
+        yield unquoted(file.encode(errors="replace")), None
+    file = file.strip('"').translate(_BACKSLASHES)
+    after = _LINE_AFTER.search(file)
+    paths = [(file, None), *([(file[: after.start()].strip(" `"), int(after[1]))] if after else [])]
+    for path, line in paths:
+        for spelling in dict.fromkeys((path, unquote(path))):
+            yield posixpath.normpath(spelling), line
+
+
+def storable_findings(answer: str, worktree: Path, case: Case) -> tuple[Finding, ...]:
+    """An answer's findings, scrubbed, with their files as the case's repository spells them."""
+    known = KnownPaths(case.changed_paths, lambda: _files_in(worktree), lambda: _renames(case))
+    findings = (relative_to(worktree, f) for f in read_answer(answer, str(worktree.resolve())))
+    return tuple(scrubbed(f if _is_in(worktree, f.file) else known.resolved(f)) for f in findings)
+
+
+def scrubbed(finding: Finding) -> Finding:
+    """The finding with secrets masked and each text capped."""
+    texts = {name: scrub(value) for name, value in finding if isinstance(value, str)}
+    return finding.model_copy(update=texts)
+
+
+def relative_to(worktree: Path, finding: Finding) -> Finding:
+    """The finding with paths as the repository spells them, so that they can equal the gold's."""
+    texts = {name: value for name, value in finding if isinstance(value, str)}
+    for root in dict.fromkeys((f"{worktree.resolve()}/", f"{worktree}/")):
+        texts = {
+            name: text.replace(f"file://{root}", "").replace(root, "")
+            for name, text in texts.items()
+        }
+    return finding.model_copy(update={**texts, "file": plain_path(texts["file"])})
+
+
+def _is_in(worktree: Path, file: str) -> bool:
+    """Whether the path needs no search. Looking is cheaper than listing a large tree."""
+    is_plain = not {"", ".", ".."}.intersection(file.split("/"))
+    return is_plain and os.path.lexists(worktree / file)
+
+
+def _files_in(worktree: Path) -> Iterator[str]:
+    # Not by git, which would obey whatever settings the reviewer has left in the worktree.
+    for folder, folders, names in os.walk(worktree):
+        folders[:] = [name for name in folders if name != ".git"]
+        inside = f"{folder}/".removeprefix(f"{worktree}/")
+        yield from (inside + name for name in names)
+
+
+def _renames(case: Case) -> dict[str, str]:
+    try:
+        return renames(GitCaseView(case).diff.encode())
+    except NmEvalError:
+        return {}  # a review that is paid for is worth more than one path in it

@@ -1,0 +1,257 @@
+"""Replaying a case: from a candidate to a review that is fit to store."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.brief import Brief
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.execution.asking import ask_safely, wait_asked_by
+from pytest_nm_eval.execution.findings import storable_findings
+from pytest_nm_eval.execution.process import reviewer_environment
+from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
+from pytest_nm_eval.execution.sandbox.confinement import Sandbox
+from pytest_nm_eval.execution.setup import Setup
+from pytest_nm_eval.execution.transcripts import kept_transcript
+from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
+from pytest_nm_eval.model.misses import file_marks
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.text import one_line, printable
+
+_TAIL_CHARACTERS = 2_000
+# git does not always say why it could not write.
+_FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
+# Nobody was asked, so the cost is known: nothing.
+_NOTHING_TO_REVIEW = Reply(
+    answer="[]", usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0
+)
+
+
+@dataclass(frozen=True)
+class ReadyCandidate:
+    """A candidate that is ready to review: its agent found and checked, its prompt read."""
+
+    candidate: Candidate
+    agent: Agent
+    instructions: str
+    agent_version: str | None = None
+    command_fingerprint: str = ""
+    setup: Setup | None = None
+    sandbox: Sandbox | None = None
+    # What a command is declared to read.
+    inputs: tuple[Path, ...] = ()
+    # The fingerprint of each file that a command's arguments name.
+    named_files: Mapping[str, str] = field(default_factory=dict)
+    # The recording that it answers from, if its agent needs one.
+    recording_name: str = ORIGINAL
+
+    @cached_property
+    def name(self) -> str:
+        return self.candidate.name
+
+    @cached_property
+    def prompt_fingerprint(self) -> str:
+        return prompt_fingerprint(self.instructions)
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """One review to make."""
+
+    case: Case
+    brief: Brief
+    ready: ReadyCandidate
+    repeat: int
+
+    @property
+    def name(self) -> str:
+        return _name(self.case.id, self.ready.name, self.repeat)
+
+    @property
+    def recording(self) -> Recording | None:
+        wanted = self.ready.agent.needs_recording
+        return self.case.recordings.get(self.ready.recording_name) if wanted else None
+
+    @property
+    def lacks_recording(self) -> bool:
+        return self.ready.agent.needs_recording and self.recording is None
+
+    def new_review(self) -> Review:
+        """A review with all that is known before the reviewer is asked."""
+        ready, candidate = self.ready, self.ready.candidate
+        return Review(
+            review_id=uuid.uuid4().hex,
+            case_id=self.case.id,
+            candidate=ready.name,
+            repeat=self.repeat,
+            agent=candidate.agent,
+            requested_model=candidate.model,
+            effort=candidate.effort,
+            prompt=candidate.prompt_name,
+            setup=candidate.setup_name,
+            setup_fingerprint=ready.setup.fingerprint if ready.setup else "",
+            prompt_fingerprint=ready.prompt_fingerprint,
+            command_fingerprint=ready.command_fingerprint,
+            code_fingerprint=self.case.code_fingerprint,
+            brief_fingerprint=self.brief.fingerprint,
+            strata=self.case.strata,
+            agent_version=ready.agent_version,
+            started_at=time.time(),
+        )
+
+
+def name_of(review: Review) -> str:
+    """The name of the replay that a review came from."""
+    return _name(review.case_id, review.candidate, review.repeat)
+
+
+def _name(case_id: str, candidate: str, repeat: int) -> str:
+    return f"{case_id}[{candidate}-r{repeat}]"
+
+
+class Try(Record):
+    """One try at a review, as it is handed in."""
+
+    review: Review
+    transcript: Transcript | None = None
+    # The seconds for which the vendor wants no further request.
+    wait: float = 0
+    # Whether it failed with the agent's own error, and will not be tried again.
+    agent_gave_up: bool = False
+
+
+class NoRoomError(NmEvalError):
+    """The disk has no room for a worktree, which is no fault of the candidate's."""
+
+
+class Replayer:
+    """Makes reviews one after another, in worktrees whose paths begin with `stem`."""
+
+    def __init__(
+        self,
+        stem: Path,
+        *,
+        timeout: float,
+        hidden: Sequence[Path],
+        add_echo: Callable[[Review], Review],
+        keeps_transcripts: bool = True,
+    ) -> None:
+        """`hidden` are the folders that no variable of a reviewer may point to."""
+        self._add_echo, self._keeps_transcripts = add_echo, keeps_transcripts
+        self._root = stem.parent
+        self._worktrees = Worktrees(stem)
+        self._timeout = timeout
+        self._environment = reviewer_environment(hidden)
+
+    def close(self) -> None:
+        self._worktrees.close()
+
+    def try_once(
+        self,
+        replay: Replay,
+        hand_in: Callable[[Try], Review],
+        *,
+        may_retry: bool,
+        stored: Transcript | None = None,
+    ) -> tuple[Review, Path | None]:
+        """The review as `hand_in` returns it, and the worktree if a failure left one to look at.
+
+        It is handed in before anything is cleared away, so that an interrupt then loses nothing.
+        A `stored` answer is read in the place of asking the agent.
+        """
+        review = replay.new_review()
+        if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
+            return hand_in(
+                Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, replay.case))
+            ), None
+        with ExitStack() as stack:
+            try:
+                worktree = stack.enter_context(self._worktrees.checkout(replay.case))
+            except NmEvalError as error:
+                if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
+                    raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
+                reply = Reply(error=f"the case could not be checked out: {error}")
+                return hand_in(Try(review=_answered(review, reply, self._root, replay.case))), None
+            if stored:
+                reply = Reply(answer=stored.answer, duration_ms=0)
+                review = review.model_copy(update={"tries": 0})
+            else:
+                request = self._request(replay, worktree)
+                reply = ask_safely(replay.ready.agent, request)
+                if request.sandbox:
+                    review = review.model_copy(update={"sandbox": request.sandbox.used})
+            review = _answered(review, reply, worktree.path, replay.case)
+            is_last = not (may_retry and review.error_kind == "transient")
+            gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
+            made = Try(review=review, wait=wait_asked_by(reply), agent_gave_up=gave_up)
+            try:
+                made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
+            finally:  # the review is paid for, whatever becomes of the rest
+                review = hand_in(made)
+            worktree.keep = review.failed and is_last
+        return review, worktree.path if worktree.keep else None
+
+    def _with_evidence(self, made: Try, transcript: Transcript) -> Try:
+        """The try with its transcript, the files that it saw, and what it only repeats."""
+        seen = {
+            "files_seen": file_marks(transcript.files),
+            "tells_every_file": transcript.tells_every_file,
+        }
+        review = self._add_echo(made.review.model_copy(update=seen))
+        kept = transcript if self._keeps_transcripts else None
+        return made.model_copy(update={"review": review, "transcript": kept})
+
+    def _request(self, replay: Replay, worktree: Worktree) -> Request:
+        ready, case = replay.ready, replay.case
+        return Request(
+            candidate=ready.candidate,
+            prompt=review_prompt(
+                ready.instructions,
+                replay.brief,
+                default_branch(case),
+                worktree.base,
+                worktree.head,
+            ),
+            schema=ANSWER_SCHEMA,
+            worktree=worktree.path,
+            base=worktree.base,
+            head=worktree.head,
+            scratch=worktree.scratch,
+            environment=self._environment | {"PWD": str(worktree.path)},
+            timeout=self._timeout,
+            repeat=replay.repeat,
+            recording=replay.recording,
+            setup=ready.setup and ready.setup.sparing(case.changed_paths),
+            sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
+        )
+
+
+def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Review:
+    """The review with what the reply holds, scrubbed: its findings, or why there are none."""
+    facts: dict[str, object] = {"usage": reply.usage, "duration_ms": reply.duration_ms}
+    if reply.error is None:
+        try:
+            facts["findings"] = storable_findings(reply.answer, worktree, case)
+        except NmEvalError as error:
+            reply = replace(reply, error=str(error), error_kind="error")
+            facts["is_unread"] = True
+    if reply.error is not None:
+        tail = scrub((reply.output or reply.answer).strip(), _TAIL_CHARACTERS, keep_end=True)
+        facts["status"], facts["error_kind"] = "failed", reply.error_kind
+        facts["error"], facts["output_tail"] = one_line(scrub(reply.error)), printable(tail) or None
+    # An agent that does not say which model answered is taken to have used the one asked for.
+    model = reply.model or ("" if reply.error else review.requested_model)
+    return review.model_copy(update={**facts, "model": one_line(scrub(model), 200) or None})

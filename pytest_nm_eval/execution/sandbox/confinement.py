@@ -1,0 +1,113 @@
+"""One reviewer's sandbox: choosing its mechanism, and starting a program in it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.sandbox.mechanisms import (
+    MECHANISMS,
+    ROOT,
+    Access,
+    Rules,
+    can_nest,
+    launcher,
+    problem_with,
+)
+from pytest_nm_eval.execution.sandbox.paths import (
+    Hidden,
+    input_files,
+    links_to,
+    login_files,
+    program_files,
+    state_folders,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What an agent asks of a sandbox."""
+
+    # Those that it works under.
+    mechanisms: Sequence[str] = MECHANISMS
+    # The folders that it writes to, such as `$HOME/.codex`. They are made before it starts.
+    state: Sequence[str] = ()
+    # Whether it confines its own commands with bubblewrap.
+    own_sandbox: bool = False
+
+
+class NoSandboxError(NmEvalError):
+    """No mechanism that suits the agent works here. The message has each one's reason."""
+
+
+def choose_mechanism(needs: Needs) -> str:
+    """The best mechanism that works here for an agent. Raises NoSandboxError if none does."""
+    reasons = []
+    for mechanism in MECHANISMS:
+        suits = mechanism in needs.mechanisms
+        problem = problem_with(mechanism) if suits else "this agent does not work under it"
+        if problem is None:
+            return mechanism
+        reasons.append(f"{mechanism}: {problem}")
+    raise NoSandboxError("; ".join(reasons))
+
+
+@dataclass
+class Sandbox:
+    """Confines the programs of one candidate. `inputs` are its declared files and folders."""
+
+    mechanism: str
+    hidden: Hidden
+    needs: Needs = field(default_factory=Needs)
+    inputs: Sequence[Path] = ()
+    # What confined the review: `none` until a program has been started here.
+    used: str = field(default="none", init=False)
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether the agent must switch its own sandbox off. This one is then read-only."""
+        return self.needs.own_sandbox and not can_nest(self.mechanism)
+
+    def for_review(self, root: Path) -> Self:
+        """A sandbox for one review, in a run that makes its worktrees in `root`."""
+        return replace(self, hidden=self.hidden.with_worktrees_in(root))
+
+    def wrap(
+        self, argv: Sequence[str], env: Mapping[str, str], *, worktree: Path, scratch: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment that run `argv` confined."""
+        temporary = scratch / "tmp"
+        temporary.mkdir(exist_ok=True)
+        rules = self._rules(argv, env, worktree, scratch)
+        nesting = self.needs.own_sandbox and not self.stands_in
+        words = launcher(self.mechanism, rules, nesting=nesting)
+        self.used = self.mechanism
+        return [*words, *argv], {**env, "TMPDIR": str(temporary)}
+
+    def _rules(
+        self, argv: Sequence[str], env: Mapping[str, str], worktree: Path, scratch: Path
+    ) -> Rules:
+        hidden, answers = self.hidden, self.hidden.present_answers()
+        usual: Access = "read" if self.stands_in else "write"
+        access: dict[Path, Access] = {ROOT: usual, **dict.fromkeys(hidden.spared, usual)}
+        access |= dict.fromkeys(hidden.trees | answers, "none")
+        before = Rules(dict(access))
+        kept: list[Path] = []
+
+        def keep(paths: Iterable[Path], level: Access) -> None:
+            for path in filter(os.path.exists, paths):
+                real = path.resolve()
+                if answers.isdisjoint((real, *real.parents)):
+                    kept.append(path)
+                    holds_answers = level == "read" and any(real in a.parents for a in answers)
+                    if before.at(real) not in (level, "write") or holds_answers:
+                        access[real] = level
+
+        keep(program_files(argv, env), "read")
+        keep(input_files(self.inputs), "read")
+        keep(login_files(env, hidden.trees), usual)
+        keep(state_folders(self.needs.state, env), "write")
+        access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
+        return Rules(access, links_to([*kept, worktree, scratch]))

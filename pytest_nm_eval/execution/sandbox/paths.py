@@ -1,0 +1,225 @@
+"""The places that hold the answer."""
+
+import getpass
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Self
+
+from pytest_nm_eval.corpus.git import Git, GitError
+
+# In the temporary folder: rescued ledgers, and cases that some command has open.
+_STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
+# No program runs without these. Each can be a rootdir: `pytest -c /dev/null` picks the last.
+_SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """Real paths. A reviewer's own files are spared inside `trees`, and never inside `answers`."""
+
+    answers: frozenset[Path] = frozenset()
+    trees: frozenset[Path] = frozenset()
+    # Folders that stay as they are, though they lie in a tree.
+    spared: frozenset[Path] = frozenset()
+
+    @classmethod
+    def of(
+        cls,
+        project: Path,
+        *,
+        answers: Iterable[Path],
+        repositories: Iterable[Path],
+        folders: Iterable[Path] = (),
+    ) -> Self:
+        """These, the project, and all that git keeps of the project and of `repositories`."""
+        trees = {project, *folders}
+        # A report may be sent to /dev/null or to a pipe.
+        secret = {p for p in answers if not (p.is_char_device() or p.is_fifo())}
+        secret.add(project / ".pytest_cache")
+        for path in _real({project, *repositories}):
+            working_trees, git_folders = _repository(path)
+            trees |= working_trees
+            secret |= git_folders
+        runs, project = _pytest_folder(), project.resolve()
+        # A project that a test made has its programs and login around it.
+        spared = {folder for folder in project.parents if folder.parent == runs}
+        real_trees = _real({*trees, runs})
+        # A corpus may be the project's own folder, with the reviewer's files in it.
+        around = {path for path in _real(secret) if project.is_relative_to(path)}
+        return cls(_real(secret) - around, real_trees | around, frozenset(spared))
+
+    def with_worktrees_in(self, root: Path) -> Self:
+        """Also the folder in which this run makes its worktrees, those of all its workers."""
+        shared = root.parent if root.name.startswith("popen-gw") else root
+        return type(self)(self.answers, self.trees | _real([shared]), self.spared)
+
+    def present_answers(self) -> frozenset[Path]:
+        """`answers`, and what any run has left in the temporary folder by now."""
+        strays = _real(p for name in _STRAYS for p in Path(tempfile.gettempdir()).glob(name))
+        in_use = {folder for tree in self.trees for folder in (tree, *tree.parents)}
+        return self.answers | (strays - in_use)
+
+
+def _real(paths: Iterable[Path]) -> frozenset[Path]:
+    return frozenset(Path(os.path.realpath(path)) for path in paths).difference(_SYSTEM)
+
+
+def _pytest_folder() -> Path:
+    """Where pytest puts each run's worktrees, unless it is given `--basetemp`."""
+    user = "unknown"
+    with suppress(OSError, KeyError):
+        user = getpass.getuser()
+    root = os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()
+    folder = Path(root, f"pytest-of-{user}")
+    # Only a folder that exists can be covered before another run starts to use it.
+    with suppress(OSError):
+        folder.mkdir(mode=0o700)
+    return folder.resolve()
+
+
+def _repository(path: Path) -> tuple[set[Path], set[Path]]:
+    """The working trees, and the folders of objects, of the repository that holds `path`."""
+    # Not git's own search, which passes over a repository that another user owns.
+    for top in (path, *path.parents):
+        if os.path.lexists(top / ".git"):
+            git, folders = Git(top / ".git").using(GIT_WORK_TREE=top), {top / ".git"}
+            break
+        if top == path and (top / "objects").is_dir() and (top / "HEAD").is_file():
+            git, folders = Git(top), {top}
+            break
+    else:
+        return set(), set()
+    trees = {top}
+    with suppress(GitError):
+        folders.update(top / each for each in _listed(git, "", "rev-parse", "--git-common-dir"))
+        folders.update(_listed(git, "alternate: ", "count-objects", "-v"))
+        trees.update(_listed(git, "worktree ", "worktree", "list", "--porcelain"))
+    return trees, folders
+
+
+def _listed(git: Git, start: str, *command: str) -> list[Path]:
+    lines = os.fsdecode(git.run("-c", "core.quotePath=false", *command)).split("\n")[:-1]
+    return [Path(line.removeprefix(start)) for line in lines if line.startswith(start)]
+
+
+_XDG_DEFAULTS = {
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+}
+# Each names a file or folder of a login or its certificates. CI often puts them in the project.
+_LOGIN_VARIABLES = (
+    "AWS_CA_BUNDLE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_CONFIG_DIR",
+    "CLAUDE_CONFIG_DIR",
+    "CLOUDSDK_CONFIG",
+    "CODEX_HOME",
+    "COPILOT_HOME",
+    "GEMINI_CLI_HOME",
+    "GH_CONFIG_DIR",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "HOME",
+    "NODE_EXTRA_CA_CERTS",
+    "OPENCODE_CONFIG",
+    "PI_CODING_AGENT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    *_XDG_DEFAULTS,
+)
+# Not the whole environment: it may be the project's own folder, or hold a checkout in `src`.
+_OF_AN_ENVIRONMENT = ("bin", "etc", "lib", "lib64", "share", "ssl", "pyvenv.cfg")
+
+
+def program_files(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Path]:
+    """The program, its script and interpreter, their packages, and the environments on PATH."""
+    search = env.get("PATH", os.defpath)
+    files = _found(argv[:1], search)
+    for path in map(Path, argv[1:]):
+        if path.is_absolute() and (start := _start(path)) is not None:
+            files.append(path)
+            if b"\0" not in start:
+                break  # this is the script, and later words are its own affair
+    for first_line in [(_start(file) or b"").partition(b"\n")[0] for file in files]:
+        if first_line.startswith(b"#!"):
+            files += _found(os.fsdecode(first_line[2:]).split(), search)
+    yield from files
+    folders = {Path(folder) for folder in search.split(os.pathsep) if folder.startswith("/")}
+    folders |= {step.parent for file in files for step in (file.resolve(), *links_to([file]))}
+    for folder in folders | {file.parent for file in files}:
+        yield from _installation(folder)
+
+
+def input_files(inputs: Iterable[Path]) -> Iterator[Path]:
+    """Declared inputs, and what the links in them lead to."""
+    for path in inputs:
+        yield path
+        yield from filter(os.path.islink, path.rglob("*"))
+
+
+def login_files(env: Mapping[str, str], trees: frozenset[Path]) -> Iterator[Path]:
+    """Where logins are kept. Of a home folder that is itself hidden, only the dot files."""
+    for name in _LOGIN_VARIABLES:
+        if (path := Path(env.get(name, ""))).is_absolute():
+            if path.resolve() not in trees:
+                yield path
+            elif name == "HOME":
+                yield from path.glob(".*")
+
+
+def state_folders(names: Iterable[str], env: Mapping[str, str]) -> Iterator[Path]:
+    """The folders, made if need be. A name with a variable that is not set is passed over."""
+    home = env.get("HOME", "")
+    variables = {name: str(Path(home, folder)) for name, folder in _XDG_DEFAULTS.items()}
+    variables |= {name: value for name, value in env.items() if value}
+    for name in names:
+        with suppress(KeyError, OSError):
+            if (folder := Path(Template(name).substitute(variables))).is_absolute():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                yield folder
+
+
+def links_to(paths: Iterable[Path]) -> frozenset[Path]:
+    """Every symbolic link that is followed on the way to one of the paths."""
+    links: set[Path] = set()
+    pending = list(paths)
+    while pending:
+        path = pending.pop()
+        for step in filter(os.path.islink, (path, *path.parents)):
+            if (link := step.parent.resolve() / step.name) not in links:
+                links.add(link)
+                pending.append(link.parent / link.readlink())
+    return frozenset(links)
+
+
+def _found(names: Iterable[str], search: str) -> list[Path]:
+    found = (shutil.which(name, path=search) for name in names)
+    return [Path(path) for path in found if path and path.startswith("/")]
+
+
+def _start(path: Path) -> bytes | None:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1024)
+    return None
+
+
+def _installation(folder: Path) -> Iterator[Path]:
+    """The Node packages or the Python environment that a folder of programs belongs to."""
+    if "node_modules" in folder.parts:
+        yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
+    elif folder.name == "bin" and os.access(folder, os.X_OK):
+        marks = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules")
+        if any(any(folder.parent.glob(mark)) for mark in marks):
+            yield from (folder.parent / name for name in _OF_AN_ENVIRONMENT)

@@ -1,0 +1,210 @@
+"""Sealed worktrees: real repositories that hold the reviewed commit, its ancestors and no more."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, cuts_of, open_commits
+from pytest_nm_eval.corpus.git import Git, lines_of
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers, cached_layers
+from pytest_nm_eval.execution.process import removed_if_killed
+from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.model.case import Case
+
+# A run in which every review fails must not fill the disk.
+KEPT_PER_PROCESS = 50
+
+_PACKS = "objects/pack"
+_BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
+
+
+@dataclass
+class Worktree:
+    """A checkout of `head`, with an empty folder beside it. Set `keep` to leave it on disk."""
+
+    folder: Path
+    base: str = ""
+    head: str = ""
+    keep: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "repo"
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+
+class _Sealed(NamedTuple):
+    """All that a case's `.git` is made of."""
+
+    case: Case
+    base: str
+    head: str
+    cuts: list[str]
+    layers: list[Layer]
+
+    @property
+    def packs(self) -> dict[str, Path]:
+        return {name: file for layer in self.layers for name, file in layer.files.items()}
+
+
+class Worktrees:
+    """Makes worktrees whose paths begin with `stem`, one at a time.
+
+    Packs are copied from the cache, never linked, so that a reviewer can damage only its own. To
+    spare copying, those that it left untouched move on to the next worktree.
+    """
+
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+        self._layers = cached_layers()
+        self._held = ExitStack()
+        self._own: Path | None = None
+        self._sealed: _Sealed | None = None
+        self._kept = 0
+
+    @contextmanager
+    def checkout(self, case: Case) -> Iterator[Worktree]:
+        """A new worktree of the case, under a name that says nothing about it."""
+        with _folder(self._stem) as worktree:
+            git_dir = worktree.path / ".git"
+            with errors_naming(worktree.path):
+                sealed = self._sealed = self._furnish(case, git_dir)
+                stamps = {name: _stamp(git_dir / _PACKS / name) for name in sealed.packs}
+            worktree.base, worktree.head = sealed.base, sealed.head
+            Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
+                "read-tree", "--reset", "-u", "HEAD"
+            )
+            yield worktree
+            worktree.keep &= self._kept < KEPT_PER_PROCESS
+            self._kept += worktree.keep
+            for name, stamp in () if worktree.keep else stamps.items():
+                with suppress(OSError):
+                    if _stamp(pack := git_dir / _PACKS / name) == stamp:
+                        pack.rename(self._shelf() / name)
+
+    def close(self) -> None:
+        self._sealed = self._own = None
+        self._held.close()
+
+    def _shelf(self) -> Path:
+        """Where packs wait between two worktrees. It is empty while a reviewer runs."""
+        # An interrupt or a reviewer may have removed it.
+        if self._own is None or not self._own.is_dir():
+            self.close()
+            self._own = self._held.enter_context(_folder(self._stem)).scratch
+        return self._own
+
+    def _furnish(self, case: Case, git_dir: Path) -> _Sealed:
+        shelf = self._shelf()
+        last = self._sealed if self._sealed and self._sealed.case.folder == case.folder else None
+        try:
+            # The cache may be deleted under us, or be no place to write.
+            with suppress(OSError, NmEvalError):
+                if last:
+                    return _fill(git_dir, last, shelf)
+                if sealed := _from_cache_alone(case, self._layers):
+                    _fill(git_dir, sealed, shelf)
+                    if Git(git_dir).commit(sealed.base):
+                        return sealed
+            if not case.is_written:
+                with suppress(OSError, NmEvalError):
+                    return _fill(git_dir, _seal(case, self._layers, shelf), shelf)
+            return _fill(git_dir, _seal(case, Layers(shelf / "own"), shelf), shelf)
+        finally:
+            for path in shelf.iterdir():
+                _remove(path) if path.is_dir() else path.unlink()
+
+
+def default_branch(case: Case) -> str:
+    """The branch that stands at the base of the change in its worktree."""
+    name = case.manifest.default_branch
+    return name if _BRANCH.fullmatch(name) and not name.endswith(".lock") else "main"
+
+
+@contextmanager
+def empty_worktree() -> Iterator[Worktree]:
+    """A worktree with one empty commit, for agents that insist on a repository."""
+    with _folder(Path(tempfile.gettempdir(), "question-")) as worktree:
+        git = Git.create(worktree.path / ".git", bare=False).using(**IDENTITY)
+        worktree.base = worktree.head = git.text("commit-tree", "-m", "Start", git.text("mktree"))
+        (git.git_dir / "HEAD").write_text(f"{worktree.head}\n")
+        yield worktree
+
+
+def clear_leftovers(stem: Path) -> None:
+    """Remove the worktrees that a dead run and its workers were using, but not those they kept."""
+    for pattern in (f"{stem.name}*/scratch", f"*/{stem.name}*/scratch"):
+        for scratch in list(stem.parent.glob(pattern)):
+            _remove(scratch.parent)
+
+
+def _from_cache_alone(case: Case, layers: Layers) -> _Sealed | None:
+    """Right if `base_sha` turns out to be an ancestor, as it nearly always is."""
+    base, head = case.manifest.base_sha, case.manifest.reviewed_head_sha
+    stack = [] if cuts_of(case) else layers.ready((), head)
+    return _Sealed(case, base, head, [], stack) if stack else None
+
+
+def _seal(case: Case, layers: Layers, scratch: Path) -> _Sealed:
+    commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
+    git, head = commits.git, commits.head
+    return _Sealed(case, commits.base, head, git.cuts_behind(head), layers.stack(git, head))
+
+
+def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:
+    shutil.rmtree(git_dir, ignore_errors=True)
+    Git.create(git_dir, bare=False)
+    for name, source in sealed.packs.items():
+        pack = git_dir / _PACKS / name
+        try:
+            (shelf / name).rename(pack)
+        except FileNotFoundError:
+            shutil.copyfile(source, pack)
+            if source.stat().st_mtime_ns != UNTOUCHED_NS:
+                raise OSError(f"{source} was changed") from None
+            os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
+    if sealed.cuts:
+        (git_dir / "shallow").write_bytes(lines_of(sealed.cuts))
+    branch = default_branch(sealed.case)
+    refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
+    (git_dir / "packed-refs").write_text("".join(f"{sealed.base} {ref}\n" for ref in refs))
+    (git_dir / "HEAD").write_text(f"{sealed.head}\n")
+    (git_dir / "info").mkdir()
+    (git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
+    return sealed
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """What any write to a file changes. Not even root can set the time of a change back."""
+    status = file.lstat()
+    return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def _folder(stem: Path) -> Iterator[Worktree]:
+    with errors_naming(stem.parent):
+        worktree = Worktree(Path(tempfile.mkdtemp(prefix=stem.name, dir=stem.parent)))
+        worktree.scratch.mkdir()
+    with removed_if_killed(worktree.folder):
+        try:
+            yield worktree
+        finally:
+            _remove(worktree.scratch if worktree.keep else worktree.folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # A reviewer left read-only folders, which this class knows how to remove.
+        with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as trash:
+            folder.rename(Path(trash) / "gone")

@@ -1,0 +1,148 @@
+"""The protocol of a grader, the facts that it states, and scoring a review with one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.echoes import echo_of
+from pytest_nm_eval.model.case import CaseView
+from pytest_nm_eval.model.echo import Echo
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import KeywordFlags, Match, Score
+
+Need = Literal["echo", "case"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a grader `needs` besides the labels and the findings. None where it is not at hand."""
+
+    echo: Echo | None = None
+    case: CaseView | None = None
+    # For a review of no case, such as a line that `nm-eval score` reads.
+    diff: str = ""
+
+
+class Grader(Protocol):
+    """Decides which findings are which gold. Its scores never change under one `version`.
+
+    It may also state `costs_money` and `needs`, as the functions of those names say.
+    """
+
+    @property
+    def version(self) -> int | str:
+        """A number for the built-in graders, and a name for all others."""
+        ...
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
+        """The score of the findings, with its matches."""
+        ...
+
+
+# Gives None for a grader that is not installed.
+FindGrader = Callable[[int | str], Grader | None]
+
+
+def costs_money(grader: Grader) -> bool | None:
+    """True: only a run or `regrade` asks it. False: it may be asked again to check a ledger.
+
+    A grader that does not say is asked only for a score that is missing or out of date.
+    """
+    return getattr(grader, "costs_money", None)
+
+
+def needs(grader: Grader) -> frozenset[Need]:
+    """The parts of a `Context` that it wants. If any, its `grade` takes one as a third argument."""
+    return frozenset(getattr(grader, "needs", ()))
+
+
+def with_echo(review: Review, case: CaseView | None) -> Review:
+    """The review with what it repeats from the change, if the case can tell."""
+    if review.echo is None and review.findings and case is not None:
+        with suppress(NmEvalError):
+            echo = echo_of(review.findings, case.diff, case.intent)
+            return review.model_copy(update={"echo": echo})
+    return review
+
+
+def grade_review(
+    review: Review, gold: tuple[Gold, ...], grader: Grader, case: CaseView | None = None
+) -> Result:
+    """The review's result under these labels. A failed review has found nothing.
+
+    It is ungraded, with the reason, if it kept no findings or the grader breaks.
+    """
+    findings = review.gradable_findings
+    if findings is None:
+        score = Score(grader_version=grader.version, ungraded="its findings were not kept")
+        return Result(review, gold, score, case)
+    if "echo" in needs(grader):
+        review = with_echo(review, case)
+    context = Context(review.echo, case if "case" in needs(grader) else None)
+    return Result(review, gold, grade_safely(grader, gold, findings, context), case)
+
+
+def grade_safely(
+    grader: Grader,
+    gold: Sequence[Gold],
+    findings: Sequence[Finding],
+    context: Context | None = None,
+) -> Score:
+    """The grader's score, under its own version; ungraded, with the reason, if it breaks."""
+    further = [context or Context()] if needs(grader) else []
+    try:
+        score = grader.grade(gold, findings, *further)
+        if score.grader_version != grader.version:
+            score = score.model_copy(update={"grader_version": grader.version})
+    except Exception as error:  # another party's grader must not cost the user a review
+        return Score(grader_version=grader.version, ungraded=f"the grader failed: {error!r}")
+    if findings and "echo" in needs(grader) and further[0].echo is None:
+        return score.model_copy(update={"without_change": True})
+    return score
+
+
+# A match in any other tier counts as fuzzy.
+EXACT_TIERS = frozenset({"exact-id", "exact-text"})
+
+
+def score_matches(
+    version: int | str,
+    gold: Sequence[Gold],
+    findings: Sequence[Finding],
+    matches: Iterable[Match],
+    keyword_flags: Iterable[KeywordFlags] = (),
+) -> Score:
+    """The score that follows from the matches, so that a grader need only decide pairs.
+
+    Raises ValueError unless the matches are one to one, between labels and findings that exist.
+    """
+    ordered = tuple(sorted(matches, key=lambda match: match.gold))
+    _check_indexes("label", [match.gold for match in ordered], len(gold))
+    _check_indexes("finding", [match.finding for match in ordered], len(findings))
+    true_issues = sum(label.is_true_issue for label in gold)
+    found = [match for match in ordered if gold[match.gold].is_true_issue]
+    exact = sum(match.tier in EXACT_TIERS for match in found)
+    return Score(
+        grader_version=version,
+        true_positive=len(found),
+        true_positive_exact=exact,
+        true_positive_fuzzy=len(found) - exact,
+        false_negative=true_issues - len(found),
+        false_positive=len(ordered) - len(found),
+        false_positive_gold=len(gold) - true_issues,
+        pending=len(findings) - len(ordered),
+        matches=ordered,
+        keyword_flags=tuple(keyword_flags),
+    )
+
+
+def _check_indexes(noun: str, indexes: Sequence[int], count: int) -> None:
+    if not all(0 <= index < count for index in indexes):
+        raise ValueError(f"a match names a {noun} that does not exist")
+    if len(set(indexes)) < len(indexes):
+        raise ValueError(f"a {noun} is matched twice; matches must be one to one")

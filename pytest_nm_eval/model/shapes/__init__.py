@@ -1,1 +1,0 @@
-"""The shapes in which review tools print their findings."""

@@ -1,0 +1,1 @@
+"""Reading what other programs write: answers, SARIF, diffs."""

@@ -1,0 +1,292 @@
+"""Reading findings out of what a reviewer printed.
+
+An answer is whole or it is an error. It is never completed, and never taken for an empty review.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.parsers import tool_formats
+from pytest_nm_eval.parsers.entries import entries_of, is_placed_entry, is_tool_entry, value_of
+from pytest_nm_eval.parsers.json_text import Mender, unambiguous, without_thinking
+from pytest_nm_eval.parsers.sarif import is_sarif
+from pytest_nm_eval.parsers.tool_formats import part
+from pytest_nm_eval.text import ends_too_soon
+
+_JSON_START = re.compile(
+    r"""\{\s*+(?:["']|\Z|/[/*]|(?:findings|file|description)\s*+:)"""
+    r"|\[\s*+(?://[^\n]{0,200}\n\s*+)?(?:\{|\Z)"
+    r"|(?P<empty>```\w*+\s*+(?:\[\s*+\]\s*+)++```|(?<=\n)\[\s*+\]\Z)"
+)
+_EMPTY_LISTS = re.compile(r"(?:\[\s*+\]\s*+)++")
+_ANSWER_KEY = re.compile(
+    r"""["'](?:findings|items|description|runs|diagnostics|location)["']|\{\s*+findings""",
+    re.IGNORECASE,
+)
+_KEY_BEFORE = re.compile(r"""[{,]\s*["']\w+["']\s*:\s*\Z""")
+_LINE_START = re.compile(r"(?:\n|\A|```\w*)[ \t]*\Z")
+_LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z|```|\[\])")
+_OF_A_FORM = re.compile(r"\b(?:form|format|example|schema)\b", re.I)
+_SETTLING = re.compile(r"\b(?:final|corrected|revised) (?:answer|review|findings|result)\b", re.I)
+_UNREAL = re.compile(r"\b(?:if|had|would|otherwise)\b|'d\b", re.I)
+_TOO_DEEP = f"the answer is nested deeper than the limit of {limits.ANSWER_NESTING}"
+_MALFORMED = "the answer's JSON is cut off or malformed"
+# How far back the words before a piece of JSON are read.
+_LEAD = 200
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=unambiguous)
+
+
+class _Damage(Enum):
+    """What stands for a piece of JSON that cannot be read."""
+
+    BROKEN_ANSWER = auto()
+    # It stops before it shows whether it is an answer.
+    CUT_OFF = auto()
+    OTHER = auto()
+
+
+class _Given(Record):
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Piece:
+    """A JSON value among other text."""
+
+    value: Any
+    # The text since the piece before it.
+    lead: str
+    ends_its_line: bool
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether it stands in a sentence, or after one such as "Without bugs I would say:"."""
+        if self._lead_in.endswith(":"):
+            if _UNREAL.search(self._lead_in):
+                return True
+            if _SETTLING.search(self._lead_in):
+                return not self.ends_its_line
+            if _OF_A_FORM.search(self._lead_in):
+                return True
+        return not (self.ends_its_line and _LINE_START.search(self.lead[-_LEAD:]))
+
+    @property
+    def is_a_form(self) -> bool:
+        """Whether a sentence about the answer's form goes on after it."""
+        return not self.ends_its_line and bool(_OF_A_FORM.search(self._lead_in))
+
+    @property
+    def _lead_in(self) -> str:
+        lead = self.lead[-_LEAD:]
+        sentence = lead.rpartition("```")[0] or lead
+        return sentence.strip().rpartition("\n")[2].rpartition(". ")[2]
+
+
+def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
+    """The findings in a reviewer's answer, less those about the pipeline's own delivery.
+
+    `root` is the folder that was reviewed, if known.
+    """
+    findings = []
+    entries = entries_of(find_answer(text), root)
+    for number, entry in enumerate(entries, 1):
+        if entry is None:
+            continue
+        # A line such as "unknown" is not worth a review that was paid for.
+        if isinstance(line := value_of(entry, "line"), str) and not line.isdecimal():
+            entry = entry | {"line": None}
+        finding = Finding.read(entry, f"finding {number} of the answer")
+        if not finding.description.strip():
+            raise NmEvalError(f"finding {number} of the answer has no description")
+        if value_of(entry, "review_scope") != "pipeline-owned-delivery":
+            findings.append(finding)
+    if entries and all(entry is None for entry in entries):
+        raise NmEvalError("the answer's findings are all null")
+    return tuple(findings)
+
+
+def given_findings(given: Any, where: object) -> tuple[Finding, ...]:
+    """The findings that were made elsewhere: a JSON value in any known shape, or an answer's text.
+
+    Each keeps its place in the list, and one with only a finding's own keys needs no description.
+    """
+    try:
+        entries = entries_of(find_answer(given) if isinstance(given, str) else given)
+    except NmEvalError as error:
+        raise NmEvalError(f"{where}: findings: {error}") from error
+    findings = _Given.read({"findings": entries}, where).findings
+    for index, (entry, finding) in enumerate(zip(entries, findings, strict=True)):
+        if not finding.description.strip() and entry.keys() - Finding.model_fields.keys():
+            raise NmEvalError(f"{where}: findings[{index}].description: is required")
+    return findings
+
+
+def find_answer(text: str) -> Any:
+    """The JSON value that is the answer: the whole text, or a part between fences or sentences."""
+    if len(text) > limits.ANSWER_CHARACTERS:
+        limit = limits.ANSWER_CHARACTERS // limits.MIB
+        raise NmEvalError(f"the answer is larger than the limit of {limit} MiB")
+    try:
+        text = text.removeprefix("\ufeff")
+        answer = _whole(text)
+        if answer is _Damage.OTHER:
+            answer = _among_words(without_thinking(text).strip())
+    except RecursionError:
+        raise NmEvalError(_TOO_DEEP) from None
+    _check_nesting(answer)
+    return answer
+
+
+def _whole(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except NmEvalError:
+        raise
+    except ValueError:
+        return _Damage.OTHER
+
+
+def _among_words(text: str) -> Any:
+    if (answer := _whole(text)) is not _Damage.OTHER:
+        return answer
+    if not text:
+        raise NmEvalError("the answer is empty")
+    if _EMPTY_LISTS.fullmatch(text):
+        return []
+    pieces = list(_pieces(text))
+    return _one_at_a_time(pieces) or _last_answer(pieces)
+
+
+def _pieces(text: str) -> Iterator[_Piece]:
+    """Each JSON value in the text, and the damage between them."""
+    mender, position = Mender(text), 0
+    for _ in range(limits.ANSWER_JSON_FRAGMENTS + 1):
+        start = _JSON_START.search(text, position)
+        if start is None:
+            return
+        lead = text[position : start.start()]
+        value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
+        # After a key, it is a part of something larger that could not be read.
+        if _looks_like_an_answer(value) or is_tool_entry(value):
+            after_a_key = _KEY_BEFORE.search(text, max(0, start.start() - _LEAD), start.start())
+            value = _Damage.BROKEN_ANSWER if after_a_key else value
+        yield _Piece(value, lead, bool(_LINE_END.match(text, position)))
+    raise NmEvalError(
+        f"the answer has more than the limit of {limits.ANSWER_JSON_FRAGMENTS:,} pieces of JSON"
+    )
+
+
+def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
+    text = start.string
+    try:
+        return _DECODER.raw_decode(text, start.start())
+    except NmEvalError:
+        raise
+    except ValueError as error:
+        mended = mender.value_at(start.start())
+        if mended and (_looks_like_an_answer(mended[0]) or is_placed_entry(mended[0])):
+            return mended
+        end = max(getattr(error, "pos", len(text)), start.end())
+        if _ANSWER_KEY.search(text, start.start(), max(end, mender.read_up_to)):
+            # What follows is a part of it, unless the reviewer starts again right there.
+            starts_again = _JSON_START.match(text, end)
+            return _Damage.BROKEN_ANSWER, end if starts_again else max(end, mender.read_up_to)
+        return _Damage.CUT_OFF if ends_too_soon(error) else _Damage.OTHER, end
+
+
+def _one_at_a_time(pieces: list[_Piece]) -> list[Any]:
+    """The findings of a tool that prints one on each line, or one page after another."""
+    if any(_looks_like_an_answer(piece.value) and not _is_page(piece.value) for piece in pieces):
+        return []
+    # With words between them, pages are a model's drafts, and bare findings may be quotations.
+    is_bare = not any(piece.lead.strip("\r\n\t ") for piece in pieces[1:])
+    entries = []
+    for piece in pieces:
+        if is_bare and len(pieces) > 1 and _is_page(piece.value):
+            entries += piece.value
+        elif (is_bare and is_placed_entry(piece.value)) or is_tool_entry(piece.value):
+            # Among the entries of a list that was cut off, it would not be alone on its line.
+            if piece.is_quoted and not (is_bare and not pieces[0].lead):
+                return []
+            entries.append(piece.value)
+    if entries and (_damage(pieces) or not pieces[-1].ends_its_line):
+        raise NmEvalError(_MALFORMED)
+    return entries
+
+
+def _damage(pieces: list[_Piece]) -> set[_Damage]:
+    return {piece.value for piece in pieces if isinstance(piece.value, _Damage)}
+
+
+def _is_page(value: Any) -> bool:
+    return tool_formats.is_comment(part(value, 0))
+
+
+def _looks_like_an_answer(value: Any) -> bool:
+    """A review's prose also quotes JSON from the code, such as `{"items": []}`."""
+    if is_sarif(value):
+        return any(part(value, "runs", 0, key) is not None for key in ("results", "tool"))
+    first = part(value if isinstance(value, list) else value_of(value, "items"), 0)
+    return _names_itself(value) or value_of(first, "description") is not None
+
+
+def _names_itself(value: Any) -> bool:
+    """Whether it has keys that only an answer would have."""
+    if isinstance(value, list):
+        return is_placed_entry(part(value, 0))
+    if tool_formats.is_report(value):
+        return tool_formats.is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
+    has_findings = isinstance(value, dict) and "findings" in map(str.lower, value)
+    return has_findings or is_sarif(value) or tool_formats.is_review(value)
+
+
+def _last_answer(pieces: list[_Piece]) -> Any:
+    answers = [p for p in pieces if _looks_like_an_answer(p.value) or p.value == []]
+    if not answers:
+        broken = _Damage.BROKEN_ANSWER in _damage(pieces)
+        raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
+    last = next(index for index, piece in enumerate(pieces) if piece is answers[-1])
+    end = pieces[-1]
+    began_another = end.value is _Damage.CUT_OFF and _LINE_START.search(end.lead[-_LEAD:])
+    if began_another or _Damage.BROKEN_ANSWER in _damage(pieces[last:]):
+        raise NmEvalError(_MALFORMED)
+    # A reviewer may quote the empty form, or a list from the code, beside its real answer.
+    meant = [p for p in answers if _names_itself(p.value) and (_is_filled(p) or not p.is_quoted)]
+    meant = [p for p in meant if not p.is_a_form] or meant
+    withdraws = not end.lead.strip() or _SETTLING.search(end.lead) or _are_lists(answers)
+    if end.value == [] and not end.is_quoted and withdraws:
+        meant.append(end)
+    chosen = (meant or list(filter(_is_filled, answers)) or answers)[-1]
+    if not _is_filled(chosen) and _damage(pieces) - {_Damage.OTHER}:
+        raise NmEvalError(_MALFORMED)
+    return chosen.value
+
+
+def _are_lists(pieces: list[_Piece]) -> bool:
+    return all(isinstance(piece.value, list) for piece in pieces)
+
+
+def _is_filled(piece: _Piece) -> bool:
+    try:
+        return bool(entries_of(piece.value))
+    except NmEvalError:
+        return True  # if it is the last, reading it says what is wrong
+
+
+def _check_nesting(answer: Any) -> None:
+    level = [answer]
+    for _ in range(limits.ANSWER_NESTING + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+    raise NmEvalError(_TOO_DEEP)

@@ -1,0 +1,124 @@
+"""What a run says in the terminal: its plan, its progress and its summary."""
+
+import shlex
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from pytest_nm_eval.report.document import Block, Paragraph, Tone, duration
+from pytest_nm_eval.report.printers import to_terminal
+from pytest_nm_eval.report.review import miss_blocks
+from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.session import messages
+from pytest_nm_eval.session.budget import amounts
+from pytest_nm_eval.session.ending import RunEnding
+from pytest_nm_eval.session.plan import RunState
+from pytest_nm_eval.session.run import RunSession
+from pytest_nm_eval.text import counted, printable
+
+PROGRESS_SECONDS = 20.0
+PACKING_SECONDS = 5.0
+
+_RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
+
+
+class Console:
+    def __init__(self, config: pytest.Config, session: RunSession) -> None:
+        self._config, self._session = config, session
+        self._budget = session.coordinator.budget
+        self._warned: set[str] = set()
+        self._left: set[str] = set()
+        self._to_make = 0
+        self._started = self._last_progress = time.monotonic()
+
+    def packed(self, done: int, layers: int) -> None:
+        """While history is packed, before the first review."""
+        now = time.monotonic()
+        if done == 0 and self._config.option.verbose >= 0:
+            self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
+        elif done < layers and now - self._last_progress >= PACKING_SECONDS:
+            self._say(f"{done:,} of {layers:,} layers packed")
+            self._last_progress = now
+
+    def opened(self, state: RunState) -> None:
+        """Say what is about to be spent, and what the user should know before it is."""
+        self._left = {replay.name for replay in self._session.to_make()}
+        self._to_make = len(self._left)
+        self._started = self._last_progress = time.monotonic()
+        if self._config.option.verbose >= 0:
+            self._say(messages.plan_line(self._session, state))
+        for note in state.notes:
+            self._say(note)
+        self._budget.foresee(e for e in self._session.plan.candidates if e.name in state.cases)
+        for text in messages.gold_warnings(state):
+            self.warn(text)
+        self._warn_of_budget()
+
+    def advanced(self, name: str) -> None:
+        """After each item: any new warning and, now and then, what is spent and what is left."""
+        self._left.discard(name)
+        self._warn_of_budget()
+        now, made = time.monotonic(), self._to_make - len(self._left)
+        if made and self._left and now - self._last_progress >= PROGRESS_SECONDS:
+            self._last_progress = now
+            left = duration(1000 * (now - self._started) / made * len(self._left))
+            spent = amounts(self._budget.cost, self._budget.tokens)
+            parts = [f"{made:,} of {self._to_make:,} done", spent and f"{spent} spent"]
+            self._say(", ".join(filter(None, [*parts, f"about {left} left"])))
+
+    def warn(self, text: str) -> None:
+        """Say something once."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self._say(f"warning: {scrub(text)}", "warning")
+
+    def ended(self, ending: RunEnding) -> None:
+        if self._reporter is None:
+            return
+        misses = {name: r for name, r in ending.deciding.items() if r.outcome == "missed"}
+        shown = self._wants_misses()
+        if misses and shown:
+            self._reporter.section("missed")
+            self._write(block for item in misses.items() for block in miss_blocks(*item))
+        blocks = list(messages.summary(self._session, ending))
+        if misses and not shown:
+            blocks.append(Paragraph("Add -rm to see what each missed item missed.", "muted"))
+        if blocks:
+            self._reporter.section("nm-eval")
+            self._write(blocks)
+        if not ending.is_whole and ending.state.replays:
+            self._say_how_to_resume()
+
+    def _say_how_to_resume(self) -> None:
+        # With early stop, the resumed run would end at once for the same reason.
+        args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
+        command = shlex.join(["pytest", *args, *([] if _RESUME in args else [_RESUME])])
+        raised = ", with a higher budget" if self._budget.exhausted else ""
+        self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
+        self._reporter.write_line(f"  {printable(scrub(command))}")
+
+    def _wants_misses(self) -> bool:
+        asked = any(self._reporter.hasopt(char) for char in "ms")
+        return asked or self._config.option.verbose > 0 or self._session.plan.settings.strict
+
+    def _warn_of_budget(self) -> None:
+        for text in list(self._budget.warnings):
+            self.warn(text)
+
+    @property
+    def _reporter(self) -> Any:
+        return self._config.pluginmanager.get_plugin("terminalreporter")
+
+    def _say(self, text: str, tone: Tone = "plain") -> None:
+        if self._reporter is not None:
+            if self._config.get_terminal_writer().width_of_current_line:
+                self._reporter.ensure_newline()
+            if self._config.get_terminal_writer().width_of_current_line:
+                self._reporter.line("")
+            self._write([Paragraph(f"nm-eval: {text}", tone)])
+
+    def _write(self, blocks: Iterable[Block]) -> None:
+        writer = self._config.get_terminal_writer()
+        writer.line(to_terminal(blocks, width=writer.fullwidth, color=writer.hasmarkup))

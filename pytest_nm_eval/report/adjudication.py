@@ -1,0 +1,219 @@
+"""A question as the person who judges it sees it: on a screen, or as JSON."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+from pytest_nm_eval.labeling.questions import Evidence, Excerpt, NamedGold, Question
+from pytest_nm_eval.labeling.rulings import Ruling
+from pytest_nm_eval.model.finding import Finding, Remark
+from pytest_nm_eval.report.document import percent
+from pytest_nm_eval.text import counted, one_line, printable
+
+_Rows = Iterator[tuple[str, Style]]
+
+_PLAIN, _BOLD, _MUTED = Style(), Style(bold=True), Style(dim=True)
+_WARNING = Style(color="yellow")
+_DIFF = {"-": Style(color="red"), "+": Style(color="green")}
+_GOLD_CHARACTERS = 200
+_GOLD_LISTED = 10
+_FIX_LINES = 10
+_FIX_MESSAGE_CHARACTERS = 300
+_REMOVED_LINES = 8
+
+
+def question_json(question: Question, evidence: Evidence) -> dict[str, Any]:
+    """The question, with the three keys that a person fills in."""
+    remark, proposal, guess = question.remark, question.proposal, question.guess
+    about, excerpt = {"kind", "file", "line", "description"}, evidence.excerpt(question)
+    if proposal:
+        own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected"})
+        own["controls"] = evidence.controls(question)
+    else:
+        own = {"count": len(question.remarks), "guess": None}
+    if guess:
+        own["guess"] = {
+            "id": guess.label,
+            "matched": guess.is_match,
+            "probability": guess.probability,
+        }
+    return {
+        "id": question.id,
+        "answer": None,
+        "same_as": None,
+        "not_same_as": None,
+        "case_id": question.case.id,
+        "type": "proposal" if proposal else "match" if question.is_match else "finding",
+        "file": remark.file,
+        "line": remark.line,
+        "severity": remark.severity,
+        "description": remark.description,
+        **own,
+        "code": [f"{line.number}: {line.text}" for line in excerpt.lines if line.number],
+        "change": [line.sign + line.text for line in excerpt.lines],
+        "why_no_code": excerpt.absence or None,
+        "nearest_gold": [
+            {"id": name, **label.model_dump(include=about)}
+            for name, label in question.nearest_gold()[:_GOLD_LISTED]
+        ],
+    }
+
+
+def question_screen(
+    question: Question,
+    evidence: Evidence,
+    gold: Sequence[NamedGold],
+    progress: str,
+    *,
+    width: int,
+    color: bool,
+) -> str:
+    """The question beside its code, the labels that it may be the same as, and the keys."""
+    title = f"-- {progress}: {question.case.id} "
+    rows = [
+        (title.ljust(width, "-"), _BOLD),
+        *_claim(question, width),
+        *_code(question, evidence.excerpt(question), width),
+        *_fix(question, width),
+        *_gold(question, gold, width),
+        *_grounds(question, evidence.controls(question), width),
+        ("", _PLAIN),
+        *_wrapped(_keys(question, gold), width, _BOLD),
+    ]
+    lines = ((_fitted(text, width), style) for text, style in rows)
+    return "\n".join(style.render(text) if color else text for text, style in lines)
+
+
+def outcome_of(ruling: Ruling) -> str:
+    """What an answer made of its question, in a few words."""
+    if ruling.answer == "false-positive":
+        return "rejected" if ruling.question.proposal else "false positive"
+    if ruling.answer == "not-same":
+        return "not the same"
+    return "real issue" if ruling.answer == "real" else "same as known gold"
+
+
+def control_warning(controls: Sequence[str]) -> str:
+    return f"{' and '.join(controls)} would match this wording, with no understanding of the code."
+
+
+def _claim(question: Question, width: int) -> _Rows:
+    remark, proposal = question.remark, question.proposal
+    what = "Matched finding" if question.is_match else "Finding"
+    if proposal and proposal.evidence in ("acted-on", "commented"):
+        what = f"Comment by {proposal.author}" if proposal.author else "Comment"
+    elif proposal:
+        what = "Mined from a later fix"
+    raised = f"raised {len(question.remarks)} times" if len(question.remarks) > 1 else ""
+    facts = filter(None, (what, remark.place, remark.severity, raised))
+    yield from _wrapped(", ".join(facts), width, _MUTED)
+    yield from _wrapped(remark.description, width, _PLAIN)
+    if isinstance(remark, Finding) and remark.cause:
+        yield from _wrapped(f"Cause: {remark.cause}", width, _PLAIN)
+
+
+def _code(question: Question, excerpt: Excerpt, width: int) -> _Rows:
+    yield "", _PLAIN
+    if not excerpt.lines:
+        yield from _wrapped(f"(nothing to show: {excerpt.absence})", width, _MUTED, "  ")
+        return
+    if question.proposal:
+        intent = question.case.manifest.intent.strip().partition("\n")[0]
+        yield f"The change: {intent}" if intent else "The change:", _MUTED
+    digits, removed = len(str(excerpt.lines[-1].position)), 0
+    texts = _dedented([line.text for line in excerpt.lines])
+    for line, text in zip(excerpt.lines, texts, strict=True):
+        removed = 0 if line.number else removed + 1
+        if removed <= _REMOVED_LINES + 1:
+            is_meant = line.number is not None and line.number in question.lines
+            margin = f"{'>' if is_meant else ' '} {line.number or '':>{digits}}"
+            row = (
+                f"{margin} {line.sign.strip() or '|'} {'...' if removed > _REMOVED_LINES else text}"
+            )
+            yield row.rstrip(), _DIFF.get(line.sign, _PLAIN) + (_BOLD if is_meant else _PLAIN)
+    meant = (line for line in excerpt.lines if line.position in question.lines)
+    if question.proposal and all(line.kind == "kept" for line in meant):
+        yield "  The change did not touch the marked lines.", _WARNING
+
+
+def _fix(question: Question, width: int) -> _Rows:
+    if not (proposal := question.proposal) or not (proposal.fix_diff or proposal.fix_message):
+        return
+    yield "", _PLAIN
+    message = one_line(proposal.fix_message, _FIX_MESSAGE_CHARACTERS)
+    yield from _wrapped(f"The fix, {proposal.fix_commit[:10]}: {message}", width, _MUTED)
+    lines = proposal.fix_diff.split("\n") if proposal.fix_diff else []
+    texts = _dedented([line[1:] for line in lines])
+    for line, text in zip(lines[:_FIX_LINES], texts, strict=False):
+        yield f"  {line[:1]} {text}".rstrip(), _DIFF.get(line[:1], _PLAIN)
+    if len(lines) > _FIX_LINES:
+        yield "  ...", _MUTED
+
+
+def _gold(question: Question, gold: Sequence[NamedGold], width: int) -> _Rows:
+    if not gold:
+        return
+    yield "", _PLAIN
+    total = len(question.case.gold)
+    of = f", of {counted(total, 'label')}" if total > len(gold) else ""
+    yield f"Nearest gold{of}:", _MUTED
+    for key, (name, label) in enumerate(gold, 1):
+        kind = "real issue" if label.is_true_issue else "false positive"
+        said = one_line(label.description or ", ".join(label.cause_words), _GOLD_CHARACTERS)
+        text = f"({', '.join(filter(None, (kind, label.place)))}) {said}"
+        yield from _wrapped(text, width, _PLAIN, f"  {key} ")
+        if (guess := question.guess) and guess.label == name:
+            deed = "matched this label" if guess.is_match else "left this pair unmatched"
+            odds = f" ({percent(guess.probability)} likely the same)" if guess.probability else ""
+            yield from _wrapped(f"The grader {deed}{odds}.", width, _WARNING, "    ")
+
+
+def _grounds(question: Question, controls: Sequence[str], width: int) -> _Rows:
+    proposal = question.proposal
+    grounds = [*proposal.grounds(), proposal.url] if proposal else []
+    rows = [(sentence, _PLAIN) for sentence in grounds if sentence]
+    if proposal and proposal.needs_words:
+        rows.append(("It needs words: to accept it, say what goes wrong and why.", _WARNING))
+    if controls:
+        rows.append((f"{control_warning(controls)} If it is real, press e to reword it.", _WARNING))
+    if rows:
+        yield "", _PLAIN
+    for sentence, style in rows:
+        yield from _wrapped(sentence, width, style, "* ")
+
+
+def _keys(question: Question, gold: Sequence[NamedGold]) -> str:
+    guessed = [
+        n for n, (name, _) in enumerate(gold, 1) if question.guess and question.guess.label == name
+    ]
+    keys = [
+        "[r]eal, but another issue" if guessed else "[r]eal issue",
+        "[f]alse: reject" if question.proposal else "[f]alse positive",
+    ]
+    if gold:
+        keys.append(f"[1{f'-{len(gold)}' if len(gold) > 1 else ''}] same as")
+    keys += (f"[n]ot the same as {number}" for number in guessed)
+    if len(gold) < len(question.case.gold):
+        keys.append("[m]ore gold")
+    return ", ".join([*keys, "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
+
+
+def _dedented(texts: Sequence[str]) -> list[str]:
+    return textwrap.dedent("\n".join(text.expandtabs(4) for text in texts)).split("\n")
+
+
+def _wrapped(text: str, width: int, style: Style, lead: str = "") -> _Rows:
+    # rich counts columns, where textwrap counts characters.
+    lines = Text(one_line(text)).wrap(Console(), width - len(lead), overflow="fold")
+    for index, line in enumerate(lines):
+        yield (" " * len(lead) if index else lead) + line.plain.rstrip(), style
+
+
+def _fitted(text: str, width: int) -> str:
+    text = printable(text).replace("\n", " ")
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."

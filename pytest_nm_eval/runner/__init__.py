@@ -1,1 +1,0 @@
-"""The pytest glue: collectors, items and the controller."""

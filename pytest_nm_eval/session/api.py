@@ -1,0 +1,155 @@
+"""The Python API."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import read_json
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.session import results
+from pytest_nm_eval.session.options import NAMES, path_from
+from pytest_nm_eval.session.pytest_config import Configuration
+from pytest_nm_eval.session.results import Shown, load
+from pytest_nm_eval.session.workspace import Workspace
+from pytest_nm_eval.store.ledger import ledger_line
+
+_SOURCE = ("store", "corpus", "repo", "ledger", "grader", "cases")
+_USAGE_ERROR = 4
+
+
+@dataclass(frozen=True)
+class ReviewCase:
+    id: str
+    intent: str
+    gold: tuple[Gold, ...]
+
+
+class Project:
+    """The pytest project around a folder, with its ini values and its conftest.
+
+    A keyword is an option's ini name less `nm_eval_`. A repeatable one takes a value or a list,
+    also under its plural. Relative paths start from the folder. Bad input raises `NmEvalError`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] = ".") -> None:
+        self.path = path_from(Path.cwd(), os.fspath(path)).resolve()
+        if not self.path.is_dir():
+            raise NmEvalError(f"{self.path} is not a folder; name your project's")
+
+    def cases(self, **options: Any) -> list[ReviewCase]:
+        """The corpus's cases, or those of the set that `cases` names."""
+        with self._opened(options, "corpus", "repo", "cases") as (space, _):
+            corpus = space.options.corpus()
+            cases = read_cases(corpus)
+            chosen = sets_of(cases, diversified_ids(corpus, cases))[space.choices.cases]
+            return [ReviewCase(case.id, case.manifest.intent, case.gold) for case in chosen]
+
+    def run(self, *pytest_args: str, **options: Any) -> dict[str, Any]:
+        """Have pytest make the reviews; further arguments, such as `-n 4`, go to it as they are.
+
+        It returns the run's report with `exit_status`, and with pytest's text as `output`.
+        """
+        given = _known(options, NAMES)
+        with self._opened({}) as (space, _):
+            if not (given.get("candidate") or space.options.value("candidate")):
+                raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
+        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+            file = Path(scratch) / "report.json"
+            command = [sys.executable, "-P", "-m", "pytest", *_flags(given), *pytest_args]
+            command += ["--json-report", f"--json-report-file={file}", "--json-report-summary"]
+            status, output = _finished(command, self.path)
+            report = read_json(file).get("nm_eval") if file.exists() else None
+        if status == _USAGE_ERROR or report is None:
+            raise NmEvalError(output.rpartition("ERROR: ")[2].strip())
+        return {**report, "exit_status": status, "output": output}
+
+    def results(self, **options: Any) -> list[dict[str, Any]]:
+        """A ledger line for each stored review and grader, under today's labels."""
+        with self._opened(options, *_SOURCE) as opened:
+            return [ledger_line(result) for result in load(*opened, may_be_empty=True).results]
+
+    def report(self, **options: Any) -> dict[str, Any]:
+        """What `nm-eval report --json` prints."""
+        html = options.pop("html", None)
+        with self._opened(options, *_SOURCE, "prices") as opened:
+            return _plain(results.report(*opened, html and path_from(self.path, html)))
+
+    def compare(self, a: str, b: str, **options: Any) -> dict[str, Any]:
+        """What `nm-eval compare A B --json` prints."""
+        with self._opened(options, *_SOURCE, "prices", "max_noise") as opened:
+            return _plain(results.compare(*opened, a, b))
+
+    def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
+        """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
+        limits = ("baseline", "max_drop", "max_noise", "fail_under")
+        with self._opened(options, *_SOURCE, *limits) as opened:
+            return _plain(results.gate(*opened, run))
+
+    @contextmanager
+    def _opened(
+        self, options: dict[str, Any], *names: str
+    ) -> Iterator[tuple[Workspace, list[Path]]]:
+        """The project as it is now, and the ledgers to read."""
+        given = _known(options, names)
+        ledgers = [path_from(self.path, text) for text in _each(given.pop("ledger", []))]
+        with Workspace(Configuration(self.path), **given) as space:
+            yield space, ledgers
+
+
+def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The options that are given, each under its own name."""
+    spellings = {f"{name}s": name for name in names if NAMES[name] is list or name == "ledger"}
+    spellings |= {name: name for name in names}
+    for key in options.keys() - spellings.keys():
+        raise NmEvalError(f"unknown option {key!r}; use {', '.join(names)}")
+    return {spellings[key]: _spelled(value) for key, value in options.items() if value is not None}
+
+
+def _spelled(value: Any) -> Any:
+    """A mapping, such as `{"recall": 0.6}`, as its `NAME=VALUE` lines."""
+    if isinstance(value, dict):
+        return [f"{name}={one}" for name, own in value.items() for one in _each(own)]
+    return value
+
+
+def _each(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _flags(options: dict[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = f"--nm-eval-{name.replace('_', '-')}"
+        if NAMES[name] is bool:
+            yield flag if value else f"--override-ini=nm_eval_{name}=false"
+        elif isinstance(value, bool):
+            yield f"{flag}={'on' if value else 'off'}"
+        else:
+            yield from (f"{flag}={one}" for one in _each(value))
+
+
+def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:
+    pipe, same = subprocess.PIPE, subprocess.STDOUT
+    with subprocess.Popen(command, cwd=folder, stdout=pipe, stderr=same, errors="replace") as run:
+        try:
+            output = run.communicate()[0]
+        except KeyboardInterrupt:
+            # A notebook interrupts this process alone. Let pytest store what it has paid for.
+            run.terminate()
+            run.communicate()
+            raise
+    return run.returncode, output
+
+
+def _plain(shown: Shown) -> dict[str, Any]:
+    plain: dict[str, Any] = json.loads(json.dumps(shown.to_json()))
+    return plain

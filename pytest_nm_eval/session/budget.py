@@ -1,0 +1,100 @@
+"""What a run has spent, against what it may."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_nm_eval.analysis.cost import PriceTable, cost_of
+from pytest_nm_eval.execution.replay import ReadyCandidate
+from pytest_nm_eval.files import read_json
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.report.document import Block, Paragraph, dollars
+from pytest_nm_eval.session.plan import Choices
+from pytest_nm_eval.text import counted
+
+# Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
+_ROUNDING = 1e-9
+
+
+@dataclass
+class Budget:
+    """`tokens` and `cost` are None until a review reports them."""
+
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    prices: PriceTable | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    calls: int = 0
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def foresee(self, candidates: Iterable[ReadyCandidate]) -> None:
+        """Warn of the agents that are known to report nothing that a limit could count."""
+        for ready in candidates:
+            agent = ready.agent
+            priced = agent.reports_cost or (agent.reports_tokens and self.prices is not None)
+            self._warn(ready.name, tokens=agent.reports_tokens, cost=priced)
+
+    def spend(self, review: Review) -> None:
+        tokens, cost = review.usage.tokens, cost_of(review, self.prices)
+        self.calls += 1
+        if tokens is not None:
+            self.tokens = (self.tokens or 0) + tokens
+        if cost is not None:
+            self.cost = (self.cost or 0) + cost
+        if review.tries and not review.failed:
+            self._warn(review.candidate, tokens=tokens is not None, cost=cost is not None)
+
+    @property
+    def exhausted(self) -> str | None:
+        """Which limit has been reached, if one has."""
+        if self.max_tokens is not None and (self.tokens or 0) >= self.max_tokens:
+            return f"the budget of {self.max_tokens:,} tokens is spent"
+        if self.max_cost is not None and (self.cost or 0) + _ROUNDING >= self.max_cost:
+            return f"the budget of {dollars(self.max_cost)} is spent"
+        return None
+
+    def _warn(self, candidate: str, *, tokens: bool, cost: bool) -> None:
+        if self.max_tokens is not None and not tokens:
+            warning = f"the token budget cannot be held: {candidate} reports no token usage"
+            self.warnings[warning] = None
+        if self.max_cost is not None and not cost:
+            way_out = "; give its price with --nm-eval-prices" if tokens else ""
+            warning = f"the cost budget cannot be held: {candidate} reports no usage in dollars"
+            self.warnings[warning + way_out] = None
+
+
+def read_budget(choices: Choices, prices: Path | None) -> Budget:
+    table = PriceTable.read(read_json(prices), prices) if prices else None
+    return Budget(choices.max_tokens, choices.max_cost, table)
+
+
+def amounts(cost: float | None, tokens: float | None) -> str:
+    """Dollars and tokens in words, as far as they are known."""
+    known = [dollars(cost) if cost else "", f"{tokens:,.0f} tokens" if tokens else ""]
+    return " and ".join(filter(None, known))
+
+
+class JudgeBill(NamedTuple):
+    candidate: str
+    calls: int
+    tokens: int | None
+    cost_usd: float | None
+
+
+def bills_of(charges: Iterable[Review], prices: PriceTable | None) -> list[JudgeBill]:
+    spent: dict[str, Budget] = {}
+    for answer in charges:
+        spent.setdefault(answer.candidate, Budget(prices=prices)).spend(answer)
+    return [JudgeBill(name, own.calls, own.tokens, own.cost) for name, own in spent.items()]
+
+
+def bills_json(bills: Iterable[JudgeBill]) -> dict[str, Any]:
+    return {"judges": [bill._asdict() for bill in bills]}
+
+
+def bills_blocks(bills: Iterable[JudgeBill]) -> Iterator[Block]:
+    for bill in bills:
+        usage = amounts(bill.cost_usd, bill.tokens) or "no usage reported"
+        yield Paragraph(f"The judge {bill.candidate}: {counted(bill.calls, 'call')}, {usage}.")

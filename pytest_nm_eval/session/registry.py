@@ -1,0 +1,207 @@
+"""Finding agents and graders by name."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pytest_nm_eval import agents, grading, limits
+from pytest_nm_eval.agents.command import CommandAgent
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent
+from pytest_nm_eval.execution.asking import Asker, Meter
+from pytest_nm_eval.files import errors_naming, read_bytes
+from pytest_nm_eval.grading.grader import Grader
+from pytest_nm_eval.grading.hybrid import HybridGrader
+from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.score import parse_grader_version
+from pytest_nm_eval.session.options import defined_name, path_from
+from pytest_nm_eval.session.plan import Choices
+
+_JUDGES: dict[str, type[JudgeGrader | HybridGrader]] = {
+    "judge": JudgeGrader,
+    "hybrid": HybridGrader,
+}
+_ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
+
+
+class Registry:
+    """The agents and graders that one process knows."""
+
+    def __init__(
+        self, hooks: Callable[[], Any], commands: Callable[[], Mapping[str, Agent]]
+    ) -> None:
+        """Both are called once at most, and only for a name that is not a built-in grader's."""
+        self._load_hooks, self._load_commands = hooks, commands
+
+    def agent(self, name: str) -> Agent:
+        if agent := self._commands.get(name) or self._agents.get(name):
+            return agent
+        own = f"--nm-eval-command='{name}=COMMAND LINE'"
+        if name.partition(":")[0] in _ONLY_IN_NO_MISTAKES:
+            raise NmEvalError(f"there is no adapter for the agent {name!r}; run it with {own}")
+        known = ", ".join(sorted({*self._agents, *self._commands}))
+        raise NmEvalError(f"unknown agent {name!r}; use one of {known}, or define it with {own}")
+
+    def asker(self, candidate: Candidate, choices: Choices, meter: Meter) -> Asker:
+        """Something to put questions to the candidate, which is checked first."""
+        if candidate.setup:
+            raise NmEvalError(f"{candidate.name}: only a reviewer takes setup=; leave it out here")
+        agent = self.agent(candidate.agent)
+        agent.check(candidate)
+        return Asker(agent, candidate, choices.timeout, meter, choices.retries)
+
+    def grader(
+        self, name: int | str | None, verdicts: JudgeCache, choices: Choices, meter: Meter
+    ) -> Grader:
+        """The grader that a user names; None names the newest. A judge may be asked, at a cost."""
+        if name is None:
+            return grading.BUILT_IN[-1]
+        if judge := _judge_in(name):
+            kind, candidate = judge
+            return _JUDGES[kind](candidate, self.asker(candidate, choices, meter).ask, verdicts)
+        if grader := self.free_grader(parse_grader_version(name), verdicts):
+            return grader
+        known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]
+        judges = " or ".join(f"{kind}:<candidate>" for kind in _JUDGES)
+        raise NmEvalError(
+            f"unknown grader {name!r}; use one of {', '.join(map(str, known))}, or {judges}"
+        )
+
+    def free_grader(self, version: int | str, verdicts: JudgeCache) -> Grader | None:
+        """The grader of stored scores, if it is at hand. A judge answers from its cache alone."""
+        if judge := _judge_in(version):
+            kind, candidate = judge
+            grader = _JUDGES[kind](candidate, None, verdicts)
+            return grader if version in (grader.version, f"{kind}:{candidate.name}") else None
+        built_in = (grader for grader in grading.BUILT_IN if grader.version == version)
+        return next(built_in, None) or self.plugin_graders.get(version)
+
+    @cached_property
+    def plugin_graders(self) -> dict[int | str, Grader]:
+        graders: dict[int | str, Grader] = {}
+        for group in reversed(self._hooks.pytest_nm_eval_graders()):
+            for grader in group:
+                # Numbers are kept for the built-in graders, those to come too.
+                numbered = str(parse_grader_version(grader.version)).isdecimal()
+                if numbered or grader.version in graders:
+                    raise NmEvalError(
+                        f"a plugin's grader needs a name of its own, not {grader.version!r}"
+                    )
+                graders[grader.version] = grader
+        return graders
+
+    @cached_property
+    def _hooks(self) -> Any:
+        return self._load_hooks()
+
+    @cached_property
+    def _commands(self) -> Mapping[str, Agent]:
+        return self._load_commands()
+
+    @cached_property
+    def _agents(self) -> dict[str, Agent]:
+        offered = (agents.BUILT_IN, *reversed(self._hooks.pytest_nm_eval_agents()))
+        return {agent.name.lower(): agent for group in offered for agent in group}
+
+
+def _judge_in(grader: int | str) -> tuple[str, Candidate] | None:
+    """The kind of judge and the candidate that a grader's name holds; None if it is no judge."""
+    kind, colon, rest = str(grader).strip().partition(":")
+    if not colon or kind.lower() not in _JUDGES:
+        return None
+    return kind.lower(), Candidate.parse(_JUDGES[kind.lower()].without_fingerprint(rest))
+
+
+# A line, with the folder that its relative paths start from.
+Definition = tuple[str, Path]
+
+# What comes and goes as a script runs or a folder is looked at.
+_NO_INPUT = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
+_BETWEEN_PATHS = re.compile(r"""[\s=,;<>|&()'"@]+""")
+
+
+def command_agents(
+    commands: Sequence[Definition], inputs: Sequence[Definition] = ()
+) -> dict[str, CommandAgent]:
+    """By name. The content of a command's inputs is a part of its fingerprint."""
+    agents: dict[str, CommandAgent] = {}
+    for agent in (CommandAgent.parse(line, folder) for line, folder in commands):
+        if agents.setdefault(agent.name, agent) is not agent:
+            raise NmEvalError(f"the command {agent.name!r} is defined twice")
+    for line, _ in inputs:
+        if defined_name(line) not in agents or not line.partition("=")[2].strip():
+            raise NmEvalError(
+                f"input {line!r}: write NAME=PATH, where NAME is a command that is defined"
+                + (f" ({', '.join(agents)})" if agents else " with --nm-eval-command")
+            )
+    for name, agent in agents.items():
+        if contents := sorted(set(map(_content, inputs_of(name, inputs)))):
+            agents[name] = replace(agent, fingerprint=fingerprint(agent.fingerprint, *contents))
+    return agents
+
+
+def inputs_of(name: str, inputs: Sequence[Definition]) -> list[Path]:
+    return [
+        path_from(folder, line.partition("=")[2].strip())
+        for line, folder in inputs
+        if defined_name(line) == name
+    ]
+
+
+def refuse_own_output(inputs: Sequence[Definition], outputs: Sequence[Path]) -> None:
+    """An input that each run changes would let no review be used again."""
+    for line, _ in inputs:
+        for path, output in product(inputs_of(defined_name(line), inputs), outputs):
+            if output.resolve().is_relative_to(path.resolve()):
+                raise NmEvalError(
+                    f"the input {path} holds {output}, which the run writes; name only what the "
+                    "command reads"
+                )
+
+
+def named_files(agent: CommandAgent, folder: Path) -> dict[str, str]:
+    """The fingerprint of each file or folder that the command's arguments name, by its path."""
+    found = {}
+    for word in agent.argv[1:]:
+        for text in filter(None, (word, *_BETWEEN_PATHS.split(word))):
+            try:
+                path = path_from(folder, text)
+                if path.is_file() or (path.is_dir() and folder in path.resolve().parents):
+                    found[str(path)] = _content(path)
+            except (OSError, ValueError):  # no name of a file, or too much for a mere hint
+                continue
+    return found
+
+
+def _content(path: Path) -> str:
+    """It is the same on every machine, wherever the path is and whatever its line ends."""
+    if not (path.is_file() or path.is_dir()):
+        raise NmEvalError(f"the input {path} is not a file or a folder")
+    parts, size = [], 0
+    for file in _files(path):
+        content = read_bytes(file, limits.INPUT_BYTES)
+        size += len(content)
+        parts.append(fingerprint(str(file.relative_to(path)), content.replace(b"\r\n", b"\n")))
+        if len(parts) > limits.INPUT_FILES or size > limits.INPUT_BYTES:
+            raise NmEvalError(
+                f"the input {path} is past the limit of {limits.INPUT_FILES:,} files or "
+                f"{limits.INPUT_BYTES // limits.MIB} MiB; name only what the command reads"
+            )
+    return fingerprint(*parts)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        with errors_naming(path):
+            entries = sorted(entry for entry in path.iterdir() if entry.name not in _NO_INPUT)
+        for entry in entries:
+            if not (entry.is_symlink() and path.resolve().is_relative_to(entry.resolve())):
+                yield from _files(entry)

@@ -1,0 +1,193 @@
+"""A run from its opening to its end, in the one process that stores and judges its results."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.sample import read_sample
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.layers import prepare
+from pytest_nm_eval.execution.replay import Replay
+from pytest_nm_eval.execution.worktree import clear_leftovers
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.session.budget import bills_of
+from pytest_nm_eval.session.coordinator import RunCoordinator
+from pytest_nm_eval.session.ending import Gating, RunEnding
+from pytest_nm_eval.session.plan import Plan, RunState, new_state
+from pytest_nm_eval.session.resuming import (
+    NOTHING_TO_RESUME,
+    mention_changed_files,
+    mention_unfinished,
+    resume,
+)
+from pytest_nm_eval.store.sqlite import Store, take_in_rescued
+from pytest_nm_eval.text import counted
+
+
+class Selection(Record):
+    """Which of the plan's reviews a run is about, by name."""
+
+    # Those that the user chose.
+    chosen: tuple[str, ...]
+    # Those of them that have an item: fewer in a retry of what failed.
+    due: tuple[str, ...]
+    # How the user chose, if that was not by the set or by paths.
+    filters: tuple[str, ...] = ()
+
+
+class RunSession:
+    def __init__(
+        self, plan: Plan, coordinator: RunCoordinator, watch: Callable[[Result], None]
+    ) -> None:
+        """`watch` is given each result once it is stored."""
+        self.plan, self.coordinator, self._watch = plan, coordinator, watch
+        self._writer, self._gating = coordinator.writer, Gating(plan)
+        self.state: RunState | None = None
+        self.store: Store | None = None
+        self._sample = read_sample(Corpus(plan.settings.corpus))
+        self._due: Sequence[str] = ()
+        # By name, one for each grader.
+        self._results: dict[str, list[Result]] = {}
+
+    def open(
+        self, selection: Selection, temporary: Path | None, packed: Callable[[int, int], None]
+    ) -> RunState:
+        """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
+        plan, settings = self.plan, self.plan.settings
+        chosen = [plan.replays[name] for name in selection.chosen]
+        state = new_state(chosen, [g.version for g in plan.graders], self._subset(selection))
+        state.notes += plan.notes
+        writes = temporary is not None and bool(state.replays)
+        is_retry = len(selection.due) < len(selection.chosen)
+        if is_retry:
+            planned = counted(len(state.replays), "review")
+            state.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
+        if Store.exists(settings.store):
+            self.store = store = self._writer.store
+            if writes:
+                _tidy(store)
+            mention_changed_files(state, store)
+            (resume if settings.resume or is_retry else mention_unfinished)(state, store)
+        elif settings.resume:
+            state.notes.append(NOTHING_TO_RESUME)
+        self._gating.check(state)
+        if temporary and writes:
+            due = set(selection.due)
+            cases = {each.case.id: each.case for each in state.to_make() if each.name in due}
+            prepare(list(cases.values()), packed)
+            self._begin(state, temporary)
+        self.coordinator.open(state)
+        self.state, self._due = state, selection.due
+        return state
+
+    def to_make(self) -> list[Replay]:
+        """The reviews that this run's items will have to pay for."""
+        due = set(self._due)
+        return (
+            [replay for replay in self.state.to_make() if replay.name in due] if self.state else []
+        )
+
+    def watch_gate(self) -> None:
+        """Get ready to stop early, which may cost a judge's fee."""
+        if self.state and self.state.replays and not self.coordinator.refusal:
+            self._gating.watch(self.state)
+
+    def take(self, name: str, scores: Sequence[Score]) -> None:
+        """Keep the scores that an item gave to its review."""
+        case, review = self.plan.replays[name].case, self.coordinator.reviews[name]
+        view = self.plan.view(case)
+        review = self.plan.with_echo(review)
+        self._keep(name, [Result(review, case.gold, score, view) for score in scores])
+        if reason := self._gating.observe(self._results[name][0]):
+            self.coordinator.halt(f"the gate has surely failed: {reason}")
+
+    def end(self) -> RunEnding:
+        state, coordinator = self.state, self.coordinator
+        assert state
+        for name, review in list(coordinator.reviews.items()):
+            known = self._results.get(name)
+            if not known or known[0].review.review_id != review.review_id:
+                self._keep(name, self.plan.graded(review, free=True))
+        by_name = {name: self._results[name] for name in state.replays if name in self._results}
+        results = [result for own in by_name.values() for result in own]
+        verdict = self._gating.judge([own[0] for own in by_name.values()], state)
+        ending = RunEnding(
+            state=state,
+            deciding={name: own[0] for name, own in by_name.items()},
+            report=summarize(
+                results,
+                prices=coordinator.budget.prices,
+                sample=self._sample,
+                max_noise=self.plan.settings.max_noise,
+            ),
+            verdict=verdict,
+            stopped=coordinator.stopped,
+            refusal=coordinator.refusal,
+            troubles=self._writer.troubles,
+            due=self._due,
+            judges=bills_of(coordinator.charges, coordinator.budget.prices),
+            refused_a_judge=coordinator.refused_a_judge,
+        )
+        if path := self.plan.settings.html:
+            self._write_html(path, results, ending)
+        if state.replays:
+            self._writer.finish(state.run, results, is_whole=ending.is_whole)
+        return ending
+
+    def _subset(self, selection: Selection) -> str:
+        settings = self.plan.settings
+        ways = [f"the set {settings.cases}"] if settings.cases != "all" else []
+        if settings.names:
+            ways.append(counted(len(settings.names), "path"))
+        if len(selection.chosen) < len(self.plan.replays):
+            ways += selection.filters or ["a plugin's choice of items"]
+        return " and ".join(ways)
+
+    def _begin(self, state: RunState, temporary: Path) -> None:
+        settings, store = self.plan.settings, self._writer.store
+        places = {
+            "corpus": store.relative(Corpus(settings.corpus)),
+            "scratch": str(temporary / settings.worktree_prefix),
+        }
+        state.run = state.run.model_copy(update=places)
+        self._writer.open(state.run, state.earlier)
+        if state.finishes_run and state.empties_it:
+            store.close_run(state.finishes_run)
+
+    def _keep(self, name: str, results: list[Result]) -> None:
+        self._results[name] = results
+        self._writer.add_results(results)
+        for result in results:
+            self._watch(result)
+
+    def _write_html(self, path: Path, results: list[Result], ending: RunEnding) -> None:
+        from pytest_nm_eval.report.html import write_html
+
+        cases = {case.id: case for case in self.plan.cases}
+        try:
+            write_html(
+                path,
+                results,
+                lambda review: cases.get(review.case_id),
+                gate=ending.verdict,
+                notes=ending.shortfalls(),
+                prices=self.coordinator.budget.prices,
+                sample=self._sample,
+                max_noise=self.plan.settings.max_noise,
+                find_transcript=self._writer.transcript,
+            )
+        except NmEvalError as error:
+            self._writer.troubles[f"the HTML report was not written: {error}"] = None
+        else:
+            ending.html = path
+
+
+def _tidy(store: Store) -> None:
+    """Take in and clear away what dead runs have left."""
+    take_in_rescued(store)
+    for run in store.unfinished_runs():
+        if run.scratch and not store.is_live(run.id):
+            clear_leftovers(Path(run.scratch))

@@ -1,0 +1,87 @@
+"""A project opened outside a run: its options, its store, its graders and its agents."""
+
+import threading
+from contextlib import ExitStack
+from functools import cache, cached_property
+from typing import Any, Self
+
+from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.grading.grader import FindGrader, Grader
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.session.budget import Budget, read_budget
+from pytest_nm_eval.session.plan import Choices
+from pytest_nm_eval.session.pytest_config import Configuration
+from pytest_nm_eval.session.registry import Registry, command_agents
+from pytest_nm_eval.store.sqlite import Store
+
+
+class Workspace:
+    """It is also a judge's cache and meter. The store is made once there is something to keep."""
+
+    def __init__(self, configuration: Configuration, **given: Any) -> None:
+        """`given` are options by their ini names less `nm_eval_`."""
+        self.options = options = configuration.options.given(**given)
+        self.registry = Registry(
+            configuration.hooks,
+            lambda: command_agents(options.definitions("command"), options.definitions("input")),
+        )
+        # It gives a grader that costs nothing to ask, or None for one that is not installed.
+        self.find_grader: FindGrader = cache(lambda name: self.registry.free_grader(name, self))
+        # What each answer of a judge has cost since this was opened.
+        self.charges: list[Review] = []
+        self._opened = ExitStack()
+        self._store: Store | None = None
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    @cached_property
+    def choices(self) -> Choices:
+        return self.options.choices()
+
+    @cached_property
+    def budget(self) -> Budget:
+        return read_budget(self.choices, self.options.path("prices"))
+
+    @property
+    def store(self) -> Store:
+        with self._lock:
+            self._store = self._store or self._opened.enter_context(Store(self.options.store))
+            return self._store
+
+    @property
+    def has_store(self) -> bool:
+        return self._store is not None or Store.exists(self.options.store)
+
+    def graders(self) -> list[Grader]:
+        """Those that the options name, or the newest. A judge among them is paid."""
+        names = self.choices.grader or [None]
+        return [self.registry.grader(name, self, self.choices, self) for name in names]
+
+    def asker(self, candidate: Candidate) -> Asker:
+        """Something to put questions to the candidate, within the budget."""
+        return self.registry.asker(candidate, self.choices, self)
+
+    def transcript(self, review: Review) -> Transcript | None:
+        return self.store.transcript(review) if self.has_store else None
+
+    def verdict(self, key: str) -> bool | None:
+        return self.store.verdict(key) if self.has_store else None
+
+    def add_verdict(self, key: str, same: bool) -> None:
+        self.store.add_verdict(key, same)
+
+    def charge(self, answer: Review) -> None:
+        with self._lock:
+            self.budget.spend(answer)
+            self.charges.append(answer)
+            self.store.add_charge(answer)
+
+    def why_not_ask(self) -> str | None:
+        return self.budget.exhausted

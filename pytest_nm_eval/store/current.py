@@ -1,0 +1,137 @@
+"""Stored results under today's cases. A score made under older labels is never handed on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.commits import GitCaseView
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_case
+from pytest_nm_eval.grading.grader import FindGrader, Grader
+from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.text import counted
+
+FindCase = Callable[[Review], Case | None]
+
+
+class CaseFinder:
+    """Finds a review's case in its corpus, reading each case at most once."""
+
+    def __init__(self, corpus_of: Callable[[Review], Corpus]) -> None:
+        self._corpus_of = corpus_of
+        self._ids: dict[Corpus, set[str]] = {}
+        self._cases: dict[tuple[Corpus, str], Case] = {}
+
+    def __call__(self, review: Review) -> Case | None:
+        corpus = self._corpus_of(review)
+        if corpus not in self._ids:
+            folders = corpus.case_folders() if corpus.cases.is_dir() else []
+            self._ids[corpus] = {folder.name for folder in folders}
+        if review.case_id not in self._ids[corpus]:
+            return None
+        key = (corpus, review.case_id)
+        if key not in self._cases:
+            self._cases[key] = read_case(corpus, corpus.cases / review.case_id)
+        return self._cases[key]
+
+
+@dataclass
+class Current:
+    """Results fit to show, and what their reader should be told."""
+
+    results: list[Result] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def under_current_labels(
+    stored: Sequence[Result], find_case: FindCase, find_grader: FindGrader
+) -> Current:
+    """Each result scored again if its case's labels have changed since.
+
+    Where the case is not at hand, the labels of its newest result stand for today's.
+    """
+    newest_gold = {_case_key(r.review): r.gold for r in stored if r.gold is not None}
+    briefs = _briefs_that_count(stored, find_case)
+    grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
+    views: dict[int, GitCaseView] = {}
+    current = Current()
+    absent, changed = set(), defaultdict(set)
+    for result in stored:
+        review = result.review
+        case, view = find_case(review), None
+        if case and review.code_fingerprint not in ("", case.code_fingerprint):
+            changed["code"].add(review.review_id)
+            continue
+        if briefs and review.brief_fingerprint not in ("", briefs.get(_case_key(review))):
+            changed["brief (its intent, rules or earlier rounds)"].add(review.review_id)
+            continue
+        if case is None:
+            absent.add(review.case_id)
+        else:
+            view = views.get(id(case)) or views.setdefault(id(case), GitCaseView(case))
+            if review.strata != case.strata:
+                review = review.model_copy(update={"strata": case.strata})
+        gold = case.gold if case else newest_gold.get(_case_key(review))
+        grader = grader_of(result.score.grader_version)
+        current.results.append(
+            rescored(Result(review, result.gold, result.score, view), grader, gold)
+        )
+    if absent:
+        current.notes.append(
+            f"{counted(len(absent), 'case')} not in the corpus: scored under the labels last seen"
+        )
+    current.notes += [
+        f"{counted(len(reviews), 'review')} left out: the case's {what} has changed since"
+        for what, reviews in changed.items()
+    ]
+    return current
+
+
+def under_grader(
+    results: Iterable[Result],
+    grader: Grader,
+    watched: Callable[[list[Result]], Iterable[Result]] = iter,
+) -> Current:
+    """Each review once, scored by `grader` under the labels that its result carries.
+
+    The reviews pass through `watched`, which may show progress.
+    """
+    current = Current()
+    left_out = Counter[str]()
+    for result in watched(one_per_review(results, grader.version)):
+        scored = rescored(result, grader)
+        if scored.score.ungraded and (
+            result.review.gradable_findings is None or result.gold is None
+        ):
+            left_out[scored.score.ungraded] += 1
+        else:
+            current.results.append(scored)
+    current.notes = [
+        f"{counted(count, 'review')} cannot be scored by {grader_title(grader.version)}: {reason}"
+        for reason, count in left_out.items()
+    ]
+    return current
+
+
+def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tuple[str, str], str]:
+    """For each case, today's brief if a review had it, else the newest. Empty if none changed."""
+    seen = defaultdict[tuple[str, str], dict[str, Review]](dict)
+    newest = {}
+    for review in (result.review for result in stored if result.review.brief_fingerprint):
+        seen[_case_key(review)][review.brief_fingerprint] = review
+        newest[_case_key(review)] = review.brief_fingerprint
+    several = {key: briefs for key, briefs in seen.items() if len(briefs) > 1}
+    for key, briefs in several.items():
+        if (case := find_case(briefs[newest[key]])) and read_brief(case).fingerprint in briefs:
+            newest[key] = read_brief(case).fingerprint
+    return newest if several else {}
+
+
+def _case_key(review: Review) -> tuple[str, str]:
+    return review.case_id, review.code_fingerprint

@@ -1,0 +1,387 @@
+"""The SQLite store: each review once, and its scores as a cache."""
+
+import functools
+import json
+import os
+import sqlite3
+import tempfile
+import threading
+import zlib
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
+from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.model.gold import Gold, labels_fingerprint
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
+from pytest_nm_eval.text import one_line
+
+STORE_VERSION = 2
+FILE_NAME = "results.sqlite"
+
+_LOCK_WAIT_SECONDS = 30
+# Version 2 only adds tables, in one transaction, so a kill leaves either version whole.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, plan_id TEXT, finished INTEGER, run TEXT);
+CREATE TABLE IF NOT EXISTS reviews (
+    id TEXT PRIMARY KEY, run_id TEXT, case_id TEXT, candidate TEXT, replaced INTEGER, review TEXT
+);
+CREATE INDEX IF NOT EXISTS reviews_by_run ON reviews (run_id);
+CREATE INDEX IF NOT EXISTS reviews_by_candidate ON reviews (candidate);
+CREATE TABLE IF NOT EXISTS labels (fingerprint TEXT PRIMARY KEY, gold TEXT);
+CREATE TABLE IF NOT EXISTS scores (
+    review_id TEXT, grader_version TEXT, labels TEXT, score TEXT,
+    PRIMARY KEY (review_id, grader_version)
+);
+CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, same INTEGER);
+CREATE TABLE IF NOT EXISTS transcripts (review_id TEXT PRIMARY KEY, transcript BLOB);
+CREATE TABLE IF NOT EXISTS charges (id TEXT PRIMARY KEY, answer TEXT);
+PRAGMA user_version = {STORE_VERSION};
+COMMIT;
+"""
+
+
+class StoreError(NmEvalError):
+    """The store cannot be read or written. What it already holds is safe."""
+
+
+class Database:
+    """Several threads may share it. An older one is upgraded by the first write."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file = folder, folder / FILE_NAME
+        self._lock = threading.RLock()
+        self._connect()
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @property
+    def version(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0][0])
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self._lock, self.explained():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        # Only what was paid for waits for the disk; the rest can be made again.
+        with self._lock, self.explained():
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if self.version < STORE_VERSION:
+                self._db.executescript(_SCHEMA)
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield self._db
+
+    def restore(self) -> bool:
+        """Write the file again if it has been removed, which the open connection outlives."""
+        with self._lock, self.explained():
+            if self._file.exists() and self._file.stat().st_ino == self._inode:
+                return False
+            with closing(sqlite3.connect("")) as copy:
+                self._db.backup(copy)
+                self._db.close()
+                self._connect()
+                tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+                with self.writing(durable=True) as db:
+                    for (table,) in tables.fetchall():
+                        rows = copy.execute(f"SELECT * FROM {table} ORDER BY rowid")
+                        marks = ", ".join("?" * len(rows.description))
+                        db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+            return True
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValidationError, json.JSONDecodeError, zlib.error) as error:
+            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
+            if type(error) is sqlite3.DatabaseError or not isinstance(error, sqlite3.Error):
+                raise StoreError(
+                    f"{self._file} is damaged ({one_line(str(error), 80)}); "
+                    "restore it from a copy, or name another store"
+                ) from error
+            raise StoreError(
+                f"the store {self._folder} cannot be used: {error}. The reviews in it are safe; "
+                "free some disk space, end the process that locks it, or name another store"
+            ) from error
+
+    def _connect(self) -> None:
+        folder = self._folder
+        with errors_naming(folder), self.explained():
+            folder.mkdir(parents=True, exist_ok=True)
+            # Two first runs would otherwise race to switch the journal, which does not wait.
+            with FileLock(folder / "setup.lock"):
+                if not (folder / ".gitignore").exists():
+                    (folder / ".gitignore").write_text("*\n")
+                self._db = sqlite3.connect(
+                    self._file, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+                )
+                if (version := self.version) > STORE_VERSION:
+                    self.close()
+                    raise NewerFormatError(self._file, version, STORE_VERSION)
+                if version == 0:
+                    self._db.execute("PRAGMA journal_mode = WAL")
+                    self._db.executescript(_SCHEMA)
+                self._inode = self._file.stat().st_ino
+
+
+DEFAULT_FOLDER = ".nm-eval"
+
+_Record = TypeVar("_Record", bound=Record)
+
+
+class Store:
+    """A folder of results that several runs, and several threads of one, may share."""
+
+    def __init__(self, folder: Path) -> None:
+        """Open the store, making it if it is not there."""
+        if in_no_mistakes_home(folder):
+            raise NmEvalError(
+                f"{folder} is in a no-mistakes home; name another folder as the store"
+            )
+        self.folder = folder
+        self._db = Database(folder)
+        self._held = ExitStack()
+        self._own_runs: set[str] = set()
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / FILE_NAME).is_file()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+        self._db.close()
+
+    def restore(self) -> bool:
+        """Put the store back if it was removed while it was open, and say whether it was."""
+        if not self._db.restore():
+            return False
+        runs, self._own_runs = self._own_runs, set()
+        self._held.close()
+        for run_id in runs:
+            self.hold(run_id)
+        return True
+
+    def relative(self, corpus: Corpus) -> str:
+        """How a run records where its corpus is."""
+        return os.path.relpath(corpus.root.resolve(), self.folder.resolve())
+
+    def corpus_of(self, run: Run) -> Path:
+        return (self.folder / run.corpus).resolve()
+
+    def add_run(self, run: Run, *, finished: bool = False) -> None:
+        with self._db.writing() as db:
+            db.execute(
+                "REPLACE INTO runs VALUES (?, ?, ?, ?)",
+                (run.id, run.plan_id, finished, run.model_dump_json()),
+            )
+
+    def runs(self) -> list[Run]:
+        """Every run, oldest first. A resumed run counts from when it was resumed."""
+        return self._records(Run, "SELECT run FROM runs ORDER BY rowid")
+
+    def close_run(self, run_id: str) -> None:
+        """Note that a run has nothing left to resume."""
+        with self._db.writing() as db:
+            db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
+
+    def unfinished_runs(self) -> list[Run]:
+        return self._records(Run, "SELECT run FROM runs WHERE NOT finished")
+
+    def hold(self, run_id: str) -> None:
+        """Mark a run as live until the store is closed or the process dies."""
+        if run_id in self._own_runs:
+            return
+        lock = self._run_lock(run_id)
+        try:
+            self._held.enter_context(lock.acquire(blocking=False))
+        except Timeout:
+            raise NmEvalError(f"run {run_id} is still going on in another process") from None
+        self._own_runs.add(run_id)
+        self._held.callback(Path(lock.lock_file).unlink, missing_ok=True)
+
+    def is_live(self, run_id: str) -> bool:
+        lock = self._run_lock(run_id)
+        try:
+            if Path(lock.lock_file).exists():
+                lock.acquire(blocking=False)
+                lock.release()
+        except Timeout:
+            return True
+        return False
+
+    def cases_in_use(self) -> set[str]:
+        """The cases that have a stored review, or that a live run is replaying."""
+        reviewed = {case_id for (case_id,) in self._db.rows("SELECT DISTINCT case_id FROM reviews")}
+        live = (run for run in self.unfinished_runs() if self.is_live(run.id))
+        return reviewed.union(*(run.case_ids for run in live))
+
+    def add_reviews(self, reviews: Iterable[Review]) -> None:
+        """Keep reviews, on disk by the time this returns. One that is already here stays as is."""
+        with self._db.writing(durable=True) as db:
+            for review in reviews:
+                text = review.model_dump_json(exclude_defaults=True)
+                db.execute(
+                    "INSERT OR IGNORE INTO reviews VALUES (?, ?, ?, ?, 0, ?)",
+                    (review.review_id, review.run_id, review.case_id, review.candidate, text),
+                )
+                for old in review.replaces:
+                    db.execute("UPDATE reviews SET replaced = 1 WHERE id = ?", (old,))
+                if review.moved_from:
+                    db.execute(
+                        "UPDATE OR IGNORE transcripts SET review_id = ? WHERE review_id = ?",
+                        (review.review_id, review.moved_from),
+                    )
+
+    def reviews(self, run_id: str | None = None) -> list[Review]:
+        """The reviews of one run or of all, oldest first, less the failures since made good."""
+        where, values = ("AND run_id = ?", [run_id]) if run_id else ("", [])
+        query = f"SELECT review FROM reviews WHERE NOT replaced {where} ORDER BY rowid"
+        return self._records(Review, query, *values)
+
+    def recent_reviews(self, candidate: str, count: int) -> list[Review]:
+        query = "SELECT review FROM reviews WHERE candidate = ? ORDER BY rowid DESC LIMIT ?"
+        return self._records(Review, query, candidate, count)
+
+    def add_scores(self, results: Iterable[Result]) -> None:
+        """Keep each result's score with the labels it was made under, replacing the older one."""
+        with self._db.writing() as db:
+            for result in results:
+                labels = None
+                if result.gold is not None:
+                    labels = labels_fingerprint(result.gold)
+                    gold = json.dumps([label.to_json() for label in result.gold])
+                    db.execute("INSERT OR IGNORE INTO labels VALUES (?, ?)", (labels, gold))
+                score = result.score.model_dump_json(exclude_defaults=True)
+                db.execute(
+                    "REPLACE INTO scores VALUES (?, ?, ?, ?)",
+                    (result.review.review_id, str(result.score.grader_version), labels, score),
+                )
+
+    def results(self, run_id: str | None = None) -> list[Result]:
+        """Each review with each score as stored, which may be under labels since changed.
+
+        A review that a crash left without a score comes ungraded, under its run's graders.
+        """
+        graders = {run.id: run.graders for run in self.runs()}
+        where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
+        query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
+        scores = defaultdict(list)
+        # Many reviews score alike, and can share one record.
+        score_in = functools.cache(Score.model_validate_json)
+        with self._db.explained():
+            rows = self._db.rows(query, *values)
+            # Read second, so that a run which is writing has no score here without its labels.
+            gold = {
+                fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
+                for fingerprint, text in self._db.rows("SELECT fingerprint, gold FROM labels")
+            }
+            for review_id, labels, text in rows:
+                scores[review_id].append((gold.get(labels), score_in(text)))
+        results = []
+        for review in self.reviews(run_id):
+            scored = scores.pop(review.review_id, [])
+            results += [Result(review, labels, score) for labels, score in scored]
+            versions = {score.grader_version for _, score in scored}
+            results += [
+                Result(review, None, Score(grader_version=version, ungraded="not graded yet"))
+                for version in graders.get(review.run_id, ())
+                if version not in versions
+            ]
+        return results
+
+    def verdict(self, key: str) -> bool | None:
+        """What a judge said about a pair of texts; None if it was never asked."""
+        rows = self._db.rows("SELECT same FROM verdicts WHERE key = ?", key)
+        return bool(rows[0][0]) if rows else None
+
+    def add_verdict(self, key: str, same: bool) -> None:
+        with self._db.writing(durable=True) as db:
+            db.execute("REPLACE INTO verdicts VALUES (?, ?)", (key, same))
+
+    def transcript(self, review: Review) -> Transcript | None:
+        """The review's transcript, if one was kept."""
+        if self._db.version < 2:
+            return None
+        query = "SELECT transcript FROM transcripts WHERE review_id = ?"
+        with self._db.explained():
+            for (packed,) in self._db.rows(query, review.review_id):
+                return Transcript.model_validate_json(zlib.decompress(packed))
+        return None
+
+    def add_transcript(self, review: Review, transcript: Transcript) -> None:
+        packed = zlib.compress(transcript.model_dump_json(exclude_defaults=True).encode())
+        with self._db.writing() as db:
+            db.execute("REPLACE INTO transcripts VALUES (?, ?)", (review.review_id, packed))
+
+    def charges(self, run_ids: Container[str] | None = None) -> list[Review]:
+        """What each answer of a judge cost, in these runs or ever."""
+        answers = (
+            self._records(Review, "SELECT answer FROM charges") if self._db.version > 1 else []
+        )
+        return [answer for answer in answers if run_ids is None or answer.run_id in run_ids]
+
+    def add_charge(self, answer: Review) -> None:
+        text = answer.model_dump_json(exclude_defaults=True)
+        with self._db.writing(durable=True) as db:
+            db.execute("REPLACE INTO charges VALUES (?, ?)", (answer.review_id, text))
+
+    def _run_lock(self, run_id: str) -> FileLock:
+        return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)
+
+    def _records(self, kind: type[_Record], query: str, *values: object) -> list[_Record]:
+        with self._db.explained():
+            return [kind.model_validate_json(text) for (text,) in self._db.rows(query, *values)]
+
+
+_PREFIX = "unsaved-"
+
+
+def rescue(review: Review, store_folder: Path) -> Path:
+    """The ledger that now holds the review: in the store's folder or, failing that, elsewhere."""
+    name = f"{_PREFIX}{review.run_id}.jsonl"
+    line = [Result(review, None, Score(ungraded="not graded yet"))]
+    try:
+        append_to_ledger(path := store_folder / name, line)
+    except NmEvalError:
+        append_to_ledger(path := Path(tempfile.gettempdir()) / name, line)
+    return path
+
+
+def take_in_rescued(store: Store) -> None:
+    """Move the reviews that the store's ended runs left outside it into the store."""
+    ours = {run.id for run in store.runs()}
+    for folder in (store.folder, Path(tempfile.gettempdir())):
+        for path in sorted(folder.glob(f"{_PREFIX}*.jsonl")):
+            run_id = path.stem.removeprefix(_PREFIX)
+            # Anyone can put a file into the temporary folder.
+            is_ours = folder == store.folder or (
+                run_id in ours and path.lstat().st_uid == os.getuid()
+            )
+            if is_ours and not store.is_live(run_id):
+                store.add_reviews(result.review for result in read_ledgers([path]).results)
+                path.unlink(missing_ok=True)

@@ -1,0 +1,76 @@
+"""Each reach into pytest's and xdist's private parts still does what we need of it."""
+
+import ast
+from types import SimpleNamespace
+
+import execnet
+import pytest
+from support import PROJECT
+
+from pytest_nm_eval.plugin import compat
+
+
+def test_the_temporary_root_holds_tmp_path(pytestconfig, tmp_path, pytester):
+    assert compat.temporary_root(pytestconfig) == tmp_path.parent
+    assert compat.temporary_root(pytester.parseconfigure("-p", "no:tmpdir")) is None
+
+
+def test_the_root_conftest_applies_to_a_corpus_elsewhere(project, tmp_path):
+    project.cases(1)
+    corpus = project.corpus.rename(tmp_path / "corpus")
+    project.pytester.makeconftest("def pytest_runtest_setup(item): print('set up', item.name)")
+    result = project.run("-s", "-c", "tox.ini", corpus)
+    assert "set up case-00[bot+a-r1]" in result.stdout.str()
+
+
+def test_the_cache_can_be_moved(pytester, tmp_path):
+    config = pytester.parseconfigure()
+    compat.move_cache(config, tmp_path / "moved")
+    config.cache.set("key", 1)
+    assert (tmp_path / "moved/v/key").is_file()
+
+
+def test_no_path_means_no_ordinary_test(project):
+    project.cases(1)
+    project.pytester.makepyfile(test_own="def test_own(): assert False")
+    project.run("-o", "testpaths=.").assert_outcomes(passed=1)
+
+
+def test_the_command_line_of_workers_can_be_replaced(pytester):
+    config = pytester.parseconfig("-q")
+    compat.send_to_workers(config, ["-v"])
+    assert (config.invocation_params.args, config.invocation_params.dir) == (("-v",), pytester.path)
+
+
+def test_a_machine_that_cannot_be_replaced_ends_nothing(pytester):
+    config, tried = pytester.parseconfigure("-n", "1", "--tx=popen", "--dist=load"), []
+    session = config.pluginmanager.get_plugin("dsession")
+
+    def unreachable(spec, *_):
+        tried.append(spec)
+        raise execnet.HostNotFound
+
+    group = SimpleNamespace(allocate_id=lambda spec: None)
+    session.nodemanager = SimpleNamespace(group=group, setup_node=unreachable)
+    node = SimpleNamespace(gateway=SimpleNamespace(spec=execnet.XSpec("popen")))
+    with pytest.raises(execnet.HostNotFound):
+        session._clone_node(node)
+    compat.outlive_lost_machines(config)
+    session._clone_node(node)
+    assert len(tried) == 2
+
+
+def test_the_glue_is_all_glue_and_only_compat_reaches_in():
+    package = PROJECT / "pytest_nm_eval"
+    glue = [path for path in package.glob("plugin/*.py")]
+    assert [path.name for path in glue if "import pytest\n" not in path.read_text()] == []
+    reaching = {
+        path.name
+        for path in (*glue, package / "session/pytest_config.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and ast.unparse(node.value) != "self"
+        and not node.attr.endswith("__")
+    }
+    assert reaching == {"compat.py"}
