@@ -62,7 +62,7 @@ def test_a_machine_that_cannot_be_replaced_ends_nothing(pytester):
 
 def test_the_glue_is_all_glue_and_only_compat_reaches_in():
     package = PROJECT / "pytest_nm_eval"
-    glue = [path for path in package.glob("plugin/*.py")]
+    glue = list(package.glob("plugin/*.py"))
     assert [path.name for path in glue if "import pytest\n" not in path.read_text()] == []
     reaching = {
         path.name
