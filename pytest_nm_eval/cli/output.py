@@ -1,4 +1,4 @@
-"""The forms in which the deciding commands print: terminal text, JSON or Markdown."""
+"""The one printer of a command's result: terminal text, JSON or Markdown."""
 
 import functools
 import os
@@ -14,9 +14,9 @@ import click
 from pytest_nm_eval.cli.options import configuration, json_option, say, say_json, warn
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import pool_warnings
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.report.document import Block, Paragraph
 from pytest_nm_eval.report.printers import to_markdown, to_terminal
-from pytest_nm_eval.session.results import Shown
 from pytest_nm_eval.text import one_line
 
 
@@ -26,6 +26,20 @@ class Output:
 
     form: Literal["terminal", "json", "markdown"] = "terminal"
 
+    def print(self, result: CommandResult, blocks: Iterable[Block]) -> None:
+        """Print the result as JSON, or else its `blocks`, which are not read for JSON."""
+        if self.form == "json":
+            say_json(result.to_json())
+            for note in result.notes:
+                warn(note)
+        else:
+            self.show(list(blocks), {}, result.notes)
+
+    def next_steps(self, corpus: Corpus, *commands: str) -> None:
+        """Suggest what to run next, on a terminal only."""
+        if self.form == "terminal":
+            say_next(corpus, *commands)
+
     def show(
         self, blocks: Sequence[Block], as_json: dict[str, Any], notes: Sequence[str] = ()
     ) -> None:
@@ -34,7 +48,7 @@ class Output:
         In JSON they join the key `notes`, and are repeated on standard error.
         """
         if self.form == "json":
-            say_json(Shown(blocks, as_json, notes).to_json())
+            say_json({**as_json, "notes": [*as_json.get("notes", ()), *notes]})
             for note in notes:
                 warn(note)
             return
