@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pytest_nm_eval import limits
 
@@ -20,6 +20,12 @@ _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 # The detectors get one such word at a time: on some whole lines they take quadratic time.
 _LONG_WORD = re.compile(r"[\w+/=.:-]{20,1000}", re.ASCII)
 _TOKEN_REST = re.compile(r"[\w+/=-]*", re.ASCII)
+# An excerpt can start inside a private key: full lines of base64, and the short one that ends them.
+_KEY_LINES = re.compile(
+    r"^[-+ \t]{0,40}((?![0-9a-f]+$)[A-Za-z0-9+/]{64,76}$"
+    r"(?:\n[-+ \t]{0,40}[A-Za-z0-9+/=]+$(?=\n[-+ \t]{0,40}-----END ))?)",
+    re.MULTILINE,
+)
 _IS = r"""["'\]]{0,3}\s{0,9}[:=][=>]?\s{0,9}"""
 
 # What the detectors lack. In each, the first group is the secret.
@@ -62,6 +68,28 @@ def scrub(text: str, limit: int = limits.TEXT_CHARACTERS, *, keep_end: bool = Fa
         position = secret_end
     masked = "".join([*pieces, window[position:end]])
     return masked[-limit:] if keep_end else masked[:limit]
+
+
+def scrub_lines(lines: Sequence[str]) -> list[str]:
+    """Lines of code with their secrets masked. Each line stays a line, so its number holds."""
+    text = "\n".join(lines)
+    spans = [*_secret_spans(_unescaped(text)), *(key.span(1) for key in _KEY_LINES.finditer(text))]
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        pieces.append(f"\n{MASK}" * text.count("\n", max(start, position), end))
+        position = max(position, end)
+    return "".join([*pieces, text[position:]]).split("\n") if lines else []
+
+
+def scrub_json(value: Any) -> Any:
+    """A JSON value with the secrets masked in each of its strings, none of which is cut."""
+    if isinstance(value, dict):
+        return {key: scrub_json(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrub_json(own) for own in value]
+    return "\n".join(scrub_lines([value])) if isinstance(value, str) else value
 
 
 def _unescaped(text: str) -> str:
