@@ -18,15 +18,15 @@ from pytest_nm_eval.corpus.commits import Commits, open_commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
+from pytest_nm_eval.grading.control_reviewers import CONTROLS
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.grading.versions import V3
-from pytest_nm_eval.model.controls import CONTROLS
-from pytest_nm_eval.model.diff import diff_files
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.parsers.answer import read_answer
+from pytest_nm_eval.parsers.diff import diff_files
 
 _QUOTING_MODES = ("line", "words", "hunk", "intent", "one", "all")
 

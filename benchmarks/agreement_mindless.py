@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from pytest_nm_eval.model.diff import DiffLine, diff_files
 from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 
 _QUESTIONS = (
     "Have you considered what `{0}` does when `{1}` is unavailable or `{2}` arrives late?",

@@ -9,8 +9,8 @@ from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.grading.control_reviewers import CONTROLS
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.usage import FREE
 
 # A control gets no more than any reviewer does, so it reads the intent from the prompt.

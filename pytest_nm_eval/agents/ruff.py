@@ -10,11 +10,11 @@ from typing import Any
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.patch import file_changes
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import FREE
+from pytest_nm_eval.parsers.diff import diff_files
 from pytest_nm_eval.text import one_line
 
 _BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"
@@ -78,9 +78,10 @@ def _run_on_nothing(argv: list[str]) -> subprocess.CompletedProcess[str]:
 def _changed_python_lines(request: Request) -> dict[str, set[int]]:
     diff = Git(request.worktree / ".git").diff(request.base, request.head, "--text", "-U0")
     return {
-        change.path: set(change.added)
-        for change in file_changes(diff.encode())
-        if change.added and _is_python(request.worktree / change.path)
+        path: added
+        for path, lines in diff_files(diff).items()
+        if (added := {line.position for line in lines if line.kind == "added"})
+        and _is_python(request.worktree / path)
     }
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
-from pytest_nm_eval.corpus.patch import unquoted
 from pytest_nm_eval.execution.setup import SUFFIX
 from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.parsers.diff import unquoted
 
 # Tools may put a line's number in front of it.
 _NUMBER = r" *\d+(?:[\t→]|[:|.] ?| +)"
@@ -40,7 +40,7 @@ class Checkout:
 
     def in_diff(self, text: str) -> list[str]:
         """The files whose changes the text shows, those that were deleted too."""
-        names = (unquoted(name.encode(errors="replace")) for name in _DIFF_HEADER.findall(text))
+        names = (unquoted(name) for name in _DIFF_HEADER.findall(text))
         return [
             file
             for name in names

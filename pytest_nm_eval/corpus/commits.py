@@ -10,7 +10,12 @@ from tempfile import TemporaryDirectory
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
-from pytest_nm_eval.corpus.patch import prefix_depth, read_patch, readings, submodules_before
+from pytest_nm_eval.corpus.patch import (
+    line_end_variants,
+    patched_files,
+    read_patch,
+    submodules_before,
+)
 from pytest_nm_eval.corpus.reading import case_file
 from pytest_nm_eval.corpus.tree import tree_names
 from pytest_nm_eval.errors import NmEvalError
@@ -116,12 +121,12 @@ def _apply(start: Commits, patch: bytes) -> None:
     # Only the index changes, so no path in the patch can reach a file. Unless told to expect
     # hunks without context, git puts their lines at the end of the file.
     command = ["apply", "--cached", "--whitespace=nowarn", "--unidiff-zero"]
-    if prefix_depth(patch) == 0:
+    if not all(file.has_prefix for file in patched_files(patch)):
         command.append("-p0")
     refusals = []
-    for reading in readings(patch, lambda name: "\r\n" in (start.file(name) or "")):
+    for variant in line_end_variants(patch, lambda name: "\r\n" in (start.file(name) or "")):
         try:
-            start.git.run(*command, stdin=reading)
+            start.git.run(*command, stdin=variant)
         except GitError as error:
             refusals.append(str(error))
         else:

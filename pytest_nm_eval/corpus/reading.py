@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
-from pytest_nm_eval.corpus.patch import file_changes, read_patch
+from pytest_nm_eval.corpus.patch import patched_files, read_patch
 from pytest_nm_eval.corpus.tree import content_of, tree_names
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
@@ -279,7 +279,7 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
         )
     patch = read_patch(path)
     try:
-        changes = file_changes(patch)
+        changes = patched_files(patch)
     except NmEvalError as error:
         raise NmEvalError(f"{path}: {error}") from error
     if not changes:
@@ -291,5 +291,5 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
         for name in tree_names(base) if base.exists() else ():
             digest.update(b"\0%b\0" % os.fsencode(name))
             digest.update(content_of(base / name).replace(b"\r", b""))
-    lines = sum(len(change.added) + change.deleted for change in changes)
+    lines = sum(len(hunk.added) + len(hunk.removed) for file in changes for hunk in file.hunks)
     return tuple(dict.fromkeys(change.path for change in changes)), lines, digest.hexdigest()[:16]

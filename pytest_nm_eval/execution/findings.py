@@ -12,11 +12,11 @@ from urllib.parse import unquote
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits, GitCaseView
-from pytest_nm_eval.corpus.patch import file_changes, renames, unquoted
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.parsers.answer import read_answer
+from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
 from pytest_nm_eval.scrub import scrub
 
 AnyRemark = TypeVar("AnyRemark", bound=Remark)
@@ -27,7 +27,6 @@ _LINE_AFTER = re.compile(
 # `a/` and `b/`, and those of `diff.mnemonicPrefix`.
 _GIT_PREFIX = re.compile(r"\A[abciow]/")
 _QUOTED_BY_GIT = re.compile(r'"(?:[^\\]|\\[0-3][0-7]{2}|\\[\\"tn])*"')
-_DIFF_HEADER = re.compile(r"^(?:diff --git|rename from|rename to|---|\+\+\+) [^\r\n]*", re.M)
 _ABSOLUTE = re.compile(r"(?:file:|[A-Za-z]:)?/")
 # In JSON, the backslash of `shop\table.py` makes a tab of the letter after it.
 _BACKSLASHES = str.maketrans(
@@ -51,10 +50,8 @@ class KnownPaths:
     @classmethod
     def of_diff(cls, diff: str, others: Collection[str] = ()) -> Self:
         """The files that a diff changes, and `others` that are known to be beside them."""
-        # Only its headers are read, so that an excerpt whose hunks are cut short serves too.
-        patch = "\n".join(_DIFF_HEADER.findall(diff)).encode(errors="replace")
-        changed = (change.path for change in file_changes(patch))
-        return cls(changed, lambda: others, lambda: renames(patch))
+        changed = (file.path for file in read_diff(diff) if file.path)
+        return cls(changed, lambda: others, lambda: renames(diff))
 
     @classmethod
     def of_commits(cls, commits: Commits) -> Self:
@@ -62,7 +59,7 @@ class KnownPaths:
         return cls(
             commits.git.changes(commits.base, commits.head),
             lambda: commits.git.text("ls-tree", "-rz", "--name-only", commits.head).split("\0"),
-            lambda: renames(commits.diff().encode()),
+            lambda: renames(commits.diff()),
         )
 
     def resolved(self, remark: AnyRemark) -> AnyRemark:
@@ -127,7 +124,7 @@ def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
     yield plain_path(file), None
     file = file.strip(" `'*<>")
     if _QUOTED_BY_GIT.fullmatch(file):
-        yield unquoted(file.encode(errors="replace")), None
+        yield unquoted(file), None
     file = file.strip('"').translate(_BACKSLASHES)
     after = _LINE_AFTER.search(file)
     paths = [(file, None), *([(file[: after.start()].strip(" `"), int(after[1]))] if after else [])]
@@ -176,6 +173,6 @@ def _files_in(worktree: Path) -> Iterator[str]:
 
 def _renames(case: Case) -> dict[str, str]:
     try:
-        return renames(GitCaseView(case).diff.encode())
+        return renames(GitCaseView(case).diff)
     except NmEvalError:
         return {}  # a review that is paid for is worth more than one path in it

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import islice
 
 from pytest_nm_eval import grading, limits
+from pytest_nm_eval.grading.control_reviewers import CONTROLS
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.grader import Context, grade_safely
 from pytest_nm_eval.grading.plain import Place
-from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.gold import Gold
 
 _REPEATING = ("echo", "intent")

@@ -13,11 +13,11 @@ from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import Ask, JudgeCache, as_one_line, shown, strip_fingerprint
 from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.diff import diff_files, excerpt
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.parsers.diff import diff_files, excerpt
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 

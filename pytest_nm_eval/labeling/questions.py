@@ -16,10 +16,10 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.diff import DiffLine, diff_files, excerpt
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
 
 NamedGold = tuple[str, Gold]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.parsers.diff import end_of_hunk
 
 
 def part(value: Any, *steps: str | int) -> Any:
@@ -107,9 +108,6 @@ def _severity(given: Any) -> str | None:
     return word if word in _SEVERITIES.values() else _SEVERITIES.get(word)
 
 
-_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
-
-
 def is_comment(value: Any) -> bool:
     """Whether a JSON value is a review comment."""
     return isinstance(part(value, "path"), str) and isinstance(part(value, "body"), str)
@@ -152,18 +150,3 @@ def lines_of(comment: Mapping[str, Any]) -> tuple[Any, Any]:
     if not last or comment.get("side") == "LEFT":
         first, last = None, end_of_hunk(str(comment.get("diff_hunk") or ""))
     return first if first and comment.get("start_side") != "LEFT" else last, last
-
-
-def end_of_hunk(hunk: str) -> int | None:
-    """The new file's line at the end of a hunk, which is the commented line.
-
-    For a deleted line, it is the line that now stands in its place.
-    """
-    following, line = None, None
-    for text in hunk.removesuffix("\n").split("\n"):
-        if header := _HUNK.match(text):
-            following = max(int(header[1]), 1)
-        elif following is not None and not text.startswith("\\"):
-            line = following
-            following += not text.startswith("-")
-    return line

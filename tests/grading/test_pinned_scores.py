@@ -9,12 +9,12 @@ from support import PROJECT
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
 from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading.control_reviewers import CONTROLS
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.paraphrase import terms
 from pytest_nm_eval.grading.v4 import V4
 from pytest_nm_eval.grading.versions import V3
-from pytest_nm_eval.model.controls import CONTROLS
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import CaseView
-from pytest_nm_eval.model.diff import DiffLine, diff_files
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 from pytest_nm_eval.scrub import scrub
 
 DIFF_CHARACTERS = 100_000

@@ -3,21 +3,19 @@
 import os
 import re
 import subprocess
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.patch import renames
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.parsers.tool_formats import end_of_hunk, lines_of
+from pytest_nm_eval.parsers.diff import Hunk, end_of_hunk, read_diff, renames
+from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.sources.github.pulls import Comment, Pull, SkippedError
 from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _FETCH_SECONDS = 1_800
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? .*\n((?:[-+\\].*\n?)*)", re.MULTILINE)
 
 
 class Clone:
@@ -112,17 +110,9 @@ class Clone:
             self._fetch_errors[commit] = one_line(storable(said, self.git), 160) or "git gave up"
 
 
-@dataclass(frozen=True)
-class _Hunk:
-    start: int
-    length: int
-    changed: str
-    text: str
-
-    def touches(self, first: int, last: int) -> bool:
-        if self.length == 0:  # it only adds, after line `start`
-            return first <= self.start < last
-        return self.start <= last and first < self.start + self.length
+def _touches(hunk: Hunk, first: int, last: int) -> bool:
+    """Whether it changes one of these lines, or adds lines between two of them."""
+    return hunk.old.start <= last and first < hunk.old.stop
 
 
 class Later:
@@ -136,26 +126,26 @@ class Later:
     def change_to(self, path: str, first: int | None, last: int | None) -> str:
         """The pull request's later change to these lines, or to the file if there are none."""
         hunks = self._own_hunks(path)
-        return "".join(h.text for h in hunks if not (first and last) or h.touches(first, last))
+        return "".join(h.text for h in hunks if not (first and last) or _touches(h, first, last))
 
-    def _find_own_hunks(self, path: str) -> list[_Hunk]:
+    def _find_own_hunks(self, path: str) -> list[Hunk]:
         # A rebase also brings what others did to the base branch, which answers no comment.
-        theirs = {hunk.changed for hunk in self._hunks(self._then.base, self._last_base, path)}
+        theirs = {tuple(hunk.rows) for hunk in self._hunks(self._then.base, self._last_base, path)}
         hunks = self._hunks(self._then.head, self.last, path)
-        return [hunk for hunk in hunks if hunk.changed not in theirs]
+        return [hunk for hunk in hunks if tuple(hunk.rows) not in theirs]
 
-    def _hunks(self, old: str, new: str, path: str) -> list[_Hunk]:
+    def _hunks(self, old: str, new: str, path: str) -> list[Hunk]:
         if old == new:
             return []
         plain = ("-U0", "-M", "--no-ext-diff", "--no-textconv", "--no-color")
         paths = (f":(literal){name}" for name in (path, self._renames.get(path, path)))
         diff = self._then.git.text("diff", *plain, "--inter-hunk-context=0", old, new, "--", *paths)
-        return [_Hunk(int(h[1]), int(h[2] or 1), h[3], h[0]) for h in _HUNK.finditer(diff + "\n")]
+        return [hunk for file in read_diff(diff) for hunk in file.hunks]
 
     @cached_property
     def _renames(self) -> dict[str, str]:
         diff = self._then.git.diff(self._then.head, self.last, "-M", "--diff-filter=R")
-        return renames(diff.encode())
+        return renames(diff)
 
 
 def _remote_of(git: Git, name: str) -> str:

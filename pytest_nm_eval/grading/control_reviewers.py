@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.model.diff import DiffLine, diff_files
 from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 
 _NAME = re.compile(r"[^\W\d]\w{2,}")
 _NAMES_IN_A_COMPLAINT = 12
