@@ -1,15 +1,12 @@
 """Which results may be pooled: those of one grader version and one variant of a candidate."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -84,65 +81,3 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 def graded(results: Iterable[Result]) -> list[Result]:
     """The results whose counts mean something."""
     return [result for result in results if not result.score.ungraded]
-
-
-def missing_replays(results: Iterable[Result]) -> dict[tuple[str, Variant], int]:
-    """How many planned reviews are absent, for each run id and variant that was cut short.
-
-    Give it one grader's results: a run that was resumed under another has fewer under this one.
-    """
-    missing = {}
-    runs = group(results, lambda r: (r.review.run_id, Variant.of(r.review)))
-    taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
-    for key, own in runs.items():
-        planned = max(result.review.planned or 0 for result in own)
-        made = len({(result.review.case_id, result.review.repeat) for result in own})
-        if made < planned and key not in taken_over:
-            missing[key] = planned - made
-    return missing
-
-
-def on_cases(
-    results: Sequence[Result], runs: Sequence[Run], name: str, case_ids: Collection[str]
-) -> tuple[list[Result], list[Run]]:
-    """The results and runs limited to the set `name`, with plans that count only its cases.
-
-    A ledger does not say which reviews a run lacks, so there they are taken to be in the set.
-    """
-    ids, known = set(case_ids), {run.id: run for run in runs}
-    pools = group(results, lambda result: (result.review.run_id, result.review.candidate))
-    planned = Counter[tuple[str, str]]()
-    for key in pools.keys() | {(run.id, candidate) for run in runs for candidate in run.planned}:
-        reviews = [result.review for result in pools.get(key, ())]
-        planned[key] = _planned_in(ids, reviews, known.get(key[0]), key[1])
-
-    def subset(earlier: str) -> str:
-        return ", ".join(filter(None, (earlier, f"the set {name}")))
-
-    def limited(review: Review) -> Review:
-        count = planned[review.run_id, review.candidate]
-        return review.model_copy(update={"planned": count, "subset": subset(review.subset)})
-
-    return (
-        [replace(r, review=limited(r.review)) for r in results if r.review.case_id in ids],
-        [
-            run.model_copy(
-                update={
-                    "planned": {candidate: planned[run.id, candidate] for candidate in run.planned},
-                    "subset": subset(run.subset),
-                }
-            )
-            for run in runs
-        ],
-    )
-
-
-def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candidate: str) -> int:
-    made = {(review.case_id, review.repeat) for review in reviews}
-    inside = sum(case_id in ids for case_id, _ in made)
-    whole = max([run.planned.get(candidate, 0) if run else 0, *(r.planned or 0 for r in reviews)])
-    planned = inside + max(0, whole - len(made))
-    if run and run.case_ids:
-        repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
-        return min(planned, repeats * len(ids.intersection(run.case_ids)))
-    return planned

@@ -20,11 +20,11 @@ from pytest_nm_eval.analysis.grouping import (
     by_grader,
     graded,
     group,
-    missing_replays,
     variant_labels,
 )
 from pytest_nm_eval.analysis.noise import floods_among
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
+from pytest_nm_eval.analysis.runs import missing_replays
 from pytest_nm_eval.model.misses import Reason
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review

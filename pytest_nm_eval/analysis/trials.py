@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from pytest_nm_eval.analysis.cost import PriceTable
@@ -11,14 +11,12 @@ from pytest_nm_eval.analysis.grouping import (
     Variant,
     by_grader,
     group,
-    missing_replays,
     variant_labels,
 )
+from pytest_nm_eval.analysis.runs import missing_replays, start_of
 from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.model.result import Result
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
 _FIGURES = (
     *("cases", "replays", "failures", "ungraded"),
     *("true_positive", "false_negative", "false_positive", "pending"),
@@ -87,7 +85,9 @@ def trials_of(results: Iterable[Result], *, prices: PriceTable | None = None) ->
             )
             for (run, cohort, variant), pool in pools.items()
         )
-        sections[version] = sorted(trials, key=lambda t: (t.started or _EPOCH, t.run_id, t.label))
+        sections[version] = sorted(
+            trials, key=lambda t: (t.started.timestamp() if t.started else 0, t.run_id, t.label)
+        )
     return sections
 
 
@@ -97,9 +97,3 @@ def trials_json(trials: Trials) -> dict[str, Any]:
         for version, own in trials.items()
     ]
     return {"schema": REPORT_SCHEMA, "graders": graders}
-
-
-def start_of(times: Iterable[float]) -> datetime | None:
-    """The earliest of the times that are known and fit a calendar."""
-    known = [time for time in times if 0 < time < _LATEST]
-    return _EPOCH + timedelta(seconds=min(known)) if known else None

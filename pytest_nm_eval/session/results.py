@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_json, effects_of
 from pytest_nm_eval.analysis.gate.stored_runs import judge_stored
-from pytest_nm_eval.analysis.grouping import on_cases
+from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases

@@ -1,0 +1,178 @@
+"""Runs as their results show them: when each began, what it planned, and what it lacks.
+
+A store has a record of each run. A ledger has none, so every review repeats its run's plan.
+Only this module reads those fields.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from pytest_nm_eval.analysis.grouping import Variant, group
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
+
+
+class Coverage(NamedTuple):
+    """How many reviews were planned, and how many of those failed or were never made."""
+
+    planned: int
+    failed: int
+    missing: int
+
+
+def coverage(results: Sequence[Result]) -> Coverage:
+    """How far one candidate's results fill their plans. A rerun fills the gaps of an older run."""
+    taken_over = {result.review.finishes_run for result in results}
+    completed = {_slot(result.review) for result in results if not result.review.failed}
+    planned = failed = missing = 0
+    for own in group(results, lambda result: result.review.cohort).values():
+        made = {_slot(result.review) for result in own}
+        plans = {r.review.planned or 0 for r in own if r.review.run_id not in taken_over}
+        size = max([len(made), *plans])
+        planned += size
+        failed += len(made - completed)
+        missing += size - len(made)
+    return Coverage(planned, failed, missing)
+
+
+def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
+    """How many planned reviews are absent, for each run id and variant that was cut short.
+
+    Give it one grader's results: a run that was resumed under another has fewer under this one.
+    """
+    missing = Counter[tuple[str, Variant]]()
+    runs = group(results, lambda r: (r.review.run_id, Variant.of(r.review)))
+    taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
+    for key, own in runs.items():
+        if key not in taken_over:
+            planned = max(result.review.planned or 0 for result in own)
+            missing[key] = planned - len({_slot(result.review) for result in own})
+    return +missing
+
+
+def missing_by_candidate(
+    results: Sequence[Result], runs: Sequence[Run], grader_version: int | str
+) -> Counter[str]:
+    """How many planned reviews each candidate lacks under a grader, given all the runs' results.
+
+    The records of the runs also know of a candidate that never got to make a review.
+    """
+    by_reviews, by_records = Counter[str](), Counter[str]()
+    scored = (result for result in results if result.score.grader_version == grader_version)
+    for (_, variant), count in missing_replays(scored).items():
+        by_reviews[variant.candidate] += count
+    reviews = {result.review.review_id: result.review for result in results}
+    made = Counter((review.run_id, review.candidate) for review in reviews.values())
+    for run in runs:
+        for candidate, planned in run.planned.items():
+            by_records[candidate] += max(0, planned - made[run.id, candidate])
+    return by_reviews | by_records
+
+
+def subset_of(results: Iterable[Result], runs: Sequence[Run] = ()) -> str:
+    """How the user narrowed the runs' plans; empty if they took the whole corpus."""
+    ways = [run.subset for run in runs if run.subset] or (r.review.subset for r in results)
+    return "; ".join(filter(None, dict.fromkeys(ways)))
+
+
+def run_starts(results: Iterable[Result], runs: Sequence[Run] = ()) -> dict[str, datetime | None]:
+    """When each run began, if that is known, oldest first."""
+    if runs:
+        return {run.id: start_of([run.started_at]) for run in runs}
+    by_run = group(results, lambda result: result.review.run_id)
+    times = {run: [result.review.started_at for result in own] for run, own in by_run.items()}
+    order = list(times)
+    # Ledgers can be joined in any order, so the clock decides if every run has a time.
+    if all(map(any, times.values())):
+        order.sort(key=lambda run: max(times[run]))
+    return {run: start_of(times[run]) for run in order}
+
+
+def start_of(times: Iterable[float]) -> datetime | None:
+    """The earliest of the times that are known and fit a calendar."""
+    known = [time for time in times if 0 < time < _LATEST]
+    return _EPOCH + timedelta(seconds=min(known)) if known else None
+
+
+def last_runs(results: Sequence[Result]) -> list[Result]:
+    """The results, oldest first, without the cases that a later run reviewed again."""
+    reviews = [result.review for result in results]
+    last = {(review.candidate, _slot(review)): review.run_id for review in reviews}
+    superseded = {
+        (review.run_id, review.candidate, review.case_id)
+        for review in reviews
+        if last[review.candidate, _slot(review)] != review.run_id
+    }
+    return [
+        result
+        for result, review in zip(results, reviews, strict=True)
+        if (review.run_id, review.candidate, review.case_id) not in superseded
+    ]
+
+
+def without_run(results: Iterable[Result], reviews: Sequence[Review]) -> list[Result]:
+    """The results that are no part of the run that made `reviews`.
+
+    A run that it took over is a part of it, unless that had another prompt or command.
+    """
+    ids = {id_ for review in reviews for id_ in (review.review_id, *review.replaces) if id_}
+    runs = {(run, Variant.of(r)) for r in reviews for run in (r.run_id, r.finishes_run) if run}
+    return [
+        result
+        for result in results
+        if ids.isdisjoint((result.review.review_id, *result.review.replaces))
+        and (result.review.run_id, Variant.of(result.review)) not in runs
+    ]
+
+
+def on_cases(
+    results: Sequence[Result], runs: Sequence[Run], name: str, case_ids: Collection[str]
+) -> tuple[list[Result], list[Run]]:
+    """The results and runs limited to the set `name`, with plans that count only its cases.
+
+    A ledger does not say which reviews a run lacks, so there they are taken to be in the set.
+    """
+    ids, known = set(case_ids), {run.id: run for run in runs}
+    pools = group(results, lambda result: (result.review.run_id, result.review.candidate))
+    planned = Counter[tuple[str, str]]()
+    for key in pools.keys() | {(run.id, candidate) for run in runs for candidate in run.planned}:
+        reviews = [result.review for result in pools.get(key, ())]
+        planned[key] = _planned_in(ids, reviews, known.get(key[0]), key[1])
+
+    def subset(earlier: str) -> str:
+        return ", ".join(filter(None, (earlier, f"the set {name}")))
+
+    def limited_review(review: Review) -> Review:
+        count = planned[review.run_id, review.candidate]
+        return review.model_copy(update={"planned": count, "subset": subset(review.subset)})
+
+    def limited_run(run: Run) -> Run:
+        counts = {candidate: planned[run.id, candidate] for candidate in run.planned}
+        return run.model_copy(update={"planned": counts, "subset": subset(run.subset)})
+
+    kept = [replace(r, review=limited_review(r.review)) for r in results if r.review.case_id in ids]
+    return kept, [limited_run(run) for run in runs]
+
+
+def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candidate: str) -> int:
+    made = {_slot(review) for review in reviews}
+    inside = sum(case_id in ids for case_id, _ in made)
+    whole = max([run.planned.get(candidate, 0) if run else 0, *(r.planned or 0 for r in reviews)])
+    planned = inside + max(0, whole - len(made))
+    if run and run.case_ids:
+        repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
+        return min(planned, repeats * len(ids.intersection(run.case_ids)))
+    return planned
+
+
+def _slot(review: Review) -> tuple[str, int]:
+    """The review's place in a candidate's plan."""
+    return review.case_id, review.repeat
