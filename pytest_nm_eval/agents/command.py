@@ -12,6 +12,7 @@ from typing import Any, Self
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
@@ -34,7 +35,9 @@ class CommandAgent(Agent):
 
     name: str
     argv: tuple[str, ...]
-    fingerprint: str
+    fingerprint: str = ""
+    sandbox_needs = Needs(only_if_required=True)
+    declared_inputs: tuple[Path, ...] = ()
     loads_setup = True
 
     @classmethod

@@ -21,6 +21,7 @@ class Control(Agent):
     """Answers from the diff and the intent alone. The model name selects the control."""
 
     name = "control"
+    sandbox_needs = None
 
     def check(self, candidate: Candidate) -> None:
         if candidate.model.lower() not in CONTROLS:

@@ -49,12 +49,12 @@ def check_setup(agent: Agent, candidate: Candidate, setup: Setup | None) -> None
     """Refuse a set-up that would not reach the model, since results would be filed under it."""
     if setup is None:
         return
-    if not getattr(agent, "loads_setup", False):
+    if not agent.loads_setup:
         raise NmEvalError(
             f"{candidate.name}: {agent.name} cannot load a set-up; leave out setup=, "
             "or use an agent CLI such as claude or codex"
         )
-    patterns = getattr(agent, "setup_files", ())
+    patterns = agent.setup_files
     if patterns and not any(file.is_among(patterns) for file in setup.files):
         raise NmEvalError(
             f"{candidate.name}: {agent.name} would load nothing from {candidate.setup}; "

@@ -19,6 +19,7 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
@@ -31,6 +32,7 @@ class OpenAI(Agent):
     """Asks `OPENAI_BASE_URL`, with `OPENAI_API_KEY` if there is one. The model gets no tools."""
 
     name = "openai"
+    sandbox_needs = Needs(only_if_required=True)
     reports_cost = False
 
     def check(self, candidate: Candidate) -> None:

@@ -13,6 +13,7 @@ class Recorded(Agent):
     """Answers with the recording that the candidate names, at its recorded usage and time."""
 
     name = "recorded"
+    sandbox_needs = None
     reports_cost = False
     needs_recording = True
 

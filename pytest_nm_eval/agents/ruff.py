@@ -12,6 +12,7 @@ from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.execution.sandbox.confinement import Needs
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.parsers.diff import diff_files
@@ -26,6 +27,7 @@ class Ruff(Agent):
     """Reports what ruff finds on the changed lines. The model name selects the rules."""
 
     name = "ruff"
+    sandbox_needs = Needs(only_if_required=True)
 
     def check(self, candidate: Candidate) -> str:
         check_no_model_settings(candidate)

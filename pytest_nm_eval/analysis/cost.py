@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
@@ -66,7 +67,7 @@ class PriceTable:
                 raise NmEvalError(f"{where}: {name} has two different prices; keep one")
         return cls(prices)
 
-    def price(self, review: Review) -> Price | None:
+    def price(self, review: Review | ModelCall) -> Price | None:
         """The price under the most exact name: the candidate's, the served or the asked model's."""
         agent, _, rest = review.candidate.partition("+")
         asked = review.requested_model or rest.partition("+")[0]
@@ -74,7 +75,7 @@ class PriceTable:
         return next(filter(None, (self.prices.get(name.lower()) for name in names if name)), None)
 
 
-def cost_of(review: Review, prices: PriceTable | None = None) -> float | None:
+def cost_of(review: Review | ModelCall, prices: PriceTable | None = None) -> float | None:
     """A review's dollars; None if they were not reported and cannot be worked out."""
     if review.usage.cost_usd is not None or prices is None:
         return review.usage.cost_usd

@@ -1,10 +1,15 @@
-"""The protocol between a replay and an agent."""
+"""The protocol that every agent follows, and calling an agent safely."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
+from pytest_nm_eval import limits
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.process import Finished, run_process
 from pytest_nm_eval.execution.sandbox.confinement import Needs, Sandbox
 from pytest_nm_eval.execution.setup import Setup
@@ -13,6 +18,10 @@ from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
+
+_FIRST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 120.0
+_YEAR_SECONDS = 365 * 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +95,11 @@ class Reply:
     # What it said and did on the way. The caller adds the answer, and masks and caps the whole.
     transcript: Transcript | None = None
 
+    @property
+    def wait(self) -> float:
+        """The seconds to wait before the next request, at the vendor's wish."""
+        return max(0, self.retry_after or 0) if self.error_kind == "transient" else 0
+
 
 class Agent(Protocol):
     """A reviewer. Subclass it to get the defaults."""
@@ -96,7 +110,12 @@ class Agent(Protocol):
     reports_cost: bool = True
     # Whether it answers from the case's recorded review. Cases without one are skipped.
     needs_recording: bool = False
-    sandbox_needs: Needs = Needs()
+    # None for an agent that starts no program.
+    sandbox_needs: Needs | None = Needs()
+    # What defines it beyond its name, such as a script. Results with another one are not reused.
+    fingerprint: str = ""
+    # The files and folders that it is declared to read. A sandbox leaves them readable.
+    declared_inputs: Sequence[Path] = ()
     # Whether it loads the instructions and skills of a request's `setup`.
     loads_setup: bool = False
     # How the paths of the files end that it would load, such as `AGENTS.md`; empty for any.
@@ -112,3 +131,35 @@ class Agent(Protocol):
     def ask(self, request: Request) -> Reply:
         """Put the request to the model, once."""
         ...
+
+
+def ask_safely(agent: Agent, request: Request) -> Reply:
+    """The agent's reply, with its duration. An exception in the agent becomes an error reply."""
+    start = time.monotonic()
+    try:
+        reply = agent.ask(request)
+    except NmEvalError as error:
+        reply = Reply(error=str(error))
+    except Exception as error:  # a plugin's agent must not end the run
+        reply = Reply(error=f"the agent {agent.name} broke: {error!r}")
+    if not isinstance(reply, Reply):
+        reply = Reply(error=f"the agent {agent.name} returned {type(reply).__name__}, not a Reply")
+    # How long it takes to read a recording says nothing about the review.
+    if reply.duration_ms is None and request.recording is None:
+        reply = replace(reply, duration_ms=round((time.monotonic() - start) * 1000))
+    if reply.error is not None and reply.wait > limits.RETRY_AFTER_SECONDS:
+        until = datetime.now(UTC) + timedelta(seconds=min(reply.wait, _YEAR_SECONDS) + 60)
+        when = f"resume after {until:%Y-%m-%d %H:%M} UTC, as the vendor asks"
+        reply = replace(reply, error=f"{when}: {reply.error}", error_kind="fatal")
+    return reply
+
+
+def tries(retries: int) -> Iterator[bool]:
+    """For each try, whether another may follow. It sleeps between them, with backoff."""
+    pause = _FIRST_PAUSE_SECONDS
+    for _ in range(retries):
+        yield True
+        # Not the shared generator, which a plugin may have seeded alike in every worker.
+        time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))
+        pause = min(3 * pause, _LONGEST_PAUSE_SECONDS)
+    yield False

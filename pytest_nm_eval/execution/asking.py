@@ -1,121 +1,323 @@
-"""Asking an agent questions that are not reviews, such as a judge's."""
+"""Asking a model a question that is not a review, for judges, mining, verifying and planting."""
 
-import random
+import json
+import re
+import threading
 import time
-import uuid
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent, Reply, Request
+from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely, tries
 from pytest_nm_eval.execution.process import reviewer_environment
-from pytest_nm_eval.execution.worktree import empty_worktree
+from pytest_nm_eval.execution.sandbox.confinement import Sandbox
+from pytest_nm_eval.execution.sandbox.paths import pytest_folder
+from pytest_nm_eval.execution.worktree import Worktree, Worktrees, empty_worktree
+from pytest_nm_eval.files import read_json, write_json
+from pytest_nm_eval.model.call import ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.parsers.json_text import without_thinking
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.parsers.json_text import Mender, without_thinking
 from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.text import one_line
 
-_FIRST_PAUSE_SECONDS = 2.0
-_LONGEST_PAUSE_SECONDS = 120.0
-
-
-def ask_safely(agent: Agent, request: Request) -> Reply:
-    """The agent's reply, with its duration. An agent that breaks has given an error."""
-    start = time.monotonic()
-    try:
-        reply = agent.ask(request)
-    except NmEvalError as error:
-        reply = Reply(error=str(error))
-    except Exception as error:  # another party's agent must not end the run
-        reply = Reply(error=f"the agent {agent.name} broke: {error!r}")
-    if not isinstance(reply, Reply):
-        reply = Reply(error=f"the agent {agent.name} returned {type(reply).__name__}, not a Reply")
-    # How long it takes to read a recording says nothing about the review.
-    if reply.duration_ms is None and request.recording is None:
-        reply = replace(reply, duration_ms=round((time.monotonic() - start) * 1000))
-    return reply
-
-
-def tries(retries: int) -> Iterator[bool]:
-    """For each try, whether another may follow. Each pause between is three times the last."""
-    pause = _FIRST_PAUSE_SECONDS
-    for _ in range(retries):
-        yield True
-        # Not the shared generator, which a plugin may have seeded alike in every worker.
-        time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))
-        pause = min(3 * pause, _LONGEST_PAUSE_SECONDS)
-    yield False
-
-
-def wait_asked_by(reply: Reply) -> float:
-    """The seconds that the vendor asked to be left alone, up to our limit."""
-    asked = reply.retry_after if reply.error_kind == "transient" else None
-    return min(asked, limits.RETRY_AFTER_SECONDS) if asked and asked > 0 else 0
+_FAILURES_IN_A_ROW = 3
+# Sums of cents are not exact in floating point.
+_ROUNDING = 1e-9
+_OBJECT_START = re.compile(r"""\{\s*["']""")
+_CODE_FENCE = re.compile(r"\A```\w*|```\Z")
+# What changes when a model quotes JSON that the prompt holds inside a string.
+_LAYOUT = re.compile(r"""\\+[nrt]|[\s\\"']""")
 
 
 class Meter(Protocol):
-    """What holds questions to a budget."""
+    """Holds calls to a budget."""
 
-    def charge(self, answer: Review) -> None:
-        """Count what an answer cost, given in the shape of a review of no case."""
-        ...
+    def charge(self, call: ModelCall) -> None: ...
 
     def why_not_ask(self) -> str | None:
-        """Why no question may be put now, if none may."""
+        """Why no call may be made now; None if one may."""
         ...
+
+
+class Spending(Protocol):
+    """The dollars of a budget. `cost` is None until a call reports some."""
+
+    max_cost: float | None
+    cost: float | None
+
+
+class _CachedAnswer(Record):
+    answer: dict[str, Any]
+    model: str
 
 
 @dataclass
 class Asker:
-    """Puts questions to one candidate, in an empty repository. After a fatal error it stops."""
+    """Asks one candidate, in a sandbox and within a budget, and never pays twice for an answer."""
 
     agent: Agent
     candidate: Candidate
     timeout: float
-    meter: Meter | None = None
     retries: int = 2
-    _fatal: Reply | None = None
+    meter: Meter | None = None
+    spending: Spending | None = None
+    sandbox: Sandbox | None = None
+    # The folder that keeps the answers, one file each.
+    cache: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=reviewer_environment)
 
-    def ask(self, prompt: str, schema: Mapping[str, Any]) -> str:
-        """The agent's answer. Raises NmEvalError if there is none."""
+    def __post_init__(self) -> None:
+        self.asked = self.cached = 0
+        # The errors that `ask_all` has yielded.
+        self.failures: list[str] = []
+        # Why `ask_all` ended early, and whether failures were the cause.
+        self.stopped: str | None = None
+        self.gave_up = False
+        self._fatal: Reply | None = None
+        self._failed_in_a_row = 0
+        self._highest_cost: float | None = None
+        self._running: set[Future[Any]] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def fingerprint(self) -> str:
+        """What defines the agent beyond its name, such as a command's script."""
+        return self.agent.fingerprint
+
+    def ask(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
+        """The answer, from the cache if it is there. Raises NmEvalError if there is none."""
+        return self._from_cache(question) or self._from_model(question)
+
+    def ask_all(
+        self,
+        questions: Iterable[ModelQuestion[T]],
+        *,
+        jobs: int = 1,
+        wanted: Callable[[], int] | None = None,
+    ) -> Iterator[tuple[ModelQuestion[T], ModelAnswer[T] | NmEvalError]]:
+        """Each question with its answer or its error, in order, asking `jobs` at a time.
+
+        `wanted` tells how many more answers the caller can use, so that no more are paid for.
+        It ends early, with the reason in `stopped`, at the budget or after repeated failures.
+        """
+        ahead = deque[tuple[ModelQuestion[T], Future[ModelAnswer[T]]]]()
+        for question in questions:
+            if self.gave_up or (future := self._start(question)) is None:
+                break
+            ahead.append((question, future))
+            while ahead and (
+                ahead[0][1].done() or len(ahead) >= min(jobs, wanted() if wanted else jobs)
+            ):
+                yield ahead[0][0], self._outcome(ahead.popleft()[1])
+        for question, future in ahead:
+            yield question, self._outcome(future)
+
+    def unanswered(self) -> int:
+        """How many calls of `ask_all` are still running."""
+        return sum(not future.done() for future in self._running)
+
+    def finish(self) -> None:
+        """Wait for the calls that are being paid for, so that their answers are cached."""
+        wait(self._running)
+
+    def ask_text(self, prompt: str, schema: Mapping[str, Any]) -> str:
+        return self._call(ModelQuestion(prompt, schema, dict), lambda r: without_thinking(r.answer))
+
+    def _start(self, question: ModelQuestion[T]) -> Future[ModelAnswer[T]] | None:
+        """The answer to come; None if the budget has no room for it."""
+        future = Future[ModelAnswer[T]]()
+        if answer := self._from_cache(question):
+            future.set_result(answer)
+            return future
+        self._running = {other for other in self._running if not other.done()}
+        if self._refusal(len(self._running)):
+            self.finish()
+            if refusal := self._refusal(0):
+                self.stopped = refusal
+                return None
+
+        def run() -> None:
+            try:
+                future.set_result(self._from_model(question))
+            except BaseException as error:  # or the caller would wait forever
+                future.set_exception(error)
+
+        self._running.add(future)
+        # Python waits for a pool's threads at exit, so a second Ctrl-C could not leave.
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def _refusal(self, running: int) -> str | None:
+        """Why one more call may not start, if it and those running cost the most seen so far."""
+        if refusal := self.meter and self.meter.why_not_ask():
+            return refusal
+        if self.spending is None or self.spending.max_cost is None:
+            return None
+        with self._lock:
+            left, each = self.spending.max_cost - (self.spending.cost or 0), self._highest_cost
+        fits = not running if each is None else (running + 1) * each <= left + _ROUNDING
+        return None if fits else "another answer might cost more than the budget has left"
+
+    def _outcome(self, future: Future[ModelAnswer[T]]) -> ModelAnswer[T] | NmEvalError:
+        try:
+            answer = future.result()
+        except NmEvalError as error:
+            self.failures.append(str(error))
+            self._failed_in_a_row += 1
+            if self._failed_in_a_row >= _FAILURES_IN_A_ROW:
+                self.stopped, self.gave_up = f"{self.candidate.name} failed again and again", True
+            return error
+        self._failed_in_a_row = 0
+        return answer
+
+    def _cache_file(self, question: ModelQuestion[T]) -> Path | None:
+        code = question.case.code_fingerprint if question.case else ""
+        asked = (question.prompt, json.dumps(question.schema), code)
+        key = fingerprint(self.candidate.name, self.fingerprint, *asked)
+        return self.cache and self.cache / f"{key}.json"
+
+    def _from_cache(self, question: ModelQuestion[T]) -> ModelAnswer[T] | None:
+        if file := self._cache_file(question):
+            with suppress(ValueError):  # missing or damaged
+                kept = _CachedAnswer.read(read_json(file), file)
+                answer = ModelAnswer(question.read(kept.answer), kept.model, cached=True)
+                self.cached += 1
+                return answer
+        return None
+
+    def _from_model(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
+        def keep(reply: Reply) -> ModelAnswer[T]:
+            data = find_answer_object(reply.answer, question)
+            model = one_line(scrub(reply.model or self.candidate.model), 100)
+            if file := self._cache_file(question):
+                with suppress(NmEvalError):  # a full disk must not cost the caller its answer
+                    write_json(file, {"answer": data, "model": model})
+            return ModelAnswer(question.read(data), model)
+
+        with self._lock:
+            self.asked += 1
+        return self._call(question, keep)
+
+    def _call(self, question: ModelQuestion[Any], keep: Callable[[Reply], T]) -> T:
+        """Try until a reply comes. `keep` gets it before the clean-up, which a kill may cut off."""
         for may_retry in tries(self.retries):
             if refusal := self.meter and self.meter.why_not_ask():
                 raise NmEvalError(refusal)
-            reply = self._fatal or self._try_once(prompt, schema)
-            if reply.error is None:
-                return without_thinking(reply.answer)
+            if reply := self._fatal:
+                break
+            with _worktree_of(question.case) as worktree:
+                reply = ask_safely(self.agent, self._request(question, worktree))
+                self._charge(reply)
+                if reply.error is None:
+                    return keep(reply)
             if reply.error_kind == "fatal":
                 self._fatal = reply
             if reply.error_kind != "transient" or not may_retry:
                 break
-            time.sleep(wait_asked_by(reply))
-        raise NmEvalError(scrub(reply.error or ""))
+            time.sleep(reply.wait)
+        assert reply
+        raise NmEvalError(one_line(scrub(reply.error or "")))
 
-    def _try_once(self, prompt: str, schema: Mapping[str, Any]) -> Reply:
-        with empty_worktree() as worktree:
-            request = Request(
-                candidate=self.candidate,
-                prompt=prompt,
-                schema=schema,
-                worktree=worktree.path,
-                base=worktree.base,
-                head=worktree.head,
-                scratch=worktree.scratch,
-                environment=reviewer_environment() | {"PWD": str(worktree.path)},
-                timeout=self.timeout,
-            )
-            reply = ask_safely(self.agent, request)
-        if self.meter:
-            answer = Review(
-                review_id=uuid.uuid4().hex,
-                case_id="",
-                candidate=self.candidate.name,
-                status="failed" if reply.error else "completed",
-                requested_model=self.candidate.model,
-                usage=reply.usage,
-                model=reply.model,
-            )
-            self.meter.charge(answer)
-        return reply
+    def _request(self, question: ModelQuestion[T], worktree: Worktree) -> Request:
+        commits = {"NM_EVAL_BASE": worktree.base, "NM_EVAL_HEAD": worktree.head}
+        return Request(
+            candidate=self.candidate,
+            prompt=question.prompt,
+            schema=question.schema,
+            worktree=worktree.path,
+            base=worktree.base,
+            head=worktree.head,
+            scratch=worktree.scratch,
+            environment={**self.environment, **commits, "PWD": str(worktree.path)},
+            timeout=self.timeout,
+            sandbox=self.sandbox and self.sandbox.for_review(worktree.folder.parent),
+        )
+
+    def _charge(self, reply: Reply) -> None:
+        call = ModelCall(
+            candidate=self.candidate.name,
+            requested_model=self.candidate.model,
+            model=reply.model and one_line(scrub(reply.model), 200),
+            usage=reply.usage,
+            status="failed" if reply.error else "completed",
+        )
+        with self._lock:
+            before = self._spent()
+            if self.meter:
+                self.meter.charge(call)
+            if (cost := self._spent() - before) or not call.failed:
+                self._highest_cost = max(self._highest_cost or 0, cost)
+
+    def _spent(self) -> float:
+        return (self.spending.cost or 0) if self.spending else 0
+
+
+@contextmanager
+def _worktree_of(case: Case | None) -> Iterator[Worktree]:
+    # Every sandbox hides this folder, so no reviewer sees a prompt that holds labels.
+    stem = pytest_folder() / "question-"
+    if case is None:
+        with empty_worktree(stem) as worktree:
+            yield worktree
+    else:
+        with closing(Worktrees(stem)) as worktrees, worktrees.checkout(case) as worktree:
+            yield worktree
+
+
+def find_answer_object(reply: str, question: ModelQuestion[T]) -> dict[str, Any]:
+    """The one JSON object in a reply that answers the question. Raises NmEvalError if none does.
+
+    The prompt holds untrusted text, which may spell out an answer for the model to quote. So an
+    object that stands in the prompt counts only if the reply consists of nothing else.
+    """
+    text = without_thinking(reply[-limits.ANSWER_CHARACTERS :]).strip()
+    whole, prompt = _CODE_FENCE.sub("", text).strip(), _without_layout(question.prompt)
+    answers = []
+    for source, found in _objects_in(text):
+        data = _masked(found) if question.mask_secrets else found
+        with suppress(ValueError):
+            question.read(data)
+            if source == whole or _without_layout(source) not in prompt:
+                answers.append(data)
+    if not answers:
+        start = one_line(scrub(text[:1000]), 60)
+        raise NmEvalError(f"the answer is not the JSON object asked for: {start!r}")
+    if any(question.read(other) != question.read(answers[0]) for other in answers[1:]):
+        raise NmEvalError("the answer holds several JSON objects that disagree")
+    return answers[0]
+
+
+def _objects_in(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each outermost JSON object, as written and as read."""
+    decoder, mender, position = json.JSONDecoder(strict=False), Mender(text), 0
+    for _ in range(limits.ANSWER_JSON_FRAGMENTS):
+        if (start := _OBJECT_START.search(text, position)) is None:
+            return
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            value, position = mender.value_at(start.start()) or (None, start.end())
+        if isinstance(value, dict):
+            yield text[start.start() : position], value
+
+
+def _without_layout(text: str) -> str:
+    return _LAYOUT.sub("", text).casefold()
+
+
+def _masked(value: Any, depth: int = 0) -> Any:
+    if depth > limits.ANSWER_NESTING:
+        return None
+    if isinstance(value, dict):
+        return {key: _masked(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, depth + 1) for each in value]
+    return scrub(value) if isinstance(value, str) else value

@@ -80,8 +80,13 @@ def removed_if_killed(folder: Path) -> Iterator[None]:
     with _idle_supervisor() as supervisor:
         supervisor.send({"remove": str(folder)})
     yield
-    with supervisor.busy, suppress(OSError):  # after an interrupt, the line is already closed
-        supervisor.send({"spare": str(folder)})
+    # Another thread may be using that supervisor. Only a folder that stays is worth the wait.
+    if supervisor.busy.acquire(blocking=folder.exists()):
+        try:
+            with suppress(OSError):  # after an interrupt, the socket is already closed
+                supervisor.send({"spare": str(folder)})
+        finally:
+            supervisor.busy.release()
 
 
 class _Supervisor:

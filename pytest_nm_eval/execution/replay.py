@@ -12,8 +12,7 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.asking import ask_safely, wait_asked_by
+from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely
 from pytest_nm_eval.execution.findings import storable_findings
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
@@ -51,8 +50,6 @@ class ReadyCandidate:
     command_fingerprint: str = ""
     setup: Setup | None = None
     sandbox: Sandbox | None = None
-    # What a command is declared to read.
-    inputs: tuple[Path, ...] = ()
     # The fingerprint of each file that a command's arguments name.
     named_files: Mapping[str, str] = field(default_factory=dict)
     # The recording that it answers from, if its agent needs one.
@@ -196,7 +193,7 @@ class Replayer:
             review = _answered(review, reply, worktree.path, replay.case)
             is_last = not (may_retry and review.error_kind == "transient")
             gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
-            made = Try(review=review, wait=wait_asked_by(reply), agent_gave_up=gave_up)
+            made = Try(review=review, wait=reply.wait, agent_gave_up=gave_up)
             try:
                 made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
             finally:  # the review is paid for, whatever becomes of the rest

@@ -132,9 +132,9 @@ def default_branch(case: Case) -> str:
 
 
 @contextmanager
-def empty_worktree() -> Iterator[Worktree]:
+def empty_worktree(stem: Path) -> Iterator[Worktree]:
     """A worktree with one empty commit, for agents that insist on a repository."""
-    with _folder(Path(tempfile.gettempdir(), "question-")) as worktree:
+    with _folder(stem) as worktree:
         git = Git.create(worktree.path / ".git", bare=False).using(**IDENTITY)
         worktree.base = worktree.head = git.text("commit-tree", "-m", "Start", git.text("mktree"))
         (git.git_dir / "HEAD").write_text(f"{worktree.head}\n")

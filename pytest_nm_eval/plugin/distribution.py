@@ -11,7 +11,7 @@ import pytest
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.controller import Controller
 from pytest_nm_eval.plugin.reports import ItemEnding, ending_of, not_run
@@ -133,7 +133,7 @@ class Distribution:
             case ("halt", reason):
                 self._coordinator.halt(reason)
             case ("charge", answer):
-                self._coordinator.charge(Review.model_validate_json(answer))
+                self._coordinator.charge(ModelCall.model_validate_json(answer))
             case ("verdict", key):
                 return self._coordinator.verdict(key)
             case ("add_verdict", key, same):

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.items import Items
@@ -57,8 +58,8 @@ class RemoteCoordinator:
         self._reviewing = False
         self.call("halt", reason)
 
-    def charge(self, answer: Review) -> None:
-        self.call("charge", answer.model_dump_json())
+    def charge(self, call: ModelCall) -> None:
+        self.call("charge", call.model_dump_json())
 
     def verdict(self, key: str) -> bool | None:
         verdict: bool | None = self.call("verdict", key)

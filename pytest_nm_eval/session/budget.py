@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.execution.replay import ReadyCandidate
 from pytest_nm_eval.files import read_json
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.report.document import Block, Paragraph, dollars
 from pytest_nm_eval.session.plan import Choices
@@ -36,14 +37,15 @@ class Budget:
             priced = agent.reports_cost or (agent.reports_tokens and self.prices is not None)
             self._warn(ready.name, tokens=agent.reports_tokens, cost=priced)
 
-    def spend(self, review: Review) -> None:
+    def spend(self, review: Review | ModelCall) -> None:
         tokens, cost = review.usage.tokens, cost_of(review, self.prices)
         self.calls += 1
         if tokens is not None:
             self.tokens = (self.tokens or 0) + tokens
         if cost is not None:
             self.cost = (self.cost or 0) + cost
-        if review.tries and not review.failed:
+        was_asked = isinstance(review, ModelCall) or review.tries
+        if was_asked and not review.failed:
             self._warn(review.candidate, tokens=tokens is not None, cost=cost is not None)
 
     @property
@@ -83,7 +85,7 @@ class JudgeBill(NamedTuple):
     cost_usd: float | None
 
 
-def bills_of(charges: Iterable[Review], prices: PriceTable | None) -> list[JudgeBill]:
+def bills_of(charges: Iterable[ModelCall], prices: PriceTable | None) -> list[JudgeBill]:
     spent: dict[str, Budget] = {}
     for answer in charges:
         spent.setdefault(answer.candidate, Budget(prices=prices)).spend(answer)

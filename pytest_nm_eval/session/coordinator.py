@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 from pytest_nm_eval.execution.asking import Meter
 from pytest_nm_eval.execution.replay import Try, name_of
 from pytest_nm_eval.grading.judge import JudgeCache
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
@@ -98,7 +99,7 @@ class RunCoordinator:
         self._quiet_until: dict[str, float] = {}
         self.reviews: dict[str, Review] = {}
         # What each answer of a judge cost.
-        self.charges: list[Review] = []
+        self.charges: list[ModelCall] = []
         self.refused_a_judge = False
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
@@ -107,8 +108,10 @@ class RunCoordinator:
         self._state, self._streaks = state, Streaks(state.earlier)
         self.reviews = {name_of(review): review for review in state.earlier}
         self.charges = list(state.charges)
-        for paid in (*state.earlier, *state.charges):
-            self.budget.spend(paid)
+        for review in state.earlier:
+            self.budget.spend(review)
+        for call in state.charges:
+            self.budget.spend(call)
 
     @property
     def refusal(self) -> str | None:
@@ -148,11 +151,11 @@ class RunCoordinator:
             self.reviews[name_of(review)] = review
             return review
 
-    def charge(self, answer: Review) -> None:
+    def charge(self, call: ModelCall) -> None:
         assert self._state
         with self._lock:
-            self.budget.spend(answer)
-            self.charges.append(answer.model_copy(update={"run_id": self._state.run.id}))
+            self.budget.spend(call)
+            self.charges.append(call.model_copy(update={"run_id": self._state.run.id}))
             self.writer.add_charge(self.charges[-1])
 
     def why_not_ask(self) -> str | None:

@@ -19,6 +19,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import ReadyCandidate, Replay, name_of
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.grading.grader import FindGrader, Grader, grade_review, with_echo
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, cohort_id
 from pytest_nm_eval.model.gold import labels_fingerprint
@@ -176,7 +177,7 @@ class RunState:
     unrecorded: Counter[str]
     earlier: list[Review] = field(default_factory=list)
     # What the judges of those reviews cost.
-    charges: list[Review] = field(default_factory=list)
+    charges: list[ModelCall] = field(default_factory=list)
     # By name, the transcripts of the failed ones whose answer can now be read.
     readable: dict[str, Transcript] = field(default_factory=dict)
     # An earlier run whose whole plan this one takes over.

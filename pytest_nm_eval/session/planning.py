@@ -2,101 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.agents.control import Control
-from pytest_nm_eval.agents.headless import HeadlessAgent, check_setup
-from pytest_nm_eval.agents.recorded import Recorded, check_is_recorded, recording_name
+from pytest_nm_eval.agents.headless import check_setup
+from pytest_nm_eval.agents.recorded import check_is_recorded, recording_name
 from pytest_nm_eval.analysis.gate.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
-from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
+from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent
-from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
-from pytest_nm_eval.execution.sandbox.confinement import (
-    Needs,
-    NoSandboxError,
-    Sandbox,
-    choose_mechanism,
-)
-from pytest_nm_eval.execution.sandbox.paths import Hidden
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.plan import Plan, Settings
 from pytest_nm_eval.session.registry import (
+    ProjectPaths,
     Registry,
     command_agents,
-    inputs_of,
     named_files,
     refuse_own_output,
 )
-
-
-def confine(
-    candidates: Sequence[ReadyCandidate], settings: Settings
-) -> tuple[list[ReadyCandidate], list[str]]:
-    """The candidates with their sandboxes, and a warning if one has to go without.
-
-    Under `require`, that raises NmEvalError instead.
-    """
-    hidden = cache(lambda: _hidden(settings))
-    confined, lacking = [], {}
-    for ready in candidates:
-        if _is_confined(ready.agent, settings.sandbox):
-            needs = getattr(ready.agent, "sandbox_needs", Needs())
-            try:
-                sandbox = Sandbox(choose_mechanism(needs), hidden(), needs, ready.inputs)
-                ready = replace(ready, sandbox=sandbox)
-            except NoSandboxError as error:
-                lacking[ready.agent.name] = str(error)
-        confined.append(ready)
-    if not lacking:
-        return confined, []
-    reasons = "; ".join(dict.fromkeys(lacking.values()))
-    problem = f"no sandbox works here for {', '.join(lacking)} ({reasons})"
-    if settings.sandbox == "require":
-        raise NmEvalError(f"{problem}; mend that, or do without by --nm-eval-sandbox=auto")
-    return confined, [f"warning: {problem}, so a reviewer can read the corpus and the fix"]
-
-
-def _is_confined(agent: Agent, mode: str) -> bool:
-    if mode == "require":
-        return not isinstance(agent, Recorded | Control)  # these start no program
-    return mode == "auto" and isinstance(agent, HeadlessAgent) and agent in BUILT_IN
-
-
-def _hidden(settings: Settings) -> Hidden:
-    # It cannot be covered unless it exists, and another run may fill it at any time.
-    with suppress(OSError):
-        cache_folder().mkdir(mode=0o700, parents=True)
-    return Hidden.of(
-        settings.project,
-        answers=[
-            settings.corpus,
-            cache_folder(),
-            *filter(None, [settings.baseline, *settings.outputs]),
-        ],
-        repositories=[settings.corpus, *settings.repos],
-        folders=[home for home in [default_no_mistakes_home()] if home.exists()],
-    )
 
 
 def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     """Raises NmEvalError if the settings cannot be carried out."""
     refuse_own_output(settings.inputs, settings.outputs)
     commands = command_agents(settings.commands, settings.inputs)
-    registry = Registry(lambda: hooks, lambda: commands)
+    results = [settings.baseline, *settings.outputs]
+    paths = ProjectPaths(settings.project, settings.corpus, settings.store, settings.repos, results)
+    registry = Registry(lambda: hooks, lambda: commands, lambda: paths)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
-    candidates, notes = confine(candidates, settings)
     _ = registry.plugin_graders  # so that a badly named one is refused now
     named = [
         registry.grader(name, coordinator, settings, coordinator)
@@ -120,7 +60,7 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
         cases=cases,
         sets={name: {case.id for case in own} for name, own in members.items()},
         replays=replays if settings.names is None else _named(replays, settings.names),
-        notes=notes,
+        notes=registry.warnings,
     )
 
 
@@ -134,9 +74,9 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
         agent,
         settings.instructions[candidate.name],
         agent.check(candidate),
-        command.fingerprint if command else "",
+        agent.fingerprint,
         setup=setup,
-        inputs=tuple(inputs_of(candidate.agent, settings.inputs)),
+        sandbox=registry.sandbox(agent, settings.sandbox),
         named_files=named_files(command, settings.project) if command else {},
         recording_name=recording_name(candidate),
     )

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,9 @@ from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
+from pytest_nm_eval.execution.process import reviewer_environment
+from pytest_nm_eval.execution.sandbox.confinement import Sandbox, SandboxPolicy
+from pytest_nm_eval.execution.sandbox.paths import hidden_paths
 from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.hybrid import HybridGrader
@@ -30,14 +33,30 @@ _JUDGES: dict[str, type[JudgeGrader | HybridGrader]] = {
 _ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
 
 
+@dataclass(frozen=True)
+class ProjectPaths:
+    """Where the answers are, which agents must not see."""
+
+    project: Path
+    corpus: Path
+    store: Path
+    repos: Sequence[Path]
+    # Ledgers and reports.
+    results: Sequence[Path | None]
+
+
 class Registry:
     """The agents and graders that one process knows."""
 
     def __init__(
-        self, hooks: Callable[[], Any], commands: Callable[[], Mapping[str, Agent]]
+        self,
+        hooks: Callable[[], Any],
+        commands: Callable[[], Mapping[str, Agent]],
+        paths: Callable[[], ProjectPaths],
     ) -> None:
-        """Both are called once at most, and only for a name that is not a built-in grader's."""
-        self._load_hooks, self._load_commands = hooks, commands
+        """Each is called once at most, and never for a built-in grader."""
+        self._load_hooks, self._load_commands, self._paths = hooks, commands, cache(paths)
+        self._policy: SandboxPolicy | None = None
 
     def agent(self, name: str) -> Agent:
         if agent := self._commands.get(name) or self._agents.get(name):
@@ -54,7 +73,35 @@ class Registry:
             raise NmEvalError(f"{candidate.name}: only a reviewer takes setup=; leave it out here")
         agent = self.agent(candidate.agent)
         agent.check(candidate)
-        return Asker(agent, candidate, choices.timeout, meter, choices.retries)
+        paths = self._paths()
+        return Asker(
+            agent,
+            candidate,
+            choices.timeout,
+            choices.retries,
+            meter,
+            sandbox=self.sandbox(agent, choices.sandbox),
+            cache=paths.store / "answers",
+            environment=reviewer_environment([paths.corpus, paths.store]),
+        )
+
+    def fingerprint(self, candidate: Candidate) -> str:
+        """What defines the candidate's agent beyond its name; empty if it is not known here."""
+        agent = self._commands.get(candidate.agent) or self._agents.get(candidate.agent)
+        return agent.fingerprint if agent else ""
+
+    def sandbox(self, agent: Agent, mode: str) -> Sandbox | None:
+        """What confines the agent, be it a reviewer or a judge."""
+        at = self._paths()
+        self._policy = self._policy or SandboxPolicy(
+            mode, lambda: hidden_paths(at.project, at.corpus, at.repos, [at.store, *at.results])
+        )
+        return self._policy.sandbox_for(agent.name, agent.sandbox_needs, agent.declared_inputs)
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the agents that have had to go without a sandbox."""
+        return self._policy.warnings if self._policy else []
 
     def grader(
         self, name: int | str | None, verdicts: JudgeCache, choices: Choices, meter: Meter
@@ -64,7 +111,9 @@ class Registry:
             return grading.BUILT_IN[-1]
         if judge := _judge_in(name):
             kind, candidate = judge
-            return _JUDGES[kind](candidate, self.asker(candidate, choices, meter).ask, verdicts)
+            return _JUDGES[kind](
+                candidate, self.asker(candidate, choices, meter).ask_text, verdicts
+            )
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader
         known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]
@@ -141,8 +190,9 @@ def command_agents(
                 + (f" ({', '.join(agents)})" if agents else " with --nm-eval-command")
             )
     for name, agent in agents.items():
-        if contents := sorted(set(map(_content, inputs_of(name, inputs)))):
-            agents[name] = replace(agent, fingerprint=fingerprint(agent.fingerprint, *contents))
+        if paths := tuple(inputs_of(name, inputs)):
+            whole = fingerprint(agent.fingerprint, *sorted(set(map(_content, paths))))
+            agents[name] = replace(agent, fingerprint=whole, declared_inputs=paths)
     return agents
 
 

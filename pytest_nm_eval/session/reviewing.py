@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_nm_eval.execution.asking import tries
+from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget, read_budget
 from pytest_nm_eval.session.plan import Choices
 from pytest_nm_eval.session.pytest_config import Configuration
-from pytest_nm_eval.session.registry import Registry, command_agents
+from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents
 from pytest_nm_eval.store.sqlite import Store
 
 
@@ -26,11 +27,12 @@ class Workspace:
         self.registry = Registry(
             configuration.hooks,
             lambda: command_agents(options.definitions("command"), options.definitions("input")),
+            self._paths,
         )
         # It gives a grader that costs nothing to ask, or None for one that is not installed.
         self.find_grader: FindGrader = cache(lambda name: self.registry.free_grader(name, self))
         # What each answer of a judge has cost since this was opened.
-        self.charges: list[Review] = []
+        self.charges: list[ModelCall] = []
         self._opened = ExitStack()
         self._store: Store | None = None
         self._lock = threading.RLock()
@@ -66,7 +68,15 @@ class Workspace:
 
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
-        return self.registry.asker(candidate, self.choices, self)
+        asker = self.registry.asker(candidate, self.choices, self)
+        asker.spending = self.budget
+        return asker
+
+    def _paths(self) -> ProjectPaths:
+        options = self.options
+        results = [options.path(name) for name in ("ledger", "baseline", "html")]
+        corpus = options.corpus().root
+        return ProjectPaths(options.root, corpus, options.store, options.repos, results)
 
     def transcript(self, review: Review) -> Transcript | None:
         return self.store.transcript(review) if self.has_store else None
@@ -77,11 +87,11 @@ class Workspace:
     def add_verdict(self, key: str, same: bool) -> None:
         self.store.add_verdict(key, same)
 
-    def charge(self, answer: Review) -> None:
+    def charge(self, call: ModelCall) -> None:
         with self._lock:
-            self.budget.spend(answer)
-            self.charges.append(answer)
-            self.store.add_charge(answer)
+            self.budget.spend(call)
+            self.charges.append(call)
+            self.store.add_charge(call)
 
     def why_not_ask(self) -> str | None:
         return self.budget.exhausted

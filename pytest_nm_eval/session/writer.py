@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
@@ -61,8 +62,8 @@ class ResultWriter:
             self._in_ledger, self._ledger_was_removed = set(), True
         self._append(results)
 
-    def add_charge(self, answer: Review) -> None:
-        self._in_store(lambda store: store.add_charge(answer))
+    def add_charge(self, call: ModelCall) -> None:
+        self._in_store(lambda store: store.add_charge(call))
 
     def transcript(self, review: Review) -> Transcript | None:
         return self._in_store(lambda store: store.transcript(review))

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
@@ -338,17 +339,17 @@ class Store:
         with self._db.writing() as db:
             db.execute("REPLACE INTO transcripts VALUES (?, ?)", (review.review_id, packed))
 
-    def charges(self, run_ids: Container[str] | None = None) -> list[Review]:
+    def charges(self, run_ids: Container[str] | None = None) -> list[ModelCall]:
         """What each answer of a judge cost, in these runs or ever."""
         answers = (
-            self._records(Review, "SELECT answer FROM charges") if self._db.version > 1 else []
+            self._records(ModelCall, "SELECT answer FROM charges") if self._db.version > 1 else []
         )
         return [answer for answer in answers if run_ids is None or answer.run_id in run_ids]
 
-    def add_charge(self, answer: Review) -> None:
-        text = answer.model_dump_json(exclude_defaults=True)
+    def add_charge(self, call: ModelCall) -> None:
+        text = call.model_dump_json(exclude_defaults=True)
         with self._db.writing(durable=True) as db:
-            db.execute("REPLACE INTO charges VALUES (?, ?)", (answer.review_id, text))
+            db.execute("REPLACE INTO charges VALUES (?, ?)", (call.id, text))
 
     def _run_lock(self, run_id: str) -> FileLock:
         return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)

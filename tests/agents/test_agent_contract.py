@@ -114,7 +114,7 @@ def test_it_serves_as_a_judge(name, server):
     server.script = [answering(name, {"same_defect": True})]
     candidate = Candidate(agent=name, model=MODELS[name])
 
-    answer = Asker(AGENTS[name], candidate, 180).ask("Are these two the same?", schema)
+    answer = Asker(AGENTS[name], candidate, 180).ask_text("Are these two the same?", schema)
 
     assert json.loads(answer) == {"same_defect": True}
     assert "same_defect" in server.heard

@@ -220,7 +220,7 @@ def test_a_judges_drafts_in_its_thinking_are_dropped(server):
     server.script = [Say('<think>maybe {"same_defect": true}</think>No idea.')]
     judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60)
 
-    assert judge.ask("Are these the same?", ANSWER_SCHEMA).strip() == "No idea."
+    assert judge.ask_text("Are these the same?", ANSWER_SCHEMA).strip() == "No idea."
 
 
 def test_usage_that_is_not_reported_is_unknown(rig, server):

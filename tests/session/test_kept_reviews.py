@@ -11,7 +11,7 @@ from scripted_project import words
 from support import FOUND, nm_eval
 
 from pytest_nm_eval import Reply, Usage, limits
-from pytest_nm_eval.execution import asking
+from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.session.coordinator import Streaks
@@ -81,7 +81,7 @@ def test_resuming_finds_what_was_rescued_to_the_temporary_folder(project, monkey
 
 
 @pytest.mark.parametrize(
-    ("asked", "retries", "waited"), [(40, 1, 40), (40, 0, 40), (1e9, 1, limits.RETRY_AFTER_SECONDS)]
+    ("asked", "retries", "waited"), [(40, 1, 40), (40, 0, 40), (limits.RETRY_AFTER_SECONDS, 1, 300)]
 )
 def test_a_vendors_wait_holds_for_the_retry_and_for_other_reviews(
     project, monkeypatch, asked, retries, waited
@@ -93,12 +93,21 @@ def test_a_vendors_wait_holds_for_the_retry_and_for_other_reviews(
         (),
         {"monotonic": lambda: clock[0], "sleep": lambda s: clock.append(clock.pop() + s)},
     )
-    for module in ("session.coordinator", "session.reviewing", "execution.asking"):
+    for module in ("session.coordinator", "session.reviewing", "execution.agent"):
         monkeypatch.setattr(f"pytest_nm_eval.{module}.time", fake)
     monkeypatch.setattr(sys.modules[__name__], "time", fake)
     vendor = Vendor(Reply(error="slow down", error_kind="transient", retry_after=asked), GOOD)
     vendor.run(project, f"--nm-eval-retries={retries}")
     assert vendor.times == [0, pytest.approx(waited)]
+
+
+@pytest.mark.parametrize("asked", [24 * 3600, 1e300])
+def test_a_long_wait_stops_the_candidate_and_says_when_to_resume(project, asked):
+    project.cases(2)
+    vendor = Vendor(Reply(error="slow down", error_kind="transient", retry_after=asked), GOOD)
+    result = vendor.run(project)
+    assert (len(vendor.times), project.outcomes()) == (1, ["failed", "skipped"])
+    assert "vendor+x was stopped: resume after 20" in words(result)
 
 
 @pytest.mark.slow
@@ -165,7 +174,7 @@ def test_a_judge_is_held_to_the_budget_and_its_usage_outlasts_the_run(project):
 def test_a_judge_keeps_to_the_number_of_retries(project, monkeypatch):
     project.cases(1)
     project.reviewer('answer({**FOUND, "description": "pennies vanish"})')
-    monkeypatch.setattr(asking, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(agent, "_FIRST_PAUSE_SECONDS", 0)
     judge = Vendor(Reply(error="overloaded", error_kind="transient"))
     args = project.args("--nm-eval-grader=judge:vendor+x", "--nm-eval-retries=4")
     project.pytester.runpytest_inprocess(*args, plugins=[judge])

@@ -1,8 +1,9 @@
 """One reviewer's sandbox: choosing its mechanism, and starting a program in it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -36,6 +37,8 @@ class Needs:
     state: Sequence[str] = ()
     # Whether it confines its own commands with bubblewrap.
     own_sandbox: bool = False
+    # Whether `auto` leaves it unconfined, since it reads only what it is given.
+    only_if_required: bool = False
 
 
 class NoSandboxError(NmEvalError):
@@ -111,3 +114,38 @@ class Sandbox:
         keep(state_folders(self.needs.state, env), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
         return Rules(access, links_to([*kept, worktree, scratch]))
+
+
+class SandboxPolicy:
+    """Gives each agent the sandbox that the mode (`auto`, `require` or `off`) calls for."""
+
+    def __init__(self, mode: str, hidden: Callable[[], Hidden]) -> None:
+        """`hidden` runs git, so it is called only once a sandbox is needed."""
+        self._mode, self._hidden = mode, cache(hidden)
+        # Why no mechanism works, by the agent's name.
+        self._unconfined: dict[str, str] = {}
+
+    def sandbox_for(self, name: str, needs: Needs | None, inputs: Sequence[Path]) -> Sandbox | None:
+        """Raises NmEvalError under `require` if no mechanism works for the agent."""
+        is_required = self._mode == "require"
+        if needs is None or self._mode == "off" or (needs.only_if_required and not is_required):
+            return None
+        try:
+            return Sandbox(choose_mechanism(needs), self._hidden(), needs, inputs)
+        except NoSandboxError as error:
+            self._unconfined[name] = str(error)
+        if is_required:
+            raise NmEvalError(
+                f"{self._problem}; mend that, or do without by --nm-eval-sandbox=auto"
+            )
+        return None
+
+    @property
+    def warnings(self) -> list[str]:
+        warning = f"warning: {self._problem}, so a reviewer can read the corpus and the fix"
+        return [warning] if self._unconfined else []
+
+    @property
+    def _problem(self) -> str:
+        reasons = "; ".join(dict.fromkeys(self._unconfined.values()))
+        return f"no sandbox works here for {', '.join(self._unconfined)} ({reasons})"

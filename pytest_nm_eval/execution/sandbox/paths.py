@@ -12,6 +12,8 @@ from string import Template
 from typing import Self
 
 from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.layout import default_no_mistakes_home
+from pytest_nm_eval.execution.layers import cache_folder
 
 # In the temporary folder: rescued ledgers, and cases that some command has open.
 _STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
@@ -46,7 +48,7 @@ class Hidden:
             working_trees, git_folders = _repository(path)
             trees |= working_trees
             secret |= git_folders
-        runs, project = _pytest_folder(), project.resolve()
+        runs, project = pytest_folder(), project.resolve()
         # A project that a test made has its programs and login around it.
         spared = {folder for folder in project.parents if folder.parent == runs}
         real_trees = _real({*trees, runs})
@@ -66,11 +68,26 @@ class Hidden:
         return self.answers | (strays - in_use)
 
 
+def hidden_paths(
+    project: Path, corpus: Path, repos: Iterable[Path], results: Iterable[Path | None]
+) -> Hidden:
+    """All that could give the answer away. `results` are the store, ledgers and reports."""
+    # Only a folder that exists can be covered, and another run may fill it at any time.
+    with suppress(OSError):
+        cache_folder().mkdir(mode=0o700, parents=True)
+    return Hidden.of(
+        project,
+        answers=[corpus, cache_folder(), *filter(None, results)],
+        repositories=[corpus, *repos],
+        folders=[home for home in [default_no_mistakes_home()] if home.exists()],
+    )
+
+
 def _real(paths: Iterable[Path]) -> frozenset[Path]:
     return frozenset(Path(os.path.realpath(path)) for path in paths).difference(_SYSTEM)
 
 
-def _pytest_folder() -> Path:
+def pytest_folder() -> Path:
     """Where pytest puts each run's worktrees, unless it is given `--basetemp`."""
     user = "unknown"
     with suppress(OSError, KeyError):

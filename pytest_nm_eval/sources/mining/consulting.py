@@ -16,9 +16,9 @@ from pytest_nm_eval.corpus.git import GitError
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.files import read_json, write_json
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.finding import Line, plain_path
 from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
-from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.parsers.json_text import without_thinking
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.mining.blame import changed_near
@@ -152,11 +152,11 @@ _Entry = tuple[Question, Future[_Answer]] | PassedOver
 class _OwnMeter:
     """Counts one question's tries, and passes them on."""
 
-    def __init__(self, asker: Asker, charge: Callable[[Review], None]) -> None:
+    def __init__(self, asker: Asker, charge: Callable[[ModelCall], None]) -> None:
         self._meter, self._charge = asker.meter, charge
         self.model = asker.candidate.model or asker.candidate.name
 
-    def charge(self, answer: Review) -> None:
+    def charge(self, answer: ModelCall) -> None:
         self.model = one_line(answer.model or self.model, 100)
         self._charge(answer)
 
@@ -248,14 +248,14 @@ class Consultant:
     def _ask(self, question: Question, path: Path, future: Future[_Answer]) -> None:
         meter = _OwnMeter(self._asker, self._charge)
         try:
-            text = replace(self._asker, meter=meter).ask(question.prompt, SCHEMA)
+            text = replace(self._asker, meter=meter).ask_text(question.prompt, SCHEMA)
             answer = _Answer(opinion=read_opinion(text), model=meter.model)
             write_json(path, answer.model_dump())
             future.set_result(answer)
         except BaseException as error:  # whoever waits for it must hear of it
             future.set_exception(error)
 
-    def _charge(self, answer: Review) -> None:
+    def _charge(self, answer: ModelCall) -> None:
         with self._lock:
             before = self._spending.cost or 0
             if self._asker.meter:
