@@ -8,7 +8,6 @@ from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.assignment import Pair
-from pytest_nm_eval.grading.credit.weighing import FITTED, POSSIBLE, SURE, Weights
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import Ask, JudgeCache, as_one_line, shown, strip_fingerprint
 from pytest_nm_eval.grading.v4 import V4
@@ -68,7 +67,7 @@ class HybridGrader:
     needs = ("echo", "case")
 
     def __init__(
-        self, candidate: Candidate, ask: Ask | None, verdicts: JudgeCache, weights: Weights = FITTED
+        self, candidate: Candidate, ask: Ask | None, verdicts: JudgeCache, weights: Any = None
     ) -> None:
         if candidate.prompt:
             raise NmEvalError(f"a judge has its own prompt; leave out prompt={candidate.prompt}")
@@ -89,10 +88,10 @@ class HybridGrader:
             return V4.grade(gold, findings).model_copy(update={"grader_version": self.version})
         # The imports are late because they bring in numpy and rapidfuzz.
         from pytest_nm_eval.grading.credit.choosing import Choice
-        from pytest_nm_eval.grading.credit.weighing import Weighing
+        from pytest_nm_eval.grading.credit.weighing import FITTED, POSSIBLE, SURE, Weighing
 
         context = context or Context()
-        weighing = Weighing(gold, findings, context.echo, self._weights)
+        weighing = Weighing(gold, findings, context.echo, self._weights or FITTED)
         choice = Choice(weighing)
         if not choice.open_pairs(POSSIBLE, SURE, _PAIRS_PER_LABEL):
             return choice.score(self.version)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from pytest_nm_eval.grading.credit.weighing import FITTED, Weights
 from pytest_nm_eval.grading.grader import Context, score_matches
 from pytest_nm_eval.grading.versions import KEYWORDS
 from pytest_nm_eval.model.finding import Finding
@@ -15,7 +15,7 @@ from pytest_nm_eval.model.score import Score
 class ClaimGrader:
     """Other weights than the fitted ones are for measuring."""
 
-    weights: Weights = FITTED
+    weights: Any = None
     version = 4
     costs_money = False
     needs = ("echo",)
@@ -27,9 +27,10 @@ class ClaimGrader:
             return score_matches(self.version, gold, findings, (), KEYWORDS.flags(gold, findings))
         # The imports are late because they bring in numpy and rapidfuzz.
         from pytest_nm_eval.grading.credit.choosing import Choice
-        from pytest_nm_eval.grading.credit.weighing import Weighing
+        from pytest_nm_eval.grading.credit.weighing import FITTED, Weighing
 
-        weighing = Weighing(gold, findings, context.echo if context else None, self.weights)
+        echo = context.echo if context else None
+        weighing = Weighing(gold, findings, echo, self.weights or FITTED)
         return Choice(weighing).score(self.version)
 
 

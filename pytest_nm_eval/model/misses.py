@@ -37,9 +37,13 @@ def file_marks(files: Iterable[str]) -> str:
 
 
 def misses_of(result: Result) -> Iterator[Miss]:
-    """Each true issue that was not found; none if the matches are not known."""
-    judged = result.judged_gold()
-    missed = [label for label, found in judged if label.is_true_issue and not found]
+    """Each true issue that is settled as not found; none if the matches are not known."""
+    judged, unsettled = result.judged_gold(), result.score.open_labels
+    missed = [
+        label
+        for index, (label, found) in enumerate(judged)
+        if label.is_true_issue and not found and index not in unsettled
+    ]
     said = result.review.gradable_findings or ()
     credited = [found for label, found in judged if found and label.is_true_issue] if missed else []
     for label in missed:

@@ -32,9 +32,12 @@ class Result:
     def outcome(self) -> Outcome:
         if self.review.failed:
             return "failed"
-        if self.score.ungraded or not self.has_gold:
+        if self.score.ungraded or self.score.unsettled or not self.has_gold:
             return "pending"
-        return "missed" if self.score.false_negative or self.score.false_positive else "passed"
+        if self.score.false_negative or self.score.false_positive:
+            return "missed"
+        # What is still open here may be a false positive.
+        return "pending" if self.score.open_pairs else "passed"
 
     @property
     def finding_count(self) -> int:
@@ -43,7 +46,10 @@ class Result:
         return self.score.true_positive + self.score.false_positive + self.score.pending
 
     def judged_gold(self) -> list[tuple[Gold, Finding | None]]:
-        """Each label with the finding that matched it; empty if that is not known."""
+        """Each label with the finding that matched it; empty if that is not known.
+
+        A label without a finding is missed only if it is not among `score.open_labels`.
+        """
         findings = self.review.gradable_findings
         if self.gold is None or findings is None or self.score.matches is None:
             return []
@@ -69,6 +75,7 @@ class Result:
             "grader_version": self.score.grader_version,
             "has_finding_gold": self.has_gold,
             **{name: None if self.score.ungraded else getattr(self.score, name) for name in COUNTS},
+            "unsettled": None if self.score.ungraded else self.score.unsettled,
             "finding_count": self.finding_count,
             "tokens_reported": usage.tokens is not None,
             **usage.model_dump(),

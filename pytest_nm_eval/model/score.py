@@ -56,6 +56,25 @@ class Doubt(Record):
     probability: float
 
 
+class OpenPair(Record):
+    """A label and a finding, by index, that nobody has settled as the same issue or not."""
+
+    gold: int
+    finding: int
+    # Equal wherever this label meets this wording, so such pairs all fall the same way.
+    key: str
+    # Grader v4's estimate, for asking the likeliest first. It settles nothing.
+    probability: float = 0
+
+
+class Verdict(Record):
+    """What a judge said of a label and a finding, by index."""
+
+    gold: int
+    finding: int
+    same: bool
+
+
 class KeywordFlags(Record):
     """How close a review came to one label that lists keywords."""
 
@@ -78,6 +97,15 @@ class Score(Record):
     false_positive: Count = 0
     false_positive_gold: Count = 0
     pending: Count = 0
+    # True issues that are neither found nor missed, because they have an open pair.
+    unsettled: Count = 0
+    # How many of those grader v4 takes for found. It is a hint, and enters no verdict.
+    likely_found: Count = 0
+    # With false-positive labels too. Each label's likeliest come first.
+    open_pairs: tuple[OpenPair, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+    # Why a judge left pairs open.
+    judge_error: str | None = None
     # None for a score from elsewhere that kept only its counts.
     matches: tuple[Match, ...] | None = None
     keyword_flags: tuple[KeywordFlags, ...] = ()
@@ -90,7 +118,12 @@ class Score(Record):
 
     @property
     def true_issues(self) -> int:
-        return self.true_positive + self.false_negative
+        return self.true_positive + self.false_negative + self.unsettled
+
+    @property
+    def open_labels(self) -> set[int]:
+        """The indexes of the labels, true or false, that have an open pair."""
+        return {pair.gold for pair in self.open_pairs}
 
     def fits(self, gold: Sequence[Gold]) -> bool:
         """Whether the counts could have been made under these labels.

@@ -35,14 +35,16 @@ class Choice:
             self._chance[pair] = same
         self._chosen = self._choose()
 
+    def matches(self) -> list[Match]:
+        return [self._match(*chosen) for chosen in self._chosen]
+
     def score(self, version: int | str) -> Score:
         w = self._weighing
-        matches = (self._match(*chosen) for chosen in self._chosen)
         flags = KEYWORDS.flags(w.given_gold, [c.finding for c in w.claims if not c.all_clear])
         doubtful = self.open_pairs(POSSIBLE, SURE, _DOUBTS_PER_LABEL).items()
         given = sorted((w.gold_order[g], w.finding_order[f], p) for (g, f), p in doubtful)
         doubts = tuple(Doubt(gold=g, finding=f, probability=p) for g, f, p in given)
-        score = score_matches(version, w.given_gold, w.given_findings, matches, flags)
+        score = score_matches(version, w.given_gold, w.given_findings, self.matches(), flags)
         return score.model_copy(update={"doubts": doubts, "unreadable": self._count_unreadable()})
 
     def open_pairs(self, least: float, sure: float, per_label: int) -> dict[Pair, float]:

@@ -1,0 +1,158 @@
+"""Grader 5: a person, an exact copy or a judge settles a pair. Words only choose what to ask."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from pytest_nm_eval.grading import tiers
+from pytest_nm_eval.grading.assignment import Pair, assign
+from pytest_nm_eval.grading.grader import Context, score_matches
+from pytest_nm_eval.grading.plain import Place, plain
+from pytest_nm_eval.grading.versions import KEYWORDS
+from pytest_nm_eval.model.finding import Finding, Remark
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.score import Match, OpenPair, Score, Verdict
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.grading.credit.weighing import Weighing
+
+# A score lists this many open pairs for a label, so that a flood of findings cannot bloat it.
+_OPEN_PAIRS_PER_LABEL = 25
+
+
+class SettlingGrader:
+    """The pipeline without a judge: the pairs worth asking about stay open."""
+
+    version = 5
+    costs_money = False
+    needs = ("echo",)
+
+    def grade(
+        self, gold: Sequence[Gold], findings: Sequence[Finding], context: Context | None = None
+    ) -> Score:
+        return ReviewPairs(gold, findings, context or Context()).score(self.version, {})
+
+
+V5 = SettlingGrader()
+
+
+class ReviewPairs:
+    """One review's pairs: those that need no judge, and the questions that are left."""
+
+    def __init__(self, gold: Sequence[Gold], findings: Sequence[Finding], context: Context) -> None:
+        self._gold, self._findings = gold, findings
+        self._rank_of_label, self._rank_of_finding = _ranks(gold), _ranks(findings)
+        denied = {(g, f) for g, f, _ in tiers.denied_wordings(gold, findings)}
+        known = {pair: tier for pair, tier in self._known_pairs() if pair not in denied}
+        self._matches = self._assign(known)
+        self._weighing: Weighing | None = None
+        # Each pair worth asking about, with v4's probability. A label's likeliest come first.
+        self.questions: dict[Pair, float] = {}
+        labels = set(range(len(gold))) - {match.gold for match in self._matches}
+        unknown = set(range(len(findings))) - {f for _, f in known}
+        if labels and unknown:
+            # The import is late because it brings in numpy and rapidfuzz.
+            from pytest_nm_eval.grading.credit.weighing import FITTED, Weighing
+
+            self._weighing = Weighing(gold, findings, context.echo, FITTED)
+            self.questions = {
+                (g, f): probability
+                for g, f, probability in self._weighing.related_pairs()
+                if g in labels and f in unknown and (g, f) not in denied
+            }
+
+    def score(self, version: int | str, verdicts: Mapping[Pair, bool]) -> Score:
+        """The score under a judge's verdicts. A question without a verdict stays open."""
+        gold, findings = self._gold, self._findings
+        unanswered = {pair for pair in self.questions if pair not in verdicts}
+        may_be_true = {f for g, f in unanswered if gold[g].is_true_issue}
+        same = {pair for pair, is_same in verdicts.items() if is_same}
+        # A finding is no false alarm while it may yet turn out to be a true issue.
+        waiting = {(g, f) for g, f in same if not gold[g].is_true_issue and f in may_be_true}
+        matches = self._matches + self._assign(dict.fromkeys(same - waiting, "judge"))
+        matched = {match.gold for match in matches}
+        left = unanswered | waiting
+        still_open = [pair for pair in self.questions if pair in left and pair[0] not in matched]
+        unsettled = {g for g, _ in still_open if gold[g].is_true_issue}
+        score = score_matches(version, gold, findings, matches, KEYWORDS.flags(gold, findings))
+        return score.model_copy(
+            update={
+                "false_negative": score.false_negative - len(unsettled),
+                "unsettled": len(unsettled),
+                "likely_found": self._likely_found(unsettled),
+                "open_pairs": tuple(self._listed(still_open)),
+                "verdicts": tuple(
+                    Verdict(gold=g, finding=f, same=verdicts[g, f]) for g, f in sorted(verdicts)
+                ),
+            }
+        )
+
+    def _known_pairs(self) -> Iterator[tuple[Pair, str]]:
+        """The pairs that a person or an exact copy settles, each with its tier, weakest first."""
+        gold, findings = self._gold, self._findings
+        by_text = [
+            ((g, f), tier.name)
+            for tier in (tiers.SAME_AS, tiers.EXACT_TEXT)
+            for g, f, _ in tier.propose(gold, findings)
+        ]
+        worded = {f for (_, f), _ in by_text}
+        # Reviewers number their findings alike, so an id never outweighs a finding's own text,
+        # and never makes it a false alarm.
+        for g, f, _ in tiers.ID_NEARBY.propose(gold, findings):
+            if f not in worded and gold[g].is_true_issue:
+                yield (g, f), tiers.ID_NEARBY.name
+        yield from by_text
+
+    def _assign(self, tier_of: Mapping[Pair, str]) -> list[Match]:
+        """As many one-to-one matches as can be. A finding of a true issue is no false alarm."""
+        gold, findings = self._gold, self._findings
+        right = {f for g, f in tier_of if gold[g].is_true_issue}
+        # The solver sees ranks by content, so that the order of the input breaks no tie.
+        ranked = {
+            (self._rank_of_label[g], self._rank_of_finding[f]): (g, f)
+            for g, f in tier_of
+            if gold[g].is_true_issue or f not in right
+        }
+        worths = {
+            ranks: (1, tier_of[g, f] != "same-as", _closeness(gold[g], findings[f]))
+            for ranks, (g, f) in sorted(ranked.items())
+        }
+        chosen = (ranked[ranks] for ranks in assign(worths))
+        return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen]
+
+    def _likely_found(self, unsettled: set[int]) -> int:
+        if not unsettled or self._weighing is None:
+            return 0
+        from pytest_nm_eval.grading.credit.choosing import Choice
+
+        return sum(match.gold in unsettled for match in Choice(self._weighing).matches())
+
+    def _listed(self, pairs: Iterable[Pair]) -> Iterator[OpenPair]:
+        by_label = defaultdict[int, list[int]](list)
+        for g, f in pairs:
+            by_label[g].append(f)
+        wordings = [_wording(finding) for finding in self._findings] if by_label else []
+        for g, asked in sorted(by_label.items()):
+            label = self._gold[g]
+            label_key = fingerprint(label.id, label.kind, label.place, label.description)
+            for position, f in enumerate(asked[:_OPEN_PAIRS_PER_LABEL], 1):
+                # The last pair listed stands for all the rest.
+                covered = asked[position - 1 :] if position == _OPEN_PAIRS_PER_LABEL else [f]
+                key = fingerprint(label_key, *sorted({wordings[each] for each in covered}))
+                yield OpenPair(gold=g, finding=f, key=key, probability=self.questions[g, f])
+
+
+def _wording(finding: Finding) -> str:
+    """What `same_as` and `not_same_as` go by, so that one answer settles every such finding."""
+    return fingerprint(Place.of(finding).file, plain(finding.description))
+
+
+def _closeness(label: Gold, finding: Finding) -> int:
+    return Place.of(label).closeness(Place.of(finding))
+
+
+def _ranks(remarks: Sequence[Remark]) -> dict[int, int]:
+    return {index: rank for rank, index in enumerate(tiers.by_content(remarks))}
