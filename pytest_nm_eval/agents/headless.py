@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -96,7 +96,7 @@ class CliOutput:
     failure: Failure | None = None
 
 
-class HeadlessAgent(Agent):
+class HeadlessAgent(Agent, ABC):
     """A CLI that is named like the agent, reads a prompt and prints JSON lines."""
 
     # On npm, with the release that `make test-agents` runs.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
@@ -101,8 +101,8 @@ class Reply:
         return max(0, self.retry_after or 0) if self.error_kind == "transient" else 0
 
 
-class Agent(Protocol):
-    """A reviewer. Subclass it to get the defaults."""
+class Agent:
+    """A reviewer. Subclass it, set `name` and write `ask`."""
 
     name: str
     # Whether its replies can carry token counts and dollars; a budget needs them.
@@ -130,7 +130,7 @@ class Agent(Protocol):
 
     def ask(self, request: Request) -> Reply:
         """Put the request to the model, once."""
-        ...
+        raise NotImplementedError
 
 
 def ask_safely(agent: Agent, request: Request) -> Reply:

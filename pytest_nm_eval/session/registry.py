@@ -156,7 +156,11 @@ class Registry:
     @cached_property
     def _agents(self) -> dict[str, Agent]:
         offered = (agents.BUILT_IN, *reversed(self._hooks.pytest_nm_eval_agents()))
-        return {agent.name.lower(): agent for group in offered for agent in group}
+        found = [agent for group in offered for agent in group]
+        for agent in found:
+            if not isinstance(agent, Agent):
+                raise NmEvalError(f"a plugin's agent must subclass pytest_nm_eval.Agent: {agent!r}")
+        return {agent.name.lower(): agent for agent in found}
 
 
 def _judge_in(grader: int | str) -> tuple[str, Candidate] | None:

@@ -10,7 +10,7 @@ from long_runs import ledger, stored
 from scripted_project import words
 from support import FOUND, nm_eval
 
-from pytest_nm_eval import Reply, Usage, limits
+from pytest_nm_eval import Agent, Reply, Usage, limits
 from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.model.review import Review
@@ -18,19 +18,16 @@ from pytest_nm_eval.session.coordinator import Streaks
 from pytest_nm_eval.store.sqlite import Store, StoreError
 
 
-class Vendor:
+class Vendor(Agent):
     """A plugin and its agent, which gives the replies in turn, and then the last one again."""
 
-    name, reports_tokens, reports_cost, needs_recording = "vendor", True, True, False
+    name = "vendor"
 
     def __init__(self, *replies):
         self.replies, self.times = list(replies), []
 
     def pytest_nm_eval_agents(self):
         return [self]
-
-    def check(self, candidate):
-        return None
 
     def ask(self, request):
         self.times.append(time.monotonic())
