@@ -14,12 +14,9 @@ from pytest_nm_eval.cli.options import (
     ledger_option,
     open_workspace,
     repos_option,
-    say,
-    say_json,
     store_option,
-    warn,
 )
-from pytest_nm_eval.cli.output import say_next
+from pytest_nm_eval.cli.output import say, say_json, say_next, warn
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json

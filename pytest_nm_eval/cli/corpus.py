@@ -21,17 +21,17 @@ from pytest_nm_eval.cli.options import (
     own_corpus_option,
     repo_option,
     repos_option,
-    say,
-    say_json,
     store_option,
-    warn,
 )
 from pytest_nm_eval.cli.output import (
     Output,
     output_options,
+    say,
+    say_json,
     say_next,
     shown_path,
     tracked,
+    warn,
     warn_of_pools,
 )
 from pytest_nm_eval.corpus.check import Checked, Checker
@@ -343,7 +343,7 @@ def sets_command(
     stored = completed_replays(cases, store)
     space = open_workspace(store=store)
     # Not the ini file's grader, which may be a judge that costs money.
-    grader = space.registry.grader(grader_name or last_grader(stored), space, space.choices, space)
+    grader = space.registry.grader(grader_name or last_grader(stored), space, space.options, space)
     recorded = [self_graded(case, grader) for case in cases if case.recording]
     by_id = {case.id: case for case in cases}
     current = under_current_labels(stored, lambda r: by_id[r.case_id], lambda _: None)

@@ -7,7 +7,8 @@ import click
 
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import HeadlessAgent
-from pytest_nm_eval.cli.options import json_option, say, say_json
+from pytest_nm_eval.cli.options import json_option
+from pytest_nm_eval.cli.output import say, say_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with

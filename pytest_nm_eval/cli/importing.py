@@ -18,12 +18,9 @@ from pytest_nm_eval.cli.options import (
     json_option,
     own_corpus_option,
     repos_option,
-    say,
-    say_json,
     store_option,
-    warn,
 )
-from pytest_nm_eval.cli.output import say_next, tracked, warn_of_pools
+from pytest_nm_eval.cli.output import say, say_json, say_next, tracked, warn, warn_of_pools
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories

@@ -13,7 +13,7 @@ from typing import Self
 
 import click
 
-from pytest_nm_eval.cli.options import say, warn
+from pytest_nm_eval.cli.output import say, warn
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.labeling.questions import Evidence, NamedGold, Question
 from pytest_nm_eval.labeling.queue import Queue

@@ -9,16 +9,8 @@ from typing import Any
 import click
 
 from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.cli.options import (
-    json_option,
-    open_workspace,
-    own_corpus_option,
-    repo_option,
-    say,
-    say_json,
-    warn,
-)
-from pytest_nm_eval.cli.output import say_next, tracked, warn_of_pools
+from pytest_nm_eval.cli.options import json_option, open_workspace, own_corpus_option, repo_option
+from pytest_nm_eval.cli.output import say, say_json, say_next, tracked, warn, warn_of_pools
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store

@@ -14,12 +14,9 @@ from pytest_nm_eval.cli.options import (
     json_option,
     own_corpus_option,
     repos_option,
-    say,
-    say_json,
     store_option,
-    warn,
 )
-from pytest_nm_eval.cli.output import tracked, warn_of_pools
+from pytest_nm_eval.cli.output import say, say_json, tracked, warn, warn_of_pools
 from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
 from pytest_nm_eval.corpus.no_mistakes.home import Home
 from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids

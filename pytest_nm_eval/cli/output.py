@@ -1,6 +1,7 @@
 """The one printer of a command's result: terminal text, JSON or Markdown."""
 
 import functools
+import json
 import os
 import shlex
 import shutil
@@ -11,13 +12,27 @@ from typing import Any, Literal, TypeVar
 
 import click
 
-from pytest_nm_eval.cli.options import configuration, json_option, say, say_json, warn
+from pytest_nm_eval.cli.options import configuration, json_option
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import pool_warnings
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.report.document import Block, Paragraph
 from pytest_nm_eval.report.printers import to_markdown, to_terminal
-from pytest_nm_eval.text import one_line
+from pytest_nm_eval.text import one_line, printable
+
+
+def say(text: str = "") -> None:
+    """Print a line that may hold untrusted text."""
+    click.echo(printable(text))
+
+
+def warn(text: str) -> None:
+    """Print a warning where it does not mix with the command's result."""
+    click.echo(f"warning: {printable(text)}", err=True)
+
+
+def say_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ def warn_of_pools(corpus: Corpus) -> None:
 
 def say_next(corpus: Corpus, *commands: str) -> None:
     """Print `nm-eval` or `pytest` commands, naming the corpus unless they would find it."""
-    found = configuration().options.corpus()
+    found = configuration().options().find_corpus()
     say("Next:")
     for command in commands:
         if found.root.resolve() != corpus.root.resolve():

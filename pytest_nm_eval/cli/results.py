@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.analysis.trials import trials_json, trials_of
-from pytest_nm_eval.cli.options import FILE, SOURCE, ledger_option, warn, workspace_options
-from pytest_nm_eval.cli.output import Output, output_options, tracked
+from pytest_nm_eval.cli.options import FILE, SOURCE, ledger_option, workspace_options
+from pytest_nm_eval.cli.output import Output, output_options, tracked, warn
 from pytest_nm_eval.report.listings import trials_blocks
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results

@@ -9,7 +9,8 @@ import click
 from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.cli.options import warn, workspace_options
+from pytest_nm_eval.cli.options import workspace_options
+from pytest_nm_eval.cli.output import warn
 from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.grading.echoes import echo_of
@@ -60,8 +61,8 @@ def score_command(file: Path, name: str | None, space: Workspace) -> None:
     store, for its verdicts.
     """
     complete = True
-    wanted = name or next(iter(space.choices.grader), None)
-    grader = space.registry.grader(wanted, space, space.choices, space)
+    wanted = name or next(iter(space.options.grader), None)
+    grader = space.registry.grader(wanted, space, space.options, space)
     for number, line in numbered_lines(file):
         where = f"{'standard input' if str(file) == '-' else file}, line {number}"
         score = _grade(grader, _read(parse_json_line(line, where), where))

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_nm_eval.plugin import hookspecs
-from pytest_nm_eval.session.option_table import GATE_OPTIONS, OPTIONS, declare_flags
+from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS, add_pytest_flags
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -14,26 +14,20 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    declare_flags(parser.getgroup("nm_eval", "measuring code reviewers").addoption)
-    for name, kind, _, text in OPTIONS:
-        ini = f"nm_eval_{name.replace('-', '_')}"
-        if kind is bool:
-            parser.addini(ini, text, "bool")
-        elif kind is list:
-            parser.addini(ini, text, "linelist")
+    add_pytest_flags(parser.getgroup("nm_eval", "measuring code reviewers").addoption)
+    for name, flag in FLAGS.items():
+        kind: Any = "linelist" if flag.is_repeatable else "string"
         # From pytest 9, a number in TOML is refused unless it is declared as one.
-        elif kind is str or pytest.version_tuple < (9,):
-            parser.addini(ini, text, default=None)
-        else:
-            number: Any = kind.__name__
-            parser.addini(ini, text, number, default=None)
+        if flag.type is bool or (flag.type in (int, float) and pytest.version_tuple >= (9,)):
+            kind = flag.type.__name__
+        parser.addini(f"nm_eval_{name}", flag.help, kind, default=None)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.nm_eval_candidate or _ini_candidates(early_config):
-        from pytest_nm_eval.session.targets import outside_cases
+        from pytest_nm_eval.session.settings import outside_cases
 
         here = early_config.invocation_params.dir
         options.file_or_dir = [outside_cases(arg, here) for arg in options.file_or_dir]
@@ -55,7 +49,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         if start_run(config):
             return
     typed = {str(arg).partition("=")[0] for arg in config.invocation_params.args}
-    for flag in (f"--nm-eval-{name}" for name in GATE_OPTIONS):
+    for flag in (f"--nm-eval-{FLAGS[name].name}" for name in (*GATE_OPTIONS, "stop_early")):
         if flag in typed:
             raise pytest.UsageError(
                 f"{flag} gates a review run, and this is none, so it would pass on nothing; "

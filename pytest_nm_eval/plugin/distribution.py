@@ -16,7 +16,7 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.controller import Controller
 from pytest_nm_eval.plugin.reports import ItemEnding, ending_of, not_run
 from pytest_nm_eval.session.run import Selection
-from pytest_nm_eval.session.targets import read_targets
+from pytest_nm_eval.session.settings import read_targets
 from pytest_nm_eval.text import printable
 
 _DIFFERENCES_SHOWN = 5

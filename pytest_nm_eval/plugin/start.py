@@ -11,10 +11,9 @@ from pytest_nm_eval.plugin.items import Items
 from pytest_nm_eval.plugin.reports import OutcomeWords
 from pytest_nm_eval.session.budget import read_budget
 from pytest_nm_eval.session.coordinator import RunCoordinator
-from pytest_nm_eval.session.options import read_settings
-from pytest_nm_eval.session.plan import Settings
+from pytest_nm_eval.session.options import OptionReader
 from pytest_nm_eval.session.planning import make_plan
-from pytest_nm_eval.session.pytest_config import options_of
+from pytest_nm_eval.session.settings import Settings, read_settings
 from pytest_nm_eval.session.writer import ResultWriter
 
 
@@ -25,7 +24,8 @@ def start_run(config: pytest.Config) -> bool:
         compat.move_cache(config, temporary_folder(config) / "cache")
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with as_usage_error():
-        if settings := read_settings(options_of(config), paths, config.rootpath):
+        options = OptionReader(config, config.option, config.invocation_params.dir).read()
+        if settings := read_settings(options, paths, config.rootpath):
             _register(config, settings.model_copy(update={"reports": _reports(config)}))
     return settings is not None
 

@@ -20,9 +20,9 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.items import Items
 from pytest_nm_eval.session.coordinator import Go, Permit
 from pytest_nm_eval.session.options import path_from
-from pytest_nm_eval.session.plan import Settings
 from pytest_nm_eval.session.planning import make_plan
 from pytest_nm_eval.session.run import Selection
+from pytest_nm_eval.session.settings import Settings
 
 _CORPUS_VARIABLE = "NM_EVAL_CORPUS"
 _CLOSED = object()
@@ -92,8 +92,8 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
     try:
         own = {
             "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),
-            "commands": [(line, f if f.is_dir() else here) for line, f in settings.commands],
-            "inputs": [(line, f if f.is_dir() else here) for line, f in settings.inputs],
+            "command": [(line, f if f.is_dir() else here) for line, f in settings.command],
+            "input": [(line, f if f.is_dir() else here) for line, f in settings.input],
         }
         plan = make_plan(settings.model_copy(update=own), config.hook, coordinator)
     except NmEvalError as error:

@@ -17,13 +17,13 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
-from pytest_nm_eval.session.options import NAMES, path_from
-from pytest_nm_eval.session.pytest_config import Configuration
+from pytest_nm_eval.session.option_fields import FLAGS
+from pytest_nm_eval.session.options import Configuration, as_list, path_from
 from pytest_nm_eval.session.results import Shown, load
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.ledger import ledger_line
 
-_SOURCE = ("store", "corpus", "repo", "ledger", "grader", "cases")
+_SOURCE = ("store", "corpus", "repo", "ledger", "grader", "judge", "cases")
 _USAGE_ERROR = 4
 
 
@@ -37,8 +37,8 @@ class ReviewCase:
 class Project:
     """The pytest project around a folder, with its ini values and its conftest.
 
-    A keyword is an option's ini name less `nm_eval_`. A repeatable one takes a value or a list,
-    also under its plural. Relative paths start from the folder. Bad input raises `NmEvalError`.
+    A keyword is an option's ini name less `nm_eval_`. A repeatable one takes a value or a list.
+    Relative paths start from the folder. Bad input raises `NmEvalError`.
     """
 
     def __init__(self, path: str | os.PathLike[str] = ".") -> None:
@@ -49,9 +49,9 @@ class Project:
     def cases(self, **options: Any) -> list[ReviewCase]:
         """The corpus's cases, or those of the set that `cases` names."""
         with self._opened(options, "corpus", "repo", "cases") as (space, _):
-            corpus = space.options.corpus()
+            corpus = space.corpus
             cases = read_cases(corpus)
-            chosen = sets_of(cases, diversified_ids(corpus, cases))[space.choices.cases]
+            chosen = sets_of(cases, diversified_ids(corpus, cases))[space.options.cases]
             return [ReviewCase(case.id, case.manifest.intent, case.gold) for case in chosen]
 
     def run(self, *pytest_args: str, **options: Any) -> dict[str, Any]:
@@ -59,9 +59,9 @@ class Project:
 
         It returns the run's report with `exit_status`, and with pytest's text as `output`.
         """
-        given = _known(options, NAMES)
+        given = _known(options, FLAGS)
         with self._opened({}) as (space, _):
-            if not (given.get("candidate") or space.options.value("candidate")):
+            if not (given.get("candidate") or space.options.candidate):
                 raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with TemporaryDirectory(prefix="nm-eval-") as scratch:
             file = Path(scratch) / "report.json"
@@ -101,15 +101,16 @@ class Project:
     ) -> Iterator[tuple[Workspace, list[Path]]]:
         """The project as it is now, and the ledgers to read."""
         given = _known(options, names)
-        ledgers = [path_from(self.path, text) for text in _each(given.pop("ledger", []))]
+        ledgers = [path_from(self.path, text) for text in as_list(given.pop("ledger", []))]
         with Workspace(Configuration(self.path), **given) as space:
             yield space, ledgers
 
 
 def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """The options that are given, each under its own name."""
-    spellings = {f"{name}s": name for name in names if NAMES[name] is list or name == "ledger"}
-    spellings |= {name: name for name in names}
+    spellings = {name: name for name in names}
+    if "candidate" in spellings:
+        spellings["candidates"] = "candidate"
     for key in options.keys() - spellings.keys():
         raise NmEvalError(f"unknown option {key!r}; use {', '.join(names)}")
     return {spellings[key]: _spelled(value) for key, value in options.items() if value is not None}
@@ -118,23 +119,19 @@ def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 def _spelled(value: Any) -> Any:
     """A mapping, such as `{"recall": 0.6}`, as its `NAME=VALUE` lines."""
     if isinstance(value, dict):
-        return [f"{name}={one}" for name, own in value.items() for one in _each(own)]
+        return [f"{name}={one}" for name, own in value.items() for one in as_list(own)]
     return value
-
-
-def _each(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _flags(options: dict[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         flag = f"--nm-eval-{name.replace('_', '-')}"
-        if NAMES[name] is bool:
+        if FLAGS[name].type is bool:
             yield flag if value else f"--override-ini=nm_eval_{name}=false"
         elif isinstance(value, bool):
             yield f"{flag}={'on' if value else 'off'}"
         else:
-            yield from (f"{flag}={one}" for one in _each(value))
+            yield from (f"{flag}={one}" for one in as_list(value))
 
 
 def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:

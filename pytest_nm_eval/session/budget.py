@@ -11,7 +11,7 @@ from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.report.document import Block, Paragraph, dollars
-from pytest_nm_eval.session.plan import Choices
+from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.text import counted
 
 # Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
@@ -67,9 +67,9 @@ class Budget:
             self.warnings[warning + way_out] = None
 
 
-def read_budget(choices: Choices, prices: Path | None) -> Budget:
+def read_budget(options: Options, prices: Path | None) -> Budget:
     table = PriceTable.read(read_json(prices), prices) if prices else None
-    return Budget(choices.max_tokens, choices.max_cost, table)
+    return Budget(options.max_tokens, options.max_cost, table)
 
 
 def amounts(cost: float | None, tokens: float | None) -> str:

@@ -14,7 +14,8 @@ from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.session.budget import JudgeBill, bills_json
-from pytest_nm_eval.session.plan import Choices, Plan, RunState
+from pytest_nm_eval.session.options import Options
+from pytest_nm_eval.session.plan import Plan, RunState
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.text import counted
 
@@ -103,14 +104,14 @@ class RunEnding:
         return self.report.to_json() | bills_json(self.judges) | gate
 
 
-def read_gate(baseline: Path | None, choices: Choices) -> tuple[Gate, list[str]]:
+def read_gate(baseline: Path | None, options: Options) -> tuple[Gate, list[str]]:
     """The gate that the options set, with notes on its baseline's file."""
     ledger = read_ledgers([baseline]) if baseline else None
     gate = Gate(
         baseline=ledger.results if ledger else None,
-        max_drop=choices.max_drop,
-        floors=parse_floors(choices.fail_under),
-        max_noise=choices.max_noise,
+        max_drop=options.max_drop,
+        floors=parse_floors(options.fail_under),
+        max_noise=options.max_noise,
     )
     return gate, ledger.notes if ledger else []
 

@@ -1,120 +1,172 @@
-"""The value of each option: what was typed, over the ini file."""
+"""The value of each option, read as pytest reads it: what was typed wins over the ini file."""
 
+import argparse
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, get_origin
 
+import pytest
 from pydantic import ValidationError
 
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus, default_corpus
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.prompt import read_instructions
-from pytest_nm_eval.execution.setup import Setup
-from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.session.option_table import OPTIONS
-from pytest_nm_eval.session.plan import Choices, Settings, check_together
-from pytest_nm_eval.session.targets import Targets, read_targets
-from pytest_nm_eval.store import sqlite
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.session.option_fields import FLAGS, Definition, OptionFields, add_pytest_flags
 
-NAMES = {name.replace("-", "_"): kind for name, kind, *_ in OPTIONS}
+_QUIETLY = ("-p", "no:capture", "--assert=plain")
+# Reading the ini file must run none of the project's code.
+_INI_ALONE = (
+    *("--noconftest", "-p", "nm_eval", "-p", "no:warnings"),
+    *("-o", "required_plugins=", "-o", "pythonpath="),
+)
+
+# The ini file, pytest's command line with `addopts`, or an `nm-eval` command or Python call.
+Origin = Literal["ini", "pytest", "command"]
 
 
-@dataclass(frozen=True)
-class Options:
-    """A name is an ini name less `nm_eval_`. A relative path starts where it was typed."""
+class Options(OptionFields, Record):
+    """Every option, validated. Each path already starts from the folder where it was written."""
 
-    # pytest's command line, with `addopts`.
-    flags: Mapping[str, Any]
-    ini: Callable[[str], Any]
+    project: Path
+    # The folder that typed paths start from.
     here: Path
-    root: Path
-    ini_file: Path | None
-    # The options of an `nm-eval` command, or a Python call's keywords.
-    own: Mapping[str, Any] = field(default_factory=dict)
+    # Where each option that has a value was given.
+    origins: dict[str, Origin]
 
-    def given(self, **values: Any) -> Self:
-        """These options, under the values that are given. None and an empty tuple are not."""
-        own = {name: value for name, value in values.items() if value not in (None, ())}
-        for name, value in own.items():
-            if NAMES[name] is list:
-                own[name] = list(map(str, value if isinstance(value, list | tuple) else [value]))
-        return replace(self, own={**self.own, **own})
-
-    def value(self, name: str) -> Any:
-        typed = self.typed(name)
-        # As from an unset variable in a CI job, whose gate would then pass on nothing.
-        if any(not str(text).strip() for text in (typed if isinstance(typed, list) else [typed])):
-            raise NmEvalError(f"{self.spelling(name)} is empty; give it a value, or leave it out")
-        return self._from_ini(name) if typed is None else typed
-
-    def typed(self, name: str) -> Any:
-        return self.own.get(name, self.flags.get(f"nm_eval_{name}"))
-
-    def choices(self) -> Choices:
-        """The values that are not paths, checked."""
-        values = {name: self.value(name) for name in Choices.model_fields}
-        try:
-            return Choices.model_validate({k: v for k, v in values.items() if v not in (None, "")})
-        except ValidationError as invalid:
-            error = invalid.errors()[0]
-            problem = error["msg"].removeprefix("Input ")
-            where = self.spelling(str(error["loc"][0]))
-            raise NmEvalError(f"{where}: {problem} (got {error['input']!r})") from invalid
+    def is_typed(self, name: str) -> bool:
+        return self.origins.get(name, "ini") != "ini"
 
     def path_in(self, name: str, text: object) -> Path:
         """The path that `text`, a part of the option `name`, stands for."""
-        return path_from(self.root if self.typed(name) is None else self.here, text)
+        return path_from(self.here if self.is_typed(name) else self.project, text)
 
-    def path(self, name: str) -> Path | None:
-        text = self.value(name)
-        return self.path_in(name, text) if text else None
-
-    @property
-    def store(self) -> Path:
-        return self.path("store") or self.root / sqlite.DEFAULT_FOLDER
-
-    @property
-    def repos(self) -> tuple[Path, ...]:
-        return tuple(self.path_in("repo", text) for text in self.value("repo"))
-
-    def corpus(self, *, own: bool = False) -> Corpus:
+    def find_corpus(self, *, own: bool = False) -> Corpus:
         """With `own`, the default is never the no-mistakes home, where nothing is written."""
-        default = self.root / DEFAULT_FOLDER if own else default_corpus(self.root).root
-        return self.corpus_at(self.path("corpus") or default)
+        if own and "corpus" not in self.origins:
+            return Corpus(self.project / DEFAULT_FOLDER, self.repo)
+        return Corpus(self.corpus, self.repo)
 
-    def corpus_at(self, root: Path) -> Corpus:
-        return Corpus(root, self.repos)
+    @property
+    def gated(self) -> bool:
+        return bool(self.baseline or self.fail_under or self.max_noise is not None)
 
-    def definitions(self, name: str) -> list[tuple[str, Path]]:
-        """Each `NAME=...` of a repeatable option, with the folder that its paths start from.
 
-        They add up: a typed one replaces only those of the same NAME.
-        """
-        found: list[tuple[str, Path]] = []
-        self.value(name)
-        for lines, folder in (
-            (self._from_ini(name), self.root),
-            (self.flags.get(f"nm_eval_{name}") or [], self.here),
-            (self.own.get(name, []), self.here),
-        ):
-            names = set(map(defined_name, lines))
-            found = [each for each in found if defined_name(each[0]) not in names]
-            found += [(line, folder) for line in lines]
-        return found
+class OptionReader:
+    """Reads `Options` from a pytest configuration and its parsed command line."""
 
-    def spelling(self, name: str) -> str:
-        if self.typed(name) is None:
-            return f"{self.ini_file or 'the ini file'}: nm_eval_{name}"
-        return f"--{'' if name in self.own else 'nm-eval-'}{name.replace('_', '-')}"
+    def __init__(self, config: pytest.Config, flags: argparse.Namespace, here: Path) -> None:
+        self._config, self._flags, self._here = config, vars(flags), here
+        root = config.rootpath
+        # Without a project file, pytest derives its rootdir from the paths, and it may be anywhere.
+        is_marked = config.inipath or config.option.rootdir or (root / "setup.py").is_file()
+        self.project = root if is_marked else config.invocation_params.dir
+
+    def read(self, **given: Any) -> Options:
+        """`given` are a command's own options, by field name. None and () count as not given."""
+        values: dict[str, Any] = {
+            "store": self.project / OptionFields.store,
+            "corpus": default_corpus(self.project).root,
+        }
+        origins: dict[str, Origin] = {}
+        for name in FLAGS:
+            layers: dict[Origin, Any] = {
+                "ini": self._from_ini(name),
+                "pytest": self._flags.get(f"nm_eval_{name}"),
+                "command": given.get(name),
+            }
+            for origin, value in layers.items():
+                if value not in (None, ()):
+                    values[name] = self._parse(name, origin, value, values.get(name, ()))
+                    origins[name] = origin
+        places = {"project": self.project, "here": self._here, "origins": origins}
+        try:
+            return Options.model_validate(values | places)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            name, problem = str(error["loc"][0]), error["msg"].removeprefix("Input ")
+            where = self._spelling(name, origins[name])
+            raise NmEvalError(f"{where}: {problem} (got {error['input']!r})") from invalid
+
+    def _parse(self, name: str, origin: Origin, value: Any, earlier: Sequence[Definition]) -> Any:
+        flag, folder = FLAGS[name], self.project if origin == "ini" else self._here
+        texts = [str(each) for each in (as_list(value) if flag.is_repeatable else [value])]
+        # An unset variable in a CI job gives an empty value, and its gate would pass on nothing.
+        if not all(map(str.strip, texts)):
+            where = self._spelling(name, origin)
+            raise NmEvalError(f"{where} is empty; give it a value, or leave it out")
+        if flag.type is Path:
+            paths = [path_from(folder, text) for text in texts]
+            return paths if flag.is_repeatable else paths[0]
+        if flag.type == Definition:
+            # Definitions add up: a later one replaces only those of the same NAME.
+            replaced = set(map(defined_name, texts))
+            kept = [each for each in earlier if defined_name(each[0]) not in replaced]
+            return [*kept, *((text, folder) for text in texts)]
+        if get_origin(flag.type) is Literal:
+            return texts[0].strip().lower()
+        return texts if flag.is_repeatable else value
 
     def _from_ini(self, name: str) -> Any:
         try:
-            return self.ini(f"nm_eval_{name}")
-        except (TypeError, ValueError) as error:
-            where = f"{self.ini_file or 'the ini file'}: nm_eval_{name}"
-            raise NmEvalError(f"{where}: {error}") from error
+            value = self._config.getini(f"nm_eval_{name}")
+        except (TypeError, ValueError, pytest.UsageError) as error:
+            raise NmEvalError(f"{self._spelling(name, 'ini')}: {error}") from error
+        return None if value in ("", []) else value
+
+    def _spelling(self, name: str, origin: Origin) -> str:
+        if origin == "ini":
+            return f"{self._config.inipath or 'the ini file'}: nm_eval_{name}"
+        return f"--{'nm-eval-' if origin == 'pytest' else ''}{FLAGS[name].name}"
+
+
+class Configuration:
+    """What plain `pytest` would find in a folder, for the commands and for Python."""
+
+    def __init__(self, folder: Path) -> None:
+        config = _parsed(folder, _INI_ALONE, autoload=False)
+        self._added = _added_options(config)
+        if overrides := [f"--override-ini={text}" for text in self._added.overrides]:
+            config = _parsed(folder, [*overrides, *_INI_ALONE], autoload=False)
+        # The folder stays relative, so that messages show a path as it was typed.
+        self._reader = OptionReader(config, self._added, folder)
+
+    def options(self, **given: Any) -> Options:
+        return self._reader.read(**given)
+
+    def hooks(self) -> Any:
+        """The hooks, with the installed plugins and the project's conftests loaded."""
+        args = [f"--import-mode={self._added.import_mode}"]
+        args += [part for name in self._added.plugins for part in ("-p", name)]
+        # From the root, since a conftest further down may be code under review.
+        return _parsed(self._reader.project, args, autoload=True).hook
+
+
+def _parsed(folder: Path, args: Sequence[str], *, autoload: bool) -> pytest.Config:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        if not autoload:
+            patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+            patch.delenv("PYTEST_PLUGINS", raising=False)
+        try:
+            return pytest.Config.fromdictargs({}, [*_QUIETLY, *args])
+        except Exception as error:  # a conftest may raise anything
+            raise NmEvalError(f"pytest cannot load the project in {Path.cwd()}: {error}") from error
+
+
+def _added_options(config: pytest.Config) -> argparse.Namespace:
+    """Our part of `addopts`. The rest stays unread, or `--cov` would start to measure."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    add_pytest_flags(parser.add_argument)
+    parser.add_argument("-p", dest="plugins", action="append", default=[])
+    parser.add_argument("-o", "--override-ini", dest="overrides", action="append", default=[])
+    parser.add_argument("--import-mode", default="prepend")
+    try:
+        words = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+        return parser.parse_known_args(words)[0]
+    except (argparse.ArgumentError, TypeError, ValueError) as error:
+        raise NmEvalError(f"{config.inipath or 'PYTEST_ADDOPTS'}: addopts: {error}") from error
 
 
 def defined_name(definition: str) -> str:
@@ -125,90 +177,5 @@ def path_from(folder: Path, text: object) -> Path:
     return folder / os.path.expanduser(str(text))  # noqa: PTH111 (Path's raises on an unknown user)
 
 
-def read_settings(options: Options, paths: Sequence[str], rootdir: Path) -> Settings | None:
-    """The run's settings; None if the ini file names the candidates and the paths no case."""
-    choices = options.choices()
-    files = {name: options.path(name) for name in ("prices", "ledger", "baseline", "html")}
-    targets = read_targets(paths, options.here)
-    named = options.corpus().root
-    corpus = targets.corpus or named
-    if not _reaches(corpus, targets, options):
-        if not options.typed("candidate"):
-            return None
-        raise NmEvalError(
-            f"{' '.join(paths)} holds no case for --nm-eval-candidate; "
-            "name a corpus or a case, or leave the path out"
-        )
-    if options.typed("corpus") and named.resolve() != corpus.resolve():
-        raise NmEvalError(f"--nm-eval-corpus names {named}, but the path leads into {corpus}")
-    candidates = _candidates(options)
-    settings = Settings(
-        **choices.model_dump(),
-        candidates=tuple(candidates),
-        instructions={c.name: _instructions(c, options) for c in candidates},
-        setups={
-            c.name: Setup.from_folder(
-                options.path_in("candidate", c.setup), [corpus, options.store]
-            )
-            for c in candidates
-            if c.setup
-        },
-        commands=tuple(options.definitions("command")),
-        inputs=tuple(options.definitions("input")),
-        names=targets.names,
-        other_args=targets.other_args,
-        id_prefix=_id_prefix(corpus, rootdir),
-        project=options.root,
-        corpus=corpus,
-        repos=options.repos,
-        store=options.store,
-    ).model_copy(update=files)
-    check_together(settings)
-    if settings.html:
-        _check_writable(settings.html)
-    return settings
-
-
-def _reaches(corpus: Path, targets: Targets, options: Options) -> bool:
-    """Whether the path arguments, if there are any, leave the corpus in the run."""
-    others = [(options.here / arg).resolve() for arg in targets.other_args]
-    return bool(
-        targets.corpus
-        or options.typed("corpus")
-        or not others
-        or any(map(corpus.resolve().is_relative_to, others))
-    )
-
-
-def _candidates(options: Options) -> list[Candidate]:
-    spelled: dict[str, str] = {}
-    candidates = []
-    for text in options.value("candidate"):
-        candidate = Candidate.parse(text)
-        if candidate.name in spelled:
-            raise NmEvalError(
-                f"the candidates {spelled[candidate.name]!r} and {text!r} would both be named "
-                f"{candidate.name}; drop one, or rename its prompt file or set-up"
-            )
-        spelled[candidate.name] = text
-        candidates.append(candidate)
-    return candidates
-
-
-def _instructions(candidate: Candidate, options: Options) -> str:
-    if candidate.prompt is None:
-        return read_instructions(None)
-    return read_instructions(options.path_in("candidate", candidate.prompt))
-
-
-def _id_prefix(corpus: Path, root: Path) -> str:
-    corpus, root = corpus.resolve(), root.resolve()
-    if corpus == root:
-        return "cases"
-    return corpus.relative_to(root).as_posix() if corpus.is_relative_to(root) else corpus.name
-
-
-def _check_writable(file: Path) -> None:
-    folder = next(parent for parent in file.parents if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise NmEvalError(f"{file}: cannot be written; name another file")
+def as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]

@@ -19,7 +19,7 @@ from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.session.coordinator import Coordinator
-from pytest_nm_eval.session.plan import Plan, Settings
+from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.registry import (
     ProjectPaths,
     Registry,
@@ -27,14 +27,15 @@ from pytest_nm_eval.session.registry import (
     named_files,
     refuse_own_output,
 )
+from pytest_nm_eval.session.settings import Settings
 
 
 def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     """Raises NmEvalError if the settings cannot be carried out."""
-    refuse_own_output(settings.inputs, settings.outputs)
-    commands = command_agents(settings.commands, settings.inputs)
+    refuse_own_output(settings.input, settings.outputs)
+    commands = command_agents(settings.command, settings.input)
     results = [settings.baseline, *settings.outputs]
-    paths = ProjectPaths(settings.project, settings.corpus, settings.store, settings.repos, results)
+    paths = ProjectPaths(settings.project, settings.corpus, settings.store, settings.repo, results)
     registry = Registry(lambda: hooks, lambda: commands, lambda: paths)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
     _ = registry.plugin_graders  # so that a badly named one is refused now
@@ -42,7 +43,7 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
         registry.grader(name, coordinator, settings, coordinator)
         for name in settings.grader or [None]
     ]
-    corpus = Corpus(settings.corpus, settings.repos)
+    corpus = Corpus(settings.corpus, settings.repo)
     chosen, whole = _read(corpus, settings.names)
     for candidate in settings.candidates:
         check_is_recorded(candidate, whole)

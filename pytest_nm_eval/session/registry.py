@@ -23,8 +23,7 @@ from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.session.options import defined_name, path_from
-from pytest_nm_eval.session.plan import Choices
+from pytest_nm_eval.session.options import Options, defined_name, path_from
 
 _JUDGES: dict[str, type[JudgeGrader | HybridGrader]] = {
     "judge": JudgeGrader,
@@ -67,7 +66,7 @@ class Registry:
         known = ", ".join(sorted({*self._agents, *self._commands}))
         raise NmEvalError(f"unknown agent {name!r}; use one of {known}, or define it with {own}")
 
-    def asker(self, candidate: Candidate, choices: Choices, meter: Meter) -> Asker:
+    def asker(self, candidate: Candidate, options: Options, meter: Meter) -> Asker:
         """Something to put questions to the candidate, which is checked first."""
         if candidate.setup:
             raise NmEvalError(f"{candidate.name}: only a reviewer takes setup=; leave it out here")
@@ -77,10 +76,10 @@ class Registry:
         return Asker(
             agent,
             candidate,
-            choices.timeout,
-            choices.retries,
+            options.timeout,
+            options.retries,
             meter,
-            sandbox=self.sandbox(agent, choices.sandbox),
+            sandbox=self.sandbox(agent, options.sandbox),
             cache=paths.store / "answers",
             environment=reviewer_environment([paths.corpus, paths.store]),
         )
@@ -104,7 +103,7 @@ class Registry:
         return self._policy.warnings if self._policy else []
 
     def grader(
-        self, name: int | str | None, verdicts: JudgeCache, choices: Choices, meter: Meter
+        self, name: int | str | None, verdicts: JudgeCache, options: Options, meter: Meter
     ) -> Grader:
         """The grader that a user names; None names the newest. A judge may be asked, at a cost."""
         if name is None:
@@ -112,7 +111,7 @@ class Registry:
         if judge := _judge_in(name):
             kind, candidate = judge
             return _JUDGES[kind](
-                candidate, self.asker(candidate, choices, meter).ask_text, verdicts
+                candidate, self.asker(candidate, options, meter).ask_text, verdicts
             )
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader

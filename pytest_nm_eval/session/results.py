@@ -65,13 +65,13 @@ def load(
     space: Workspace, ledgers: Sequence[Path] = (), *, may_be_empty: bool = False, case_id: str = ""
 ) -> Loaded:
     """The results of the ledgers or else the store, on the options' set and under their graders."""
-    cases = "all" if case_id else space.choices.cases
+    cases = "all" if case_id else space.options.cases
     loaded = load_all(space, ledgers, cases=cases, may_be_empty=may_be_empty, case_id=case_id)
-    if names := dict.fromkeys(map(parse_grader_version, space.choices.grader)):
+    if names := dict.fromkeys(map(parse_grader_version, space.options.grader)):
         stored, loaded.results = loaded.results, []
         for name in names:
             grader = space.find_grader(name) or space.registry.grader(
-                name, space, space.choices, space
+                name, space, space.options, space
             )
             graded = under_grader(stored, grader)
             loaded.results += graded.results
@@ -91,20 +91,21 @@ def load_all(
     case_id: str = "",
 ) -> Loaded:
     """The results under each grader that has scored them."""
-    options, corpus = space.options, space.options.corpus()
+    options, corpus = space.options, space.corpus
+    is_named = options.origins.get("corpus") == "command"
     corpora: dict[str, Corpus] = {}
     loaded = Loaded(
         CaseFinder(lambda review: corpora.get(review.run_id, corpus)), space.find_grader
     )
-    if "corpus" in options.own:
+    if is_named:
         corpus.case_folders()
     if ledgers:
         ledger = read_ledgers(ledgers)
         loaded.results, loaded.notes = ledger.results, ledger.notes
     elif space.has_store:
         loaded.runs, loaded.results = space.store.runs(), space.store.results()
-        used = {run.id: options.corpus_at(space.store.corpus_of(run)) for run in loaded.runs}
-        if "corpus" not in options.own:
+        used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in loaded.runs}
+        if not is_named:
             corpora.update((run, own) for run, own in used.items() if own.cases.is_dir())
     loaded.corpora = list(dict.fromkeys(corpora.values())) or [corpus]
     where = ", ".join(map(str, ledgers or [options.store]))
@@ -134,7 +135,7 @@ def _members(corpus: Corpus, name: str) -> list[str]:
 def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown:
     loaded, prices = load(space, ledgers), space.budget.prices
     figures = summarize(
-        loaded.results, prices=prices, sample=loaded.sample, max_noise=space.choices.max_noise
+        loaded.results, prices=prices, sample=loaded.sample, max_noise=space.options.max_noise
     )
     bills = bills_of([] if ledgers else space.store.charges(), prices)
     if html is not None:
@@ -147,7 +148,7 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
             notes=loaded.notes,
             prices=prices,
             sample=loaded.sample,
-            max_noise=space.choices.max_noise,
+            max_noise=space.options.max_noise,
             find_transcript=space.transcript,
         )
     blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(bills)]
@@ -157,7 +158,7 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
 def compare(space: Workspace, ledgers: Sequence[Path], a: str, b: str) -> Shown:
     loaded = load(space, ledgers)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
-    found = compare_by_grader(first, second, space.budget.prices, space.choices.max_noise)
+    found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
     return Shown(comparisons_blocks(found), found.to_json(), found.notes + loaded.notes)
 
 
@@ -170,9 +171,9 @@ def effects(space: Workspace, ledgers: Sequence[Path]) -> Shown:
 def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> Shown:
     if run is not None and not run.strip():
         raise NmEvalError("--run is empty; give it a value, or leave it out")
-    choices, baseline = space.choices, space.options.path("baseline")
-    limits, notes = read_gate(baseline, choices)
-    if not (baseline or limits.floors or choices.max_noise is not None):
+    options, baseline = space.options, space.options.baseline
+    limits, notes = read_gate(baseline, options)
+    if not (baseline or limits.floors or options.max_noise is not None):
         raise NmEvalError("give --baseline FILE, --fail-under FIGURE=VALUE, or both")
     if baseline and not run and {path.resolve() for path in ledgers} == {baseline.resolve()}:
         raise NmEvalError(
@@ -196,7 +197,7 @@ def regrade(space: Workspace, watched: Callable[[list[Result]], Iterable[Result]
         loaded.notes += graded.notes
     scored = [result for own in results.values() for result in own]
     figures = summarize(
-        scored, prices=space.budget.prices, sample=loaded.sample, max_noise=space.choices.max_noise
+        scored, prices=space.budget.prices, sample=loaded.sample, max_noise=space.options.max_noise
     )
     bills = bills_of(space.charges, space.budget.prices)
     if (spent := space.why_not_ask()) and any(result.score.ungraded for result in scored):

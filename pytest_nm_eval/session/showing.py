@@ -26,7 +26,7 @@ def show(
 ) -> Shown:
     """With `full`, the text leaves nothing out. The JSON never does."""
     loaded = load(space, ledgers, may_be_empty=True, case_id=case_id)
-    first = space.choices.grader[0] if space.choices.grader else None
+    first = space.options.grader[0] if space.options.grader else None
     results = [
         with_matches(result, space.find_grader(result.score.grader_version))
         for result in one_per_review(loaded.results, first and parse_grader_version(first))

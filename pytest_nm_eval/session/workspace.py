@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import cache, cached_property
 from typing import Any, Self
 
+from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.model.call import ModelCall
@@ -12,8 +13,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget, read_budget
-from pytest_nm_eval.session.plan import Choices
-from pytest_nm_eval.session.pytest_config import Configuration
+from pytest_nm_eval.session.options import Configuration
 from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents
 from pytest_nm_eval.store.sqlite import Store
 
@@ -23,10 +23,10 @@ class Workspace:
 
     def __init__(self, configuration: Configuration, **given: Any) -> None:
         """`given` are options by their ini names less `nm_eval_`."""
-        self.options = options = configuration.options.given(**given)
+        self.options = options = configuration.options(**given)
         self.registry = Registry(
             configuration.hooks,
-            lambda: command_agents(options.definitions("command"), options.definitions("input")),
+            lambda: command_agents(options.command, options.input),
             self._paths,
         )
         # It gives a grader that costs nothing to ask, or None for one that is not installed.
@@ -44,12 +44,12 @@ class Workspace:
         self._opened.close()
 
     @cached_property
-    def choices(self) -> Choices:
-        return self.options.choices()
+    def corpus(self) -> Corpus:
+        return self.options.find_corpus()
 
     @cached_property
     def budget(self) -> Budget:
-        return read_budget(self.choices, self.options.path("prices"))
+        return read_budget(self.options, self.options.prices)
 
     @property
     def store(self) -> Store:
@@ -63,20 +63,19 @@ class Workspace:
 
     def graders(self) -> list[Grader]:
         """Those that the options name, or the newest. A judge among them is paid."""
-        names = self.choices.grader or [None]
-        return [self.registry.grader(name, self, self.choices, self) for name in names]
+        names = self.options.grader or [None]
+        return [self.registry.grader(name, self, self.options, self) for name in names]
 
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
-        asker = self.registry.asker(candidate, self.choices, self)
+        asker = self.registry.asker(candidate, self.options, self)
         asker.spending = self.budget
         return asker
 
     def _paths(self) -> ProjectPaths:
         options = self.options
-        results = [options.path(name) for name in ("ledger", "baseline", "html")]
-        corpus = options.corpus().root
-        return ProjectPaths(options.root, corpus, options.store, options.repos, results)
+        results = [options.ledger, options.baseline, options.html]
+        return ProjectPaths(options.project, options.corpus, options.store, options.repo, results)
 
     def transcript(self, review: Review) -> Transcript | None:
         return self.store.transcript(review) if self.has_store else None

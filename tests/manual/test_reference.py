@@ -11,7 +11,7 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.plugin import hookspecs
-from pytest_nm_eval.session.option_table import OPTIONS
+from pytest_nm_eval.session.option_fields import FLAGS
 
 PAGES = [PROJECT / "README.md", PROJECT / "corpus_fixtures/README.md"]
 PAGES += sorted((PROJECT / "docs").rglob("*.md"))
@@ -24,7 +24,7 @@ def section(page, title):
 
 def test_every_option_has_its_row():
     rows = re.findall(r"^\| `--nm-eval-([\w-]+)`", section("options.md", "Options"), re.MULTILINE)
-    assert rows == [name for name, *_ in OPTIONS]
+    assert rows == [flag.name for flag in FLAGS.values()]
 
 
 def test_every_command_has_its_row():
@@ -49,7 +49,7 @@ def test_every_hook_and_public_name_is_listed():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
 def test_a_page_names_only_what_exists(page):
     text = page.read_text()
-    assert set(re.findall(r"--nm-eval-([a-z-]+)", text)) <= {name for name, *_ in OPTIONS}
+    assert set(re.findall(r"--nm-eval-([a-z-]+)", text)) <= {flag.name for flag in FLAGS.values()}
     for name, flags in commands():
         for arguments in re.findall(rf"nm-eval {name}\b([^`\n|#]*)", text):
             assert set(re.findall(r" (--[a-z-]+)", arguments)) <= flags | {"--help"}, name

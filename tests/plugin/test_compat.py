@@ -1,6 +1,7 @@
 """Each reach into pytest's and xdist's private parts still does what we need of it."""
 
 import ast
+import re
 from types import SimpleNamespace
 
 import execnet
@@ -63,10 +64,11 @@ def test_a_machine_that_cannot_be_replaced_ends_nothing(pytester):
 def test_the_glue_is_all_glue_and_only_compat_reaches_in():
     package = PROJECT / "pytest_nm_eval"
     glue = list(package.glob("plugin/*.py"))
-    assert [path.name for path in glue if "import pytest\n" not in path.read_text()] == []
+    knows_pytest = re.compile(r"^import (pytest|pluggy)$", re.MULTILINE)
+    assert [path.name for path in glue if not knows_pytest.search(path.read_text())] == []
     reaching = {
         path.name
-        for path in (*glue, package / "session/pytest_config.py")
+        for path in (*glue, package / "session/options.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute)
         and node.attr.startswith("_")

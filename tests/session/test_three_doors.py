@@ -138,7 +138,7 @@ def test_python_has_pytest_do_a_run(project, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     opened = Project(project.path)
     command = {"bot": f"{sys.executable} -S reviewer.py"}
-    report = opened.run(candidates=["bot+a"], commands=command, repeats=2, fail_under="recall=1")
+    report = opened.run(candidates=["bot+a"], command=command, repeats=2, fail_under="recall=1")
     assert (report["exit_status"], report["gate"]["passed"], len(project.calls())) == (0, True, 4)
     assert timeless(report["graders"]) == timeless(opened.report()["graders"])
     with pytest.raises(
