@@ -28,7 +28,7 @@ from pytest_nm_eval.model.case import (
     Recording,
 )
 from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import LABELS_VERSION, NEWEST_LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.gold import LABELS_VERSION, OLDEST_LABELS_VERSION, Gold, Labels
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
@@ -145,14 +145,15 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
 
 
 def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
-    """The value in a JSON file, refused unless its format has one of these two versions."""
+    """The value in a JSON file, refused unless its version is from `oldest` to `newest`."""
     data = read_json(path)
     for key, value in data.items() if isinstance(data, dict) else ():
         if key.strip().lower() == "version" and value is not None:
             try:
                 check_version(value, oldest, path)
             except NewerFormatError:
-                check_version(value, newest or oldest, path)
+                if float(value) > (known := newest or oldest):
+                    check_version(value, known, path)
     return data
 
 
@@ -169,7 +170,7 @@ def left_out_keys(folder: Path) -> list[str]:
 
 
 def _without_their_new_keys(path: Path) -> tuple[Any, set[str]]:
-    data = read_versioned(path, LABELS_VERSION, NEWEST_LABELS_VERSION)
+    data = read_versioned(path, OLDEST_LABELS_VERSION, LABELS_VERSION)
     rows = data.get("findings") if isinstance(data, dict) else None
     if not isinstance(rows, list):
         return data, set()

@@ -26,7 +26,7 @@ from pytest_nm_eval.corpus.reading import (
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
-from pytest_nm_eval.model.gold import Gold, Labels, labels_version
+from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
 _HOUSEKEEPING = {
     ".gitignore": "# A case needs every file, whatever the project around it ignores.\n!*\n"
@@ -157,6 +157,6 @@ def identity(label: Gold) -> Hashable:
 
 def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
     """The content of `labels.json`, refused if it could not be read back."""
-    labels = {"version": labels_version(gold), "findings": [label.to_json() for label in gold]}
+    labels = {"version": LABELS_VERSION, "findings": [label.to_json() for label in gold]}
     Labels.read(labels, f"the labels of {case_id}")
     return labels

@@ -11,9 +11,9 @@ from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 
 Kind = Literal["true-positive", "false-negative", "false-positive"]
 
-# The version that no-mistakes and our first release read, and the one that added keys to it.
-LABELS_VERSION = 2
-NEWEST_LABELS_VERSION = 3
+LABELS_VERSION = 4
+# no-mistakes writes this version. The later ones only add keys.
+OLDEST_LABELS_VERSION = 2
 
 
 def _without_blanks(words: Any) -> Any:
@@ -48,8 +48,12 @@ class Gold(Remark):
     library: str = ""
     same_as: tuple[Wording, ...] = ()
     not_same_as: tuple[Wording, ...] = ()
-    # The candidates whose own finding became this label, and whom it therefore favours.
+    # The candidates whose own finding became this label.
     raised_by: tuple[str, ...] = ()
+    # Keys of reviews, separated by spaces: those whose findings were on offer when this label was
+    # made, and those whose findings have all been judged.
+    made_from: str = ""
+    judged_reviews: str = ""
 
     @property
     def is_true_issue(self) -> bool:
@@ -70,12 +74,6 @@ class Labels(TypedRecord):
     findings: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()
     # no-mistakes writes this counter and never reads it.
     queued_candidate_findings: int = 0
-
-
-def labels_version(gold: Sequence[Gold]) -> int:
-    """The oldest version of `labels.json` that can hold these labels."""
-    uses_new_keys = any(label.not_same_as or label.raised_by for label in gold)
-    return NEWEST_LABELS_VERSION if uses_new_keys else LABELS_VERSION
 
 
 def labels_fingerprint(gold: Sequence[Gold]) -> str:

@@ -26,7 +26,7 @@ from pytest_nm_eval.sources.freezing import Frozen, find_change, freeze, manifes
 from pytest_nm_eval.text import one_line
 
 # What `adjudicate` adds to a label.
-_RULED_SINCE = {"same_as", "not_same_as", "raised_by"}
+_RULED_SINCE = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
 
 
 def add_change(

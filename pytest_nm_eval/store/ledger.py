@@ -11,14 +11,13 @@ from typing import IO, Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels, labels_version
+from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import check_version
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.text import ends_too_soon
 
-# A line has the second only if its labels need their third.
 _FIRST_VERSION, LEDGER_VERSION = 1, 2
 
 
@@ -30,9 +29,8 @@ def ledger_line(result: Result) -> dict[str, Any]:
     )
     score = result.score.model_dump(mode="json", exclude_defaults=True)
     gold = {} if result.gold is None else {"gold": [label.to_json() for label in result.gold]}
-    is_plain = labels_version(result.gold or ()) == LABELS_VERSION
     return {
-        "schema": _FIRST_VERSION if is_plain else LEDGER_VERSION,
+        "schema": LEDGER_VERSION,
         **result.properties(),
         **review,
         **score,

@@ -86,7 +86,7 @@ def test_gold_in_other_letter_case_and_with_numbers_as_text(case):
         ("labels.json", "[]", "should be an object"),
         ("labels.json", "", "not valid JSON"),
         ("labels.json", "{}".encode("utf-16"), "not UTF-8 text; save it as UTF-8"),
-        ("labels.json", '{"version": 4, "labels": {}}', "format version 4 is newer.*upgrade"),
+        ("labels.json", '{"version": 5, "labels": {}}', "format version 5 is newer.*upgrade"),
         ("manifest.json", '{"Version": 4.0}', "format version 4 is newer.*upgrade"),
         ("manifest.json", '{"version": 1}', "version: 1 is too old"),
         ("manifest.json", '{"version": "two"}', "version: should be 2"),
@@ -129,10 +129,10 @@ def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_pa
     home = ("--nm-home", nm_home, "--corpus", corpus, "--store", tmp_path / "store")
     printed("import", "no-mistakes", *home)
     (corpus / "pruned.json").write_text('{"version": 2}')
-    next(corpus.glob("cases/*/original/imported-labels.json")).write_text('{"version": 4}')
+    next(corpus.glob("cases/*/original/imported-labels.json")).write_text('{"version": 5}')
     for command, message in [
         (("capture", "--all"), "pruned.json: format version 2 is newer"),
-        (("import", "no-mistakes"), "imported-labels.json: format version 4 is newer"),
+        (("import", "no-mistakes"), "imported-labels.json: format version 5 is newer"),
     ]:
         assert message in " ".join(nm_eval(*command, *home).output.split())
 

@@ -116,16 +116,11 @@ def test_not_the_same_must_name_its_label(case):
     assert "not_same_as: bill has no label 'nothing'" in apply(wrong).stderr
 
 
-def test_a_new_label_names_who_raised_it_and_only_then_needs_version_3(case):
-    def version():
-        return json.loads((case / "labels.json").read_text())["version"]
-
+def test_a_new_label_names_who_raised_it(case):
     store_reviews(case, [ZERO, CENTS], [ZERO], [NAME])
     ids = {row["description"]: row["id"] for row in pending()}
     apply({"id": ids[CENTS["description"]], "answer": "same", "same_as": BUG["id"]})
-    assert version() == 2
     apply({"id": ids[ZERO["description"]], "answer": "real"})
-    assert version() == 3
     assert read_labels(case)[-1].raised_by == ("hidden+model0", "hidden+model1")
     assert "hidden" not in json.dumps(pending())
 

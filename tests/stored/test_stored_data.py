@@ -11,7 +11,7 @@ from support import nm_eval
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
-from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.reading import read_cases, read_labels
 from pytest_nm_eval.corpus.sets import read_holdout
 from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.store.ledger import read_ledgers
@@ -110,3 +110,8 @@ def test_the_second_versions_keep_what_is_new_in_them(second_versions):
     shown = nm_eval("show", "split-bill", "--store", "store-2").stdout
     assert "said: reading calc.py" in shown
     assert "Its answer: out of patience" in shown
+
+
+@pytest.mark.parametrize(("folder", "keys"), [("labels-3", ""), ("labels-4", "3f9a1c")])
+def test_a_label_tells_the_reviews_that_it_was_made_from(folder, keys):
+    assert read_labels(Path(__file__).with_name(folder))[1].made_from == keys

@@ -3,29 +3,50 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
-from statistics import fmean
 from typing import NamedTuple
 
 Interval = tuple[float, float]
 
 _Z = 1.959963984540054
+_TAIL = 0.025
+
+
+def recall_interval(cases: Collection[tuple[float, float]]) -> Interval | None:
+    """The 95% interval of pooled recall, given each case's (found, issues) over all its reviews.
+
+    It is Wilson's interval on an effective number of cases, which is lower where the cases differ
+    in size. Fewer than two cases with an issue give None.
+    """
+    cases = [(found, issues) for found, issues in cases if issues]
+    if len(cases) < 2:
+        return None
+    sizes = [issues for _, issues in cases]
+    all_found, total = sum(found for found, _ in cases), sum(sizes)
+    recall = all_found / total
+    # Kish's effective sample size, which assumes that a case's issues are all found or all missed.
+    count = total**2 / sum(size**2 for size in sizes)
+    # The jackknife gives a lower one where large and small cases differ in recall.
+    shifts = sum(((all_found - found) / (total - issues) - recall) ** 2 for found, issues in cases)
+    if variance := shifts * (1 - 1 / len(cases)) ** 2:
+        count = min(count, recall * (1 - recall) / variance or count)
+    # A continuity correction, since one large case moves the figure by a large step.
+    step = (max(sizes) / total - 1 / len(cases)) / 2
+    return _wilson(max(0, recall - step), count)[0], _wilson(min(1, recall + step), count)[1]
 
 
 def wilson(case_recalls: Collection[float]) -> Interval | None:
     """The 95% Wilson interval around the mean of the cases' recalls; None for fewer than two."""
-    count = len(case_recalls)
-    if count < 2:
-        return None
-    mean, pull = fmean(case_recalls), _Z**2 / count
+    return recall_interval([(recall, 1) for recall in case_recalls])
+
+
+def _wilson(mean: float, count: float) -> Interval:
+    pull = _Z**2 / count
     centre = mean + pull / 2
     spread = _Z * math.sqrt((mean * (1 - mean) + pull / 4) / count)
     # At either end the bound is exact, which rounding would blur.
     low = (centre - spread) / (1 + pull) if mean > 0 else 0.0
     high = (centre + spread) / (1 + pull) if mean < 1 else 1.0
     return low, high
-
-
-_TAIL = 0.025
 
 
 class Tally(NamedTuple):
