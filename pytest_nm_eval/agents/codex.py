@@ -43,6 +43,12 @@ _SETTINGS = {
     "analytics.enabled": False,
     "check_for_update_on_startup": False,
 }
+# For where its bubblewrap cannot start inside our sandbox, which then keeps the disk read-only.
+# With no file to protect, Codex skips bubblewrap and blocks its commands' network with seccomp.
+_NETWORK_FILTER_ONLY = {
+    "default_permissions": "no-network",
+    "permissions.no-network": {"filesystem": {":root": "write"}, "network": {"enabled": False}},
+}
 # The shield drops the user's config.toml, so what makes the login work is handed back.
 _LOGIN_SETTINGS = (
     "model_provider",
@@ -81,11 +87,12 @@ class Codex(HeadlessAgent):
             settings["model_reasoning_effort"] = request.candidate.effort
         schema = request.scratch / "schema.json"
         write_json(schema, request.schema)
-        # Where its own sandbox cannot start inside ours, ours keeps the disk read-only for it.
-        replaced = request.sandbox and request.sandbox.stands_in
+        is_replaced = request.sandbox and request.sandbox.stands_in
+        if is_replaced:
+            settings |= _NETWORK_FILTER_ONLY
         arguments = [
             *_HEADLESS,
-            *("-s", "danger-full-access" if replaced else "read-only"),
+            *(() if is_replaced else ("-s", "read-only")),
             *_SHIELD,
             *("-m", request.candidate.model),
             *("--output-schema", str(schema)),

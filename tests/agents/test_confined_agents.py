@@ -1,6 +1,7 @@
 """The real CLIs inside each mechanism, for a user whose project and cache lie under HOME."""
 
 import json
+import subprocess
 
 import pytest
 from agent_rig import AGENTS, ANSWER, answering, reading, running, write
@@ -66,6 +67,16 @@ def test_it_reads_the_change_with_git_and_cannot_write(name, ask, rig, server):
 
     assert "+    return total // people" in server.requests[1].text
     assert ((rig.repo / "mark").exists(), profile.read_text()) == (False, "")
+
+
+def test_the_commands_of_codex_have_no_network(ask, server):
+    connect = f"bash -c ': </dev/tcp/127.0.0.1/{server.server_port}'"
+    assert subprocess.run(connect, shell=True, check=False).returncode == 0
+    server.script = [running("codex", f"{connect}; echo status=$?"), answering("codex")]
+
+    ask("codex")
+
+    assert "status=1" in server.requests[1].text
 
 
 def test_claude_leaves_the_users_settings_whole(ask, rig, server):
