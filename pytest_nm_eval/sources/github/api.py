@@ -1,15 +1,18 @@
-"""Reading GitHub's REST API: paging, waiting out its limits, and keeping the token to one host."""
+"""A client for GitHub's REST API that sends the token to one host only."""
 
 import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, cast
 from urllib.parse import urljoin, urlsplit
 
 import requests
-from github import Auth, Github
+from github import Auth, Github, GithubException, GithubRetry
+from github.PaginatedList import PaginatedList
+from github.Requester import Requester
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
@@ -17,154 +20,152 @@ from pytest_nm_eval.parsers.tool_formats import part
 from pytest_nm_eval.scrub import MASK
 from pytest_nm_eval.text import one_line
 
-_PAUSES_AFTER_A_FAULT = (0.5, 1, 2, 4)
-# A limit lasts an hour at most. One that names no time is to be given a minute.
-_LONGEST_WAIT, _USUAL_WAIT = 3_900, 60
-_MOST_TRIES = 20
-_TIMEOUT = 60
-_REDIRECTS = (302, 307, 308)  # PyGithub follows a 301 itself, and only on the same host
+# GitHub's rate limits last an hour at most. It asks for a minute's wait where it names no time.
+_LONGEST_WAIT, _DEFAULT_WAIT = 3_900, 60
+_TIMEOUT, _GH_TIMEOUT = 60, 20
+_MAX_REDIRECTS = 5
+_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class NotFoundError(NmEvalError):
     """GitHub has no such thing, or hides it from this token."""
 
 
-class Api:
-    """Makes GET requests to one host. `tell` gets a line whenever there is a wait."""
+class ForbiddenError(NmEvalError):
+    """The token may not read this."""
+
+
+class Api(Requester):
+    """Makes GET requests, with PyGithub's paging and retries. `tell` is told of each wait."""
 
     def __init__(self, url: str, token: str | None, tell: Callable[[str], None]) -> None:
-        self.url = url
-        self._token, self._tell = token, tell
-        # Its own retries are off, since they wait without a word.
-        self._client = Github(
+        advice = "" if token else " A token in GH_TOKEN raises it."
+        client = Github(
             base_url=url,
             auth=Auth.Token(token) if token else None,
             timeout=_TIMEOUT,
             user_agent="pytest-nm-eval",
-            retry=None,
+            per_page=100,
+            retry=_retry(lambda left: tell(f"Waiting {left} for GitHub's rate limit.{advice}")),
             seconds_between_requests=None,
         )
-
-    def close(self) -> None:
-        self._client.close()
+        super().__init__(**client.requester.kwargs)
+        self._token = token
 
     def get(self, path: str) -> Any:
-        return self._answer(path)[0]
+        return self.requestJsonAndCheck("GET", path)[1]
 
-    def pages(self, path: str) -> Iterator[list[Any]]:
-        """Each page of a list, asked for only when it is wanted."""
-        following: str | None = f"{path}{'&' if '?' in path else '?'}per_page=100"
-        seen = set()
-        while following:
-            if following in seen:
-                raise NmEvalError(f"{self.url}{path}: its pages lead in a circle")
-            seen.add(following)
-            page, headers = self._answer(following)
-            if not isinstance(page, list):
-                raise NmEvalError(f"{self.url}{path}: the answer is no list; check --api-url")
-            yield page
-            links = requests.utils.parse_header_links(headers.get("link", ""))
-            link = next((link["url"] for link in links if link.get("rel") == "next"), None)
-            following = link and self._path_of(link, following)
+    def rows(self, path: str, key: str = "items") -> Iterator[Any]:
+        """The rows of a list, or of the list under `key`. A page is fetched when it is needed."""
+        pages: dict[str, Any] = {}
 
-    def _answer(self, path: str) -> tuple[Any, Mapping[str, str]]:
-        pauses = iter(_PAUSES_AFTER_A_FAULT)
-        for _ in range(_MOST_TRIES):
-            status, headers, text = self._request(path)
-            if status == requests.codes.ok:
-                return parse_json(text, f"the answer of {self.url}{path}"), headers
-            said = f"{status} {_message(text)}".strip() if status else text
-            if status in _REDIRECTS and "location" in headers:
-                path = self._path_of(headers["location"], path)
-            elif (wait := _wait_for_limit(status, headers, said)) is not None:
-                self._wait(wait)
-            elif (not status or status >= 500) and (pause := next(pauses, None)):
-                time.sleep(pause)
-            else:
-                break
-        raise self._refusal(status, said, path.partition("?")[0])
+        def plain_row(_: Requester, headers: dict[str, str], row: Any) -> Any:
+            if not isinstance(row, dict):
+                raise TypeError(row)
+            if pages.setdefault(headers.get("link", ""), headers) is not headers:
+                raise NmEvalError(f"{self.base_url}{path}: its pages lead in a circle")
+            return row
 
-    def _request(self, path: str) -> tuple[int, dict[str, str], str]:
-        """The status, headers and body. Status 0 stands for no answer, with the reason."""
         try:
-            status, headers, text = self._client.requester.requestJson("GET", path)
+            yield from PaginatedList(cast(Any, plain_row), self, path, None, list_item=key)
+        except TypeError as error:
+            problem = "the answer is no list; check --api-url"
+            raise NmEvalError(f"{self.base_url}{path}: {problem}") from error
+
+    def requestJsonAndCheck(  # type: ignore[override]  # noqa: N802
+        self, verb: str, url: str, parameters: Any = None, headers: Any = None
+    ) -> tuple[dict[str, Any], Any]:
+        """Every page comes through here. PyGithub's own version follows links to other hosts."""
+        for _ in range(_MAX_REDIRECTS):
+            path = url if url.startswith("/") else self._own_path(url)
+            status, answered, text = self._send(path, parameters)
+            if status == requests.codes.ok:
+                return answered, parse_json(text, f"the answer of {self.base_url}{path}")
+            if status // 100 != 3 or "location" not in answered:
+                break
+            url = urljoin(self.base_url + path, answered["location"])
+        body = None
+        with suppress(NmEvalError):
+            body = parse_json(text, path)
+        raise self._error(status, body, path)
+
+    def _send(self, path: str, parameters: Any) -> tuple[int, dict[str, Any], str]:
+        try:
+            status, headers, text = self.requestJson("GET", path, parameters)
+        except GithubException as error:  # a 403 that is no rate limit
+            raise self._error(error.status, error.data, path) from None
         except requests.exceptions.SSLError as error:
             raise NmEvalError(
-                f"{self.url}: its certificate is not trusted; "
+                f"{self.base_url}: its certificate is not trusted; "
                 "name your organisation's authority in REQUESTS_CA_BUNDLE"
             ) from error
         except requests.RequestException as error:
-            return 0, {}, f"no answer ({type(error).__name__})"
-        except RuntimeError as error:
-            raise self._elsewhere() from error
-        # Whatever the server says may be printed or stored.
+            reason = type(error).__name__
+            raise NmEvalError(f"{self.base_url}: no answer ({reason}); check --api-url") from error
+        except RuntimeError as error:  # a 301 to another host
+            raise self._other_host() from error
         return status, headers, self._masked(text)
 
     def _masked(self, text: str) -> str:
+        """Whatever the server says may be printed or stored, so it must not hold the token."""
         return text.replace(self._token, MASK) if self._token and len(self._token) >= 8 else text
 
-    def _path_of(self, link: str, current: str) -> str:
-        target = urljoin(self.url + current, link)
-        if not target.lower().startswith(f"{self.url.lower()}/"):
-            raise self._elsewhere()
-        return self._masked(target[len(self.url) :])
+    def _own_path(self, url: str) -> str:
+        if not url.lower().startswith(f"{self.base_url.lower()}/"):
+            raise self._other_host()
+        return self._masked(url[len(self.base_url) :])
 
-    def _elsewhere(self) -> NmEvalError:
-        return NmEvalError(
-            f"{self.url} sent us to another address, where the token may not go; check --api-url"
-        )
+    def _other_host(self) -> NmEvalError:
+        problem = "sent us to another address, where the token may not go"
+        return NmEvalError(f"{self.base_url} {problem}; check --api-url")
 
-    def _wait(self, seconds: float) -> None:
-        if seconds > _LONGEST_WAIT:
-            hours = seconds / 3600
-            raise NmEvalError(
-                f"GitHub's rate limit lasts another {hours:.1f} hours; try again then"
-            )
-        while seconds > 0:
-            left = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
-            advice = "" if self._token else " A token in GH_TOKEN raises it."
-            self._tell(f"Waiting {left} for GitHub's rate limit.{advice}")
-            time.sleep(min(seconds, 300))
-            seconds -= 300
-
-    def _refusal(self, status: int, said: str, path: str) -> NmEvalError:
+    def _error(self, status: int, body: Any, path: str) -> NmEvalError:
+        where = self.base_url + path.partition("?")[0]
         log_in = "set GH_TOKEN or run `gh auth login`"
         if status in (requests.codes.not_found, requests.codes.gone):
             way_out = "the token may read it" if self._token else f"if it is private, {log_in}"
-            return NotFoundError(f"{self.url}{path}: not found; check the name, and {way_out}")
-        way_out = {
-            401: f"the token is refused, so {log_in} again" if self._token else log_in,
-            403: "the token needs read access to pull requests" if self._token else log_in,
-        }.get(status, "check --api-url" if status < 500 else "try again later")
-        return NmEvalError(f"{urlsplit(self.url).netloc}{path}: {said}; {way_out}")
+            return NotFoundError(f"{where}: not found; check the name, and {way_out}")
+        message = self._masked(str(part(body, "message") or ""))
+        said = one_line(f"{status} {message}", 200)
+        if status == requests.codes.too_many_requests or self.isRateLimitError(message):
+            return NmEvalError(f"{where}: {said}; try again later")
+        if status == requests.codes.forbidden:
+            way_out = "the token needs read access to pull requests" if self._token else log_in
+            return ForbiddenError(f"{where}: {said}; {way_out}")
+        way_out = "check --api-url" if status < 500 else "try again later"
+        if status == requests.codes.unauthorized:
+            way_out = f"the token is refused, so {log_in} again" if self._token else log_in
+        return NmEvalError(f"{where}: {said}; {way_out}")
 
 
-def _message(body: str) -> str:
-    try:
-        return one_line(str(part(parse_json(body, ""), "message") or ""), 200)
-    except NmEvalError:
-        return ""
+def _retry(announce: Callable[[str], None]) -> GithubRetry:
+    """PyGithub's retries, which by themselves would wait silently and for any length of time."""
 
+    class AnnouncedRetry(GithubRetry):
+        def increment(self, *args: Any, response: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+            # PyGithub reads the end of a rate limit only from a 403, and GitHub also sends 429.
+            if response and response.status == 429 and "X-RateLimit-Reset" in response.headers:
+                response.status = 403
+            return super().increment(*args, response=response, **kwargs)  # type: ignore[misc]
 
-def _wait_for_limit(status: int, headers: Mapping[str, str], said: str) -> float | None:
-    """The seconds to wait, by GitHub's rules for clients. None if this is no rate limit."""
-    if status not in (requests.codes.forbidden, requests.codes.too_many_requests):
-        return None
-    if (after := headers.get("retry-after", "")).isdecimal():
-        return max(float(after), 1)
-    reset = headers.get("x-ratelimit-reset", "")
-    if headers.get("x-ratelimit-remaining", "0") == "0" and reset.isdecimal():
-        return max(float(reset) - time.time(), 0) + 1
-    is_limit = status == requests.codes.too_many_requests or "rate limit" in said.lower()
-    return _USUAL_WAIT if is_limit else None
+        def sleep(self, response: Any = None) -> None:
+            seconds = self.get_backoff_time()
+            if response and response.status < 500:
+                after = response.headers.get("Retry-After", "")
+                default = _DEFAULT_WAIT if response.status == 429 else 1
+                seconds = float(after) if after.isdecimal() else max(seconds, default)
+                if seconds > _LONGEST_WAIT:
+                    hours = f"{seconds / 3600:.1f} hours"
+                    raise NmEvalError(f"GitHub's rate limit lasts another {hours}; try again then")
+                announce(f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min")
+            time.sleep(seconds)
 
-
-DEFAULT_API_URL = "https://api.github.com"
-
-_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
-_ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_GH_SECONDS = 20
+    statuses = [429, *range(500, 600)]
+    return AnnouncedRetry(
+        total=5, other=0, backoff_factor=0.25, status_forcelist=statuses, raise_on_status=False
+    )
 
 
 def checked_api_url(given: str) -> str:
@@ -179,7 +180,7 @@ def checked_api_url(given: str) -> str:
     # It is not shown, since it may hold a password.
     if not is_plain or url.scheme not in ("http", "https"):
         raise NmEvalError("--api-url: should be like https://HOST/api/v3, without a user or query")
-    if url.scheme == "http" and url.hostname not in _THIS_MACHINE:
+    if url.scheme == "http" and url.hostname not in _LOOPBACK:
         raise NmEvalError("--api-url: http would show the token to the network; use https")
     return url.geturl()
 
@@ -195,7 +196,7 @@ def find_token(api_url: str) -> str | None:
             ["gh", "auth", "token", "--hostname", host],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_GH_SECONDS,
+            timeout=_GH_TIMEOUT,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):

@@ -42,10 +42,10 @@ class Clone:
             )
         return Commits(self.git, base, commit)
 
-    def later(self, pull: Pull, then: Commits) -> "Later | None":
+    def later(self, pull: Pull, then: Commits) -> "LaterChanges | None":
         """From that change to the pull request's last state. None if the clone lacks that."""
         last = next(filter(self._has, (pull.head.sha, pull.merged_as)), None)
-        return Later(then, last, self._base(pull, last) or then.base) if last else None
+        return LaterChanges(then, last, self._base(pull, last) or then.base) if last else None
 
     def lines_of(self, comment: Comment) -> tuple[int | None, int | None]:
         """A comment's first and last line, checked against the file that it was made on."""
@@ -60,6 +60,16 @@ class Clone:
         if end and first == last and lines.get(last) != quoted == lines.get(end):
             return end, end
         return max(1, min(first, last, len(lines))), max(1, min(last, len(lines)))
+
+    def follow(self, comment: Comment, commit: str) -> int | None:
+        """The line of `commit` that has the code of an earlier comment, if that is unchanged."""
+        # A comment's hunk ends at its line, and GitHub shows the last four lines with it.
+        rows = [row for row in comment.diff_hunk.split("\n") if row[:1] in ("+", " ")][-4:]
+        quoted = "".join(f"\n{row[1:]}" for row in rows) + "\n"
+        text = f"\n{Commits(self.git, commit, commit).file(comment.path) or ''}\n"
+        if not rows or comment.side == "LEFT" or text.count(quoted) != 1:
+            return None
+        return text.count("\n", 0, text.index(quoted)) + len(rows)
 
     def _base(self, pull: Pull, commit: str) -> str | None:
         """Where the commit leaves the base branch as it was before it took the pull request in.
@@ -115,7 +125,7 @@ def _touches(hunk: Hunk, first: int, last: int) -> bool:
     return hunk.old.start <= last and first < hunk.old.stop
 
 
-class Later:
+class LaterChanges:
     """What became of a change by the end of its pull request, whose base may have moved."""
 
     def __init__(self, then: Commits, last: str, last_base: str) -> None:

@@ -1,18 +1,41 @@
-"""What each bot found in one commit of a pull request, and which bots looked at it at all."""
+"""Reading comments: a bot's become findings, and a person's become proposals."""
 
+import html
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import storable
-from pytest_nm_eval.sources.github.clone import Clone, Later
-from pytest_nm_eval.sources.github.markup import LONGEST_BODY, bots_words, persons_words
+from pytest_nm_eval.sources.github.clone import Clone, LaterChanges
 from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Review
 from pytest_nm_eval.text import one_line
+
+# GitHub's limit for a comment.
+_LONGEST_BODY = 65_536
+
+_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+_HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+# Only real tags, so that `List<String>` in a sentence stays.
+_TAG = re.compile(
+    r"<(/?)(details|summary|sub|sup|a|b|i|p|br|hr|em|strong|code|pre|div|span|img|picture|source"
+    r"|blockquote|h[1-6]|[ou]l|li|table|thead|tbody|t[rdh]|kbd|small)(?:\s[^<>]*+|/)?>",
+    re.IGNORECASE,
+)
+# A line of labels, a plea for feedback, or a note added after the review.
+_BOILERPLATE = re.compile(
+    r"_[^_\n]{1,40}_(?: \| _[^_\n]{1,40}_)+$|_[^\w\s]+ [\w ]{1,30}_$|\*\*\w+ Severity\*\*$"
+    r"|\W*(?:Useful\? React with|Addressed in commits? |Was this (?:helpful|useful)\?)"
+    r"|\W*Copilot uses AI\.|(?:\[[^\[\]\n]*+\]\([^()\s]*+\)\W*?)+$"
+)
+_LEADING_SIGNS = re.compile(r"\A(?:[^\w\x00-\x7f]|\s|\[(?:nitpick|P\d)\])+")
 
 _DID_NOT_REVIEW = re.compile(
     r"(?:unable|(?:wasn't|not) able|failed|could not|couldn't) (?:to )?"
@@ -23,7 +46,8 @@ _DID_NOT_REVIEW = re.compile(
 )
 _FOUND_NOTHING = re.compile(
     r"(?:didn't|did not) find any|found no (?:\w+ )?(?:bugs|issues)"
-    r"|no (?:\w+ )?(?:bugs|issues|comments) (?:were )?(?:found|generated)",
+    r"|no (?:\w+ )?(?:bugs|issues|comments) (?:were )?(?:found|generated)"
+    r"|(?:generated|have) no (?:\w+ )?(?:comments|feedback)|comments posted: 0",
     re.IGNORECASE,
 )
 _REVIEWED_COMMIT = re.compile(r"(?:commit\W{1,8}|between \w{7,40} and )([0-9a-f]{7,40})\b", re.I)
@@ -44,50 +68,85 @@ _FOLDED = re.compile(
 )
 _NO_FINDINGS_UNDER = re.compile(r"Additional comments|Files (?:selected|ignored|skipped)")
 
+_REVIEW_BOT = (
+    r"bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|gemini(?:-code-assist)?"
+    r"|greptile(?:ai|-apps)?|qodo|sourcery-ai"
+)
+_BOT = rf"(?:{_REVIEW_BOT}|dependabot|renovate|[\w-]+(?:-bot|\[bot\]))"
+_COMMAND = re.compile(
+    rf"[@/]{_BOT}(?![\w/-])|{_BOT},? (?:run|review)\W*\Z|/[a-z][\w-]*(?: +\S+){{0,2}}\Z"
+    r"|/(?:review|improve|describe|ask)\s",
+    re.IGNORECASE,
+)
+_MENTION = re.compile(r"@([\w-]+)")
+# "Same here" and "nit: typo" do not say what goes wrong.
+_FEWEST_WORDS = 3
+# Chinese and Japanese have no spaces, so each of their characters counts.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 
-def findings_by_bot(discussion: Discussion, commit: str) -> dict[str, list[Finding]]:
+
+def findings_by_bot(discussion: Discussion, commit: str, clone: Clone) -> dict[str, list[Finding]]:
     """The findings of each bot that reviewed this commit; an empty list if it found nothing."""
     found: dict[str, list[Finding]] = defaultdict(list)
-    for comment in filter(is_bots_finding, discussion.comments):
-        if comment.original_commit_id == commit and not discussion.pull.is_by(comment.user):
+    inline = [c for c in discussion.comments if is_bot_finding(c, discussion)]
+    for comment in inline:
+        if comment.original_commit_id == commit:
             line = lines_of(comment.model_dump())[0]
             found[comment.user.name] += _finding(comment.path, line, comment.body)
     for review in discussion.reviews:
-        if review.commit_id == commit and _is_bots_review(review, discussion):
+        if review.commit_id == commit and _is_bot_review(review, discussion):
             found[review.user.name] += folded_findings(review.body)
-    # Some bots post a review only when they find something. Without this, they would be scored
-    # only where they did.
-    for said in discussion.conversation:
-        body = said.body[:LONGEST_BODY]
-        named = _REVIEWED_COMMIT.findall(body) if said.user.is_bot else []
+            found[review.user.name] = found[review.user.name] or _prose_findings(review.body)
+    # Some bots post a review only when they find something. Scoring them only there would flatter
+    # them, so a note in the conversation or a passed check counts as an empty review.
+    for note in discussion.conversation:
+        body = note.body[:_LONGEST_BODY]
+        named = _REVIEWED_COMMIT.findall(body) if note.user.is_bot else []
         if named and commit.startswith(named[-1]) and _FOUND_NOTHING.search(body):
-            found.setdefault(said.user.name, [])
+            found.setdefault(note.user.name, [])
+    for app in discussion.passed_checks(commit):
+        if re.fullmatch(_REVIEW_BOT, app):
+            found.setdefault(app, [])
+    # Bots do not repeat themselves after a push, so an earlier comment holds while its line stays.
+    moment = discussion.first_comment_at(commit)
+    for comment in inline:
+        is_earlier = moment and comment.created_at and comment.created_at < moment
+        if is_earlier and comment.user.name in found and (line := clone.follow(comment, commit)):
+            found[comment.user.name] += _finding(comment.path, line, comment.body)
     return {name: list(dict.fromkeys(findings)) for name, findings in found.items()}
 
 
-def is_bots_finding(comment: Comment) -> bool:
-    return comment.user.is_bot and comment.in_reply_to_id is None
+def is_bot_finding(comment: Comment, discussion: Discussion) -> bool:
+    """Whether a bot opens a thread on someone else's change."""
+    is_reviewer = comment.user.is_bot and not discussion.pull.is_by(comment.user)
+    return is_reviewer and comment.in_reply_to_id is None
 
 
-def _is_bots_review(review: Review, discussion: Discussion) -> bool:
+def _is_bot_review(review: Review, discussion: Discussion) -> bool:
     if not review.user.is_bot or discussion.pull.is_by(review.user) or review.state == "PENDING":
         return False
     # GitHub wraps each reply in a review of its own, at whatever commit is the newest.
     own = [c for c in discussion.comments if c.pull_request_review_id == review.id]
     if own:
-        return any(is_bots_finding(c) and c.original_commit_id == review.commit_id for c in own)
-    # It objects in words that are not read here, which is not the same as finding nothing.
-    if review.state == "CHANGES_REQUESTED":
-        return any(folded_findings(review.body))
+        at_commit = (c for c in own if c.original_commit_id == review.commit_id)
+        return any(is_bot_finding(comment, discussion) for comment in at_commit)
     # A workflow that approves without a word has read no code.
     if review.user.name == "github-actions" and not review.body.strip():
         return False
-    return not _DID_NOT_REVIEW.search(bots_words(review.body).text.partition("\n\n")[0])
+    return not _DID_NOT_REVIEW.search(bot_text(review.body).text.partition("\n\n")[0])
+
+
+def _prose_findings(body: str) -> list[Finding]:
+    """Each paragraph of a review that has no other findings, unless it says that it found none."""
+    text = bot_text(body).text
+    paragraphs = [] if _FOUND_NOTHING.search(text) else text.split("\n\n")
+    return [Finding(description=p) for p in paragraphs if len(_WORD.findall(p)) > _FEWEST_WORDS]
 
 
 def folded_findings(body: str) -> Iterator[Finding]:
     """The findings that a review holds in folded sections, in the place of comments on lines."""
-    body = _QUOTE_MARKS.sub("", body[:LONGEST_BODY].replace("\r\n", "\n"))
+    body = _QUOTE_MARKS.sub("", body[:_LONGEST_BODY].replace("\r\n", "\n"))
     # The heading of each section that is open, and the finding that is being read.
     headings: list[str] = []
     current: tuple[str, int, int, int] | None = None
@@ -108,7 +167,7 @@ def folded_findings(body: str) -> Iterator[Finding]:
 
 
 def _finding(file: str, line: int | None, body: str) -> list[Finding]:
-    words = bots_words(body)
+    words = bot_text(body)
     top = body.lstrip()[:120].partition("<details")[0]
     severity = next((s for mark, s in _SEVERITY_OF_MARK.items() if re.search(mark, top)), "")
     description = words.text or words.code
@@ -118,25 +177,7 @@ def _finding(file: str, line: int | None, body: str) -> list[Finding]:
     return [Finding(file=file, line=line, description=description, severity=severity, fix=fix)]
 
 
-_BOT = (
-    r"(?:bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|dependabot|gemini(?:-code-assist)?"
-    r"|greptile(?:ai|-apps)?|qodo|renovate|sourcery-ai|[\w-]+(?:-bot|\[bot\]))"
-)
-_COMMAND = re.compile(
-    rf"[@/]{_BOT}(?![\w/-])|{_BOT},? (?:run|review)\W*\Z|/[a-z][\w-]*(?: +\S+){{0,2}}\Z"
-    r"|/(?:review|improve|describe|ask)\s",
-    re.IGNORECASE,
-)
-_MENTION = re.compile(r"@([\w-]+)")
-# "Same here" and "nit: typo" do not say what goes wrong.
-_FEWEST_WORDS = 3
-# Chinese and Japanese have no spaces, so each of their characters counts.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
-_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
-_UNKNOWN = "The clone lacks the pull request's last commit, so a later change may have gone unseen."
-
-
-def is_persons_remark(comment: Comment, discussion: Discussion) -> bool:
+def is_person_remark(comment: Comment, discussion: Discussion) -> bool:
     """Whether a person opens a thread on someone else's change, and is not calling a bot."""
     body = comment.body.strip()
     if comment.user.is_bot or comment.in_reply_to_id is not None or not body:
@@ -148,14 +189,14 @@ def is_persons_remark(comment: Comment, discussion: Discussion) -> bool:
     return not any(called and user.is_bot and user.name == called[1].lower() for user in speakers)
 
 
-def proposal_of(comment: Comment, clone: Clone, later: Later | None) -> Proposal | None:
+def proposal_of(comment: Comment, clone: Clone, later: LaterChanges | None) -> Proposal | None:
     """The comment at its lines. None if nothing is left of it without its markup."""
-    words = persons_words(comment.body)
+    words = person_text(comment.body)
     if not (words.text or words.code or "```" in comment.body):
         return None
     first, last = clone.lines_of(comment)
     change = later.change_to(comment.path, first, last) if later else ""
-    notes = [] if later else [_UNKNOWN]
+    notes = [] if later else ["The clone lacks the last commit, so a later change is unknown."]
     if words.text and words.code:
         notes.append(f"It came with this code: {one_line(scrub(words.code), 400)}")
     return Proposal(
@@ -172,3 +213,81 @@ def proposal_of(comment: Comment, clone: Clone, later: Later | None) -> Proposal
         author=one_line(comment.user.login, 100),
         url=one_line(comment.html_url, 300) if comment.html_url.startswith("https://") else "",
     )
+
+
+class CommentText(NamedTuple):
+    """A comment's prose, and the code that it suggests."""
+
+    text: str
+    code: str
+
+
+def bot_text(body: str) -> CommentText:
+    """A bot's comment without badges, buttons, hidden notes, folded sections or emphasis."""
+    words = _MarkupStripper(skip_folded=True).read(body)
+    return words if words.text else _MarkupStripper(skip_folded=False).read(body)
+
+
+def person_text(body: str) -> CommentText:
+    """A person's comment as typed, less its suggestions: its `*` is seldom emphasis."""
+    lines = re.split(r"\r\n?|\n", body[:_LONGEST_BODY])
+    code = []
+    for token in _MARKDOWN.parse("\n".join(lines)):
+        is_hidden = token.type == "html_block" and not _HIDDEN.sub("", token.content).strip()
+        if token.map and (_is_suggestion(token) or is_hidden):
+            start, end = token.map
+            lines[start:end] = [""] * (end - start)
+            code += [] if is_hidden else [token.content]
+    return CommentText(_tidied("\n".join(lines)), "\n".join(code).strip("\n"))
+
+
+class _MarkupStripper:
+    def __init__(self, *, skip_folded: bool) -> None:
+        self._folding_tags = ("details", "sup") if skip_folded else ("summary",)
+        self._depth = 0
+
+    def read(self, body: str) -> CommentText:
+        paragraphs, code = [], []
+        for token in _MARKDOWN.parse(body[:_LONGEST_BODY]):
+            if _is_suggestion(token):
+                code.append(token.content)
+            elif token.type == "html_block":
+                paragraphs.append(html.unescape(self._without_tags(token.content)))
+            elif token.type == "inline" and not _BOILERPLATE.match(token.content[:500]):
+                paragraphs.append("".join(self._inline(token)))
+        text = _tidied("\n\n".join(paragraph.strip() for paragraph in paragraphs))
+        return CommentText(_LEADING_SIGNS.sub("", text), "\n".join(code).strip("\n"))
+
+    def _inline(self, paragraph: Token) -> Iterator[str]:
+        for token in paragraph.children or ():
+            if token.type == "html_inline":
+                yield self._without_tags(token.content)
+            elif self._depth:
+                continue
+            elif token.type == "text":
+                yield token.content
+            elif token.type == "code_inline":
+                yield f"`{token.content}`"
+            elif token.type.endswith("break"):
+                yield "\n"
+            elif token.markup == "__":  # more likely `__init__` than bold type
+                yield token.markup
+
+    def _without_tags(self, markup: str) -> str:
+        markup, position, kept = _HIDDEN.sub("", markup), 0, []
+        for tag in _TAG.finditer(markup):
+            kept.append("" if self._depth else markup[position : tag.start()])
+            position, name = tag.end(), tag[2].lower()
+            if name in self._folding_tags:
+                self._depth = max(0, self._depth + (-1 if tag[1] else 1))
+            elif name in ("br", "p", "li", "td") and not self._depth:
+                kept.append("\n")
+        return "".join([*kept, "" if self._depth else markup[position:]])
+
+
+def _is_suggestion(token: Token) -> bool:
+    return token.type == "fence" and token.info.startswith("suggestion")
+
+
+def _tidied(text: str) -> str:
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(map(str.rstrip, text.split("\n")))).strip()

@@ -4,8 +4,10 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits
@@ -14,59 +16,88 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_manifest
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.findings import scrubbed
-from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
+from pytest_nm_eval.files import errors_naming, numbered_lines
 from pytest_nm_eval.model.case import ORIGINAL, Recording
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.sources.freezing import Change, freeze, storable
 from pytest_nm_eval.sources.github.clone import Clone
 from pytest_nm_eval.sources.github.comments import (
     findings_by_bot,
     folded_findings,
-    is_bots_finding,
-    is_persons_remark,
+    is_bot_finding,
+    is_person_remark,
     proposal_of,
 )
 from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Pull, Repository, SkippedError
 
 
-class Outcome(Record):
+_UPDATED_WHEN_ACTED_ON = {"evidence", "notes", "fix_commit", "fix_diff"}
+
+
+class PullOutcome(BaseModel):
     """What one pull request gave: the ids of cases, and the reasons for what was skipped."""
 
     number: int
     updated_at: str
-    imported: tuple[str, ...] = ()
-    unchanged: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()
+    imported: list[str] = []
+    unchanged: list[str] = []
+    skipped: list[str] = []
     proposals: int = 0
-    bots: tuple[str, ...] = ()
+    bots: list[str] = []
+
+
+class GitHubImport(CommandResult):
+    """The result of `import github`."""
+
+    repository: str = Field(exclude=True)
+    pulls: list[PullOutcome] = Field(exclude=True)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def imported(self) -> list[str]:
+        return [case for pull in self.pulls for case in pull.imported]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unchanged(self) -> list[str]:
+        return [case for pull in self.pulls for case in pull.unchanged]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def skipped(self) -> list[dict[str, str]]:
+        return [
+            {"pull_request": f"{self.repository}#{pull.number}", "reason": reason}
+            for pull in self.pulls
+            for reason in pull.skipped
+        ]
 
 
 class Journal:
-    """The outcomes of an import that stopped early. A line that is lost costs only requests."""
+    """Lets an interrupted import resume. If a line is lost, that pull request is read again."""
 
     def __init__(self, corpus: Corpus, *source: str) -> None:
         self._corpus = corpus
         self._path = corpus.root / f".import-{fingerprint('1', *source)}.jsonl"
-        self._earlier: dict[int, Outcome] = {}
+        self._earlier: dict[int, PullOutcome] = {}
         for _, line in numbered_lines(self._path) if self._path.exists() else ():
-            with suppress(NmEvalError):
-                outcome = Outcome.read(parse_json_line(line, self._path), self._path)
+            with suppress(ValidationError):
+                outcome = PullOutcome.model_validate_json(line)
                 self._earlier[outcome.number] = outcome
 
-    def earlier(self, pull: Pull) -> Outcome | None:
+    def earlier(self, pull: Pull) -> PullOutcome | None:
         """The outcome, if nothing has happened to the pull request or to its cases since."""
         outcome = self._earlier.get(pull.number)
         if outcome is None or outcome.updated_at != str(pull.updated_at):
             return None
-        cases = (*outcome.imported, *outcome.unchanged)
+        cases = outcome.imported + outcome.unchanged
         if not all((self._corpus.cases / case).is_dir() for case in cases):
             return None
-        return outcome.model_copy(update={"imported": (), "unchanged": cases, "proposals": 0})
+        return outcome.model_copy(update={"imported": [], "unchanged": cases, "proposals": 0})
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: PullOutcome) -> None:
         with errors_naming(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8") as file:
@@ -79,9 +110,6 @@ class Journal:
             self._corpus.root.rmdir()  # an import that brought nothing leaves nothing
 
 
-_WHAT_A_LATER_COMMIT_CHANGES = {"evidence", "notes", "fix_commit", "fix_diff"}
-
-
 @dataclass(frozen=True)
 class Importer:
     """Brings pull requests of one repository into a corpus."""
@@ -89,53 +117,45 @@ class Importer:
     repository: Repository
     clone: Clone
     corpus: Corpus
+    # The pull requests read so far, also after an error.
+    done: list[PullOutcome] = field(default_factory=list)
 
-    def outcomes(self, pulls: Iterable[Pull], limit: int | None) -> Iterator[Outcome]:
+    def run(self, pulls: Iterable[Pull], limit: int | None) -> GitHubImport:
         """Import each in turn, until `limit` of them have given a case."""
-        source = (self.repository.api.url, self.repository.name.lower(), self.clone.remote or "")
+        name = self.repository.name
+        source = (self.repository.api.base_url, name.lower(), self.clone.remote or "")
         journal, with_cases = Journal(self.corpus, *source), 0
         for pull in pulls:
             if (outcome := journal.earlier(pull)) is None:
                 outcome = self._import(Discussion(self.repository, pull))
                 journal.add(outcome)
-            yield outcome
+            self.done.append(outcome)
             with_cases += bool(outcome.imported or outcome.unchanged)
             if with_cases == limit:
                 break
         journal.finish()
+        return GitHubImport(repository=name, pulls=self.done)
 
-    def _import(self, discussion: Discussion) -> Outcome:
-        pull = discussion.pull
-        imported, unchanged, skipped, bots = (list[str]() for _ in range(4))
-        proposals = 0
+    def _import(self, discussion: Discussion) -> PullOutcome:
+        outcome = PullOutcome(number=discussion.pull.number, updated_at=str(discussion.pull.updated_at))
         try:
             commits = _commented_commits(discussion)
         except SkippedError as reason:
-            commits, skipped = {}, [str(reason)]
+            commits, outcome.skipped = {}, [str(reason)]
         for commit, remarks in commits.items():
             try:
-                made = self._make_case(discussion, commit, remarks)
+                self._make_case(discussion, commit, remarks, outcome)
             except SkippedError as reason:
-                skipped.append(str(reason))
+                outcome.skipped.append(str(reason))
             except GitError as error:
-                skipped.append(f"the clone lacks part of the history of {commit[:10]}: {error}")
-            else:
-                (imported if made.has_news else unchanged).append(made.case_id)
-                proposals += made.proposals
-                bots += made.bots
-        return Outcome(
-            number=pull.number,
-            updated_at=str(pull.updated_at),
-            imported=tuple(imported),
-            unchanged=tuple(unchanged),
-            skipped=tuple(skipped),
-            proposals=proposals,
-            bots=tuple(bots),
-        )
+                outcome.skipped.append(f"the clone lacks history of {commit[:10]}: {error}")
+        return outcome
 
-    def _make_case(self, discussion: Discussion, commit: str, remarks: list[Comment]) -> "_Made":
+    def _make_case(
+        self, discussion: Discussion, commit: str, remarks: list[Comment], outcome: PullOutcome
+    ) -> None:
         change = self._change(discussion, commit)
-        by_bot = findings_by_bot(discussion, commit)
+        by_bot = findings_by_bot(discussion, commit, self.clone)
         most_findings = max(map(len, by_bot.values()), default=0)
         if len(remarks) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:
             raise SkippedError(f"{commit[:10]} has more comments than the limit of a case")
@@ -150,7 +170,10 @@ class Importer:
             is_new = freeze(writer, change).is_new
             added, changed = _propose(self.corpus.cases / change.name, offered)
             recorded = [writer.write_recording(change.name, *one) for one in recordings.items()]
-        return _Made(change.name, is_new or changed or any(recorded), added, list(recordings))
+        has_news = is_new or changed or any(recorded)
+        (outcome.imported if has_news else outcome.unchanged).append(change.name)
+        outcome.proposals += added
+        outcome.bots += recordings
 
     def _change(self, discussion: Discussion, commit: str) -> Change:
         pull = discussion.pull
@@ -162,33 +185,20 @@ class Importer:
             # It stays as it was frozen, even if the pull request has been given another base.
             manifest = read_manifest(folder)
             return Change(Commits(self.clone.git, manifest.base_sha, commit), name, manifest.intent)
-        commits = self.clone.commits_at(pull, commit)
-        moments = [
-            *(c.created_at for c in discussion.comments if c.original_commit_id == commit),
-            *(r.submitted_at for r in discussion.reviews if r.commit_id == commit),
-        ]
-        title = discussion.title_at(min(filter(None, moments), default=None))
-        change = Change(commits, name, storable(title, self.clone.git))
+        title = storable(discussion.title_at(commit), self.clone.git)
+        change = Change(self.clone.commits_at(pull, commit), name, title)
         if not change.lines:
             raise SkippedError(f"{commit[:10]} changes nothing")
         return change
-
-
-@dataclass(frozen=True)
-class _Made:
-    case_id: str
-    has_news: bool
-    proposals: int
-    bots: list[str]
 
 
 def _commented_commits(discussion: Discussion) -> dict[str, list[Comment]]:
     """Each commit in which a person or a bot found something, with the people's comments."""
     commits: dict[str, list[Comment]] = defaultdict(list)
     for comment in discussion.comments:
-        if is_persons_remark(comment, discussion):
+        if is_person_remark(comment, discussion):
             commits[comment.original_commit_id].append(comment)
-        elif is_bots_finding(comment) and not discussion.pull.is_by(comment.user):
+        elif is_bot_finding(comment, discussion):
             commits.setdefault(comment.original_commit_id, [])
     for review in discussion.reviews:
         if review.user.is_bot and any(folded_findings(review.body)):
@@ -204,14 +214,14 @@ def _recording(findings: Sequence[Finding]) -> Recording:
 def _propose(folder: Path, offered: Sequence[Proposal]) -> tuple[int, bool]:
     """Add the new proposals and count them; also say whether anything changed.
 
-    One that is there keeps its words and its answer, but may have been acted on since.
+    An existing proposal keeps its description and its answer, but may have been acted on since.
     """
     before = {proposal.id: proposal for proposal in read_proposals(folder)}
     after = dict(before)
     for proposal in offered:
         known = after.setdefault(proposal.id, proposal)
         if (known.evidence, proposal.evidence) == ("commented", "acted-on"):
-            news = proposal.model_dump(include=_WHAT_A_LATER_COMMIT_CHANGES)
+            news = proposal.model_dump(include=_UPDATED_WHEN_ACTED_ON)
             after[proposal.id] = known.model_copy(update=news)
     if after != before:
         write_proposals(folder, list(after.values()))

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.sources.github.api import Api, NotFoundError
+from pytest_nm_eval.parsers.tool_formats import part
+from pytest_nm_eval.sources.github.api import Api, ForbiddenError, NotFoundError
 from pytest_nm_eval.text import one_line
 
-# It goes onto git's command line, so anything else counts as absent.
+# A hash is passed to git as an argument, so anything that is not one counts as absent.
 Hash = Annotated[str, AfterValidator(lambda v: v if re.fullmatch("[0-9a-f]{40}", v) else "")]
 _Row = TypeVar("_Row", bound=TypedRecord)
 
@@ -61,15 +64,18 @@ class Pull(TypedRecord):
 
     @property
     def merged_as(self) -> str:
-        """The commit that brought it to its base branch. Before a merge, GitHub names a trial."""
+        """The commit that merged it. Before the merge, GitHub's field names a test merge."""
         return self.merge_commit_sha if self.merged or self.merged_at else ""
+
+    def is_active_since(self, moment: datetime | None) -> bool:
+        return not (moment and self.updated_at and self.updated_at < moment)
 
     def is_by(self, user: User) -> bool:
         return user.name == self.user.name != "ghost"
 
 
-class Said(TypedRecord):
-    """A comment in the conversation, and what the other kinds share with one."""
+class IssueComment(TypedRecord):
+    """A comment in a pull request's conversation, and the base of the other kinds."""
 
     id: int = 0
     user: User = User()
@@ -77,7 +83,7 @@ class Said(TypedRecord):
     created_at: AwareDatetime | None = None
 
 
-class Comment(Said):
+class Comment(IssueComment):
     """A comment on a file or on lines."""
 
     id: int
@@ -94,7 +100,7 @@ class Comment(Said):
     side: str = ""
 
 
-class Review(Said):
+class Review(IssueComment):
     commit_id: Hash = ""
     state: str = ""
     submitted_at: AwareDatetime | None = None
@@ -120,9 +126,8 @@ class Repository:
         """Those with these numbers, or else all, the most recently active first."""
         seen = set()
         for pull in self._named(numbers) if numbers else self._listed(since):
-            is_old = since and pull.updated_at and pull.updated_at < since
-            # Activity during the import moves the later pages.
-            if not is_old and pull.number not in seen:
+            # Activity during the import shifts the pages, so one can come twice.
+            if pull.is_active_since(since) and pull.number not in seen:
                 seen.add(pull.number)
                 yield pull
 
@@ -132,12 +137,9 @@ class Repository:
 
     def _listed(self, since: datetime | None) -> Iterator[Pull]:
         path = f"/repos/{self.name}/pulls"
-        for page in self.api.pages(f"{path}?state=all&sort=updated&direction=desc"):
-            pulls = [Pull.read(row, path) for row in page]
-            yield from pulls
-            times = [pull.updated_at for pull in pulls if pull.updated_at]
-            if since and times and times[-1] < min(since, times[0]):
-                return
+        rows = self.api.rows(f"{path}?state=all&sort=updated&direction=desc")
+        pulls = (Pull.read(row, path) for row in rows)
+        return takewhile(lambda pull: pull.is_active_since(since), pulls)
 
 
 @dataclass(frozen=True)
@@ -156,11 +158,28 @@ class Discussion:
         return self._rows(Review, "pulls", "reviews")
 
     @cached_property
-    def conversation(self) -> list[Said]:
-        return self._rows(Said, "issues", "comments")
+    def conversation(self) -> list[IssueComment]:
+        return self._rows(IssueComment, "issues", "comments")
 
-    def title_at(self, moment: datetime | None) -> str:
-        """The title as it was then: a later one may tell what the review found."""
+    def passed_checks(self, commit: str) -> list[str]:
+        """The apps whose checks of this commit all passed without an annotation."""
+        path = f"/repos/{self.repository.name}/commits/{commit}/check-runs"
+        passed: dict[str, bool] = {}
+        with suppress(NotFoundError, ForbiddenError):  # not every token may read checks
+            for run in self.repository.api.rows(path, "check_runs"):
+                app, annotated = str(part(run, "app", "slug")), part(run, "output", "annotations_count")
+                is_clean = run.get("conclusion") == "success" and not annotated
+                passed[app] = passed.get(app, True) and is_clean
+        return [app for app in passed if passed[app]]
+
+    def first_comment_at(self, commit: str) -> datetime | None:
+        moments = [c.created_at for c in self.comments if c.original_commit_id == commit]
+        moments += [review.submitted_at for review in self.reviews if review.commit_id == commit]
+        return min(filter(None, moments), default=None)
+
+    def title_at(self, commit: str) -> str:
+        """The title when the commit was reviewed: a later one may tell what the review found."""
+        moment = self.first_comment_at(commit)
         later = [
             (event.created_at, title)
             for event in self._events
@@ -176,11 +195,11 @@ class Discussion:
     def _rows(self, kind: type[_Row], section: str, name: str) -> list[_Row]:
         path = f"/repos/{self.repository.name}/{section}/{self.pull.number}/{name}"
         try:
-            rows = [row for page in self.repository.api.pages(path) for row in page]
+            rows = list(self.repository.api.rows(path))
         except NotFoundError as error:
             if kind is Comment:
                 raise SkippedError("GitHub does not find its comments") from error
-            return []  # the comments make a case without the rest
+            return []  # a case needs only the comments
         try:
             return [kind.read(row, f"GitHub's list of its {name}") for row in rows]
         except NmEvalError as error:

@@ -1,6 +1,7 @@
 """`import github` on a bad day: limits, faults, interruptions, and a token to keep."""
 
 import os
+import time
 
 import pytest
 from github_server import GitHub
@@ -19,26 +20,27 @@ BAD_GATEWAY = (502, {}, "<html>Bad Gateway</html>")
 def waits(monkeypatch):
     class Clock:
         slept = []  # noqa: RUF012
-        sleep, time = slept.append, staticmethod(lambda: 1000)
+        sleep = slept.append
 
     monkeypatch.setattr(api, "time", Clock)
     return Clock.slept
 
 
-def test_limits_are_waited_out_and_faults_tried_again(team, history, waits):
+@pytest.mark.parametrize("status", [403, 429])
+def test_limits_are_waited_out_and_faults_tried_again(status, team, history, waits):
     team.add(*(comment(history.first, line) for line in range(1, 6)))
-    spent = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 1419}
+    spent = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 1200}
     team.github.faults[f"{PULLS}/1/comments"] = [
-        (403, spent, {"message": "API rate limit exceeded"}),
+        (status, spent, {"message": "API rate limit exceeded"}),
         BAD_GATEWAY,
         (429, {"Retry-After": 7}, {}),
-        (403, {}, {"message": "You have exceeded a secondary rate limit."}),
+        (status, {}, {"message": "You have exceeded a secondary rate limit."}),
     ]
     done = team.run()
     assert (done.exit_code, len(team.proposals(history.first))) == (0, 5)
-    assert waits == [300, 120, 0.5, 7, 60]
+    assert waits == [pytest.approx(1200, abs=25), 0.5, 7, 60]
     assert done.stderr.splitlines() == [
-        f"Waiting {left} for GitHub's rate limit." for left in ("7 min", "2 min", "7 s", "60 s")
+        f"Waiting {left} for GitHub's rate limit." for left in ("20 min", "7 s", "60 s")
     ]
     assert {token for _, token in team.github.requests} == {f"token {TOKEN}"}
 
@@ -47,7 +49,7 @@ def test_limits_are_waited_out_and_faults_tried_again(team, history, waits):
 def test_an_import_goes_on_where_it_stopped(team, history, monkeypatch, how):
     for number in (1, 2, 3):
         team.add(comment(history.first), number=number)
-    team.github.faults[f"{PULLS}/1/comments"] = [BAD_GATEWAY] * (5 if how == "fault" else 1)
+    team.github.faults[f"{PULLS}/1/comments"] = [BAD_GATEWAY] * (6 if how == "fault" else 1)
     if how == "ctrl-c":
 
         def interrupt(_):
@@ -75,6 +77,9 @@ def test_an_import_goes_on_where_it_stopped(team, history, monkeypatch, how):
         ((429, {"Retry-After": 36_000}, {}), "lasts another 10.0 hours"),
         ((200, {}, "<html>Sign in</html>"), "not valid JSON"),
         ((200, {}, {"message": "hello"}), "check --api-url"),
+        ((200, {}, "7"), "check --api-url"),
+        ((403, {}, {"message": f"No {TOKEN}"}), "needs read access"),
+        ((403, {}, "<html>Blocked</html>"), "needs read access"),
         ((200, {}, [{"number": "x"}]), "number"),
     ],
 )
@@ -91,7 +96,7 @@ def test_a_refusal_says_why_and_waits_for_nothing(team, waits, fault, said):
 def test_no_link_or_redirect_takes_the_token_elsewhere(team, status, host):
     other = GitHub()
     url = other.url.replace("127.0.0.1", host) + PULLS
-    team.github.faults[PULLS] = [(status, {"Link": f'<{url}>; rel="next"', "Location": url}, [])]
+    team.github.faults[PULLS] = [(status, {"Link": f'<{url}>; rel="next"', "Location": url}, [{"number": 9}])]
     done = team.run()
     other.close()
     assert (done.exit_code, other.requests) == (4, [])
@@ -107,7 +112,7 @@ def test_a_renamed_repository_is_followed(team, history, status):
 
 
 def test_pages_that_lead_in_a_circle_end(team):
-    team.github.faults[PULLS] = [(200, {"Link": f'<{team.github.url}{PULLS}>; rel="next"'}, [])] * 9
+    team.github.faults[PULLS] = [(200, {"Link": f'<{team.github.url}{PULLS}>; rel="next"'}, [{"number": 9}])] * 9
     assert "in a circle" in team.run().stderr
 
 

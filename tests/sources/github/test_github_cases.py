@@ -125,9 +125,49 @@ def test_a_bot_is_recorded_only_for_the_commit_that_it_reviewed(team, history):
         "copilot": [(10, "Odd value.")],
         "content": [],
         "brief": [],
+        "prose": [(None, "The sum is wrong.")],
     }
     assert (list(team.recorded(history.rebased)), team.proposals(history.rebased)) == (["late"], ())
     assert "recorded+helper reviewed 1 case.\n" in output
+
+
+def test_findings_in_a_summary_are_not_scored_as_an_empty_review(team, history):
+    body = "## Review\n\n- The sum drops the remainder.\n- An empty list makes it crash."
+    clean = "This change adds sums to the calculator. I have no feedback."
+    at = history.first
+    team.add(comment(at), reviews=[review(at, body), review(at, clean, bot("content"))])
+    team.report()
+    assert {name: [f.description for f in fs] for name, fs in team.recorded(at).items()} == {
+        "helper": ["The sum drops the remainder.", "An empty list makes it crash."],
+        "content": [],
+    }
+
+
+def test_a_silent_bot_whose_check_passed_is_scored_as_empty(team, history):
+    def run(app, conclusion="success", annotations=0):
+        output = {"annotations_count": annotations}
+        return {"app": {"slug": app}, "conclusion": conclusion, "output": output}
+
+    runs = [run("cursor"), run("codecov"), run("qodo", "skipped"), run("claude", annotations=1)]
+    path = f"/repos/{NAME}/commits/{{}}/check-runs"
+    team.github.routes[path.format(history.first)] = {"check_runs": runs}
+    team.github.faults[path.format(history.rebased)] = [(403, {}, {"message": "Not accessible"})]
+    team.add(comment(history.first), comment(history.rebased))
+    team.report()
+    assert {name: list(fs) for name, fs in team.recorded(history.first).items()} == {"cursor": []}
+    assert team.recorded(history.rebased) == {}
+
+
+def test_a_bots_earlier_comment_holds_while_its_code_is_unchanged(team, history):
+    old, new = history.first, history.rebased
+    team.add(
+        comment(old, 10, "Odd value.", BOT, diff_hunk="@@ -9,2 +9,2 @@\n line 9\n-line 10\n+odd"),
+        comment(old, 15, "Changed since.", BOT, diff_hunk="@@ -14,2 +14,2 @@\n line 14\n line 15"),
+        comment(new, 5, "Said later.", BOT, diff_hunk="@@ -5 +5 @@\n+bug", created_at=day(6)),
+    )
+    team.report()
+    assert [f.line for f in team.recorded(new)["helper"]] == [5, 10]
+    assert [f.line for f in team.recorded(old)["helper"]] == [10, 15]
 
 
 def test_importing_again_adds_only_what_is_new(team, history):

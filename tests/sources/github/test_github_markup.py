@@ -2,8 +2,7 @@
 
 import pytest
 
-from pytest_nm_eval.sources.github.comments import folded_findings
-from pytest_nm_eval.sources.github.markup import bots_words
+from pytest_nm_eval.sources.github.comments import bot_text, folded_findings
 
 SAID = "Short page\n\nThe slice in `page()` ends early."
 PROMPT = "<details>\n<summary>🤖 Prompt</summary>\n\n```\nFix it.\n```\n\nNow.\n\n</details>"
@@ -26,12 +25,12 @@ PROMPT = "<details>\n<summary>🤖 Prompt</summary>\n\n```\nFix it.\n```\n\nNow.
     ],
 )
 def test_only_the_words_are_left(body):
-    assert bots_words(body).text == SAID
+    assert bot_text(body).text == SAID
 
 
 def test_code_in_a_sentence_stays_and_a_suggestion_is_the_fix():
     said = "__init__ takes a List<String>, and `<details>` needs a < b & c."
-    words = bots_words(f"{said}\n```suggestion\nx = 1\n```")
+    words = bot_text(f"{said}\n```suggestion\nx = 1\n```")
     assert (words.text, words.code) == (said, "x = 1")
 
 
