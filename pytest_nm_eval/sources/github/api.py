@@ -40,7 +40,9 @@ class ForbiddenError(NmEvalError):
 class Api(Requester):
     """Makes GET requests, with PyGithub's paging and retries. `tell` is told of each wait."""
 
-    def __init__(self, url: str, token: str | None, tell: Callable[[str], None]) -> None:
+    def __init__(self, url: str, tell: Callable[[str], None]) -> None:
+        url = checked_api_url(url)
+        token = find_token(url)
         advice = "" if token else " A token in GH_TOKEN raises it."
         client = Github(
             base_url=url,
@@ -74,7 +76,7 @@ class Api(Requester):
             problem = "the answer is no list; check --api-url"
             raise NmEvalError(f"{self.base_url}{path}: {problem}") from error
 
-    def requestJsonAndCheck(  # type: ignore[override]  # noqa: N802
+    def requestJsonAndCheck(  # type: ignore[override]
         self, verb: str, url: str, parameters: Any = None, headers: Any = None
     ) -> tuple[dict[str, Any], Any]:
         """Every page comes through here. PyGithub's own version follows links to other hosts."""

@@ -19,7 +19,7 @@ _FETCH_SECONDS = 1_800
 
 
 class Clone:
-    """A clone of OWNER/NAME. With `fetch`, it gains the objects that it lacks, and no ref."""
+    """A clone of OWNER/NAME. With `fetch`, missing commits are fetched, and no ref changes."""
 
     def __init__(self, git: Git, name: str, *, fetch: bool) -> None:
         self.git = git
@@ -72,7 +72,7 @@ class Clone:
         return text.count("\n", 0, text.index(quoted)) + len(rows)
 
     def _base(self, pull: Pull, commit: str) -> str | None:
-        """Where the commit leaves the base branch as it was before it took the pull request in.
+        """The commit's merge base with the base branch as it was before the merge.
 
         `base.sha` may be older than a later rebase, so the branch just before the merge counts too.
         """
@@ -126,7 +126,7 @@ def _touches(hunk: Hunk, first: int, last: int) -> bool:
 
 
 class LaterChanges:
-    """What became of a change by the end of its pull request, whose base may have moved."""
+    """What a pull request changed after one of its commits, apart from what a rebase brought."""
 
     def __init__(self, then: Commits, last: str, last_base: str) -> None:
         self.last = last
@@ -139,7 +139,7 @@ class LaterChanges:
         return "".join(h.text for h in hunks if not (first and last) or _touches(h, first, last))
 
     def _find_own_hunks(self, path: str) -> list[Hunk]:
-        # A rebase also brings what others did to the base branch, which answers no comment.
+        # A rebase also brings others' changes to the base branch, which answer no comment.
         theirs = {tuple(hunk.rows) for hunk in self._hunks(self._then.base, self._last_base, path)}
         hunks = self._hunks(self._then.head, self.last, path)
         return [hunk for hunk in hunks if tuple(hunk.rows) not in theirs]
@@ -147,10 +147,11 @@ class LaterChanges:
     def _hunks(self, old: str, new: str, path: str) -> list[Hunk]:
         if old == new:
             return []
-        plain = ("-U0", "-M", "--no-ext-diff", "--no-textconv", "--no-color")
+        # `--text` overrides a `-diff` or `binary` in .gitattributes.
+        plain = ("-U0", "-M", "--text", "--no-ext-diff", "--no-textconv", "--no-color")
         paths = (f":(literal){name}" for name in (path, self._renames.get(path, path)))
         diff = self._then.git.text("diff", *plain, "--inter-hunk-context=0", old, new, "--", *paths)
-        return [hunk for file in read_diff(diff) for hunk in file.hunks]
+        return [hunk for file in read_diff(diff) for hunk in file.hunks if "\0" not in hunk.text]
 
     @cached_property
     def _renames(self) -> dict[str, str]:

@@ -1,17 +1,16 @@
 """Making a case of each commit of a pull request that was commented on."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits
-from pytest_nm_eval.corpus.git import GitError
+from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_manifest
@@ -23,6 +22,7 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.sources.freezing import Change, freeze, storable
+from pytest_nm_eval.sources.github.api import Api
 from pytest_nm_eval.sources.github.clone import Clone
 from pytest_nm_eval.sources.github.comments import (
     findings_by_bot,
@@ -32,7 +32,6 @@ from pytest_nm_eval.sources.github.comments import (
     proposal_of,
 )
 from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Pull, Repository, SkippedError
-
 
 _UPDATED_WHEN_ACTED_ON = {"evidence", "notes", "fix_commit", "fix_diff"}
 
@@ -74,6 +73,15 @@ class GitHubImport(CommandResult):
             for reason in pull.skipped
         ]
 
+    @property
+    def proposals(self) -> int:
+        return sum(pull.proposals for pull in self.pulls)
+
+    @property
+    def bots(self) -> list[tuple[str, int]]:
+        """Each bot with the number of cases that it reviewed, most first."""
+        return Counter(bot for pull in self.pulls for bot in pull.bots).most_common()
+
 
 class Journal:
     """Lets an interrupted import resume. If a line is lost, that pull request is read again."""
@@ -110,15 +118,15 @@ class Journal:
             self._corpus.root.rmdir()  # an import that brought nothing leaves nothing
 
 
-@dataclass(frozen=True)
 class Importer:
-    """Brings pull requests of one repository into a corpus."""
+    """Brings the pull requests of the repository OWNER/NAME into a corpus."""
 
-    repository: Repository
-    clone: Clone
-    corpus: Corpus
-    # The pull requests read so far, also after an error.
-    done: list[PullOutcome] = field(default_factory=list)
+    def __init__(self, api: Api, name: str, git: Git, corpus: Corpus, *, fetch: bool) -> None:
+        self.repository = Repository(api, name.strip().removesuffix(".git"))
+        self.clone = Clone(git, self.repository.name, fetch=fetch)
+        self.corpus = corpus
+        # The pull requests read so far, also after an error.
+        self.done: list[PullOutcome] = []
 
     def run(self, pulls: Iterable[Pull], limit: int | None) -> GitHubImport:
         """Import each in turn, until `limit` of them have given a case."""
@@ -137,7 +145,9 @@ class Importer:
         return GitHubImport(repository=name, pulls=self.done)
 
     def _import(self, discussion: Discussion) -> PullOutcome:
-        outcome = PullOutcome(number=discussion.pull.number, updated_at=str(discussion.pull.updated_at))
+        outcome = PullOutcome(
+            number=discussion.pull.number, updated_at=str(discussion.pull.updated_at)
+        )
         try:
             commits = _commented_commits(discussion)
         except SkippedError as reason:

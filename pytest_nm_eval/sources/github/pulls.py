@@ -167,8 +167,9 @@ class Discussion:
         passed: dict[str, bool] = {}
         with suppress(NotFoundError, ForbiddenError):  # not every token may read checks
             for run in self.repository.api.rows(path, "check_runs"):
-                app, annotated = str(part(run, "app", "slug")), part(run, "output", "annotations_count")
-                is_clean = run.get("conclusion") == "success" and not annotated
+                app = str(part(run, "app", "slug"))
+                annotations = part(run, "output", "annotations_count")
+                is_clean = run.get("conclusion") == "success" and not annotations
                 passed[app] = passed.get(app, True) and is_clean
         return [app for app in passed if passed[app]]
 

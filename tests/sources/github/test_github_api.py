@@ -96,7 +96,9 @@ def test_a_refusal_says_why_and_waits_for_nothing(team, waits, fault, said):
 def test_no_link_or_redirect_takes_the_token_elsewhere(team, status, host):
     other = GitHub()
     url = other.url.replace("127.0.0.1", host) + PULLS
-    team.github.faults[PULLS] = [(status, {"Link": f'<{url}>; rel="next"', "Location": url}, [{"number": 9}])]
+    team.github.faults[PULLS] = [
+        (status, {"Link": f'<{url}>; rel="next"', "Location": url}, [{"number": 9}])
+    ]
     done = team.run()
     other.close()
     assert (done.exit_code, other.requests) == (4, [])
@@ -112,7 +114,9 @@ def test_a_renamed_repository_is_followed(team, history, status):
 
 
 def test_pages_that_lead_in_a_circle_end(team):
-    team.github.faults[PULLS] = [(200, {"Link": f'<{team.github.url}{PULLS}>; rel="next"'}, [{"number": 9}])] * 9
+    team.github.faults[PULLS] = [
+        (200, {"Link": f'<{team.github.url}{PULLS}>; rel="next"'}, [{"number": 9}])
+    ] * 9
     assert "in a circle" in team.run().stderr
 
 

@@ -1,5 +1,7 @@
 """What `import github` makes of a pull request: cases, proposals and recordings."""
 
+import shutil
+
 import pytest
 from github_team import AUTHOR, BOT, NAME, comment, day, review
 from support import git, nm_eval, snapshot
@@ -19,6 +21,7 @@ def test_a_case_is_the_change_and_the_title_as_the_reviewer_saw_them(team, histo
         "imported": [f"acme-shop-1-{at[:8]}" for at in (history.first, history.rebased)],
         "unchanged": [],
         "skipped": [],
+        "notes": [],
     }
     first, rebased = team.case(history.first), team.case(history.rebased)
     assert (first.manifest.base_sha, first.manifest.intent) == (history.start, "Sum it")
@@ -61,6 +64,15 @@ def test_a_comment_is_acted_on_only_if_the_pull_request_changed_its_lines(team, 
     ]
     assert [p.author for p in proposals[:2]] == ["reviewer", "ghost"]
     assert "-bug\n+fixed" in proposals[0].fix_diff
+
+
+def test_a_file_marked_as_binary_still_shows_what_was_acted_on(team, history, tmp_path):
+    team.repo = shutil.copytree(history.repo, tmp_path / "marked")
+    (team.repo / ".git/info").mkdir(exist_ok=True)
+    (team.repo / ".git/info/attributes").write_text("*.py -diff\n")
+    team.add(comment(history.first, 5))
+    team.report()
+    assert [proposal.evidence for proposal in team.proposals(history.first)] == ["acted-on"]
 
 
 def test_replies_commands_and_the_authors_own_notes_are_no_proposals(team, history):
