@@ -12,7 +12,7 @@ from pytest_nm_eval.text import printable
 
 # The same status that pytest gives to a wrong option.
 USAGE_ERROR = 4
-# Results hold no cycles, and looking for some at Python's usual rate takes a third of a load.
+# At Python's usual rate, the garbage collector takes a third of the time to load results.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
@@ -21,39 +21,43 @@ class _Entry(NamedTuple):
     summary: str
 
 
-# Each is the attribute `<name>_command` of its module.
+# The command NAME is the attribute `NAME_command` of its module.
 _SECTIONS = {
-    "Start": {
+    "Set up": {
         "init": _Entry("corpus", "Make a corpus, empty or with the example cases."),
-        "run": _Entry("run", "Review cases with a candidate, through pytest."),
-        "doctor": _Entry("doctor", "List the agents found here, and their versions."),
+        "doctor": _Entry("doctor", "Check the agents, the sandbox and the judge."),
     },
-    "Bring cases in": {
-        "add": _Entry("corpus", "Freeze a commit or a range as a case."),
+    "Collect cases": {
+        "add": _Entry("corpus", "Save a commit or a range as a case."),
         "mine": _Entry("mine", "Propose cases from the bugs that a history fixed."),
-        "capture": _Entry("no_mistakes", "Freeze the review rounds of no-mistakes runs."),
-        "import": _Entry("importing", "Copy cases from no-mistakes or the AACR benchmark."),
+        "import": _Entry("importing", "Import cases from GitHub, no-mistakes or AACR-Bench."),
+        "capture": _Entry("no_mistakes", "Save the review rounds of no-mistakes runs as cases."),
     },
-    "Keep them": {
-        "check": _Entry("corpus", "Verify every case."),
-        "sets": _Entry("corpus", "Show the sets, and pin the holdout."),
-        "relabel": _Entry("no_mistakes", "Bring captured gold up to date."),
-        "miss": _Entry("no_mistakes", "Record a bug that a review let through."),
-        "adjudicate": _Entry("adjudicate", "Turn pending findings and proposals into gold."),
-        "convert": _Entry("corpus", "Make a pooled corpus linked, or a linked one pooled."),
-        "prune": _Entry("corpus", "Remove the oldest cases that nothing depends on."),
+    "Label cases": {
+        "adjudicate": _Entry("adjudicate", "Decide which findings and proposals are real bugs."),
+        "miss": _Entry("no_mistakes", "Record a bug that a no-mistakes review let through."),
+        "relabel": _Entry("no_mistakes", "Update the labels of captured cases."),
     },
-    "Grade": {
-        "score": _Entry("score", "Grade findings that were made anywhere."),
-        "regrade": _Entry("results", "Score the stored reviews again, at no cost."),
+    "Run and grade reviews": {
+        "run": _Entry("run", "Review the cases with each candidate, through pytest."),
+        "regrade": _Entry("results", "Grade the stored reviews again, calling no reviewer."),
+        "score": _Entry("score", "Grade findings that were made elsewhere."),
     },
-    "Decide": {
+    "Read the results": {
         "report": _Entry("results", "Print the figures of each candidate."),
+        "show": _Entry("results", "Show a case's reviews, and why they missed a bug."),
+        "trials": _Entry("results", "List past runs, with a row for each candidate."),
+    },
+    "Make a decision": {
         "compare": _Entry("results", "Say whether to switch from one candidate to another."),
-        "effects": _Entry("results", "Show the effect of each factor, such as model or prompt."),
-        "show": _Entry("results", "Show a case's reviews, their steps and why they missed."),
-        "trials": _Entry("results", "List a row for each run, candidate and grader."),
+        "effects": _Entry("results", "Show how model, effort and prompt affect recall."),
         "gate": _Entry("results", "Fail if stored results are worse than a baseline."),
+    },
+    "Maintain the corpus": {
+        "check": _Entry("corpus", "Find damaged cases and labels."),
+        "sets": _Entry("corpus", "Show which cases are for tuning and which are held out."),
+        "convert": _Entry("corpus", "Switch between linking to commits and copying them."),
+        "prune": _Entry("corpus", "Remove the oldest cases that nothing depends on."),
     },
 }
 _COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
@@ -94,7 +98,7 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pytest-nm-eval")
 def main() -> None:
-    """Build a corpus of review cases, and decide from the results.
+    """Measure how many real bugs an AI code reviewer finds.
 
-    The reviews themselves run under pytest: pytest --nm-eval-candidate=claude+opus
+    To try it, run `nm-eval init --examples`.
     """

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.session.option_fields import FLAGS
-from pytest_nm_eval.session.options import Configuration
 
 if TYPE_CHECKING:
+    from pytest_nm_eval.corpus.layout import Corpus
+    from pytest_nm_eval.session.options import Configuration
     from pytest_nm_eval.session.workspace import Workspace
 
 Command = Callable[..., Any]
@@ -25,8 +25,11 @@ _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=F
 SOURCE = ("store", "corpus", "repo", "grader", "judge")
 
 
-def configuration() -> Configuration:
+def configuration() -> "Configuration":
     """The project around the working directory, read once for a command."""
+    # Imported late, so that `run` and `--help` load neither pytest nor pydantic.
+    from pytest_nm_eval.session.options import Configuration
+
     meta = click.get_current_context().meta
     if __name__ not in meta:
         meta[__name__] = Configuration(Path())
@@ -43,6 +46,15 @@ def twin_option(name: str, **changes: Any) -> Callable[[Command], Command]:
     else:
         settings |= {"metavar": flag.metavar, "type": _PATH_TYPES.get(flag.metavar, str)}
     return click.option(f"--{flag.name}", **settings | changes)
+
+
+def twin_options(*names: str) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for name in reversed(names):
+            command = twin_option(name)(command)
+        return command
+
+    return decorate
 
 
 def open_workspace(**given: Any) -> "Workspace":
@@ -62,9 +74,7 @@ def workspace_options(*names: str) -> Callable[[Command], Command]:
             space = open_workspace(**{name: options.pop(name) for name in names})
             return command(space=space, **options)
 
-        for name in reversed(names):
-            twin_option(name)(with_space)
-        return with_space
+        return twin_options(*names)(with_space)
 
     return decorate
 
@@ -74,7 +84,7 @@ def repos_option(command: Command) -> Command:
 
     @twin_option("repo", type=click.Path(exists=True, file_okay=False, path_type=Path))
     @functools.wraps(command)
-    def with_repos(*, corpus: Corpus, repo: tuple[Path, ...], **others: Any) -> None:
+    def with_repos(*, corpus: "Corpus", repo: tuple[Path, ...], **others: Any) -> None:
         command(corpus=replace(corpus, repos=(*repo, *corpus.repos)), **others)
 
     return with_repos

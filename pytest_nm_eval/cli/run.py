@@ -1,30 +1,32 @@
-"""`nm-eval run`: the flags of no-mistakes' `eval run`, handed over to pytest."""
+"""`nm-eval run`, which hands its options over to pytest."""
 
 import os
 import sys
+from typing import Any
 
 import click
 
+from pytest_nm_eval.cli.options import configuration, twin_options
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.session.option_fields import FLAGS, pytest_arguments
+
+# With one of these, pytest may find candidates that this command cannot see.
+_MAY_NAME_CANDIDATES = ("--nm-eval-candidate", "-c", "--config-file", "-o", "--override-ini")
+
 
 @click.command("run", context_settings={"ignore_unknown_options": True})
-@click.option(
-    "--candidate", multiple=True, required=True, metavar="AGENT+MODEL", help="Repeatable."
-)
-@click.option("--cases", metavar="SET", help="all, labeled, diversified or tune. Default: all.")
-@click.option("--repeats", metavar="N", help="Reviews of each case. Default: 1.")
-@click.option("--command", multiple=True, metavar="NAME=COMMAND", help="Define the agent NAME.")
-@click.option("--corpus", metavar="DIR", help="The corpus. Default: as for pytest.")
-@click.option("--store", metavar="DIR", help="The folder of results. Default: .nm-eval/.")
+@twin_options(*FLAGS)
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
-def run_command(pytest_args: tuple[str, ...], **given: str | tuple[str, ...] | None) -> None:
-    """Review cases with a candidate, through pytest.
+def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
+    """Review the cases with each candidate, through pytest.
 
-    Any other argument goes to pytest as it is, such as -n 4 or -k "lang[go]".
+    Each option is pytest's --nm-eval-OPTION, and has its ini value if it is left out. Any other
+    argument goes to pytest as it is, such as -n 4 or -k "lang[go]".
     """
-    options = [
-        f"--nm-eval-{name}={value}"
-        for name, values in given.items()
-        for value in ([values] if isinstance(values, str) else values or ())
-    ]
+    is_named = given["candidate"] or any(a.startswith(_MAY_NAME_CANDIDATES) for a in pytest_args)
+    # Without a candidate, pytest would run the project's own tests instead.
+    if not (is_named or configuration().options().candidate):
+        raise NmEvalError("give --candidate, such as claude+opus, or set nm_eval_candidate")
+    arguments = [*pytest_arguments(given), *pytest_args]
     # pytest takes this process's place, so that it gets Ctrl-C and sets the exit status itself.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "pytest", *options, *pytest_args])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "pytest", *arguments])

@@ -39,12 +39,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if hasattr(config, "workerinput"):
         if "nm_eval" in config.workerinput:
-            from pytest_nm_eval.plugin.worker import start_worker
+            from pytest_nm_eval.plugin.distribution import start_worker
 
             start_worker(config, config.workerinput["nm_eval"])
         return
     if config.option.nm_eval_candidate or _ini_candidates(config):
-        from pytest_nm_eval.plugin.start import start_run
+        from pytest_nm_eval.plugin.controller import start_run
 
         if start_run(config):
             return

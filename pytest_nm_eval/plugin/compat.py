@@ -1,6 +1,7 @@
-"""Every reach into the private parts of pytest and xdist. Each has a test of its own."""
+"""Every use of a private API of pytest or xdist. Each has a test of its own."""
 
 import dataclasses
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,14 +9,26 @@ from typing import Any
 
 import pytest
 
+_OWN_FOLDER = pytest.StashKey[Path]()
 
-def temporary_root(config: pytest.Config) -> Path | None:
-    """The folder that holds every `tmp_path`; None under `-p no:tmpdir`.
 
-    The fixture's own folder would be named after the case.
+def temporary_folder(config: pytest.Config) -> Path:
+    """The folder that holds every `tmp_path` or, under `-p no:tmpdir`, one of our own.
+
+    The `tmp_path` fixture is no use here: its name would tell the reviewer the case.
     """
     factory: pytest.TempPathFactory | None = vars(config).get("_tmp_path_factory")
-    return factory.getbasetemp() if factory else None
+    if factory:
+        return factory.getbasetemp()
+    if _OWN_FOLDER not in config.stash:
+        config.stash[_OWN_FOLDER] = Path(tempfile.mkdtemp(prefix="nm-eval-")).resolve()
+        config.add_cleanup(lambda: _remove_if_empty(config.stash[_OWN_FOLDER]))
+    return config.stash[_OWN_FOLDER]
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):  # it holds the worktree of a failed review
+        folder.rmdir()
 
 
 def load_root_conftest(config: pytest.Config) -> None:

@@ -1,20 +1,26 @@
-"""What a run says in the terminal: its plan, its progress and its summary."""
+"""What a run says in the terminal: its header, its plan, its progress and its summary."""
 
+import os
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_nm_eval.report.document import Block, Paragraph, Tone, duration
+from pytest_nm_eval.analysis.cost import forecast
+from pytest_nm_eval.grading.tiers import has_only_version_causes
+from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
+from pytest_nm_eval.report.gate import gate_blocks
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import miss_blocks
+from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.session import messages
-from pytest_nm_eval.session.budget import amounts
+from pytest_nm_eval.session.budget import amounts, bills_blocks
 from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.plan import RunState
+from pytest_nm_eval.session.plan import Plan, RunState
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.text import counted, printable
 
@@ -22,6 +28,8 @@ PROGRESS_SECONDS = 20.0
 PACKING_SECONDS = 5.0
 
 _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
+# How many of a candidate's past calls the estimate averages.
+_HISTORY = 200
 
 
 class Console:
@@ -48,11 +56,11 @@ class Console:
         self._to_make = len(self._left)
         self._started = self._last_progress = time.monotonic()
         if self._config.option.verbose >= 0:
-            self._say(messages.plan_line(self._session, state))
+            self._say(_plan_line(self._session, state))
         for note in state.notes:
             self._say(note)
         self._budget.foresee(e for e in self._session.plan.candidates if e.name in state.cases)
-        for text in messages.gold_warnings(state):
+        for text in _gold_warnings(state):
             self.warn(text)
         self._warn_of_budget()
 
@@ -82,7 +90,7 @@ class Console:
         if misses and shown:
             self._reporter.section("missed")
             self._write(block for item in misses.items() for block in miss_blocks(*item))
-        blocks = list(messages.summary(self._session, ending))
+        blocks = list(_summary(self._session, ending))
         if misses and not shown:
             blocks.append(Paragraph("Add -rm to see what each missed item missed.", "muted"))
         if blocks:
@@ -122,3 +130,67 @@ class Console:
     def _write(self, blocks: Iterable[Block]) -> None:
         writer = self._config.get_terminal_writer()
         writer.line(to_terminal(blocks, width=writer.fullwidth, color=writer.hasmarkup))
+
+
+def header(plan: Plan) -> list[str]:
+    settings = plan.settings
+    graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
+    limits = {
+        "baseline": settings.baseline and _short(settings.baseline),
+        "max-drop": settings.max_drop,
+        "max-noise": settings.max_noise,
+        "fail-under": " ".join(settings.fail_under) or None,
+    }
+    gate = ", ".join(f"{name} {value}" for name, value in limits.items() if value is not None)
+    return [
+        f"nm-eval: {_short(settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
+        f"nm-eval: the gate is on ({gate})" if settings.gated else "nm-eval: the gate is off",
+    ]
+
+
+def _plan_line(session: RunSession, state: RunState) -> str:
+    """What is about to be spent."""
+    if not session.plan.cases:
+        return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
+    replays, store = session.to_make(), session.store
+    line = f"{counted(len(replays), 'review')} to make by {counted(len(state.cases), 'candidate')}"
+    if store is None:
+        return line
+    likely = forecast(
+        [replay.ready.name for replay in replays],
+        lambda name: store.recent_reviews(name, _HISTORY),
+        session.coordinator.budget.prices,
+    )
+    if usage := amounts(likely.cost, likely.tokens):
+        line += f"; from history, likely {'' if likely.covers_all else 'over '}{usage}"
+    return line
+
+
+def _gold_warnings(state: RunState) -> Iterator[str]:
+    for case in {case.id: case for own in state.cases.values() for case in own}.values():
+        for gold in filter(has_only_version_causes, case.gold):
+            yield (
+                f"{case.id}: gold {gold.id or gold.place} has only version words as its "
+                "cause_words, so from grader v2 on no finding can name its cause"
+            )
+
+
+def _summary(session: RunSession, ending: RunEnding) -> Iterator[Block]:
+    yield from summary_blocks(ending.report)
+    yield from bills_blocks(ending.judges)
+    for name, count in ending.state.unrecorded.items():
+        yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
+    if ending.verdict:
+        yield from gate_blocks(ending.verdict)
+    if shortfalls := ending.shortfalls():
+        yield Heading("This run is not whole", tone="bad")
+        yield from (Paragraph(line, "bad") for line in shortfalls)
+    coordinator = session.coordinator
+    for text in (*coordinator.budget.warnings, *coordinator.writer.notes):
+        yield Paragraph(f"warning: {text}", "warning")
+    if ending.html:
+        yield Paragraph(f"HTML report: {_short(ending.html)}")
+
+
+def _short(path: Path) -> str:
+    return min(str(path), os.path.relpath(path), key=len)

@@ -1,58 +1,78 @@
-"""The plugin of the controller, which without xdist is also the process that runs the items."""
+"""The controller: it puts a run together, opens it after collection, and ends it.
 
-import signal
-import tempfile
-import threading
+Without xdist, it is also the process that runs the items.
+"""
+
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_nm_eval.corpus.layout import in_no_mistakes_home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.console import Console
-from pytest_nm_eval.plugin.reports import scores_in
-from pytest_nm_eval.session import messages
+from pytest_nm_eval.plugin.console import Console, header
+from pytest_nm_eval.plugin.items import Items, scores_in
+from pytest_nm_eval.session.budget import read_budget
 from pytest_nm_eval.session.coordinator import RunCoordinator
 from pytest_nm_eval.session.ending import RunEnding
+from pytest_nm_eval.session.options import OptionReader
 from pytest_nm_eval.session.plan import Plan
+from pytest_nm_eval.session.planning import make_plan
 from pytest_nm_eval.session.run import RunSession, Selection
+from pytest_nm_eval.session.settings import Settings, read_settings
+from pytest_nm_eval.session.writer import ResultWriter
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.text import printable
 
+# pytest's options under which no item runs.
+_DRY_RUN_OPTIONS = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+# The options by which pytest and other plugins write reports, which hold scores too.
+_REPORT_OPTIONS = ("json_report_file", "xmlpath", "htmlpath", "report_log")
+
+
+def start_run(config: pytest.Config) -> bool:
+    """Register the plugins of a run, if the paths leave one. Raises pytest.UsageError."""
+    if in_no_mistakes_home(config.rootpath):
+        # A path into the home made it pytest's rootdir, and with that the place of its cache.
+        compat.move_cache(config, compat.temporary_folder(config) / "cache")
+    paths = config.args if config.args_source == config.ArgsSource.ARGS else []
+    with _as_usage_error():
+        options = OptionReader(config, config.option, config.invocation_params.dir).read()
+        if settings := read_settings(options, paths, config.rootpath):
+            _register(config, settings.model_copy(update={"reports": _reports(config)}))
+    return settings is not None
+
+
+def _register(config: pytest.Config, settings: Settings) -> None:
+    writer = ResultWriter(settings.store, settings.ledger)
+    coordinator = RunCoordinator(writer, read_budget(settings, settings.prices))
+    plan = make_plan(settings, config.hook, coordinator)
+    controller = Controller(config, plan, coordinator)
+    plugins = [controller, Items(config, plan, coordinator, controller.open)]
+    if config.pluginmanager.has_plugin("dsession"):
+        from pytest_nm_eval.plugin.distribution import Distribution
+
+        plugins.append(Distribution(config, controller))
+    for plugin in plugins:
+        config.pluginmanager.register(plugin)
+
+
+def _reports(config: pytest.Config) -> tuple[Path, ...]:
+    named = filter(None, (config.getoption(option, None) for option in _REPORT_OPTIONS))
+    return tuple(config.invocation_params.dir / Path(name).expanduser() for name in named)
+
 
 @contextmanager
-def as_usage_error() -> Iterator[None]:
+def _as_usage_error() -> Iterator[None]:
     """End pytest with status 4 and the message alone, if the block refuses."""
     try:
         yield
     except NmEvalError as error:
         raise pytest.UsageError(printable(str(error))) from error
-
-
-_OWN = pytest.StashKey[Path]()
-
-
-def temporary_folder(config: pytest.Config) -> Path:
-    """The folder of every `tmp_path` or, under `-p no:tmpdir`, one of our own."""
-    if root := compat.temporary_root(config):
-        return root
-    if _OWN not in config.stash:
-        config.stash[_OWN] = Path(tempfile.mkdtemp(prefix="nm-eval-")).resolve()
-        config.add_cleanup(lambda: _remove_if_empty(config.stash[_OWN]))
-    return config.stash[_OWN]
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):  # it holds the worktree of a failed review
-        folder.rmdir()
-
-
-_ONLY_LOOKING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 
 
 class Controller:
@@ -65,15 +85,15 @@ class Controller:
         self._ending: RunEnding | None = None
 
     def pytest_report_header(self) -> list[str]:
-        return list(map(printable, messages.header(self.session.plan)))
+        return list(map(printable, header(self.session.plan)))
 
     def open(self, selection: Selection, names: Mapping[str, str]) -> None:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
         if self.session.state:
             return
         self.names = names
-        with as_usage_error():
-            temporary = temporary_folder(self._config) if self._runs_items else None
+        with _as_usage_error():
+            temporary = compat.temporary_folder(self._config) if self._runs_items else None
             self.console.opened(self.session.open(selection, temporary, self.console.packed))
             if self._runs_items:
                 self.session.watch_gate()
@@ -86,7 +106,7 @@ class Controller:
         if nodeid in self.names:
             self.console.advanced(self.names[nodeid])
 
-    # Around the others, so that the JSON report and the summary find the run's end settled.
+    # First, so that the run has ended by the time the JSON report and the summary are written.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.shouldfail:
@@ -110,24 +130,10 @@ class Controller:
 
     @property
     def _runs_items(self) -> bool:
-        return not any(self._config.getoption(name, False) for name in _ONLY_LOOKING)
+        return not any(self._config.getoption(name, False) for name in _DRY_RUN_OPTIONS)
 
     def _show_to_plugins(self, result: Result) -> None:
         try:
             self._config.hook.pytest_nm_eval_result(result=ledger_line(result))
         except Exception as error:  # a watcher must not end the reviews in flight
             self.console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")
-
-
-def end_signals_interrupt(config: pytest.Config) -> None:
-    """Until pytest ends. A signal that something else handles or ignores is left alone."""
-    if threading.current_thread() is not threading.main_thread():
-        return
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-            config.add_cleanup(partial(_restore, number))
-
-
-def _restore(number: int) -> None:
-    signal.signal(number, signal.SIG_DFL)

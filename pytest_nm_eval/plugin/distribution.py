@@ -1,32 +1,47 @@
-"""The controller's side of xdist: serving its workers, and outliving them."""
+"""A run under xdist: the controller serves its coordinator, and each worker calls it remotely."""
 
 import copy
-from collections.abc import Generator, Iterable, Sequence
+import os
+import queue
+import signal
+import threading
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import execnet
 import pytest
+from pydantic import TypeAdapter
 
+from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
-from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.controller import Controller
-from pytest_nm_eval.plugin.reports import ItemEnding, ending_of, not_run
+from pytest_nm_eval.plugin.items import ItemEnding, Items, ending_of, not_run
+from pytest_nm_eval.session.coordinator import Coordinator, Go
+from pytest_nm_eval.session.option_fields import FLAGS
+from pytest_nm_eval.session.options import path_from
+from pytest_nm_eval.session.planning import make_plan
 from pytest_nm_eval.session.run import Selection
-from pytest_nm_eval.session.settings import read_targets
+from pytest_nm_eval.session.settings import Settings, read_targets
 from pytest_nm_eval.text import printable
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.plugin.controller import Controller
 
 _DIFFERENCES_SHOWN = 5
 _INTERRUPTED = "keyboard-interrupt"
+_CORPUS_VARIABLE = "NM_EVAL_CORPUS"
+_CLOSED = object()
+_FLAGS_WITH_VALUE = {f"--nm-eval-{flag.name}" for flag in FLAGS.values() if flag.type is not bool}
 
 
 class Distribution:
     """The plugin that a controller with workers adds."""
 
-    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+    def __init__(self, config: pytest.Config, controller: "Controller") -> None:
         self._config, self._controller = config, controller
         self._plan, self._coordinator = controller.session.plan, controller.session.coordinator
         self._fingerprints = self._plan.fingerprints()
@@ -122,22 +137,12 @@ class Distribution:
 
     def _answer(self, worker: str, request: Sequence[Any]) -> object:
         match request:
-            case ("begin", name):
-                return self._coordinator.begin(name).model_dump_json()
-            case ("record", made):
-                return self._coordinator.record(Try.model_validate_json(made)).model_dump_json()
-            case ("why_not_ask",):
-                return self._coordinator.why_not_ask()
+            case ("call", method, arguments):
+                parameters, returned = _codecs(method)
+                answer = getattr(self._coordinator, method)(*parameters.validate_json(arguments))
+                return returned.dump_json(answer)
             case ("select", selection, names):
                 self._selected[worker] = Selection.model_validate_json(selection), names
-            case ("halt", reason):
-                self._coordinator.halt(reason)
-            case ("charge", answer):
-                self._coordinator.charge(ModelCall.model_validate_json(answer))
-            case ("verdict", key):
-                return self._coordinator.verdict(key)
-            case ("add_verdict", key, same):
-                self._coordinator.add_verdict(key, same)
             case ("verify", theirs) if theirs != self._fingerprints:
                 self._refused[worker] = self._differences(theirs)
             case ("refuse", reason):
@@ -158,19 +163,100 @@ class Distribution:
         kept: list[str] = []
         for arg in map(str, args):
             previous = kept[-1] if kept else ""
-            if (
-                previous.startswith("--nm-eval-")
-                and "=" not in previous
-                and self._is_open(previous)
-            ):
+            if previous in _FLAGS_WITH_VALUE:
                 kept[-1] = f"{previous}={arg}"
             elif arg not in self._config.option.file_or_dir or not self._is_target(arg):
                 kept.append(arg)
         return tuple(kept)
 
-    def _is_open(self, option: str) -> bool:
-        """Whether the option takes the next argument as its value."""
-        return self._config.getoption(option, True) is not True
-
     def _is_target(self, arg: str) -> bool:
         return read_targets([arg], self._config.invocation_params.dir).corpus is not None
+
+
+@cache
+def _codecs(method: str) -> tuple[TypeAdapter[Any], TypeAdapter[Any]]:
+    """JSON codecs for the arguments and the return value of a method of `Coordinator`."""
+    *parameters, returned = get_type_hints(getattr(Coordinator, method)).values()
+    arguments: Any = tuple.__class_getitem__(tuple(parameters))
+    return TypeAdapter(arguments), TypeAdapter(returned)
+
+
+class RemoteCoordinator:
+    """A worker's proxy for the controller's `Coordinator`. Arguments must be positional."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._reviewing = False
+        channel.setcallback(self._receive, endmarker=_CLOSED)
+
+    def select(self, selection: Selection, names: Mapping[str, str]) -> None:
+        self.send("select", selection.model_dump_json(), dict(names))
+
+    def __getattr__(self, method: str) -> Any:
+        parameters, returned = _codecs(method)
+
+        def call(*arguments: object) -> Any:
+            self._reviewing &= method not in ("begin", "record", "halt")
+            answer = self.send("call", method, parameters.dump_json(arguments))
+            value = returned.validate_json(answer)
+            self._reviewing |= isinstance(value, Go)
+            return value
+
+        return call
+
+    def send(self, *request: object) -> Any:
+        try:
+            self._channel.send(request)
+        except OSError:
+            raise KeyboardInterrupt from None
+        if (answer := self._answers.get()) is _CLOSED:
+            raise KeyboardInterrupt
+        return answer
+
+    def _receive(self, answer: object) -> None:
+        self._answers.put(answer)
+        if answer is _CLOSED and self._reviewing:
+            # No one is left to keep this review, so stop paying for it.
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
+    """Collect the controller's plan here, or tell the controller why that cannot be done."""
+    coordinator = RemoteCoordinator(orders["channel"])
+    settings = Settings.model_validate_json(orders["settings"])
+    here = config.invocation_params.dir
+    try:
+        own = {
+            "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),
+            "command": [(line, f if f.is_dir() else here) for line, f in settings.command],
+            "input": [(line, f if f.is_dir() else here) for line, f in settings.input],
+        }
+        plan = make_plan(settings.model_copy(update=own), config.hook, coordinator)
+    except NmEvalError as error:
+        coordinator.send("refuse", str(error))
+        compat.collect_only_from(config, [])
+    else:
+        coordinator.send("verify", plan.fingerprints())
+        config.pluginmanager.register(Items(config, plan, coordinator, coordinator.select))
+
+
+def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:
+    """This machine's copy of the corpus that the controller, working in `folder`, has."""
+    here = config.invocation_params.dir
+    named = os.environ.get(_CORPUS_VARIABLE)
+    if named:
+        return here / Path(named).expanduser()
+    if here == folder:
+        return corpus
+    places = [here / corpus.relative_to(folder)] if corpus.is_relative_to(folder) else []
+    if configured := config.getini("nm_eval_corpus"):
+        places.append(path_from(config.rootpath, configured))
+    places += [here / corpus.name, here / DEFAULT_FOLDER, here, corpus]
+    for place in places:
+        if Corpus(place).cases.is_dir():
+            return place
+    raise NmEvalError(
+        f"it has no copy of the corpus at {places[0]}; put one there, or name it by adding "
+        f"//env:{_CORPUS_VARIABLE}=PATH to its --tx"
+    )

@@ -1,18 +1,23 @@
-"""pytest's items, one for each replay, in the process that runs them."""
+"""pytest's items, one for each review, and how an item's result travels in its report."""
 
 import faulthandler
 import shlex
-from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any
+import signal
+import threading
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
 
 import pytest
 
 from pytest_nm_eval.execution.replay import Replay
 from pytest_nm_eval.model.case import Case, keyword
+from pytest_nm_eval.model.result import Outcome, Result
+from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.controller import end_signals_interrupt, temporary_folder
-from pytest_nm_eval.plugin.reports import ItemEnding, ending_of, not_run
+from pytest_nm_eval.report.review import failure_text, reason_line
 from pytest_nm_eval.session.coordinator import Coordinator, Refuse
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.reviewing import ReviewRunner
@@ -22,6 +27,55 @@ from pytest_nm_eval.session.run import Selection
 Announce = Callable[[Selection, Mapping[str, str]], None]
 
 _FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect"}
+# The attribute of a pytest report that carries the outcome and the scores, as plain JSON.
+_ATTRIBUTE = "nm_eval"
+_STATUS_WORDS = {"missed": ("missed", "m", "MISSED"), "pending": ("pending", "?", "PENDING")}
+
+
+@dataclass(frozen=True)
+class ItemEnding:
+    """How an item ended. `outcome` is None if it has no review."""
+
+    outcome: Outcome | None
+    counts_as: Literal["passed", "failed", "skipped"]
+    message: str
+    properties: Mapping[str, Any]
+    scores: Sequence[Score] = ()
+
+    def write_into(self, report: pytest.TestReport) -> None:
+        report.outcome = self.counts_as
+        if self.counts_as == "skipped":
+            report.longrepr = (report.location[0], 1, self.message)
+        elif self.counts_as == "failed":
+            report.longrepr = report.longrepr or self.message
+        if self.outcome:
+            scores = [score.model_dump(mode="json", exclude_defaults=True) for score in self.scores]
+            setattr(report, _ATTRIBUTE, {"outcome": self.outcome, "scores": scores})
+
+
+def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = None) -> ItemEnding:
+    """The ending of an item that has a review, given its result under each grader."""
+    first = results[0]
+    outcome = first.outcome
+    counts_as: Literal["passed", "failed", "skipped"] = "skipped"
+    if outcome == "passed":
+        counts_as = "passed"
+    elif outcome == "failed" or (outcome == "missed" and strict):
+        counts_as = "failed"
+    message = failure_text(first.review, kept) if outcome == "failed" else reason_line(first)
+    return ItemEnding(outcome, counts_as, message, first.properties(), [r.score for r in results])
+
+
+def not_run(replay: Replay, reason: str) -> ItemEnding:
+    """The ending of an item for which no review was made."""
+    names = {"case_id": replay.case.id, "candidate": replay.ready.name, "repeat": replay.repeat}
+    return ItemEnding(None, "skipped", reason, names)
+
+
+def scores_in(report: pytest.TestReport) -> list[Score]:
+    """The scores in an item's report, the deciding grader's first; none in any other report."""
+    carried = getattr(report, _ATTRIBUTE, None)
+    return [Score.model_validate(score) for score in carried["scores"]] if carried else []
 
 
 class Items:
@@ -34,7 +88,7 @@ class Items:
         self._coordinator, self._announce = coordinator, announce
         self._before_retry: list[str] = []
         compat.collect_only_from(config, plan.settings.other_args)
-        end_signals_interrupt(config)
+        _interrupt_on_termination(config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -56,14 +110,14 @@ class Items:
         yield
         if self._config.getoption("failedfirst", False):
             return
-        # A plugin that shuffles would leave a run cut short with other cases for each candidate.
+        # Undo any shuffling, so that an interrupted run has the same cases for each candidate.
         rank = {name: index for index, name in enumerate(self.plan.replays)}
         places = [index for index, item in enumerate(items) if isinstance(item, ReviewItem)]
         ours = sorted((items[index] for index in places), key=lambda item: rank[item.name])
         for index, item in zip(places, ours, strict=True):
             items[index] = item
 
-    # After -k and its like have had their say, and before --lf has.
+    # This runs after -k, -m and --deselect have filtered the items, and before --lf does.
     @pytest.hookimpl(specname="pytest_collection_modifyitems", trylast=True)
     def pytest_note_chosen_items(self, items: list[pytest.Item]) -> None:
         self._before_retry = [item.name for item in items if isinstance(item, ReviewItem)]
@@ -71,7 +125,7 @@ class Items:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
         names = {item.nodeid: item.name for item in session.items if isinstance(item, ReviewItem)}
-        # A worker must tell before xdist does; the controller speaks after "collected N items".
+        # A worker must announce before xdist does, and the controller after "collected N items".
         is_worker = hasattr(self._config, "workerinput")
         if is_worker:
             self._announce(self._selection(names.values()), names)
@@ -79,7 +133,7 @@ class Items:
         if not is_worker:
             self._announce(self._selection(names.values()), names)
 
-    # A test's time limit would kill a review that is paid for. --nm-eval-timeout is theirs.
+    # pytest-timeout would kill a review that is paid for. Reviews have --nm-eval-timeout.
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         return isinstance(item, ReviewItem) or None
@@ -93,6 +147,10 @@ class Items:
             item.ending.write_into(report)
             item.ending = None
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return _STATUS_WORDS.get(getattr(report, _ATTRIBUTE, {}).get("outcome", ""))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -126,7 +184,7 @@ class Items:
 
     @cached_property
     def _runner(self) -> ReviewRunner:
-        return ReviewRunner(self.plan, self._coordinator, temporary_folder(self._config))
+        return ReviewRunner(self.plan, self._coordinator, compat.temporary_folder(self._config))
 
 
 class ReviewCorpus(pytest.Collector):
@@ -172,3 +230,17 @@ def _keywords(case: Case, sets: Mapping[str, Container[str]]) -> set[str]:
         keyword("repo", strata.repo),
         *(f"set[{name}]" for name, members in sets.items() if case.id in members),
     }
+
+
+def _interrupt_on_termination(config: pytest.Config) -> None:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, unless something else handles or ignores them."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            previous = signal.signal(number, signal.default_int_handler)
+            config.add_cleanup(partial(_set_handler, number, previous))
+
+
+def _set_handler(number: int, handler: Any) -> None:
+    signal.signal(number, handler)

@@ -17,8 +17,8 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
-from pytest_nm_eval.session.option_fields import FLAGS
-from pytest_nm_eval.session.options import Configuration, as_list, path_from
+from pytest_nm_eval.session.option_fields import FLAGS, as_list, pytest_arguments
+from pytest_nm_eval.session.options import Configuration, path_from
 from pytest_nm_eval.session.results import Shown, load
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.ledger import ledger_line
@@ -65,7 +65,7 @@ class Project:
                 raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with TemporaryDirectory(prefix="nm-eval-") as scratch:
             file = Path(scratch) / "report.json"
-            command = [sys.executable, "-P", "-m", "pytest", *_flags(given), *pytest_args]
+            command = [sys.executable, "-P", "-m", "pytest", *pytest_arguments(given), *pytest_args]
             command += ["--json-report", f"--json-report-file={file}", "--json-report-summary"]
             status, output = _finished(command, self.path)
             report = read_json(file).get("nm_eval") if file.exists() else None
@@ -121,17 +121,6 @@ def _spelled(value: Any) -> Any:
     if isinstance(value, dict):
         return [f"{name}={one}" for name, own in value.items() for one in as_list(own)]
     return value
-
-
-def _flags(options: dict[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        flag = f"--nm-eval-{name.replace('_', '-')}"
-        if FLAGS[name].type is bool:
-            yield flag if value else f"--override-ini=nm_eval_{name}=false"
-        elif isinstance(value, bool):
-            yield f"{flag}={'on' if value else 'off'}"
-        else:
-            yield from (f"{flag}={one}" for one in as_list(value))
 
 
 def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:

@@ -5,7 +5,7 @@ Every pytest run on the machine imports this file, so it must not import pydanti
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
@@ -138,3 +138,21 @@ def add_pytest_flags(add_argument: Callable[..., object]) -> None:
         else:
             action = "append" if flag.is_repeatable else "store"
             add_argument(name, action=action, metavar=flag.metavar, help=flag.help)
+
+
+def pytest_arguments(given: Mapping[str, Any]) -> Iterator[str]:
+    """The command line that hands these options, by field name, to pytest."""
+    for name, value in given.items():
+        flag = f"--nm-eval-{FLAGS[name].name}"
+        if value is None:
+            continue
+        if FLAGS[name].type is bool:
+            yield flag if value else f"--override-ini=nm_eval_{name}=false"
+        elif isinstance(value, bool):
+            yield f"{flag}={'on' if value else 'off'}"
+        else:
+            yield from (f"{flag}={one}" for one in as_list(value))
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]

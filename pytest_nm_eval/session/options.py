@@ -13,7 +13,13 @@ from pydantic import ValidationError
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus, default_corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.session.option_fields import FLAGS, Definition, OptionFields, add_pytest_flags
+from pytest_nm_eval.session.option_fields import (
+    FLAGS,
+    Definition,
+    OptionFields,
+    add_pytest_flags,
+    as_list,
+)
 
 _QUIETLY = ("-p", "no:capture", "--assert=plain")
 # Reading the ini file must run none of the project's code.
@@ -175,7 +181,3 @@ def defined_name(definition: str) -> str:
 
 def path_from(folder: Path, text: object) -> Path:
     return folder / os.path.expanduser(str(text))  # noqa: PTH111 (Path's raises on an unknown user)
-
-
-def as_list(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]

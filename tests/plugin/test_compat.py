@@ -12,8 +12,10 @@ from pytest_nm_eval.plugin import compat
 
 
 def test_the_temporary_root_holds_tmp_path(pytestconfig, tmp_path, pytester):
-    assert compat.temporary_root(pytestconfig) == tmp_path.parent
-    assert compat.temporary_root(pytester.parseconfigure("-p", "no:tmpdir")) is None
+    assert compat.temporary_folder(pytestconfig) == tmp_path.parent
+    own = compat.temporary_folder(pytester.parseconfigure("-p", "no:tmpdir"))
+    assert own.is_dir()
+    assert own != tmp_path.parent
 
 
 def test_the_root_conftest_applies_to_a_corpus_elsewhere(project, tmp_path):
