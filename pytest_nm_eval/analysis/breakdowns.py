@@ -1,120 +1,168 @@
-"""Where recall is won and lost: by stratum, by the gold's severity and source, and by repeat."""
+"""Recall, and where it is won and lost: by stratum, by kind of label, and by repeat."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pytest_nm_eval.analysis.figures import share
-from pytest_nm_eval.analysis.stats.intervals import Interval, wilson
+from pytest_nm_eval.analysis.stats.intervals import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import Score
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(Record):
     """Recall on the true issues that have something in common."""
 
     cases: int
     true_positive: int
     false_negative: int
-    recall: float
+    unsettled: int
+    recall: float | None
+    recall_range: Interval
     interval: Interval | None
 
 
-@dataclass(frozen=True)
-class Steadiness:
+class Steadiness(Record):
     """How the true issues fared that were reviewed more than once."""
 
     always_found: int
     sometimes_found: int
     never_found: int
-    # The share of them that had the same fate in every review.
+    # Those that open pairs keep out of all three.
+    unsettled: int
+    # The share that fared alike in every review; None while any is unsettled.
     agreement: float | None
-    recall_by_repeat: dict[str, float]
+    recall_by_repeat: dict[str, float | None]
 
 
 @dataclass(slots=True)
-class _Tally:
+class Tally:
+    """A count of true issues, once for each review."""
+
     found: int = 0
+    unsettled: int = 0
     issues: int = 0
 
-    def add(self, found: int, issues: int = 1) -> None:
+    def add(self, found: int, unsettled: int, issues: int = 1) -> None:
         self.found += found
+        self.unsettled += unsettled
         self.issues += issues
 
+    def add_score(self, score: Score) -> None:
+        self.add(score.true_positive, score.unsettled, score.true_issues)
 
-def breakdowns_of(results: Sequence[Result]) -> dict[str, dict[str, Slice]]:
-    """For each of DIMENSIONS, the slice of each value, as far as the graded results tell."""
-    by_stratum: dict[tuple[str, Strata], _Tally] = defaultdict(_Tally)
-    tallies: dict[tuple[str, str], dict[str, _Tally]] = defaultdict(lambda: defaultdict(_Tally))
-    for result in results:
-        review, score = result.review, result.score
-        if review.strata and score.true_issues:
-            by_stratum[review.case_id, review.strata].add(score.true_positive, score.true_issues)
-        for _, label, found in _true_issues(result):
-            tallies["gold_severity", label.severity or "none"][review.case_id].add(found)
-            tallies["gold_source", _kind_of(label.source)][review.case_id].add(found)
-    for (case_id, strata), tally in by_stratum.items():
-        for name in STRATA:
-            tallies[name, getattr(strata, name)][case_id].add(tally.found, tally.issues)
-    breakdowns: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
-    for dimension, value in sorted(tallies):
-        breakdowns[dimension][value] = _slice(list(tallies[dimension, value].values()))
-    return breakdowns
+    @property
+    def missed(self) -> int:
+        return self.issues - self.found - self.unsettled
+
+    @property
+    def recall(self) -> float | None:
+        return None if self.unsettled else share(self.found, self.issues)
 
 
-def steadiness_of(results: Sequence[Result]) -> Steadiness | None:
-    """How alike the graded reviews of a case are; None if there is nothing to compare."""
-    issues: dict[tuple[str, int], _Tally] = defaultdict(_Tally)
-    repeats: dict[int, _Tally] = defaultdict(_Tally)
-    for result in results:
-        if result.score.true_issues:
-            repeats[result.review.repeat].add(result.score.true_positive, result.score.true_issues)
-        for index, _, found in _true_issues(result):
-            issues[result.review.case_id, index].add(found)
-    repeated = [tally for tally in issues.values() if tally.issues > 1]
-    if not repeated and len(repeats) < 2:
+def share(part: float | None, whole: int) -> float | None:
+    """`part` of `whole`; None if either says nothing."""
+    return part / whole if whole and part is not None else None
+
+
+def recall_of(cases: Collection[Tally]) -> Slice | None:
+    """Recall over the cases; None if they have no true issue."""
+    total = Tally()
+    for case in cases:
+        total.add(case.found, case.unsettled, case.issues)
+    if not total.issues:
         return None
-    always = sum(tally.found == tally.issues for tally in repeated)
-    never = sum(tally.found == 0 for tally in repeated)
-    return Steadiness(
-        always_found=always,
-        sometimes_found=len(repeated) - always - never,
-        never_found=never,
-        agreement=share(always + never, len(repeated)),
-        recall_by_repeat={str(n): repeats[n].found / repeats[n].issues for n in sorted(repeats)},
+    # Sorted, so that the order of the results cannot change the rounding.
+    worst = best = recall_interval(sorted((case.found, case.issues) for case in cases))
+    if total.unsettled:
+        best = recall_interval(sorted((c.found + c.unsettled, c.issues) for c in cases))
+    return Slice(
+        cases=len(cases),
+        true_positive=total.found,
+        false_negative=total.missed,
+        unsettled=total.unsettled,
+        recall=total.recall,
+        recall_range=(total.found / total.issues, (total.found + total.unsettled) / total.issues),
+        interval=worst and best and (min(worst[0], best[0]), max(worst[1], best[1])),
     )
+
+
+class Breakdowns:
+    """The true issues of graded results, tallied in one pass."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._strata = defaultdict[tuple[str, Strata], Tally](Tally)
+        self._repeats = defaultdict[int, Tally](Tally)
+        # By case, and by the label's index, severity and source.
+        self._issues = defaultdict[tuple[str, int, str, str], Tally](Tally)
+        for result in results:
+            review, score = result.review, result.score
+            if not score.true_issues:
+                continue
+            self._repeats[review.repeat].add_score(score)
+            if review.strata:
+                self._strata[review.case_id, review.strata].add_score(score)
+            still_open = score.open_labels
+            for index, (label, finding) in enumerate(result.judged_gold()):
+                if label.is_true_issue:
+                    tally = self._issues[review.case_id, index, label.severity, label.source]
+                    tally.add(finding is not None, index in still_open)
+
+    def slices(self) -> dict[str, dict[str, Slice]]:
+        """For each of DIMENSIONS, the slice of each value."""
+        cases = defaultdict[tuple[str, str], dict[str, Tally]](lambda: defaultdict(Tally))
+
+        def count(dimension: str, value: str, case_id: str, tally: Tally) -> None:
+            cases[dimension, value][case_id].add(tally.found, tally.unsettled, tally.issues)
+
+        for (case_id, strata), tally in self._strata.items():
+            for name in STRATA:
+                count(name, getattr(strata, name), case_id, tally)
+        for (case_id, _, severity, source), tally in self._issues.items():
+            count("gold_severity", severity or "none", case_id, tally)
+            count("gold_source", _kind_of(source), case_id, tally)
+        slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
+        for (dimension, value), own in sorted(cases.items()):
+            if recall := recall_of(own.values()):
+                slices[dimension][value] = recall
+        return slices
+
+    def steadiness(self) -> Steadiness | None:
+        """How alike the reviews of a case are; None if there is nothing to compare."""
+        repeated = [tally for tally in self._issues.values() if tally.issues > 1]
+        if not repeated and len(self._repeats) < 2:
+            return None
+        always = sum(tally.found == tally.issues for tally in repeated)
+        never = sum(tally.missed == tally.issues for tally in repeated)
+        sometimes = sum(tally.found > 0 and tally.missed > 0 for tally in repeated)
+        unsettled = len(repeated) - always - never - sometimes
+        return Steadiness(
+            always_found=always,
+            sometimes_found=sometimes,
+            never_found=never,
+            unsettled=unsettled,
+            agreement=None if unsettled else share(always + never, len(repeated)),
+            recall_by_repeat={str(n): tally.recall for n, tally in sorted(self._repeats.items())},
+        )
 
 
 def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
     """How many of the graded results' false negatives have each reason."""
     counts = dict.fromkeys(EXPLANATIONS, 0)
     for result in results:
-        if untold := result.score.false_negative:
+        if unexplained := result.score.false_negative:
             for miss in misses_of(result):
                 counts[miss.reason] += 1
-                untold -= 1
-            counts["failed" if result.review.failed else "unknown"] += max(0, untold)
+                unexplained -= 1
+            counts["failed" if result.review.failed else "unknown"] += max(0, unexplained)
     return counts
 
 
-def _true_issues(result: Result) -> Iterator[tuple[int, Gold, bool]]:
-    for index, (label, finding) in enumerate(result.judged_gold()):
-        if label.is_true_issue:
-            yield index, label, finding is not None
-
-
 def _kind_of(source: str) -> str:
-    """A source less its author, address or model, which would make a slice of each label."""
+    """A source without its author, address or model, which would make a slice of each label."""
     return source.partition(",")[0].partition(" by ")[0] or "none"
-
-
-def _slice(cases: Sequence[_Tally]) -> Slice:
-    found, issues = sum(case.found for case in cases), sum(case.issues for case in cases)
-    interval = wilson([case.found / case.issues for case in cases])
-    return Slice(len(cases), found, issues - found, found / issues, interval)

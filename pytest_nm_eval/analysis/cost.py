@@ -1,6 +1,6 @@
 """What a review cost in dollars: as its agent reported, or else by the user's price table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.record import Record, TypedRecord
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 
@@ -81,6 +81,28 @@ def cost_of(review: Review | ModelCall, prices: PriceTable | None = None) -> flo
         return review.usage.cost_usd
     price = prices.price(review)
     return price.of(review.usage) if price else None
+
+
+class JudgeBill(Record):
+    """What a judge's calls cost. A total is None if no call reported it."""
+
+    candidate: str
+    calls: int
+    tokens: int | None
+    cost_usd: float | None
+
+
+def bills_of(calls: Iterable[ModelCall], prices: PriceTable | None) -> list[JudgeBill]:
+    by_judge = defaultdict(list)
+    for call in calls:
+        by_judge[call.candidate].append(call)
+    bills = []
+    for name, own in by_judge.items():
+        tokens = [n for call in own if (n := call.usage.tokens) is not None]
+        costs = [cost for call in own if (cost := cost_of(call, prices)) is not None]
+        total, cost = sum(tokens) if tokens else None, sum(costs) if costs else None
+        bills.append(JudgeBill(candidate=name, calls=len(own), tokens=total, cost_usd=cost))
+    return bills
 
 
 @dataclass

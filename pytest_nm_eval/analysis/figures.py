@@ -1,23 +1,24 @@
-"""The figures of a pool of results. One without evidence is None, and has its reason."""
+"""The figures of a pool of results. One that lacks evidence, or that open pairs decide, is None."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic import computed_field
 from pydantic_core import to_jsonable_python
 
+from pytest_nm_eval.analysis.breakdowns import Tally, recall_of, share
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import graded
-from pytest_nm_eval.analysis.stats.intervals import Interval, wilson
+from pytest_nm_eval.analysis.stats.intervals import Interval
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 
-@dataclass(frozen=True)
-class Figures:
+class Figures(Record):
     """What the results of one candidate under one grader add up to. The names are JSON keys.
 
     Ungraded reviews count only toward what was run and spent.
@@ -39,19 +40,32 @@ class Figures:
     false_positive: int
     false_positive_gold: int
     pending: int
+    # True issues, and known false positives, that have an open pair.
+    unsettled: int
+    unsettled_false_positives: int
+    # For each reason why a judge left pairs open, the number of reviews.
+    judge_errors: dict[str, int]
     # The matches and the missed true issues that the grader is not sure of.
     doubtful_matches: int
     doubtful_misses: int
     unreadable_findings: int
 
+    # A range runs from the worst to the best way in which the open pairs can be settled.
     recall: float | None
+    recall_range: Interval | None
+    # Grader v4's estimate, while recall is unsettled. No verdict rests on it.
+    recall_hint: float | None
     exact_recall: float | None
-    # The mean of the cases' recalls, around which `interval` lies.
+    # The mean of the cases' recalls.
     case_recall: float | None
+    # The 95% interval of recall, widened to cover its whole range.
     interval: Interval | None
     precision: float | None
-    precision_lower: float | None
+    precision_range: Interval | None
     f1: float | None
+    f1_range: Interval | None
+    # With each pending finding as false, also one that has an open pair.
+    precision_lower: float | None
     f1_lower: float | None
     findings_per_review: float | None
 
@@ -70,24 +84,40 @@ class Figures:
 
     @property
     def true_issues(self) -> int:
-        return self.true_positive + self.false_negative
+        return self.true_positive + self.false_negative + self.unsettled
+
+    def range_of(self, name: str) -> Interval | None:
+        """The lowest and highest value that a figure can take once every pair is settled."""
+        if name in ("recall", "precision", "f1"):
+            known: Interval | None = getattr(self, f"{name}_range")
+            return known
+        if (value := getattr(self, name)) is None:
+            return None
+        if name not in ("precision_lower", "f1_lower"):
+            return value, value
+        counts = (self.true_positive, self.false_negative, self.false_positive, self.pending)
+        return value, getattr(_Confusion(*counts).at_best(self.unsettled), name) or 0
 
     def withheld(self) -> dict[str, str]:
+        return self.withheld_reasons
+
+    @computed_field(alias="withheld")  # type: ignore[prop-decorator]
+    @property
+    def withheld_reasons(self) -> dict[str, str]:
         """The reason for each main figure that is None."""
-        no_gold = "no case has gold"
-        if self.ungraded:
-            no_gold = "nothing was graded against gold"
+        no_gold = "nothing was graded against gold" if self.ungraded else "no case has gold"
         no_issue = "no case has a true issue" if self.labeled_replays else no_gold
         no_match = "no finding matched any gold" if self.labeled_replays else no_gold
         no_false = "there is no false-positive gold" if self.true_issues else no_issue
         no_tokens = "not every review" if self.replays_with_tokens else "no review"
         no_cost = "not every review" if self.replays_with_cost else "no review"
+        still_open = "it depends on unsettled pairs"
         reasons = {
-            "recall": no_issue,
+            "recall": still_open if self.recall_range else no_issue,
             "interval": "it takes two cases with a true issue" if self.true_issues else no_issue,
-            "precision": no_match,
+            "precision": still_open if self.precision_range else no_match,
             "precision_lower": no_match,
-            "f1": no_false,
+            "f1": still_open if self.f1_range else no_false,
             "average_tokens": f"{no_tokens} reported usage",
             "average_cost_usd": f"{no_cost} has a known cost",
             "average_duration_ms": "no review was timed",
@@ -95,19 +125,62 @@ class Figures:
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
 
 
+class _Confusion(NamedTuple):
+    found: int
+    missed: int
+    false: int
+    pending: int
+
+    def at_best(self, unsettled: int) -> "_Confusion":
+        """With every unsettled issue found."""
+        return self._replace(found=self.found + unsettled, pending=max(0, self.pending - unsettled))
+
+    def at_worst(self, unsettled: int, unsettled_false: int) -> "_Confusion":
+        """With every unsettled issue missed, and every unsettled false positive raised."""
+        raised = min(unsettled_false, self.pending)
+        missed = self.missed + unsettled
+        return _Confusion(self.found, missed, self.false + raised, self.pending - raised)
+
+    @property
+    def precision(self) -> float | None:
+        return share(self.found, self.found + self.false)
+
+    @property
+    def precision_lower(self) -> float | None:
+        return share(self.found, self.found + self.false + self.pending)
+
+    @property
+    def f1(self) -> float | None:
+        return share(2 * self.found, 2 * self.found + self.missed + self.false)
+
+    @property
+    def f1_lower(self) -> float | None:
+        return share(2 * self.found, 2 * self.found + self.missed + self.false + self.pending)
+
+
 def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> Figures:
     """The figures of results that may be pooled: see `analysis.grouping`."""
     reviews = [result.review for result in results]
     scored = graded(results)
     labeled = [result for result in scored if result.has_gold]
-    counts = {name: sum(getattr(result.score, name) for result in labeled) for name in COUNTS}
+    scores = [result.score for result in labeled]
+    counts = {name: sum(getattr(score, name) for score in scores) for name in COUNTS}
     counts["pending"] = sum(result.score.pending for result in scored)
-    found, missed = counts["true_positive"], counts["false_negative"]
-    false, pending = counts["false_positive"], counts["pending"]
+    by_case = defaultdict[str, Tally](Tally)
+    for result in labeled:
+        by_case[result.review.case_id].add_score(result.score)
+    cases = [tally for tally in by_case.values() if tally.issues]
+    recall = recall_of(cases)
+    found, unsettled = counts["true_positive"], sum(case.unsettled for case in cases)
+    issues = sum(case.issues for case in cases)
+    unsettled_false = sum(len(s.open_labels) - s.unsettled for s in scores if s.open_pairs)
+    known = _Confusion(found, counts["false_negative"], counts["false_positive"], counts["pending"])
+    worst, best = known.at_worst(unsettled, unsettled_false), known.at_best(unsettled)
+    precision_range = _range(worst.precision, best.precision)
     # With nothing known to be false, F1 would be recall in a better light.
-    has_f1 = found + missed > 0 and counts["false_positive_gold"] > 0
-    recalls = case_recalls(labeled)
-    flags = [flag for result in labeled for flag in _keyword_flags(result)]
+    has_f1 = issues > 0 and counts["false_positive_gold"] > 0
+    f1_range = _range(worst.f1, best.f1) if has_f1 else None
+    flags = [flag for r in labeled if r.score.keyword_flags for flag in _keyword_flags(r)]
     doubts = [_doubtful(result) for result in labeled if result.score.doubts]
     tokens = [review.usage.tokens for review in reviews]
     costs = [cost_of(review, prices) for review in reviews]
@@ -118,21 +191,29 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         cases=len({review.case_id for review in reviews}),
         repeats=len({review.repeat for review in reviews}),
         labeled_replays=len(labeled),
-        pending_cases=len({r.review.case_id for r in scored if not r.has_gold}),
+        pending_cases=len({r.review.case_id for r in scored} - by_case.keys()),
         ungraded=len(results) - len(scored),
-        ungraded_reasons=dict(Counter(filter(None, (r.score.ungraded for r in results)))),
+        ungraded_reasons=Counter(filter(None, (r.score.ungraded for r in results))),
         **counts,
+        unsettled=unsettled,
+        unsettled_false_positives=unsettled_false,
+        judge_errors=Counter(filter(None, (score.judge_error for score in scores))),
         doubtful_matches=sum(matches for matches, _ in doubts),
         doubtful_misses=sum(misses for _, misses in doubts),
-        unreadable_findings=sum(result.score.unreadable for result in labeled),
-        recall=share(found, found + missed),
-        exact_recall=share(counts["true_positive_exact"], found + missed),
-        case_recall=_mean(recalls),
-        interval=wilson(recalls),
-        precision=share(found, found + false),
-        precision_lower=share(found, found + false + pending) if labeled else None,
-        f1=share(2 * found, 2 * found + missed + false) if has_f1 else None,
-        f1_lower=share(2 * found, 2 * found + missed + false + pending) if has_f1 else None,
+        unreadable_findings=sum(score.unreadable for score in scores),
+        recall=recall and recall.recall,
+        recall_range=recall and recall.recall_range,
+        recall_hint=(found + sum(s.likely_found for s in scores)) / issues if unsettled else None,
+        exact_recall=share(counts["true_positive_exact"], issues),
+        case_recall=None if unsettled else _mean([case.found / case.issues for case in cases]),
+        interval=recall and recall.interval,
+        # Whether there is a precision at all may itself depend on an open pair.
+        precision=_settled(precision_range) if known.precision is not None else None,
+        precision_range=precision_range,
+        f1=_settled(f1_range),
+        f1_range=f1_range,
+        precision_lower=worst.precision_lower if labeled else None,
+        f1_lower=worst.f1_lower if has_f1 else None,
         findings_per_review=_mean([r.finding_count for r in scored if not r.review.failed]),
         keyword_gold=len(flags),
         on_topic_rate=_mean([flag.on_topic for flag in flags]),
@@ -147,19 +228,13 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     )
 
 
-def case_recalls(results: Sequence[Result]) -> list[float]:
-    """For each case with a true issue, its recall averaged over its graded reviews."""
-    recalls = defaultdict(list)
-    for result in results:
-        if result.score.true_issues:
-            recall = result.score.true_positive / result.score.true_issues
-            recalls[result.review.case_id].append(recall)
-    return [fmean(own) for own in recalls.values()]
+def _range(worst: float | None, best: float | None) -> Interval | None:
+    """An end at which no finding would match any label counts as 0."""
+    return None if worst is None and best is None else (worst or 0, best or 0)
 
 
-def share(part: float | None, whole: int) -> float | None:
-    """`part` of `whole`; None if either says nothing."""
-    return part / whole if whole and part is not None else None
+def _settled(ends: Interval | None) -> float | None:
+    return ends[0] if ends and ends[0] == ends[1] else None
 
 
 def _mean(values: Sequence[float]) -> float | None:
@@ -182,11 +257,9 @@ def _doubtful(result: Result) -> tuple[int, int]:
 
 
 def _keyword_flags(result: Result) -> list[KeywordFlags]:
-    flags = result.score.keyword_flags
-    if not flags or result.gold is None:
-        return list(flags)
-    issues = {index for index, label in enumerate(result.gold) if label.is_true_issue}
-    return [flag for flag in flags if flag.gold in issues]
+    flags, gold = result.score.keyword_flags, result.gold
+    issues = {index for index, label in enumerate(gold or ()) if label.is_true_issue}
+    return [flag for flag in flags if gold is None or flag.gold in issues]
 
 
 def as_json(value: Any, *fields: str) -> Any:

@@ -1,19 +1,15 @@
 """The report: a section for each grader, and in it a row for each cohort and candidate."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Self
 
-from pytest_nm_eval.analysis.breakdowns import (
-    Slice,
-    Steadiness,
-    breakdowns_of,
-    misses_by_reason,
-    steadiness_of,
-)
-from pytest_nm_eval.analysis.cost import PriceTable
-from pytest_nm_eval.analysis.figures import Figures, as_json, figures_of
+from pydantic import Field, InstanceOf, computed_field
+
+from pytest_nm_eval.analysis.breakdowns import Breakdowns, Slice, Steadiness, misses_by_reason
+from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
+from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.analysis.grouping import (
     Variant,
     by_candidate,
@@ -25,96 +21,57 @@ from pytest_nm_eval.analysis.grouping import (
 from pytest_nm_eval.analysis.noise import floods_among
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.runs import missing_replays
+from pytest_nm_eval.analysis.stats.intervals import Interval
+from pytest_nm_eval.model.call import ModelCall
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.misses import Reason
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.text import counted
-
-
-def why_incomplete(figures: Figures, *, cohort_cases: int, missing_replays: int) -> str | None:
-    """Why a candidate's scores do not cover its cohort, and so cannot be ranked in any way."""
-    if missing_replays:
-        return "a run was cut short"
-    if figures.cases < cohort_cases:
-        return f"it ran {figures.cases:,} of the cohort's {counted(cohort_cases, 'case')}"
-    return "a review is ungraded" if figures.ungraded else None
-
-
-def why_ineligible(figures: Figures, *, is_flood: bool) -> str | None:
-    """What keeps a complete candidate from competing for the frontier, if anything."""
-    if figures.failures:
-        return "a review ended in failure"
-    if is_flood:
-        return "it is a flood"
-    if figures.recall is None:
-        return "recall is withheld"
-    if figures.average_tokens is None:
-        return "tokens are withheld"
-    return None
-
-
-def frontier(ranked: Mapping[str, Figures]) -> set[str]:
-    """The names of the ranked candidates that are on the frontier. Equals are both on it."""
-    points = {
-        name: (figures.recall, figures.average_tokens)
-        for name, figures in ranked.items()
-        if figures.recall is not None and figures.average_tokens is not None
-    }
-    return {name for name, point in points.items() if not _beaten(point, points.values())}
-
-
-def _beaten(point: tuple[float, float], others: Iterable[tuple[float, float]]) -> bool:
-    recall, tokens = point
-    return any(other != point and other[0] >= recall and other[1] <= tokens for other in others)
-
 
 REPORT_SCHEMA = 1
 
 _NO_COHORT = Review.model_fields["cohort"].default
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Figures):
     """One variant of a candidate in one cohort, under one grader."""
 
-    variant: Variant
+    candidate: str
+    prompt_fingerprint: str
+    command_fingerprint: str
+    setup_fingerprint: str
     label: str
     cohort: str
-    results: Sequence[Result]
-    figures: Figures
+    # The models that were served, where the agent told.
+    models: list[str]
+    precision_estimate: float | None
+    precision_interval: Interval | None
     missing_replays: int
-    # Why its scores do not cover the cohort; None if they do.
-    incomplete: str | None
+    # Whether no other row of the cohort has as much recall for as few tokens.
+    on_frontier: bool = False
     # Why the row takes no part in the frontier; None if it does.
     unranked: str | None
-    on_frontier: bool
-    # What makes its unmatched findings a flood; None if they are not one.
-    flood: str | None
+    misses: dict[Reason, int]
     breakdowns: dict[str, dict[str, Slice]]
     steadiness: Steadiness | None
-    sampled: SampledPrecision | None
+
+    results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
+    # Why its scores do not cover the cohort; None if they do.
+    incomplete: str | None = Field(exclude=True)
+    # Why it has too many unmatched findings; None if it has not.
+    flood: str | None = Field(exclude=True)
+    sampled: SampledPrecision | None = Field(exclude=True)
 
     @property
-    def models(self) -> list[str]:
-        """The models that were served, where the agent told."""
-        return sorted({result.review.model for result in self.results if result.review.model})
+    def figures(self) -> Self:
+        return self
 
-    @cached_property
-    def misses(self) -> dict[Reason, int]:
-        return misses_by_reason(graded(self.results))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **self.variant._asdict(),
-            **as_json(self, "label", "cohort", "models"),
-            **as_json(self.figures),
-            "precision_estimate": self.sampled and self.sampled.estimate,
-            "precision_interval": self.sampled and list(self.sampled.interval),
-            "withheld": self.figures.withheld(),
-            **as_json(self, "missing_replays", "on_frontier", "unranked"),
-            **as_json(self, "misses", "breakdowns", "steadiness"),
-        }
+    @property
+    def variant(self) -> Variant:
+        return Variant.of(self.results[0].review)
 
 
 @dataclass(frozen=True)
@@ -127,27 +84,21 @@ class Cohort:
     rows: Sequence[Row]
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Record):
     grader_version: int | str
-    cohorts: Sequence[Cohort]
+    cohorts: Sequence[Cohort] = Field(exclude=True)
 
+    @computed_field(alias="candidates")  # type: ignore[prop-decorator]
     @property
     def rows(self) -> list[Row]:
         return [row for cohort in self.cohorts for row in cohort.rows]
 
 
-@dataclass(frozen=True)
-class Report:
-    sections: Sequence[Section]
+class Report(CommandResult):
+    """The output of `nm-eval report`, and the `nm_eval` key of pytest's JSON report."""
 
-    def to_json(self) -> dict[str, Any]:
-        """The `nm_eval` key of the JSON report, and the output of `nm-eval report --json`."""
-        graders = [
-            {"grader_version": s.grader_version, "candidates": [row.to_json() for row in s.rows]}
-            for s in self.sections
-        ]
-        return {"schema": REPORT_SCHEMA, "graders": graders}
+    sections: list[Section] = Field(serialization_alias="graders")
+    judges: list[JudgeBill]
 
 
 def summarize(
@@ -156,8 +107,9 @@ def summarize(
     prices: PriceTable | None = None,
     sample: Sample | None = None,
     max_noise: float | None = None,
+    calls: Iterable[ModelCall] = (),
 ) -> Report:
-    """The report on the results. It does not depend on their order."""
+    """The report on the results and on their judges' `calls`. It does not depend on their order."""
     results = list(results)
     labels = variant_labels(results)
     sections = []
@@ -167,8 +119,8 @@ def summarize(
             _cohort(name, pools, missing, prices, sample, max_noise)
             for name, pools in _pools(own, labels)
         ]
-        sections.append(Section(version, cohorts))
-    return Report(sections)
+        sections.append(Section(grader_version=version, cohorts=cohorts))
+    return Report(sections=sections, judges=bills_of(calls, prices))
 
 
 def _pools(
@@ -189,47 +141,81 @@ def _pools(
 def _cohort(
     name: str,
     pools: Mapping[str, list[Result]],
-    missing: Mapping[tuple[str, Variant], int],
+    missing: Counter[tuple[str, Variant]],
     prices: PriceTable | None,
     sample: Sample | None,
     max_noise: float | None,
 ) -> Cohort:
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
-    absent = {label: _absent(pool, missing) for label, pool in pools.items()}
-    incomplete = {
-        label: why_incomplete(figures[label], cohort_cases=cases, missing_replays=absent[label])
-        for label in pools
-    }
-    # One that never answered is quiet, but no measure of what is usual.
+    # A candidate that never answered must not set the standard for how quiet one can be.
     answering = {k: pool for k, pool in pools.items() if figures[k].findings_per_review is not None}
     floods = floods_among(answering, max_noise)
-    unranked = {
-        label: incomplete[label] or why_ineligible(figures[label], is_flood=label in floods)
-        for label in pools
-    }
-    best = frontier({label: figures[label] for label in pools if not unranked[label]})
-    rows = [
-        Row(
-            variant=Variant.of(pool[0].review),
+    rows = []
+    for label, pool in pools.items():
+        variant, scored = Variant.of(pool[0].review), graded(pool)
+        absent = sum(missing[run, variant] for run in {r.review.run_id for r in pool})
+        incomplete = _why_incomplete(figures[label], cohort_cases=cases, absent=absent)
+        breakdowns, sampled = Breakdowns(scored), sampled_precision(pool, sample)
+        row = Row(
+            **dict(figures[label]),
+            **variant._asdict(),
             label=label,
             cohort=name,
+            models=sorted(filter(None, {result.review.model for result in pool})),
+            precision_estimate=sampled and sampled.estimate,
+            precision_interval=sampled and sampled.interval,
+            missing_replays=absent,
+            unranked=incomplete or _why_unranked(figures[label], is_flood=label in floods),
+            misses=misses_by_reason(scored),
+            breakdowns=breakdowns.slices(),
+            steadiness=breakdowns.steadiness(),
             results=pool,
-            figures=figures[label],
-            missing_replays=absent[label],
-            incomplete=incomplete[label],
-            unranked=unranked[label],
-            on_frontier=label in best,
+            incomplete=incomplete,
             flood=floods.get(label),
-            breakdowns=breakdowns_of(graded(pool)),
-            steadiness=steadiness_of(graded(pool)),
-            sampled=sampled_precision(pool, sample),
+            sampled=sampled,
         )
-        for label, pool in pools.items()
-    ]
-    return Cohort(name, cases, max(own.repeats for own in figures.values()), rows)
+        rows.append(row)
+    return Cohort(name, cases, max(row.repeats for row in rows), _with_frontier(rows))
 
 
-def _absent(pool: Sequence[Result], missing: Mapping[tuple[str, Variant], int]) -> int:
-    variant = Variant.of(pool[0].review)
-    return sum(missing.get((run, variant), 0) for run in {r.review.run_id for r in pool})
+def _why_incomplete(figures: Figures, *, cohort_cases: int, absent: int) -> str | None:
+    """Why a candidate's scores do not cover its cohort, and so cannot be ranked in any way."""
+    if absent:
+        return "a run was cut short"
+    if figures.cases < cohort_cases:
+        return f"it ran {figures.cases:,} of the cohort's {counted(cohort_cases, 'case')}"
+    return "a review is ungraded" if figures.ungraded else None
+
+
+def _why_unranked(figures: Figures, *, is_flood: bool) -> str | None:
+    """What keeps a complete candidate from competing for the frontier, if anything."""
+    if figures.failures:
+        return "a review ended in failure"
+    if is_flood:
+        return "it is a flood"
+    if figures.recall_range is None:
+        return "recall is withheld"
+    return "tokens are withheld" if figures.average_tokens is None else None
+
+
+def _with_frontier(rows: Sequence[Row]) -> list[Row]:
+    """The rows with their place, which must hold however the open pairs are settled."""
+    points = {
+        row.label: (*row.recall_range, row.average_tokens)
+        for row in rows
+        if not row.unranked and row.recall_range and row.average_tokens is not None
+    }
+    places: dict[str, dict[str, object]] = {}
+    for label, (low, high, tokens) in points.items():
+        others = [point for other, point in points.items() if other != label]
+        if not any(_beats(best, cost, low, tokens) for _, best, cost in others):
+            places[label] = {"on_frontier": True}
+        elif not any(_beats(worst, cost, high, tokens) for worst, _, cost in others):
+            places[label] = {"unranked": "its rank depends on unsettled pairs"}
+    return [row.model_copy(update=places.get(row.label)) for row in rows]
+
+
+def _beats(recall: float, tokens: float, other_recall: float, other_tokens: float) -> bool:
+    is_equal = (recall, tokens) == (other_recall, other_tokens)
+    return recall >= other_recall and tokens <= other_tokens and not is_equal

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.analysis.trials import trials_json, trials_of
+from pytest_nm_eval.analysis.trials import trials_of
 from pytest_nm_eval.cli.options import FILE, SOURCE, ledger_option, workspace_options
 from pytest_nm_eval.cli.output import Output, output_options, tracked, warn
 from pytest_nm_eval.report.listings import trials_blocks
@@ -54,9 +54,10 @@ def trials_command(
     loaded = load(space, ledgers)
     trials = trials_of(loaded.results, prices=space.budget.prices)
     if not as_csv:
-        output.show(trials_blocks(trials), trials_json(trials), loaded.notes)
+        output.print(trials.with_notes(*loaded.notes), trials_blocks(trials))
         return
-    click.echo(to_csv([trial.to_json() for own in trials.values() for trial in own]), nl=False)
+    rows = [trial.model_dump(by_alias=True) for own in trials.graders for trial in own.trials]
+    click.echo(to_csv(rows), nl=False)
     for note in loaded.notes:
         warn(note)
 

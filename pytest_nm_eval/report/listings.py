@@ -17,6 +17,7 @@ from pytest_nm_eval.report.document import (
     dollars,
     number,
     percent,
+    percent_range,
 )
 from pytest_nm_eval.text import counted, one_line
 
@@ -87,7 +88,8 @@ _COLUMNS = ("run", "candidate", "n", "recall", "FP", "tokens", "cost", "grader")
 
 def trials_blocks(trials: Trials) -> list[Block]:
     blocks: list[Block] = []
-    for version, own in trials.items():
+    for section in trials.graders:
+        version, own = section.grader_version, section.trials
         blocks += [
             Heading(f"Trials under {grader_title(version)}"),
             Table(_COLUMNS, [_line(trial) for trial in own], text_columns=2),
@@ -104,7 +106,7 @@ def _line(trial: Trial) -> list[str | Cell]:
         trial.run_id or WITHHELD,
         trial.label,
         Cell(f"{figures.replays:,}{planned}", "warning" if planned else "plain"),
-        percent(figures.recall, 1),
+        percent_range(figures.recall_range) if figures.unsettled else percent(figures.recall, 1),
         number(figures.false_positive if figures.labeled_replays else None),
         number(figures.average_tokens),
         dollars(figures.total_cost_usd),
@@ -113,7 +115,7 @@ def _line(trial: Trial) -> list[str | Cell]:
 
 
 def _about(trial: Trial, text: str) -> str:
-    return f"{trial.run_id} {trial.label}: {text}"
+    return f"{trial.run_id or ''} {trial.label}: {text}"
 
 
 def _troubles(trial: Trial) -> Iterator[str]:

@@ -34,8 +34,6 @@ _FIGURES = {
     "average_cost_usd": "cost",
     "average_duration_ms": "time",
 }
-# From this gap on, an interval around the mean of cases misleads beside the recall of issues.
-_UNEVEN = 0.1
 _SAMPLE = "nm-eval adjudicate --sample N"
 _HYBRID = "hybrid:<candidate>, which asks a model"
 
@@ -86,8 +84,6 @@ def _troubles(row: Row) -> Iterator[_Remark]:
     if figures.unreadable_findings:
         findings = counted(figures.unreadable_findings, "finding")
         yield "Recall understated", f"this grader cannot read {findings}; grade with {_HYBRID}"
-    if abs((figures.recall or 0) - (by_case := figures.case_recall or 0)) > _UNEVEN:
-        yield "Uneven cases", f"the interval is around the cases' mean recall, {by_case:.1%}"
     if row.label != row.variant.candidate:
         yield (
             f"Variants of {row.variant.candidate}",
@@ -189,13 +185,13 @@ def _name(dimension: str, value: str) -> str:
 def _recall(own: Slice | None) -> str:
     if own is None:
         return WITHHELD
-    issues = own.true_positive + own.false_negative
+    issues = own.true_positive + own.false_negative + own.unsettled
     return f"{own.true_positive:,}/{issues:,} {percent(own.recall)}"
 
 
 def _steadiness(own: Steadiness) -> list[str]:
     counts = (own.always_found, own.sometimes_found, own.never_found)
-    recalls = own.recall_by_repeat.values()
+    recalls = [recall for recall in own.recall_by_repeat.values() if recall is not None]
     return [
         *(number(count if any(counts) else None) for count in counts),
         percent(own.agreement),

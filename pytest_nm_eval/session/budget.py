@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from pytest_nm_eval.analysis.cost import PriceTable, cost_of
+from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, cost_of
 from pytest_nm_eval.execution.replay import ReadyCandidate
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.call import ModelCall
@@ -27,7 +26,6 @@ class Budget:
     prices: PriceTable | None = None
     tokens: int | None = None
     cost: float | None = None
-    calls: int = 0
     warnings: dict[str, None] = field(default_factory=dict)
 
     def foresee(self, candidates: Iterable[ReadyCandidate]) -> None:
@@ -39,7 +37,6 @@ class Budget:
 
     def spend(self, review: Review | ModelCall) -> None:
         tokens, cost = review.usage.tokens, cost_of(review, self.prices)
-        self.calls += 1
         if tokens is not None:
             self.tokens = (self.tokens or 0) + tokens
         if cost is not None:
@@ -76,24 +73,6 @@ def amounts(cost: float | None, tokens: float | None) -> str:
     """Dollars and tokens in words, as far as they are known."""
     known = [dollars(cost) if cost else "", f"{tokens:,.0f} tokens" if tokens else ""]
     return " and ".join(filter(None, known))
-
-
-class JudgeBill(NamedTuple):
-    candidate: str
-    calls: int
-    tokens: int | None
-    cost_usd: float | None
-
-
-def bills_of(charges: Iterable[ModelCall], prices: PriceTable | None) -> list[JudgeBill]:
-    spent: dict[str, Budget] = {}
-    for answer in charges:
-        spent.setdefault(answer.candidate, Budget(prices=prices)).spend(answer)
-    return [JudgeBill(name, own.calls, own.tokens, own.cost) for name, own in spent.items()]
-
-
-def bills_json(bills: Iterable[JudgeBill]) -> dict[str, Any]:
-    return {"judges": [bill._asdict() for bill in bills]}
 
 
 def bills_blocks(bills: Iterable[JudgeBill]) -> Iterator[Block]:

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pytest_nm_eval.analysis.cost import JudgeBill
 from pytest_nm_eval.analysis.gate.baseline import Today
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, GateVerdict, parse_floors
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.session.budget import JudgeBill, bills_json
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.plan import Plan, RunState
 from pytest_nm_eval.store.ledger import read_ledgers
@@ -101,7 +101,7 @@ class RunEnding:
     def to_json(self) -> dict[str, Any]:
         """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
         gate = {"gate": self.verdict.to_json()} if self.verdict else {}
-        return self.report.to_json() | bills_json(self.judges) | gate
+        return self.report.to_json() | gate
 
 
 def read_gate(baseline: Path | None, options: Options) -> tuple[Gate, list[str]]:

@@ -25,7 +25,7 @@ from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
 from pytest_nm_eval.report.gate import stored_gate_blocks
 from pytest_nm_eval.report.summary import summary_blocks
-from pytest_nm_eval.session.budget import bills_blocks, bills_json, bills_of
+from pytest_nm_eval.session.budget import bills_blocks
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.current import CaseFinder, FindCase, under_current_labels, under_grader
@@ -135,9 +135,12 @@ def _members(corpus: Corpus, name: str) -> list[str]:
 def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown:
     loaded, prices = load(space, ledgers), space.budget.prices
     figures = summarize(
-        loaded.results, prices=prices, sample=loaded.sample, max_noise=space.options.max_noise
+        loaded.results,
+        prices=prices,
+        sample=loaded.sample,
+        max_noise=space.options.max_noise,
+        calls=[] if ledgers else space.store.charges(),
     )
-    bills = bills_of([] if ledgers else space.store.charges(), prices)
     if html is not None:
         from pytest_nm_eval.report.html import write_html
 
@@ -151,8 +154,8 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
             max_noise=space.options.max_noise,
             find_transcript=space.transcript,
         )
-    blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(bills)]
-    return Shown(blocks, figures.to_json() | bills_json(bills), loaded.notes)
+    blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(figures.judges)]
+    return Shown(blocks, figures.to_json(), loaded.notes)
 
 
 def compare(space: Workspace, ledgers: Sequence[Path], a: str, b: str) -> Shown:
@@ -197,10 +200,13 @@ def regrade(space: Workspace, watched: Callable[[list[Result]], Iterable[Result]
         loaded.notes += graded.notes
     scored = [result for own in results.values() for result in own]
     figures = summarize(
-        scored, prices=space.budget.prices, sample=loaded.sample, max_noise=space.options.max_noise
+        scored,
+        prices=space.budget.prices,
+        sample=loaded.sample,
+        max_noise=space.options.max_noise,
+        calls=space.charges,
     )
-    bills = bills_of(space.charges, space.budget.prices)
     if (spent := space.why_not_ask()) and any(result.score.ungraded for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")
-    blocks = [*summary_blocks(figures), *bills_blocks(bills)]
-    return Shown(blocks, figures.to_json() | bills_json(bills), loaded.notes)
+    blocks = [*summary_blocks(figures), *bills_blocks(figures.judges)]
+    return Shown(blocks, figures.to_json(), loaded.notes)

@@ -13,7 +13,6 @@ from pytest_nm_eval.execution.worktree import clear_leftovers
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.session.budget import bills_of
 from pytest_nm_eval.session.coordinator import RunCoordinator
 from pytest_nm_eval.session.ending import Gating, RunEnding
 from pytest_nm_eval.session.plan import Plan, RunState, new_state
@@ -114,21 +113,23 @@ class RunSession:
         by_name = {name: self._results[name] for name in state.replays if name in self._results}
         results = [result for own in by_name.values() for result in own]
         verdict = self._gating.judge([own[0] for own in by_name.values()], state)
+        report = summarize(
+            results,
+            prices=coordinator.budget.prices,
+            sample=self._sample,
+            max_noise=self.plan.settings.max_noise,
+            calls=coordinator.charges,
+        )
         ending = RunEnding(
             state=state,
             deciding={name: own[0] for name, own in by_name.items()},
-            report=summarize(
-                results,
-                prices=coordinator.budget.prices,
-                sample=self._sample,
-                max_noise=self.plan.settings.max_noise,
-            ),
+            report=report,
             verdict=verdict,
             stopped=coordinator.stopped,
             refusal=coordinator.refusal,
             troubles=self._writer.troubles,
             due=self._due,
-            judges=bills_of(coordinator.charges, coordinator.budget.prices),
+            judges=report.judges,
             refused_a_judge=coordinator.refused_a_judge,
         )
         if path := self.plan.settings.html:

@@ -6,10 +6,8 @@ from dataclasses import replace
 
 import pytest
 from reported import prose, result, rows, screen, write_lines
-from scipy.stats import binomtest
 from support import nm_eval
 
-from pytest_nm_eval.analysis.stats.intervals import wilson
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.grading.versions import V2
 from pytest_nm_eval.model.case import Strata
@@ -38,14 +36,9 @@ def test_the_figures_are_those_that_no_mistakes_printed(shared, nm_home, tmp_pat
             "f1_lower": theirs["f1_conservative"] if has_f1 else None,
         }
         assert {name: ours[name] for name in wanted} == pytest.approx(wanted)
-        bounds = theirs["interval"]
-        assert ours["interval"] == pytest.approx([bounds["lower"], bounds["upper"]])
-
-
-@pytest.mark.parametrize(("found", "cases"), [(0, 2), (1, 3), (7, 10), (32, 32)])
-def test_the_interval_is_wilsons(found, cases):
-    expected = binomtest(found, cases).proportion_ci(method="wilson")
-    assert wilson([1] * found + [0] * (cases - found)) == pytest.approx(tuple(expected))
+        # Their interval is around the mean of the cases' recalls, and ours is around recall.
+        assert theirs["interval"]["lower"] <= ours["case_recall"] <= theirs["interval"]["upper"]
+        assert ours["interval"][0] <= ours["recall"] <= ours["interval"][1]
 
 
 def test_repeats_do_not_narrow_the_interval():
@@ -185,6 +178,7 @@ def test_breakdowns_and_steadiness():
         "always_found": 1,
         "sometimes_found": 1,
         "never_found": 1,
+        "unsettled": 0,
         "agreement": 2 / 3,
         "recall_by_repeat": {"1": 2 / 3, "2": 1 / 3},
     }
@@ -280,8 +274,8 @@ def test_comments_are_one_source_whoever_wrote_them():
     assert {name: own["recall"] for name, own in slices.items()} == {"comment": 0.5, "mined": 0}
 
 
-def test_an_interval_that_is_far_from_the_recall_says_what_it_is_around():
-    even = [result(f"c{number}") for number in range(3)]
-    said = "Uneven cases: the interval is around the cases' mean recall, 75.0%."
-    assert said in prose(screen([*even, result("busy", gold="abcdefghi", said="")]))
-    assert "Uneven" not in screen([*even, result("plain", said="")])
+def test_the_interval_is_around_the_recall_beside_it():
+    small = [result(f"small{number}") for number in range(25)]
+    large = [result(f"large{number}", gold="abcdefghij", said="") for number in range(5)]
+    row = rows(small + large)["a+m"]
+    assert row["interval"][0] < row["recall"] == 1 / 3 < row["interval"][1]

@@ -34,11 +34,6 @@ def recall_interval(cases: Collection[tuple[float, float]]) -> Interval | None:
     return _wilson(max(0, recall - step), count)[0], _wilson(min(1, recall + step), count)[1]
 
 
-def wilson(case_recalls: Collection[float]) -> Interval | None:
-    """The 95% Wilson interval around the mean of the cases' recalls; None for fewer than two."""
-    return recall_interval([(recall, 1) for recall in case_recalls])
-
-
 def _wilson(mean: float, count: float) -> Interval:
     pull = _Z**2 / count
     centre = mean + pull / 2
