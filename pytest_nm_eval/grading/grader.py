@@ -26,6 +26,8 @@ class Context:
     case: CaseView | None = None
     # For a review of no case, such as a line that `nm-eval score` reads.
     diff: str = ""
+    # A judge's earlier verdicts on this review, by pair key.
+    verdicts: frozenset[tuple[str, bool]] = frozenset()
 
 
 class Grader(Protocol):
@@ -63,7 +65,8 @@ def needs(grader: Grader) -> frozenset[Need]:
 
 def with_echo(review: Review, case: CaseView | None) -> Review:
     """The review with what it repeats from the change, if the case can tell."""
-    if review.echo is None and review.findings and case is not None:
+    is_missing = review.echo is None or review.echo.copies is None
+    if is_missing and review.findings and case is not None:
         with suppress(NmEvalError):
             echo = echo_of(review.findings, case.diff, case.intent)
             return review.model_copy(update={"echo": echo})
@@ -71,7 +74,7 @@ def with_echo(review: Review, case: CaseView | None) -> Review:
 
 
 def grade_review(
-    review: Review, gold: tuple[Gold, ...], grader: Grader, case: CaseView | None = None
+    review: Review, gold: tuple[Gold, ...], grader: Grader, case: CaseView | None = None, verdicts: frozenset[tuple[str, bool]] = frozenset(),
 ) -> Result:
     """The review's result under these labels. A failed review has found nothing.
 
@@ -83,7 +86,7 @@ def grade_review(
         return Result(review, gold, score, case)
     if "echo" in needs(grader):
         review = with_echo(review, case)
-    context = Context(review.echo, case if "case" in needs(grader) else None)
+    context = Context(review.echo, case if "case" in needs(grader) else None, verdicts=verdicts)
     return Result(review, gold, grade_safely(grader, gold, findings, context), case)
 
 

@@ -14,6 +14,7 @@ from pytest_nm_eval.grading.grader import (
     grade_review,
     needs,
 )
+from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
@@ -62,8 +63,9 @@ def rescored(
     stands = same_grader and not score.ungraded and _same_labels(result, gold)
     if gold is not None and review.gradable_findings is not None:
         unsure = result.gold is None or (score.without_change and result.case is not None)
-        if not stands or unsure or (check and costs_money(grader) is False):
-            fresh = grade_review(review, gold, grader, result.case)
+        ask_again = score.judge_error and costs_money(grader)
+        if not stands or unsure or ask_again or (check and costs_money(grader) is False):
+            fresh = grade_review(review, gold, grader, result.case, verdicts_of(result))
             if not (stands and fresh.score.ungraded):
                 return fresh
     if stands or (same_grader and gold is None):
@@ -82,7 +84,7 @@ def with_matches(result: Result, grader: Grader | None) -> Result:
     score = result.score
     if score.matches is not None or score.ungraded or result.gold is None or grader is None:
         return result
-    again = grade_review(result.review, result.gold, grader, result.case)
+    again = grade_review(result.review, result.gold, grader, result.case, verdicts_of(result))
     return result if again.score.ungraded else again
 
 
@@ -96,7 +98,8 @@ def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Res
             return result
         review = result.review.model_copy(update={"echo": None})
         grader = find_grader(version) or UnaskedGrader(version)
-        return replace(result, score=grade_review(review, result.gold, grader).score)
+        again = grade_review(review, result.gold, grader, None, verdicts_of(result))
+        return replace(result, score=again.score)
 
     return [blind(r) if lacking and _case_under_grader(r) in lacking else r for r in results]
 

@@ -11,6 +11,7 @@ from pytest_nm_eval.grading.assignment import Pair, assign
 from pytest_nm_eval.grading.grader import Context, score_matches
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.grading.versions import KEYWORDS
+from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
@@ -45,14 +46,14 @@ class ReviewPairs:
     def __init__(self, gold: Sequence[Gold], findings: Sequence[Finding], context: Context) -> None:
         self._gold, self._findings = gold, findings
         self._rank_of_label, self._rank_of_finding = _ranks(gold), _ranks(findings)
-        denied = {(g, f) for g, f, _ in tiers.denied_wordings(gold, findings)}
+        denied = {pair for pair, same in ruled_by_a_person(gold, findings).items() if not same}
         known = {pair: tier for pair, tier in self._known_pairs() if pair not in denied}
         self._matches = self._assign(known)
         self._weighing: Weighing | None = None
         # Each pair worth asking about, with v4's probability. A label's likeliest come first.
         self.questions: dict[Pair, float] = {}
         labels = set(range(len(gold))) - {match.gold for match in self._matches}
-        unknown = set(range(len(findings))) - {f for _, f in known}
+        unknown = _distinct(findings, context.echo) - {f for _, f in known}
         if labels and unknown:
             # The import is late because it brings in numpy and rapidfuzz.
             from pytest_nm_eval.grading.credit.weighing import FITTED, Weighing
@@ -69,7 +70,7 @@ class ReviewPairs:
         gold, findings = self._gold, self._findings
         unanswered = {pair for pair in self.questions if pair not in verdicts}
         may_be_true = {f for g, f in unanswered if gold[g].is_true_issue}
-        same = {pair for pair, is_same in verdicts.items() if is_same}
+        same = {pair for pair in self.questions if verdicts.get(pair)}
         # A finding is no false alarm while it may yet turn out to be a true issue.
         waiting = {(g, f) for g, f in same if not gold[g].is_true_issue and f in may_be_true}
         matches = self._matches + self._assign(dict.fromkeys(same - waiting, "judge"))
@@ -143,6 +144,23 @@ class ReviewPairs:
                 covered = asked[position - 1 :] if position == _OPEN_PAIRS_PER_LABEL else [f]
                 key = fingerprint(label_key, *sorted({wordings[each] for each in covered}))
                 yield OpenPair(gold=g, finding=f, key=key, probability=self.questions[g, f])
+
+
+def ruled_by_a_person(gold: Sequence[Gold], findings: Sequence[Finding]) -> dict[Pair, bool]:
+    """Whether each pair is the same issue, for those in a label's `same_as` or `not_same_as`."""
+    same = {(g, f): True for g, f, _ in tiers.SAME_AS.propose(gold, findings)}
+    return same | {(g, f): False for g, f, _ in tiers.denied_wordings(gold, findings)}
+
+
+def _distinct(findings: Sequence[Finding], echo: Echo | None) -> set[int]:
+    """The findings that repeat neither the change nor another finding."""
+    copies = set(echo.copies or ()) if echo else set()
+    distinct = {
+        (_wording(finding), finding.line, finding.cause, finding.fix): f
+        for f in tiers.by_content(findings)
+        if copy_key(finding := findings[f]) not in copies
+    }
+    return set(distinct.values())
 
 
 def _wording(finding: Finding) -> str:

@@ -1,6 +1,7 @@
 """What a review only repeats from the change that it was handed."""
 
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.record import Record, fingerprint
 
 
 class Echo(Record):
@@ -14,3 +15,9 @@ class Echo(Record):
     words: str = ""
     # Runs of such stems, of which each three in a row are also in a row in the change.
     quotes: tuple[str, ...] = ()
+    # The `copy_key` of each finding that adds no word to the change. None in an older record.
+    copies: tuple[str, ...] | None = None
+
+
+def copy_key(finding: Finding) -> str:
+    return fingerprint(finding.description, finding.cause, finding.fix)[:8]

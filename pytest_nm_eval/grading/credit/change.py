@@ -18,6 +18,7 @@ from pytest_nm_eval.grading.paraphrase.terms import (
     terms_in,
 )
 from pytest_nm_eval.model.echo import Echo
+from pytest_nm_eval.model.finding import Finding
 
 # Any other language is foreign: we have no list of its grammar.
 Language = Literal["english", "chinese", "japanese", "foreign"]
@@ -166,6 +167,37 @@ class Change:
     def _copied(self, stems: Sequence[str]) -> Iterator[slice]:
         known = map(self.triples.__contains__, _triples(stems))
         return (slice(start, stop + 2) for start, stop in _runs(known))
+
+
+def copies_among(
+    findings: Iterable[Finding], change: Change, diff: str, intent: str
+) -> Iterator[Finding]:
+    """The findings that quote one hunk or the intent and add no word, not even a "not".
+
+    A terse finding may use only words of the change, so it takes a whole line or a longer quote.
+    """
+    lines, hunks, intended = _lines_and_hunks(diff, intent)
+    for finding in findings:
+        text = "\n".join((finding.description, finding.cause, finding.fix))
+        words = set(_words(text)) - intended
+        if any(words <= hunk for hunk in hunks) and (
+            lines.issuperset(map(_words, text.splitlines()))
+            or any(change.quoted(change.pieces(sentence)) for sentence in sentences_in(text))
+        ):
+            yield finding
+
+
+@lru_cache(maxsize=2)
+def _lines_and_hunks(
+    diff: str, intent: str
+) -> tuple[set[tuple[str, ...]], list[set[str]], set[str]]:
+    """The words of each line, of each hunk and of the intent."""
+    lines = set(map(_words, ("", intent, *intent.splitlines(), *diff.splitlines())))
+    return lines, [set(_words(hunk)) for hunk in diff.split("\n@@")], set(_words(intent))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.lower()))
 
 
 @lru_cache(maxsize=256)

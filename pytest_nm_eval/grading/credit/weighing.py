@@ -228,23 +228,17 @@ class Weighing:
         """The pairs worth asking about, by their given indexes, each label's likeliest first.
 
         A finding is related if it is near the label, has a word in common with it, or is in
-        a language in which words tell nothing. One that only repeats the change never is.
+        a language in which words tell nothing.
         """
         said = [Text.of(f.description, f.cause, f.fix).terms.keys() for f in self.findings]
         places = list(map(Place.of, self.findings))
-        asked = [
-            f
-            for f, finding in enumerate(self.findings)
-            if not (self.claims[f].only_repeats and self._change.holds(finding.description))
-            and not (f and finding == self.findings[f - 1])
-        ]
         seen = self.evidence
         for g, label in enumerate(self.gold):
             words = Text.of(label.description, *label.cause_words, *label.symptom_words).terms
             here, chance = Place.of(label), self.probability[g].tolist()
             is_open = (seen.unreadable[g] | (self.probability[g] >= POSSIBLE)).tolist()
             is_close = (seen.distance[g] == 0).tolist()
-            for f in sorted(asked, key=lambda f: -chance[f]):
+            for f in sorted(range(len(said)), key=lambda f: -chance[f]):
                 is_near = is_close[f] and here.in_same_file(places[f])
                 if is_open[f] or is_near or not said[f].isdisjoint(words):
                     yield self.gold_order[g], self.finding_order[f], chance[f]
