@@ -161,13 +161,12 @@ def test_an_option_past_its_limit(tmp_path, option, reason):
 
 @capped
 def test_a_judge_is_not_asked_about_too_many_pairs(tmp_path):
-    line = {"gold": [BUG] * 1000, "findings": [FOUND] * 1000}
-    (tmp_path / "lines").write_text(json.dumps(line))
-    judge = ("--grader=judge:bot+a", f"--command=bot=touch {tmp_path}/asked")
+    flood = [FOUND | {"description": f"Cents vanish, {n}"} for n in range(1000)]
+    (tmp_path / "lines").write_text(json.dumps({"gold": [BUG] * 1000, "findings": flood}))
+    judge = ("--grader=judge:bot+a", """--command=bot=echo '{"same": []}'""")
     status, said = command(tmp_path, "score", *judge, "lines")
     assert status == 1
-    assert f"the limit is {limits.JUDGED_PAIRS:,}" in said
-    assert not (tmp_path / "asked").exists()
+    assert f"{limits.JUDGED_PAIRS:,} pairs" in said
 
 
 WORDS_IN_THE_MANUAL = {
@@ -194,7 +193,7 @@ WORDS_IN_THE_MANUAL = {
     "line of a ledger": ("LINE_BYTES",),
     "Repeats": ("REPEATS",),
     "Retry-After": ("RETRY_AFTER_SECONDS",),
-    "judge:": ("JUDGED_PAIRS",),
+    "call to a judge": ("JUDGED_FINDINGS", "JUDGED_PAIRS", "JUDGED_CHARACTERS"),
     "without a shell": ("PROMPT_DIFF_CHARACTERS",),
     "in a request": ("PROMPT_CODE_CHARACTERS",),
 }

@@ -22,6 +22,8 @@ from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.session.workspace import Workspace
 
+_SHOWN_IF_SET = {"likely_found", "open_pairs", "judge_error", "doubts", "unreadable"}
+
 
 def _at_most(limit: int) -> BeforeValidator:
     def check(entries: Any) -> Any:
@@ -57,8 +59,8 @@ def score_command(file: Path, name: str | None, space: Workspace) -> None:
     against it and what a finding only repeats from it earns nothing.
 
     Each review gets a line of JSON with its counts and matches. If the grader gives no score,
-    the counts are null, "ungraded" says why, and the exit status is 1. Only a judge uses the
-    store, for its verdicts.
+    the counts are null and "ungraded" says why. If a judge leaves pairs unsettled, "judge_error"
+    says why. Both make the exit status 1. Only a judge uses the store, for its verdicts.
     """
     complete = True
     wanted = name or next(iter(space.options.grader), None)
@@ -67,8 +69,8 @@ def score_command(file: Path, name: str | None, space: Workspace) -> None:
         where = f"{'standard input' if str(file) == '-' else file}, line {number}"
         score = _grade(grader, _read(parse_json_line(line, where), where))
         click.echo(json.dumps(_as_json(score)))
-        if score.ungraded:
-            warn(f"{where} is ungraded: {score.ungraded}")
+        if reason := score.ungraded or score.judge_error:
+            warn(f"{where} is {'ungraded' if score.ungraded else 'unsettled'}: {reason}")
             complete = False
     if not complete:
         sys.exit(1)
@@ -95,12 +97,13 @@ def _read(data: Any, where: str) -> _Review:
 
 
 def _as_json(score: Score) -> dict[str, Any]:
+    counts = (*COUNTS, "unsettled")
     if score.ungraded:
-        figures = dict.fromkeys((*COUNTS, "matches")) | {"ungraded": score.ungraded}
+        figures = dict.fromkeys((*counts, "matches")) | {"ungraded": score.ungraded}
     else:
-        figures = score.model_dump(mode="json", include={*COUNTS, "matches", "keyword_flags"})
+        figures = score.model_dump(mode="json", include={*counts, "matches", "keyword_flags"})
         for match in figures["matches"] or ():
             if match["probability"] is None:
                 del match["probability"]
-        figures |= score.model_dump(include={"doubts", "unreadable"}, exclude_defaults=True)
+        figures |= score.model_dump(include=_SHOWN_IF_SET, exclude_defaults=True)
     return {"grader_version": score.grader_version, **figures}

@@ -74,7 +74,11 @@ def with_echo(review: Review, case: CaseView | None) -> Review:
 
 
 def grade_review(
-    review: Review, gold: tuple[Gold, ...], grader: Grader, case: CaseView | None = None, verdicts: frozenset[tuple[str, bool]] = frozenset(),
+    review: Review,
+    gold: tuple[Gold, ...],
+    grader: Grader,
+    case: CaseView | None = None,
+    verdicts: frozenset[tuple[str, bool]] = frozenset(),
 ) -> Result:
     """The review's result under these labels. A failed review has found nothing.
 

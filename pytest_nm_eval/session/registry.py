@@ -18,17 +18,13 @@ from pytest_nm_eval.execution.sandbox.confinement import Sandbox, SandboxPolicy
 from pytest_nm_eval.execution.sandbox.paths import hidden_paths
 from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.grading.grader import Grader
-from pytest_nm_eval.grading.hybrid import HybridGrader
-from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader
+from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName
+from pytest_nm_eval.grading.rescore import UnaskedGrader
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.session.options import Options, defined_name, path_from
 
-_JUDGES: dict[str, type[JudgeGrader | HybridGrader]] = {
-    "judge": JudgeGrader,
-    "hybrid": HybridGrader,
-}
 _ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
 
 
@@ -108,25 +104,25 @@ class Registry:
         """The grader that a user names; None names the newest. A judge may be asked, at a cost."""
         if name is None:
             return grading.BUILT_IN[-1]
-        if judge := _judge_in(name):
-            kind, candidate = judge
-            return _JUDGES[kind](
-                candidate, self.asker(candidate, options, meter).ask_text, verdicts
-            )
+        if judge := JudgeName.parse(name):
+            asker = self.asker(judge.candidate, options, meter)
+            return JudgeGrader(judge.today(asker.fingerprint), asker.ask, verdicts)
         if grader := self.free_grader(parse_grader_version(name), verdicts):
             return grader
         known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]
-        judges = " or ".join(f"{kind}:<candidate>" for kind in _JUDGES)
         raise NmEvalError(
-            f"unknown grader {name!r}; use one of {', '.join(map(str, known))}, or {judges}"
+            f"unknown grader {name!r}; use one of {', '.join(map(str, known))}, "
+            "or judge:<candidate> or hybrid:<candidate>"
         )
 
     def free_grader(self, version: int | str, verdicts: JudgeCache) -> Grader | None:
         """The grader of stored scores, if it is at hand. A judge answers from its cache alone."""
-        if judge := _judge_in(version):
-            kind, candidate = judge
-            grader = _JUDGES[kind](candidate, None, verdicts)
-            return grader if version in (grader.version, f"{kind}:{candidate.name}") else None
+        if judge := JudgeName.parse(version):
+            if judge.is_retired:
+                way_out = f"run `nm-eval regrade --grader {judge.short}`"
+                return UnaskedGrader(version, f"is of an earlier release; {way_out}")
+            named = judge if judge.fingerprint else judge.today(self.fingerprint(judge.candidate))
+            return JudgeGrader(named, None, verdicts)
         built_in = (grader for grader in grading.BUILT_IN if grader.version == version)
         return next(built_in, None) or self.plugin_graders.get(version)
 
@@ -160,14 +156,6 @@ class Registry:
             if not isinstance(agent, Agent):
                 raise NmEvalError(f"a plugin's agent must subclass pytest_nm_eval.Agent: {agent!r}")
         return {agent.name.lower(): agent for agent in found}
-
-
-def _judge_in(grader: int | str) -> tuple[str, Candidate] | None:
-    """The kind of judge and the candidate that a grader's name holds; None if it is no judge."""
-    kind, colon, rest = str(grader).strip().partition(":")
-    if not colon or kind.lower() not in _JUDGES:
-        return None
-    return kind.lower(), Candidate.parse(_JUDGES[kind.lower()].without_fingerprint(rest))
 
 
 # A line, with the folder that its relative paths start from.

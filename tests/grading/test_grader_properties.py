@@ -99,10 +99,10 @@ def test_the_assignment_is_as_good_as_the_best_of_all():
 
 
 @each_grader
-def test_a_finding_that_ties_goes_to_the_false_positive(grader):
+def test_a_finding_that_ties_goes_to_the_false_positive_up_to_v4(grader):
     place = {"file": "a.py", "line": 5, "description": CLAIM}
     score = grader.grade([Gold(**place), Gold(**place, kind="false-positive")], [Finding(**place)])
-    assert (score.true_positive, score.false_positive) == (0, 1)
+    assert (score.true_positive, score.false_positive) == ((0, 1) if grader.version < 5 else (1, 0))
 
 
 @pytest.mark.parametrize(("false_line", "true_positive"), [(52, 0), (70, 1)])

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading import V1, V2, V3, V4
 from pytest_nm_eval.grading.tiers import has_only_version_causes, starts_a_word
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
@@ -30,7 +30,7 @@ MENTIONS = [
 def grade(finding, **label):
     findings = finding if isinstance(finding, list) else [finding]
     gold = [Gold(description="Nothing alike.", **label)]
-    return [grader.grade(gold, [Finding(**f) for f in findings]) for grader in BUILT_IN]
+    return [grader.grade(gold, [Finding(**f) for f in findings]) for grader in (V1, V2, V3, V4)]
 
 
 def found(finding, **label):

@@ -8,13 +8,13 @@ from support import PROJECT
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
-from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.control_reviewers import CONTROLS
+from pytest_nm_eval.grading.credit.weighing import FITTED
 from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.paraphrase import terms
 from pytest_nm_eval.grading.v4 import V4
-from pytest_nm_eval.grading.versions import V3
+from pytest_nm_eval.grading.versions import V1, V2, V3
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
@@ -24,7 +24,7 @@ TABLE = Path(__file__).with_name("pinned_scores.jsonl").read_bytes()
 
 @pytest.mark.parametrize("row", list(map(json.loads, TABLE.splitlines())), ids=lambda r: r["name"])
 def test_tier_and_score(row):
-    for grader in BUILT_IN:
+    for grader in (V1, V2, V3, V4):
         score = grader.grade([Gold(**row["gold"])], [Finding(**row["finding"])])
         pinned = row["match"][str(grader.version)]
         figures = [[m.tier, m.score, *filter(None, [m.probability])] for m in score.matches]
@@ -37,7 +37,7 @@ def test_the_vocabulary_of_v3():
 
 
 def test_the_weights_and_the_scores_of_v4_on_the_example_cases():
-    assert V4.weights == (14.1, 5.7, -5.1, -5.6, 9.3, -5.4)
+    assert FITTED == (14.1, 5.7, -5.1, -5.6, 9.3, -5.4)
     scores = []
     for case in read_cases(Corpus(PROJECT / "corpus_fixtures")):
         diff, intent = (case.folder / "change.patch").read_text(), case.manifest.intent
