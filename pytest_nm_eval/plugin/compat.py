@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.config.findpaths import locate_config
 
 _OWN_FOLDER = pytest.StashKey[Path]()
 
@@ -29,6 +30,13 @@ def temporary_folder(config: pytest.Config) -> Path:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):  # it holds the worktree of a failed review
         folder.rmdir()
+
+
+def ini_file_with_our_options(folder: Path) -> Path | None:
+    """The ini file that plain `pytest` would read in a folder, if it sets any of our options."""
+    file, values = locate_config(folder, [folder])[1:3]
+    sets_ours = any(key.startswith("nm_eval_") for key in values)
+    return file if sets_ours or "--nm-eval-" in str(values.get("addopts")) else None
 
 
 def load_root_conftest(config: pytest.Config) -> None:

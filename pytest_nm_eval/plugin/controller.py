@@ -41,10 +41,23 @@ def start_run(config: pytest.Config) -> bool:
         compat.move_cache(config, compat.temporary_folder(config) / "cache")
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with _as_usage_error():
+        _check_ini_file(config)
         options = OptionReader(config, config.option, config.invocation_params.dir).read()
         if settings := read_settings(options, paths, config.rootpath):
             _register(config, settings.model_copy(update={"reports": _reports(config)}))
     return settings is not None
+
+
+def _check_ini_file(config: pytest.Config) -> None:
+    """pytest looks for its ini file from any argument that is a path, even an option's value."""
+    ours = compat.ini_file_with_our_options(config.invocation_params.dir)
+    if ours is None or ours == config.inipath or config.option.inifilename:
+        return
+    if not (config.inipath and compat.ini_file_with_our_options(config.inipath.parent)):
+        raise NmEvalError(
+            f"a path among the arguments led pytest away from {ours}, so its nm-eval options, "
+            f"such as a gate or a budget, would not hold; add -c {ours}"
+        )
 
 
 def _register(config: pytest.Config, settings: Settings) -> None:

@@ -218,7 +218,7 @@ def test_any_results_add_up_whatever_their_order_and_fit_the_screen(seed):
 
 
 def test_the_summary_needs_no_heavy_library():
-    modules = "analysis.summary", "report.summary", "report.printers"
+    modules = "analysis.summary", "report.summary", "report.printers", "cli.output"
     imports = "; ".join(f"import pytest_nm_eval.{module}" for module in modules)
     code = f"import sys; {imports}; print({{'scipy', 'numpy', 'jinja2'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

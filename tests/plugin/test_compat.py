@@ -26,6 +26,22 @@ def test_the_root_conftest_applies_to_a_corpus_elsewhere(project, tmp_path):
     assert "set up case-00[bot+a-r1]" in result.stdout.str()
 
 
+@pytest.mark.parametrize(
+    "floor", ["nm_eval_fail_under = recall=1", " --nm-eval-fail-under=recall=1"]
+)
+@pytest.mark.parametrize("before_path", [[], ["--nm-eval-corpus"]])
+def test_a_path_elsewhere_cannot_drop_the_ini_files_gate(project, tmp_path, floor, before_path):
+    project.cases(1)
+    project.reviewer("answer()")
+    with (project.path / "tox.ini").open("a") as ini:
+        ini.write(f"\n{floor}")
+    corpus = project.corpus.rename(tmp_path / "corpus")
+    (tmp_path / "pytest.ini").touch()
+    result = project.run(*before_path, corpus)
+    assert (result.ret, project.calls(), "add -c" in result.stderr.str()) == (4, [], True)
+    assert project.run(*before_path, corpus, "-c", "tox.ini").ret == 1
+
+
 def test_the_cache_can_be_moved(pytester, tmp_path):
     config = pytester.parseconfigure()
     compat.move_cache(config, tmp_path / "moved")
