@@ -1,19 +1,26 @@
 """Any program as a reviewer: `--nm-eval-command NAME=COMMAND LINE`."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_nm_eval.agents.failures import failed
+from pytest_nm_eval.agents.command_files import (
+    Imports,
+    content_fingerprint,
+    named_in_arguments,
+    script_text,
+)
+from pytest_nm_eval.agents.failures import Failure
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.sandbox.confinement import Needs
-from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind
@@ -27,21 +34,28 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|\$[({]?\w+[)}]?|^\w+=")
 _INTERPRETER = re.compile(r"python[\d.]*|node|bash|sh|ruby|perl")
 _USAGE = re.compile(r'"usage"\s*:\s*(\{[^{}]*\})', re.IGNORECASE)
+_CHARACTERS_SEARCHED = 20_000
+_CANNOT_OPEN = re.compile(r"No such file|Permission denied|ENOENT|EACCES|not found|can.?n.t open")
+# How a file is named in an error or a script: in quotes, before a colon, or as a word with a dot.
+_NAMES = (r"""['"]([^'"\n]+)['"]""", r"(?<!\S)(/[^:\n]{1,999}): ", r"(?<!\S)[\w-]*[./][\w./-]*\w")
+# A module is named without its suffix.
+_ENDS = ("", ".py", ".js")
 
 
 @dataclass
 class CommandAgent(Agent):
-    """A command line. `fingerprint` stands for it as typed and for the content of its scripts."""
+    """A command line. `fingerprint` stands for it as typed and for the content of its files."""
 
     name: str
     argv: tuple[str, ...]
     fingerprint: str = ""
-    sandbox_needs = Needs(only_if_required=True)
-    declared_inputs: tuple[Path, ...] = ()
+    readable: Sequence[Path] = ()
+    # The fingerprint of each of those files and folders, as it was at the start.
+    _contents: Mapping[Path, str] = field(default_factory=dict)
     loads_setup = True
 
     @classmethod
-    def parse(cls, definition: str, cwd: Path) -> Self:
+    def parse(cls, definition: str, cwd: Path, inputs: Sequence[Path] = ()) -> Self:
         """The agent that `NAME=COMMAND LINE` defines, as typed in the folder `cwd`."""
         name, _, line = (part.strip() for part in definition.partition("="))
         name = name.lower()
@@ -50,12 +64,26 @@ class CommandAgent(Agent):
                 f"command {definition!r}: write NAME=COMMAND LINE, such as 'mine=python review.py'"
             )
         argv, scripts = _anchored(_split(name, line), cwd.absolute())
-        return cls(name, argv, fingerprint(line, *scripts))
+        imports = Imports(argv, [*scripts, *named_in_arguments(argv[1:])])
+        contents = {path: content_fingerprint(path) for path in (*imports.files, *inputs)}
+        whole = fingerprint(line, *scripts.values())
+        others = {contents[path] for path in contents if path in inputs or path not in scripts}
+        if parts := sorted(others | imports.packages):
+            whole = fingerprint(whole, *parts)
+        return cls(name, argv, whole, tuple(contents), contents)
+
+    def changed(self) -> str | None:
+        for path, content in self._contents.items():
+            with suppress(NmEvalError):
+                if content_fingerprint(path) == content:
+                    continue
+            return f"{path}, a part of the command {self.name}, has changed during the run"
+        return None
 
     def check(self, candidate: Candidate) -> None:
         program = self.argv[0]
         if shutil.which(program) is None:
-            problem = "is not executable" if _is_file(Path(program)) else "was not found"
+            problem = "is not executable" if os.path.isfile(program) else "was not found"
             raise NmEvalError(f"command {self.name!r}: the program {program!r} {problem}")
         script = self._interpreted
         if (
@@ -85,19 +113,46 @@ class CommandAgent(Agent):
             answer = find_answer(done.stdout)
         usage = _usage(answer, done.stdout)
         # Linters exit with 1 to say that they found something.
-        if done.stopped or not (
+        has_failed = bool(done.stopped) or not (
             done.returncode == 0 or (done.returncode == 1 and is_linter_report(answer))
-        ):
+        )
+        reply = Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
+        if has_failed:
             kind = _KIND_OF_EXIT.get(done.returncode, "error")
-            reply = failed(self.name, done, usage=usage, kind=kind)
-            return replace(reply, answer=done.stdout, transcript=transcript)
-        return Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
+            reply = Failure.of_exit(done, kind).ending(reply, self.name)
+        has_answered = not has_failed and answer is not None
+        if missed := self._hidden_input(request, done, has_answered):
+            option = shlex.quote(f"--nm-eval-input={self.name}={missed}")
+            advice = f"the sandbox hides {missed.name}; if the command reads it, add {option}"
+            reply = replace(reply, error=f"{reply.error or self.name}: {advice}")
+        return reply
+
+    def _hidden_input(self, request: Request, done: Finished, has_answered: bool) -> Path | None:
+        """A file that the command seems to have needed, and that the sandbox kept from it."""
+        if request.sandbox is None or done.stopped:
+            return None
+        said = done.stderr[-_CHARACTERS_SEARCHED:]
+        # One that answered without its rules is not the reviewer that the user means to measure.
+        errors = "\n".join(filter(_CANNOT_OPEN.search, reversed(said.split("\n"))))
+        paths = [path for path in map(Path, _names_in(errors)) if os.path.isfile(path)]
+        if not has_answered:
+            script = b"".join(script_text(path) or b"" for path in self.readable[:1])
+            texts = (errors, said, *self.argv[1:], script.decode(errors="replace"))
+            names = dict.fromkeys(name for text in texts for name in _names_in(text))
+            folders = dict.fromkeys(path.parent for path in self.readable) or [Path("/")]
+            paths += [f / (name + end) for name in names for f in folders for end in _ENDS]
+        existing = (path for path in paths if path.is_absolute() and os.path.lexists(path))
+        return next(filter(request.sandbox.can_reveal, map(Path.resolve, existing)), None)
 
     @property
     def _interpreted(self) -> str:
         """The first argument, if the program is an interpreter."""
         program, *arguments = self.argv
         return arguments[0] if arguments and _INTERPRETER.fullmatch(Path(program).name) else ""
+
+
+def _names_in(text: str) -> list[str]:
+    return [name for pattern in _NAMES for name in re.findall(pattern, text)]
 
 
 def _split(name: str, line: str) -> list[str]:
@@ -113,47 +168,35 @@ def _split(name: str, line: str) -> list[str]:
     return words
 
 
-def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], list[bytes]]:
+def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, bytes]]:
     """The words with the program and its script as absolute paths, and the scripts' content.
 
     The command runs in the worktree, where a relative path would name the reviewed code.
     """
-    argv, scripts = list(words), []
-    if "/" in words[0]:
-        argv[0] = str(_path(words[0], cwd))
-        if (script := _script(Path(argv[0]))) and script.startswith(b"#!"):
-            # An installer writes the path of this machine's interpreter into the first line.
-            scripts.append(script.partition(b"\n")[2])
-    elif found := shutil.which(words[0]):
-        argv[0] = str(Path(found).absolute())
+    argv, scripts = list(words), {}
+    argv[0] = str(_path(words[0], cwd) if "/" in words[0] else _on_path(words[0]))
+    # A version manager's `python` is a script too, which differs between machines.
+    script = None if _INTERPRETER.fullmatch(words[0]) else script_text(Path(argv[0]))
+    if script and script.startswith(b"#!"):
+        # An installer writes the path of this machine's interpreter into the first line.
+        scripts[Path(argv[0])] = script.partition(b"\n")[2]
     for index, word in enumerate(words[1:], 1):
         path = _path(word, cwd)
-        if not word.startswith("-") and _is_file(path):
+        if not word.startswith("-") and os.path.isfile(path):
             argv[index] = str(path)
-            if (script := _script(path)) is not None:
-                scripts.append(script)
+            if (script := script_text(path)) is not None:
+                scripts[path] = script
                 break
     return tuple(argv), scripts
 
 
+def _on_path(program: str) -> Path | str:
+    found = shutil.which(program)
+    return Path(found).absolute() if found else program
+
+
 def _path(word: str, cwd: Path) -> Path:
     return Path(word).expanduser() if word.startswith("~/") else cwd / word
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a word too long to be a name, such as the code after `-c`
-        return False
-
-
-def _script(path: Path) -> bytes | None:
-    """A text file's content. None for a compiled program, which differs between machines."""
-    if not _is_file(path):
-        return None
-    with errors_naming(path), path.open("rb") as file:
-        start = file.read(1024)
-        return None if b"\0" in start else (start + file.read()).replace(b"\r\n", b"\n")
 
 
 def _usage(answer: Any, output: str) -> Usage:

@@ -249,6 +249,7 @@ def transcript_of(actions: Iterable[Action], prompt: str, worktree: Path) -> Tra
                     tool=action.tool,
                     text=_input_of(action),
                     output=action.output or "",
+                    was_refused=action.was_refused,
                     files=tuple(dict.fromkeys(files)),
                 )
             )

@@ -114,8 +114,8 @@ class Agent:
     sandbox_needs: Needs | None = Needs()
     # What defines it beyond its name, such as a script. Results with another one are not reused.
     fingerprint: str = ""
-    # The files and folders that it is declared to read. A sandbox leaves them readable.
-    declared_inputs: Sequence[Path] = ()
+    # Its own files and folders, which a sandbox leaves readable.
+    readable: Sequence[Path] = ()
     # Whether it loads the instructions and skills of a request's `setup`.
     loads_setup: bool = False
     # How the paths of the files end that it would load, such as `AGENTS.md`; empty for any.
@@ -126,6 +126,10 @@ class Agent:
 
         It is called before anything is spent, and must spend nothing.
         """
+        return None
+
+    def changed(self) -> str | None:
+        """What no longer fits `fingerprint`, if one of its files has been edited since."""
         return None
 
     def ask(self, request: Request) -> Reply:
@@ -147,8 +151,8 @@ def ask_safely(agent: Agent, request: Request) -> Reply:
     # How long it takes to read a recording says nothing about the review.
     if reply.duration_ms is None and request.recording is None:
         reply = replace(reply, duration_ms=round((time.monotonic() - start) * 1000))
-    if reply.error is not None and reply.wait > limits.RETRY_AFTER_SECONDS:
-        until = datetime.now(UTC) + timedelta(seconds=min(reply.wait, _YEAR_SECONDS) + 60)
+    if reply.error is not None and (wait := reply.retry_after or 0) > limits.RETRY_AFTER_SECONDS:
+        until = datetime.now(UTC) + timedelta(seconds=min(wait, _YEAR_SECONDS) + 60)
         when = f"resume after {until:%Y-%m-%d %H:%M} UTC, as the vendor asks"
         reply = replace(reply, error=f"{when}: {reply.error}", error_kind="fatal")
     return reply

@@ -216,6 +216,8 @@ class Asker:
             with _worktree_of(question.case) as worktree:
                 reply = ask_safely(self.agent, self._request(question, worktree))
                 self._charge(reply)
+                if change := self.agent.changed():
+                    reply = Reply(error=change, error_kind="fatal")
                 if reply.error is None:
                     return keep(reply)
             if reply.error_kind == "fatal":

@@ -17,13 +17,14 @@ from pytest_nm_eval.execution.findings import storable_findings
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
 from pytest_nm_eval.execution.sandbox.confinement import Sandbox
+from pytest_nm_eval.execution.sandbox.paths import Hidden
 from pytest_nm_eval.execution.setup import Setup
-from pytest_nm_eval.execution.transcripts import kept_transcript
+from pytest_nm_eval.execution.transcripts import forbidden_read, kept_transcript
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.misses import file_marks
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
@@ -50,6 +51,8 @@ class ReadyCandidate:
     command_fingerprint: str = ""
     setup: Setup | None = None
     sandbox: Sandbox | None = None
+    # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
+    hidden: Callable[[], Hidden] = Hidden
     # The fingerprint of each file that a command's arguments name.
     named_files: Mapping[str, str] = field(default_factory=dict)
     # The recording that it answers from, if its agent needs one.
@@ -62,6 +65,10 @@ class ReadyCandidate:
     @cached_property
     def prompt_fingerprint(self) -> str:
         return prompt_fingerprint(self.instructions)
+
+    def changed(self) -> str | None:
+        """What of it has been edited since the start. Its prompt and set-up were read once."""
+        return self.agent.changed()
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,10 +193,7 @@ class Replayer:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
             else:
-                request = self._request(replay, worktree)
-                reply = ask_safely(replay.ready.agent, request)
-                if request.sandbox:
-                    review = review.model_copy(update={"sandbox": request.sandbox.used})
+                review, reply = _ask(replay.ready, self._request(replay, worktree), review)
             review = _answered(review, reply, worktree.path, replay.case)
             is_last = not (may_retry and review.error_kind == "transient")
             gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
@@ -234,6 +238,20 @@ class Replayer:
             setup=ready.setup and ready.setup.sparing(case.changed_paths),
             sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
+
+
+def _ask(ready: ReadyCandidate, request: Request, review: Review) -> tuple[Review, Reply]:
+    """The agent's reply, and the review with the conditions under which it was really made."""
+    reply = ask_safely(ready.agent, request)
+    sandbox = request.sandbox.used if request.sandbox else "none"
+    facts = {"sandbox": sandbox}
+    if ready.changed():
+        # Either version may have answered, so the review is kept apart from those of both.
+        facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
+    if sandbox == "none" and (path := forbidden_read(request, reply, ready.hidden)):
+        error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
+        reply = replace(reply, error=error, error_kind="error")
+    return review.model_copy(update=facts), reply
 
 
 def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Review:

@@ -1,15 +1,28 @@
-"""Making a reviewer's transcript fit to keep: masked, and within its limits."""
+"""A reviewer's transcript: making it fit to store, and finding reads of the answer in it."""
 
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from string import Template
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.execution.agent import Reply
+from pytest_nm_eval.execution.agent import Reply, Request
+from pytest_nm_eval.execution.sandbox.confinement import Sandbox
+from pytest_nm_eval.execution.sandbox.paths import Hidden
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
 
 _GAP = "\n[...]\n"
 _NAME_CHARACTERS = 1_000
+_QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")
+_SEARCH_HIT = re.compile(r"^((?:/|\.\./)[^:\n]{1,1000}):(?! (?:Permission|No such))", re.MULTILINE)
+_MOST_MATCHES = 100
 
 
 def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
@@ -27,6 +40,7 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     kept = [
         Step(
             kind=step.kind,
+            was_refused=step.was_refused,
             tool=one_line(scrub(step.tool, 200)),
             text=printable(_capped(_relative(step.text, roots), share)),
             output=printable(_capped(_relative(step.output, roots), share)),
@@ -85,3 +99,44 @@ def _relative(text: str, roots: list[str]) -> str:
 
 def _name(file: str, roots: list[str]) -> str:
     return printable(scrub(_relative(file, roots), _NAME_CHARACTERS))
+
+
+def forbidden_read(request: Request, reply: Reply, hidden: Callable[[], Hidden]) -> Path | None:
+    """A path that a sandbox would have hidden, if the reviewer's tools reached one."""
+    steps = reply.transcript.steps if reply.transcript else ()
+    calls = [step for step in steps if step.kind == "tool" and not step.was_refused]
+    if not calls:
+        return None
+    sandbox = Sandbox("none", hidden()).for_review(request.worktree.parent.parent)
+    rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
+    for call in calls:
+        # A search of a folder above the hidden ones shows only in its output.
+        names = [*_names_in(call.text), *_SEARCH_HIT.findall(call.output)]
+        for path in _existing(dict.fromkeys(names), request):
+            if rules.at(path) == "none" and path not in request.worktree.resolve().parents:
+                return path
+    return None
+
+
+def _names_in(text: str) -> Iterator[str]:
+    for found in _QUOTED_OR_WORD.finditer(text[: limits.STEP_CHARACTERS]):
+        yield found[1] or found[2] or found[0].replace("\\ ", " ")
+        if quoted := found[1] or found[2]:
+            yield from _names_in(quoted)
+
+
+def _existing(names: Iterable[str], request: Request) -> Iterator[Path]:
+    """What the names may stand for, in the worktree or in a folder named before, as after `cd`."""
+    folders = deque[Path](maxlen=3)
+    for name in names:
+        typed = Template(re.sub("^~(?=/|$)", "$HOME", name)).safe_substitute(request.environment)
+        for folder in (request.worktree, *folders):
+            with suppress(OSError, ValueError):
+                matches = glob.iglob(typed, root_dir=folder)  # noqa: PTH207 (it may be absolute)
+                for match in islice(matches, _MOST_MATCHES):
+                    path = Path(os.path.realpath(folder / match))
+                    if not path.is_dir():
+                        yield path
+                    elif match == typed:  # `/*` is more often a comment than a pattern
+                        folders.append(path)
+                        yield path

@@ -13,6 +13,8 @@ class Step(Record):
     text: str = ""
     tool: str = ""
     output: str = ""
+    # Whether the agent refused to run the tool.
+    was_refused: bool = False
     # The files, from the repository's root, whose content this step put before the model.
     files: tuple[str, ...] = ()
 

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.agents.headless import check_setup
 from pytest_nm_eval.agents.recorded import check_is_recorded, recording_name
 from pytest_nm_eval.analysis.gate.early_stop import replay_order
@@ -24,7 +23,6 @@ from pytest_nm_eval.session.registry import (
     ProjectPaths,
     Registry,
     command_agents,
-    named_files,
     refuse_own_output,
 )
 from pytest_nm_eval.session.settings import Settings
@@ -69,7 +67,6 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
     agent = registry.agent(candidate.agent)
     setup = settings.setups.get(candidate.name)
     check_setup(agent, candidate, setup)
-    command = agent if isinstance(agent, CommandAgent) else None
     return ReadyCandidate(
         candidate,
         agent,
@@ -78,7 +75,7 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
         agent.fingerprint,
         setup=setup,
         sandbox=registry.sandbox(agent, settings.sandbox),
-        named_files=named_files(command, settings.project) if command else {},
+        hidden=registry.hidden,
         recording_name=recording_name(candidate),
     )
 

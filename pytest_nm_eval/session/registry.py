@@ -1,28 +1,26 @@
 """Finding agents and graders by name."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval import agents, grading, limits
+from pytest_nm_eval import agents, grading
 from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox.confinement import Sandbox, SandboxPolicy
-from pytest_nm_eval.execution.sandbox.paths import hidden_paths
-from pytest_nm_eval.files import errors_naming, read_bytes
+from pytest_nm_eval.execution.sandbox.paths import Hidden, hidden_paths
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName
 from pytest_nm_eval.grading.rescore import UnaskedGrader
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.score import parse_grader_version
+from pytest_nm_eval.session.option_fields import Definition
 from pytest_nm_eval.session.options import Options, defined_name, path_from
 
 _ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
@@ -52,6 +50,7 @@ class Registry:
         """Each is called once at most, and never for a built-in grader."""
         self._load_hooks, self._load_commands, self._paths = hooks, commands, cache(paths)
         self._policy: SandboxPolicy | None = None
+        self._hidden: Hidden | None = None
 
     def agent(self, name: str) -> Agent:
         if agent := self._commands.get(name) or self._agents.get(name):
@@ -87,11 +86,15 @@ class Registry:
 
     def sandbox(self, agent: Agent, mode: str) -> Sandbox | None:
         """What confines the agent, be it a reviewer or a judge."""
+        self._policy = self._policy or SandboxPolicy(mode, self.hidden)
+        return self._policy.sandbox_for(agent.name, agent.sandbox_needs, agent.readable)
+
+    def hidden(self) -> Hidden:
+        """The paths that could give the answer away. Finding them runs git, so it is put off."""
         at = self._paths()
-        self._policy = self._policy or SandboxPolicy(
-            mode, lambda: hidden_paths(at.project, at.corpus, at.repos, [at.store, *at.results])
-        )
-        return self._policy.sandbox_for(agent.name, agent.sandbox_needs, agent.declared_inputs)
+        results = [at.store, *at.results]
+        self._hidden = self._hidden or hidden_paths(at.project, at.corpus, at.repos, results)
+        return self._hidden
 
     @property
     def warnings(self) -> list[str]:
@@ -158,20 +161,13 @@ class Registry:
         return {agent.name.lower(): agent for agent in found}
 
 
-# A line, with the folder that its relative paths start from.
-Definition = tuple[str, Path]
-
-# What comes and goes as a script runs or a folder is looked at.
-_NO_INPUT = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
-_BETWEEN_PATHS = re.compile(r"""[\s=,;<>|&()'"@]+""")
-
-
 def command_agents(
     commands: Sequence[Definition], inputs: Sequence[Definition] = ()
 ) -> dict[str, CommandAgent]:
-    """By name. The content of a command's inputs is a part of its fingerprint."""
+    """The commands that the options define, by name."""
     agents: dict[str, CommandAgent] = {}
-    for agent in (CommandAgent.parse(line, folder) for line, folder in commands):
+    for line, folder in commands:
+        agent = CommandAgent.parse(line, folder, _inputs_of(defined_name(line), inputs))
         if agents.setdefault(agent.name, agent) is not agent:
             raise NmEvalError(f"the command {agent.name!r} is defined twice")
     for line, _ in inputs:
@@ -180,69 +176,23 @@ def command_agents(
                 f"input {line!r}: write NAME=PATH, where NAME is a command that is defined"
                 + (f" ({', '.join(agents)})" if agents else " with --nm-eval-command")
             )
-    for name, agent in agents.items():
-        if paths := tuple(inputs_of(name, inputs)):
-            whole = fingerprint(agent.fingerprint, *sorted(set(map(_content, paths))))
-            agents[name] = replace(agent, fingerprint=whole, declared_inputs=paths)
     return agents
 
 
-def inputs_of(name: str, inputs: Sequence[Definition]) -> list[Path]:
+def _inputs_of(name: str, inputs: Sequence[Definition]) -> list[Path]:
     return [
         path_from(folder, line.partition("=")[2].strip())
         for line, folder in inputs
-        if defined_name(line) == name
+        if defined_name(line) == name and line.partition("=")[2].strip()
     ]
 
 
 def refuse_own_output(inputs: Sequence[Definition], outputs: Sequence[Path]) -> None:
     """An input that each run changes would let no review be used again."""
     for line, _ in inputs:
-        for path, output in product(inputs_of(defined_name(line), inputs), outputs):
+        for path, output in product(_inputs_of(defined_name(line), inputs), outputs):
             if output.resolve().is_relative_to(path.resolve()):
                 raise NmEvalError(
                     f"the input {path} holds {output}, which the run writes; name only what the "
                     "command reads"
                 )
-
-
-def named_files(agent: CommandAgent, folder: Path) -> dict[str, str]:
-    """The fingerprint of each file or folder that the command's arguments name, by its path."""
-    found = {}
-    for word in agent.argv[1:]:
-        for text in filter(None, (word, *_BETWEEN_PATHS.split(word))):
-            try:
-                path = path_from(folder, text)
-                if path.is_file() or (path.is_dir() and folder in path.resolve().parents):
-                    found[str(path)] = _content(path)
-            except (OSError, ValueError):  # no name of a file, or too much for a mere hint
-                continue
-    return found
-
-
-def _content(path: Path) -> str:
-    """It is the same on every machine, wherever the path is and whatever its line ends."""
-    if not (path.is_file() or path.is_dir()):
-        raise NmEvalError(f"the input {path} is not a file or a folder")
-    parts, size = [], 0
-    for file in _files(path):
-        content = read_bytes(file, limits.INPUT_BYTES)
-        size += len(content)
-        parts.append(fingerprint(str(file.relative_to(path)), content.replace(b"\r\n", b"\n")))
-        if len(parts) > limits.INPUT_FILES or size > limits.INPUT_BYTES:
-            raise NmEvalError(
-                f"the input {path} is past the limit of {limits.INPUT_FILES:,} files or "
-                f"{limits.INPUT_BYTES // limits.MIB} MiB; name only what the command reads"
-            )
-    return fingerprint(*parts)
-
-
-def _files(path: Path) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    elif path.is_dir():
-        with errors_naming(path):
-            entries = sorted(entry for entry in path.iterdir() if entry.name not in _NO_INPUT)
-        for entry in entries:
-            if not (entry.is_symlink() and path.resolve().is_relative_to(entry.resolve())):
-                yield from _files(entry)

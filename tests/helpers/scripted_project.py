@@ -62,7 +62,10 @@ class ScriptedProject:
         self.corpus = self.path / "corpus_fixtures"
         self.store = self.path / ".nm-eval"
         self.script = self.path / "reviewer.py"
-        pytester.makeini("[pytest]\naddopts = -p no:randomly -p no:cov --assert=plain")
+        # The reviewer keeps its log and its flags in the project, which a sandbox would hide.
+        pytester.makeini(
+            "[pytest]\nnm_eval_sandbox = off\naddopts = -p no:randomly -p no:cov --assert=plain"
+        )
         self.reviewer("answer(FOUND)")
 
     def cases(self, count, gold=(BUG,), start=0, **options):

@@ -100,17 +100,16 @@ def test_an_input_that_holds_the_store_is_refused_before_a_review(project):
     assert "which the run writes" in result.stderr.str()
 
 
-def test_a_changed_file_on_the_command_line_points_to_the_option(project):
+def test_a_changed_file_on_the_command_line_makes_another_reviewer(project):
     project.cases(1)
     rules = project.path / "rules.md"
     command = f"--nm-eval-command=own={sys.executable} -S {project.script} --rules={rules}"
-    outputs = []
+    calls = []
     for text in ("Be terse.", "Be terse.", "Be thorough."):
         rules.write_text(text)
-        outputs.append(
-            "".join(project.run(command, "--nm-eval-candidate=own+a", models=()).outlines)
-        )
-    assert ["--nm-eval-input=own=" in output for output in outputs] == [False, False, True]
+        project.run(command, "--nm-eval-candidate=own+a", "--nm-eval-resume", models=())
+        calls.append(len(project.calls()))
+    assert calls == [1, 1, 2]
 
 
 @pytest.mark.parametrize(

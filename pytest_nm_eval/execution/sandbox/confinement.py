@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -67,6 +66,7 @@ class Sandbox:
     inputs: Sequence[Path] = ()
     # What confined the review: `none` until a program has been started here.
     used: str = field(default="none", init=False)
+    _last_rules: Rules | None = field(default=None, init=False)
 
     @property
     def stands_in(self) -> bool:
@@ -83,13 +83,21 @@ class Sandbox:
         """The command and the environment that run `argv` confined."""
         temporary = scratch / "tmp"
         temporary.mkdir(exist_ok=True)
-        rules = self._rules(argv, env, worktree, scratch)
+        rules = self._last_rules = self.rules(argv, env, worktree, scratch)
         nesting = self.needs.own_sandbox and not self.stands_in
         words = launcher(self.mechanism, rules, nesting=nesting)
         self.used = self.mechanism
         return [*words, *argv], {**env, "TMPDIR": str(temporary)}
 
-    def _rules(
+    def can_reveal(self, path: Path) -> bool:
+        """Whether the path was hidden from the last program, and would not be if declared."""
+        real = path.resolve()
+        if self._last_rules is None or self._last_rules.at(real) != "none":
+            return False
+        answers = self.hidden.answers
+        return not any(real.is_relative_to(a) or a.is_relative_to(real) for a in answers)
+
+    def rules(
         self, argv: Sequence[str], env: Mapping[str, str], worktree: Path, scratch: Path
     ) -> Rules:
         hidden, answers = self.hidden, self.hidden.present_answers()
@@ -113,15 +121,21 @@ class Sandbox:
         keep(login_files(env, hidden.trees), usual)
         keep(state_folders(self.needs.state, env), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
-        return Rules(access, links_to([*kept, worktree, scratch]))
+        # Python finds a module by listing the folders on its path.
+        modules = [path for path in map(Path.resolve, self.inputs) if _holds_python(path)]
+        listed = {t for t in hidden.trees if any(t in module.parents for module in modules)}
+        return Rules(access, links_to([*kept, worktree, scratch]), frozenset(listed))
+
+
+def _holds_python(path: Path) -> bool:
+    return path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
 
 
 class SandboxPolicy:
     """Gives each agent the sandbox that the mode (`auto`, `require` or `off`) calls for."""
 
     def __init__(self, mode: str, hidden: Callable[[], Hidden]) -> None:
-        """`hidden` runs git, so it is called only once a sandbox is needed."""
-        self._mode, self._hidden = mode, cache(hidden)
+        self._mode, self._hidden = mode, hidden
         # Why no mechanism works, by the agent's name.
         self._unconfined: dict[str, str] = {}
 

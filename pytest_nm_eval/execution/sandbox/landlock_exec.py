@@ -1,8 +1,8 @@
 """Restrict this process with Landlock, then become a program: `landlock_exec.py RULES ARGV...`.
 
-RULES is a JSON object of paths and `none`, `read` or `write`; the nearest rule decides. Landlock
-can only allow, so a folder is hidden by allowing its present siblings at each level. What appears
-beside them later is hidden too. Run as a script, it imports nothing of the package.
+RULES is a JSON object of paths and `none`, `list`, `read` or `write`; the nearest rule decides.
+Landlock can only allow, so a folder is hidden by allowing its present siblings at each level. What
+appears beside them later is hidden too. Run as a script, it imports nothing of the package.
 """
 
 import ctypes
@@ -20,7 +20,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE = 1, 2, 4, 8, 1 << 14
 _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_RIGHTS = {"none": 0, "read": _EXECUTE | _READ_FILE | _READ_FOLDER, "write": (1 << 15) - 1}
+_READ = _EXECUTE | _READ_FILE | _READ_FOLDER
+_RIGHTS = {"none": 0, "list": _READ_FOLDER, "read": _READ, "write": (1 << 15) - 1}
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
 
@@ -63,7 +64,7 @@ def _grants(rules: dict[Path, int]) -> Iterator[tuple[Path, int]]:
         if rights:
             inner = [each for each in rules if path in each.parents and rights & ~rules[each]]
             yield from _around(path, rights, inner)
-            if inner and rights == _RIGHTS["read"] and path.name:
+            if inner and rights in (_READ, _READ_FOLDER) and path.name:
                 yield path, _READ_FOLDER  # Python lists a folder in order to import from it
 
 

@@ -28,6 +28,8 @@ class Rules:
     access: Mapping[Path, Access]
     # The symbolic links on the way to what is kept.
     links: frozenset[Path] = field(default_factory=frozenset)
+    # Hidden folders in which a program must be able to list the files that are kept.
+    listed: frozenset[Path] = field(default_factory=frozenset)
 
     def at(self, path: Path) -> Access:
         return next(self.access[each] for each in (path, *path.parents) if each in self.access)
@@ -75,7 +77,7 @@ def _bubblewrap_launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
 
 _RESTRICT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_exec.py")))
 # Even without capabilities, root could read a disk or have the kernel start a program.
-_SYSTEM: dict[str, Access] = {"/dev": "none", "/proc": "read", "/sys": "read"}
+_SYSTEM: dict[str, str] = {"/dev": "none", "/proc": "read", "/sys": "read"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
 
@@ -85,6 +87,7 @@ def _landlock_launcher(rules: Rules) -> list[str]:
     access = _SYSTEM | {str(device): "write" for device in devices if not device.is_symlink()}
     access[str(SHARED_MEMORY)] = rules.at(SHARED_MEMORY)
     access |= {str(path): each for path, each in rules.access.items()}
+    access |= {str(path): "list" for path in rules.listed if rules.at(path) == "none"}
     return [*_RESTRICT, json.dumps(access)]
 
 

@@ -12,6 +12,7 @@ from support import commit
 from pytest_nm_eval.execution.sandbox import confinement
 from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
 
+AUTO = "--nm-eval-sandbox=auto"
 # It reports each of the files that it can read.
 PRYING = """
 import glob, json, os, sys
@@ -30,14 +31,11 @@ as_claude = {"type": "result", "structured_output": answer}
 print(json.dumps(answer if "NM_EVAL_HEAD" in os.environ else as_claude))
 """
 PLUGIN = """
-from pytest_nm_eval import Reply
+from pytest_nm_eval import Agent, Reply
 
-class Plain:
-    reports_tokens = reports_cost = needs_recording = False
+class Plain(Agent):
     def __init__(self, name):
         self.name = name
-    def check(self, candidate):
-        pass
     def ask(self, request):
         return Reply(answer=request.run(["echo", "[]"]).stdout if self.name == "starts" else "[]")
 
@@ -77,7 +75,11 @@ def ledger(path):
 
 @pytest.mark.parametrize(
     ("mode", "confined"),
-    [("auto", {"claude"}), ("require", {"claude", "bot", "starts", "ruff"}), ("off", set())],
+    [
+        ("auto", {"claude", "bot", "starts"}),
+        ("require", {"claude", "bot", "starts", "ruff"}),
+        ("off", set()),
+    ],
 )
 def test_each_mode_confines_its_reviewers_and_records_no_more(project, best, mode, confined):
     project.pytester.makeconftest(PLUGIN)
@@ -104,9 +106,9 @@ def test_without_a_mechanism_auto_warns_once_and_require_spends_nothing(project,
     assert (refused.ret, project.store.exists()) == (4, False)
     assert "no sandbox works here for bot (bubblewrap: it is forbidden; " in words(refused)
 
-    assert words(project.run(*claudes)).count("no sandbox works here for claude (") == 1
+    assert words(project.run(AUTO, *claudes)).count("no sandbox works here for bot, claude (") == 1
     assert {item["sandbox"] for item in project.items().values()} == {"none"}
-    assert "sandbox works" not in words(project.run())
+    assert "sandbox works" not in words(project.run(AUTO, "--nm-eval-candidate=ruff+F", models=()))
 
 
 @pytest.mark.slow
