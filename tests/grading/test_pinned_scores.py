@@ -41,8 +41,9 @@ def test_the_weights_and_the_scores_of_v4_on_the_example_cases():
     scores = []
     for case in read_cases(Corpus(PROJECT / "corpus_fixtures")):
         diff, intent = (case.folder / "change.patch").read_text(), case.manifest.intent
+        gold = [g.model_copy(update={"same_as": (), "not_same_as": ()}) for g in case.gold]
         for findings in (recorded_findings(case.recording), list(CONTROLS["echo"](diff, intent))):
-            scores.append(V4.grade(case.gold, findings, Context(echo_of(findings, diff, intent))))
+            scores.append(V4.grade(gold, findings, Context(echo_of(findings, diff, intent))))
     recorded, echoed = ([s.true_positive for s in scores[start::2]] for start in (0, 1))
     assert (sum(recorded), sum(echoed)) == (21, 0)
     assert fingerprint(*(repr((s.matches, s.doubts)) for s in scores)) == "442b4d64c5bd8f76"
