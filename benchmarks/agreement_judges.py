@@ -10,11 +10,11 @@ from typing import NamedTuple
 from agreement_data import Judged, made_up, review_talk
 from agreement_figure import Figure
 from grading_fit import fit_settled, fit_words, with_settled
+from pytest_nm_eval.grading.hybrid import HybridGrader
 from scipy.stats import spearmanr
 
 from pytest_nm_eval.grading.credit.weighing import FITTED, LIKELY, Weighing, Weights
 from pytest_nm_eval.grading.grader import Grader
-from pytest_nm_eval.grading.hybrid import HybridGrader
 from pytest_nm_eval.grading.v4 import V4, ClaimGrader
 from pytest_nm_eval.grading.versions import V3
 from pytest_nm_eval.model.candidate import Candidate
