@@ -54,8 +54,9 @@ class Scripted:
 
 
 @pytest.fixture
-def model(tmp_path):
-    return Scripted(tmp_path)
+def model(tmp_path_factory):
+    """Outside the project, where the sandbox lets it keep count of its calls."""
+    return Scripted(tmp_path_factory.mktemp("model"))
 
 
 def stored(folder):
