@@ -59,10 +59,13 @@ from pytest_nm_eval.text import counted, one_line
 @click.command("init")
 @click.option("--examples", is_flag=True, help="Copy the example cases into it.")
 @click.option(
-    "--linked", is_flag=True, help="Its cases point at commits instead of copying their history."
+    "--linked/--pooled",
+    default=None,
+    help="Point at commits, or copy their history. Default: link to the repository around the "
+    "corpus, and copy from any other.",
 )
 @own_corpus_option
-def init_command(examples: bool, linked: bool, corpus: Corpus) -> None:
+def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
     """Make a corpus, empty or with the example cases.
 
     A case that is already there is never changed, so it is safe to run this again.
@@ -71,8 +74,8 @@ def init_command(examples: bool, linked: bool, corpus: Corpus) -> None:
     with writing(corpus) as writer:
         if linked and not is_linked(corpus) and any(corpus.root.glob("pools/*")):
             raise NmEvalError(f"{where} has pooled cases; run `nm-eval convert --linked`")
-        if linked:
-            writer.set_kind(linked=True)
+        if linked is not None:
+            writer.set_kind(linked=linked)
         cases, kind = len(corpus.case_folders()), "linked corpus" if is_linked(corpus) else "corpus"
     if examples:
         copied, kept = copy_examples(corpus)

@@ -9,6 +9,7 @@ from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.cli.options import json_option
 from pytest_nm_eval.cli.output import say, say_json
+from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
@@ -42,11 +43,14 @@ def doctor_command(as_json: bool) -> None:
     diagnoses = [_diagnose(agent) for agent in BUILT_IN]
     sandboxes = {mechanism: problem_with(mechanism) for mechanism in MECHANISMS}
     chosen = next((name for name, problem in sandboxes.items() if not problem), "none")
+    git = _diagnose_git()
     if as_json:
         tried = [{"mechanism": m, "works": not p, "problem": p} for m, p in sandboxes.items()]
         agents = [asdict(diagnosis) for diagnosis in diagnoses]
-        say_json({"schema": 1, "agents": agents, "sandbox": chosen, "sandboxes": tried})
+        say_json({"schema": 1, "git": git, "agents": agents, "sandbox": chosen, "sandboxes": tried})
         return
+    say(git["problem"] or f"git {git['version']} works ({git['needed']} or newer is needed).")
+    say()
     _say_agents(diagnoses)
     say()
     _say_beside("sandbox", "status", _SANDBOX_WIDTH)
@@ -55,6 +59,14 @@ def doctor_command(as_json: bool) -> None:
         _say_beside(mechanism, f"cannot be used: {problem}" if problem else works, _SANDBOX_WIDTH)
     if chosen == "none":
         say("Without a sandbox, a reviewer can read the corpus and the fix.")
+
+
+def _diagnose_git() -> dict[str, str | None]:
+    needed = "{}.{}".format(*OLDEST_GIT)
+    try:
+        return {"version": git_version(), "needed": needed, "problem": None}
+    except NmEvalError as error:
+        return {"version": None, "needed": needed, "problem": str(error)}
 
 
 def _say_agents(diagnoses: list[_Diagnosis]) -> None:

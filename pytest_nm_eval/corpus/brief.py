@@ -1,5 +1,6 @@
 """What a reviewer is told about a case besides its code: intent, rules and earlier rounds."""
 
+import json
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -42,6 +43,7 @@ class Brief:
     """The inputs of a review. Nothing in it comes from the round under review or a later one."""
 
     branch: str
+    default_branch: str
     intent: str
     intent_is_binding: bool
     ignore_patterns: tuple[str, ...]
@@ -50,6 +52,8 @@ class Brief:
     earlier_rounds: tuple[Round, ...]
     # In a round that reviews a fix, the commit before that fix.
     fix_started_at: str | None
+    # The same before any rewriting, which converting a corpus leaves unchanged.
+    original_fix_start: str | None
 
     @property
     def fingerprint(self) -> str:
@@ -57,7 +61,14 @@ class Brief:
         rules = (text for rule in self.rules for text in (rule.pattern, rule.instructions))
         rounds = (text for r in self.earlier_rounds for text in (r.findings_json, r.fix_summary))
         binding = "binding" if self.intent_is_binding else ""
-        return fingerprint(self.intent, binding, *self.ignore_patterns, *rules, *rounds)
+        # Older reviews were stored with this part alone, so it must not change.
+        first = fingerprint(self.intent, binding, *self.ignore_patterns, *rules, *rounds)
+        choices = [
+            [r.round, r.trigger, r.selection_source, r.selected_ids(), r.user_findings_json]
+            for r in self.earlier_rounds
+        ]
+        rest = [self.branch, self.default_branch, self.ignore_patterns, self.original_fix_start]
+        return f"{first}-{fingerprint(json.dumps([*rest, choices]))}"
 
 
 def read_brief(case: Case) -> Brief:
@@ -71,8 +82,10 @@ def read_brief(case: Case) -> Brief:
         if (pattern := rule.path.strip()) and (text := rule.instructions.strip())
     )
     this, earlier = _rounds(case)
+    fix_start = manifest.starting_head_sha if this.trigger in _FIX_TRIGGERS else None
     return Brief(
         branch="" if case.id in manifest.branch else manifest.branch,
+        default_branch=manifest.default_branch or "main",
         intent=manifest.intent.strip(),
         intent_is_binding=manifest.intent_source.strip().lower() in _BINDING_SOURCES,
         ignore_patterns=ignored,
@@ -80,7 +93,8 @@ def read_brief(case: Case) -> Brief:
         and all(any(matches(pattern, path) for pattern in ignored) for path in paths),
         rules=tuple(dict.fromkeys(rule for rule in rules if rule.files)),
         earlier_rounds=earlier,
-        fix_started_at=manifest.starting_head_sha if this.trigger in _FIX_TRIGGERS else None,
+        fix_started_at=fix_start and manifest.stored(fix_start),
+        original_fix_start=fix_start,
     )
 
 

@@ -52,7 +52,7 @@ class Checker:
     def __init__(self, corpus: Corpus, controls: Controls | None = None) -> None:
         self._corpus = corpus
         self._controls = controls
-        # By pool and cuts, the commits whose history is known to be whole.
+        # By pool and shallow, the commits whose history is known to be whole.
         self._whole = defaultdict[tuple[Path | None, tuple[str, ...]], set[str]](set)
 
     def check(self, folder: Path) -> Checked:
@@ -106,14 +106,14 @@ class Checker:
                 self._check_objects(case, commits.git, commits.head)
                 if stranded([case]):
                     checked.warnings.append(
-                        "the main line no longer reaches its commits, so other clones lack them "
-                        "and `git gc` will drop them here; `nm-eval convert --linked` bundles them"
+                        "the shared main line lacks its commits, so other clones do too, and "
+                        "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
                     )
         return commits
 
     def _check_objects(self, case: Case, git: Git, head: str) -> None:
         store = f"the pool {case.pool.name}" if case.pool else "the repository"
-        start = case.manifest.starting_head_sha
+        start = case.manifest.stored(case.manifest.starting_head_sha)
         if start and git.commit(start) is None:
             raise NmEvalError(f"manifest.json: starting_head_sha: {store} lacks {start}")
         whole = self._whole[case.pool, case.manifest.shallow]

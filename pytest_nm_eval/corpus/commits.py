@@ -1,6 +1,7 @@
 """A case's change as two git commits, whichever way the case holds its code."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,8 +23,8 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case, CaseView
 
-# Files keep their bytes, whatever the reviewed project's own .gitattributes ask for.
-VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding\n"
+# Files keep their bytes, and diffs show their lines, whatever the project's .gitattributes say.
+VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 
 # Fixed, so that a written case has the same commits everywhere, and says nothing about itself.
 IDENTITY = {
@@ -65,23 +66,23 @@ def open_commits(case: Case, scratch: Path) -> Commits:
     if manifest.is_linked:
         git = open_linked(corpus_of(case), case.folder, manifest, scratch)
     elif case.pool:
-        git = Git.borrowing(scratch, [Git(case.pool)], cuts_of(case))
+        git = Git.borrowing(scratch, [Git(case.pool)], shallow_of(case))
     else:
         return written_commits(case.folder, scratch)
-    base = git.merge_base(manifest.base_sha, manifest.reviewed_head_sha)
+    base = git.merge_base(manifest.base, manifest.head)
     if base is not None:
-        return Commits(git, base, manifest.reviewed_head_sha)
+        return Commits(git, base, manifest.head)
     require_commits([case])
     where = case.folder / "manifest.json"
     for name in ("reviewed_head_sha", "base_sha"):
-        if git.commit(getattr(manifest, name)) is None:
+        if git.commit(manifest.stored(getattr(manifest, name))) is None:
             raise NmEvalError(f"{where}: {name}: the pool lacks {getattr(manifest, name)}")
     raise NmEvalError(f"{where}: base_sha: shares no history with reviewed_head_sha")
 
 
-def cuts_of(case: Case) -> frozenset[str]:
+def shallow_of(case: Case) -> frozenset[str]:
     """The commits at which the case's history may be cut off."""
-    return Git(case.pool).cuts if case.pool else frozenset(case.manifest.shallow)
+    return Git(case.pool).shallow if case.pool else frozenset(case.manifest.shallow)
 
 
 def written_commits(folder: Path, scratch: Path) -> Commits:
@@ -145,7 +146,8 @@ class GitCaseView(CaseView):
         if self.case.is_written:
             # Where git wrote the patch, making two commits would only give it back.
             patch = read_patch(case_file(self.case.folder, "change.patch"))
-            if patch.startswith(b"diff --git a/") and b"\r" not in patch:
+            # A file that it calls binary may be text under the attribute `-diff`.
+            if patch.startswith(b"diff --git a/") and not re.search(rb"\r|\nGIT binary", patch):
                 return patch.decode(errors="replace").removesuffix("\n")
         with self._commits() as commits:
             return commits.diff()

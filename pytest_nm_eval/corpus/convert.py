@@ -10,41 +10,54 @@ from pathlib import Path
 from pytest_nm_eval.corpus import links
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.history import pushed_tips, without_unpushed_history
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, repositories
 from pytest_nm_eval.corpus.pools import pin_commits
 from pytest_nm_eval.corpus.reading import CHANGED_FILES, optional_json, read_cases
-from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.corpus.writing import CorpusWriter, pushed_by_pipeline, storage_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, write_json
-from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest
+from pytest_nm_eval.model.case import Case, Manifest
 
 # The cases pass through it, and it may show progress.
 Watched = Callable[[Sequence[Case]], Iterable[Case]]
 
 
 def to_linked(writer: CorpusWriter, watched: Watched = iter) -> int:
-    """Link the pooled cases, and bundle what the main line has lost of linked ones; count both."""
-    cases, homes = read_cases(writer.corpus), repositories(writer.corpus)
+    """Link the pooled cases, and mend the bundles that hold too little or too much; count both."""
+    cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
+    pushed, stranded = pushed_tips(clones), {case.id for case in links.stranded(cases)}
     planned = []
-    for case in watched([*(case for case in cases if case.pool), *links.stranded(cases)]):
-        git = open_commits(case, writer.scratch()).git
-        manifest, bundle = links.link(_within(case.manifest, git), git, homes, writer.scratch())
-        at_hand = Git.borrowing(writer.scratch(), homes, manifest.shallow)
-        if bundle.pack and not bundle.needs and not at_hand.commit(manifest.base_sha):
+    for case in watched([case for case in cases if not case.is_written]):
+        old = links.read_bundle(case.folder)
+        if not (case.pool or old.pack or case.id in stranded):
+            continue
+        git = _with_clones(writer, case, clones)
+        known = pushed | pushed_by_pipeline(case.folder, case.manifest)
+        manifest, bundle = links.link(case.manifest, git, clones, known)
+        has_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
+        if has_history and not any(clone.commit(manifest.base_sha) for clone in clones):
             raise NmEvalError(
                 f"no repository at hand has the history of {case.id}; {links.NAME_THE_REPOSITORY}"
             )
-        _note_changed_files(case, git)
-        planned.append((case, manifest, bundle))
+        is_same = manifest.rewritten == case.manifest.rewritten and not _replaced(old, manifest)
+        if case.pool or case.id in stranded or not is_same:
+            _note_changed_files(case, git)
+            planned.append((case, manifest, bundle, git))
     # The pools may be the only whole copy.
-    for cuts in {manifest.shallow for _, manifest, _ in planned}:
-        tips = [t for _, m, b in planned if m.shallow == cuts for t in links.needs_of(m, b)]
-        git = Git.borrowing(writer.scratch(), homes, cuts)
-        links.require_history(git, tips, homes, "--objects")
+    for shallow in {manifest.shallow for _, manifest, _, _ in planned}:
+        tips = [t for _, m, b, _ in planned if m.shallow == shallow for t in links.needs_of(m, b)]
+        git = Git.borrowing(writer.scratch(), clones, shallow)
+        links.require_history(git, tips, clones, "--objects")
     writer.set_kind(linked=True)
-    for case, manifest, bundle in planned:
+    for case, manifest, bundle, git in planned:
+        # Until the manifest changes, the bundle has the commits that it names too.
+        old_commits = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
+        both = {k: v for k, v in old_commits.items() if git.commit(v)} | manifest.pinned_commits
+        meanwhile = bundle if case.pool else links.make_bundle(git, both, bundle.needs)
+        links.keep_bundle(case.folder, meanwhile)
+        _note_storage(case.folder, manifest)
         links.keep_bundle(case.folder, bundle)
-        _edit_manifest(case.folder, version=manifest.version, shallow=manifest.shallow)
     for repo in {case.manifest.repo_fingerprint for case in cases if not case.is_written}:
         writer.discard(writer.corpus.pool(repo))
     return len(planned)
@@ -52,30 +65,41 @@ def to_linked(writer: CorpusWriter, watched: Watched = iter) -> int:
 
 def to_pooled(writer: CorpusWriter, watched: Watched = iter) -> int:
     """Copy the linked cases' history into pools, and count the cases."""
-    cases = read_cases(writer.corpus)
+    cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
     linked = [case for case in cases if case.manifest.is_linked]
     links.require_commits(linked)
+    pushed = pushed_tips(clones)
     for case in watched(linked):
-        git = open_commits(case, writer.scratch()).git
-        pin_commits(writer, _within(case.manifest, git), git)
-        _edit_manifest(case.folder, version=MANIFEST_VERSION, shallow=())
+        git = _with_clones(writer, case, clones)
+        known = pushed | pushed_by_pipeline(case.folder, case.manifest)
+        manifest = without_unpushed_history(case.manifest, git, known)
+        pin_commits(writer, manifest, git)
+        _note_storage(case.folder, manifest.model_copy(update={"linked": False, "shallow": ()}))
     for case in cases:
         (case.folder / BUNDLE_FILE).unlink(missing_ok=True)
     writer.set_kind(linked=False)
     return len(linked)
 
 
-def _within(manifest: Manifest, git: Git) -> Manifest:
-    """The manifest less the commits that no review needs, where they are gone."""
-    spare = {name: getattr(manifest, name) for name in ("head_sha", "trusted_config_sha")}
-    present = git.present(filter(None, spare.values()))
-    return manifest.model_copy(update={n: "" for n, sha in spare.items() if sha not in present})
+def _with_clones(writer: CorpusWriter, case: Case, clones: Sequence[Git]) -> Git:
+    """A scratch repository with the objects of the case and of the clones."""
+    git = open_commits(case, writer.scratch()).git
+    return Git.borrowing(writer.scratch(), [git, *clones], git.shallow)
+
+
+def _replaced(bundle: links.Bundle, manifest: Manifest) -> set[str]:
+    """The commits that the bundle was made for, and that the case no longer keeps."""
+    return {*bundle.refs.values()} - {*manifest.pinned_commits.values()}
+
+
+def _note_storage(folder: Path, manifest: Manifest) -> None:
+    _edit_manifest(folder, version=manifest.with_version().version, **storage_of(manifest))
 
 
 def _note_changed_files(case: Case, git: Git) -> None:
     # So that the case can be read without its repository.
     if not optional_json(case.folder, CHANGED_FILES, list):
-        lines = git.changes(case.manifest.base_sha, case.manifest.reviewed_head_sha)
+        lines = git.changes(case.manifest.base, case.manifest.head)
         _edit_manifest(case.folder, changed_files=len(lines), changed_lines=sum(lines.values()))
         write_json(case.folder / CHANGED_FILES, list(lines))
 

@@ -5,11 +5,16 @@ import re
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import pairwise, zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Self
 
 from pytest_nm_eval.errors import NmEvalError
+
+# For `rev-list --no-commit-header`, GIT_CONFIG_GLOBAL and `repack --geometric`.
+OLDEST_GIT = (2, 33)
 
 ISOLATION = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -69,7 +74,7 @@ class Git:
     git_dir: Path
     env: Mapping[str, str] = field(default_factory=dict)
     # The repositories whose objects it borrows.
-    lenders: tuple["Git", ...] = ()
+    alternates: tuple["Git", ...] = ()
     _parents: FirstParents = field(default_factory=FirstParents, compare=False, repr=False)
 
     @classmethod
@@ -104,16 +109,18 @@ class Git:
         return cls(git_dir.absolute())
 
     @classmethod
-    def borrowing(cls, git_dir: Path, lenders: Sequence["Git"], cuts: Collection[str] = ()) -> Self:
-        """A new repository that reads the lenders' objects, and nothing else of theirs."""
+    def borrowing(
+        cls, git_dir: Path, alternates: Sequence["Git"], shallow: Collection[str] = ()
+    ) -> Self:
+        """A new repository that reads the alternates' objects, but not their settings."""
         git = cls.create(git_dir)
         (git.objects / "info").mkdir()
-        paths = (re.sub(rb'["\\]', rb"\\\g<0>", bytes(each.objects)) for each in lenders)
+        paths = (re.sub(rb'["\\]', rb"\\\g<0>", bytes(each.objects)) for each in alternates)
         quoted = (b'"%b"\n' % path.replace(b"\n", rb"\n") for path in paths)
         (git.objects / "info/alternates").write_bytes(b"".join(quoted))
-        if cuts:
-            (git.git_dir / "shallow").write_bytes(lines_of(sorted(cuts)))
-        return replace(git, lenders=tuple(lenders))
+        if shallow:
+            (git.git_dir / "shallow").write_bytes(lines_of(sorted(shallow)))
+        return replace(git, alternates=tuple(alternates))
 
     @property
     def common_dir(self) -> Path:
@@ -131,7 +138,12 @@ class Git:
         return str(self.git_dir.parent if self.git_dir.name == ".git" else self.git_dir)
 
     @property
-    def cuts(self) -> frozenset[str]:
+    def origins(self) -> list["Git"]:
+        """The repositories that a scratch one borrows from, or else itself."""
+        return [git for alternate in self.alternates for git in alternate.origins] or [self]
+
+    @property
+    def shallow(self) -> frozenset[str]:
         """The commits at which a shallow repository's history is cut off."""
         path = self.common_dir / "shallow"
         return frozenset(path.read_text(errors="replace").split() if path.is_file() else ())
@@ -158,13 +170,10 @@ class Git:
         try:
             return _run(list(args), env, env.get("GIT_WORK_TREE", self.git_dir), stdin, stdout)
         except GitError as error:
-            if _LACKS_AN_OBJECT.search(str(error)) and (partial := self._partial_clone()):
-                raise GitError(PARTIAL_CLONE.format(partial.name)) from error
+            for origin in self.origins if _LACKS_AN_OBJECT.search(str(error)) else ():
+                if origin.is_partial:
+                    raise GitError(PARTIAL_CLONE.format(origin.name)) from error
             raise
-
-    def _partial_clone(self) -> "Git | None":
-        lent = (lender._partial_clone() for lender in self.lenders)
-        return self if self.is_partial else next(filter(None, lent), None)
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
         """What the command prints, as text without its last line end."""
@@ -177,32 +186,36 @@ class Git:
         except GitError:
             return None
 
-    def merge_base(self, first: str, second: str) -> str | None:
-        """The commit where two histories part, or None if they share none."""
+    def merge_base(self, commit: str, *others: str) -> str | None:
+        """The commit where its history leaves that of the others; None if they share none."""
         try:
-            return self.text("merge-base", "--end-of-options", first, second)
+            return self.text("merge-base", "--end-of-options", commit, *others)
         except GitError:
             return None
 
-    def present(self, commits: Iterable[str]) -> set[str]:
-        """Those of the commits that the repository has."""
-        asked = lines_of(set(commits))
+    def present(self, ids: Iterable[str], kind: str = "commit") -> set[str]:
+        """Those of the objects that the repository has."""
+        asked = lines_of(set(ids))
         listing = self.text("cat-file", "--batch-check", stdin=asked) if asked else ""
-        return {row.split()[0] for row in listing.splitlines() if row.split()[1] == "commit"}
+        return {row.split()[0] for row in listing.splitlines() if row.split()[1] == kind}
 
-    def cuts_behind(self, *commits: str) -> list[str]:
+    def shallow_behind(self, *commits: str) -> list[str]:
         """Where the history of these commits is cut off."""
-        ends = self.text("rev-list", "--max-parents=0", *commits) if self.cuts else ""
-        return sorted(self.cuts.intersection(ends.split()))
+        ends = self.text("rev-list", "--max-parents=0", *commits) if self.shallow else ""
+        return sorted(self.shallow.intersection(ends.split()))
 
     def first_commit(self, head: str) -> str:
         """Where the first parents of `head` end."""
         return self._parents.line(self, head)[-1]
 
     def diff(self, base: str, head: str, *options: str) -> str:
-        """A change as `git diff` prints it, with no diff driver of the repository's."""
-        plain = ("--no-ext-diff", "--no-textconv", "--no-color")
-        return self.text("-c", "core.quotePath=false", "diff", *plain, *options, base, head, "--")
+        """The change between two commit ids, whatever the repository's settings and attributes.
+
+        An attribute such as `-diff` would turn the changed lines into "Binary files differ".
+        """
+        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+            plain = self if self.alternates else self.borrowing(Path(scratch), [self])
+            return plain.text("-c", "core.quotePath=false", "diff", *options, base, head, "--")
 
     def changes(self, base: str, head: str) -> dict[str, int]:
         """Each changed path with its added and deleted lines; a rename has its new path."""
@@ -214,6 +227,26 @@ class Git:
                 _, path = next(fields), next(fields)
             changed[path] = 0 if added == "-" else int(added) + int(deleted)
         return changed
+
+
+def git_version() -> str:
+    """The version of the git on PATH. Raises NmEvalError if there is none, or it is too old."""
+    return _checked_version(os.environ.get("PATH"))
+
+
+@cache
+def _checked_version(search_path: str | None) -> str:
+    needed = "git {}.{} or newer is needed".format(*OLDEST_GIT)
+    try:
+        said = subprocess.run(["git", "--version"], capture_output=True, check=False).stdout
+    except OSError as error:
+        raise NmEvalError(f"cannot run git ({error.strerror}); {needed}") from error
+    version = re.search(r"(\d+)\.(\d+)[.\d]*\b(?<!\.)", said.decode(errors="replace"))
+    if version is None:
+        raise NmEvalError(f"`git --version` names no version; {needed}")
+    if (int(version[1]), int(version[2])) < OLDEST_GIT:
+        raise NmEvalError(f"{needed}, and this is git {version[0]}; upgrade it")
+    return version[0]
 
 
 def lines_of(rows: Iterable[str]) -> bytes:
@@ -233,6 +266,7 @@ def _run(
     stdin: bytes | IO[bytes] = b"",
     stdout: IO[bytes] | None = None,
 ) -> bytes:
+    git_version()
     try:
         done = subprocess.run(
             ["git", *args],

@@ -3,17 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, lines_of
+from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, git_version, lines_of
+from pytest_nm_eval.corpus.history import main_line_tips, without_unpushed_history
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_bytes, write_bytes
-from pytest_nm_eval.model.case import LINKED_MANIFEST_VERSION, Case, Manifest
+from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.text import counted
 
@@ -82,10 +82,6 @@ def unpack(bundle: Bundle, git: Git, folder: Path) -> None:
         ) from error
 
 
-_USUAL_MAIN_LINES = ("main", "master", "trunk", "develop")
-_PLACES = ("refs/heads/", "refs/remotes/origin/")
-
-
 def repository_around(path: Path) -> Git | None:
     try:
         return Git.discover(next(p for p in (path, *path.absolute().parents) if p.is_dir()))
@@ -99,35 +95,25 @@ def repositories(corpus: Corpus) -> list[Git]:
     return list({git.git_dir: git for git in found if git}.values())
 
 
-def main_line(git: Git) -> set[str]:
-    """The tips of the branch that is never deleted, here and at `origin`."""
-    if git.lenders:
-        return {tip for lender in git.lenders for tip in main_line(lender)}
-    listing = git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)", *_PLACES)
-    rows = [row.split(" ") for row in listing.split("\n") if row]
-    tips = {ref: commit for ref, commit, _ in rows}
-    named = [to.removeprefix(_PLACES[1]) for ref, _, to in rows if ref == _PLACES[1] + "HEAD"]
-    for name in (*named, *_USUAL_MAIN_LINES):
-        if found := {tips[place + name] for place in _PLACES if place + name in tips}:
-            return found
-    # Whichever branch it is, it holds what all of them share.
-    with suppress(GitError):
-        return {git.text("merge-base", "--octopus", *(set(tips.values()) or ["HEAD"]))}
-    return set()
-
-
-# Each such bundle is a copy of a whole history.
+# Such a bundle is a copy of a whole project.
 _UNANCHORED_BYTES = limits.MIB
 NAME_THE_REPOSITORY = "name a full clone with --nm-eval-repo=PATH, or nm_eval_repo in the ini file"
 
 
 def link(
-    manifest: Manifest, source: Git, homes: Sequence[Git], scratch: Path
+    manifest: Manifest, git: Git, clones: Sequence[Git], pushed: Collection[str]
 ) -> tuple[Manifest, Bundle]:
-    """A case of `source` as a linked one: its manifest, and what no main line of `homes` has."""
-    git = Git.borrowing(scratch, [source, *homes], source.cuts)
+    """A case as a linked one: its manifest, and what the main lines of `clones` lack of it.
+
+    `git` is a scratch repository that borrows from them, and `pushed` holds the remotes' tips.
+    """
+    main = main_line_tips(clones)
+    # Without a remote, the newest change of the main line is the one that may yet be amended.
+    if manifest.reviewed_head_sha in main.difference(pushed):
+        main = (main - {manifest.reviewed_head_sha}) | git.present([manifest.base_sha])
+    manifest = without_unpushed_history(manifest, git, {*pushed, *main})
     commits = manifest.pinned_commits
-    bundle = make_bundle(git, commits, {tip for home in homes for tip in main_line(home)})
+    bundle = make_bundle(git, commits, main)
     if len(bundle.to_bytes()) > (limits.FILE_BYTES if bundle.needs else _UNANCHORED_BYTES):
         way_out = "name the main line with `git remote set-head origin BRANCH`"
         raise NmEvalError(
@@ -135,59 +121,61 @@ def link(
             f"of its history, which is too much for a linked case; "
             f"{way_out if bundle.needs else NAME_THE_REPOSITORY}"
         )
-    cuts = tuple(git.cuts_behind(*commits.values()))
-    linked = manifest.model_copy(update={"version": LINKED_MANIFEST_VERSION, "shallow": cuts})
-    return linked, bundle
+    shallow = tuple(git.shallow_behind(*commits.values()))
+    return manifest.model_copy(update={"linked": True, "shallow": shallow}), bundle
 
 
 def keep_bundle(folder: Path, bundle: Bundle) -> None:
     if bundle.pack:
         write_bytes(folder / BUNDLE_FILE, bundle.to_bytes())
+    else:
+        (folder / BUNDLE_FILE).unlink(missing_ok=True)
 
 
 def open_linked(corpus: Corpus, folder: Path, manifest: Manifest, scratch: Path) -> Git:
     """A repository in the new folder `scratch` that has the case's commits."""
-    homes, bundle = repositories(corpus), read_bundle(folder)
-    git = Git.borrowing(scratch, homes, manifest.shallow)
+    clones, bundle = repositories(corpus), read_bundle(folder)
+    git = Git.borrowing(scratch, clones, manifest.shallow)
     needs = needs_of(manifest, bundle)
     if lacking := needs - git.present(needs):
-        raise NmEvalError(_why_lacking(homes, [manifest], lacking))
+        raise NmEvalError(_why_lacking(clones, [manifest], lacking))
     if bundle.pack:
         unpack(bundle, git, folder)
     return git
 
 
 def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> None:
-    """Raise, with the cause and the way out, unless each linked case's history is at hand.
+    """Raise, with the cause and the way out, unless git and the linked cases' history are here.
 
     Files are looked for only in a partial clone, unless `every_object` is asked for.
     """
+    git_version()
     groups = defaultdict[tuple[Corpus, tuple[str, ...]], list[Case]](list)
     for case in cases:
         if case.manifest.is_linked:
             groups[corpus_of(case), case.manifest.shallow].append(case)
-    for (corpus, cuts), group in groups.items():
-        homes = repositories(corpus)
+    for (corpus, shallow), group in groups.items():
+        clones = repositories(corpus)
         needs = {case.id: needed_commits(case) for case in group}
         wanted = set[str]().union(*needs.values())
         with TemporaryDirectory(prefix="nm-eval-") as scratch:
-            git = Git.borrowing(Path(scratch), homes, cuts)
+            git = Git.borrowing(Path(scratch), clones, shallow)
             if lacking := wanted - git.present(wanted):
                 lost = [case.manifest for case in group if needs[case.id] & lacking]
-                raise NmEvalError(_why_lacking(homes, lost, lacking & needs[lost[0].id]))
-            if every_object or any(home.is_partial for home in homes):
-                require_history(git, wanted, homes, "--objects")
-            elif any(home.cuts for home in homes):
-                require_history(git, wanted, homes)
+                raise NmEvalError(_why_lacking(clones, lost, lacking & needs[lost[0].id]))
+            if every_object or any(clone.is_partial for clone in clones):
+                require_history(git, wanted, clones, "--objects")
+            elif any(clone.shallow for clone in clones):
+                require_history(git, wanted, clones)
 
 
-def require_history(git: Git, tips: Iterable[str], homes: Sequence[Git], *options: str) -> None:
-    """Raise unless `git`, which borrows from `homes`, has all that the tips reach."""
+def require_history(git: Git, tips: Iterable[str], clones: Sequence[Git], *options: str) -> None:
+    """Raise unless `git`, which borrows from `clones`, has all that the tips reach."""
     try:
         git.run("rev-list", "--quiet", "--stdin", *options, stdin=lines_of(tips))
     except GitError as error:
         raise NmEvalError(
-            _why_incomplete(homes) or f"{_names(homes)} lacks objects of linked cases: {error}"
+            _why_incomplete(clones) or f"{_names(clones)} lacks objects of linked cases: {error}"
         ) from error
 
 
@@ -197,15 +185,17 @@ def needed_commits(case: Case) -> set[str]:
 
 
 def stranded(cases: Sequence[Case]) -> list[Case]:
-    """The linked cases of one corpus that lean on commits which the main line has left."""
+    """The linked cases of one corpus that need commits which the main line lacks."""
     needs = {case.id: needed_commits(case) for case in cases if case.manifest.is_linked}
     if not needs:
         return []
-    homes = repositories(corpus_of(cases[0]))
+    clones = repositories(corpus_of(cases[0]))
     with TemporaryDirectory(prefix="nm-eval-") as scratch:
-        git = Git.borrowing(Path(scratch), homes, {cut for home in homes for cut in home.cuts})
+        git = Git.borrowing(
+            Path(scratch), clones, {commit for clone in clones for commit in clone.shallow}
+        )
         wanted = git.present(set[str]().union(*needs.values()))
-        revisions = lines_of([*wanted, *(f"^{tip}" for tip in main_line(git))])
+        revisions = lines_of([*wanted, *(f"^{tip}" for tip in main_line_tips(clones))])
         off = set(git.text("rev-list", "--stdin", stdin=revisions).split()) if wanted else set()
     return [case for case in cases if off.intersection(needs.get(case.id, ()))]
 
@@ -215,39 +205,39 @@ def corpus_of(case: Case) -> Corpus:
 
 
 def needs_of(manifest: Manifest, bundle: Bundle) -> set[str]:
-    return {manifest.base_sha, manifest.reviewed_head_sha, *bundle.needs} - {*bundle.refs.values()}
+    return {manifest.base, manifest.head, *bundle.needs} - {*bundle.refs.values()}
 
 
-def _why_lacking(homes: Sequence[Git], lost: Sequence[Manifest], commits: Collection[str]) -> str:
+def _why_lacking(clones: Sequence[Git], lost: Sequence[Manifest], commits: Collection[str]) -> str:
     others = f" and {counted(len(lost) - 1, 'other case')}" if len(lost) > 1 else ""
     what = f"cannot find commit {min(commits)[:10]} of the linked case {lost[0].id}{others}"
-    if not homes:
+    if not clones:
         return f"{what}: the corpus is in no git repository; {NAME_THE_REPOSITORY}"
-    for home in homes:
-        roots = home.text("rev-list", "--max-parents=0", "--all").split()
-        if not home.cuts and lost[0].repo_fingerprint in map(fingerprint, roots):
+    for clone in clones:
+        roots = clone.text("rev-list", "--max-parents=0", "--all").split()
+        if not clone.shallow and lost[0].repo_fingerprint in map(fingerprint, roots):
             return (
-                f"{what}: the history of {home.name} was rewritten, or is not up to date. Run "
+                f"{what}: the history of {clone.name} was rewritten, or is not up to date. Run "
                 "`git fetch`; or `nm-eval convert --linked` in a clone that still has the commit, "
                 "which bundles it; or remove the case"
             )
-    if any(home.cuts for home in homes):
-        return f"{what}: {_why_incomplete(homes)}"
+    if any(clone.shallow for clone in clones):
+        return f"{what}: {_why_incomplete(clones)}"
     return (
-        f"{what}: {_names(homes)} is another repository, or its history was rewritten; "
+        f"{what}: {_names(clones)} is another repository, or its history was rewritten; "
         f"{NAME_THE_REPOSITORY}"
     )
 
 
-def _why_incomplete(homes: Sequence[Git]) -> str | None:
-    for home in homes:
-        if home.cuts:
+def _why_incomplete(clones: Sequence[Git]) -> str | None:
+    for clone in clones:
+        if clone.shallow:
             return (
-                f"{home.name} is a shallow clone, and linked cases need their whole history. Run "
+                f"{clone.name} is a shallow clone, and linked cases need their whole history. Run "
                 "`git fetch --unshallow` there; in GitHub Actions, check out with fetch-depth: 0"
             )
-    return next((PARTIAL_CLONE.format(home.name) for home in homes if home.is_partial), None)
+    return next((PARTIAL_CLONE.format(clone.name) for clone in clones if clone.is_partial), None)
 
 
-def _names(homes: Sequence[Git]) -> str:
-    return " or ".join(home.name for home in homes)
+def _names(clones: Sequence[Git]) -> str:
+    return " or ".join(clone.name for clone in clones)

@@ -93,14 +93,15 @@ def _ref_folder(case_id: str) -> str:
 
 
 def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: set[str]) -> None:
-    tips = pool.text("for-each-ref", "--format=%(objectname)").split()
-    # Where the pool's history is cut off, a deeper source fills in what lies behind the cut.
-    cuts = set(pool.cuts)
-    behind = source.present(parent for cut in cuts for parent in _parents(pool, cut))
+    known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
+    # Where the pool's history is cut off, a deeper source fills in what lies behind.
+    shallow = set(pool.shallow)
+    behind = source.present(parent for commit in shallow for parent in _parents(pool, commit))
     revisions = [
-        *(f"--shallow {cut}" for cut in source.present(cuts)),
+        *(f"--shallow {commit}" for commit in source.present(shallow)),
         *(wanted | behind),
-        *(f"^{tip}" for tip in source.present(tips)),
+        # The source lacks the rewritten commits of other cases, but has their files.
+        *(f"^{id_}" for id_ in source.present(known) | source.present(known, "tree")),
     ]
     with (writer.scratch() / "pack").open("w+b") as pack:
         source.run(
@@ -108,34 +109,34 @@ def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: 
         )
         pack.seek(8)  # the number of objects follows the signature and the version
         if int.from_bytes(pack.read(4)):
-            # Marked before the objects arrive, so that a crash leaves no cut unmarked.
-            new_cuts = source.cuts
-            cuts |= new_cuts - pool.present(new_cuts)
-            _write_boundary(pool, cuts)
+            # Marked before the objects arrive, so that a crash leaves no boundary unmarked.
+            source_shallow = source.shallow
+            shallow |= source_shallow - pool.present(source_shallow)
+            _write_boundary(pool, shallow)
             with Path(pack.name).open("rb") as stream:
                 pool.run("index-pack", "--stdin", stdin=stream)
-    parents = {cut: _parents(pool, cut) for cut in pool.present(cuts)}
-    _write_boundary(pool, {cut for cut, own in parents.items() if own - pool.present(own)})
+    parents = {commit: _parents(pool, commit) for commit in pool.present(shallow)}
+    _write_boundary(pool, {commit for commit, own in parents.items() if own - pool.present(own)})
 
 
 def _parents(git: Git, commit: str) -> set[str]:
-    """The parents that a commit names, which `git log` hides at a cut."""
+    """The parents that a commit names, which `git log` hides at a shallow boundary."""
     if not git.present([commit]):
         return set()
     header = git.text("cat-file", "commit", commit).partition("\n\n")[0]
     return set(re.findall(r"^parent (\w+)$", header, re.MULTILINE))
 
 
-def _write_boundary(pool: Git, cuts: set[str]) -> None:
-    if not cuts:
+def _write_boundary(pool: Git, shallow: set[str]) -> None:
+    if not shallow:
         (pool.git_dir / "shallow").unlink(missing_ok=True)
-    elif cuts != pool.cuts:
-        write_text(pool.git_dir / "shallow", "".join(f"{cut}\n" for cut in sorted(cuts)))
+    elif shallow != pool.shallow:
+        write_text(pool.git_dir / "shallow", "".join(f"{commit}\n" for commit in sorted(shallow)))
 
 
 def _merge_small_packs(pool: Git) -> None:
     # Each case brings a pack with whole copies of its changed files. Merged, they become deltas,
     # and the large first pack is left alone.
     if len(list(pool.git_dir.glob("objects/pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
-        with suppress(GitError):  # git before 2.32 cannot, and the pool is sound without it
+        with suppress(GitError):  # the pool is sound without it
             pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")

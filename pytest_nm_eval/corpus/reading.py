@@ -19,8 +19,8 @@ from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import (
-    LINKED_MANIFEST_VERSION,
     MANIFEST_VERSION,
+    NO_MISTAKES_MANIFEST_VERSION,
     ORIGINAL,
     RECORDING_VERSION,
     Case,
@@ -41,8 +41,11 @@ CHANGED_FILES = "original/changed-files.json"
 _DAMAGED_CASES_SHOWN = 10
 
 
+CorpusKind = Literal["linked", "pooled"]
+
+
 class _Kind(TypedRecord):
-    kind: Annotated[Literal["linked", "pooled"], AnyCase]
+    kind: Annotated[CorpusKind, AnyCase]
 
 
 def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Case]:
@@ -99,10 +102,15 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     )
 
 
-def is_linked(corpus: Corpus) -> bool:
-    """Whether new cases point at their commits. If not, they copy them into a pool."""
+def chosen_kind(corpus: Corpus) -> CorpusKind | None:
+    """How new cases hold their commits, if the user has chosen."""
     path = corpus.root / KIND_FILE
-    return path.exists() and _Kind.read(read_versioned(path, KIND_VERSION), path).kind == "linked"
+    return _Kind.read(read_versioned(path, KIND_VERSION), path).kind if path.exists() else None
+
+
+def is_linked(corpus: Corpus) -> bool:
+    """Whether all new cases point at their commits, whichever repository they come from."""
+    return chosen_kind(corpus) == "linked"
 
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:
@@ -191,7 +199,7 @@ def _without_their_new_keys(path: Path) -> tuple[Any, set[str]]:
 def read_manifest(folder: Path) -> Manifest:
     """A case's manifest, whose id must be the folder's name."""
     path = case_file(folder, "manifest.json")
-    data = read_versioned(path, MANIFEST_VERSION, LINKED_MANIFEST_VERSION)
+    data = read_versioned(path, NO_MISTAKES_MANIFEST_VERSION, MANIFEST_VERSION)
     manifest = Manifest.read(data, path)
     # Other keys are free for notes, but a misspelt intent would change the review unseen.
     others = () if manifest.intent else {key.strip().lower() for key in data} - {"intent"}
@@ -265,7 +273,7 @@ def _captured_change(
     try:
         with TemporaryDirectory(prefix="nm-eval-") as new:
             git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
-            changes = git.changes(manifest.base_sha, manifest.reviewed_head_sha)
+            changes = git.changes(manifest.base, manifest.head)
     except NmEvalError as error:
         raise NmEvalError(f"{folder / 'manifest.json'}: reviewed_head_sha: {error}") from error
     return tuple(changes), sum(changes.values())

@@ -13,13 +13,15 @@ from typing import Any
 from filelock import FileLock
 
 from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.history import pushed_tips, without_unpushed_history
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import keep_bundle, link, repositories
+from pytest_nm_eval.corpus.links import keep_bundle, link, repositories, repository_around
 from pytest_nm_eval.corpus.pools import pin_commits
 from pytest_nm_eval.corpus.reading import (
     KIND_FILE,
     KIND_VERSION,
-    is_linked,
+    chosen_kind,
+    optional_json,
     read_labels,
     read_recordings,
 )
@@ -58,14 +60,14 @@ class CorpusWriter:
     def _repositories(self) -> list[Git]:
         return repositories(self.corpus)
 
+    @cached_property
+    def _repository_around(self) -> Git | None:
+        return repository_around(self.corpus.root)
+
     def set_kind(self, *, linked: bool) -> None:
         """Decide how new cases hold their commits."""
-        if linked == is_linked(self.corpus):
-            return
-        if linked:
-            write_json(self.corpus.root / KIND_FILE, {"version": KIND_VERSION, "kind": "linked"})
-        else:
-            (self.corpus.root / KIND_FILE).unlink()
+        kind = "linked" if linked else "pooled"
+        write_json(self.corpus.root / KIND_FILE, {"version": KIND_VERSION, "kind": kind})
 
     def has_case(self, case_id: str) -> bool:
         return (self.corpus.cases / case_id).exists()
@@ -87,15 +89,31 @@ class CorpusWriter:
         folder = self.scratch()
         write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
-        if is_linked(self.corpus):
-            # The repositories of no-mistakes are no place to point at.
-            homes = self._repositories + ([] if manifest.source_round_id else [source])
-            manifest, bundle = link(manifest, source, homes, self.scratch())
+        # The repositories of no-mistakes are neither a remote nor a place to point at.
+        sources = [] if manifest.source_round_id else source.origins
+        pushed = pushed_tips([*self._repositories, *sources]) | pushed_by_pipeline(folder, manifest)
+        kind = chosen_kind(self.corpus)
+        if kind == "linked" or (kind is None and self._surrounds(manifest, source)):
+            clones = [*self._repositories, *sources] if kind else self._repositories
+            git = Git.borrowing(self.scratch(), [source, *clones], source.shallow)
+            stored, bundle = link(manifest, git, clones, pushed)
             keep_bundle(folder, bundle)
         else:
-            pin_commits(self, manifest, source)
+            git = Git.borrowing(self.scratch(), [source], source.shallow)
+            stored = without_unpushed_history(manifest, git, pushed)
+            pin_commits(self, stored, git)
+        manifest = manifest.model_copy(update=storage_of(stored)).with_version()
         write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         folder.rename(self.corpus.cases / manifest.id)
+
+    def _surrounds(self, manifest: Manifest, source: Git) -> bool:
+        """Whether the repository around the corpus is the source, or a full clone of it."""
+        if (around := self._repository_around) is None:
+            return False
+        if any(around.objects.samefile(origin.objects) for origin in source.origins):
+            return True
+        is_full = not (around.shallow or around.is_partial)
+        return is_full and bool(around.present([manifest.base_sha]))
 
     def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
         write_json(self.corpus.cases / case_id / "labels.json", labels_json(gold, case_id))
@@ -148,6 +166,20 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
                 yield writer
             finally:
                 writer.clear_scratch()
+
+
+def pushed_by_pipeline(folder: Path, manifest: Manifest) -> set[str]:
+    """The commits of a captured case that no-mistakes fetched from the remote, or pushed there."""
+    if not manifest.source_round_id:
+        return set()
+    steps = (s for s in optional_json(folder, "original/steps.json", list) if isinstance(s, dict))
+    was_pushed = any((s.get("name"), s.get("status")) == ("push", "completed") for s in steps)
+    return {manifest.trusted_config_sha, manifest.head_sha if was_pushed else ""} - {""}
+
+
+def storage_of(manifest: Manifest) -> dict[str, Any]:
+    """The keys of a manifest that say how its commits are stored."""
+    return {name: getattr(manifest, name) for name in ("linked", "shallow", "rewritten")}
 
 
 def identity(label: Gold) -> Hashable:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.commits import cuts_of, open_commits
+from pytest_nm_eval.corpus.commits import open_commits, shallow_of
 from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
 from pytest_nm_eval.errors import NmEvalError
@@ -62,25 +62,25 @@ class Layers:
 
     def stack(self, git: Git, head: str) -> list[Layer]:
         """The layers of a commit from the top down, made where they are missing."""
-        layers, cuts = [], git.cuts
+        layers, shallow = [], git.shallow
         while head:
-            layers.append(self._find(cuts, head) or self._make(git, head))
+            layers.append(self._find(shallow, head) or self._make(git, head))
             head = layers[-1].below
         return layers
 
-    def ready(self, cuts: Collection[str], head: str) -> list[Layer]:
+    def ready(self, shallow: Collection[str], head: str) -> list[Layer]:
         """The layers of a commit if all of them are there; else none."""
         layers = []
-        while head and (layer := self._find(cuts, head)):
+        while head and (layer := self._find(shallow, head)):
             layers.append(layer)
             head = layer.below
         return [] if head else layers
 
     def line(self, git: Git, head: str) -> list[str]:
-        return self._parents[_family(git.cuts)].line(git, head)
+        return self._parents[_family(git.shallow)].line(git, head)
 
-    def _find(self, cuts: Collection[str], commit: str) -> Layer | None:
-        folder = self._folder / (_family(cuts) + commit)
+    def _find(self, shallow: Collection[str], commit: str) -> Layer | None:
+        folder = self._folder / (_family(shallow) + commit)
         try:
             (pack,) = (path for path in folder.iterdir() if path.suffix == ".pack")
             rank, below, _ = pack.stem.split("-")
@@ -95,10 +95,10 @@ class Layers:
 
     def _make(self, git: Git, commit: str) -> Layer:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        cuts, made = git.cuts, {path.name for path in self._folder.iterdir()}
-        family = _family(cuts)
+        shallow, made = git.shallow, {path.name for path in self._folder.iterdir()}
+        family = _family(shallow)
         earlier = (c for c in (self.line(git, commit)[1:] if made else ()) if family + c in made)
-        under = next(filter(None, (self.ready(cuts, c) for c in earlier)), [])
+        under = next(filter(None, (self.ready(shallow, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
         while rank and rank % (span * _MERGED) == 0:
             span *= _MERGED
@@ -106,14 +106,14 @@ class Layers:
         folder = self._folder / (family + commit)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as draft:
             # git writes a pack inside its repository first, so this one is on the cache's disk.
-            packer = Git.borrowing(Path(draft, "git"), [git], cuts)
+            packer = Git.borrowing(Path(draft, "git"), [git], shallow)
             request = lines_of([commit, f"^{below}"] if below else [commit])
             checksum = packer.text("pack-objects", *_PACKING, "../pack", stdin=request)
             layer = Layer(folder / f"{rank}-{below}-{checksum}.pack", commit, rank, below)
             (new := Path(draft, "layer")).mkdir()
             for name, file in layer.files.items():
                 os.utime(Path(draft, name).rename(new / file.name), ns=(UNTOUCHED_NS,) * 2)
-            if other := self._find(cuts, commit):
+            if other := self._find(shallow, commit):
                 return other
             shutil.rmtree(folder, ignore_errors=True)
             new.rename(folder)
@@ -154,7 +154,7 @@ def prepare(
 def _heads(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
     """The cases' reviewed commits; none if all have their layers, which is known without git."""
     frozen = [case for case in cases if not case.is_written]
-    if all(layers.ready(cuts_of(case), case.manifest.reviewed_head_sha) for case in frozen):
+    if all(layers.ready(shallow_of(case), case.manifest.head) for case in frozen):
         return []
     heads = []
     for number, case in enumerate(frozen):
@@ -174,20 +174,20 @@ def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, 
     wanted = {}
     for git, head in heads:
         with suppress(NmEvalError):
-            cuts, line = git.cuts, layers.line(git, head)
-            wanted[cuts, head] = len(line), git
+            shallow, line = git.shallow, layers.line(git, head)
+            wanted[shallow, head] = len(line), git
             for steps, commit in enumerate(line):
-                if (cuts, commit) in seen:
-                    wanted[cuts, commit] = len(line) - steps, git
+                if (shallow, commit) in seen:
+                    wanted[shallow, commit] = len(line) - steps, git
                     break
-                seen.add((cuts, commit))
+                seen.add((shallow, commit))
     ordered = sorted(wanted.items(), key=lambda item: item[1][0])
-    return [(git, c) for (cuts, c), (_, git) in ordered if not layers.ready(cuts, c)]
+    return [(git, c) for (shallow, c), (_, git) in ordered if not layers.ready(shallow, c)]
 
 
-def _family(cuts: Iterable[str]) -> str:
+def _family(shallow: Iterable[str]) -> str:
     # A commit reaches less where its history is cut off.
-    return fingerprint(*sorted(cuts))[:12] + "-"
+    return fingerprint(*sorted(shallow))[:12] + "-"
 
 
 def _trim(folder: Path, spared_since: float) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, cuts_of, open_commits
+from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_commits, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers, cached_layers
@@ -49,7 +49,7 @@ class _Sealed(NamedTuple):
     case: Case
     base: str
     head: str
-    cuts: list[str]
+    shallow: list[str]
     layers: list[Layer]
 
     @property
@@ -150,15 +150,15 @@ def clear_leftovers(stem: Path) -> None:
 
 def _from_cache_alone(case: Case, layers: Layers) -> _Sealed | None:
     """Right if `base_sha` turns out to be an ancestor, as it nearly always is."""
-    base, head = case.manifest.base_sha, case.manifest.reviewed_head_sha
-    stack = [] if cuts_of(case) else layers.ready((), head)
+    base, head = case.manifest.base, case.manifest.head
+    stack = [] if shallow_of(case) else layers.ready((), head)
     return _Sealed(case, base, head, [], stack) if stack else None
 
 
 def _seal(case: Case, layers: Layers, scratch: Path) -> _Sealed:
     commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
     git, head = commits.git, commits.head
-    return _Sealed(case, commits.base, head, git.cuts_behind(head), layers.stack(git, head))
+    return _Sealed(case, commits.base, head, git.shallow_behind(head), layers.stack(git, head))
 
 
 def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:
@@ -173,8 +173,8 @@ def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:
             if source.stat().st_mtime_ns != UNTOUCHED_NS:
                 raise OSError(f"{source} was changed") from None
             os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
-    if sealed.cuts:
-        (git_dir / "shallow").write_bytes(lines_of(sealed.cuts))
+    if sealed.shallow:
+        (git_dir / "shallow").write_bytes(lines_of(sealed.shallow))
     branch = default_branch(sealed.case)
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
     (git_dir / "packed-refs").write_text("".join(f"{sealed.base} {ref}\n" for ref in refs))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, Self
 
 from pydantic import Field, ValidationError, WrapValidator
 
@@ -93,8 +93,11 @@ def finding_type(gold: Sequence[Gold], recorded: Sequence[Finding]) -> str:
     return f"{severity}/{action}"
 
 
-MANIFEST_VERSION = 2
-LINKED_MANIFEST_VERSION = 3
+MANIFEST_VERSION = 4
+# The version that no-mistakes reads and writes, and the oldest that we read.
+NO_MISTAKES_MANIFEST_VERSION = 2
+# It stood for a linked case, before there was a key for that.
+_LINKED_MANIFEST_VERSION = 3
 RECORDING_VERSION = 1
 # The recording of the review that a change got when it was made.
 ORIGINAL = "original"
@@ -143,12 +146,34 @@ class Manifest(TypedRecord):
     changed_files: int = 0
     changed_lines: int = 0
     credit: str = ""
+    linked: bool = False
     # Where the history of a linked case is cut off, if it came from a shallow clone.
     shallow: tuple[Commit, ...] = ()
+    # For each commit whose unpushed ancestors were left out, the one that is stored in its place.
+    rewritten: Mapping[Commit, Commit] = {}
 
     @property
     def is_linked(self) -> bool:
-        return self.version == LINKED_MANIFEST_VERSION and bool(self.reviewed_head_sha)
+        linked = self.linked or self.version == _LINKED_MANIFEST_VERSION
+        return linked and bool(self.reviewed_head_sha)
+
+    def stored(self, commit: str) -> str:
+        """The id that one of the case's commits has in the corpus and in a worktree."""
+        return self.rewritten.get(commit, commit)
+
+    @property
+    def base(self) -> str:
+        return self.stored(self.base_sha)
+
+    @property
+    def head(self) -> str:
+        return self.stored(self.reviewed_head_sha)
+
+    def with_version(self) -> Self:
+        """The manifest to write. A captured case stays readable for no-mistakes where it can."""
+        is_theirs = self.source_round_id and not (self.linked or self.rewritten)
+        version = NO_MISTAKES_MANIFEST_VERSION if is_theirs else MANIFEST_VERSION
+        return self.model_copy(update={"version": version})
 
     @property
     def pinned_commits(self) -> dict[str, str]:
@@ -159,7 +184,7 @@ class Manifest(TypedRecord):
             "base": self.base_sha,
             "trusted-config": self.trusted_config_sha,
         }
-        return {name: commit for name, commit in commits.items() if commit}
+        return {name: self.stored(commit) for name, commit in commits.items() if commit}
 
 
 class Recording(Record):
@@ -215,6 +240,11 @@ class CaseView(Protocol):
     def file(self, path: str) -> str | None:
         """A file's text after the change; None if there is no such file."""
         ...
+
+
+def same_brief(one: str, other: str) -> bool:
+    """Whether two fingerprints can be of one brief. Older reviews have only the first part."""
+    return one == other or one.partition("-")[0] == other or other.partition("-")[0] == one
 
 
 def cohort_id(case_ids: Iterable[str], repeats: int) -> str:

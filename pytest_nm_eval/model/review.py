@@ -3,7 +3,7 @@
 import uuid
 from typing import Annotated, Literal, Self
 
-from pytest_nm_eval.model.case import Strata
+from pytest_nm_eval.model.case import Strata, same_brief
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import AnyCase, Record
@@ -87,7 +87,8 @@ class Review(Record):
         """How the case differs from one with these fingerprints. An absent one is believed."""
         if code and self.code_fingerprint not in ("", code):
             return "code"
-        return "brief" if brief and self.brief_fingerprint not in ("", brief) else None
+        is_known = brief and self.brief_fingerprint
+        return "brief" if is_known and not same_brief(self.brief_fingerprint, brief) else None
 
     def replacing(self, failed: "Review") -> Self:
         """This review in the place of a failed one, which was paid for too."""

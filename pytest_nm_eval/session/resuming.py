@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Replay, name_of
+from pytest_nm_eval.model.case import same_brief
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.transcript import Transcript
@@ -20,7 +21,6 @@ NOTHING_TO_RESUME = "nothing to resume: no earlier run has this plan, so all of 
 
 _CHANGES = {
     "code_fingerprint": "case",
-    "brief_fingerprint": "case",
     "prompt_fingerprint": "prompt",
     "command_fingerprint": "command",
     "setup_fingerprint": "set-up",
@@ -176,6 +176,8 @@ def _classify(run: Run, finished: bool, reviews: Sequence[Review], state: RunSta
 
 def _what_changed(review: Review, replay: Replay) -> str | None:
     fresh = replay.new_review()
+    if not same_brief(review.brief_fingerprint, fresh.brief_fingerprint):
+        return "case"
     changed = (
         what for key, what in _CHANGES.items() if getattr(review, key) != getattr(fresh, key)
     )

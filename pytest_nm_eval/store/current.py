@@ -11,7 +11,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.case import Case, same_brief
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
@@ -68,7 +68,7 @@ def under_current_labels(
         if case and review.code_fingerprint not in ("", case.code_fingerprint):
             changed["code"].add(review.review_id)
             continue
-        if briefs and review.brief_fingerprint not in ("", briefs.get(_case_key(review))):
+        if briefs and review.what_changed("", briefs.get(_case_key(review), "")):
             changed["brief (its intent, rules or earlier rounds)"].add(review.review_id)
             continue
         if case is None:
@@ -128,8 +128,10 @@ def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tu
         newest[_case_key(review)] = review.brief_fingerprint
     several = {key: briefs for key, briefs in seen.items() if len(briefs) > 1}
     for key, briefs in several.items():
-        if (case := find_case(briefs[newest[key]])) and read_brief(case).fingerprint in briefs:
-            newest[key] = read_brief(case).fingerprint
+        if case := find_case(briefs[newest[key]]):
+            today = read_brief(case).fingerprint
+            if any(same_brief(today, brief) for brief in briefs):
+                newest[key] = today
     return newest if several else {}
 
 

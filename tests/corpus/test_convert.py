@@ -52,7 +52,7 @@ def test_there_and_back_changes_nothing_that_a_review_or_a_result_sees(pooled, t
     alone = Corpus(pooled.root)
     assert (what_results_rest_on(alone), holdings(alone, tmp_path)) == before
     assert nm_eval("check", "--corpus", alone.root).exit_code == 0
-    assert json.loads(manifest.read_text()).items() >= {"note": "mine", "version": 2}.items()
+    assert json.loads(manifest.read_text()).items() >= {"note": "mine", "version": 4}.items()
     assert snapshot(pooled.cases / "written") == written
 
 
@@ -104,6 +104,7 @@ def test_a_pool_in_its_own_repository_or_with_a_large_file_is_warned_of(tmp_path
     for text in "ab":
         commit(tmp_path / "repo", "Change", {"file": text})
     monkeypatch.chdir(tmp_path / "repo")
+    nm_eval("init", "--pooled")
     for command in ("add", "check"):
         assert "convert --linked" in nm_eval(command).stderr
     assert nm_eval("add", "--corpus", tmp_path / "outside").stderr == ""

@@ -53,7 +53,7 @@ def test_a_case_on_the_main_line_is_three_small_files(repo):
     assert (done.stderr, snapshot(repo / ".git")) == ("", before)
     files = {path.name for path in (corpus(repo).cases / "it").rglob("*.*")}
     assert files == {"manifest.json", "labels.json", "changed-files.json"}
-    assert read_cases(corpus(repo))[0].manifest.version == 3
+    assert read_cases(corpus(repo))[0].manifest.is_linked
     assert nm_eval("check").stdout == "Checked 1 case: no faults.\n"
 
 
@@ -78,7 +78,7 @@ def test_branches_merge_and_a_fresh_clone_has_what_was_deleted_and_pruned(repo, 
         git(repo, "switch", "-c", "source", "main")
         commit(repo, "Begin", {name: name})
         head = commit(repo, "Finish", code(name))
-        expected[head] = reached(repo, head)
+        expected[head] = reached(repo, f"{head}^{{tree}}") | reached(repo, "main")
         git(repo, "switch", "-c", name, "main")
         nm_eval("add", "source" if name == "one" else "main..source", *GOLD)
         nm_eval("add", labeled, "--id", "old" if name == "one" else "first", *GOLD)
@@ -91,7 +91,9 @@ def test_branches_merge_and_a_fresh_clone_has_what_was_deleted_and_pruned(repo, 
     git(tmp_path, "clone", repo.as_uri(), "fresh")
     fresh = corpus(tmp_path / "fresh")
     assert [len(case.gold) for case in read_cases(fresh)] == [1] * 4
-    assert expected.items() < holdings(fresh, tmp_path).items()
+    stored = {case.manifest.reviewed_head_sha: case.manifest.head for case in read_cases(fresh)}
+    held = holdings(fresh, tmp_path)
+    assert all(objects < held[stored[head]] for head, objects in expected.items())
     assert nm_eval("check", "--corpus", fresh.root).stdout == "Checked 4 cases: no faults.\n"
     for bundle in fresh.cases.glob("*/commits.bundle"):
         git(fresh.root, "bundle", "verify", bundle)
@@ -130,8 +132,9 @@ def test_a_clone_that_lacks_history_is_named_with_a_way_out(repo, tmp_path, opti
 
 def test_a_rewritten_history_is_named_and_can_be_bundled_before_it_is_lost(repo, tmp_path):
     head = commit(repo, "Change", code(9))
-    nm_eval("add")
-    git(repo, "commit", "--amend", "-m", "Reworded")
+    commit(repo, "Go on", code(10))
+    nm_eval("add", head)
+    git(repo, "reset", "--soft", "HEAD~2")
     commit(repo, "Keep the case", {})
     git(tmp_path, "clone", repo.as_uri(), "clone")
     assert "was rewritten" in refusal(corpus(tmp_path / "clone"))

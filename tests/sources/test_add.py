@@ -121,6 +121,7 @@ def test_no_url_credential_or_absolute_path_is_stored(repo):
 
 
 def test_a_corpus_survives_the_projects_git_settings(repo, tmp_path):
+    nm_eval("init", "--pooled")
     nm_eval("add", "--gold", "b.py:1: wrong")
     write_case(repo / "corpus_fixtures", "written", recorded=[])
     rules = {
@@ -139,7 +140,7 @@ def test_a_corpus_survives_the_projects_git_settings(repo, tmp_path):
 def test_commands_at_once_and_a_kill_leave_whole_cases(repo):
     for number in range(3):
         commit(repo, f"Change {number}", {"b.py": f"b = {number}\n"})
-    nm_eval("init")
+    nm_eval("init", "--pooled")
     killed = subprocess.Popen([*COMMAND, "add"], stdout=subprocess.DEVNULL)
     while killed.poll() is None and not (repo / "corpus_fixtures/.staging").exists():
         time.sleep(0.001)

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 
-from support import nm_eval
+from support import git, nm_eval
 
 
 def _changed(path):
@@ -21,6 +21,21 @@ def changes_in(folder):
         for entry in entries:
             times |= changes_in(entry.path) if entry.is_dir() else {entry.path: _changed(entry)}
     return times
+
+
+def refs_to_keep(pool):
+    """The refs in a pool of no-mistakes, less later commits of runs that were never pushed."""
+
+    def is_kept(row):
+        case_id, name = row.split("/")[-2:]
+        folder = pool.parents[1] / "cases" / case_id
+        manifest = json.loads((folder / "manifest.json").read_text())
+        steps = json.loads((folder / "original/steps.json").read_text())
+        was_pushed = ("push", "completed") in [(step["name"], step["status"]) for step in steps]
+        is_reviewed = manifest["head_sha"] == manifest["reviewed_head_sha"]
+        return name != "source-head" or was_pushed or is_reviewed
+
+    return "\n".join(filter(is_kept, git(pool, "for-each-ref").splitlines()))
 
 
 class Reference:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 import yaml
+from homes import refs_to_keep
 from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.layout import Corpus
@@ -36,7 +37,7 @@ def test_capturing_all_gives_the_cases_and_skips_of_the_reference(work, referenc
     assert len(pools) == len(list(work.corpus.glob("pools/*"))) == 2
     for name in pools:
         ours = work.corpus / "pools" / name
-        assert git(ours, "for-each-ref") == git(theirs / "pools" / name, "for-each-ref")
+        assert git(ours, "for-each-ref") == refs_to_keep(theirs / "pools" / name)
         git(ours, "fsck", "--full")
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from homes import refs_to_keep
 from support import git, snapshot, write_case, write_labels
 
 from pytest_nm_eval.model.score import COUNTS
@@ -31,7 +32,7 @@ def test_cases_commits_pins_and_evaluations_arrive(work, reference):
         assert work.read(case["id"], "manifest.json") == case["manifest"]
         assert work.gold(case["id"]) == case["gold"]
     for pool in work.home.glob("eval/pools/*"):
-        assert git(work.corpus / "pools" / pool.name, "for-each-ref") == git(pool, "for-each-ref")
+        assert git(work.corpus / "pools" / pool.name, "for-each-ref") == refs_to_keep(pool)
     shutil.rmtree(work.home)
     work("check")
 

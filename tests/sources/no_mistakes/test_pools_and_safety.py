@@ -44,7 +44,8 @@ def assert_whole(work, reference):
         assert len(list(case.folder.glob("original/*.json"))) >= 8
         assert work.gold(case.id) in (cases[case.id]["gold"], cases[case.id]["gold_at_capture"])
         refs = git(case.pool, "for-each-ref", f"refs/no-mistakes/eval/{case.id}")
-        assert len(refs.splitlines()) == 4
+        names = {ref.rpartition("/")[2] for ref in refs.splitlines()}
+        assert names - {"source-head"} == {"base", "head", "trusted-config"}
     for pool in work.corpus.glob("pools/*"):
         git(pool, "fsck", "--full")
 
