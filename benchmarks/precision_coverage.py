@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.grading.grader import score_matches
-from pytest_nm_eval.labeling.questions import Question, Sighting
+from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.sampling import draw
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding
@@ -144,12 +144,12 @@ def _run(
 
 
 def _questions(results: Sequence[Result], judged: set[str]) -> list[Question]:
-    sightings = defaultdict(list)
+    occurrences = defaultdict(list)
     for result in results:
         for index, finding in enumerate(result.review.findings or ()):
             if not (finding.description in judged or finding.description.endswith("known")):
-                sightings[finding.description].append(Sighting(result, index, None))
-    return [Question(text, _NO_CASE, sightings=tuple(own)) for text, own in sightings.items()]
+                occurrences[finding.description].append(FindingInReview(result, index))
+    return [Question(text, _NO_CASE, occurrences=tuple(own)) for text, own in occurrences.items()]
 
 
 if __name__ == "__main__":

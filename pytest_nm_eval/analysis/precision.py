@@ -12,7 +12,7 @@ from pytest_nm_eval.analysis.grouping import graded, group
 from pytest_nm_eval.analysis.settled import Settled
 from pytest_nm_eval.analysis.stats.intervals import Interval, Tally, Total, estimate_total
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.sample import Entry, Sample, label_key, review_key
+from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, review_key
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,10 @@ def _groups(results: Sequence[Result], sample: Sample) -> list[_Group]:
             )
     # A run that gives the very same review again is not drawn from again.
     for key, equal in group(filter(_has_matches, results), lambda r: review_key(r.review)).items():
-        entries = {number: lot[key] for number, lot in enumerate(sample.lots) if key in lot}
-        lot_of = {index: number for number, entry in entries.items() for index in entry.pending}
+        entries = {number: frame[key] for number, frame in enumerate(sample.frames) if key in frame}
+        frame_of = {index: number for number, entry in entries.items() for index in entry.pending}
         for index, answer in _answers(equal[0], entries.values()):
-            number, times = lot_of.get(index), len(equal)
+            number, times = frame_of.get(index), len(equal)
             own = groups.get((number, times)) or groups.setdefault((number, times), _Group(times))
             own.all[answer] += 1
             if number is not None and index in entries[number].drawn:
@@ -97,22 +97,22 @@ def _has_matches(result: Result) -> bool:
     return None not in (result.gold, result.score.matches, result.review.gradable_findings)
 
 
-def _answers(result: Result, entries: Collection[Entry]) -> Iterator[tuple[int, bool | None]]:
-    """Each finding's index, and whether it is real. Credit goes first to those in no lot."""
+def _answers(result: Result, entries: Collection[FrameEntry]) -> Iterator[tuple[int, bool | None]]:
+    """Each finding's index, and whether it is real. Credit goes first to those in no frame."""
     gold, findings = result.gold or (), result.review.gradable_findings or ()
     settled = Settled(gold)
     labels = {m.finding: m.gold for m in result.score.matches or ()}
     labels = {f: g for f, g in labels.items() if not settled.is_other_than(g, findings[f])}
     labels |= {f: g for f, own in enumerate(findings) if (g := settled.label_of(own)) is not None}
-    in_lots = {index for entry in entries for index in entry.pending}
+    in_frames = {index for entry in entries for index in entry.pending}
     # A finding that was judged the same as a label takes it from the one that had found it.
-    held = {g for f, g in labels.items() if f not in in_lots}
+    held = {g for f, g in labels.items() if f not in in_frames}
     found = {key for entry in entries for key in entry.found}
     taken = (g for g in sorted({*labels.values()} - held) if label_key(gold[g]) in found)
-    displaced = (f for f in range(len(findings)) if f not in in_lots and f not in labels)
+    displaced = (f for f in range(len(findings)) if f not in in_frames and f not in labels)
     labels |= dict(zip(displaced, taken, strict=False))
     stated = set[int]()
-    for index in sorted(range(len(findings)), key=in_lots.__contains__):
+    for index in sorted(range(len(findings)), key=in_frames.__contains__):
         if (label := labels.get(index)) is None:
             yield index, None
         else:

@@ -2,36 +2,31 @@
 
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pytest_nm_eval.cli.interview import Waiting, interview
-from pytest_nm_eval.cli.options import (
-    corpus_option,
-    ledger_option,
-    open_workspace,
-    repos_option,
-    store_option,
-)
-from pytest_nm_eval.cli.output import say, say_json, say_next, warn
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.cli.options import ledger_option, open_workspace, twin_option, twin_options
+from pytest_nm_eval.cli.output import Output, output_options, say
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
-from pytest_nm_eval.labeling.questions import Evidence, Question
-from pytest_nm_eval.labeling.queue import Queue
-from pytest_nm_eval.labeling.rulings import Ruling, read_rulings, record
+from pytest_nm_eval.labeling.questions import CodeReader, Question
+from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.labeling.rulings import read_rulings, record
 from pytest_nm_eval.labeling.sampling import draw_questions
-from pytest_nm_eval.report.adjudication import outcome_of, question_json
+from pytest_nm_eval.report import adjudication
+from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
+from pytest_nm_eval.report.review import is_control
 from pytest_nm_eval.session.results import load
-from pytest_nm_eval.text import counted, one_line
+from pytest_nm_eval.session.showing import of_candidates
+from pytest_nm_eval.text import counted
 
 
 @click.command("adjudicate")
-@click.option("--list", "as_list", is_flag=True, help="Print what is pending, and ask nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, and ask nothing.")
+@click.option("--list", "as_list", is_flag=True, help="Print the questions, and ask nothing.")
 @click.option(
     "--apply",
     "answers",
@@ -42,93 +37,98 @@ from pytest_nm_eval.text import counted, one_line
     "--sample",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Ask about N pending findings drawn at random, from which reports estimate precision.",
+    help="Ask about N unmatched findings drawn at random, from which reports estimate precision.",
 )
-@click.option("--matches", is_flag=True, help="Ask about the grader's matches, to overrule it.")
 @click.option(
-    "--grader",
-    metavar="N",
-    help="Ask about what this grader leaves pending. Default: the newest that scored each review.",
+    "--matches", is_flag=True, help="Ask about a grader's or judge's matches, to overrule."
 )
+@click.option(
+    "--candidate",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="Ask only about this candidate's findings. Default: all but the controls'.",
+)
+@twin_option(
+    "grader", help="Use this grader's scores. Default: the newest that scored each review."
+)
+@twin_options("judge", "corpus", "repo", "store")
 @ledger_option
-@corpus_option
-@repos_option
-@store_option
+@output_options
 def adjudicate_command(
     as_list: bool,
-    as_json: bool,
     answers: Path | None,
     sample: int | None,
     matches: bool,
-    grader: str | None,
+    names: tuple[str, ...],
     ledgers: tuple[Path, ...],
-    corpus: Corpus,
-    store: Path,
+    output: Output,
+    **options: Any,
 ) -> None:
-    """Turn pending findings and proposals into gold, and settle the grader's doubts.
+    """Settle the unsettled pairs, and turn proposals and unmatched findings into labels.
 
-    Each is shown beside its code and the nearest gold, without the candidate's name. One key
-    answers: r (real issue), f (false positive), 1-3 (same as that label), n (not the same as the
-    grader's guess), e (real, in your own words), s (skip), u (undo), q (quit). Each answer is
-    saved at once.
+    Each question is shown beside its code, the nearest labels and the keys that answer it, but
+    without the candidate's name. Each answer is saved at once.
 
     Without a terminal, save the output of --json, set each "answer" to "real", "false-positive",
-    "same" or "not-same" (with a label's id in "same_as" or "not_same_as"), and give the file to
-    --apply.
+    "same" (with a label's id in "same_as") or "not-same", and give the file to --apply.
     """
     if sample and matches:
         raise click.UsageError("give only one of --sample and --matches")
-    asking = not (as_list or as_json or answers) and _has_terminal()
-    if answers or sample or not (as_list or as_json):
-        refuse_no_mistakes_store(corpus)
-    space = open_workspace(
-        store=store, corpus=corpus.root, repo=corpus.repos, grader=grader, cases="all"
-    )
+    space, only_lists = open_workspace(cases="all", **options), as_list or output.form != "terminal"
+    if answers or sample or not only_lists:
+        refuse_no_mistakes_store(space.corpus)
     loaded = load(space, ledgers, may_be_empty=True)
-    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-    queue, evidence = Queue(corpus, loaded.results, loaded.find_grader), Evidence(Path(scratch))
-    for note in loaded.notes:
-        warn(note)
+    not_controls = [result for result in loaded.results if not is_control(result)]
+    results = of_candidates(loaded.results, names) if names else not_controls
+    queue = QuestionQueue(space.corpus, results, loaded.find_grader)
+    code = CodeReader(
+        Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()))
+    )
     waiting: Waiting = queue.matches if matches else queue.questions
     if sample and not answers:
         waiting = _drawn(queue, sample)
     if answers:
         rulings = read_rulings(_read_answers(answers), answers, queue)
-        record(queue, evidence, rulings)
-    elif as_json:
-        lists = zip(("pending", "matches"), _apart(waiting()), strict=True)
-        say_json({"schema": 1} | {k: [question_json(q, evidence) for q in own] for k, own in lists})
-        return
-    elif asking and waiting():
-        rulings = interview(queue, evidence, waiting)
+        record(queue, code, rulings)
+    elif not only_lists and _has_terminal() and waiting():
+        rulings = interview(queue, code, waiting)
     else:
-        _say_pending(waiting(), "match" if matches else "finding" if sample else None)
+        listing = _listing(waiting() if output.form == "json" else [], code)
+        output.print(listing.with_notes(*loaded.notes), adjudication.list_blocks(waiting()))
         return
-    if as_json:
-        say_json({"schema": 1, "saved": len(rulings), "pending": len(_apart(queue.questions())[0])})
-        return
-    _say_saved(rulings, queue.questions())
-    if sample and not answers and (left := len(waiting())):
-        say(f"Until they are answered, {counted(left, 'drawn finding')} will count as false.")
-        say_next(corpus, f"nm-eval adjudicate --sample {left}")
+    left = queue.questions()
+    saved = SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
+    output.print(saved.with_notes(*loaded.notes), adjudication.saved_blocks(rulings, left))
+    if sample and not answers and (drawn := len(waiting())):
+        say(f"Until they are answered, {counted(drawn, 'drawn finding')} will count as false.")
+        output.next_steps(space.corpus, f"nm-eval adjudicate --sample {drawn}")
     elif rulings and loaded.results:
-        say_next(corpus, "nm-eval report")
+        output.next_steps(space.corpus, "nm-eval report")
     elif any(ruling.answer == "real" for ruling in rulings):
-        say_next(corpus, "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled")
+        output.next_steps(space.corpus, "pytest --nm-eval-candidate=claude --nm-eval-cases=labeled")
 
 
 def _has_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def _drawn(queue: Queue, size: int) -> Waiting:
+def _listing(questions: list[Question], code: CodeReader) -> QuestionList:
+    # Threads, since each question waits for git.
+    with ThreadPoolExecutor(4) as threads:
+        rows = list(threads.map(lambda own: adjudication.question_json(own, code), questions))
+    matches = [row for row in rows if row["type"] == "match"]
+    return QuestionList(pending=[row for row in rows if row["type"] != "match"], matches=matches)
+
+
+def _drawn(queue: QuestionQueue, size: int) -> Waiting:
     ids = draw_questions(queue, size)
 
-    def still_open() -> list[Question]:
-        pending = {q.id: q for q in queue.unsettled() if not q.is_match}
-        return [pending[id_] for id_ in ids if id_ in pending]
+    def unanswered() -> list[Question]:
+        unmatched = {q.id: q for q in queue.everything() if not q.is_match}
+        return [unmatched[id_] for id_ in ids if id_ in unmatched]
 
-    return still_open
+    return unanswered
 
 
 def _read_answers(path: Path) -> object:
@@ -136,36 +136,3 @@ def _read_answers(path: Path) -> object:
         return read_json(path)
     with errors_naming("standard input"):
         return parse_json(sys.stdin.buffer.read().decode("utf-8-sig"), "standard input")
-
-
-def _say_saved(rulings: Sequence[Ruling], left: Sequence[Question]) -> None:
-    kinds = ", ".join(f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, rulings)).items())
-    say(f"Saved {counted(len(rulings), 'answer')}{f' ({kinds})' if kinds else ''}.")
-    say(_counts(left, "still pending"))
-
-
-def _apart(questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
-    """What is pending, and the matches."""
-    return [q for q in questions if not q.is_match], [q for q in questions if q.is_match]
-
-
-def _counts(questions: Sequence[Question], state: str) -> str:
-    pending, matches = _apart(questions)
-    words = [f"{len(pending):,} {state}"] if pending else []
-    words += [f"{counted(len(matches), 'match', 'matches')} to check"] if matches else []
-    return f"{', and '.join(words) or 'Nothing is pending'}."
-
-
-def _say_pending(questions: Sequence[Question], only: str | None) -> None:
-    if not questions and only:
-        say(f"No {only} is left to judge.")
-        return
-    if not questions:
-        say("Nothing is pending. Reviewing cases, or `nm-eval mine`, brings more to judge.")
-        return
-    for question in questions:
-        matched = " (matched)" if question.is_match else ""
-        say(one_line(f"{question.id} {question.case.id} {question.remark.place}{matched}"))
-        say(f"    {one_line(question.remark.description, 75)}")
-    say(f"\n{_counts(questions, 'drawn' if only == 'finding' else 'pending')}")
-    say("Answer in a terminal, or use --json and then --apply FILE.")

@@ -15,14 +15,23 @@ import click
 
 from pytest_nm_eval.cli.output import say, warn
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.labeling.questions import Evidence, NamedGold, Question
-from pytest_nm_eval.labeling.queue import Queue
+from pytest_nm_eval.labeling.questions import CodeReader, NamedGold, Question
+from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, Edits, Ruling, record, take_back
-from pytest_nm_eval.report.adjudication import control_warning, outcome_of, question_screen
+from pytest_nm_eval.report.adjudication import (
+    control_warning,
+    denied_labels,
+    outcome_of,
+    question_screen,
+)
 
 # Delete arrives as ESC [ 3 ~, which must not count as the key 3.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:[\[O][0-9;]*[^0-9;]?|.)?")
 _END_OF_INPUT = "\x04"
+_ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
+
+# Gives the questions that are still open, in order.
+Waiting = Callable[[], list[Question]]
 
 
 class Keyboard:
@@ -59,17 +68,10 @@ class Keyboard:
             self.__enter__()
 
 
-_GOLD_SHOWN = 3
-_ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
-
-# Gives the questions that are still open, in order.
-Waiting = Callable[[], list[Question]]
-
-
-def interview(queue: Queue, evidence: Evidence, waiting: Waiting) -> list[Ruling]:
+def interview(queue: QuestionQueue, code: CodeReader, waiting: Waiting) -> list[Ruling]:
     """Ask until nothing is left or the person stops. Returns the answers, each already saved."""
     with Keyboard() as keyboard:
-        session = _Session(queue, evidence, keyboard)
+        session = _Interview(queue, code, keyboard)
         with suppress(KeyboardInterrupt, EOFError, click.Abort):
             while session.next_question(waiting()):
                 pass
@@ -77,16 +79,14 @@ def interview(queue: Queue, evidence: Evidence, waiting: Waiting) -> list[Ruling
     return [ruling for ruling, _ in session.done if ruling.answer != "skip"]
 
 
-class _Session:
-    def __init__(self, queue: Queue, evidence: Evidence, keyboard: Keyboard) -> None:
-        self._queue = queue
-        self._evidence = evidence
-        self._keyboard = keyboard
+class _Interview:
+    def __init__(self, queue: QuestionQueue, code: CodeReader, keyboard: Keyboard) -> None:
+        self._queue, self._code, self._keyboard = queue, code, keyboard
         self.done: list[tuple[Ruling, Edits]] = []
 
     def next_question(self, questions: Sequence[Question]) -> bool:
         """Ask, and act on the answer. False when it is time to stop."""
-        # A finding that is not one label may yet be another, or new.
+        # After "not the same" a finding is asked again, since it may be another issue.
         seen = {ruling.question.id for ruling, _ in self.done if ruling.answer != "not-same"}
         waiting = [question for question in questions if question.id not in seen]
         choice: Ruling | str
@@ -106,8 +106,10 @@ class _Session:
     def _ask(self, question: Question, progress: str) -> Ruling | str:
         """The answer, or the key for undo or quit."""
         nearest, first = question.nearest_gold(), 0
+        # All its unsettled labels are shown at once, as far as the keys 1 to 9 reach.
+        shown = min(max(len(question.open_labels), 3), 9)
         while True:
-            gold = nearest[first : first + _GOLD_SHOWN]
+            gold = nearest[first : first + shown]
             self._show(question, gold, progress)
             rulings = _rulings_by_key(question, gold)
             while (key := self._keyboard.key()) not in (*rulings, *"emuq"):
@@ -117,7 +119,7 @@ class _Session:
             if key in "uq":
                 return key
             if key == "m":
-                first = first + _GOLD_SHOWN if first + _GOLD_SHOWN < len(nearest) else 0
+                first = first + shown if first + shown < len(nearest) else 0
                 continue
             wording = self._keyboard.line("The real issue, in your words (Enter goes back)")
             reworded = Ruling(question, "real", description=wording)
@@ -126,16 +128,16 @@ class _Session:
 
     def _show(self, question: Question, gold: Sequence[NamedGold], progress: str) -> None:
         width = max(min(shutil.get_terminal_size().columns, 100), 40)
-        color = not os.environ.get("NO_COLOR")
-        screen = question_screen(question, self._evidence, gold, progress, width=width, color=color)
-        click.echo(f"\n{screen}")
+        say()
+        for text, style in question_screen(question, self._code, gold, progress, width):
+            click.echo(text if os.environ.get("NO_COLOR") else style.render(text))
 
     def _save(self, ruling: Ruling) -> None:
         skipped = ruling.answer == "skip"
-        self.done.append((ruling, {} if skipped else record(self._queue, self._evidence, [ruling])))
+        self.done.append((ruling, {} if skipped else record(self._queue, self._code, [ruling])))
         say("Skipped." if skipped else f"Saved: {outcome_of(ruling)}.")
         words = ruling.description
-        if words and (controls := self._evidence.controls(ruling.question, words)):
+        if words and (controls := self._code.controls(ruling.question, words)):
             warn(f"{control_warning(controls)} Press u to word it again.")
 
     def _undo(self) -> None:
@@ -154,7 +156,7 @@ class _Session:
 def _rulings_by_key(question: Question, gold: Sequence[NamedGold]) -> dict[str, Ruling]:
     rulings = {key: Ruling(question, answer) for key, answer in _ANSWERS.items()}
     for number, (name, _) in enumerate(gold, 1):
-        rulings[str(number)] = Ruling(question, "same", name)
-        if question.guess and question.guess.label == name:
-            rulings["n"] = Ruling(question, "not-same", name)
+        rulings[str(number)] = Ruling(question, "same", [name])
+    if denied := denied_labels(question, gold):
+        rulings["n"] = Ruling(question, "not-same", list(denied.values()))
     return rulings

@@ -16,14 +16,14 @@ def read_sample(*corpora: Corpus) -> Sample | None:
     """What was drawn in these corpora; None if nothing was."""
     paths = dict.fromkeys((corpus.root / SAMPLE_FILE).resolve() for corpus in corpora)
     samples = [Sample.read(read_versioned(p, SAMPLE_VERSION), p) for p in paths if p.exists()]
-    lots = tuple(lot for sample in samples for lot in sample.lots)
-    return samples[0].model_copy(update={"lots": lots}) if samples else None
+    frames = tuple(frame for sample in samples for frame in sample.frames)
+    return samples[0].model_copy(update={"frames": frames}) if samples else None
 
 
 def write_sample(corpus: Corpus, sample: Sample) -> None:
-    """Replace the sample, with a line for each lot. The caller holds the corpus's lock."""
-    lots = sample.model_dump(mode="json", exclude_defaults=True).get("lots", ())
-    lines = ",\n".join(json.dumps(lot, separators=(",", ":")) for lot in lots)
+    """Replace the sample, with a line for each frame. The caller holds the corpus's lock."""
+    frames = sample.model_dump(mode="json", exclude_defaults=True).get("frames", ())
+    lines = ",\n".join(json.dumps(frame, separators=(",", ":")) for frame in frames)
     head = f'"version": {SAMPLE_VERSION}, "seed": {sample.seed}'
     path, text = corpus.root / SAMPLE_FILE, f'{{{head}, "lots": [\n{lines}\n]}}\n'
     if len(text) > limits.FILE_BYTES:

@@ -1,5 +1,1 @@
-"""Turning what is pending into gold.
-
-queue (the questions that wait) -> sampling (optional) -> a person, who sees the evidence, or an
-answer_file -> rulings (what their answers do)
-"""
+"""The questions that `nm-eval adjudicate` asks, and what a person's answers do to the labels."""

@@ -1,4 +1,4 @@
-"""A question for a person: a finding that is pending or doubtfully matched, or a proposal."""
+"""A question for a person, about a finding or a proposal, and the code that is shown with it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,31 +21,34 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
 
+_LINES_AROUND = 3
+_MOST_LINES = 12
+
 NamedGold = tuple[str, Gold]
 
 
 def named_gold(gold: Sequence[Gold]) -> list[NamedGold]:
-    """Each label with the name by which an answer means it: its id, or else its number."""
+    """Each label with the name that an answer uses for it: its id, or else its number."""
     ids = Counter(label.id for label in gold)
     return [(g.id if g.id and ids[g.id] == 1 else f"#{n}", g) for n, g in enumerate(gold, 1)]
 
 
 class Guess(NamedTuple):
-    """The label that the grader took a finding for, or nearly did."""
+    """A label that the grader matched with a finding, or thinks may match it."""
 
     label: str
     is_match: bool
     probability: float | None
     # From 0, for a grader that is sure, to 0.5.
-    doubt: float
+    doubt: float = 0
+    # Whether the pair is unsettled, so that the figures wait for an answer.
+    is_open: bool = False
 
 
-class Sighting(NamedTuple):
-    """One finding of one review."""
-
+class FindingInReview(NamedTuple):
     result: Result
     position: int
-    guess: Guess | None
+    guesses: tuple[Guess, ...] = ()
 
     @property
     def finding(self) -> Finding:
@@ -53,95 +56,92 @@ class Sighting(NamedTuple):
 
     @property
     def is_match(self) -> bool:
-        return self.guess is not None and self.guess.is_match
+        return any(guess.is_match for guess in self.guesses)
 
 
 @dataclass(frozen=True)
 class Question:
-    """One issue to judge. Its sightings tell which candidates raised it, so never show them."""
+    """A proposal or a finding to judge. Never show `occurrences`, which name the candidates."""
 
-    # Also the id of the label that it may become. No reviewer numbers its findings like this.
+    # Also the id of the label that it may become.
     id: str
     case: Case
     proposal: Proposal | None = None
-    # Equal findings, oldest first.
-    sightings: tuple[Sighting, ...] = ()
+    # The same finding in each review that has it, oldest first.
+    occurrences: tuple[FindingInReview, ...] = ()
 
     @property
     def remarks(self) -> list[Remark]:
-        return [self.proposal] if self.proposal else [own.finding for own in self.sightings]
+        return [self.proposal] if self.proposal else [own.finding for own in self.occurrences]
 
     @property
     def remark(self) -> Remark:
-        return self.proposal or self.sightings[0].finding
-
-    @property
-    def is_from_controls(self) -> bool:
-        """Whether only controls raised it, so that an answer tells nothing of a real reviewer."""
-        return {own.result.review.agent for own in self.sightings} == {"control"}
+        return self.proposal or self.occurrences[0].finding
 
     @property
     def lines(self) -> range:
-        """The lines that it is about; none if it names none."""
+        """The lines that it is about; empty if it names none."""
         first = self.remark.line or 0
         last = (self.proposal and self.proposal.end_line) or first
         return range(first, last + 1) if first > 0 else range(0)
 
     @property
-    def guess(self) -> Guess | None:
-        guesses = (own.guess for own in self.sightings if own.guess)
-        return max(guesses, key=lambda guess: (guess.is_match, guess.doubt), default=None)
+    def guesses(self) -> list[Guess]:
+        """Open pairs, then matches, then doubts. In each group the likeliest comes first."""
+        guesses = (guess for own in self.occurrences for guess in own.guesses)
+        return sorted(guesses, key=lambda g: (not g.is_open, not g.is_match, -(g.probability or 0)))
 
     @property
-    def doubt(self) -> float:
-        return max((own.guess.doubt for own in self.sightings if own.guess), default=0)
+    def guess(self) -> Guess | None:
+        return next(iter(self.guesses), None)
+
+    @property
+    def open_labels(self) -> list[str]:
+        """The labels with which it forms an unsettled pair, the likeliest first."""
+        return list(dict.fromkeys(guess.label for guess in self.guesses if guess.is_open))
 
     @property
     def is_match(self) -> bool:
-        """Whether the grader has matched it wherever it was said, so that it is not pending."""
-        return bool(self.sightings) and all(own.is_match for own in self.sightings)
+        """Whether it is matched in every review that has it, and has no unsettled pair."""
+        is_matched = all(own.is_match for own in self.occurrences)
+        return is_matched and not (self.proposal or self.open_labels)
 
     def nearest_gold(self) -> list[NamedGold]:
-        """The case's labels: the grader's guess, then the likeliest to be the same issue."""
-        here, text, guess = Place.of(self.remark), self.remark.description, self.guess
+        """The case's labels: the grader's guesses, then those most like this in words and place."""
+        here, text = Place.of(self.remark), self.remark.description
+        guessed = [guess.label for guess in self.guesses]
 
-        def likeness(named: NamedGold) -> tuple[bool, float]:
+        def order(named: NamedGold) -> tuple[int, float]:
             name, label = named
             there = Place.of(label)
             words = fuzz.token_set_ratio(text, label.description, processor=utils.default_process)
             place = 20 * here.in_same_file(there) + 20 * here.is_near(there)
-            return guess is not None and name == guess.label, words + place
+            return [*guessed, name].index(name), -(words + place)
 
-        return sorted(named_gold(self.case.gold), key=likeness, reverse=True)
-
-
-_LINES_AROUND = 3
-_MOST_LINES = 12
+        return sorted(named_gold(self.case.gold), key=order)
 
 
-@dataclass(frozen=True)
-class Excerpt:
-    """The lines around a question's place, before and after the change; or why there are none."""
+class Excerpt(NamedTuple):
+    """The lines around a question's place, with secrets masked; or why there are none."""
 
     lines: list[DiffLine]
     absence: str = ""
 
 
-class Evidence:
-    """Reads the code of cases. The folder `scratch` must last as long as it does."""
+class CodeReader:
+    """Reads the code of cases. The folder `scratch` must last as long as the reader does."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._commits: dict[str, Commits] = {}
-        # By the id of a case that is open. A case's questions tend to share their files.
+        # Cached by case id, since a case's questions tend to share their files.
         self._diff = lru_cache(maxsize=64)(lambda id_: self._commits[id_].diff())
         self._file = lru_cache(maxsize=64)(lambda id_, path: self._commits[id_].file(path))
 
     def commits(self, case: Case) -> Commits:
         if case.id not in self._commits:
-            # A try that failed may have left its folder behind.
-            folder = Path(mkdtemp(dir=self._scratch)) / "git"
-            self._commits[case.id] = open_commits(case, folder)
+            # A new folder each time, since a try that failed may have left files behind.
+            self._commits[case.id] = open_commits(case, Path(mkdtemp(dir=self._scratch)) / "git")
         return self._commits[case.id]
 
     def excerpt(self, question: Question) -> Excerpt:
@@ -162,12 +162,8 @@ class Evidence:
     def controls(self, question: Question, words: str = "") -> tuple[str, ...]:
         """The controls that would be credited with this issue in these words, or in its own."""
         remark, case = question.remark, question.case
-        label = Gold(
-            file=plain_path(remark.file),
-            line=remark.line,
-            end_line=question.proposal and question.proposal.end_line,
-            description=words or remark.description,
-        )
+        place = {"file": plain_path(remark.file), "line": remark.line}
+        label = Gold.model_validate({**place, "description": words or remark.description})
         try:
             self.commits(case)
             return controls_matching([label], self._diff(case.id), case.manifest.intent)[0]

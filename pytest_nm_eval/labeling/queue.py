@@ -1,8 +1,9 @@
-"""The questions that wait in a corpus, in the order in which an answer is worth the most."""
+"""The questions that wait in a corpus, the most useful first."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.settled import Settled
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
@@ -10,54 +11,47 @@ from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
 from pytest_nm_eval.grading.rescore import one_per_review
-from pytest_nm_eval.labeling.questions import Guess, Question, Sighting, named_gold
+from pytest_nm_eval.labeling.questions import FindingInReview, Guess, Question, named_gold
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import Match
 from pytest_nm_eval.store.current import under_current_labels
 
 
-class Queue:
-    """Everything in a corpus that no person has settled yet."""
+class QuestionQueue:
+    """Everything in a corpus and in these results that no person has settled yet."""
 
     def __init__(self, corpus: Corpus, results: Iterable[Result], find_grader: FindGrader) -> None:
-        self.corpus = corpus
-        self._find_grader = find_grader
-        self._results = defaultdict[str, list[Result]](list)
-        for result in one_per_review(results):
-            self._results[result.review.case_id].append(result)
+        self.corpus, self._find_grader = corpus, find_grader
+        self.results = defaultdict(list, by_case(one_per_review(results)))
         self._cases = {case.id: case for case in read_cases(corpus)}
         self._by_case = {case.id: self._ask_about(case) for case in self._cases.values()}
 
-    def unsettled(self) -> list[Question]:
+    def everything(self) -> list[Question]:
         """Every question that can be answered, also about matches that the grader is sure of."""
         return [question for questions in self._by_case.values() for question in questions]
 
     def questions(self) -> list[Question]:
-        """Doubtful pairs, then proposals, each strongest first; then findings, case by case."""
-        waiting = (q for q in self.unsettled() if q.doubt or not q.is_match)
-        return sorted(
-            waiting,
-            key=lambda q: (q.is_from_controls, -q.doubt, -q.proposal.rank if q.proposal else 1),
-        )
+        """Unsettled pairs, doubtful pairs, proposals, and then unmatched findings."""
+        waiting = (q for q in self.everything() if _doubt(q) or not q.is_match)
+        return sorted(waiting, key=_priority)
 
     def matches(self) -> list[Question]:
         """The grader's matches, the least likely first."""
-        matched = [
-            (g.probability or 1, q) for q in self.unsettled() if (g := q.guess) and g.is_match
-        ]
-        return [question for _, question in sorted(matched, key=lambda pair: pair[0])]
+        matched = [q for q in self.everything() if q.guess and q.guess.is_match]
+        return sorted(matched, key=lambda question: question.guesses[0].probability or 1)
 
     def remarks(self) -> Iterator[tuple[Case, dict[str, Remark]]]:
-        """Each case with all its findings and proposals, open or not, by their ids as questions."""
+        """Each case with all its findings and proposals, answered or not, by question id."""
         for case in self._cases.values():
-            reviews = (result.review for result in self._results[case.id])
+            reviews = (result.review for result in self.results[case.id])
             findings = {_id_of(case, f): f for review in reviews for f in review.findings or ()}
             yield case, {**findings, **{p.id: p for p in read_proposals(case.folder)}}
 
     def refresh(self, case_id: str) -> None:
-        """Take in a change of a case's labels, which may answer further questions."""
+        """Read a case again after its labels changed, which may answer further questions."""
         case = self._cases[case_id] = read_case(self.corpus, self.corpus.cases / case_id)
         self._by_case[case_id] = self._ask_about(case)
 
@@ -68,69 +62,77 @@ class Queue:
             for proposal in read_proposals(case.folder)
             if not proposal.rejected and settled.label_of(proposal) is None
         ]
-        current = under_current_labels(self._results[case.id], lambda _: case, self._find_grader)
-        reviews = [list(_sightings(result, settled)) for result in current.results]
+        current = under_current_labels(self.results[case.id], lambda _: case, self._find_grader)
+        reviews = [list(_unanswered(result, settled)) for result in current.results]
         findings = [
-            Question(_id_of(case, folded[0].finding), case, sightings=tuple(folded))
-            for folded in _folded(reviews)
+            Question(_id_of(case, equal[0].finding), case, occurrences=tuple(equal))
+            for equal in _grouped(reviews)
         ]
         findings.sort(key=lambda question: (*Place.of(question.remark), question.id))
         ids = {label.id for label in case.gold}
-        return [question for question in proposals + findings if question.id not in ids]
+        return [q for q in proposals + findings if q.id not in ids or q.open_labels]
 
 
-def _sightings(result: Result, settled: Settled) -> Iterator[Sighting]:
-    """A review that says a thing twice has one finding left over, and that needs no ruling."""
-    score = result.score
+def _doubt(question: Question) -> float:
+    return max((guess.doubt for guess in question.guesses), default=0)
+
+
+def _priority(question: Question) -> tuple[int, str, float, float]:
+    if question.open_labels:
+        # The likeliest pair of a case first, since one "same" closes the label's other pairs.
+        return 0, question.case.id, -(question.guesses[0].probability or 0), 0
+    return 1, "", -_doubt(question), -question.proposal.rank if question.proposal else 1
+
+
+def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
+    """A review's findings, less those whose wording a label already has."""
+    score, names = result.score, [name for name, _ in named_gold(result.gold or ())]
     if score.matches is None:
         return
-    names = [name for name, _ in named_gold(result.gold or ())]
+    doubts = {(d.gold, d.finding): min(d.probability, 1 - d.probability) for d in score.doubts}
     guesses = defaultdict[int, dict[int, Guess]](dict)
-    for doubt in score.doubts:
-        chance = doubt.probability
-        guess = Guess(names[doubt.gold], False, chance, min(chance, 1 - chance))
-        guesses[doubt.finding][doubt.gold] = guess
-    for match in score.matches:
-        own = guesses[match.finding]
-        doubted = own[match.gold].doubt if match.gold in own else 0
-        own[match.gold] = Guess(names[match.gold], True, match.probability, doubted)
+    for own in (*score.doubts, *score.matches):
+        doubt = doubts.get((own.gold, own.finding), 0)
+        guess = Guess(names[own.gold], isinstance(own, Match), own.probability, doubt)
+        guesses[own.finding][own.gold] = guess
+    for pair in score.open_pairs:
+        guess = Guess(names[pair.gold], False, pair.probability, is_open=True)
+        guesses[pair.finding][pair.gold] = guess
     for index, finding in enumerate(result.review.findings or ()):
-        if settled.label_of(finding) is None:
-            left = (
-                g
-                for label, g in guesses[index].items()
-                if not settled.is_other_than(label, finding)
-            )
-            best = max(left, key=lambda g: (g.is_match, g.probability or 0), default=None)
-            yield Sighting(result, index, best)
+        left = [g for n, g in guesses[index].items() if not settled.is_other_than(n, finding)]
+        if settled.label_of(finding) is None or any(guess.is_open for guess in left):
+            yield FindingInReview(result, index, tuple(left))
 
 
-def _gist(finding: Finding) -> tuple[str, str]:
-    return plain_path(finding.file), plain(finding.description.replace("`", "")).rstrip(".!")
-
-
-def _folded(reviews: Sequence[Sequence[Sighting]]) -> Iterator[list[Sighting]]:
+def _grouped(reviews: Sequence[Sequence[FindingInReview]]) -> Iterator[list[FindingInReview]]:
     """Equal findings together, unless one review raises them at places far apart."""
-    by_gist = defaultdict[tuple[str, str], dict[int, list[Sighting]]](lambda: defaultdict(list))
-    for number, sightings in enumerate(reviews):
-        for sighting in sightings:
-            by_gist[_gist(sighting.finding)][number].append(sighting)
-    for by_review in by_gist.values():
-        places = max(map(_places, by_review.values()), key=len)
-        folded = defaultdict[int, list[Sighting]](list)
-        for sighting in (own for sightings in by_review.values() for own in sightings):
-            distances = [abs(line - (sighting.finding.line or 0)) for line in places]
-            folded[distances.index(min(distances))].append(sighting)
-        yield from folded.values()
+    by_wording = defaultdict[tuple[str, str], dict[int, list[FindingInReview]]](dict)
+    for number, findings in enumerate(reviews):
+        for own in findings:
+            by_wording[_wording(own.finding)].setdefault(number, []).append(own)
+    for by_review in by_wording.values():
+        equal = [own for findings in by_review.values() for own in findings]
+        # One answer settles a pair wherever its wording stands.
+        is_open = any(guess.is_open for own in equal for guess in own.guesses)
+        places = [0] if is_open else max(map(_places, by_review.values()), key=len)
+        groups = defaultdict[int, list[FindingInReview]](list)
+        for own in equal:
+            distances = [abs(line - (own.finding.line or 0)) for line in places]
+            groups[distances.index(min(distances))].append(own)
+        yield from groups.values()
 
 
-def _places(sightings: Sequence[Sighting]) -> list[int]:
+def _places(findings: Sequence[FindingInReview]) -> list[int]:
     places: list[int] = []
-    for line in sorted(own.finding.line for own in sightings if own.finding.line):
+    for line in sorted(own.finding.line for own in findings if own.finding.line):
         if not places or line - places[-1] > NEAR_LINES:
             places.append(line)
     return places or [0]
 
 
+def _wording(finding: Finding) -> tuple[str, str]:
+    return plain_path(finding.file), plain(finding.description.replace("`", "")).rstrip(".!")
+
+
 def _id_of(case: Case, finding: Finding) -> str:
-    return f"finding-{fingerprint(case.id, *_gist(finding), str(finding.line))[:10]}"
+    return f"finding-{fingerprint(case.id, *_wording(finding), str(finding.line))[:10]}"

@@ -1,6 +1,6 @@
-"""Which pending findings were drawn at random to be judged, and from which."""
+"""Which unmatched findings were drawn at random to be judged, and out of which."""
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record, fingerprint
@@ -11,18 +11,18 @@ SAMPLE_VERSION = 1
 _LABEL_DIGITS = 8
 
 
-class Entry(Record):
-    """One review's part of a lot. Findings go by their index in the review."""
+class FrameEntry(Record):
+    """One review's part of a sampling frame. Findings are given by their index in the review."""
 
     pending: tuple[NonNegativeInt, ...]
     drawn: tuple[NonNegativeInt, ...] = ()
-    # The `label_key` of each true issue that it had found already. Saying one again adds nothing.
+    # The `label_key` of each true issue that it had already found, which must not count twice.
     found: tuple[str, ...] = ()
 
 
-# One candidate's findings that were pending at one moment, by `review_key`. A lot never gains or
-# loses a finding, so what is judged or reviewed later cannot change who could have been drawn.
-Lot = dict[str, Entry]
+# One candidate's findings that were unmatched at one moment, by `review_key`. A frame never
+# changes, so later answers and reviews cannot change which findings could have been drawn.
+SamplingFrame = dict[str, FrameEntry]
 
 
 class Sample(Record):
@@ -30,7 +30,7 @@ class Sample(Record):
 
     version: int = SAMPLE_VERSION
     seed: int = 0
-    lots: tuple[Lot, ...] = ()
+    frames: tuple[SamplingFrame, ...] = Field(default=(), validation_alias="lots")
 
 
 def review_key(review: Review) -> str:

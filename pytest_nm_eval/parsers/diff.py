@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.scrub import scrub_lines
 
 # "about" is a row that is no line of the file, such as a hunk's header.
 Kind = Literal["added", "removed", "kept", "about"]
@@ -17,6 +18,7 @@ Kind = Literal["added", "removed", "kept", "about"]
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))?(?: @@(.*))?")
 # Editors strip the space from an empty context line.
 _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "kept", "": "kept", "\r": "kept"}
+_LONGEST_KEY_LINES = 100
 _SIGNS = {"added": "+", "removed": "-", "kept": " "}
 
 
@@ -162,15 +164,26 @@ def end_of_hunk(hunk: str) -> int | None:
 
 
 def excerpt(text: str, change: Sequence[DiffLine], lines: range) -> list[DiffLine]:
-    """These lines of a file's text after the change, with those that it removed among them."""
+    """These lines of a file's text after the change, with those that it removed among them.
+
+    Secrets are masked. The lines before are read too, since a private key may start there.
+    """
+    read = range(max(lines.start - _LONGEST_KEY_LINES, 1), lines.stop)
     added = {line.position for line in change if line.kind == "added"}
-    texts = text.replace("\r", "").split("\n")[lines.start - 1 : lines.stop - 1]
+    texts = text.replace("\r", "").split("\n")[read.start - 1 : read.stop - 1]
     after = [
         DiffLine("added" if number in added else "kept", own, number)
-        for number, own in enumerate(texts, lines.start)
+        for number, own in enumerate(texts, read.start)
     ]
-    removed = [line for line in change if line.kind == "removed" and line.position in lines]
-    return sorted([*removed, *after], key=lambda line: line.position)
+    removed = [line for line in change if line.kind == "removed" and line.position in read]
+    merged = sorted([*removed, *after], key=lambda line: line.position)
+    return [line for line in masked(merged) if line.position in lines]
+
+
+def masked(lines: Sequence[DiffLine]) -> list[DiffLine]:
+    """The lines with their secrets masked."""
+    texts = scrub_lines([line.text for line in lines])
+    return [line._replace(text=text) for line, text in zip(lines, texts, strict=True)]
 
 
 def unquoted(path: str, errors: str = "replace") -> str:

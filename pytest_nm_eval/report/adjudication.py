@@ -1,6 +1,7 @@
-"""A question as the person who judges it sees it: on a screen, or as JSON."""
+"""What `nm-eval adjudicate` shows: a question on the screen, and the list of questions."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from pytest_nm_eval.labeling.questions import Evidence, Excerpt, NamedGold, Question
+from pytest_nm_eval.labeling.questions import CodeReader, Excerpt, NamedGold, Question
 from pytest_nm_eval.labeling.rulings import Ruling
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.report.document import percent
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph, percent
+from pytest_nm_eval.scrub import scrub, scrub_json
 from pytest_nm_eval.text import counted, one_line, printable
 
 _Rows = Iterator[tuple[str, Style]]
@@ -27,75 +30,107 @@ _FIX_MESSAGE_CHARACTERS = 300
 _REMOVED_LINES = 8
 
 
-def question_json(question: Question, evidence: Evidence) -> dict[str, Any]:
-    """The question, with the three keys that a person fills in."""
+class QuestionList(CommandResult):
+    pending: list[dict[str, Any]]
+    matches: list[dict[str, Any]]
+
+
+class SavedAnswers(CommandResult):
+    saved: int
+    pending: int
+
+
+def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
+    """The question, with the three keys that a person fills in. Secrets are masked."""
     remark, proposal, guess = question.remark, question.proposal, question.guess
-    about, excerpt = {"kind", "file", "line", "description"}, evidence.excerpt(question)
+    about, excerpt = {"kind", "file", "line", "description"}, code.excerpt(question)
     if proposal:
         own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected"})
-        own["controls"] = evidence.controls(question)
+        own["controls"] = code.controls(question)
     else:
-        own = {"count": len(question.remarks), "guess": None}
-    if guess:
-        own["guess"] = {
+        own = {"count": len(question.remarks), "open_labels": question.open_labels}
+        own["guess"] = guess and {
             "id": guess.label,
             "matched": guess.is_match,
             "probability": guess.probability,
         }
+    listed = question.nearest_gold()[: max(_GOLD_LISTED, len(question.open_labels))]
+    own["nearest_gold"] = [{"id": name, **g.model_dump(include=about)} for name, g in listed]
     return {
         "id": question.id,
-        "answer": None,
-        "same_as": None,
-        "not_same_as": None,
+        **dict.fromkeys(("answer", "same_as", "not_same_as")),
         "case_id": question.case.id,
         "type": "proposal" if proposal else "match" if question.is_match else "finding",
-        "file": remark.file,
-        "line": remark.line,
-        "severity": remark.severity,
-        "description": remark.description,
-        **own,
+        **scrub_json(remark.model_dump(include={"file", "line", "severity", "description"}) | own),
         "code": [f"{line.number}: {line.text}" for line in excerpt.lines if line.number],
         "change": [line.sign + line.text for line in excerpt.lines],
-        "why_no_code": excerpt.absence or None,
-        "nearest_gold": [
-            {"id": name, **label.model_dump(include=about)}
-            for name, label in question.nearest_gold()[:_GOLD_LISTED]
-        ],
+        "why_no_code": scrub(excerpt.absence) or None,
     }
 
 
+def list_blocks(questions: Sequence[Question]) -> Iterator[Block]:
+    """The questions, for someone who cannot be asked in a terminal."""
+    yield Bullets(
+        [
+            f"{q.id} {q.case.id} {q.remark.place}: {_said(q.remark.description, 75)}"
+            for q in questions
+        ]
+    )
+    yield Paragraph(questions_left(questions))
+    if questions:
+        yield Paragraph("Answer in a terminal, or use --json and then --apply FILE.")
+
+
+def saved_blocks(rulings: Sequence[Ruling], left: Sequence[Question]) -> Iterator[Block]:
+    kinds = ", ".join(f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, rulings)).items())
+    saved = f"Saved {counted(len(rulings), 'answer')}{f' ({kinds})' if kinds else ''}."
+    yield Paragraph(f"{saved} {questions_left(left)}")
+
+
+def questions_left(questions: Sequence[Question]) -> str:
+    kinds = Counter(map(_kind, questions))
+    parts = ", ".join(f"{kind}: {count:,}" for kind, count in kinds.items())
+    return (
+        f"{counted(len(questions), 'question')} left ({parts})."
+        if parts
+        else "No question is left."
+    )
+
+
+def _kind(question: Question) -> str:
+    if question.open_labels:
+        return "unsettled"
+    return "proposals" if question.proposal else "matches" if question.is_match else "unmatched"
+
+
 def question_screen(
-    question: Question,
-    evidence: Evidence,
-    gold: Sequence[NamedGold],
-    progress: str,
-    *,
-    width: int,
-    color: bool,
-) -> str:
+    question: Question, code: CodeReader, gold: Sequence[NamedGold], progress: str, width: int
+) -> _Rows:
     """The question beside its code, the labels that it may be the same as, and the keys."""
-    title = f"-- {progress}: {question.case.id} "
     rows = [
-        (title.ljust(width, "-"), _BOLD),
+        (f"-- {progress}: {question.case.id} ".ljust(width, "-"), _BOLD),
         *_claim(question, width),
-        *_code(question, evidence.excerpt(question), width),
+        *_code(question, code.excerpt(question), width),
         *_fix(question, width),
         *_gold(question, gold, width),
-        *_grounds(question, evidence.controls(question), width),
+        *_grounds(question, code.controls(question) if question.proposal else (), width),
         ("", _PLAIN),
         *_wrapped(_keys(question, gold), width, _BOLD),
     ]
-    lines = ((_fitted(text, width), style) for text, style in rows)
-    return "\n".join(style.render(text) if color else text for text, style in lines)
+    return ((_fitted(text, width), style) for text, style in rows)
+
+
+def denied_labels(question: Question, gold: Sequence[NamedGold]) -> dict[int, str]:
+    """The labels on the screen that the key `n` rules out, by their numbers there."""
+    guessed = question.open_labels or [guess.label for guess in question.guesses[:1]]
+    return {number: name for number, (name, _) in enumerate(gold, 1) if name in guessed}
 
 
 def outcome_of(ruling: Ruling) -> str:
     """What an answer made of its question, in a few words."""
-    if ruling.answer == "false-positive":
-        return "rejected" if ruling.question.proposal else "false positive"
-    if ruling.answer == "not-same":
-        return "not the same"
-    return "real issue" if ruling.answer == "real" else "same as known gold"
+    false = "rejected" if ruling.question.proposal else "false positive"
+    words = {"real": "real issue", "same": "same as a label", "not-same": "not the same"}
+    return words.get(ruling.answer, false)
 
 
 def control_warning(controls: Sequence[str]) -> str:
@@ -123,7 +158,7 @@ def _code(question: Question, excerpt: Excerpt, width: int) -> _Rows:
         yield from _wrapped(f"(nothing to show: {excerpt.absence})", width, _MUTED, "  ")
         return
     if question.proposal:
-        intent = question.case.manifest.intent.strip().partition("\n")[0]
+        intent = scrub(question.case.manifest.intent).strip().partition("\n")[0]
         yield f"The change: {intent}" if intent else "The change:", _MUTED
     digits, removed = len(str(excerpt.lines[-1].position)), 0
     texts = _dedented([line.text for line in excerpt.lines])
@@ -145,9 +180,9 @@ def _fix(question: Question, width: int) -> _Rows:
     if not (proposal := question.proposal) or not (proposal.fix_diff or proposal.fix_message):
         return
     yield "", _PLAIN
-    message = one_line(proposal.fix_message, _FIX_MESSAGE_CHARACTERS)
+    message = _said(proposal.fix_message, _FIX_MESSAGE_CHARACTERS)
     yield from _wrapped(f"The fix, {proposal.fix_commit[:10]}: {message}", width, _MUTED)
-    lines = proposal.fix_diff.split("\n") if proposal.fix_diff else []
+    lines = scrub_json(proposal.fix_diff).split("\n") if proposal.fix_diff else []
     texts = _dedented([line[1:] for line in lines])
     for line, text in zip(lines[:_FIX_LINES], texts, strict=False):
         yield f"  {line[:1]} {text}".rstrip(), _DIFF.get(line[:1], _PLAIN)
@@ -160,17 +195,19 @@ def _gold(question: Question, gold: Sequence[NamedGold], width: int) -> _Rows:
         return
     yield "", _PLAIN
     total = len(question.case.gold)
-    of = f", of {counted(total, 'label')}" if total > len(gold) else ""
-    yield f"Nearest gold{of}:", _MUTED
+    of = f", of {total:,}" if total > len(gold) else ""
+    yield f"Nearest labels{of}:", _MUTED
     for key, (name, label) in enumerate(gold, 1):
         kind = "real issue" if label.is_true_issue else "false positive"
-        said = one_line(label.description or ", ".join(label.cause_words), _GOLD_CHARACTERS)
+        said = _said(label.description or ", ".join(label.cause_words), _GOLD_CHARACTERS)
         text = f"({', '.join(filter(None, (kind, label.place)))}) {said}"
         yield from _wrapped(text, width, _PLAIN, f"  {key} ")
-        if (guess := question.guess) and guess.label == name:
-            deed = "matched this label" if guess.is_match else "left this pair unmatched"
+        if name in question.open_labels:
+            yield from _wrapped("Unsettled: is the finding this issue?", width, _WARNING, "    ")
+        elif (guess := question.guess) and guess.label == name:
+            verb = "matched this label" if guess.is_match else "left this pair unmatched"
             odds = f" ({percent(guess.probability)} likely the same)" if guess.probability else ""
-            yield from _wrapped(f"The grader {deed}{odds}.", width, _WARNING, "    ")
+            yield from _wrapped(f"The grader {verb}{odds}.", width, _WARNING, "    ")
 
 
 def _grounds(question: Question, controls: Sequence[str], width: int) -> _Rows:
@@ -188,19 +225,22 @@ def _grounds(question: Question, controls: Sequence[str], width: int) -> _Rows:
 
 
 def _keys(question: Question, gold: Sequence[NamedGold]) -> str:
-    guessed = [
-        n for n, (name, _) in enumerate(gold, 1) if question.guess and question.guess.label == name
-    ]
+    guessed = " or ".join(map(str, denied_labels(question, gold)))
     keys = [
         "[r]eal, but another issue" if guessed else "[r]eal issue",
         "[f]alse: reject" if question.proposal else "[f]alse positive",
     ]
     if gold:
         keys.append(f"[1{f'-{len(gold)}' if len(gold) > 1 else ''}] same as")
-    keys += (f"[n]ot the same as {number}" for number in guessed)
+    if guessed:
+        keys.append(f"[n]ot the same as {guessed}")
     if len(gold) < len(question.case.gold):
-        keys.append("[m]ore gold")
+        keys.append("[m]ore labels")
     return ", ".join([*keys, "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
+
+
+def _said(text: str, width: int | None = None) -> str:
+    return one_line(scrub(text), width)
 
 
 def _dedented(texts: Sequence[str]) -> list[str]:
@@ -209,7 +249,7 @@ def _dedented(texts: Sequence[str]) -> list[str]:
 
 def _wrapped(text: str, width: int, style: Style, lead: str = "") -> _Rows:
     # rich counts columns, where textwrap counts characters.
-    lines = Text(one_line(text)).wrap(Console(), width - len(lead), overflow="fold")
+    lines = Text(_said(text)).wrap(Console(), width - len(lead), overflow="fold")
     for index, line in enumerate(lines):
         yield (" " * len(lead) if index else lead) + line.plain.rstrip(), style
 

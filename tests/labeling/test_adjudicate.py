@@ -15,6 +15,8 @@ from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.label_origin import review_key
+from pytest_nm_eval.store.sqlite import Store
 
 
 class Terminal:
@@ -66,7 +68,7 @@ def test_each_key_through_a_terminal(case, terminal):
         screen = session.press("1" if "Leftover" in screen.partition("Nearest")[0] else "R")
     summary = session.press("q", until="nm-eval report")
     assert "Saved 2 answers" in summary
-    assert "1 still pending" in summary
+    assert "1 question left" in summary
     assert session.process.wait() == 0
     assert [row["description"] for row in pending()] == [NAME["description"]]
     assert sum(len(label.same_as) for label in read_labels(case)) == 1
@@ -181,7 +183,7 @@ def test_a_saved_list_can_be_filled_in_and_applied(case, tmp_path):
     text = json.dumps(listing, indent=2).replace("\n", "\r\n")
     (tmp_path / "answers.json").write_bytes(text.encode("utf-8-sig"))
     done = nm_eval("adjudicate", "--apply", "answers.json", "--json")
-    assert json.loads(done.stdout) == {"schema": 1, "saved": 2, "pending": 1}
+    assert json.loads(done.stdout) == {"schema": 1, "notes": [], "saved": 2, "pending": 1}
     assert read_labels(case)[-1].source == "adjudicated"
 
 
@@ -202,7 +204,7 @@ def test_a_file_can_be_applied_in_steps(case):
     [
         ({"answer": "maybe"}, "entry 2: answer"),
         ({"anser": "real"}, "entry 2: answer: is required"),
-        ({"answer": "real", "id": "finding-0"}, "is not pending"),
+        ({"answer": "real", "id": "finding-0"}, "is no open question"),
         ({"answer": "same"}, "entry 2: same_as"),
         ({"answer": "same", "same_as": "nothing"}, "bill has no label 'nothing'"),
     ],
@@ -237,7 +239,7 @@ def test_proposals_are_accepted_or_rejected_for_good(tmp_path, monkeypatch, inte
     screen = interview(["e", "An odd number loses its half.", "f", "q"])
     assert "- return n // 2\n  + return n / 2" in screen
     assert "Saved: rejected." in screen
-    assert "Nothing is pending" in screen
+    assert "No question is left" in screen
     assert "0 new proposals" in nm_eval("mine").stdout
     assert pending() == []
     rejected, accepted = sorted(map(read_labels, Corpus(repo / "corpus_fixtures").case_folders()))
@@ -254,7 +256,31 @@ def test_a_no_mistakes_home_is_never_written(nm_home, tmp_path, monkeypatch):
     assert snapshot(nm_home) == before
 
 
-def test_what_only_a_control_said_is_asked_last(case):
-    store_reviews(case, [NAME], candidate="control+echo")
-    store_reviews(case, [ZERO])
-    assert [row["description"] for row in pending()] == [ZERO["description"], NAME["description"]]
+@pytest.mark.parametrize("mode", [(), ("--sample", 9), ("--matches",)])
+@pytest.mark.parametrize("grader", grading.BUILT_IN[2:], ids=lambda grader: grader.version)
+def test_a_control_is_asked_about_only_if_it_is_named(case, mode, grader):
+    reworded = {**CENTS, "description": f"Here {BUG['description']} at all"}
+    store_reviews(case, [NAME, reworded], candidate="control+stock", graders=[grader])
+
+    def asked(*args):
+        return pending(*mode, *args) + pending(*mode, *args, key="matches")
+
+    assert asked() == []
+    assert not (case.parents[1] / "sample.json").exists()
+    # Grader 5 matches nothing by its words.
+    assert bool(asked("--candidate", "control+stock")) != (
+        grader.version == 5 and "--matches" in mode
+    )
+    assert "control+stock did" in nm_eval("adjudicate", "--candidate", "other").stderr
+
+
+def test_a_new_label_records_whose_reviews_could_add_labels(case):
+    store_reviews(case, [ZERO], [NAME], [])
+    store_reviews(case, [ZERO], candidate="control+echo")
+    with Store(case.parents[2] / ".nm-eval") as store:
+        keys = {review_key(review) for review in store.reviews() if review.agent != "control"}
+    first, second = pending()
+    apply({**first, "answer": "real"}, {**second, "answer": "false-positive"})
+    assert len(keys) == 3
+    assert [set(label.made_from.split()) for label in read_labels(case)] == [set(), keys, keys]
+    assert read_labels(case)[2].raised_by == ("hidden+model0",)

@@ -47,7 +47,7 @@ def test_the_most_doubtful_come_first_and_sure_matches_only_on_request(case, int
     store_chances(case, 0.01, 0.2, 0.45, 0.7, 0.99)
     screen = interview("ssssq")
     assert re.findall(r"chance (\S+)", screen) == ["0.45", "0.7", "0.2", "0.01"]
-    assert "3 still pending, and 1 match to check." in screen
+    assert "4 questions left (unmatched: 3, matches: 1)." in screen
     assert [row["description"][7:] for row in pending()] == ["0.45", "0.2", "0.01"]
     assert [row["description"][7:] for row in pending(key="matches")] == ["0.7"]
     assert [row["guess"] for row in pending("--matches", key="matches")] == [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.parsers.diff import DiffLine, diff_files
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files, masked
 from pytest_nm_eval.scrub import scrub
 
 DIFF_CHARACTERS = 100_000
@@ -96,7 +96,8 @@ def code_of(view: CaseView | None) -> Code:
         diff = view.diff
     except NmEvalError as error:
         return Code(None, {}, absence=scrub(f"The change cannot be shown: {error}"))
-    return Code(view, diff_files(scrub(diff, DIFF_CHARACTERS)), len(diff) <= DIFF_CHARACTERS)
+    files = {path: masked(own) for path, own in diff_files(diff[:DIFF_CHARACTERS]).items()}
+    return Code(view, files, len(diff) <= DIFF_CHARACTERS)
 
 
 def _shows(listing: Listing, label: Gold) -> bool:

@@ -10,6 +10,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.report.html.cases import CasePage, GradedReview
 from pytest_nm_eval.report.html.code import DIFF_CHARACTERS, Listing
+from pytest_nm_eval.scrub import scrub
 
 # What one step's markup takes, and the least of its text that is worth showing.
 _STEP_OVERHEAD = 150
@@ -47,7 +48,7 @@ def steps_within(transcript: Transcript, characters: int) -> Steps:
 
 
 def shortened(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[:characters].rstrip() + " [...]"
+    return scrub(text, characters) + (" [...]" if len(text) > characters else "")
 
 
 FindTranscript = Callable[[Review], Transcript | None]
