@@ -115,9 +115,11 @@ class Forecast:
 
 
 def forecast(
-    candidates: Iterable[str], history: Callable[[str], Sequence[Review]], prices: PriceTable | None
+    candidates: Iterable[str],
+    history: Callable[[str], Sequence[Review | ModelCall]],
+    prices: PriceTable | None,
 ) -> Forecast:
-    """The likely usage of one review for each time that a candidate is named."""
+    """The likely usage of one call for each time that a candidate is named."""
     likely = Forecast()
     for name, count in Counter(candidates).items():
         past = [review for review in history(name) if not review.failed]

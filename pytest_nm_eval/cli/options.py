@@ -21,8 +21,6 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 # By metavar. They give text, so that an empty value is not read as the current folder.
 _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=False)}
-# What the commands that read stored results take.
-SOURCE = ("store", "corpus", "repo", "grader", "judge")
 
 
 def configuration() -> "Configuration":
@@ -60,9 +58,11 @@ def twin_options(*names: str) -> Callable[[Command], Command]:
 def open_workspace(**given: Any) -> "Workspace":
     """The project under these options, open until the running command ends."""
     # Imported late: it loads every agent and grader, which most commands do not need.
+    from pytest_nm_eval.cli.output import tracked
     from pytest_nm_eval.session.workspace import Workspace
 
-    return click.get_current_context().with_resource(Workspace(configuration(), **given))
+    space = Workspace(configuration(), lambda results: tracked(results, "Grading"), **given)
+    return click.get_current_context().with_resource(space)
 
 
 def workspace_options(*names: str) -> Callable[[Command], Command]:

@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from pytest_nm_eval.analysis.trials import trials_of
-from pytest_nm_eval.cli.options import FILE, SOURCE, ledger_option, workspace_options
-from pytest_nm_eval.cli.output import Output, output_options, tracked, warn
+from pytest_nm_eval.cli.options import FILE, ledger_option, workspace_options
+from pytest_nm_eval.cli.output import Output, output_options, warn
 from pytest_nm_eval.report.listings import trials_blocks
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
+from pytest_nm_eval.session.option_fields import SOURCE
 from pytest_nm_eval.session.results import load
 from pytest_nm_eval.session.showing import show
 from pytest_nm_eval.session.workspace import Workspace
@@ -149,11 +150,12 @@ def show_command(
 
 
 @click.command("regrade")
-@workspace_options(*SOURCE, "command", "max_cost", "prices")
+@workspace_options(*SOURCE, "prices")
 @output_options
 def regrade_command(space: Workspace, output: Output) -> None:
-    """Score the stored reviews with a grader, by default the newest, and keep the scores.
+    """Score the stored reviews again, and keep the scores.
 
-    No reviewer is called. A judge is asked about the pairs that it has not yet seen.
+    No reviewer is called. The judge, by default that of the baseline or the last run, is asked
+    about the pairs that it has not yet seen.
     """
-    output.show(*results.regrade(space, lambda each: tracked(each, "Grading")))
+    output.show(*results.regrade(space))

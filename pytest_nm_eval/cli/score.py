@@ -20,7 +20,9 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.parsers.answer import given_findings
+from pytest_nm_eval.session.option_fields import JUDGE
 from pytest_nm_eval.session.workspace import Workspace
+from pytest_nm_eval.text import printable
 
 _SHOWN_IF_SET = {"likely_found", "open_pairs", "judge_error", "doubts", "unreadable"}
 
@@ -43,14 +45,8 @@ class _Review(TypedRecord):
 
 @click.command("score")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@click.option(
-    "--grader",
-    "name",
-    metavar="N",
-    help="A version, a plugin's, hybrid:<candidate> or judge:<candidate>.",
-)
-@workspace_options("store", "command", "max_cost")
-def score_command(file: Path, name: str | None, space: Workspace) -> None:
+@workspace_options("grader", *JUDGE, "store")
+def score_command(file: Path, space: Workspace) -> None:
     """Grade findings that were made anywhere.
 
     FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
@@ -63,8 +59,12 @@ def score_command(file: Path, name: str | None, space: Workspace) -> None:
     says why. Both make the exit status 1. Only a judge uses the store, for its verdicts.
     """
     complete = True
-    wanted = name or next(iter(space.options.grader), None)
-    grader = space.registry.grader(wanted, space, space.options, space)
+    choice = space.grader_choice
+    grader = space.paid_grader(choice.names[0])
+    if choice.source:
+        click.echo(printable(f"note: {choice.describe()}"), err=True)
+    for note in (*choice.notes, *space.registry.warnings):
+        warn(note)
     for number, line in numbered_lines(file):
         where = f"{'standard input' if str(file) == '-' else file}, line {number}"
         score = _grade(grader, _read(parse_json_line(line, where), where))

@@ -144,6 +144,7 @@ def header(plan: Plan) -> list[str]:
     gate = ", ".join(f"{name} {value}" for name, value in limits.items() if value is not None)
     return [
         f"nm-eval: {_short(settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
+        f"nm-eval: {plan.grader_choice.describe()}",
         f"nm-eval: the gate is on ({gate})" if settings.gated else "nm-eval: the gate is off",
     ]
 
@@ -154,15 +155,25 @@ def _plan_line(session: RunSession, state: RunState) -> str:
         return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
     replays, store = session.to_make(), session.store
     line = f"{counted(len(replays), 'review')} to make by {counted(len(state.cases), 'candidate')}"
+    names = [replay.ready.name for replay in replays]
+    # A judge gets at most one call a review, and none where there is no label.
+    labeled = sum(bool(replay.case.gold) for replay in replays)
+    judges = [judge.name for judge in session.plan.grader_choice.judges] * labeled
+    if judges:
+        line += f", and up to {counted(len(judges), 'call')} to the judge"
     if store is None:
         return line
-    likely = forecast(
-        [replay.ready.name for replay in replays],
-        lambda name: store.recent_reviews(name, _HISTORY),
-        session.coordinator.budget.prices,
+    prices = session.coordinator.budget.prices
+    calls = store.charges() if judges else []
+    parts = (
+        forecast(names, lambda name: store.recent_reviews(name, _HISTORY), prices),
+        forecast(
+            judges, lambda name: [c for c in calls if c.candidate == name][-_HISTORY:], prices
+        ),
     )
-    if usage := amounts(likely.cost, likely.tokens):
-        line += f"; from history, likely {'' if likely.covers_all else 'over '}{usage}"
+    if usage := amounts(sum(part.cost for part in parts), sum(part.tokens for part in parts)):
+        is_complete = all(part.covers_all for part in parts)
+        line += f"; from history, likely {'' if is_complete else 'over '}{usage}"
     return line
 
 

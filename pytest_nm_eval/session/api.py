@@ -17,13 +17,13 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
-from pytest_nm_eval.session.option_fields import FLAGS, as_list, pytest_arguments
+from pytest_nm_eval.session.option_fields import FLAGS, SOURCE, as_list, pytest_arguments
 from pytest_nm_eval.session.options import Configuration, path_from
 from pytest_nm_eval.session.results import Shown, load
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.ledger import ledger_line
 
-_SOURCE = ("store", "corpus", "repo", "ledger", "grader", "judge", "cases")
+_SOURCE = (*SOURCE, "ledger", "cases")
 _USAGE_ERROR = 4
 
 

@@ -101,6 +101,8 @@ class RunCoordinator:
         # What each answer of a judge cost.
         self.charges: list[ModelCall] = []
         self.refused_a_judge = False
+        # They hold for this run only: a baseline is untrusted, so they stay out of the cache.
+        self.baseline_verdicts: dict[str, bool] = {}
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
 
@@ -164,7 +166,8 @@ class RunCoordinator:
         return reason
 
     def verdict(self, key: str) -> bool | None:
-        return self.writer.verdict(key)
+        known = self.baseline_verdicts.get(key)
+        return self.writer.verdict(key) if known is None else known
 
     def add_verdict(self, key: str, same: bool) -> None:
         self.writer.add_verdict(key, same)

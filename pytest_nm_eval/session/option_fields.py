@@ -126,6 +126,10 @@ def _flag(name: str, annotation: Any) -> Flag:
 
 
 FLAGS = {name: _flag(name, kind) for name, kind in inspect.get_annotations(OptionFields).items()}
+# What it takes to ask a judge.
+JUDGE = ("judge", "command", "input", "max_cost", "sandbox")
+# What the commands that read stored results take.
+SOURCE = ("store", "corpus", "repo", "grader", *JUDGE)
 GATE_OPTIONS = ("baseline", "max_drop", "max_noise", "fail_under")
 
 

@@ -18,6 +18,7 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.session.judge import GraderChoice
 from pytest_nm_eval.session.settings import Settings
 
 
@@ -27,6 +28,7 @@ class Plan:
 
     settings: Settings
     candidates: Sequence[ReadyCandidate]
+    grader_choice: GraderChoice
     graders: Sequence[Grader]
     find_free_grader: FindGrader
     cases: Sequence[Case]

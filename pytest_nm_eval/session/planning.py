@@ -18,6 +18,7 @@ from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.session.coordinator import Coordinator
+from pytest_nm_eval.session.judge import choose_graders
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.registry import (
     ProjectPaths,
@@ -37,10 +38,10 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     registry = Registry(lambda: hooks, lambda: commands, lambda: paths)
     candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
     _ = registry.plugin_graders  # so that a badly named one is refused now
-    named = [
-        registry.grader(name, coordinator, settings, coordinator)
-        for name in settings.grader or [None]
-    ]
+    choice = choose_graders(settings, registry, settings.candidates)
+    # Workers get these settings, so they use the same judge without reading the store.
+    settings = settings.model_copy(update={"grader": choice.names, "judge": None})
+    named = [registry.grader(name, coordinator, settings, coordinator) for name in choice.names]
     corpus = Corpus(settings.corpus, settings.repo)
     chosen, whole = _read(corpus, settings.names)
     for candidate in settings.candidates:
@@ -54,12 +55,13 @@ def make_plan(settings: Settings, hooks: Any, coordinator: Coordinator) -> Plan:
     return Plan(
         settings=settings,
         candidates=candidates,
+        grader_choice=choice,
         graders=list({grader.version: grader for grader in named}.values()),
         find_free_grader=partial(registry.free_grader, verdicts=coordinator),
         cases=cases,
         sets={name: {case.id for case in own} for name, own in members.items()},
         replays=replays if settings.names is None else _named(replays, settings.names),
-        notes=registry.warnings,
+        notes=[*choice.notes, *registry.warnings],
     )
 
 

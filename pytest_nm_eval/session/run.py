@@ -44,6 +44,7 @@ class RunSession:
         """`watch` is given each result once it is stored."""
         self.plan, self.coordinator, self._watch = plan, coordinator, watch
         self._writer, self._gating = coordinator.writer, Gating(plan)
+        coordinator.baseline_verdicts = self._gating.baseline_verdicts()
         self.state: RunState | None = None
         self.store: Store | None = None
         self._sample = read_sample(Corpus(plan.settings.corpus))

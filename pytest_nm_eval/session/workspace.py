@@ -1,6 +1,7 @@
 """A project opened outside a run: its options, its store, its graders and its agents."""
 
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache, cached_property
 from typing import Any, Self
@@ -10,19 +11,24 @@ from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget, read_budget
+from pytest_nm_eval.session.judge import GraderChoice, choose_graders
 from pytest_nm_eval.session.options import Configuration
 from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents
 from pytest_nm_eval.store.sqlite import Store
+
+Track = Callable[[list[Result]], Iterable[Result]]
 
 
 class Workspace:
     """It is also a judge's cache and meter. The store is made once there is something to keep."""
 
-    def __init__(self, configuration: Configuration, **given: Any) -> None:
-        """`given` are options by their ini names less `nm_eval_`."""
+    def __init__(self, configuration: Configuration, track: Track = iter, **given: Any) -> None:
+        """`given` are options by their field names. `track` may show the progress of grading."""
+        self.track = track
         self.options = options = configuration.options(**given)
         self.registry = Registry(
             configuration.hooks,
@@ -61,10 +67,16 @@ class Workspace:
     def has_store(self) -> bool:
         return self._store is not None or Store.exists(self.options.store)
 
+    @cached_property
+    def grader_choice(self) -> GraderChoice:
+        return choose_graders(self.options, self.registry)
+
     def graders(self) -> list[Grader]:
-        """Those that the options name, or the newest. A judge among them is paid."""
-        names = self.options.grader or [None]
-        return [self.registry.grader(name, self, self.options, self) for name in names]
+        """Those that the options name, or the default one. A judge among them is paid."""
+        return [self.paid_grader(name) for name in self.grader_choice.names]
+
+    def paid_grader(self, name: int | str) -> Grader:
+        return self.registry.grader(name, self, self.options, self)
 
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
