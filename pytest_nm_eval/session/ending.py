@@ -13,7 +13,6 @@ from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, GateVerdict, parse_floors
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
-from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.plan import Plan, RunState
@@ -129,11 +128,6 @@ class Gating:
             self._gate, self._notes = read_gate(settings.baseline, settings)
         self._early_stop: EarlyStop | None = None
         self._stopped_early = False
-
-    def baseline_verdicts(self) -> dict[str, bool]:
-        """The judge's verdicts in the baseline, so that a repeated finding gets the same one."""
-        results = self._gate.baseline if self._gate else None
-        return dict(each for result in results or () for each in verdicts_of(result))
 
     def check(self, state: RunState) -> None:
         """Raises NmEvalError if the baseline cannot judge the selected reviews."""

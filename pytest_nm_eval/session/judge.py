@@ -9,7 +9,7 @@ from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.agents.openai import OpenAI
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
-from pytest_nm_eval.grading.judge import judge_of
+from pytest_nm_eval.grading.judge import judge_of, verdicts_of
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.options import Options
@@ -77,6 +77,12 @@ def named_graders(options: Options) -> GraderChoice | None:
         return GraderChoice(options.grader)
     unused = f"the judge {options.judge} is not asked, since a grader is named"
     return GraderChoice(options.grader, notes=(unused,))
+
+
+def baseline_verdicts(options: Options) -> dict[str, bool]:
+    """The judge's verdicts in the baseline, so that a repeated finding gets the same one."""
+    results = read_ledgers([options.baseline]).results if options.baseline else []
+    return dict(each for result in results for each in verdicts_of(result))
 
 
 def _earlier_judges(options: Options) -> Iterator[tuple[str, Candidate]]:

@@ -15,6 +15,7 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.session.coordinator import RunCoordinator
 from pytest_nm_eval.session.ending import Gating, RunEnding
+from pytest_nm_eval.session.judge import baseline_verdicts
 from pytest_nm_eval.session.plan import Plan, RunState, new_state
 from pytest_nm_eval.session.resuming import (
     NOTHING_TO_RESUME,
@@ -44,7 +45,8 @@ class RunSession:
         """`watch` is given each result once it is stored."""
         self.plan, self.coordinator, self._watch = plan, coordinator, watch
         self._writer, self._gating = coordinator.writer, Gating(plan)
-        coordinator.baseline_verdicts = self._gating.baseline_verdicts()
+        if plan.grader_choice.judges:
+            coordinator.baseline_verdicts = baseline_verdicts(plan.settings)
         self.state: RunState | None = None
         self.store: Store | None = None
         self._sample = read_sample(Corpus(plan.settings.corpus))
