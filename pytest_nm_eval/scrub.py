@@ -1,7 +1,10 @@
 """Masking secrets in text before it is graded, stored or shown."""
 
+import base64
+import html
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -27,6 +30,17 @@ _KEY_LINES = re.compile(
     re.MULTILINE,
 )
 _IS = r"""["'\]]{0,3}\s{0,9}[:=][=>]?\s{0,9}"""
+_NO_PLACEHOLDER = r"(?![$<*\[]|%[s(]|\{\w*\})"
+_SETTING = r"\b(?:host|hostaddr|server|port|dbname|database|user|username|uid|sslmode)="
+_PASSWORD = (
+    rf"(?:ssl)?(?:password|passwd|pwd) ?= ?{_NO_PLACEHOLDER}"
+    r"""(\{[^}\n]{1,200}\}|'[^'\n]{1,200}'|[^\s;&,"'`)\\]{1,200}+)"""
+)
+# How URLs, JSON, HTML, Markdown, shells and terminals disguise a character.
+_ESCAPE = re.compile(
+    r"(?:%(?:25){0,3}|\\{1,8}(?:u00|x))(?P<hex>[0-9a-fA-F]{2})"
+    r"|(?P<entity>&#?\w{2,8};)|\\{1,8}(?P<sign>[^\w\s\\]|_)|\x1b\[[\d;]{0,20}m"
+)
 
 # What the detectors lack. In each, the first group is the secret.
 _PATTERNS = (
@@ -39,7 +53,11 @@ _PATTERNS = (
     r"\b(AIza[A-Za-z0-9_-]{35,})",
     r"(?<![\w-])(eyJ[\w=-]++\.[\w=-]+(?:\.[\w+/=-]+)?)",
     r"\bBearer ((?=[A-Za-z_.-]{0,80}\d)[A-Za-z0-9_.-]{20}[\w.+/=-]*)",
-    r"://[^\s:/?#@]{1,200}:([^\s/?#@$\"'\[]{8,200})@",
+    # A URL's password, which may hold `@` or `/`. Digits before a `/` are a port.
+    rf"""://[^\s:/?#@]{{0,200}}:(?!\d*[/?#]){_NO_PLACEHOLDER}([^\s"'`]{{1,200}})@(?=[\w\[$])""",
+    # A connection string's password, after another of its settings or before one.
+    rf"(?i)(?:[?&]|=[^\s=;]{{0,200}}+; ?|{_SETTING}[^\s,]{{1,200}}+ +){_PASSWORD}",
+    rf"(?i)\b{_PASSWORD}(?=[;&] ?[\w ]{{1,40}}=| +{_SETTING})",
     r"(?i)(?:(?:api|auth|service|account|db|database|priv|private|client)_?key"
     rf"|(?:db|database|key)_?pass|passw(?:or)?d|pwd|secret)\w{{0,40}}{_IS}"
     r"""["'`]{1,2}(\w[^"'`\n]{7,400})["'`]""",
@@ -60,7 +78,7 @@ def scrub(text: str, limit: int = limits.TEXT_CHARACTERS, *, keep_end: bool = Fa
     position = start - window_start
     end = position + limit
     pieces: list[str] = []
-    for secret_start, secret_end in sorted(_secret_spans(_unescaped(window))):
+    for secret_start, secret_end in sorted(_secret_spans(window)):
         if secret_end <= position or secret_start >= end:
             continue
         if secret_start > position or not pieces:
@@ -73,7 +91,7 @@ def scrub(text: str, limit: int = limits.TEXT_CHARACTERS, *, keep_end: bool = Fa
 def scrub_lines(lines: Sequence[str]) -> list[str]:
     """Lines of code with their secrets masked. Each line stays a line, so its number holds."""
     text = "\n".join(lines)
-    spans = [*_secret_spans(_unescaped(text)), *(key.span(1) for key in _KEY_LINES.finditer(text))]
+    spans = [*_secret_spans(text), *(key.span(1) for key in _KEY_LINES.finditer(text))]
     pieces, position = [], 0
     for start, end in sorted(spans):
         if start >= position:
@@ -98,6 +116,25 @@ def _unescaped(text: str) -> str:
 
 
 def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where the secrets are, both as the text stands and with its escapes decoded."""
+    yield from _plain_spans(_unescaped(text))
+    # After each escape: the position in the decoded text, and how far the original is ahead.
+    ends, shifts = [0], [0]
+
+    def decode(escape: re.Match[str]) -> str:
+        plain = chr(int(escape["hex"], 16)) if escape["hex"] else escape["sign"]
+        plain = plain or html.unescape(escape["entity"] or "")
+        shifts.append(shifts[-1] + len(escape[0]) - len(plain))
+        ends.append(escape.end() - shifts[-1])
+        return plain
+
+    if (decoded := _ESCAPE.sub(decode, text)) != text:
+        for span in _plain_spans(_unescaped(decoded)):
+            start, end = (at + shifts[bisect_right(ends, at) - 1] for at in span)
+            yield start, end
+
+
+def _plain_spans(text: str) -> Iterator[tuple[int, int]]:
     for pattern in _patterns():
         yield from (found.span(1) for found in pattern.finditer(text))
     end = 0
@@ -114,11 +151,19 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
 @cache
 def _patterns() -> list[re.Pattern[str]]:
     own_secrets = [
-        f"({re.escape(_unescaped(value))})"
+        f"({re.escape(spelling)})"
         for name, value in os.environ.items()
         if _SECRET_VARIABLE.search(name) and len(value) >= 12
+        for spelling in (_unescaped(value), *_in_base64(os.fsencode(value)))
     ]
     return [re.compile(pattern) for pattern in (*_PATTERNS, *own_secrets)]
+
+
+def _in_base64(secret: bytes) -> Iterator[str]:
+    """How it shows inside longer base64, such as a Basic login, at each of the three offsets."""
+    for start in range(3):
+        groups = (len(secret) - start) // 3
+        yield base64.b64encode(secret[start : start + 3 * groups]).decode()
 
 
 @cache

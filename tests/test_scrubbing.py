@@ -1,13 +1,17 @@
 """Every secret here is made of random letters when the test runs."""
 
+import base64
 import json
 import random
+import re
 import string
+from urllib.parse import quote
 
 import pytest
 from support import PROJECT
 
 from pytest_nm_eval import limits
+from pytest_nm_eval import scrub as scrubbing
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
 from pytest_nm_eval.scrub import MASK, scrub
@@ -29,6 +33,13 @@ KINDS = {
     "jwt": ("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.", MIXED, 43, ""),
     "bearer": ("Authorization: Bearer 7", MIXED, 40, ""),
     "url": ("postgres://app:", MIXED, 16, "@db.invalid/app"),
+    "url without a user": ("redis://:", MIXED, 6, "@cache.invalid:6379/0"),
+    "url with signs": ("amqp://app:a@b/c#", MIXED, 8, "@queue.invalid"),
+    "odbc": ("Server=db;Password=", MIXED, 6, ";Encrypt=yes"),
+    "odbc in braces": ("Uid=app; Pwd={a;", MIXED, 8, "}"),
+    "libpq": ("host=db user=app password=", MIXED, 6, ""),
+    "libpq, first": ("password=", MIXED, 6, " dbname=shop"),
+    "jdbc": ("jdbc:mysql://db/shop?user=app&password=", MIXED, 6, ""),
     "assignment": ('api_key = "', MIXED, 24, '"'),
     "dotenv": ("DB_PASSWORD=", MIXED, 12, ""),
     "yaml": ("deploy_token: 7", MIXED, 31, ""),
@@ -88,6 +99,39 @@ def test_no_part_of_a_secret_is_left_where_the_cap_cuts_it(kind):
         assert max(len(first), len(last)) <= cap
 
 
+ESCAPES = {
+    "url": lambda text: quote(text, safe=""),
+    "url, twice": lambda text: quote(quote(text, safe="")),
+    "json": lambda text: re.sub(r"[^a-zA-Z0-9]", lambda m: f"\\u{ord(m[0]):04x}", text),
+    "backslashes": lambda text: re.sub(r"[^a-zA-Z0-9 ]", r"\\\g<0>", text),
+    "html": lambda text: re.sub(r"[^a-zA-Z0-9]", lambda m: f"&#{ord(m[0])};", text),
+    "colour": lambda text: text.replace("=", "=\x1b[1m"),
+}
+
+
+@pytest.fixture
+def own_token(monkeypatch):
+    """It has no known shape, so only its being in the environment gives it away."""
+    monkeypatch.setenv("SERVICE_TOKEN", token := 'q8/Zr+w&Lk=Pv"m3$TxYb')
+    scrubbing._patterns.cache_clear()
+    yield token
+    scrubbing._patterns.cache_clear()
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_a_known_token_is_masked_in_an_escaped_form(escape, own_token):
+    tokens = [made(kind, random.Random(kind))[0] for kind in ("github", "anthropic", "gitlab")]
+    for token in (own_token, *tokens):
+        before, escaped = ESCAPES[escape]("a b="), ESCAPES[escape](token)
+        assert scrub(f"{before}{escaped} stays") == f"{before}{MASK} stays"
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_known_token_is_masked_inside_a_basic_login(own_token, user):
+    login = base64.b64encode(f"{user}:{own_token}".encode()).decode()
+    assert not leaks(login[8:-4], scrub(f"Authorization: Basic {login}"))
+
+
 def test_a_private_key_without_its_last_line():
     quoted, secret = made("private key", random.Random(1))
     assert not leaks(secret, scrub(quoted[:500]))
@@ -109,6 +153,8 @@ def test_a_finding_that_only_names_a_key_keeps_its_point():
         "Commit 9fceb02d0ae598e95dc970b74767f19372d61af8 removed the check.",
         "Request 123e4567-e89b-12d3-a456-426614174000 goes to https://example.invalid:8443/a@b",
         "risk-assessment-for-version-2-of-the-api.md and task-runner-v2-configuration disagree",
+        "connect(host=host, user=user, password=password) ignores password=None",
+        "redis://:${PASSWORD}@cache and Server=db;Password={password}; are templates",
         "npm_config_registry and hf_hub_download are read before the secret: see 10.0.0.1",
     ],
 )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Self
 
+from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.process import Finished
@@ -21,8 +22,6 @@ from pytest_nm_eval.text import one_line
 # a long one is left to the runner.
 OWN_RETRIES = 2
 
-# A quota that is said to return later than this is spent, not throttled.
-_LONGEST_PASSING_SECONDS = 600
 _REASON_CHARACTERS = 400
 _CHARACTERS_SEARCHED = 4_000
 _LINES_SEARCHED = 10
@@ -38,6 +37,8 @@ _THIS_REQUEST = re.compile(
     r"|content[_ ](filter|policy|management)|was flagged|requires moderation",
     re.IGNORECASE,
 )
+# Sent with 429 when one request is larger than the tokens allowed in a minute.
+_TOO_LARGE = re.compile(r"request[_ ]too[_ ]large|tokens must be reduced", re.IGNORECASE)
 # Vendors send these with 400, 403 or 429, so the words count for more than the status.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|out of credits"
@@ -94,7 +95,7 @@ class Failure:
         named_wait = _wait_named_in(words)
         kind = _kind(words, status, named_wait)
         wait = named_wait if wait is None else wait
-        return cls(message, kind, wait if kind == "transient" else None)
+        return cls(message, kind, None if kind == "error" else wait)
 
     @classmethod
     def of_exit(cls, done: Finished, kind: ErrorKind = "error") -> Self:
@@ -159,11 +160,11 @@ def _wait_named_in(words: str) -> float | None:
 
 
 def _kind(words: str, status: int | None, wait: float | None) -> ErrorKind:
-    if _THIS_REQUEST.search(words) and (status is None or status < 429):
+    if _TOO_LARGE.search(words) or (_THIS_REQUEST.search(words) and (status or 0) < 429):
         return "error"
     if wait is not None and status in (None, 429):
         # One sentence may stand for the quota of a minute and for that of a day.
-        return "transient" if wait <= _LONGEST_PASSING_SECONDS else "fatal"
+        return "transient" if wait <= limits.RETRY_AFTER_SECONDS else "fatal"
     if _NO_CREDIT.search(words) or status in (401, 402, 403, 404):
         return "fatal"
     if status is not None and (status in (408, 409, 429) or status >= 500):
