@@ -15,7 +15,15 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.parsers import tool_formats
-from pytest_nm_eval.parsers.entries import entries_of, is_placed_entry, is_tool_entry, value_of
+from pytest_nm_eval.parsers.entries import (
+    entries_of,
+    is_linter_batch,
+    is_page,
+    is_placed_entry,
+    is_tool_entry,
+    may_be_an_entry,
+    value_of,
+)
 from pytest_nm_eval.parsers.json_text import Mender, unambiguous, without_thinking
 from pytest_nm_eval.parsers.sarif import is_sarif
 from pytest_nm_eval.parsers.tool_formats import part
@@ -204,31 +212,42 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
 
 
 def _one_at_a_time(pieces: list[_Piece]) -> list[Any]:
-    """The findings of a tool that prints one on each line, or one page after another."""
-    if any(_looks_like_an_answer(piece.value) and not _is_page(piece.value) for piece in pieces):
+    """The findings of a tool that prints one on each line, or one page or report after another."""
+    if any(_looks_like_an_answer(piece.value) and not _is_batch(piece.value) for piece in pieces):
         return []
     # With words between them, pages are a model's drafts, and bare findings may be quotations.
     is_bare = not any(piece.lead.strip("\r\n\t ") for piece in pieces[1:])
-    entries = []
-    for piece in pieces:
-        if is_bare and len(pieces) > 1 and _is_page(piece.value):
-            entries += piece.value
-        elif (is_bare and is_placed_entry(piece.value)) or is_tool_entry(piece.value):
-            # Among the entries of a list that was cut off, it would not be alone on its line.
-            if piece.is_quoted and not (is_bare and not pieces[0].lead):
-                return []
-            entries.append(piece.value)
-    if entries and (_damage(pieces) or not pieces[-1].ends_its_line):
+    is_only_json = is_bare and not any(piece.lead for piece in pieces[:1])
+    sure = [
+        piece
+        for piece in pieces
+        if is_tool_entry(piece.value)
+        or is_linter_batch(piece.value)
+        or (is_bare and (is_placed_entry(piece.value) or is_page(piece.value)))
+    ]
+    # Among the entries of a list that was cut off, it would not be alone on its line.
+    if not sure or (not is_only_json and any(piece.is_quoted for piece in sure)):
+        return []
+    # Whatever stands beside them is a finding too, even without a place.
+    values = [
+        piece.value
+        for piece in pieces
+        if (is_only_json or not piece.is_quoted)
+        and (may_be_an_entry(piece.value) or _is_batch(piece.value) or is_placed_entry(piece.value))
+    ]
+    if len(values) == 1 and _is_batch(values[0]) and pieces[-1].value != []:
+        return []
+    if _damage(pieces) or not pieces[-1].ends_its_line:
         raise NmEvalError(_MALFORMED)
-    return entries
+    return [entry for value in values for entry in (value if isinstance(value, list) else [value])]
 
 
 def _damage(pieces: list[_Piece]) -> set[_Damage]:
     return {piece.value for piece in pieces if isinstance(piece.value, _Damage)}
 
 
-def _is_page(value: Any) -> bool:
-    return tool_formats.is_comment(part(value, 0))
+def _is_batch(value: Any) -> bool:
+    return is_linter_batch(value) or is_page(value)
 
 
 def _looks_like_an_answer(value: Any) -> bool:
@@ -243,7 +262,7 @@ def _names_itself(value: Any) -> bool:
     """Whether it has keys that only an answer would have."""
     if isinstance(value, list):
         return is_placed_entry(part(value, 0))
-    if tool_formats.is_report(value):
+    if tool_formats.is_rdjson(value):
         return tool_formats.is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
     has_findings = isinstance(value, dict) and "findings" in map(str.lower, value)
     return has_findings or is_sarif(value) or tool_formats.is_review(value)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers import sarif, tool_formats
-from pytest_nm_eval.parsers.tool_formats import check_count
+from pytest_nm_eval.parsers.tool_formats import check_count, part
 
 # What models and small scripts write in the place of our keys.
 _OTHER_NAMES = {
@@ -13,6 +13,7 @@ _OTHER_NAMES = {
     "line": ("lines", "line_number", "start_line", "line_start", "line_range"),
     "description": ("message", "body", "comment"),
 }
+_ENTRY_KEYS = {*_OTHER_NAMES, "error"}.union(*_OTHER_NAMES.values(), tool_formats.DIAGNOSTIC_KEYS)
 _NUMBER = re.compile(r"\d+")
 
 
@@ -20,23 +21,37 @@ def entries_of(answer: Any, root: str = "") -> list[Any]:
     """An answer's findings, not yet checked. `root` is the folder that was reviewed, if known."""
     if sarif.is_sarif(answer):
         return sarif.sarif_findings(answer, root)
-    if tool_formats.is_report(answer):
-        return tool_formats.findings(answer)
-    if tool_formats.is_review(answer):
-        answer = answer["comments"]
-    entries = [entry for entry in _listed(answer) if not tool_formats.is_reply(entry)]
+    is_rdjson = tool_formats.is_rdjson(answer)
+    entries = []
+    for value in tool_formats.rdjson_diagnostics(answer) if is_rdjson else _listed(answer):
+        # A list may hold whole reports, such as one from each linter.
+        if _is_report(value) and not _has_all(value, "description"):
+            entries += entries_of(value, root)
+        elif not tool_formats.is_reply(value):
+            entries.append(_entry(value))
     check_count(len(entries))
-    return list(map(_entry, entries))
+    return entries
 
 
 def is_linter_report(answer: Any) -> bool:
     """Whether the answer is in a shape of linters, which exit with 1 when they find something."""
-    first = answer[0] if isinstance(answer, list) and answer else answer
-    return (
-        sarif.is_sarif(answer)
-        or tool_formats.is_report(answer)
-        or tool_formats.is_diagnostic(first)
-    )
+    values = answer if isinstance(answer, list) else [answer]
+    return any(_is_report(value) or tool_formats.is_diagnostic(value) for value in values)
+
+
+def is_linter_batch(value: Any) -> bool:
+    """Whether this is a report or a list that only a linter would print, maybe one of several."""
+    return _is_report(value) or part(value, 0, "location") is not None
+
+
+def is_page(value: Any) -> bool:
+    """Whether this is a list of findings with another tool's keys, maybe one of several."""
+    return is_placed_entry(first := part(value, 0)) and value_of(first, "description") is None
+
+
+def may_be_an_entry(value: Any) -> bool:
+    """Whether this has any key of a finding, or reports an error in the place of one."""
+    return isinstance(value, dict) and not _ENTRY_KEYS.isdisjoint(map(str.lower, value))
 
 
 def is_tool_entry(value: Any) -> bool:
@@ -48,7 +63,7 @@ def is_placed_entry(value: Any) -> bool:
     """Whether this has the keys of a finding about a file, which data from the code seldom has."""
     return (
         is_tool_entry(value)
-        or tool_formats.is_finding(value)
+        or tool_formats.is_codex_finding(value)
         or _has_all(value, "file", "description")
     )
 
@@ -60,16 +75,21 @@ def value_of(mapping: Any, key: str) -> Any:
     return next((value for name, value in reversed(mapping.items()) if name.lower() == key), None)
 
 
+def _is_report(value: Any) -> bool:
+    return sarif.is_sarif(value) or tool_formats.is_rdjson(value)
+
+
 def _has_all(value: Any, *keys: str) -> bool:
     return all(any(value_of(value, name) for name in (key, *_OTHER_NAMES[key])) for key in keys)
 
 
 def _listed(answer: Any) -> list[Any]:
+    if tool_formats.is_review(answer):
+        return list(answer["comments"])
     if isinstance(answer, list):
         # `gh api --paginate --slurp` prints a list of pages.
         if answer and all(isinstance(page, list) for page in answer):
-            comments = [comment for page in answer for comment in page]
-            return comments if all(map(tool_formats.is_comment, comments)) else answer
+            return [entry for page in answer for entry in page]
         return answer
     if not (isinstance(answer, dict) and {"findings", "items"} & set(map(str.lower, answer))):
         if is_placed_entry(answer):
@@ -92,7 +112,7 @@ def _entry(entry: Any) -> Any:
     if not value_of(entry, "description"):
         if tool_formats.is_diagnostic(entry):
             return tool_formats.reviewdog_finding(entry)
-        if tool_formats.is_finding(entry):
+        if tool_formats.is_codex_finding(entry):
             return tool_formats.codex_finding(entry)
         if tool_formats.is_comment(entry):
             return tool_formats.github_finding(entry)
@@ -101,6 +121,7 @@ def _entry(entry: Any) -> Any:
         other = next((name for name in names if name in entry), None)
         if other and key not in entry and (key == "line" or isinstance(entry[other], str)):
             entry[key] = entry.pop(other)
+    entry = tool_formats.place_in(entry.get("location")) | entry
     if "line" in entry:
         entry["line"] = _first_line(entry["line"])
     return entry

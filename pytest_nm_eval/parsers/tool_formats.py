@@ -1,4 +1,4 @@
-"""What the readers of all shapes need."""
+"""Findings as other tools print them: Codex, reviewdog and GitHub's review comments."""
 
 import re
 from collections.abc import Mapping
@@ -7,6 +7,23 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers.diff import end_of_hunk
+
+_PRIORITY_TAG = re.compile(r"\s*\[P(\d)\]\s*")
+_SEVERITY_OF_PRIORITY = {"0": "error", "1": "error", "2": "warning", "3": "info"}
+# Protocol buffers may print an enum by its number.
+_SEVERITIES = {"1": "error", "2": "warning", "3": "info"}
+DIAGNOSTIC_KEYS = {
+    *("message", "location", "severity", "source", "code", "suggestions"),
+    *("original_output", "originalOutput", "related_locations", "relatedLocations"),
+}
+# Where reviewdog, Code Climate, ruff and others put the first line.
+_LINE_IN_A_LOCATION = (
+    ("range", "start", "line"),
+    ("lines", "begin"),
+    ("positions", "begin", "line"),
+    ("row",),
+    ("line",),
+)
 
 
 def part(value: Any, *steps: str | int) -> Any:
@@ -29,12 +46,8 @@ def check_count(findings: int) -> None:
         )
 
 
-_PRIORITY_TAG = re.compile(r"\s*\[P(\d)\]\s*")
-_SEVERITY_OF_PRIORITY = {"0": "error", "1": "error", "2": "warning", "3": "info"}
-
-
-def is_finding(value: Any) -> bool:
-    """Whether a JSON value is one of the object's `findings`."""
+def is_codex_finding(value: Any) -> bool:
+    """Whether a JSON value is one of the `findings` of Codex's review object."""
     return isinstance(value, dict) and (
         "code_location" in value or ({"title", "body"} <= value.keys() and "priority" in value)
     )
@@ -56,11 +69,7 @@ def codex_finding(entry: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-# Protocol buffers may print an enum by its number.
-_SEVERITIES = {"1": "error", "2": "warning", "3": "info"}
-
-
-def is_report(value: Any) -> bool:
+def is_rdjson(value: Any) -> bool:
     """Whether a JSON value is rdjson. Protocol buffers leave an empty list out."""
     if not isinstance(value, dict) or "findings" in value:
         return False
@@ -70,23 +79,33 @@ def is_report(value: Any) -> bool:
 
 def is_diagnostic(value: Any) -> bool:
     """Whether a JSON value is one diagnostic, as a line of rdjsonl is."""
-    return isinstance(part(value, "message"), str) and part(value, "location", "path") is not None
+    if not isinstance(part(value, "message"), str):
+        return False
+    if part(value, "location", "path") is not None:
+        return True
+    # It needs no location, but a message alone is more likely a server's error.
+    has_details = any(isinstance(value.get(key), dict) for key in ("location", "source", "code"))
+    return value.keys() <= DIAGNOSTIC_KEYS and (has_details or "severity" in value)
 
 
-def findings(report: dict[str, Any]) -> list[dict[str, Any]]:
-    """The report's diagnostics, with a finding's keys."""
+def rdjson_diagnostics(report: dict[str, Any]) -> list[Any]:
+    """The report's diagnostics. Those that name no severity get the report's."""
     diagnostics = report.get("diagnostics")
     if not isinstance(diagnostics, list | None):
         raise NmEvalError('the answer\'s "diagnostics" is not a list')
     if not diagnostics and (report.get("error") or report.get("errors")):
         raise NmEvalError("the answer reports an error instead of findings")
     check_count(len(diagnostics or ()))
+    usual = _severity(report.get("severity"))
     return [
-        reviewdog_finding(diagnostic, report.get("severity")) for diagnostic in diagnostics or ()
+        one | {"severity": _severity(one.get("severity")) or usual}
+        if isinstance(one, dict)
+        else one
+        for one in diagnostics or ()
     ]
 
 
-def reviewdog_finding(diagnostic: Any, usual_severity: Any = None) -> dict[str, Any]:
+def reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
     """One diagnostic, with a finding's keys."""
     lines = part(diagnostic, "location", "range")
     end = part(lines, "end", "line")
@@ -94,13 +113,19 @@ def reviewdog_finding(diagnostic: Any, usual_severity: Any = None) -> dict[str, 
     if isinstance(end, int) and part(lines, "end", "column") == 1:
         end -= 1
     return {
-        "file": part(diagnostic, "location", "path"),
-        "line": part(lines, "start", "line") or None,
+        **place_in(diagnostic.get("location")),
         "end_line": end,
-        "description": part(diagnostic, "message"),
-        "severity": _severity(part(diagnostic, "severity")) or _severity(usual_severity),
+        "description": diagnostic["message"],
+        "severity": _severity(diagnostic.get("severity")),
         "fix": part(diagnostic, "suggestions", 0, "text"),
     }
+
+
+def place_in(location: Any) -> dict[str, Any]:
+    """The file and the line in a linter's `location`, as far as it has them."""
+    file = part(location, "path") or part(location, "file")
+    line = next(filter(None, (part(location, *keys) for keys in _LINE_IN_A_LOCATION)), None)
+    return {key: value for key, value in (("file", file), ("line", line)) if value}
 
 
 def _severity(given: Any) -> str | None:

@@ -148,3 +148,63 @@ def test_given_findings_in_an_unknown_shape_are_refused_and_not_scored_as_nothin
     assert given_findings([{"id": "f1"}], "here") == (Finding(id="f1"),)
     with pytest.raises(NmEvalError, match=r"here: findings\[0\].description: is required"):
         given_findings([{"file": "a.py", "remark": "wrong"}], "here")
+
+
+def sarif_log(text):
+    return {"runs": [{"results": [{"message": {"text": text}}]}]}
+
+
+PLACED = {"message": "one", "location": {"path": "a.py", "range": {"start": {"line": 2}}}}
+RUFF = {"filename": "a.py", "location": {"row": 2, "column": 1}, "message": "one"}
+IN_PARTS = {
+    "no location": [PLACED, {"message": "two"}],
+    "no location first": [{"message": "one", "severity": "ERROR"}, PLACED | {"message": "two"}],
+    "no path": [PLACED, {"message": "two", "location": {"range": {"start": {"line": 1}}}}],
+    "none has a location": [{"message": text, "source": {"name": "x"}} for text in ("one", "two")],
+    "two rdjson reports": [{"diagnostics": [PLACED]}, {"diagnostics": [{"message": "two"}]}],
+    "an empty report last": [
+        {"diagnostics": [PLACED, {"message": "two"}]},
+        {"source": {"name": "x"}},
+    ],
+    "lines and a report": [PLACED, {"source": {"name": "x"}, "diagnostics": [{"message": "two"}]}],
+    "two SARIF logs": [sarif_log("one"), sarif_log("two")],
+    "a list for each file": [[RUFF], [], [RUFF | {"message": "two"}], []],
+    "an empty list last": [[RUFF, RUFF | {"message": "two"}], []],
+}
+
+
+@pytest.mark.parametrize("between", ["\n", "\r\n\r\n", "\nchecking the next file\n"])
+@pytest.mark.parametrize("name", IN_PARTS)
+def test_every_part_of_a_linters_output_is_read(name, between):
+    found = read_answer(between.join(map(json.dumps, IN_PARTS[name])))
+    assert [finding.description for finding in found] == ["one", "two"]
+
+
+def test_one_of_our_findings_a_line_needs_no_file():
+    found = read_answer(lines({"file": "a.py", "description": "one"}, {"description": "two"}))
+    assert [finding.description for finding in found] == ["one", "two"]
+
+
+@pytest.mark.parametrize("line", [{"location": {"path": "b.py"}}, {"error": "out of memory"}])
+def test_a_line_that_cannot_be_read_fails_the_whole_answer(line):
+    with pytest.raises(NmEvalError, match="finding 2 of the answer has no description"):
+        read_answer(lines(PLACED, line))
+
+
+@pytest.mark.parametrize("error", [{"message": "Bad credentials"}, {"message": "No", "code": 401}])
+def test_a_servers_error_is_no_diagnostic(error):
+    with pytest.raises(NmEvalError):
+        read_answer(lines(error))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [RUFF],
+        [{"description": "one", "location": {"path": "a.py", "lines": {"begin": 2}}}],
+        [{"message": "one", "location": {"file": "a.py", "line": 2}}],
+        {"diagnostics": [{"file": "a.py", "line": 2, "message": "one"}]},
+    ],
+)
+def test_a_place_is_kept_wherever_the_linter_puts_it(answer):
+    assert [finding.place for finding in read_answer(json.dumps(answer))] == ["a.py:2"]
