@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.gate.baseline import Today
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.grading.grader import grade_review
@@ -113,7 +113,7 @@ def one_run(rng, row):
     gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}
     (verdict,) = gate.judge(results, GRADER, planned).candidates
     failed = not verdict.passed
-    plan = {CANDIDATE: {result.review.case_id: Today(result.gold) for result in results}}
+    plan = {CANDIDATE: {result.review.case_id: CurrentCase(result.gold) for result in results}}
     early = EarlyStop(gate, GRADER, plan, row.repeats)
     used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
     return Outcome(

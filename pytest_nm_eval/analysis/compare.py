@@ -1,201 +1,68 @@
-"""Should one switch from candidate A to candidate B? Every difference is B less A."""
+"""Should one switch from candidate A to candidate B? Every difference is B minus A."""
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from statistics import fmean
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.figures import as_json
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, version_order
-from pytest_nm_eval.analysis.noise import (
-    UNJUDGED,
-    Herding,
-    check_max_noise,
-    floods_among,
-    herding_of,
-)
+from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, check_max_noise, herding_of, too_noisy
 from pytest_nm_eval.analysis.pairing import (
     CasePair,
     Changes,
     Pairing,
     changes_of,
-    false_positive_samples,
+    match_counts,
     pair_cases,
-    recall_samples,
-    recall_together,
-    samples_of,
     under_one_grader,
+)
+from pytest_nm_eval.analysis.scenarios import (
+    RecallRange,
+    Scenario,
+    false_positive_samples,
+    generous_samples,
+    nearest_zero,
+    noises_in,
+    open_questions,
+    recall_range,
+    recall_samples,
+    scenarios_of,
+    ways_out,
     without_failures,
 )
-from pytest_nm_eval.analysis.stats.difference import (
+from pytest_nm_eval.analysis.stats.paired import (
     LEVEL,
     Difference,
+    Sample,
     estimate,
     more_cases_to_show,
     with_interval,
     with_test,
 )
-from pytest_nm_eval.analysis.stats.permutation import Sample
-from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.label_origin import was_raised_by
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
-Advice = Literal["adopt", "reject", "inconclusive"]
-
-
-class Decision(NamedTuple):
-    verdict: Advice
-    reason: str
-    recall: Difference | None
-    false_positives: Difference | None
-    # What makes it one, for each side that is a flood.
-    floods: dict[str, str]
-
-
-def decide(pairs: Sequence[CasePair], a: str, b: str, max_noise: float | None) -> Decision:
-    recall = with_test(recall_samples(pairs), limit=1)
-    # No review raises more known false positives than its case has.
-    most = max((pair.false_gold for pair in pairs), default=0)
-    false = with_test(false_positive_samples(pairs), limit=most)
-    before, after = [r for p in pairs for r in p.before], [r for p in pairs for r in p.after]
-    floods = floods_among({a: before, b: after}, max_noise)
-    verdict, reason = _by_the_tests(recall, false, b)
-    winner = {"adopt": b, "reject": a}.get(verdict, b if direction(recall) > 0 else None)
-    if winner in floods:
-        verdict, reason = "inconclusive", f"{winner} leads only with a flood of unjudged findings"
-    elif verdict == "adopt":
-        # A lapsed login on one side says nothing of how well the other reviews.
-        completed = with_test(recall_samples(without_failures(pairs)))
-        if _by_the_tests(completed, false, b)[0] != "adopt":
-            verdict, reason = "inconclusive", "the lead rests on failed reviews; run them again"
-    return Decision(verdict, reason, recall, false, floods)
-
-
-def direction(figure: Difference | None) -> int:
-    """1 for a significant rise, -1 for a significant fall, else 0."""
-    if figure is None or figure.p_value is None or figure.p_value > LEVEL:
-        return 0
-    return int(math.copysign(1, figure.difference))
-
-
-def _by_the_tests(
-    recall: Difference | None, false: Difference | None, b: str
-) -> tuple[Advice, str]:
-    match direction(recall), direction(false):
-        case 1, 1:
-            return "inconclusive", f"{b} finds more true issues, but raises more false positives"
-        case 1, _:
-            return "adopt", f"{b} finds more true issues"
-        case -1, _:
-            return "reject", f"{b} finds fewer true issues"
-        case 0, 1:
-            return "reject", f"{b} raises more false positives, with no clear gain in recall"
-        case 0, -1 if recall is not None and recall.difference >= 0:
-            return "adopt", f"{b} raises fewer false positives, and its recall is no lower"
-    if recall is None:
-        return "inconclusive", "no case in common has a true issue"
-    if recall.difference == 0:
-        return "inconclusive", "recall is level"
-    return "inconclusive", "the difference in recall could be chance"
-
-
-_RECORDED, _ORIGINAL = "recorded+", "recorded+original"
-# The sources of the labels that no-mistakes makes from the recorded review's findings.
-_FROM_ORIGINAL = ("recorded-user-fix", "recorded-auto-fix-merged", "recorded-shipped-unfixed")
-
-
-@dataclass(frozen=True)
-class OwnGold:
-    """How many of the compared labels came from each side, and the comparison without those."""
-
-    labels: int
-    from_a: int
-    from_b: int
-    verdict_without: Advice
-    recall_without: Difference | None
-    verdict_holds: bool
-
-
-def own_gold_of(
-    pairs: Sequence[CasePair], whole: Decision, decide: Callable[[Sequence[CasePair]], Decision]
-) -> OwnGold | None:
-    """None where the results do not tell their labels, or which of them they matched."""
-    if not pairs or not all(pair.gold is not None for pair in pairs):
-        return None
-    from_a = [_own(pair.gold or (), pair.before) for pair in pairs]
-    from_b = [_own(pair.gold or (), pair.after) for pair in pairs]
-    without = whole
-    if any(from_a) or any(from_b):
-        without = decide([_less(p, a | b) for p, a, b in zip(pairs, from_a, from_b, strict=True)])
-    return OwnGold(
-        labels=sum(len(pair.gold or ()) for pair in pairs),
-        from_a=sum(map(len, from_a)),
-        from_b=sum(map(len, from_b)),
-        verdict_without=without.verdict,
-        recall_without=without.recall,
-        verdict_holds=without.verdict == whole.verdict,
-    )
-
-
-def bot_warnings(candidates: Sequence[str]) -> Iterator[str]:
-    """The opposite bias, which no figure can show, for each imported bot."""
-    for name in candidates:
-        if name.startswith(_RECORDED) and name.lower() != _ORIGINAL:
-            yield (
-                f"people do not repeat what a bot has said, so gold from their comments lacks what "
-                f"{name} found first; judge both sides' pending findings with `nm-eval adjudicate`"
-            )
-
-
-def _own(gold: Sequence[Gold], side: Sequence[Result]) -> set[int]:
-    name = side[0].review.candidate
-
-    def is_own(label: Gold) -> bool:
-        if label.source == "adjudicated" and not label.raised_by:
-            # An older label does not say whose finding it was, but has its very words.
-            findings = (finding for result in side for finding in result.review.findings or ())
-            return any(finding.description == label.description for finding in findings)
-        return name in label.raised_by or (
-            name.lower() == _ORIGINAL and label.source in _FROM_ORIGINAL
-        )
-
-    return {index for index, label in enumerate(gold) if is_own(label)}
-
-
-def _less(pair: CasePair, dropped: set[int]) -> CasePair:
-    """The pair with counts that leave out these labels, and the findings that matched them."""
-    kept = {i: label.is_true_issue for i, label in enumerate(pair.gold or ()) if i not in dropped}
-    issues = sum(kept.values())
-
-    def recounted(result: Result) -> Result:
-        matched = [kept[m.gold] for m in result.score.matches or () if m.gold in kept]
-        counts = {
-            "true_positive": sum(matched),
-            "false_negative": issues - sum(matched),
-            "false_positive": len(matched) - sum(matched),
-            "false_positive_gold": len(kept) - issues,
-        }
-        return replace(result, score=result.score.model_copy(update=counts))
-
-    if not dropped:
-        return pair
-    return CasePair(pair.case_id, [*map(recounted, pair.before)], [*map(recounted, pair.after)])
-
+Advice = Literal["adopt", "reject", "inconclusive", "unsettled"]
 
 # A difference in recall below this is not worth the cases that it would take to show.
-_WORTH_SHOWING = 0.05
+WORTH_SHOWING = 0.05
 # Fewer cases than this say little of how much the next ones would vary.
-_FEW_CASES = 10
+FEW_CASES = 10
 _SAME_COST = 0.01
 
 
@@ -207,17 +74,18 @@ class Side(NamedTuple):
     notes: Sequence[str] = ()
 
 
-class Shortfall(NamedTuple):
-    """About how many more cases would show a difference in recall of this size."""
+class OwnGold(Record):
+    """How many of the compared labels came from each side, and the comparison without those."""
 
-    more_cases: int
-    difference: float
-    # Whether it rests on so few cases that only its order of size means anything.
-    is_rough: bool
+    labels: int
+    from_a: int
+    from_b: int
+    verdict_without: Advice
+    recall_without: Difference | None
+    verdict_holds: bool
 
 
-@dataclass(frozen=True)
-class Together:
+class Together(Record):
     """What one review by each side would find between them, and cost."""
 
     recall: float | None
@@ -225,52 +93,54 @@ class Together:
     tokens: float | None
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """Two candidates under one grader, on the cases that both ran."""
+class Comparison(Changes):
+    """Two candidates under one grader, on the cases that both ran. What is not known is None."""
 
     grader_version: int | str
-    a: str
-    b: str
+    a: Annotated[str, Field(exclude=True)]
+    b: Annotated[str, Field(exclude=True)]
     cases: int
     verdict: Advice
     reason: str
-    shortfall: Shortfall | None
-    # The side that costs less for as much recall, which `reason` names too.
+    # The side that costs less for as much recall.
     cheaper: str | None
-    # The sides whose unmatched findings are a flood.
+    # The sides that are too noisy.
     floods: list[str]
-    # By JSON key. A figure without evidence is None.
-    differences: dict[str, Difference | None]
+    # About how many more cases would show the difference in recall.
+    more_cases: int | None
+    questions: int
+    ways_out: str | None
+    # Labels that are left out until the findings of these sides are judged.
+    labels_left_out: int
+    needs_judging: list[str]
+    recall: Difference | None
+    recall_range: RecallRange | None
+    false_positives: Difference | None
+    noise: Difference | None
+    tokens: Difference | None
+    cost_usd: Difference | None
+    duration_ms: Difference | None
     together: Together
     own_gold: OwnGold | None
-    changes: Changes
     herding: dict[str, Herding | None]
     notes: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        first = ("grader_version", "cases", "verdict", "reason", "cheaper", "floods")
-        return {
-            **as_json(self, *first),
-            "more_cases": self.shortfall and self.shortfall.more_cases,
-            **as_json(self.differences),
-            **self.changes.to_json(),
-            **as_json(self, "together", "own_gold", "herding", "notes"),
-        }
 
-
-@dataclass(frozen=True)
-class Comparisons:
+class Comparisons(CommandResult):
     """A comparison for each grader version that either side holds."""
 
     a: str
     b: str
-    sections: list[Comparison]
-    notes: list[str]
+    graders: list[Comparison]
 
-    def to_json(self) -> dict[str, Any]:
-        graders = [section.to_json() for section in self.sections]
-        return {"schema": REPORT_SCHEMA, "a": self.a, "b": self.b, "graders": graders}
+
+class _Decision(NamedTuple):
+    verdict: Advice
+    reason: str
+    recall: Difference | None
+    false_positives: Difference | None
+    # The reason for each side that is too noisy.
+    floods: dict[str, str]
 
 
 def compare_by_grader(
@@ -290,7 +160,7 @@ def compare_by_grader(
         for side, versions in ((a, first), (b, second))
         if len(versions) > 1
     ]
-    return Comparisons(a.label, b.label, sections, [*a.notes, *b.notes, *notes])
+    return Comparisons(a=a.label, b=b.label, graders=sections, notes=(*a.notes, *b.notes, *notes))
 
 
 def compare(
@@ -301,22 +171,24 @@ def compare(
     max_noise: float | None = None,
 ) -> Comparison:
     """The comparison of results that all have this grader version."""
-    pairing = pair_cases(a.results, b.results)
-    pairs, completed = pairing.pairs, without_failures(pairing.pairs)
-    rule = partial(decide, a=a.label, b=b.label, max_noise=max_noise)
-    verdict, reason, recall, false, floods = decision = rule(pairs)
-    costs = _costs(completed, prices)
-    shortfall = cheaper = None
+    pairing, names = pair_cases(a.results, b.results), (a.label, b.label)
+    pairs, scenarios = pairing.pairs, scenarios_of(pairing.pairs)
+    verdict, reason, recall, false, floods = decision = _decide(scenarios, names, max_noise)
+    completed = [own for pair in pairs if (own := pair.completed())]
+    tokens = _per_review(completed, lambda result: result.review.usage.tokens)
+    cost = _per_review(completed, lambda result: cost_of(result.review, prices))
+    more_cases = cheaper = None
     if not pairs:
         absent = next((side.label for side in (a, b) if not side.results), None)
         reason = f"{absent} has no results under this grader" if absent else "no case in common"
-    elif recall and not direction(recall):
+    elif recall and not _direction(recall):
         if verdict == "inconclusive" and not floods:
-            size = max(abs(recall.difference), _WORTH_SHOWING)
-            shortfall = _shortfall(recall_samples(pairs), size)
-        if (saving := _saving(a.label, b.label, pairs, costs)) and saving[0] not in floods:
+            more_cases = _more_cases(recall_samples(scenarios[0]), recall)
+        saving = _saving(names, scenarios, {"dollars": cost, "tokens": tokens})
+        if saving and saving[0] not in floods:
             cheaper, reason = saving[0], "{}, and {} is cheaper, by {}".format(reason, *saving)
-    notes = [f"{side} is a flood: {why}. {UNJUDGED}" for side, why in floods.items()]
+    paired = [result for pair in pairs for result in (*pair.before, *pair.after)]
+    notes = [f"{side} is too noisy: {why}. {UNJUDGED}" for side, why in floods.items()]
     return Comparison(
         grader_version=grader_version,
         a=a.label,
@@ -324,59 +196,192 @@ def compare(
         cases=len(pairs),
         verdict=verdict,
         reason=reason,
-        shortfall=shortfall,
         cheaper=cheaper,
         floods=list(floods),
-        differences={
-            "recall": recall,
-            "false_positives": false,
-            "noise": with_interval(samples_of(completed, lambda result: result.score.pending)),
-            **costs,
-        },
-        together=Together(recall_together(pairs), _sum(costs["cost_usd"]), _sum(costs["tokens"])),
-        own_gold=own_gold_of(pairs, decision, rule),
-        changes=changes_of(pairs),
+        more_cases=more_cases,
+        questions=open_questions(paired),
+        ways_out=ways_out(paired) if verdict == "unsettled" else None,
+        labels_left_out=pairing.excluded_labels,
+        needs_judging=[names[side] for side in sorted(pairing.unjudged_sides)],
+        recall=recall,
+        recall_range=recall_range(scenarios),
+        false_positives=false,
+        noise=_per_review(completed, lambda result: result.score.pending),
+        tokens=tokens,
+        cost_usd=cost,
+        duration_ms=_per_review(completed, lambda result: result.review.duration_ms),
+        together=Together(
+            recall=_recall_together(pairs),
+            cost_usd=cost and cost.before + cost.after,
+            tokens=tokens and tokens.before + tokens.after,
+        ),
+        own_gold=_own_gold(pairs, decision, names, max_noise),
         herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
         notes=[*notes, *_notes(a, b, pairing)],
+        **changes_of(pairs),
     )
 
 
-def _sum(figure: Difference | None) -> float | None:
-    return None if figure is None else figure.before + figure.after
+def _decide(
+    scenarios: Sequence[Scenario], names: Sequence[str], max_noise: float | None
+) -> _Decision:
+    """The verdict that holds in every scenario, with its most cautious figures."""
+    each = [_decide_one(scenario, names, max_noise) for scenario in scenarios]
+    floods = {n: why for n, why in each[0].floods.items() if all(n in d.floods for d in each)}
+    false = nearest_zero([decision.false_positives for decision in each])
+    if len({decision.verdict for decision in each}) > 1:
+        reason = "it depends on findings that may or may not be the labeled issues"
+        return _Decision("unsettled", reason, None, false, floods)
+    reasons = {decision.reason for decision in each}
+    reason = each[-1 if each[0].verdict == "reject" else 0].reason
+    if len(reasons) > 1 and each[0].verdict == "inconclusive":
+        reason = "neither side is clearly better, however the unsettled findings fall"
+    return _Decision(each[0].verdict, reason, nearest_zero([d.recall for d in each]), false, floods)
+
+
+def _decide_one(scenario: Scenario, names: Sequence[str], max_noise: float | None) -> _Decision:
+    a, b = names
+    recall = with_test(recall_samples(scenario), limit=1)
+    # No review raises more false positives than its case has labels for.
+    most = max((case.pair.label_counts[1] for case in scenario), default=0)
+    false = with_test(false_positive_samples(scenario), limit=most)
+    floods = too_noisy(dict(zip(names, noises_in(scenario), strict=True)), max_noise)
+    verdict, reason = _by_the_tests(recall, false, b)
+    winner = {"adopt": b, "reject": a}.get(verdict, b if _direction(recall) > 0 else None)
+    loser = int(winner == a)
+    doubt = None
+    if winner in floods:
+        doubt = f"{winner} leads, but is too noisy"
+    elif winner and _direction(recall) and _is_slighted_bot(scenario, loser):
+        doubt = f"the lead may rest on findings of {names[loser]} that have no label"
+    elif verdict == "adopt":
+        # A lapsed login on one side says nothing of how well the other reviews.
+        completed = with_test(recall_samples(without_failures(scenario)))
+        if _by_the_tests(completed, false, b)[0] != "adopt":
+            doubt = "the lead rests on failed reviews; run them again"
+    return _Decision("inconclusive" if doubt else verdict, doubt or reason, recall, false, floods)
+
+
+def _direction(figure: Difference | None) -> int:
+    """1 for a significant rise, -1 for a significant fall, else 0."""
+    if figure is None or figure.p_value is None or figure.p_value > LEVEL:
+        return 0
+    return int(math.copysign(1, figure.difference))
+
+
+def _by_the_tests(
+    recall: Difference | None, false: Difference | None, b: str
+) -> tuple[Advice, str]:
+    match _direction(recall), _direction(false):
+        case 1, 1:
+            return "inconclusive", f"{b} finds more true issues, but raises more false alarms"
+        case 1, _:
+            return "adopt", f"{b} finds more true issues"
+        case -1, _:
+            return "reject", f"{b} finds fewer true issues"
+        case 0, 1:
+            return "reject", f"{b} raises more false alarms, with no clear gain in recall"
+        case 0, -1 if recall is not None and recall.difference >= 0:
+            return "adopt", f"{b} raises fewer false alarms, and its recall is no lower"
+    if recall is None:
+        return "inconclusive", "no case in common has a true issue that counts"
+    if recall.difference == 0:
+        return "inconclusive", "recall is level"
+    return "inconclusive", "the difference in recall could be chance"
+
+
+def _is_hosted_bot(result: Result) -> bool:
+    name = result.review.candidate.lower()
+    return name.startswith("recorded+") and name != "recorded+original"
+
+
+def _is_slighted_bot(scenario: Scenario, side: int) -> bool:
+    """Whether the losing side is an imported bot that would not lose if its findings had labels.
+
+    People do not repeat what a bot has said, so labels from their comments lack what it found.
+    """
+    pairs = [case.pair for case in scenario]
+    return (
+        _is_hosted_bot((pairs[0].after if side else pairs[0].before)[0])
+        and any(label.source.startswith("comment") for pair in pairs for label in pair.gold)
+        and _direction(with_test(generous_samples(scenario, side))) != (-1 if side else 1)
+    )
+
+
+def _own_gold(
+    pairs: Sequence[CasePair], whole: _Decision, names: Sequence[str], max_noise: float | None
+) -> OwnGold | None:
+    """None where the results do not tell their labels, or which of them they matched."""
+    if not pairs or any(any(pair.label_counts) and not pair.gold for pair in pairs):
+        return None
+    raised = [
+        [{i for i, g in enumerate(pair.gold) if was_raised_by(g, side)} for side in pair.reviews]
+        for pair in pairs
+    ]
+    without = whole
+    if any(map(any, raised)):
+        rest = [
+            replace(p, excluded=p.excluded.union(*own))
+            for p, own in zip(pairs, raised, strict=True)
+        ]
+        without = _decide(scenarios_of(rest), names, max_noise)
+    return OwnGold(
+        labels=sum(len(pair.gold) for pair in pairs),
+        from_a=sum(len(from_a) for from_a, _ in raised),
+        from_b=sum(len(from_b) for _, from_b in raised),
+        verdict_without=without.verdict,
+        recall_without=without.recall,
+        verdict_holds=without.verdict == whole.verdict,
+    )
+
+
+def _recall_together(pairs: Sequence[CasePair]) -> float | None:
+    """None unless every true issue is known by its label, and settled."""
+    issues = [c for pair in pairs for is_issue, gold, c in match_counts(pair) if is_issue and gold]
+    if not issues or len(issues) < sum(pair.label_counts[0] for pair in pairs):
+        return None
+    return fmean(1 - (1 - c[0] / c[1]) * (1 - c[2] / c[3]) for c in issues)
+
+
+def _per_review(
+    pairs: Sequence[CasePair], measure: Callable[[Result], float | None]
+) -> Difference | None:
+    """None if a review lacks the measure, since the rest could flatter."""
+    samples = []
+    for pair in pairs:
+        before = [value for r in pair.before if (value := measure(r)) is not None]
+        after = [value for r in pair.after if (value := measure(r)) is not None]
+        if len(before) + len(after) < len(pair.before) + len(pair.after):
+            return None
+        samples.append(Sample(before, after))
+    return with_interval(samples)
 
 
 def _saving(
-    a: str, b: str, pairs: Sequence[CasePair], costs: Mapping[str, Difference | None]
+    names: Sequence[str], scenarios: Sequence[Scenario], costs: Mapping[str, Difference | None]
 ) -> tuple[str, str] | None:
-    """The cheaper side and what it saves, unless it trails in recall, failures counted or not."""
-    for key, unit in (("cost_usd", "dollars"), ("tokens", "tokens")):
-        cost = costs[key]
+    """The cheaper side and what it saves, unless it may trail in recall."""
+    for unit, cost in costs.items():
         if cost and not math.isclose(cost.before, cost.after, rel_tol=_SAME_COST):
-            side, sign = (b, -1) if cost.difference < 0 else (a, 1)
-            found = filter(None, map(recall_samples, (pairs, without_failures(pairs))))
-            if any(sign * estimate(own).difference >= _WORTH_SHOWING for own in found):
+            side, sign = (names[1], -1) if cost.difference < 0 else (names[0], 1)
+            views = [*scenarios, *map(without_failures, scenarios)]
+            found = filter(None, map(recall_samples, views))
+            if any(sign * estimate(own).difference >= WORTH_SHOWING for own in found):
                 return None
             return side, f"{abs(cost.difference) / max(cost.before, cost.after):.0%} in {unit}"
     return None
 
 
-def _shortfall(found: Sequence[Sample], size: float) -> Shortfall:
-    """The number of cases is rounded up to the digits that the evidence bears."""
-    needed, is_rough = more_cases_to_show(found, size), len(found) < _FEW_CASES
-    step = 10 ** max(0, len(str(needed)) - (1 if is_rough else 2))
-    return Shortfall(math.ceil(needed / step) * step, size, is_rough)
-
-
-def _costs(pairs: Sequence[CasePair], prices: PriceTable | None) -> dict[str, Difference | None]:
-    return {
-        "tokens": with_interval(samples_of(pairs, lambda result: result.review.usage.tokens)),
-        "cost_usd": with_interval(samples_of(pairs, lambda r: cost_of(r.review, prices))),
-        "duration_ms": with_interval(samples_of(pairs, lambda result: result.review.duration_ms)),
-    }
+def _more_cases(found: Sequence[Sample], recall: Difference) -> int:
+    """Rounded up to two digits, or to one if it rests on few cases."""
+    needed = more_cases_to_show(found, max(abs(recall.difference), WORTH_SHOWING))
+    step: int = 10 ** max(0, len(str(needed)) - (1 if len(found) < FEW_CASES else 2))
+    return math.ceil(needed / step) * step
 
 
 def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
     paired = {pair.case_id for pair in pairing.pairs}
+    yield from pairing.label_notes((a.label, b.label))
     for side, alone in ((a, pairing.only_before), (b, pairing.only_after)):
         if alone and a.results and b.results:
             yield f"{counted(len(alone), 'case')} left out, which only {side.label} ran"
@@ -384,16 +389,20 @@ def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
             yield f"{counted(failed, 'failed review')} of {side.label} counted as finding nothing"
         if ungraded := sum(bool(result.score.ungraded) for result in side.results):
             yield f"{counted(ungraded, 'ungraded review')} of {side.label} left out"
-    yield from pairing.unlike_notes()
-    if paired:
-        yield from bot_warnings([side.results[0].review.candidate for side in (a, b)])
+        if paired and _is_hosted_bot(side.results[0]):
+            yield (
+                "people do not repeat what a bot has said, so labels from their comments lack what "
+                f"{side.label} found first; judge both sides' findings with `nm-eval adjudicate`"
+            )
+    for reason, count in Counter(pairing.changed.values()).items():
+        yield f"{counted(count, 'case')} left out: {reason}"
 
 
 def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) -> list[Side]:
     """Sides A and B of results that come oldest first. One name twice means its two variants."""
     pools = by_candidate(results, variant_labels(results))
     sides = [Side(label, own) for label, own in pools.items()]
-    chosen = [_naming_issues(side, find_grader) for side in _chosen(a, b, sides, results)]
+    chosen = [_with_matches(side, find_grader) for side in _chosen(a, b, sides, results)]
     alike, notes = under_one_grader({s.label: list(s.results) for s in chosen}, find_grader)
     first, second = alike.items()
     return [Side(*first, notes), Side(*second)]
@@ -436,7 +445,7 @@ def _dated(side: Side) -> str:
     return side.label
 
 
-def _naming_issues(side: Side, find_grader: FindGrader) -> Side:
+def _with_matches(side: Side, find_grader: FindGrader) -> Side:
     """Where a ledger line tells no matches, find them, unless that would change its counts."""
     results = []
     for result in side.results:

@@ -1,30 +1,44 @@
 """The paired effect on recall of each factor that varies, overall and by stratum."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pytest_nm_eval.analysis.figures import as_json
+from pydantic import Field
+
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
 from pytest_nm_eval.analysis.noise import Herding, herding_of
-from pytest_nm_eval.analysis.pairing import CasePair, pair_cases, recall_samples, under_one_grader
-from pytest_nm_eval.analysis.stats.difference import LEVEL, Difference, with_test
-from pytest_nm_eval.analysis.stats.permutation import Sample
-from pytest_nm_eval.analysis.summary import REPORT_SCHEMA
+from pytest_nm_eval.analysis.pairing import CasePair, pair_cases, under_one_grader
+from pytest_nm_eval.analysis.scenarios import (
+    Scenario,
+    nearest_zero,
+    recall_samples,
+    scenarios_of,
+    ways_out,
+    without_failures,
+)
+from pytest_nm_eval.analysis.stats.intervals import Interval
+from pytest_nm_eval.analysis.stats.paired import LEVEL, Sample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.text import counted
+
+# A dimension and its value, such as ("lang", "go"); None stands for all cases.
+Stratum = tuple[str, str] | None
 
 DEFAULT = "default"
 # Most agents bring their own models, so the two often cannot be varied apart.
 AGENT_AND_MODEL = "agent and model"
 NO_SETUP = "none"
-
+# The overall effects' share of the error rate. Strata are many, and would leave them little.
+_OVERALL_SHARE = 0.8
 _FINGERPRINTS = {
     "agent": "command_fingerprint",
     "prompt": "prompt_fingerprint",
@@ -48,6 +62,50 @@ class Contrast(NamedTuple):
     after: str
 
 
+class Estimate(Record):
+    """A difference in recall, corrected for all comparisons by Bonferroni's method.
+
+    Where open pairs leave its sign or its significance in doubt, only the range is given.
+    """
+
+    cases: int
+    before: float | None = None
+    after: float | None = None
+    difference: float | None = None
+    difference_range: Interval
+    interval: Interval | None = None
+    p_value: float | None = None
+    adjusted_p_value: float | None = None
+    significant: bool
+    unsettled: bool
+
+
+class StratumEffect(Estimate):
+    dimension: str
+    value: str
+
+
+class Effect(Estimate):
+    factor: str
+    from_level: Annotated[str, Field(serialization_alias="from")]
+    to_level: Annotated[str, Field(serialization_alias="to")]
+    strata: list[StratumEffect]
+
+
+class Effects(Record):
+    """The effects under one grader."""
+
+    grader_version: int | str
+    comparisons: int
+    effects: list[Effect]
+    herding: dict[str, Herding | None]
+    notes: list[str]
+
+
+class EffectsReport(CommandResult):
+    graders: list[Effects]
+
+
 def factors_of(pools: Mapping[str, Sequence[Result]]) -> dict[str, Factors]:
     """The levels of each variant, by its label.
 
@@ -56,12 +114,12 @@ def factors_of(pools: Mapping[str, Sequence[Result]]) -> dict[str, Factors]:
     factors = {label: _named_levels(pool[0].review) for label, pool in pools.items()}
     for factor, key in _FINGERPRINTS.items():
         marks = {label: getattr(pool[0].review, key) for label, pool in pools.items()}
-        namesakes = defaultdict(set)
+        marks_of = defaultdict(set)
         for label, own in factors.items():
-            namesakes[getattr(own, factor)].add(marks[label])
+            marks_of[getattr(own, factor)].add(marks[label])
         for label, own in factors.items():
             level = getattr(own, factor)
-            if marks[label] and len(namesakes[level] - {""}) > 1:
+            if marks[label] and len(marks_of[level] - {""}) > 1:
                 factors[label] = own._replace(**{factor: f"{level}:{marks[label][:6]}"})
     return factors
 
@@ -80,10 +138,6 @@ def contrasts_of(factors: Mapping[str, Factors]) -> dict[Contrast, list[tuple[st
     if not {"agent", "model"} <= {contrast.factor for contrast in found}:
         kept.insert(2, AGENT_AND_MODEL)
     return {c: found[c] for factor in kept for c in found if c.factor == factor}
-
-
-def varying(factors: Mapping[str, Factors]) -> list[str]:
-    return [n for n in Factors._fields if len({getattr(own, n) for own in factors.values()}) > 1]
 
 
 def _named_levels(review: Review) -> Factors:
@@ -106,125 +160,74 @@ def _order(own: Factors) -> tuple[object, ...]:
     return own.agent, own.model, effort, prompt, own.setup != NO_SETUP, own.setup
 
 
-# A dimension and its value, such as ("lang", "go"); None stands for all cases.
-Stratum = tuple[str, str] | None
-
-# Strata are many and small. With an equal share each, they would drown the overall effects.
-_OVERALL_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A difference in recall. Its interval and `adjusted_p_value` allow for all comparisons."""
-
-    recall: Difference
-    adjusted_p_value: float
-
-    @property
-    def significant(self) -> bool:
-        return self.adjusted_p_value <= LEVEL
-
-    def to_json(self) -> dict[str, Any]:
-        return {**as_json(self.recall), **as_json(self, "adjusted_p_value", "significant")}
-
-
-@dataclass(frozen=True)
-class Effect:
-    contrast: Contrast
-    overall: Estimate
-    strata: dict[tuple[str, str], Estimate]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "factor": self.contrast.factor,
-            "from": self.contrast.before,
-            "to": self.contrast.after,
-            **self.overall.to_json(),
-            "strata": [
-                {"dimension": dimension, "value": value, **own.to_json()}
-                for (dimension, value), own in self.strata.items()
-            ],
-        }
-
-
-@dataclass(frozen=True)
-class Effects:
-    """The effects under one grader."""
-
-    grader_version: int | str
-    effects: list[Effect]
-    herding: dict[str, Herding | None]
-    notes: list[str]
-
-    @property
-    def comparisons(self) -> int:
-        return sum(1 + len(effect.strata) for effect in self.effects)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **as_json(self, "grader_version", "comparisons"),
-            "effects": [effect.to_json() for effect in self.effects],
-            **as_json(self, "herding", "notes"),
-        }
-
-
-def effects_of(results: Sequence[Result], find_grader: FindGrader) -> list[Effects]:
-    """A section for each grader version."""
+def effects_of(results: Sequence[Result], find_grader: FindGrader) -> EffectsReport:
     labels = variant_labels(results)
     pools, notes = under_one_grader(by_candidate(results, labels), find_grader)
-    results = [result for own in pools.values() for result in own]
-    return [
-        _section(version, by_candidate(own, labels), list(notes))
-        for version, own in by_grader(results).items()
-    ]
-
-
-def effects_json(sections: Iterable[Effects]) -> dict[str, Any]:
-    return {"schema": REPORT_SCHEMA, "graders": [section.to_json() for section in sections]}
+    sections = by_grader(result for own in pools.values() for result in own)
+    return EffectsReport(
+        graders=[_section(v, by_candidate(own, labels), list(notes)) for v, own in sections.items()]
+    )
 
 
 def _section(
     version: int | str, pools: Mapping[str, Sequence[Result]], notes: list[str]
 ) -> Effects:
     factors = factors_of(pools)
-    contrasts = contrasts_of(factors)
-    samples = {
-        contrast: _samples(p for a, b in pairs for p in pair_cases(pools[a], pools[b]).pairs)
-        for contrast, pairs in contrasts.items()
-    }
-    measured = {contrast: own for contrast, own in samples.items() if own}
+    contrasts, measured = contrasts_of(factors), {}
+    for contrast, sides in contrasts.items():
+        pairings = [pair_cases(pools[a], pools[b]) for a, b in sides]
+        notes += [
+            n for own, names in zip(pairings, sides, strict=True) for n in own.label_notes(names)
+        ]
+        if by_stratum := _by_stratum(pair for own in pairings for pair in own.pairs):
+            measured[contrast] = by_stratum
+        else:
+            notes.append("{} from {} to {}: no case in common has a true issue".format(*contrast))
     strata = sum(len(own) - 1 for own in measured.values())
     share = _OVERALL_SHARE if strata else 1
     effects = [
         Effect(
-            contrast,
-            _estimate(own[None], share / len(measured)),
-            {s: _estimate(own[s], (1 - share) / strata) for s in sorted(filter(None, own))},
+            factor=contrast.factor,
+            from_level=contrast.before,
+            to_level=contrast.after,
+            strata=[
+                StratumEffect(dimension=s[0], value=s[1], **_estimate(own[s], (1 - share) / strata))
+                for s in sorted(filter(None, own))
+            ],
+            **_estimate(own[None], share / len(measured)),
         )
         for contrast, own in measured.items()
     ]
-    notes += [
-        f"{c.factor} from {c.before} to {c.after}: no case in common has a true issue"
-        for c in samples
-        if c not in measured
-    ]
-    notes += _notes(pools, varying(factors), contrasts)
-    return Effects(version, effects, {name: herding_of(own) for name, own in pools.items()}, notes)
+    if any(own.unsettled for effect in effects for own in (effect, *effect.strata)):
+        way_out = ways_out([result for own in pools.values() for result in own])
+        notes.append(f"to settle the unsettled effects, {way_out}")
+    return Effects(
+        grader_version=version,
+        comparisons=len(effects) + strata,
+        effects=effects,
+        herding={name: herding_of(own) for name, own in pools.items()},
+        notes=list(dict.fromkeys([*notes, *_notes(pools, factors, contrasts)])),
+    )
 
 
-def _samples(pairs: Iterable[CasePair]) -> dict[Stratum, list[Sample]]:
-    """One sample for each case, however many pairs of candidates ran it, under its strata."""
-    by_case = defaultdict(list)
+def _by_stratum(pairs: Iterable[CasePair]) -> dict[Stratum, list[CasePair]]:
+    """The pairs that have a true issue, under each stratum of their case."""
+    found: dict[Stratum, list[CasePair]] = defaultdict(list)
     for pair in pairs:
-        if pair.true_issues:
-            by_case[pair.case_id].append(pair)
-    samples: dict[Stratum, list[Sample]] = defaultdict(list)
-    for own in by_case.values():
-        sample = _merged(recall_samples(own))
-        for stratum in (None, *(own[0].after[-1].review.strata or ())):
-            samples[stratum].append(sample)
+        if pair.label_counts[0]:
+            for stratum in (None, *(pair.after[-1].review.strata or ())):
+                found[stratum].append(pair)
+    cases = {stratum: len({pair.case_id for pair in own}) for stratum, own in found.items()}
     # A stratum of one case has no interval, and one of all cases repeats the overall effect.
-    return {s: own for s, own in samples.items() if s is None or 1 < len(own) < len(by_case)}
+    return {s: own for s, own in found.items() if s is None or 1 < cases[s] < cases[None]}
+
+
+def _samples(scenario: Scenario) -> list[Sample]:
+    """One sample for each case, however many pairs of candidates ran it."""
+    by_case = defaultdict(list)
+    for case in scenario:
+        by_case[case.pair.case_id].append(case)
+    return [_merged(recall_samples(own)) for own in by_case.values()]
 
 
 def _merged(samples: Sequence[Sample]) -> Sample:
@@ -235,17 +238,34 @@ def _merged(samples: Sequence[Sample]) -> Sample:
     return Sample(before, after, fmean(sample.weight for sample in samples))
 
 
-def _estimate(samples: Sequence[Sample], share: float) -> Estimate:
-    """Bonferroni's correction, for a comparison that has this share of the error rate."""
-    recall = with_test(samples, level=LEVEL * share, limit=1)
-    assert recall is not None
-    assert recall.p_value is not None
-    return Estimate(recall, min(1.0, recall.p_value / share))
+def _estimate(pairs: Sequence[CasePair], share: float) -> dict[str, Any]:
+    """The fields of `Estimate`, for a comparison that has this share of the error rate."""
+    scenarios = scenarios_of(pairs)
+    figures, p_values, signs = [], [], set()
+    for scenario in scenarios:
+        recall = with_test(_samples(scenario), level=LEVEL * share, limit=1)
+        assert recall is not None
+        # A lapsed login is no effect, so it must show without the failed reviews too.
+        p_value = max(recall.p_value or 0, p_of_change(_samples(without_failures(scenario))))
+        figures.append(recall)
+        p_values.append(min(1.0, p_value / share))
+        signs.add(math.copysign(p_values[-1] <= LEVEL, recall.difference))
+    cautious = nearest_zero(figures) if len(signs) == 1 else None
+    known = {**dict(cautious), "adjusted_p_value": max(p_values)} if cautious else {}
+    return known | {
+        "cases": figures[0].cases,
+        "difference_range": (figures[0].difference, figures[-1].difference),
+        "significant": signs in ({1}, {-1}),
+        "unsettled": len(signs) > 1,
+    }
 
 
 def _notes(
-    pools: Mapping[str, Sequence[Result]], varied: Sequence[str], contrasts: Iterable[Contrast]
+    pools: Mapping[str, Sequence[Result]],
+    factors: Mapping[str, Factors],
+    contrasts: Iterable[Contrast],
 ) -> Iterator[str]:
+    varied = [n for n in Factors._fields if len({getattr(own, n) for own in factors.values()}) > 1]
     if not varied:
         yield f"no factor varies: run candidates that differ in one of {', '.join(Factors._fields)}"
     isolated = {contrast.factor for contrast in contrasts}

@@ -1,21 +1,20 @@
-"""A flood: so many findings that some match a label by chance. No grader can stop it."""
+"""Findings that say little: too many unmatched ones, and texts that recur across cases."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
 
-# Unmatched findings a review that are put up with, however quiet the other side is.
+# This many unmatched findings a review are always allowed, however quiet the other side is.
 USUAL_NOISE = 10
 UNJUDGED = (
     "They are unjudged, not false: judge a sample with `nm-eval adjudicate --sample 30`, and set "
     "max-noise if they are worth reading"
 )
+_LISTED_TEXTS = 3
 
 
 def check_max_noise(max_noise: float | None) -> None:
@@ -30,48 +29,41 @@ def noise_of(results: Iterable[Result]) -> float:
 
 
 def noise_limit(other: float, max_noise: float | None) -> float:
-    """The most noise that is no flood, beside a side whose noise is `other`."""
+    """The most noise that is allowed, beside a side whose noise is `other`."""
     return max(USUAL_NOISE, 2 * other) if max_noise is None else max_noise
 
 
 def floods_among(pools: Mapping[str, Sequence[Result]], max_noise: float | None) -> dict[str, str]:
-    """What makes it one, for each side that is a flood beside the quietest."""
-    noises = {label: noise_of(own) for label, own in pools.items()}
+    """The reason for each side that is too noisy beside the quietest."""
+    return too_noisy({label: noise_of(own) for label, own in pools.items()}, max_noise)
+
+
+def too_noisy(noises: Mapping[str, float], max_noise: float | None) -> dict[str, str]:
+    """As `floods_among`, given each side's noise."""
     quietest = min(noises, key=noises.__getitem__, default="")
+    least = noises.get(quietest, 0)
+    limit = f"both {USUAL_NOISE} and twice the {least:.1f} of {quietest}"
+    if max_noise is not None:
+        limit = f"the max-noise of {max_noise:g}"
     return {
-        label: why
+        label: f"{noise:.1f} findings a review match no label, more than {limit}"
         for label, noise in noises.items()
-        if (why := flood(noise, noises[quietest], quietest, max_noise))
+        if noise > noise_limit(least, max_noise)
     }
 
 
-def flood(noise: float, other: float, other_name: str, max_noise: float | None) -> str | None:
-    """What makes this noise a flood; None if it is not one."""
-    if noise <= noise_limit(other, max_noise):
-        return None
-    limit = f"both {USUAL_NOISE} and twice the {other:.1f} of {other_name}"
-    if max_noise is not None:
-        limit = f"the max-noise of {max_noise:g}"
-    return f"{noise:.1f} findings a review match no label, more than {limit}"
-
-
-_LISTED_TEXTS = 3
-
-
-@dataclass(frozen=True)
-class StockText:
+class RepeatedText(Record):
     hash: str
     text: str
     cases: int
 
 
-@dataclass(frozen=True)
-class Herding:
+class Herding(Record):
     """Of the reviews that kept their findings, how many repeat a text used on another case."""
 
     reviews: int
     herded: int
-    texts: list[StockText]
+    texts: list[RepeatedText]
 
 
 def herding_of(results: Iterable[Result]) -> Herding | None:
@@ -83,23 +75,18 @@ def herding_of(results: Iterable[Result]) -> Herding | None:
     reviews = [r.review for r in results if not r.review.failed and r.review.findings is not None]
     if not reviews:
         return None
-    cases: dict[str, set[str]] = defaultdict(set)
-    for review in reviews:
-        for key, _ in _hashed_texts(review):
-            cases[key].add(review.case_id)
-    stock: dict[str, StockText] = {}
-    herded = 0
-    for review in reviews:
-        repeated = [(key, text) for key, text in _hashed_texts(review) if len(cases[key]) > 1]
-        herded += bool(repeated)
-        for key, text in repeated:
-            stock.setdefault(key, StockText(key, text, len(cases[key])))
-    commonest = sorted(stock.values(), key=lambda text: (-text.cases, text.hash))
-    return Herding(len(reviews), herded, commonest[:_LISTED_TEXTS])
-
-
-def _hashed_texts(review: Review) -> Iterator[tuple[str, str]]:
-    for finding in review.findings or ():
-        for text in (finding.description, finding.fix):
-            if words := text.casefold().split():
-                yield fingerprint(" ".join(words)), text
+    uses, spellings = defaultdict[str, list[int]](list), dict[str, str]()
+    for index, review in enumerate(reviews):
+        for finding in review.findings or ():
+            for text in filter(str.strip, (finding.description, finding.fix)):
+                key = " ".join(text.casefold().split())
+                uses[key].append(index)
+                spellings.setdefault(key, text)
+    cases = {key: len({reviews[index].case_id for index in own}) for key, own in uses.items()}
+    repeated = sorted((key for key in cases if cases[key] > 1), key=lambda key: (-cases[key], key))
+    texts = [
+        RepeatedText(hash=fingerprint(key), text=spellings[key], cases=cases[key])
+        for key in repeated[:_LISTED_TEXTS]
+    ]
+    herded = {index for key in repeated for index in uses[key]}
+    return Herding(reviews=len(reviews), herded=len(herded), texts=texts)

@@ -1,14 +1,14 @@
-"""Two sides' results, lined up by case, and the values that each case gives to a paired test."""
+"""Two sides' results lined up by case, on the labels that are fair to both, and what changed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from operator import truediv
-from statistics import fmean
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded
-from pytest_nm_eval.analysis.stats.permutation import Sample
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import (
     WITHOUT_CHANGE,
@@ -19,48 +19,50 @@ from pytest_nm_eval.grading.rescore import (
     scored_alike,
 )
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.label_origin import favoring, judged_in, offered_together
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
-OTHER_LABELS = "the labels have changed"
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CasePair:
     """The graded reviews of one case on two sides. Neither side is empty."""
 
     case_id: str
     before: Sequence[Result]
     after: Sequence[Result]
+    # The indexes of the labels that enter no test.
+    excluded: frozenset[int] = frozenset()
 
-    @property
-    def true_issues(self) -> int:
-        return max(result.score.true_issues for result in (*self.before, *self.after))
-
-    @property
-    def false_gold(self) -> int:
-        """How many known false positives the case has."""
-        scores = (result.score for result in (*self.before, *self.after))
-        return max(max(score.false_positive_gold, score.false_positive) for score in scores)
-
-    @property
-    def gold(self) -> tuple[Gold, ...] | None:
-        """The labels, if every result has the same ones and tells which it matched."""
+    @cached_property
+    def gold(self) -> tuple[Gold, ...]:
+        """The labels, if every result has the same ones and tells which it matched; else none."""
         gold, results = self.after[-1].gold, (*self.before, *self.after)
-        return (
-            gold if all(r.gold == gold and r.score.matches is not None for r in results) else None
-        )
+        is_known = all(r.gold == gold and r.score.matches is not None for r in results)
+        return gold if gold and is_known else ()
 
-    @property
-    def has_gold(self) -> bool:
-        return bool(self.true_issues or self.false_gold)
+    @cached_property
+    def label_counts(self) -> tuple[int, int]:
+        """How many true issues and how many false-positive labels enter the tests."""
+        if self.gold:
+            kinds = [g.is_true_issue for i, g in enumerate(self.gold) if i not in self.excluded]
+            return kinds.count(True), kinds.count(False)
+        scores = [result.score for result in (*self.before, *self.after)]
+        false = max(max(score.false_positive_gold, score.false_positive) for score in scores)
+        return max(score.true_issues for score in scores), false
+
+    @cached_property
+    def reviews(self) -> list[list[Review]]:
+        return [[result.review for result in side] for side in (self.before, self.after)]
 
     def completed(self) -> "CasePair | None":
-        """The pair less its failed reviews; None if that leaves a side empty."""
+        """The pair without its failed reviews; None if that leaves a side empty."""
         before = [result for result in self.before if not result.review.failed]
         after = [result for result in self.after if not result.review.failed]
-        return CasePair(self.case_id, before, after) if before and after else None
+        return replace(self, before=before, after=after) if before and after else None
 
 
 @dataclass
@@ -71,15 +73,32 @@ class Pairing:
     only_before: list[str] = field(default_factory=list)
     only_after: list[str] = field(default_factory=list)
     # The reason for each case that both ran, but not as the same case.
-    unlike: dict[str, str] = field(default_factory=dict)
+    changed: dict[str, str] = field(default_factory=dict)
+    # The sides (0 before, 1 after) whose findings must be judged before every label can count.
+    unjudged_sides: set[int] = field(default_factory=set)
 
-    def unlike_notes(self) -> list[str]:
-        reasons = Counter(self.unlike.values())
-        return [f"{counted(count, 'case')} left out: {reason}" for reason, count in reasons.items()]
+    @property
+    def excluded_labels(self) -> int:
+        return sum(len(pair.excluded) for pair in self.pairs)
+
+    def label_notes(self, names: Sequence[str]) -> list[str]:
+        """Why labels are excluded, and what would make them count."""
+        if not self.excluded_labels:
+            return []
+        way_out = "both sides have reviewed the unlabeled cases too"
+        if sides := " and ".join(names[side] for side in sorted(self.unjudged_sides)):
+            way_out = f"the findings of {sides} are judged too (`nm-eval adjudicate`)"
+        labels = counted(self.excluded_labels, "label")
+        return [f"{labels} made from one side's own findings left out, until {way_out}"]
 
 
-def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
-    """Pair the graded results of one grader. Of a case that changed, the newest form counts."""
+def pair_cases(
+    before: Iterable[Result], after: Iterable[Result], *, skipped_unlabeled: bool = False
+) -> Pairing:
+    """Pair the graded results of one grader. Of a case that changed, the newest form counts.
+
+    `skipped_unlabeled` says that `before` also reviewed unlabeled cases, which were not passed.
+    """
     first, second = by_case(graded(before)), by_case(graded(after))
     pairing = Pairing(
         only_before=[case_id for case_id in first if case_id not in second],
@@ -90,11 +109,14 @@ def pair_cases(before: Iterable[Result], after: Iterable[Result]) -> Pairing:
         pair = CasePair(case_id, of_form(first[case_id], *form), of_form(second[case_id], *form))
         completed = (r for r in (*pair.before, *pair.after) if not r.review.failed)
         if not pair.before:
-            pairing.unlike[case_id] = other_form(first[case_id], *form)
+            pairing.changed[case_id] = other_form(first[case_id], *form)
         elif len({result.score.true_issues for result in completed}) > 1:
-            pairing.unlike[case_id] = OTHER_LABELS
+            pairing.changed[case_id] = "the labels have changed"
         else:
             pairing.pairs.append(pair)
+    alone = [first[c] for c in pairing.only_before] + [second[c] for c in pairing.only_after]
+    skipped_unlabeled |= not all(results[-1].has_gold for results in alone)
+    _exclude_unfair_labels(pairing, skipped_unlabeled=skipped_unlabeled)
     return pairing
 
 
@@ -116,126 +138,110 @@ def other_form(results: Sequence[Result], code: str, brief: str) -> str:
     return f"the {results[-1].review.what_changed(code, brief)} has changed"
 
 
-def without_failures(pairs: Iterable[CasePair]) -> list[CasePair]:
-    return [completed for pair in pairs if (completed := pair.completed())]
+def _exclude_unfair_labels(pairing: Pairing, *, skipped_unlabeled: bool) -> None:
+    """Exclude the labels made from one side's reviews, where the other's have not been judged.
+
+    To count them in just the cases where the other side has nothing to judge would count its
+    losses and drop its wins. So unless both sides were judged together from the start, they
+    count only once the judging is at least four fifths done.
+    """
+    pairs = pairing.pairs
+    favored = [(favoring(p.gold, *p.reviews), favoring(p.gold, *p.reviews[::-1])) for p in pairs]
+    needed = [side for side in (0, 1) if any(labels[1 - side] for labels in favored)]
+    if not needed:
+        return
+    waiting = [{side for side in needed if _has_unjudged(pair, side)} for pair in pairs]
+    made = [(p, a | b) for p, (a, b) in zip(pairs, favored, strict=True) if a or b]
+    together = all(offered_together(p.gold[i], *p.reviews) for p, own in made for i in own)
+    done = sum(any(offered_together(g, *p.reviews, later=True) for g in p.gold) for p, _ in made)
+    is_ready = together or (4 * sum(map(bool, waiting)) <= done and (done or not skipped_unlabeled))
+    for index, (from_before, from_after) in enumerate(favored):
+        if (from_before or from_after) and (waiting[index] or not is_ready):
+            pairs[index] = replace(pairs[index], excluded=frozenset(from_before | from_after))
+    if pairing.excluded_labels:
+        pairing.unjudged_sides = set[int]().union(*waiting)
 
 
-def recall_samples(pairs: Iterable[CasePair]) -> list[Sample]:
-    """True issues found, of those that each case has. A failed review has found none."""
-    return [
-        Sample(_found(pair.before), _found(pair.after), issues)
-        for pair in pairs
-        if (issues := pair.true_issues)
-    ]
+def _has_unjudged(pair: CasePair, side: int) -> bool:
+    """Whether it has an unmatched finding. One that both sides share could favour neither."""
+    own, other = (pair.after, pair.before) if side else (pair.before, pair.after)
+    shared = {finding.description for r in other for finding in r.pending_findings()}
+    return any(
+        result.score.matches is None
+        or any(finding.description not in shared for finding in result.pending_findings())
+        for result in own
+        if result.score.pending and not judged_in(pair.gold, result.review)
+    )
 
 
-def false_positive_samples(pairs: Iterable[CasePair]) -> list[Sample]:
-    """Known false positives raised by completed reviews, in the cases that have such gold."""
-    known = (pair for pair in without_failures(pairs) if pair.false_gold)
-    return samples_of(known, lambda result: result.score.false_positive)
-
-
-def samples_of(
-    pairs: Iterable[CasePair], measure: Callable[[Result], float | None]
-) -> list[Sample]:
-    """Each review's measure; nothing if one lacks it, since a part could flatter."""
-    samples = []
-    for pair in pairs:
-        before = [value for r in pair.before if (value := measure(r)) is not None]
-        after = [value for r in pair.after if (value := measure(r)) is not None]
-        if len(before) + len(after) < len(pair.before) + len(pair.after):
-            return []
-        samples.append(Sample(before, after))
-    return samples
-
-
-def _found(results: Iterable[Result]) -> list[int]:
-    return [0 if result.review.failed else result.score.true_positive for result in results]
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """How often a label was matched on each side, as (times, chances).
+class Change(Record):
+    """How often a label was matched on each side.
 
     `gold` is None where only counts were kept; the figures are then the whole case's.
     """
 
     case_id: str
-    gold: Gold | None
-    before: tuple[int, int]
-    after: tuple[int, int]
+    gold: Annotated[Gold | None, Field(exclude=True)]
+    # Matches and reviews before, then matches and reviews after.
+    counts: Annotated[tuple[int, int, int, int], Field(exclude=True)]
+    issue: str | None
+    description: str | None
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
-    def shift(self) -> float:
-        return self.after[0] / self.after[1] - self.before[0] / self.before[1]
+    def before(self) -> float:
+        return self.counts[0] / self.counts[1]
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "case_id": self.case_id,
-            "issue": self.gold and self.gold.id,
-            "description": self.gold and self.gold.description,
-            "before": truediv(*self.before),
-            "after": truediv(*self.after),
-        }
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def after(self) -> float:
+        return self.counts[2] / self.counts[3]
 
 
-@dataclass(frozen=True)
-class Changes:
-    """Each list starts with the largest change."""
+class Changes(Record):
+    """The labels that the sides matched unequally often. Each list starts with the largest gap."""
 
     lost: list[Change]
     won: list[Change]
-    # Known false positives that are raised more often than before.
-    raised: list[Change]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "lost": [change.to_json() for change in self.lost],
-            "won": [change.to_json() for change in self.won],
-            "false_positives_raised": [change.to_json() for change in self.raised],
-        }
+    false_positives_raised: list[Change]
 
 
-def changes_of(pairs: Iterable[CasePair]) -> Changes:
-    """What changed in the pairs, also where a case's total is level."""
-    changes = Changes([], [], [])
+def changes_of(pairs: Iterable[CasePair]) -> dict[str, list[Change]]:
+    """The fields of `Changes`. A label that is excluded or has an open pair is not listed."""
+    lost, won, raised = list[Change](), list[Change](), list[Change]()
     for pair in pairs:
-        for is_true_issue, change in _changes_in(pair):
-            if change.shift > 0:
-                (changes.won if is_true_issue else changes.raised).append(change)
-            elif change.shift < 0 and is_true_issue:
-                changes.lost.append(change)
-    for own in (changes.lost, changes.won, changes.raised):
-        own.sort(key=lambda change: -round(abs(change.shift), 9))
-    return changes
+        for is_issue, gold, counts in match_counts(pair):
+            shift = counts[2] * counts[1] - counts[0] * counts[3]
+            if shift > 0 or (shift and is_issue):
+                change = Change(
+                    case_id=pair.case_id,
+                    gold=gold,
+                    counts=counts,
+                    issue=gold and gold.id,
+                    description=gold and gold.description,
+                )
+                (lost if shift < 0 else won if is_issue else raised).append(change)
+    for own in (lost, won, raised):
+        own.sort(key=lambda change: -round(abs(change.after - change.before), 9))
+    return {"lost": lost, "won": won, "false_positives_raised": raised}
 
 
-def recall_together(pairs: Iterable[CasePair]) -> float | None:
-    """The share of true issues that one review by each side would find between them."""
-    issues = [change for pair in pairs for is_issue, change in _changes_in(pair) if is_issue]
-    if not issues or not all(change.gold for change in issues):
-        return None
-    return fmean(1 - (1 - truediv(*c.before)) * (1 - truediv(*c.after)) for c in issues)
-
-
-def _changes_in(pair: CasePair) -> Iterator[tuple[bool, Change]]:
-    sides = pair.before, pair.after
-    if gold := pair.gold:
-        before, after = map(_times_matched, sides)
-        for index, label in enumerate(gold):
-            counts = (before[index], len(pair.before)), (after[index], len(pair.after))
-            yield label.is_true_issue, Change(pair.case_id, label, *counts)
-        return
-    if issues := pair.true_issues:
-        found = [(sum(r.score.true_positive for r in s), issues * len(s)) for s in sides]
-        yield True, Change(pair.case_id, None, *found)
-    if false := pair.false_gold:
-        raised = [(sum(r.score.false_positive for r in s), false * len(s)) for s in sides]
-        yield False, Change(pair.case_id, None, *raised)
-
-
-def _times_matched(results: Sequence[Result]) -> Counter[int]:
-    return Counter(match.gold for result in results for match in result.score.matches or ())
+def match_counts(pair: CasePair) -> Iterator[tuple[bool, Gold | None, tuple[int, int, int, int]]]:
+    """For each settled label: whether it is a true issue, the label, and `Change.counts`."""
+    scores = [[result.score for result in side] for side in (pair.before, pair.after)]
+    sizes = len(pair.before), len(pair.after)
+    if pair.gold:
+        before, after = (Counter(m.gold for s in own for m in s.matches or ()) for own in scores)
+        skipped = pair.excluded.union(p.gold for own in scores for s in own for p in s.open_pairs)
+        for index, label in enumerate(pair.gold):
+            if index not in skipped:
+                yield label.is_true_issue, label, (before[index], sizes[0], after[index], sizes[1])
+    elif not any(score.unsettled for own in scores for score in own):
+        for labels, key in zip(pair.label_counts, ("true_positive", "false_positive"), strict=True):
+            first, second = (sum(getattr(score, key) for score in own) for own in scores)
+            if labels:
+                counts = first, labels * sizes[0], second, labels * sizes[1]
+                yield key == "true_positive", None, counts
 
 
 Pools = dict[str, list[Result]]
@@ -264,7 +270,7 @@ def under_one_grader(pools: Pools, find_grader: FindGrader) -> tuple[Pools, list
     if notes:
         alike = iter(scored_alike([r for own in pools.values() for r in own], find_grader))
         pools = {label: [next(alike) for _ in own] for label, own in pools.items()}
-        notes += blind_notes([result for own in pools.values() for result in own])
+        notes += without_change_notes([result for own in pools.values() for result in own])
     return pools, notes
 
 
@@ -276,6 +282,6 @@ def _lacking(results: Sequence[Result], grader: Grader) -> list[Result]:
     return again if any(not (r.score.ungraded or r.review.failed) for r in again) else []
 
 
-def blind_notes(results: Sequence[Result]) -> list[str]:
-    blind = {result.review.case_id for result in results if result.score.without_change}
-    return [f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}"] if blind else []
+def without_change_notes(results: Sequence[Result]) -> list[str]:
+    cases = {result.review.case_id for result in results if result.score.without_change}
+    return [f"{counted(len(cases), 'case')} {WITHOUT_CHANGE}"] if cases else []

@@ -38,25 +38,47 @@ def with_judged_reviews(gold: Sequence[Gold], reviews: Sequence[Review]) -> tupl
     )
 
 
-def may_come_from_a_review(label: Gold) -> bool:
-    """False for a label that was written, mined or planted without looking at any review."""
-    has_record = bool(label.made_from or label.raised_by)
-    return has_record or label.source in ("adjudicated", *_FROM_ORIGINAL)
+def favoring(gold: Sequence[Gold], own: Sequence[Review], other: Sequence[Review]) -> set[int]:
+    """The indexes of the labels that `own` had a chance to add, whether or not they raised them.
+
+    To keep those that only a third candidate raised would keep just what `own` missed.
+    """
+    keys = set(map(review_key, own)) if any(label.made_from for label in gold) else set()
+    name_tells = not other or other[0].candidate != own[0].candidate
+    return {
+        index
+        for index, label in enumerate(gold)
+        if keys.intersection(label.made_from.split())
+        or (not label.made_from and was_raised_by(label, own, name_tells=name_tells))
+    }
 
 
 def was_raised_by(label: Gold, reviews: Sequence[Review], *, name_tells: bool = True) -> bool:
     """Whether a finding of one candidate's reviews became the label, going by names and words.
 
-    Without `name_tells`, other reviews have the same candidate, so only the words decide.
+    Without `name_tells`, other reviews have the same candidate, so the words must decide.
     """
     name = reviews[0].candidate
     if label.source in _FROM_ORIGINAL:
         return name.lower() == "recorded+original"
-    if label.raised_by and (name_tells or name not in label.raised_by):
+    if label.raised_by and name_tells:
         return name in label.raised_by
+    if not label.raised_by and label.source != "adjudicated":
+        return False
     wordings = {label.description, *(wording.description for wording in label.same_as)}
-    findings = (finding for review in reviews for finding in review.findings or ())
-    return may_come_from_a_review(label) and any(f.description in wordings for f in findings)
+    return any(f.description in wordings for review in reviews for f in review.findings or ())
+
+
+def offered_together(label: Gold, *sides: Sequence[Review], later: bool = False) -> bool:
+    """Whether all these reviews were on offer when the label was made, or `later` judged."""
+    keys = {*label.made_from.split(), *(label.judged_reviews.split() if later else ())}
+    return all(review.failed or review_key(review) in keys for side in sides for review in side)
+
+
+def judged_in(gold: Sequence[Gold], review: Review) -> bool:
+    """Whether a case's labels record that every finding of the review has been judged."""
+    keys = {key for label in gold for key in label.judged_reviews.split()}
+    return bool(keys) and review_key(review) in keys
 
 
 def _joined(keys: str, reviews: Iterable[Review]) -> str:

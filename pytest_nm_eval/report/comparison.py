@@ -1,13 +1,20 @@
 """A comparison: the verdict, the differences behind it, and the issues won and lost."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.compare import Advice, Comparison, Comparisons, Shortfall
-from pytest_nm_eval.analysis.effects import Effect, Effects, Estimate
+from pytest_nm_eval.analysis.compare import (
+    FEW_CASES,
+    WORTH_SHOWING,
+    Advice,
+    Comparison,
+    Comparisons,
+)
+from pytest_nm_eval.analysis.effects import Effect, Effects, EffectsReport, Estimate
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Change
-from pytest_nm_eval.analysis.stats.difference import Difference
+from pytest_nm_eval.analysis.scenarios import RecallRange
+from pytest_nm_eval.analysis.stats.paired import Difference
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import (
@@ -23,6 +30,7 @@ from pytest_nm_eval.report.document import (
     duration,
     number,
     percent,
+    percent_range,
 )
 from pytest_nm_eval.text import counted, one_line
 
@@ -58,32 +66,41 @@ def change_blocks(title: str, changes: Sequence[Change], tone: Tone) -> list[Blo
     return [Paragraph(f"{title}, in {cases}:", tone), Bullets([_change(c) for c in changes])]
 
 
-def herding_blocks(herding: Mapping[str, Herding | None]) -> list[Block]:
-    return [
-        Paragraph("Herding, or reviews that repeat a finding or a fix from another case:"),
-        Bullets([herding_line(label, own) for label, own in herding.items()]),
-    ]
+def range_cells(recall: RecallRange) -> list[str]:
+    """Recall before, after and their difference, each as far as the open pairs allow."""
+    return [percent_range(recall.before), percent_range(recall.after), _span(recall.difference)]
 
 
-def herding_line(candidate: str, herding: Herding | None) -> str:
-    if herding is None:
-        return f"{candidate}: unknown, as no findings were kept"
+def _span(bounds: tuple[float, float]) -> str:
+    return points(bounds[0]) if bounds[0] == bounds[1] else interval(bounds, points)
+
+
+def _herding_blocks(herding: Mapping[str, Herding | None]) -> list[Block]:
+    lines = [herding_line(label, own) for label, own in herding.items() if own and own.herded]
+    title = Paragraph("Herding, or reviews that repeat a finding or a fix from another case:")
+    return [title, Bullets(lines)] if lines else []
+
+
+def herding_line(candidate: str, herding: Herding) -> str:
     line = f"{candidate}: {herding.herded:,} of {counted(herding.reviews, 'review')}"
-    if not herding.texts:
-        return line
     commonest = herding.texts[0]
     return f'{line}; on {commonest.cases:,} cases it says "{one_line(commonest.text, 60)}"'
 
 
 def _change(change: Change) -> str:
-    counts = "{}/{} -> {}/{}".format(*change.before, *change.after)
+    counts = "{}/{} -> {}/{}".format(*change.counts)
     if change.gold is None:
         return f"{change.case_id} ({counts})"
     name = f"{change.case_id}: {change.gold.id or change.gold.place}".removesuffix(": ")
     return f"{name} ({counts}) {one_line(change.gold.description, 72)}"
 
 
-TONES: dict[Advice, Tone] = {"adopt": "good", "reject": "bad", "inconclusive": "warning"}
+TONES: dict[Advice, Tone] = {
+    "adopt": "good",
+    "reject": "bad",
+    "inconclusive": "warning",
+    "unsettled": "warning",
+}
 
 
 class _Row(NamedTuple):
@@ -98,8 +115,8 @@ def _with_sign(write: Callable[[float], str]) -> Callable[[float], str]:
 
 _ROWS = {
     "recall": _Row("recall", lambda share: percent(share, 1), points),
-    "false_positives": _Row("false positives", lambda n: number(n, 2), lambda n: signed(n, 2)),
-    "noise": _Row("noise", lambda n: number(n, 2), lambda n: signed(n, 2)),
+    "false_positives": _Row("false alarms", lambda n: number(n, 2), lambda n: signed(n, 2)),
+    "noise": _Row("unmatched", lambda n: number(n, 2), lambda n: signed(n, 2)),
     "tokens": _Row("tokens", number, signed),
     "cost_usd": _Row("cost", dollars, _with_sign(dollars)),
     "duration_ms": _Row("time", duration, _with_sign(duration)),
@@ -107,37 +124,42 @@ _ROWS = {
 
 
 def comparisons_blocks(comparisons: Comparisons) -> list[Block]:
-    return [block for section in comparisons.sections for block in comparison_blocks(section)]
+    return [block for section in comparisons.graders for block in comparison_blocks(section)]
 
 
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     """The section of one grader."""
     title = grader_title(comparison.grader_version)
     yield Heading(f"{title}: {comparison.a} (A) against {comparison.b} (B)")
-    yield Paragraph(_verdict(comparison), TONES[comparison.verdict])
+    verdict = f"Verdict: {comparison.verdict}, as {comparison.reason}. {next_step(comparison)}"
+    yield Paragraph(verdict.strip(), TONES[comparison.verdict])
     if comparison.cases:
-        rows = [_row(_ROWS[name], own) for name, own in comparison.differences.items()]
+        rows = [_row(row, getattr(comparison, key)) for key, row in _ROWS.items()]
+        note = "Recall differs in points; the rest is per review. A dash means no evidence."
+        if comparison.recall_range:
+            rows[0][1:4] = range_cells(comparison.recall_range)
+            note += " A range runs from no unsettled issue found to all of them."
         yield Table(["", "A", "B", "B - A", "95% interval", "p"], rows)
-        yield Paragraph(
-            f"Paired on {counted(comparison.cases, 'case')}. Recall differs in points; the rest is "
-            "per review. Noise is findings that match no gold. A dash means no evidence.",
-            "muted",
-        )
-        yield Bullets(list(_together(comparison)))
-    if (own := comparison.own_gold) and own.labels:
-        yield Bullets([own_gold_sentence(comparison)], "plain" if own.verdict_holds else "warning")
+        yield Paragraph(f"Paired on {counted(comparison.cases, 'case')}. {note}", "muted")
+        yield Bullets([*_together(comparison), *_own_gold(comparison)])
     yield Bullets(comparison.notes, "warning")
-    yield from change_blocks("Won by B", comparison.changes.won, "good")
-    yield from change_blocks("Lost by B", comparison.changes.lost, "bad")
-    yield from change_blocks("False positives raised by B", comparison.changes.raised, "bad")
-    yield from herding_blocks(comparison.herding)
+    yield from change_blocks("Won by B", comparison.won, "good")
+    yield from change_blocks("Lost by B", comparison.lost, "bad")
+    yield from change_blocks("False alarms raised by B", comparison.false_positives_raised, "bad")
+    yield from _herding_blocks(comparison.herding)
 
 
-def _verdict(comparison: Comparison) -> str:
-    text = f"Verdict: {comparison.verdict}, as {comparison.reason}."
-    if comparison.own_gold and not comparison.own_gold.verdict_holds:
-        text += " It does not hold without the labels made from the sides' own findings."
-    return f"{text} {shortfall_sentence(comparison.shortfall)}" if comparison.shortfall else text
+def next_step(comparison: Comparison) -> str:
+    """The sentence on what would decide the comparison; empty if nothing is needed."""
+    if comparison.ways_out:
+        return f"To settle it, {comparison.ways_out}."
+    if not (comparison.more_cases and (recall := comparison.recall)):
+        return ""
+    caveat = " (a rough guess, from so few)" if recall.cases < FEW_CASES else ""
+    return (
+        f"About {counted(comparison.more_cases, 'more case')}{caveat} would show whether they "
+        f"are {100 * max(abs(recall.difference), WORTH_SHOWING):.0f} points apart."
+    )
 
 
 def _together(comparison: Comparison) -> Iterator[str]:
@@ -149,27 +171,19 @@ def _together(comparison: Comparison) -> Iterator[str]:
         yield f"running both would find {percent(both.recall, 1)} of the true issues{price}"
 
 
-def own_gold_sentence(comparison: Comparison) -> str:
-    """How much of the gold came from either side, and the verdict without it."""
+def _own_gold(comparison: Comparison) -> Iterator[str]:
+    """How many labels came from either side, and the verdict without them."""
     own = comparison.own_gold
     if own is None or not (own.from_a or own.from_b):
-        return "no label is known to come from either side's own findings"
-    rest = "no true issue is left"
-    if recall := own.recall_without:
-        rest = f"recall is {percent(recall.before, 1)} against {percent(recall.after, 1)}"
+        return
+    recall = ""
+    if rest := own.recall_without:
+        recall = f"recall is {percent(rest.before, 1)} against {percent(rest.after, 1)}, and "
     verdict = "holds" if own.verdict_holds else f"would be {own.verdict_without}"
-    return (
+    yield (
         f"of {counted(own.labels, 'label')}, {own.from_a:,} came from the findings of "
-        f"{comparison.a} and {own.from_b:,} from those of {comparison.b}; without them {rest}, "
-        f"and the verdict {verdict}"
-    )
-
-
-def shortfall_sentence(shortfall: Shortfall) -> str:
-    caveat = " (a rough guess, from so few)" if shortfall.is_rough else ""
-    return (
-        f"About {counted(shortfall.more_cases, 'more case')}{caveat} would settle whether they "
-        f"are {100 * shortfall.difference:.0f} points apart."
+        f"{comparison.a} and {own.from_b:,} from those of {comparison.b}; without them "
+        f"{recall}the verdict {verdict}"
     )
 
 
@@ -189,14 +203,14 @@ def _row(row: _Row, own: Difference | None) -> list[str]:
 _FIGURES = ["cases", "points", "interval", "p", ""]
 
 
-def effects_blocks(sections: Iterable[Effects]) -> list[Block]:
-    return [block for section in sections for block in _section(section)]
+def effects_blocks(report: EffectsReport) -> list[Block]:
+    return [block for section in report.graders for block in _section(section)]
 
 
 def _section(section: Effects) -> Iterator[Block]:
     yield Heading(f"{grader_title(section.grader_version)}: effects on recall")
     if section.effects:
-        rows = [[_name(effect), *_cells(effect.overall)] for effect in section.effects]
+        rows = [[_name(effect), *_cells(effect)] for effect in section.effects]
         yield Table(["factor", *_FIGURES], rows)
         yield Paragraph(
             "Paired by case, between candidates that differ in that factor alone. The 95% "
@@ -207,25 +221,25 @@ def _section(section: Effects) -> Iterator[Block]:
     yield Bullets(section.notes, "warning")
     for effect in section.effects:
         if effect.strata:
-            yield Heading(f"{_name(effect)}, by stratum", level=2)
-            rows = [[keyword(*stratum), *_cells(own)] for stratum, own in effect.strata.items()]
-            yield Table(["stratum", *_FIGURES], rows)
-    yield from herding_blocks(section.herding)
+            yield Heading(f"{_name(effect)}, by kind of case", level=2)
+            rows = [[keyword(own.dimension, own.value), *_cells(own)] for own in effect.strata]
+            yield Table(["kind", *_FIGURES], rows)
+    yield from _herding_blocks(section.herding)
 
 
 def _name(effect: Effect) -> str:
-    return "{}: {} -> {}".format(*effect.contrast)
+    return f"{effect.factor}: {effect.from_level} -> {effect.to_level}"
 
 
 def _cells(estimate: Estimate) -> list[str | Cell]:
-    recall = estimate.recall
     tone: Tone = "plain"
+    mark = "unsettled" if estimate.unsettled else ""
     if estimate.significant:
-        tone = "good" if recall.difference > 0 else "bad"
+        tone, mark = "good" if estimate.difference_range[0] > 0 else "bad", "*"
     return [
-        f"{recall.cases:,}",
-        Cell(points(recall.difference), tone),
-        interval(recall.interval, points),
+        f"{estimate.cases:,}",
+        Cell(_span(estimate.difference_range), tone),
+        interval(estimate.interval, points),
         p_value(estimate.adjusted_p_value),
-        Cell("*" if estimate.significant else "", tone),
+        Cell(mark, tone),
     ]

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.analysis.cost import JudgeBill
-from pytest_nm_eval.analysis.gate.baseline import Today
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
-from pytest_nm_eval.analysis.gate.gate import Gate, GateVerdict, parse_floors
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
+from pytest_nm_eval.analysis.gate.verdict import GateVerdict, parse_floors
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.model.result import Result
@@ -19,7 +20,7 @@ from pytest_nm_eval.session.plan import Plan, RunState
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.text import counted
 
-# pytest's exit statuses, of which we settle these.
+# The exit statuses of pytest that a run may change.
 OK, FAILED, CUT_SHORT, NOTHING_GRADED = 0, 1, 2, 5
 
 
@@ -59,7 +60,9 @@ class RunEnding:
 
     @cached_property
     def ungraded(self) -> int:
-        return sum(result.score.ungraded is not None for result in self.deciding.values())
+        """The reviews that a grader or a judge failed on. A resume asks again."""
+        scores = (result.score for result in self.deciding.values())
+        return sum(bool(score.ungraded or score.judge_error) for score in scores)
 
     def exit_status(self, status: int, failed_items: int) -> int:
         """The run's exit status, given the one that pytest arrived at."""
@@ -78,7 +81,8 @@ class RunEnding:
             or status == CUT_SHORT
         ):
             return CUT_SHORT
-        return OK if self.outcomes & {"passed", "missed"} else NOTHING_GRADED
+        # A gate can pass on items that are all pending, if they are unsettled alike on both sides.
+        return OK if self.verdict or self.outcomes & {"passed", "missed"} else NOTHING_GRADED
 
     def shortfalls(self) -> list[str]:
         """What the run lacks and why, a sentence each."""
@@ -93,14 +97,14 @@ class RunEnding:
             )
         if self.ungraded:
             lines.append(
-                f"{counted(self.ungraded, 'review')} not graded, and left out of the figures"
+                f"{counted(self.ungraded, 'review')} not fully graded"
                 + (f": {self.refusal}" if self.refused_a_judge and self.refusal else "")
             )
         return [*lines, *self.troubles]
 
     def to_json(self) -> dict[str, Any]:
         """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
-        gate = {"gate": self.verdict.to_json()} if self.verdict else {}
+        gate = {"gate": self.verdict.model_dump(mode="json")} if self.verdict else {}
         return self.report.to_json() | gate
 
 
@@ -117,7 +121,7 @@ def read_gate(baseline: Path | None, options: Options) -> tuple[Gate, list[str]]
 
 
 class Gating:
-    """It does nothing in a run that sets no gate."""
+    """The gate's part in a run: before it, during it and after it. Without a gate, it is idle."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._grader = plan, plan.graders[0]
@@ -133,14 +137,20 @@ class Gating:
         """Raises NmEvalError if the baseline cannot judge the selected reviews."""
         if self._gate:
             state.notes += self._notes
-            state.notes += self._gate.check_plan(_today(state), self._grader, state.earlier)
+            state.notes += self._gate.check_plan(
+                _planned_cases(state),
+                self._plan.find_free_grader(self._grader.version) or self._grader,
+                state.earlier,
+                repeats=self._plan.settings.repeats,
+                subset=state.run.subset,
+            )
 
     def watch(self, state: RunState) -> None:
         """Get ready to stop early. This scores the baseline, for which a judge is paid."""
         settings = self._plan.settings
         if self._gate and settings.stop_early:
             self._early_stop = EarlyStop(
-                self._gate, self._grader, _today(state), settings.repeats, state.earlier
+                self._gate, self._grader, _planned_cases(state), settings.repeats, state.earlier
             )
 
     def observe(self, result: Result) -> str | None:
@@ -159,15 +169,17 @@ class Gating:
         stopped_early = self._stopped_early and cut_short
         # A candidate that had nothing to answer with must not pass by being absent.
         planned = dict.fromkeys(state.unrecorded, 0) | state.run.planned
-        return self._gate.judge(results, grader, planned, stopped_early=stopped_early)
+        return self._gate.judge(
+            results, grader, planned, stopped_early=stopped_early, subset=state.run.subset
+        )
 
 
-def _today(state: RunState) -> dict[str, dict[str, Today]]:
+def _planned_cases(state: RunState) -> PlannedCases:
     """Each candidate's cases, as they are now."""
     briefs = {replay.case.id: replay.brief.fingerprint for replay in state.replays.values()}
-    today = {
-        case.id: Today(case.gold, case.code_fingerprint, briefs[case.id], GitCaseView(case))
+    current = {
+        case.id: CurrentCase(case.gold, case.code_fingerprint, briefs[case.id], GitCaseView(case))
         for cases in state.cases.values()
         for case in cases
     }
-    return {name: {case.id: today[case.id] for case in own} for name, own in state.cases.items()}
+    return {name: {case.id: current[case.id] for case in own} for name, own in state.cases.items()}

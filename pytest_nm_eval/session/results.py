@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
 from pytest_nm_eval.analysis.cost import bills_of
-from pytest_nm_eval.analysis.effects import effects_json, effects_of
-from pytest_nm_eval.analysis.gate.stored_runs import judge_stored
+from pytest_nm_eval.analysis.effects import effects_of
+from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.grouping import by_grader
 from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.analysis.summary import summarize
@@ -23,6 +23,7 @@ from pytest_nm_eval.grading.judge import JudgeName
 from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.sample import Sample
@@ -49,6 +50,10 @@ class Shown(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {**self.data, "notes": [*self.data.get("notes", ()), *self.notes]}
+
+
+def _shown(result: CommandResult, blocks: Sequence[Block], notes: Sequence[str]) -> Shown:
+    return Shown(blocks, result.to_json() | {"notes": []}, [*result.notes, *notes])
 
 
 @dataclass
@@ -265,7 +270,7 @@ def compare(space: Workspace, ledgers: Sequence[Path], a: str, b: str) -> Shown:
     _add_default_grader(space, _under_chosen_graders(space, loaded), to_compare=True)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
-    return Shown(comparisons_blocks(found), found.to_json(), found.notes + loaded.notes)
+    return _shown(found, comparisons_blocks(found), loaded.notes)
 
 
 def _results_of(label: str, results: Sequence[Result]) -> list[Result]:
@@ -280,7 +285,7 @@ def effects(space: Workspace, ledgers: Sequence[Path]) -> Shown:
     loaded = load(space, ledgers)
     _add_default_grader(space, loaded, to_compare=True)
     sections = effects_of(loaded.results, space.find_grader)
-    return Shown(effects_blocks(sections), effects_json(sections), loaded.notes)
+    return _shown(sections, effects_blocks(sections), loaded.notes)
 
 
 def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> Shown:
@@ -288,7 +293,7 @@ def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> S
         raise NmEvalError("--run is empty; give it a value, or leave it out")
     options, baseline = space.options, space.options.baseline
     limits, notes = read_gate(baseline, options)
-    if not (baseline or limits.floors or options.max_noise is not None):
+    if not (baseline or options.fail_under or options.max_noise is not None):
         raise NmEvalError("give --baseline FILE, --fail-under FIGURE=VALUE, or both")
     if baseline and not run and {path.resolve() for path in ledgers} == {baseline.resolve()}:
         raise NmEvalError(
@@ -303,8 +308,8 @@ def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> S
         return paid if paid and paid.version == version else space.find_grader(version)
 
     verdict = judge_stored(limits, loaded.results, loaded.runs, find_grader, run)
-    notes += [*loaded.notes, *verdict.notes, *_spending_notes(space)]
-    return Shown(stored_gate_blocks(verdict), verdict.to_json(), notes)
+    notes += [*loaded.notes, *_spending_notes(space)]
+    return _shown(verdict, stored_gate_blocks(verdict), notes)
 
 
 def regrade(space: Workspace) -> Shown:

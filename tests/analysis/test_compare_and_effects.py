@@ -46,15 +46,15 @@ def test_verdicts(a, b, verdict):
 
 def test_repeats_are_not_independent_evidence():
     once, often = (compared(finds(4, 8, repeats=n), finds(6, 8, repeats=n)) for n in (1, 20))
-    assert once.differences["recall"] == often.differences["recall"]
+    assert once.recall == often.recall
     assert often.verdict == "inconclusive"
-    assert often.shortfall.more_cases > 0
+    assert often.more_cases > 0
 
 
 def test_only_the_cases_that_both_ran_alike_count():
     relabeled = result(5, [LEAK], (LEAK, RACE))
     comparison = compared(finds(5, 20), [*finds(5, 5), relabeled])
-    assert (comparison.cases, comparison.differences["recall"].difference) == (5, 0)
+    assert (comparison.cases, comparison.recall.difference) == (5, 0)
     assert comparison.notes == [
         "14 cases left out, which only a ran",
         "1 case left out: the labels have changed",
@@ -69,8 +69,8 @@ def test_failures_count_against_a_side_and_never_win_for_the_other():
 
 def test_a_cost_that_one_replay_lacks_is_withheld():
     paid = finds(3, 3, usage=Usage(cost_usd=0.5))
-    assert compared(paid, paid).differences["cost_usd"].after == 0.5
-    assert compared(paid, [*paid[:2], result(2)]).differences["cost_usd"] is None
+    assert compared(paid, paid).cost_usd.after == 0.5
+    assert compared(paid, [*paid[:2], result(2)]).cost_usd is None
 
 
 def test_compare_prints_the_verdict_and_the_issues(run):
@@ -124,8 +124,10 @@ def test_herding_counts_reviews_that_repeat_a_text_on_another_case():
 
 
 def by_name(results):
-    (section,) = effects_of(results, lambda _: None)
-    return {effect.contrast: effect for effect in section.effects}, section
+    (section,) = effects_of(results, lambda _: None).graders
+    return {
+        (effect.factor, effect.from_level, effect.to_level): effect for effect in section.effects
+    }, section
 
 
 def test_effects_separate_the_factor_that_matters():
@@ -138,10 +140,10 @@ def test_effects_separate_the_factor_that_matters():
         ]
     )
     assert list(effects) == [("model", "m1", "m2"), ("effort", "low", "high")]
-    model, effort = (effect.overall for effect in effects.values())
-    assert (model.recall.difference, model.significant) == (0, False)
-    assert (effort.recall.difference, effort.recall.cases, effort.significant) == (0.5, 20, True)
-    assert effort.adjusted_p_value == 2 * effort.recall.p_value
+    model, effort = effects.values()
+    assert (model.difference, model.significant) == (0, False)
+    assert (effort.difference, effort.cases, effort.significant) == (0.5, 20, True)
+    assert effort.adjusted_p_value == 2 * effort.p_value
 
 
 def test_effects_by_stratum(run):
@@ -151,7 +153,7 @@ def test_effects_by_stratum(run):
         for name in ("x+m", "x+m+terse")
     ]
     own = by_name(results)[0]["prompt", "default", "terse"].strata
-    assert {s: e.significant for s, e in own.items()} == {
+    assert {(e.dimension, e.value): e.significant for e in own} == {
         ("lang", "go"): True,
         ("lang", "java"): False,
     }
@@ -178,14 +180,12 @@ def test_many_comparisons_of_equal_reviewers_seldom_find_an_effect():
         for name in names
         for n in range(24)
     ]
-    alarms = 0
+    false_effects = 0
     for _ in range(40):
         effects, _ = by_name([rng.choice(both) for both in either])
-        found = [
-            e for effect in effects.values() for e in (effect.overall, *effect.strata.values())
-        ]
-        alarms += any(estimate.significant for estimate in found)
-    assert alarms <= 4
+        found = [e for effect in effects.values() for e in (effect, *effect.strata)]
+        false_effects += any(estimate.significant for estimate in found)
+    assert false_effects <= 4
 
 
 def test_one_case_gives_only_a_rough_number_of_cases(run):
@@ -196,7 +196,7 @@ def test_one_case_gives_only_a_rough_number_of_cases(run):
 
 def test_false_positives_differ_by_no_more_than_a_case_has():
     comparison = compared(with_traps(0, 2, cases=3), with_traps(0, 0, cases=3))
-    assert comparison.differences["false_positives"].interval[0] == -1
+    assert comparison.false_positives.interval[0] == -1
 
 
 @pytest.mark.parametrize("command", ["report", "effects"])

@@ -65,9 +65,9 @@ def test_together_is_one_review_by_each():
     a = [result(0, [LEAK] * (n == 1), gold, repeat=n, **paying(100, 0.5)) for n in (1, 2)]
     b = [result(0, raised, gold, **paying(300, 1)) for raised in ([LEAK], [])]
     comparison = compared(a, b)
-    assert comparison.to_json()["together"] == {"recall": 0.375, "cost_usd": 1.5, "tokens": 400}
+    assert comparison.model_dump()["together"] == {"recall": 0.375, "cost_usd": 1.5, "tokens": 400}
     assert "both would find 37.5% of the true issues, for $1.50 and 400 tokens" in shown(comparison)
-    unknown = compared([counts_only(result(0, [LEAK], gold))], b).to_json()["together"]
+    unknown = compared([counts_only(result(0, [LEAK], gold))], b).model_dump()["together"]
     assert unknown == {"recall": None, "cost_usd": None, "tokens": None}
 
 
@@ -101,12 +101,12 @@ def test_it_says_whether_the_verdict_holds_without_a_sides_own_gold(name, origin
     gold = (LEAK, RACE.model_copy(update=origin))
     a = [result(n, a_finds, gold, candidate="x+a") for n in range(8)]
     comparison = compared(a, [result(n, gold, gold, candidate=name) for n in range(8)])
-    own = comparison.to_json()["own_gold"]
+    own = comparison.model_dump()["own_gold"]
     assert comparison.verdict == "adopt"
     assert (own["labels"], own["from_a"], own["from_b"]) == (16, 0, 8)
     assert (own["verdict_without"], own["recall_without"]["before"]) == (without, len(a_finds))
     assert "of 16 labels, 0 came from the findings of a and 8 from those of b" in shown(comparison)
-    assert ("It does not hold without" in shown(comparison)) == (without != "adopt")
+    assert ("the verdict would be inconclusive" in shown(comparison)) == (without != "adopt")
 
 
 def test_gold_from_a_third_candidate_or_a_person_is_neither_sides():
@@ -128,11 +128,11 @@ def test_an_imported_bot_gets_a_warning(name, warns):
 def test_reviews_under_different_briefs_never_pool():
     old, new = finds(0, 4, brief_fingerprint="old"), finds(4, 4, brief_fingerprint="new")
     for b in (new, old + new, finds(4, 4)):
-        recall = compared(old + new, b).differences["recall"]
+        recall = compared(old + new, b).recall
         assert (recall.before, recall.after) == (1, 1)
     assert compared(old, new).notes == ["4 cases left out: the brief has changed"]
     other = finds(4, 4, brief_fingerprint="new", candidate="bot+two")
-    assert effects_of(old + new + other, FIND_GRADER)[0].effects[0].overall.recall.before == 1
+    assert effects_of(old + new + other, FIND_GRADER).graders[0].effects[0].before == 1
 
 
 @pytest.mark.parametrize(
@@ -147,12 +147,12 @@ def test_reviews_under_different_briefs_never_pool():
 def test_sides_of_different_graders_are_scored_by_one(a, version):
     results = a + finds(8, 8, candidate="x+b", grader=V3)
     comparisons = compare_by_grader(*sides_named("x+a", "x+b", results, FIND_GRADER))
-    section = next(own for own in comparisons.sections if own.cases)
+    section = next(own for own in comparisons.graders if own.cases)
     assert (section.grader_version, section.cases, section.verdict) == (version, 8, "adopt")
-    assert len(comparisons.sections) == 1
+    assert len(comparisons.graders) == 1
     assert f"scored again by grader v{version}" in comparisons.notes[0]
-    (effects,) = effects_of(results, FIND_GRADER)
-    assert effects.effects[0].overall.recall.difference == 7 / 8
+    (effects,) = effects_of(results, FIND_GRADER).graders
+    assert effects.effects[0].difference == 7 / 8
 
 
 def test_a_set_up_is_a_factor():
@@ -160,8 +160,16 @@ def test_a_set_up_is_a_factor():
         return finds(found, 8, candidate=name, agent="x", requested_model="m", **setup)
 
     results = candidate(0, "x+m") + candidate(8, "x+m+a", setup="a", setup_fingerprint="111111")
-    (effect,) = effects_of(results, FIND_GRADER)[0].effects
-    assert (effect.contrast, effect.overall.recall.difference) == (("setup", "none", "a"), 1)
+    (effect,) = effects_of(results, FIND_GRADER).graders[0].effects
+    assert (effect.factor, effect.from_level, effect.to_level, effect.difference) == (
+        "setup",
+        "none",
+        "a",
+        1,
+    )
     results += candidate(4, "x+m+a", setup="a", setup_fingerprint="222222")
-    contrasts = [effect.contrast for effect in effects_of(results, FIND_GRADER)[0].effects]
+    contrasts = [
+        (e.factor, e.from_level, e.to_level)
+        for e in effects_of(results, FIND_GRADER).graders[0].effects
+    ]
     assert ("setup", "a:111111", "a:222222") in contrasts

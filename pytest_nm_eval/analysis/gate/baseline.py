@@ -1,20 +1,25 @@
-"""The reviews that a gate compares with, scored as today's are."""
+"""The reviews that a gate compares with: scoring them as the run's are, and checking their fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
 from pytest_nm_eval.analysis.pairing import newest_form, of_form, other_form
+from pytest_nm_eval.analysis.runs import coverage, subset_of, without_run
+from pytest_nm_eval.analysis.scenarios import counts_of
+from pytest_nm_eval.analysis.stats.paired import Sample
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.grader import Grader
-from pytest_nm_eval.grading.rescore import RememberingGrader, one_per_review, rescored
+from pytest_nm_eval.grading.grader import Grader, costs_money
+from pytest_nm_eval.grading.rescore import one_per_review, rescored
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.text import counted
+from pytest_nm_eval.text import counted, one_line
+
+NOT_RUN = "not in this run"
 
 
 class UnfitBaselineError(NmEvalError):
@@ -24,135 +29,129 @@ class UnfitBaselineError(NmEvalError):
         super().__init__(f"the baseline of {candidate} is unfit: {fault}; {way_out}")
 
 
-def check_whole(candidate: str, results: Sequence[Result]) -> None:
-    """Raise if failures and cuts cost it over a fifth of its plan. A rerun fills gaps."""
-    taken_over = {result.review.finishes_run for result in results}
-    good = {(r.review.case_id, r.review.repeat) for r in results if not r.review.failed}
-    planned = failed = absent = 0
-    for own in group(results, lambda result: result.review.cohort).values():
-        reviews = [result.review for result in own]
-        made = {(review.case_id, review.repeat) for review in reviews}
-        meant = max([len(made), *(r.planned or 0 for r in reviews if r.run_id not in taken_over)])
-        planned += meant
-        failed += len(made - good)
-        absent += meant - len(made)
-    if 5 * (failed + absent) > planned:
-        causes = {"failed": failed, "never came in": absent}
-        raise UnfitBaselineError(
-            candidate,
-            f"it lacks more than a fifth of its {counted(planned, 'planned review')} "
-            f"({', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})",
-            "finish its run with --nm-eval-resume, or record a new one in an empty file",
-        )
-
-
-def check_compared(
-    candidate: str, compared: Sequence[Result], *, lacking: int, labeled: int, has_issues: bool
-) -> None:
-    """Raise unless the `compared` results can speak for a run of `labeled` cases with gold.
-
-    `lacking` counts the baseline's reviews of those cases that failed or have no score.
-    """
-    cases = len({result.review.case_id for result in compared})
-    if 2 * cases < labeled:
-        fault = f"only {cases:,} of the run's {labeled:,} labeled cases can be compared with it"
-    elif 5 * lacking > (reviews := lacking + len(compared)):
-        fault = f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
-    elif has_issues and not any(result.score.true_positive for result in compared):
-        fault = "it found no true issue in these cases, so no reviewer could do worse"
-        raise UnfitBaselineError(candidate, fault, "record a better one, or gate on a floor alone")
-    else:
-        return
-    raise UnfitBaselineError(candidate, fault)
-
-
-NOT_RUN = "not in this run"
-
-
-class Today(NamedTuple):
+class CurrentCase(NamedTuple):
     """A case as it is now. `gold` is None where the results kept only counts."""
 
     gold: tuple[Gold, ...] | None
     code_fingerprint: str = ""
     brief_fingerprint: str = ""
     case: CaseView | None = None
+    # The judged run's results, once there are any.
+    results: Sequence[Result] = ()
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Today":
-        """The case as its newest results know it."""
+    def of(cls, results: Sequence[Result]) -> "CurrentCase":
         newest = results[-1]
-        return cls(newest.gold if newest.has_gold else (), *newest_form(results), newest.case)
-
-
-# For each candidate of a run, its cases by id.
-Plan = Mapping[str, Mapping[str, Today]]
+        gold = newest.gold if newest.has_gold else ()
+        return cls(gold, *newest_form(results), newest.case, results)
 
 
 @dataclass
 class Reference:
-    """One candidate of the baseline, under today's labels and one grader."""
+    """One candidate of the baseline, under the current labels and one grader."""
 
     candidate: str
-    today: Mapping[str, Today]
-    results: list[Result] = field(default_factory=list)
-    # The reason for each of its cases that gives no result.
+    current: Mapping[str, CurrentCase]
+    # Each case's newest line, with the labels that it had then.
+    recorded: dict[str, Result] = field(default_factory=dict)
+    # Its completed reviews of the run's cases, scored or not.
+    cases: dict[str, list[Result]] = field(default_factory=dict)
+    # The reason for each of its cases that has no scored review.
     left_out: dict[str, str] = field(default_factory=dict)
-    # Its reviews of today's labeled cases that failed, and that have no score.
+    # The names of the labels that the run's cases have lost since.
+    labels_gone: list[str] = field(default_factory=list)
     failed: int = 0
-    ungraded: int = 0
     notes: list[str] = field(default_factory=list)
 
-    def check(self, compared: Sequence[Result]) -> None:
-        """Raise unless these of its results could fail the run. With none, the run fails anyway."""
-        if compared:
-            golds = [case.gold for case in self.today.values() if case.gold != ()]
-            check_compared(
-                self.candidate,
-                compared,
-                lacking=self.failed + self.ungraded,
-                labeled=len(golds),
-                has_issues=any(not gold or any(g.is_true_issue for g in gold) for gold in golds),
-            )
+    @property
+    def results(self) -> list[Result]:
+        return graded(result for own in self.cases.values() for result in own)
+
+    def check(self, compared: Mapping[str, Sequence[Result]], subset: str) -> None:
+        """Raise unless these of its results stand for both the run and the baseline."""
+        labeled = [case_id for case_id, case in self.current.items() if case.gold != ()]
+        scored = sum(map(len, compared.values()))
+        lacking = self.failed + sum(len(self.cases.get(c, ())) for c in labeled) - scored
+        if 2 * len(compared) < len(labeled):
+            fault = f"only {len(compared):,} of the run's {len(labeled):,} labeled cases are in it"
+        elif 5 * lacking > (reviews := lacking + scored):
+            fault = f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
+        elif not (fault := next(self._losses(compared, subset), "")):
+            return
+        if self.labels_gone:
+            fault += f". These labels are gone: {', '.join(self.labels_gone)}"
+        raise UnfitBaselineError(self.candidate, fault, "restore what changed, or record a new one")
+
+    def _losses(self, compared: Mapping[str, object], subset: str) -> Iterator[str]:
+        """Each way in which more than a fifth of what the baseline measured is not comparable."""
+        # A case that loses its labels also drops out of a set, which the user did not choose.
+        own_subset = subset_of(self.recorded.values())
+        is_chosen = subset not in ("", "the set labeled") and not (
+            subset == own_subset and subset in ("the set diversified", "the set tune")
+        )
+        cases = {
+            case_id: line
+            for case_id, line in self.recorded.items()
+            if (case_id in self.current or not is_chosen) and (line.has_gold or case_id in compared)
+        }
+        lost = [case_id for case_id in cases if case_id not in compared]
+        if 5 * len(lost) > len(cases):
+            why = "; ".join(dict.fromkeys(self.left_out.get(c, "no labels now") for c in lost))
+            yield f"{len(lost):,} of its {len(cases):,} labeled cases cannot be compared ({why})"
+        for is_issue, noun in ((True, "true issue"), (False, "false-positive label")):
+            total = gone = 0
+            for case_id, line in cases.items():
+                labels = [label for label in line.gold or () if label.is_true_issue == is_issue]
+                total += len(labels)
+                gone += len(
+                    _gone(labels, self.current[case_id].gold if case_id in compared else ())
+                )
+            # One label in a handful is no reason to pay for a new baseline.
+            if 5 * gone > total and (is_issue or gone > 1):
+                yield f"{gone:,} of its {counted(total, noun)} cannot be compared"
 
 
 class Baseline:
-    """A ledger's results, oldest first, less those of the run whose reviews are `judged`."""
+    """A ledger's results, oldest first, without those of the run whose reviews are `judged`."""
 
     def __init__(self, results: Sequence[Result], judged: Iterable[Review]) -> None:
-        others, self._own = _without(results, list(judged))
+        others = without_run(results, list(judged))
+        self._own_lines = len(results) - len(others)
         self._by_name = group(others, lambda result: result.review.candidate)
 
-    def reference(self, candidate: str, today: Mapping[str, Today], grader: Grader) -> Reference:
-        """What `candidate` is compared with on the cases in `today`. Raises if nothing can be."""
-        name, own = self._namesake(candidate)
-        check_whole(name, own)
-        _check_gradable(name, own, grader)
-        reference = Reference(name, today)
-        grader = RememberingGrader(grader)
+    def reference(
+        self, candidate: str, current: Mapping[str, CurrentCase], grader: Grader
+    ) -> Reference:
+        """What `candidate` is compared with on the `current` cases. Raises if nothing can be."""
+        name, own = self._counterpart(candidate)
+        _check_usable(name, own, grader)
+        reference = Reference(name, current)
         for case_id, results in by_case(own).items():
-            if case_id in today:
+            reference.recorded[case_id] = results[-1]
+            if case_id in current:
                 _add_case(reference, one_per_review(results, grader.version), grader)
             else:
                 reference.left_out[case_id] = NOT_RUN
-        notes = {
-            f"the baseline holds several prompts or commands of {name}; the last one counts": (
-                len(own) < len(self._by_name[name])
-            ),
-            f"{counted(self._own, 'line')} of the baseline left out: this run's own": self._own,
-            f"{counted(reference.failed, 'failed review')} of the baseline left out": (
-                reference.failed
-            ),
-        }
-        reference.notes += [note for note, applies in notes.items() if applies]
+        notes = reference.notes
+        if len(own) < len(self._by_name[name]):
+            notes.append(
+                f"the baseline holds several prompts or commands of {name}; the last counts"
+            )
+        if self._own_lines:
+            notes.append(
+                f"{counted(self._own_lines, 'line')} of the baseline left out: this run's own"
+            )
+        if reference.failed:
+            notes.append(f"{counted(reference.failed, 'failed review')} of the baseline left out")
         return reference
 
-    def _namesake(self, candidate: str) -> tuple[str, list[Result]]:
+    def _counterpart(self, candidate: str) -> tuple[str, list[Result]]:
         """The baseline's candidate of this name or its only one, in its newest variant."""
         if not self._by_name:
             fault = "it holds only the judged run's own reviews, and a run is no worse than itself"
             raise UnfitBaselineError(candidate, fault, "judge a new run, or name another baseline")
         if candidate not in self._by_name and len(self._by_name) > 1:
-            but = " but the judged run's own" if self._own else ""
+            but = " but the judged run's own" if self._own_lines else ""
             raise NmEvalError(
                 f"the baseline has no candidate {candidate}{but}, and more than one other "
                 f"({', '.join(sorted(self._by_name))}); use a baseline with that name, or with "
@@ -163,23 +162,31 @@ class Baseline:
         return name, [r for r in self._by_name[name] if Variant.of(r.review) == newest]
 
 
-def _without(results: Sequence[Result], judged: Sequence[Review]) -> tuple[list[Result], int]:
-    """The results that are no part of the judged run, and how many are.
+def most_to_lose(results: Sequence[Result], repeats: int) -> tuple[Sample, Sample]:
+    """A case's true issues found and false positives avoided, against a run that has none.
 
-    A run that was taken over is part of it, unless with another prompt or command.
+    Whatever is unsettled or not yet scored counts in the baseline's favour.
     """
-    ids = {i for review in judged for i in (review.review_id, *review.replaces) if i}
-    runs = {(run, Variant.of(r)) for r in judged for run in (r.run_id, r.finishes_run) if run}
-    others = [
-        result
-        for result in results
-        if ids.isdisjoint((result.review.review_id, *result.review.replaces))
-        and (result.review.run_id, Variant.of(result.review)) not in runs
-    ]
-    return others, len(results) - len(others)
+    found, avoided = [], []
+    for result in results:
+        score, gold = result.score, result.gold or ()
+        issues = sum(label.is_true_issue for label in gold) if score.ungraded else 0
+        found.append(issues if score.ungraded else counts_of(result, issues=True).found)
+        false = len(gold) - issues if score.ungraded else score.false_positive_gold
+        avoided.append(false - score.false_positive)
+    return Sample(found, [0] * repeats), Sample(avoided, [0] * repeats)
 
 
-def _check_gradable(name: str, results: Sequence[Result], grader: Grader) -> None:
+def _check_usable(name: str, results: Sequence[Result], grader: Grader) -> None:
+    planned, failed, missing = coverage(results)
+    if 5 * (failed + missing) > planned:
+        causes = {"failed": failed, "never came in": missing}
+        raise UnfitBaselineError(
+            name,
+            f"it lacks more than a fifth of its {counted(planned, 'planned review')} "
+            f"({', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})",
+            "finish its run with --nm-eval-resume, or record a new one in an empty file",
+        )
     completed = [result for result in results if not result.review.failed]
     versions = dict.fromkeys(result.score.grader_version for result in completed)
     if grader.version not in versions and all(r.review.findings is None for r in completed):
@@ -191,22 +198,51 @@ def _check_gradable(name: str, results: Sequence[Result], grader: Grader) -> Non
         )
 
 
-def _add_case(reference: Reference, reviews: Sequence[Result], grader: Grader) -> None:
-    case_id = reviews[0].review.case_id
-    gold, code, brief, case = reference.today[case_id]
-    alike = of_form(reviews, code, brief)
+def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> None:
+    case_id = lines[0].review.case_id
+    current = reference.current[case_id]
+    form = current.code_fingerprint, current.brief_fingerprint
+    alike = of_form(lines, *form)
     # Counted as misses, its own failures would lower the bar.
     completed = [result for result in alike if not result.review.failed]
-    scored = [rescored(replace(r, case=case), grader, gold, check=True) for r in completed]
-    usable = graded(scored)
-    reference.results += usable
-    if gold != ():
-        made_good = {result.review.repeat for result in completed}
-        reference.failed += len({result.review.repeat for result in alike} - made_good)
-        reference.ungraded += len(scored) - len(usable)
+    scored = reference.cases[case_id] = list(_rescored(completed, current, grader))
+    reference.labels_gone += [
+        f"{case_id}: {label.id or one_line(label.description, 60)}"
+        for label in _gone(lines[-1].gold or (), current.gold)
+    ]
+    if current.gold != ():
+        made = {result.review.repeat for result in completed}
+        reference.failed += len({result.review.repeat for result in alike} - made)
     if not alike:
-        reference.left_out[case_id] = other_form(reviews, code, brief)
+        reference.left_out[case_id] = other_form(lines, *form)
     elif not scored:
         reference.left_out[case_id] = "its reviews failed"
-    elif not usable:
+    elif not graded(scored):
         reference.left_out[case_id] = scored[0].score.ungraded or ""
+
+
+def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> Iterator[Result]:
+    """A built-in grader scores each distinct answer once, however many repeats gave it."""
+    gold, case = current.gold, current.case
+    is_repeatable = costs_money(grader) is False and gold is not None
+    known = [r for r in current.results if r.gold == gold and r.score.matches is not None]
+    scores = {(r.review.findings, r.review.echo): r.score for r in known if not r.review.failed}
+    for line in lines:
+        review = line.review
+        key = review.findings, review.echo
+        if is_repeatable and review.findings is not None and (score := scores.get(key)):
+            yield Result(review, gold, score, case)
+        else:
+            result = rescored(Result(review, line.gold, line.score, case), grader, gold, check=True)
+            scores[key] = result.score
+            yield result
+
+
+def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
+    """The labels that the case no longer has, by id or else by wording, as the same kind."""
+    if current is None:
+        return []
+    kept = {(g.is_true_issue, name) for g in current for name in (g.id, g.description) if name}
+    return [
+        g for g in labels if kept.isdisjoint((g.is_true_issue, n) for n in (g.id, g.description))
+    ]

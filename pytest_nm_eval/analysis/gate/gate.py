@@ -2,149 +2,52 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from statistics import fmean
 
 from pytest_nm_eval.analysis.figures import figures_of
-from pytest_nm_eval.analysis.gate.baseline import (
-    Baseline,
-    Plan,
-    Reference,
-    Today,
-    UnfitBaselineError,
+from pytest_nm_eval.analysis.gate.baseline import Baseline, CurrentCase, UnfitBaselineError
+from pytest_nm_eval.analysis.gate.regression import (
+    Limits,
+    against_baseline,
+    check_power,
+    flood_failure,
 )
 from pytest_nm_eval.analysis.gate.verdict import (
-    ROUNDING,
-    AgainstBaseline,
     CandidateVerdict,
     Failure,
-    FloorCheck,
+    GateReport,
     GateVerdict,
-    check_floors,
-    parse_floors,
+    JudgedRun,
+    check_floor,
 )
-from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labels
+from pytest_nm_eval.analysis.grouping import (
+    by_candidate,
+    by_case,
+    by_grader,
+    graded,
+    group,
+    variant_labels,
+)
 from pytest_nm_eval.analysis.noise import (
-    UNJUDGED,
     USUAL_NOISE,
     check_max_noise,
-    flood,
     herding_of,
     noise_of,
+    too_noisy,
 )
-from pytest_nm_eval.analysis.pairing import (
-    CasePair,
-    Pairing,
-    blind_notes,
-    changes_of,
-    false_positive_samples,
-    pair_cases,
-    recall_samples,
-)
-from pytest_nm_eval.analysis.stats.difference import (
-    Difference,
-    detectable_fall,
-    estimate,
-    fewest_cases,
-)
-from pytest_nm_eval.analysis.stats.permutation import Sample, could_show_fall, p_of_fall, p_of_rise
+from pytest_nm_eval.analysis.runs import last_runs, missing_by_candidate, run_starts, subset_of
+from pytest_nm_eval.analysis.scenarios import counts_of, ways_out
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.grader import Grader, costs_money
-from pytest_nm_eval.grading.rescore import UnaskedGrader, scored_alike
+from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
+from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
+from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.text import counted
 
-# When a candidate counts as worse than its baseline.
-#
-# The three levels add up to 5%: the most that an unchanged reviewer risks in one run.
-
-RECALL_LEVEL = 0.04
-FALSE_POSITIVE_LEVEL = 0.008
-EARLY_STOP_LEVEL = 0.002
-
-_TOO_FEW = "and there are too few cases to put that down to chance"
-
-
-def against_baseline(
-    reference: Reference, pairing: Pairing, max_drop: float | None, *, is_whole: bool
-) -> tuple[AgainstBaseline, list[Failure]]:
-    """How one candidate's results stand beside the baseline's, and the alarms that this raises."""
-    pairs = [pair for pair in pairing.pairs if pair.has_gold]
-    found, false = recall_samples(pairs), false_positive_samples(pairs)
-    can_ring = could_show_fall(found, RECALL_LEVEL)
-    left_out = {pair.case_id: "no gold" for pair in pairing.pairs if not pair.has_gold}
-    left_out |= dict.fromkeys(pairing.only_before, "not graded in this run")
-    standing = AgainstBaseline(
-        candidate=reference.candidate,
-        cases=len(pairs),
-        recall=replace(estimate(found), p_value=p_of_fall(found)) if found else None,
-        false_positives=replace(estimate(false), p_value=p_of_rise(false)) if false else None,
-        detectable_drop=detectable_fall(found, RECALL_LEVEL) if can_ring else None,
-        any_drop_fails=is_whole and not can_ring,
-        changes=changes_of(pairs),
-        left_out=reference.left_out | left_out | pairing.unlike,
-        new_cases=[case_id for case_id in pairing.only_after if case_id not in reference.left_out],
-        notes=reference.notes,
-        results=[result for pair in pairing.pairs for result in pair.before],
-    )
-    if not pairs:
-        message = "no case in common with the baseline could be compared"
-        return standing, [Failure("no_common_case", message)]
-    level = _false_positive_level(found)
-    # Only the starkest rise goes untested, or a few false positives would make the gate a toss-up.
-    stark = any(change.shift == 1 for change in standing.changes.raised)
-    untested = stark and standing.any_drop_fails and not _could_show_rise(pairs, level)
-    return standing, [
-        *_recall_alarms(standing.recall, max_drop, untested=standing.any_drop_fails),
-        *_false_positive_alarms(standing.false_positives, level, untested=untested),
-    ]
-
-
-def _false_positive_level(found: Sequence[Sample]) -> float:
-    """Where too few cases differ for recall's alarm to ring, the other takes its share."""
-    differing = sum(sample.difference != 0 for sample in found)
-    return FALSE_POSITIVE_LEVEL if differing >= fewest_cases(RECALL_LEVEL) else RECALL_LEVEL
-
-
-def _could_show_rise(pairs: Sequence[CasePair], level: float) -> bool:
-    avoided = [
-        Sample(
-            [pair.false_gold - r.score.false_positive for r in pair.before], [0] * len(pair.after)
-        )
-        for pair in pairs
-    ]
-    return could_show_fall(avoided, level)
-
-
-def _recall_alarms(
-    recall: Difference | None, max_drop: float | None, *, untested: bool
-) -> Iterator[Failure]:
-    if recall is None:
-        if max_drop is not None:
-            yield Failure("withheld", "recall is withheld: no case in common has a true issue")
-        return
-    fell = f"recall dropped by {-100 * recall.difference:.1f} points"
-    if recall.p_value is not None and recall.p_value <= RECALL_LEVEL:
-        yield Failure("recall_drop", f"{fell}, which is significant")
-    if max_drop is not None and -recall.difference > max_drop + ROUNDING:
-        yield Failure("max_drop", f"{fell}, more than the max-drop of {100 * max_drop:g}")
-    elif untested and recall.difference < 0:
-        yield Failure("recall_drop", f"{fell}, {_TOO_FEW}")
-
-
-def _false_positive_alarms(
-    false: Difference | None, level: float, *, untested: bool
-) -> Iterator[Failure]:
-    if false is None or false.p_value is None:
-        return
-    rose = f"known false positives rose by {false.difference:.2f} a review"
-    if false.p_value <= level:
-        yield Failure("false_positive_rise", f"{rose}, which is significant")
-    elif untested and false.difference > 0:
-        yield Failure("false_positive_rise", f"{rose}, {_TOO_FEW}")
-
-
-__all__ = ["Gate", "GateVerdict", "parse_floors"]
+# For each candidate of a run, its cases by id.
+PlannedCases = Mapping[str, Mapping[str, CurrentCase]]
 
 _NAMED_CASES = 5
 
@@ -167,37 +70,45 @@ class Gate:
         if max_drop is not None and not 0 <= max_drop <= 1:
             raise NmEvalError(f"max-drop is from 0 to 1, with 0.05 for 5 points (got {max_drop:g})")
         check_max_noise(max_noise)
-        self._ledger, self.has_baseline = baseline, baseline is not None
-        self.max_drop, self.max_noise = max_drop, max_noise
-        self.floors = dict(floors or {})
+        self.baseline, self.limits = baseline, Limits(max_drop, floors or {}, max_noise)
 
     def baseline_for(self, judged: Iterable[Review]) -> Baseline | None:
         """The baseline of a run that has these reviews, which are never part of it."""
-        return None if self._ledger is None else Baseline(self._ledger, judged)
+        return None if self.baseline is None else Baseline(self.baseline, judged)
 
-    def check_plan(self, plan: Plan, grader: Grader, reused: Iterable[Review] = ()) -> list[str]:
+    def check_plan(
+        self,
+        plan: PlannedCases,
+        grader: Grader,
+        reused: Iterable[Review] = (),
+        *,
+        repeats: int = 1,
+        subset: str = "",
+    ) -> list[str]:
         """Raise, before anything is spent, if a candidate's baseline is unfit. Returns warnings.
 
-        `reused` are the reviews that the run takes from earlier ones. What only a paid grader
-        could tell is left for the verdict.
+        `reused` are the reviews that the run takes from earlier ones. No judge is asked, so what
+        only a judge could tell is left for the verdict.
         """
-        baseline, warnings = self.baseline_for(reused), []
-        if baseline is None:
+        if (baseline := self.baseline_for(reused)) is None:
             return []
-        paid = costs_money(grader)
-        for candidate, today in plan.items():
+        paid, warnings = costs_money(grader), list[str]()
+        for candidate, current in plan.items():
             free = UnaskedGrader(grader.version) if paid else grader
-            reference = baseline.reference(candidate, today, free)
-            if paid and reference.ungraded:
-                continue
-            compared = [result for result in reference.results if result.has_gold]
-            reference.check(compared)
-            if not compared:
+            reference = baseline.reference(candidate, current, free)
+            usable = {c: own if paid else graded(own) for c, own in reference.cases.items()}
+            compared = {c: own for c, own in usable.items() if own and current[c].gold != ()}
+            if compared:
+                reference.check(compared, subset)
+                cases = [(own, repeats) for own in compared.values()]
+                check_power(reference.candidate, cases, self.limits)
+                warnings += _baseline_warnings(compared.values())
+            else:
                 warnings.append(
                     f"{candidate} has no labeled case in common with the baseline, so the gate "
                     "will fail"
                 )
-        return warnings
+        return list(dict.fromkeys(warnings))
 
     def judge(
         self,
@@ -206,36 +117,38 @@ class Gate:
         planned: Mapping[str, int],
         *,
         stopped_early: bool = False,
+        subset: str = "",
     ) -> GateVerdict:
-        """The verdict on a run's results under `grader`.
-
-        `planned` is the number of reviews meant for each candidate name.
-        """
+        """The verdict on a run's results, given the number of reviews planned for each name."""
         baseline = self.baseline_for(result.review for result in results)
         made = Counter(result.review.candidate for result in results)
-        verdicts = []
+        verdicts, subset = [], subset or subset_of(results)
         for label, own in by_candidate(results, variant_labels(results)).items():
             name = own[0].review.candidate
             short = _cut_short(made[name], planned.get(name, 0))
             gaps = [*([] if stopped_early else short), *_gaps(own)]
             is_whole = not (short or any(result.score.ungraded for result in own))
-            verdict = self._judge_candidate(label, own, baseline, grader, is_whole=is_whole)
-            verdicts.append(replace(verdict, failures=gaps + verdict.failures))
+            scope = subset if is_whole else None
+            verdicts.append(self._judge_candidate(label, own, baseline, grader, gaps, scope))
         failures = []
         if stopped_early:
             done = f"{len(results):,} of {counted(sum(planned.values()), 'review')}"
             message = f"stopped early, after {done}, as the gate had surely failed"
-            failures.append(Failure("stopped_early", message))
+            failures.append(Failure(kind="stopped_early", message=message))
         elif not results and not planned:
-            failures.append(_NO_REVIEW)
+            failures.append(_no_review())
         else:
             verdicts += [
-                CandidateVerdict(name, _cut_short(0, count) or [_NO_REVIEW])
+                CandidateVerdict(candidate=name, failures=_cut_short(0, count) or [_no_review()])
                 for name, count in planned.items()
                 if name not in made
             ]
-        subsets = dict.fromkeys(result.review.subset for result in results)
-        return GateVerdict(grader.version, verdicts, failures, "; ".join(filter(None, subsets)))
+        return GateVerdict(
+            grader_version=grader.version,
+            candidates=verdicts,
+            failures=failures,
+            subset=subset or None,
+        )
 
     def _judge_candidate(
         self,
@@ -243,76 +156,139 @@ class Gate:
         results: Sequence[Result],
         baseline: Baseline | None,
         grader: Grader,
-        *,
-        is_whole: bool,
+        failures: list[Failure],
+        subset: str | None,
     ) -> CandidateVerdict:
-        standing, failures, notes = None, list[Failure](), []
+        standing, limits, notes = None, self.limits, []
         if baseline is not None:
+            current = {case_id: CurrentCase.of(own) for case_id, own in by_case(results).items()}
             try:
-                standing, failures = self._compare(baseline, results, grader, is_whole=is_whole)
+                reference = baseline.reference(results[0].review.candidate, current, grader)
+                standing, found = against_baseline(reference, results, grader, limits, subset)
+                failures += found
             except UnfitBaselineError as error:
-                failures.append(Failure("unfit_baseline", str(error)))
-        noise = noise_of(results)
-        if self.max_noise is not None:
-            failures += _flooded(flood(noise, 0, "", self.max_noise))
-        elif baseline is None and noise > USUAL_NOISE:
+                failures.append(Failure(kind="unfit_baseline", message=str(error)))
+        if limits.max_noise is not None:
+            failures += _over_max_noise(results, limits.max_noise)
+        elif baseline is None and (noise := noise_of(results)) > USUAL_NOISE:
             notes.append(
-                f"{noise:.1f} findings a review match no label, so some may match one by chance; "
-                "without a baseline, only max-noise limits them"
+                f"{noise:.1f} findings a review match no label; without a baseline, only "
+                "max-noise limits them"
             )
-        checks = check_floors(self.floors, figures_of(results)) if self.floors else []
-        failures += [_under_floor(check) for check in checks if not check.met]
-        return CandidateVerdict(label, failures, checks, standing, herding_of(results), notes)
-
-    def _compare(
-        self, baseline: Baseline, results: Sequence[Result], grader: Grader, *, is_whole: bool
-    ) -> tuple[AgainstBaseline, list[Failure]]:
-        today = {case_id: Today.of(own) for case_id, own in by_case(results).items()}
-        reference = baseline.reference(results[0].review.candidate, today, grader)
-        both = scored_alike([*results, *reference.results], lambda _: grader)
-        reference.notes += blind_notes(both)
-        pairing = pair_cases(both[len(results) :], both[: len(results)])
-        # A run with gaps fails for those, and what is left of it says nothing of the baseline.
-        if is_whole:
-            reference.check([r for pair in pairing.pairs if pair.has_gold for r in pair.before])
-        standing, alarms = against_baseline(reference, pairing, self.max_drop, is_whole=is_whole)
-        if self.max_noise is None:
-            after = noise_of(r for pair in pairing.pairs for r in pair.after)
-            alarms += _flooded(flood(after, noise_of(standing.results), "the baseline", None))
-        return standing, alarms
+        figures = figures_of(results) if limits.floors else None
+        checks = [check_floor(*floor, figures) for floor in limits.floors.items() if figures]
+        failures += [check.failure for check in checks if check.failure]
+        sure = [failure for failure in failures if failure.kind != "unsettled"]
+        if failures and not sure:
+            questions = ", and ".join(dict.fromkeys(failure.message for failure in failures))
+            way_out = ways_out([*results, *(standing.results if standing else ())])
+            sure = [Failure(kind="unsettled", message=f"it is unsettled {questions}: {way_out}")]
+        return CandidateVerdict(
+            candidate=label,
+            failures=sure,
+            floors=checks,
+            baseline=standing,
+            herding=herding_of(results),
+            notes=notes,
+        )
 
 
-_NO_REVIEW = Failure("cut_short", "no review was made, so there is nothing to judge")
+def judge_stored(
+    gate: Gate,
+    results: Sequence[Result],
+    runs: Sequence[Run],
+    find_grader: FindGrader,
+    run: str | None = None,
+) -> GateReport:
+    """The gate on the run with this id, the `latest`, or `all`. A ledger has no `runs`.
+
+    By default it judges a store's latest run, and in ledgers the last run of each case. If the
+    baseline is unfit under every grader, that is an error.
+    """
+    by_run, starts = group(results, lambda result: result.review.run_id), run_starts(results, runs)
+    if run not in (None, "all", "latest", *starts):
+        raise NmEvalError(f"there is no run {run}; `nm-eval trials` lists the runs")
+    pools_runs = run == "all" or not (run or runs)
+    ids = list(starts) if pools_runs else [run] if run and run in starts else list(starts)[-1:]
+    judged = of_runs = [result for run_id in ids for result in by_run.get(run_id, ())]
+    notes = []
+    if run is None and len(runs) > 1:
+        notes.append(f"this judges the latest run, {ids[0]}; --run names another")
+    if run is None and not runs and len(judged := last_runs(of_runs)) < len(of_runs):
+        ids = list(dict.fromkeys(result.review.run_id for result in judged))
+        of_runs = [result for run_id in ids for result in by_run[run_id]]
+        notes.append("cases that ran again are judged by their last run; --run all pools them")
+    records = [record for record in runs if record.id in ids]
+    sections = by_grader(judged) or {v: [] for record in records for v in record.graders}
+    if not sections:
+        raise NmEvalError("there are no results to judge")
+    # Anyone may have edited a ledger's counts, and to believe one side's would tilt the test.
+    afresh = not runs and gate.baseline is not None
+    verdicts = []
+    for version, own in sections.items():
+        grader = RememberingGrader(find_grader(version) or UnaskedGrader(version))
+        planned = Counter(result.review.candidate for result in own)
+        planned += missing_by_candidate(of_runs, records, version)
+        scored = [with_matches(rescored(r, grader, check=afresh), grader) for r in own]
+        verdicts.append(gate.judge(scored, grader, planned, subset=subset_of(own, records)))
+    unfit = [
+        next((f.message for f in candidate.failures if f.kind == "unfit_baseline"), "")
+        for verdict in verdicts
+        for candidate in verdict.candidates
+    ]
+    if unfit and all(unfit):
+        raise NmEvalError(unfit[0])
+    named = [JudgedRun(run_id=run_id, started=starts[run_id]) for run_id in ids if run_id]
+    run_id = named[0].run_id if named and not pools_runs else None
+    return GateReport(run_id=run_id, runs=named, graders=verdicts, notes=tuple(notes))
+
+
+def _baseline_warnings(cases: Iterable[Sequence[Result]]) -> Iterator[str]:
+    results, own_labels = list[Result](), 0
+    for own in cases:
+        results += own
+        own_labels += len(favoring(own[-1].gold or (), [result.review for result in own], ()))
+    # Pairs that are open for want of a judge's answer are put to the judge later.
+    if any(result.score.open_pairs and not result.score.judge_error for result in results):
+        yield (
+            "the baseline has unsettled findings, so the gate may end unsettled unless the "
+            f"reviewer repeats its wording: {ways_out(results)}"
+        )
+    if own_labels:
+        yield (
+            f"{counted(own_labels, 'label')} came from the baseline's own findings, and may not "
+            "count until this run's are judged too; a newly recorded baseline would avoid that"
+        )
+
+
+def _no_review() -> Failure:
+    return Failure(kind="cut_short", message="no review was made, so there is nothing to judge")
 
 
 def _cut_short(made: int, planned: int) -> list[Failure]:
-    if made >= planned:
-        return []
     message = f"the run was cut short: {made:,} of {counted(planned, 'planned review')} came in"
-    return [Failure("cut_short", message)]
+    return [Failure(kind="cut_short", message=message)] if made < planned else []
 
 
-def _flooded(reason: str | None) -> list[Failure]:
-    return [Failure("flood", f"a flood: {reason}. {UNJUDGED}")] if reason else []
+def _over_max_noise(results: Sequence[Result], max_noise: float) -> Iterator[Failure]:
+    completed = [result for result in graded(results) if not result.review.failed]
+    least = fmean([counts_of(r, issues=True, false=True).unmatched for r in completed] or [0])
+    if reason := too_noisy({"": least}, max_noise).get(""):
+        yield flood_failure(reason)
+    elif noise_of(completed) > max_noise:
+        yield Failure(kind="unsettled", message="whether it is too noisy")
 
 
 def _gaps(results: Sequence[Result]) -> Iterator[Failure]:
     if failed := [result for result in results if result.review.failed]:
-        yield Failure("failed_replay", f"{counted(len(failed), 'failed review')}: {_named(failed)}")
+        message = f"{counted(len(failed), 'failed review')}: {_named(failed)}"
+        yield Failure(kind="failed_replay", message=message)
     if ungraded := [r for r in results if r.score.ungraded and not r.review.failed]:
         count, reason = counted(len(ungraded), "ungraded review"), ungraded[0].score.ungraded
-        yield Failure("ungraded", f"{count} ({reason}): {_named(ungraded)}")
+        yield Failure(kind="ungraded", message=f"{count} ({reason}): {_named(ungraded)}")
 
 
 def _named(results: Sequence[Result]) -> str:
     ids = sorted({result.review.case_id for result in results})
     rest = f" and {len(ids) - _NAMED_CASES:,} more" if len(ids) > _NAMED_CASES else ""
     return ", ".join(ids[:_NAMED_CASES]) + rest
-
-
-def _under_floor(check: FloorCheck) -> Failure:
-    floor = f"its floor of {check.floor:g}"
-    if check.value is None:
-        message = f"{check.figure} is withheld, so it cannot meet {floor}: {check.withheld}"
-        return Failure("withheld", message)
-    return Failure("floor", f"{check.figure} is {check.value:.4g}, under {floor}")

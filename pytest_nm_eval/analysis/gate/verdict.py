@@ -1,16 +1,20 @@
-"""What a gate found."""
+"""What a gate found, and its floors."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Annotated, Literal
 
-from pytest_nm_eval.analysis.figures import Figures, as_json
+from pydantic import Field, InstanceOf, PlainSerializer, computed_field
+
+from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Changes
-from pytest_nm_eval.analysis.stats.difference import Difference
+from pytest_nm_eval.analysis.scenarios import RecallRange
+from pytest_nm_eval.analysis.stats.paired import Difference
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 
 FIGURES = (
@@ -28,21 +32,123 @@ ROUNDING = 1e-9
 
 # These are withheld together with another figure, and for its reason.
 _WITHHELD_WITH = {"exact_recall": "recall", "f1_lower": "f1"}
-# These leave pending findings out, so they say little unless this share of all is judged.
+# These leave unmatched findings out, so they say little unless this share of all is judged.
 NEED_JUDGED, LEAST_JUDGED = ("precision", "f1"), 0.2
 
+FailureKind = Literal[
+    "recall_drop",
+    "false_positive_rise",
+    "max_drop",
+    "flood",
+    "floor",
+    "withheld",
+    "unsettled",
+    "no_common_case",
+    "failed_replay",
+    "ungraded",
+    "cut_short",
+    "stopped_early",
+    "unfit_baseline",
+]
 
-class FloorCheck(NamedTuple):
-    """A figure against its floor. `withheld` says why there is no value."""
+
+class Failure(Record):
+    """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
+
+    kind: FailureKind
+    message: str
+
+
+class FloorCheck(Record):
+    """A figure against its floor. Without a `value`, `withheld` says why."""
 
     figure: str
     floor: float
     value: float | None
+    range: tuple[float, float] | None
     withheld: str | None
+    met: bool
+    failure: Annotated[Failure | None, Field(exclude=True)]
+
+
+class AgainstBaseline(Changes):
+    """A candidate beside the baseline's. The p-values are one-sided."""
+
+    candidate: str
+    cases: int
+    recall: Difference | None
+    recall_range: RecallRange | None
+    false_positives: Difference | None
+    detectable_drop: float | None
+    # Whether the cases are too few for the test of recall.
+    too_few_cases: bool
+    any_drop_fails: bool
+    left_out: int
+    left_out_reasons: dict[str, int]
+    labels_gone: list[str]
+    labels_left_out: int
+    new_cases: int
+    notes: list[str]
+    # The baseline's results as they were compared.
+    results: Annotated[list[InstanceOf[Result]], Field(exclude=True)]
+
+
+class CandidateVerdict(Record):
+    candidate: str
+    failures: list[Failure]
+    floors: Sequence[FloorCheck] = ()
+    baseline: AgainstBaseline | None = None
+    herding: Herding | None = None
+    notes: Sequence[str] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+
+class GateVerdict(Record):
+    """The verdict under one grader. `failures` are those of the run as a whole."""
+
+    grader_version: int | str
+    candidates: list[CandidateVerdict]
+    failures: Sequence[Failure] = ()
+    # How the user narrowed what was judged; None for a whole plan.
+    subset: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not self.failure_kinds
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str:
+        return "passed" if self.passed else "failed"
 
     @property
-    def met(self) -> bool:
-        return self.value is not None and self.value >= self.floor - ROUNDING
+    def failure_kinds(self) -> set[FailureKind]:
+        of_candidates = (failure for own in self.candidates for failure in own.failures)
+        return {failure.kind for failure in (*self.failures, *of_candidates)}
+
+
+class JudgedRun(Record):
+    run_id: str
+    started: Annotated[datetime, PlainSerializer(lambda t: t.isoformat("T", "seconds"))] | None
+
+
+class GateReport(CommandResult):
+    """A verdict for each grader, and the stored runs that they are about, oldest first."""
+
+    # None where several runs may have been pooled.
+    run_id: str | None
+    runs: list[JudgedRun]
+    graders: list[GateVerdict]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.graders)
 
 
 def parse_floors(texts: Iterable[str]) -> dict[str, float]:
@@ -66,122 +172,41 @@ def parse_floors(texts: Iterable[str]) -> dict[str, float]:
     return floors
 
 
-def check_floors(floors: Mapping[str, float], figures: Figures) -> list[FloorCheck]:
-    reasons = figures.withheld()
+def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
+    """A floor is met only if the lowest value that the open pairs allow meets it."""
+    bounds, value = figures.range_of(name), getattr(figures, name)
+    reason = figures.withheld_reasons.get(_WITHHELD_WITH.get(name, name))
     judged = figures.true_positive + figures.false_positive
-    checks = []
-    for name, floor in floors.items():
-        value, reason = getattr(figures, name), None
-        if value is None:
-            reason = reasons.get(_WITHHELD_WITH.get(name, name), "no gold was graded by keywords")
-        elif name in NEED_JUDGED and too_few_judged(judged, figures.pending):
-            value = None
-            reason = (
-                f"only {judged:,} of {judged + figures.pending:,} findings are judged, fewer than "
-                f"a fifth; judge more with `nm-eval adjudicate`, or put the floor on {name}_lower"
-            )
-        checks.append(FloorCheck(name, floor, value, reason))
-    return checks
+    still_open = figures.unsettled + figures.unsettled_false_positives
+    too_few = name in NEED_JUDGED and too_few_judged(judged, figures.pending)
+    if too_few and too_few_judged(judged + still_open, figures.pending - still_open):
+        bounds = value = None
+        reason = (
+            f"only {judged:,} of {judged + figures.pending:,} findings are judged, fewer than "
+            f"a fifth; judge more with `nm-eval adjudicate`, or put the floor on {name}_lower"
+        )
+    failure, limit = None, f"its floor of {floor:g}"
+    if bounds is None:
+        reason = reason or "no label has keywords"
+        message = f"{name} is withheld, so it cannot meet {limit}: {reason}"
+        failure = Failure(kind="withheld", message=message)
+    elif bounds[1] < floor - ROUNDING:
+        at_most = "at most " * (bounds[0] < bounds[1])
+        failure = Failure(
+            kind="floor", message=f"{name} is {at_most}{bounds[1]:.4g}, under {limit}"
+        )
+    elif bounds[0] < floor - ROUNDING or too_few:
+        failure = Failure(kind="unsettled", message=f"whether {name} meets {limit}")
+    return FloorCheck(
+        figure=name,
+        floor=floor,
+        value=value,
+        range=bounds,
+        withheld=reason if value is None else None,
+        met=failure is None,
+        failure=failure,
+    )
 
 
 def too_few_judged(judged: int, pending: int) -> bool:
     return judged < LEAST_JUDGED * (judged + pending) - ROUNDING
-
-
-FailureKind = Literal[
-    "recall_drop",
-    "false_positive_rise",
-    "max_drop",
-    "flood",
-    "floor",
-    "withheld",
-    "no_common_case",
-    "failed_replay",
-    "ungraded",
-    "cut_short",
-    "stopped_early",
-    "unfit_baseline",
-]
-
-
-@dataclass(frozen=True)
-class Failure:
-    """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
-
-    kind: FailureKind
-    message: str
-
-
-@dataclass(frozen=True)
-class AgainstBaseline:
-    """A candidate beside the baseline's. The p-values are one-sided."""
-
-    candidate: str
-    cases: int
-    recall: Difference | None
-    false_positives: Difference | None
-    detectable_drop: float | None
-    # Whether the whole run has too few cases for the test.
-    any_drop_fails: bool
-    changes: Changes
-    # The reason for each case of the baseline that was not compared.
-    left_out: dict[str, str]
-    new_cases: list[str]
-    notes: list[str]
-    # The baseline's results as they were compared.
-    results: list[Result]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **as_json(self, "candidate", "cases", "recall", "false_positives", "detectable_drop"),
-            "any_drop_fails": self.any_drop_fails,
-            **self.changes.to_json(),
-            "left_out": len(self.left_out),
-            "left_out_reasons": dict(Counter(self.left_out.values())),
-            "new_cases": len(self.new_cases),
-            "notes": self.notes,
-        }
-
-
-@dataclass(frozen=True)
-class CandidateVerdict:
-    candidate: str
-    failures: list[Failure]
-    floors: list[FloorCheck] = field(default_factory=list)
-    baseline: AgainstBaseline | None = None
-    herding: Herding | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **as_json(self, "candidate", "passed", "failures", "herding", "notes"),
-            "floors": [{**check._asdict(), "met": check.met} for check in self.floors],
-            "baseline": self.baseline and self.baseline.to_json(),
-        }
-
-
-@dataclass(frozen=True)
-class GateVerdict:
-    """The verdict under one grader. `failures` are those of the run as a whole."""
-
-    grader_version: int | str
-    candidates: list[CandidateVerdict]
-    failures: list[Failure] = field(default_factory=list)
-    # How the user narrowed what was judged; empty for a whole plan.
-    subset: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures and all(candidate.passed for candidate in self.candidates)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **as_json(self, "grader_version", "passed", "failures"),
-            "verdict": "passed" if self.passed else "failed",
-            "subset": self.subset or None,
-            "candidates": [candidate.to_json() for candidate in self.candidates],
-        }

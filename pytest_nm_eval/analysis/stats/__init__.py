@@ -1,1 +1,1 @@
-"""Pure numbers: the permutation test, differences and intervals."""
+"""Pure numbers: the paired test, and intervals."""

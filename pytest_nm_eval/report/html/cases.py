@@ -51,9 +51,8 @@ def baseline_view(gate: GateVerdict | None) -> BaselineView:
             continue
         for case_id, own in by_case(standing.results).items():
             view.results.setdefault(case_id, {})[f"baseline: {standing.candidate}"] = own
-        changes = standing.changes
         for trend, own_changes in zip(
-            TRENDS, (changes.lost + changes.raised, changes.won), strict=True
+            TRENDS, (standing.lost + standing.false_positives_raised, standing.won), strict=True
         ):
             for case_id in {change.case_id for change in own_changes}:
                 view.trends.setdefault((case_id, verdict.candidate), []).append(trend)

@@ -12,7 +12,7 @@ from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.comparison import interval, p_phrase, points, shortfall_sentence
+from pytest_nm_eval.report.comparison import interval, next_step, p_phrase, points
 from pytest_nm_eval.report.document import (
     Block,
     Bullets,
@@ -181,7 +181,7 @@ def _evidence(row: Row) -> str:
 
 def _duel(duel: Comparison) -> str:
     text = f"Against {duel.a}: {duel.reason}"
-    if recall := duel.differences["recall"]:
+    if recall := duel.recall:
         bounds = f", 95% interval {interval(recall.interval, points)}" if recall.interval else ""
         text += f" ({points(recall.difference)} points{bounds}, {p_phrase(recall.p_value)})"
-    return f"{text}. {shortfall_sentence(duel.shortfall)}" if duel.shortfall else f"{text}."
+    return f"{text}. {next_step(duel)}".strip()

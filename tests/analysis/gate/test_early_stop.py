@@ -2,20 +2,19 @@ import itertools
 import math
 import random
 from statistics import fmean
-from unittest.mock import ANY
 
 import pytest
 from decided import LEAK, NAME, TRAP, finds, judge, result
 
-from pytest_nm_eval.analysis.gate.baseline import Today
-from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, _log_payoff, replay_order
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
+from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, _log_e_value, replay_order
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.grading.versions import V1
 
 
 def stop(baseline, results, **limits):
     """After how many replays the run stops, and why."""
-    plan = {NAME: {own.review.case_id: Today(own.gold) for own in results}}
+    plan = {NAME: {own.review.case_id: CurrentCase(own.gold) for own in results}}
     repeats = max(own.review.repeat for own in results)
     early = EarlyStop(Gate(baseline=baseline, **limits), V1, plan, repeats)
     ordered = sorted(results, key=lambda own: replay_order(own.review.case_id, own.review.repeat))
@@ -54,14 +53,15 @@ def test_hard_limits_stop_it_once_they_are_out_of_reach():
     assert stop(None, finds(6, 10), floors={"recall": 0.6})[0] is None
 
 
-def test_with_too_few_cases_the_first_sure_drop_stops_it():
-    assert stop(finds(3, 3), finds(0, 3)) == (1, ANY)
+def test_with_too_few_cases_only_a_hard_limit_stops_it():
+    assert stop(finds(3, 3), finds(1, 3), max_drop=0)[0] <= 2
+    assert stop(finds(3, 3), finds(1, 3), max_drop=0.9) == (None, None)
 
 
 def test_a_sure_flood_stops_it():
     loud = [result(n, [LEAK, *[TRAP] * 40]) for n in range(8)]
     count, reason = stop(finds(8, 8), loud)
-    assert (count, "flood" in reason) == (3, True)
+    assert (count, "too noisy" in reason) == (3, True)
     assert stop(finds(8, 8), loud, max_noise=40) == (None, None)
     assert stop(None, loud, max_noise=4)[0] == 1
     assert stop(loud, loud) == (None, None)
@@ -80,9 +80,9 @@ def test_what_the_gate_cannot_pass_stops_it_at_once():
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])
-def test_the_bet_is_fair(size):
+def test_the_e_value_of_an_unchanged_reviewer_is_one_on_average(size):
     orders = itertools.permutations([0, 1, 1, 3, 4])
-    assert fmean(math.exp(_log_payoff(o[size:], o[:size])) for o in orders) == pytest.approx(1)
+    assert fmean(math.exp(_log_e_value(o[size:], o[:size])) for o in orders) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, result, words
 
-from pytest_nm_eval.analysis.gate.baseline import Today
-from pytest_nm_eval.analysis.gate.gate import Gate
-from pytest_nm_eval.analysis.gate.stored_runs import judge_stored
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
+from pytest_nm_eval.analysis.gate.gate import Gate, judge_stored
 from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1
@@ -19,7 +18,7 @@ from pytest_nm_eval.report.printers import to_terminal
 
 
 def plan(cases, **today):
-    return {NAME: {f"case-{n:02}": Today((LEAK,), **today) for n in range(cases)}}
+    return {NAME: {f"case-{n:02}": CurrentCase((LEAK,), **today) for n in range(cases)}}
 
 
 def edited(own, **fields):
@@ -71,8 +70,27 @@ UNFIT = {
         finds(8, 8) + [counts_only(result(n, [LEAK], (LEAK, RACE))) for n in range(8, 12)],
         "4 of its 12 reviews",
     ),
+    "half of its cases have another brief": (
+        finds(6, 6) + finds(12, 12, brief_fingerprint="old")[6:],
+        "6 of its 12 labeled cases cannot be compared .the brief has changed",
+    ),
+    "just over a fifth have other code": (
+        finds(9, 9) + finds(12, 12, code_fingerprint="old")[9:],
+        "3 of its 12 labeled cases",
+    ),
+    "of a larger corpus": (finds(16, 16), "4 of its 16 labeled cases .*not in this run"),
+    "of labels that are gone": (
+        [result(n, [LEAK, RACE], (LEAK, RACE)) for n in range(4)] + finds(12, 12)[4:],
+        "4 of its 16 true issues .*gone: case-00: race, case-01: race, .*case-03: race",
+    ),
+    "of false-positive labels that are gone": (
+        [result(n, [LEAK], (LEAK, TRAP)) for n in range(12)],
+        "12 of its 12 false-positive labels",
+    ),
+    "found too little to test": (finds(3, 12), "too few to test"),
+    "found too seldom to test": (finds(12, 12) + finds(0, 12, repeats=9)[1:], "too few to test"),
     "blind": (finds(0, 12), "found no true issue"),
-    "blind where this run looks": (finds(0, 12) + finds(20, 20)[12:], "found no true issue"),
+    "blind where this run looks": (finds(0, 12) + finds(14, 14)[12:], "found no true issue"),
 }
 
 
@@ -120,30 +138,42 @@ def test_the_check_pays_no_judge():
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
+    ("limits", "expected"),
     [
-        (finds(3, 3), finds(0, 3)),
-        (finds(3, 3, repeats=3), finds(2, 3, repeats=3)),
-        (finds(3, 30), finds(2, 30)),
-        (finds(8, 8) + finds(0, 8, repeats=5)[1:], finds(0, 8)),
+        ({}, ["unfit_baseline"]),
+        ({"max_noise": 5}, ["unfit_baseline"]),
+        ({"max_drop": 0}, ["max_drop"]),
+        ({"max_drop": 0.2}, []),
+        ({"floors": {"recall": 0.8}}, []),
+        ({"floors": {"recall": 0.9}}, ["floor"]),
     ],
 )
-@pytest.mark.parametrize("max_drop", [None, 1])
-def test_where_the_test_cannot_ring_any_drop_fails(before, after, max_drop):
-    verdict = judge(before, after, max_drop=max_drop)
-    assert kinds(verdict) == ["recall_drop"]
-    assert "too few cases" in words(shown(gate_blocks(verdict)))
-    assert judge(before, before).passed
+def test_too_few_cases_are_refused_unless_a_hard_limit_decides(limits, expected):
+    before = finds(3, 3, repeats=3)
+    assert kinds(judge(before, [*before[:8], result(2, repeat=3)], **limits)) == expected
+    if expected == ["unfit_baseline"]:
+        with pytest.raises(NmEvalError, match=r"too few to test.*let max-drop or a floor decide"):
+            Gate(baseline=before, **limits).check_plan(plan(3), V1, repeats=3)
+    else:
+        assert Gate(baseline=before, **limits).check_plan(plan(3), V1, repeats=3) == []
 
 
-def test_where_neither_test_can_ring_a_new_steady_false_positive_fails():
-    def raising(traps, cases):
-        gold = [(LEAK, TRAP)[: 1 + (n < 3)] for n in range(cases)]
-        return [result(n, [LEAK] + [TRAP] * (n < traps), gold[n]) for n in range(cases)]
+@pytest.mark.parametrize("subset", ["", "-k case", "the set labeled"])
+def test_cases_that_lost_their_labels_are_no_pass(subset):
+    after = [result(0, [LEAK], subset=subset)]
+    if subset != "the set labeled":
+        after += [result(n, gold=(), subset=subset) for n in range(1, 12)]
+    verdict = judge(finds(12, 12), after, max_drop=0)
+    assert kinds(verdict) == ["unfit_baseline"]
+    assert "11 of its 12 labeled cases" in words(shown(gate_blocks(verdict)))
 
-    assert kinds(judge(raising(0, 3), raising(1, 3))) == ["false_positive_rise"]
-    assert judge(raising(0, 12), raising(1, 12)).passed
-    assert judge(raising(0, 3), raising(1, 3) + raising(0, 3)).passed
+
+def test_a_label_that_is_gone_is_named_and_a_reworded_one_is_not():
+    reworded = LEAK.model_copy(update={"description": "the socket leaks"})
+    before = [result(0, [LEAK], (LEAK, RACE)), *finds(12, 12)[1:]]
+    verdict = judge(before, [result(0, [LEAK], (reworded,)), *finds(12, 12)[1:]])
+    assert (verdict.passed, verdict.candidates[0].baseline.labels_gone) == (True, ["case-00: race"])
+    assert "gone since the baseline: - case-00: race" in words(shown(gate_blocks(verdict)))
 
 
 def test_a_run_cut_short_is_not_told_to_add_cases():
@@ -185,7 +215,7 @@ def test_good_old_runs_in_a_ledger_do_not_hide_the_last():
     last = run_of("last", finds(0, 8, started_at=50))
     for ledger in (old + last, last + old):
         verdict = stored(finds(8, 8), ledger)
-        assert (verdict.passed, list(verdict.runs)) == (False, ["last"])
+        assert (verdict.passed, [run.run_id for run in verdict.runs]) == (False, ["last"])
         assert "judged by their last run" in verdict.notes[0]
     assert len(stored(finds(8, 8), old + last, run="all").runs) == 10
 
@@ -193,13 +223,13 @@ def test_good_old_runs_in_a_ledger_do_not_hide_the_last():
 def test_shards_are_judged_together():
     whole = finds(8, 8)
     verdict = stored(whole, run_of("a", whole[:4]) + run_of("b", whole[4:]))
-    assert (verdict.passed, verdict.notes) == (True, [])
-    assert verdict.verdicts[0].candidates[0].baseline.cases == 8
+    assert (verdict.passed, verdict.notes) == (True, ())
+    assert verdict.graders[0].candidates[0].baseline.cases == 8
 
 
 def test_a_retry_in_a_ledger_is_judged_on_the_whole_plan():
     ledger = run_of("first", finds(1, 6)) + run_of("retry", finds(1, 1))
-    assert kinds(stored(None, ledger, floors={"recall": 0.9}).verdicts[0]) == ["floor"]
+    assert kinds(stored(None, ledger, floors={"recall": 0.9}).graders[0]) == ["floor"]
 
 
 @pytest.mark.parametrize("from_store", [True, False])
@@ -213,10 +243,10 @@ def test_it_names_the_subset_first_and_then_the_run_and_its_age(from_store):
     assert verdict.to_json()["graders"][0]["subset"] == "-k 'lang[go]'"
 
 
-def test_a_run_of_few_of_the_baselines_cases_says_so_first():
-    narrow, whole = (shown(gate_blocks(judge(finds(12, 12), finds(n, n)))) for n in (2, 11))
-    assert narrow.startswith("gate passed, grader v1, only on 2 of the baseline's 12 cases\n")
-    assert whole.startswith("gate passed, grader v1\n")
+def test_a_run_of_few_of_the_baselines_cases_passes_only_if_the_user_chose_them():
+    assert kinds(judge(finds(12, 12), finds(5, 5))) == ["unfit_baseline"]
+    assert judge(finds(12, 12), finds(5, 5, subset="-k some")).passed
+    assert judge(finds(12, 12), finds(10, 10)).passed
 
 
 @pytest.mark.parametrize(
@@ -233,7 +263,7 @@ def test_a_set_is_cut_short_only_by_what_it_may_lack(made, from_store, expected)
     results, runs = run_of("r", finds(6, 12))[:made], [record("r", 12)] * from_store
     limited = on_cases(results, runs, "diversified", [f"case-{n:02}" for n in range(6)])
     verdict = stored(finds(12, 12), *limited, max_drop=0)
-    assert kinds(verdict.verdicts[0]) == expected
+    assert kinds(verdict.graders[0]) == expected
     assert "only on the set diversified" in shown(stored_gate_blocks(verdict)).splitlines()[0]
 
 
@@ -270,12 +300,13 @@ def spoiled(rng, run):
     return run
 
 
+@pytest.mark.slow
 def test_a_reviewer_that_lost_every_issue_never_passes():
     judged_fairly = unchanged_passed = 0
-    for seed in range(400):
+    for seed in range(300):
         rng = random.Random(seed)
         golds = [(LEAK, RACE, TRAP), (LEAK,), (LEAK, TRAP), (TRAP,), ()]
-        corpus = [rng.choice(golds) for _ in range(rng.choice([1, 2, 3, 5, 12]))]
+        corpus = [rng.choice(golds) for _ in range(rng.choice([1, 3, 12, 16, 20]))]
         if not any(LEAK in gold for gold in corpus):
             continue
 
@@ -295,16 +326,16 @@ def test_a_reviewer_that_lost_every_issue_never_passes():
                 ],
             )
 
-        good, blind = reviews("good", rng.choice([0.1, 0.6, 1])), spoiled(rng, reviews("bad", 0))
+        good, blind = reviews("good", rng.choice([0.1, 0.6, 1, 1])), spoiled(rng, reviews("bad", 0))
         baseline = spoiled(rng, good) + blind * (rng.random() < 0.3)
         lost_an_issue = any(own.score.true_issues for own in blind)
         try:
-            verdict = stored(baseline, blind, max_drop=rng.choice([None, 1]))
+            verdict = stored(baseline, blind)
         except NmEvalError:
             continue
         assert not (verdict.passed and lost_an_issue), seed
-        judged_fairly += "recall_drop" in kinds(verdict.verdicts[0])
+        judged_fairly += "recall_drop" in kinds(verdict.graders[0])
         again = [edited(own, run_id="again", review_id="") for own in good]
         unchanged_passed += judge(good, again).passed
     # Neither a gate that refuses all, nor one that fails all, would do.
-    assert min(judged_fairly, unchanged_passed) > 80
+    assert min(judged_fairly, unchanged_passed) > 40

@@ -79,7 +79,7 @@ def test_an_unchanged_reviewer_passes_also_under_a_new_label(gated, workers):
     write_labels(gated.project.corpus / "cases/case0", [{**BUG, "file": "m0.py"}, new])
     done = gated.gate(*workers, "--nm-eval-max-drop=0", "--nm-eval-stop-early", model="two")
     assert (done.ret, done.gate["passed"], done.reviews) == (0, True, CASES)
-    assert "gate passed, grader v4" in done.text
+    assert "gate passed, grader v5" in done.text
 
 
 @XDIST
@@ -130,9 +130,9 @@ def test_a_withheld_figure_fails_and_a_selection_is_named(gated):
     assert (done.ret, done.kinds) == (1, ["withheld"])
     assert "f1 is withheld" in done.text
     assert "4 baseline cases left out" in done.text
-    assert "gate FAILED, grader v4, only on -k 'case1 or case2'" in done.text
-    first_line = nm_eval("gate", "--baseline", "base.jsonl").stdout.splitlines()[0]
-    assert first_line == "gate passed, grader v4, only on -k 'case1 or case2'"
+    assert "gate FAILED, grader v5, only on -k 'case1 or case2'" in done.text
+    first_line = nm_eval("gate", "--baseline", "base.jsonl", "--max-drop", 0).stdout.splitlines()[0]
+    assert first_line == "gate passed, grader v5, only on -k 'case1 or case2'"
 
 
 @pytest.mark.slow

@@ -3,8 +3,9 @@ import json
 import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, result, words
 
-from pytest_nm_eval.analysis.gate.baseline import Today
-from pytest_nm_eval.analysis.gate.gate import Gate, parse_floors
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
+from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.verdict import parse_floors
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.result import Result
@@ -14,14 +15,14 @@ from pytest_nm_eval.report.printers import to_terminal
 
 
 def shown(verdict):
-    json.dumps(verdict.to_json(), allow_nan=False)
+    json.dumps(verdict.model_dump(mode="json"), allow_nan=False)
     return words(to_terminal(gate_blocks(verdict), width=80, color=False))
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize(
     ("found", "cases", "passes"),
-    [(6, 6, True), (5, 6, True), (2, 6, False), (0, 4, False), (6, 12, False), (0, 1, False)],
+    [(6, 6, True), (5, 6, True), (2, 6, False), (0, 4, False), (6, 12, False)],
 )
 def test_small_corpora(found, cases, passes, repeats):
     verdict = judge(finds(cases, cases, repeats=repeats), finds(found, cases, repeats=repeats))
@@ -46,10 +47,10 @@ def test_it_names_what_was_lost_when_the_total_is_level():
 
 
 def test_it_says_what_it_left_out_and_what_it_can_detect():
-    text = shown(judge(finds(30, 30), finds(20, 20)))
+    text = shown(judge(finds(30, 30), finds(20, 20, subset="-k some")))
     assert "10 baseline cases left out: not in this run" in text
     assert "can detect a drop in recall of about 20 points" in text
-    assert "so any drop in recall fails" in shown(judge(finds(3, 3), finds(3, 3)))
+    assert "too few cases" in shown(judge(finds(3, 3), finds(3, 3), max_drop=0))
 
 
 @pytest.mark.parametrize(("raised", "passes"), [(1, True), (4, False), (8, False)])
@@ -75,13 +76,19 @@ UNGRADED = Result(result(5).review, (LEAK,), Score(ungraded="the judge is down")
         (finds(6, 6), {"planned": {NAME: 6, "bot+two": 6}}, "cut_short"),
         ([], {}, "cut_short"),
         (finds(6, 6), {"floors": {"f1": 0}}, "withheld"),
-        ([result(0, gold=(TRAP,))], {"max_drop": 0.5}, "withheld"),
+        ([result(0, gold=(TRAP,), subset="-k 0")], {"max_drop": 0.5}, "unfit_baseline"),
     ],
 )
 def test_it_never_passes_on_nothing(results, options, kind):
     verdict = judge(finds(6, 6), results, **options)
     assert kinds(verdict) == [kind]
     assert "FAILED" in shown(verdict)
+
+
+def test_max_drop_cannot_be_met_without_a_true_issue():
+    results = [result(n, gold=(TRAP,)) for n in range(6)]
+    assert judge(results, results).passed
+    assert kinds(judge(results, results, max_drop=0.5)) == ["withheld"]
 
 
 def test_floors():
@@ -143,14 +150,14 @@ def test_counts_alone_serve_their_own_version_and_labels_only():
     baseline = [counts_only(own) for own in finds(6, 6)]
     assert kinds(judge(baseline, finds(0, 6))) == ["recall_drop"]
     with pytest.raises(NmEvalError, match=r"kept no findings.*grader v1"):
-        Gate(baseline=baseline).check_plan({NAME: {"case-00": Today((LEAK,))}}, V3)
+        Gate(baseline=baseline).check_plan({NAME: {"case-00": CurrentCase((LEAK,))}}, V3)
     relabeled = [result(n, [LEAK, TRAP], (LEAK, TRAP)) for n in range(6)]
     assert "labels have changed" in shown(judge(baseline, relabeled))
 
 
 def test_a_review_with_two_graders_counts_once():
     baseline = [result(0, [LEAK], grader=grader, review_id="x") for grader in (V1, V3)]
-    assert "(1/1 -> 0/1)" in shown(judge(baseline, [result(0)]))
+    assert "(1/1 -> 0/1)" in shown(judge(baseline, [result(0)], max_drop=0))
 
 
 def test_a_judge_is_not_paid_again_for_the_same_labels():
@@ -167,11 +174,11 @@ def test_a_judge_is_not_paid_again_for_the_same_labels():
 
 
 def test_the_baseline_is_the_namesake_or_the_only_one():
-    good, bad = finds(6, 6, candidate="bot+good"), finds(1, 6)
+    good, bad = finds(9, 9, candidate="bot+good"), finds(4, 9)
     assert judge(good + bad, bad).passed
     assert not judge(good, bad).passed
     with pytest.raises(NmEvalError, match=r"no candidate bot\+new.*bot\+good, bot\+one"):
-        Gate(baseline=good + bad).check_plan({"bot+new": {"case-00": Today((LEAK,))}}, V1)
+        Gate(baseline=good + bad).check_plan({"bot+new": {"case-00": CurrentCase((LEAK,))}}, V1)
 
 
 def test_a_changed_prompt_meets_the_newest_baseline_of_its_name():

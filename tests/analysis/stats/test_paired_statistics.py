@@ -5,20 +5,18 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
-from pytest_nm_eval.analysis.gate import gate
-from pytest_nm_eval.analysis.stats.difference import (
+from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
+from pytest_nm_eval.analysis.stats.paired import (
     LEVEL,
-    detectable_fall,
-    more_cases_to_show,
-    with_interval,
-    with_test,
-)
-from pytest_nm_eval.analysis.stats.permutation import (
     Sample,
-    could_show_fall,
+    detectable_fall,
+    has_power,
+    more_cases_to_show,
     p_of_change,
     p_of_fall,
     p_of_rise,
+    with_interval,
+    with_test,
 )
 
 LOST, WON, LEVEL_CASE = Sample([1], [0]), Sample([0], [1]), Sample([1], [1])
@@ -85,9 +83,9 @@ def test_a_skewed_difference_raises_no_false_alarm():
         {"cases": 8, "before": 1, "after": 10, "chance": 0.95},
     ],
 )
-def test_an_unchanged_reviewer_seldom_rings(design):
+def test_an_unchanged_reviewer_seldom_fails(design):
     rng = random.Random(1)
-    rate = fmean(p_of_fall(noisy(rng, **design)) <= gate.RECALL_LEVEL for _ in range(1000))
+    rate = fmean(p_of_fall(noisy(rng, **design)) <= RECALL_LEVEL for _ in range(1000))
     assert rate <= 0.05
 
 
@@ -116,17 +114,17 @@ def test_cases_that_all_agree_still_leave_room_for_doubt():
 
 
 def test_the_detectable_drop_is_caught_about_four_times_in_five():
-    rng, level = random.Random(3), gate.RECALL_LEVEL
+    rng, level = random.Random(3), RECALL_LEVEL
     size = fmean(detectable_fall(noisy(rng, 32), level) for _ in range(50))
     assert 0.7 < fmean(p_of_fall(noisy(rng, 32, shift=-size)) <= level for _ in range(400)) < 0.9
 
 
 def test_a_steady_reviewer_must_lose_four_cases():
-    assert detectable_fall([LEVEL_CASE] * 20, gate.RECALL_LEVEL) == pytest.approx(4 / 20)
-    assert could_show_fall([LEVEL_CASE] * 4, gate.RECALL_LEVEL)
-    assert not could_show_fall([LEVEL_CASE] * 3 + [WON] * 9, gate.RECALL_LEVEL)
+    assert detectable_fall([LEVEL_CASE] * 20, RECALL_LEVEL) == pytest.approx(4 / 20)
+    assert has_power([LEVEL_CASE] * 4, RECALL_LEVEL)
+    assert not has_power([LEVEL_CASE] * 3 + [WON] * 9, RECALL_LEVEL)
     # One review that finds nothing is the likeliest draw from a baseline that seldom finds.
-    assert not could_show_fall([Sample([1, 0, 0, 0, 0], [1])] * 8, gate.RECALL_LEVEL)
+    assert not has_power([Sample([1, 0, 0, 0, 0], [1])] * 8, RECALL_LEVEL)
 
 
 def test_the_cases_asked_for_would_settle_it():

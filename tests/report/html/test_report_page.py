@@ -195,9 +195,21 @@ def flood(cases):
         (duel(12, status="failed"), None, "good found 100% of the true issues"),
         ([result(gold="")], None, "No verdict: nothing can be ranked"),
         ([], None, "No verdict: there are no results"),
-        (duel(12), GateVerdict(1, []), "The gate passed"),
-        (duel(1), GateVerdict(1, [], subset="-k go"), "The gate passed, on the subset -k go"),
-        (duel(12), GateVerdict(1, [], [Failure("cut_short", "stopped")]), "The gate failed"),
+        (duel(12), GateVerdict(grader_version=1, candidates=[]), "The gate passed"),
+        (
+            duel(1),
+            GateVerdict(grader_version=1, candidates=[], subset="-k go"),
+            "The gate passed, on the subset -k go",
+        ),
+        (
+            duel(12),
+            GateVerdict(
+                grader_version=1,
+                candidates=[],
+                failures=[Failure(kind="cut_short", message="stopped")],
+            ),
+            "The gate failed",
+        ),
     ],
 )
 def test_the_first_words_claim_no_more_than_the_evidence(tmp_path, results, gate, headline):

@@ -1,0 +1,221 @@
+"""Whether a run is worse than its baseline, however the open pairs fall."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_nm_eval.analysis.gate.baseline import (
+    NOT_RUN,
+    Reference,
+    UnfitBaselineError,
+    most_to_lose,
+)
+from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
+from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
+from pytest_nm_eval.analysis.pairing import CasePair, changes_of, pair_cases, without_change_notes
+from pytest_nm_eval.analysis.scenarios import (
+    Scenario,
+    counts_of,
+    false_positive_samples,
+    generous_samples,
+    nearest_zero,
+    noises_in,
+    recall_range,
+    recall_samples,
+    scenarios_of,
+)
+from pytest_nm_eval.analysis.stats.paired import (
+    Difference,
+    Sample,
+    detectable_fall,
+    estimate,
+    fewest_cases,
+    has_power,
+    p_of_fall,
+    p_of_rise,
+)
+from pytest_nm_eval.grading.grader import Grader
+from pytest_nm_eval.grading.rescore import scored_alike
+from pytest_nm_eval.model.result import Result
+
+# These add up to 5%: the most that an unchanged reviewer risks in one run.
+RECALL_LEVEL = 0.04
+FALSE_POSITIVE_LEVEL = 0.008
+EARLY_STOP_LEVEL = 0.002
+# A reviewer that matches less than this share of the baseline's own labels has shown nothing.
+_LEAST_FOUND_AGAIN = 1 / 3
+
+_OPEN_QUESTIONS = {
+    "recall_drop": "whether recall dropped",
+    "max_drop": "whether recall dropped by more than max-drop",
+    "false_positive_rise": "whether false alarms rose",
+    "flood": "whether it is too noisy",
+    "withheld": "whether it finds the baseline's issues",
+}
+
+
+class Limits(NamedTuple):
+    """The user's hard limits, which apply besides the tests."""
+
+    max_drop: float | None = None
+    floors: Mapping[str, float] = {}
+    max_noise: float | None = None
+
+
+def check_power(
+    candidate: str, cases: Sequence[tuple[Sequence[Result], int]], limits: Limits
+) -> None:
+    """Raise unless something could fail a reviewer that finds nothing.
+
+    Each case comes with the baseline's results, and the number of the run's repeats.
+    """
+    found, avoided = zip(*(most_to_lose(*case) for case in cases), strict=True)
+    newest = [results[-1] for results, _ in cases]
+    has_issues = any(
+        r.score.true_issues or any(label.is_true_issue for label in r.gold or ()) for r in newest
+    )
+    if has_issues and not any(sample.difference for sample in found):
+        fault = "it found no true issue in these cases, so no reviewer could do worse"
+        raise UnfitBaselineError(candidate, fault, "record a better one, or gate on a floor alone")
+    if limits.max_drop is None and not limits.floors:
+        samples = found if has_issues else avoided
+        if not has_power(samples, RECALL_LEVEL):
+            raise UnfitBaselineError(
+                candidate,
+                "these cases are too few to test, so even a reviewer that finds nothing would pass",
+                f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
+                "repeats, or let max-drop or a floor decide",
+            )
+
+
+def against_baseline(
+    reference: Reference,
+    results: Sequence[Result],
+    grader: Grader,
+    limits: Limits,
+    subset: str | None,
+) -> tuple[AgainstBaseline, list[Failure]]:
+    """One candidate's results beside the baseline's. Raises UnfitBaselineError.
+
+    `subset` is None for a run with gaps, which fails for those and says nothing of the baseline.
+    """
+    both = scored_alike([*results, *reference.results], lambda _: grader)
+    skipped = (c for c, reason in reference.left_out.items() if reason == NOT_RUN)
+    pairing = pair_cases(
+        both[len(results) :],
+        both[: len(results)],
+        skipped_unlabeled=not all(reference.recorded[case_id].has_gold for case_id in skipped),
+    )
+    labeled = [pair for pair in pairing.pairs if pair.excluded or any(pair.label_counts)]
+    if labeled and subset is not None:
+        reference.check({pair.case_id: pair.before for pair in labeled}, subset)
+        check_power(reference.candidate, [(p.before, len(p.after)) for p in labeled], limits)
+    scenarios = scenarios_of(pairing.pairs)
+    recalls, falses, failures = zip(*(_test(own, limits) for own in scenarios), strict=True)
+    can_test = has_power([_most_found(pair) for pair in labeled], RECALL_LEVEL)
+    found = _in_all(failures)
+    if not labeled:
+        message = "no case in common with the baseline could be compared"
+        found = [Failure(kind="no_common_case", message=message)]
+    elif pairing.excluded_labels and not can_test and subset is not None:
+        whole = scenarios_of([replace(pair, excluded=frozenset()) for pair in pairing.pairs])
+        found += _in_all([list(_test_on_own_labels(own)) for own in whole])
+    compared = {pair.case_id for pair in labeled}
+    left_out = {pair.case_id: "no labels" for pair in pairing.pairs if pair.case_id not in compared}
+    left_out |= dict.fromkeys(pairing.only_before, "not graded in this run")
+    reasons = Counter((reference.left_out | left_out | pairing.changed).values())
+    bounds = recall_range(scenarios)
+    samples = recall_samples(scenarios[0]) if can_test and not bounds else None
+    is_unsettled = any(failure.kind == "unsettled" for failure in found)
+    standing = AgainstBaseline(
+        candidate=reference.candidate,
+        cases=len(labeled),
+        recall=None if bounds and is_unsettled else nearest_zero(recalls),
+        recall_range=bounds,
+        false_positives=nearest_zero(falses),
+        detectable_drop=detectable_fall(samples, RECALL_LEVEL) if samples else None,
+        too_few_cases=subset is not None and not can_test,
+        any_drop_fails=limits.max_drop == 0,
+        left_out=reasons.total(),
+        left_out_reasons=reasons,
+        labels_gone=reference.labels_gone,
+        labels_left_out=pairing.excluded_labels,
+        new_cases=sum(case_id not in reference.left_out for case_id in pairing.only_after),
+        notes=[
+            *pairing.label_notes(("the baseline", "this run")),
+            *without_change_notes(both),
+            *reference.notes,
+        ],
+        results=[result for pair in pairing.pairs for result in pair.before],
+        **changes_of(labeled),
+    )
+    return standing, found
+
+
+def flood_failure(reason: str) -> Failure:
+    return Failure(kind="flood", message=f"too noisy: {reason}. {UNJUDGED}")
+
+
+def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
+    """The failures of every scenario, as the mildest has them. One that some lack is unsettled."""
+    kinds = Counter(failure.kind for failures in scenarios for failure in failures)
+    return [failure for failure in scenarios[-1] if kinds[failure.kind] == len(scenarios)] + [
+        Failure(kind="unsettled", message=_OPEN_QUESTIONS[kind])
+        for kind, count in kinds.items()
+        if count < len(scenarios)
+    ]
+
+
+def _most_found(pair: CasePair) -> Sample:
+    found = [counts_of(result, pair.excluded, issues=True).found for result in pair.before]
+    return Sample(found, [0] * len(pair.after))
+
+
+def _test(
+    scenario: Scenario, limits: Limits
+) -> tuple[Difference | None, Difference | None, list[Failure]]:
+    """Recall, false positives and the failures in one scenario."""
+    found, raised = recall_samples(scenario), false_positive_samples(scenario)
+    recall = false = None
+    failures = []
+    if found:
+        recall = estimate(found, p_value=(p_value := p_of_fall(found)))
+        fell = f"recall dropped by {-100 * recall.difference:.1f} points"
+        if p_value <= RECALL_LEVEL:
+            failures.append(Failure(kind="recall_drop", message=f"{fell}, which is significant"))
+        if limits.max_drop is not None and -recall.difference > limits.max_drop + ROUNDING:
+            message = f"{fell}, more than the max-drop of {100 * limits.max_drop:g}"
+            failures.append(Failure(kind="max_drop", message=message))
+    elif limits.max_drop is not None:
+        message = "recall is withheld: no case in common has a true issue that counts"
+        failures.append(Failure(kind="withheld", message=message))
+    if raised:
+        false = estimate(raised, p_value=(p_value := p_of_rise(raised)))
+        # Where too few cases differ for recall to be significant, this test takes its share.
+        can_fall = sum(sample.difference != 0 for sample in found) >= fewest_cases(RECALL_LEVEL)
+        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
+            message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
+            failures.append(Failure(kind="false_positive_rise", message=message))
+    noises = dict(zip(("the baseline", "the run"), noises_in(scenario), strict=True))
+    if limits.max_noise is None and (reason := too_noisy(noises, None).get("the run")):
+        failures.append(flood_failure(reason))
+    return recall, false, failures
+
+
+def _test_on_own_labels(scenario: Scenario) -> Iterator[Failure]:
+    """The check that is left where nearly all labels were made from the baseline's findings.
+
+    An unchanged reviewer misses some of them, and reports as many issues that have no label yet.
+    """
+    recall = estimate(recall_samples(scenario) or [Sample([0], [0])])
+    if p_of_fall(generous_samples(scenario, side=1)) <= RECALL_LEVEL:
+        message = "recall dropped significantly, even if every unmatched finding is a true issue"
+        yield Failure(kind="recall_drop", message=message)
+    elif recall.after < _LEAST_FOUND_AGAIN * recall.before:
+        message = (
+            "recall is withheld: the labels were made from the baseline's own findings, and this "
+            "run matches under a third as many; judge its findings with `nm-eval adjudicate`, or "
+            "record the baseline again"
+        )
+        yield Failure(kind="withheld", message=message)

@@ -1,0 +1,228 @@
+"""Statistics of a paired difference: a permutation test, an interval, and power.
+
+The test assumes nothing about the shape of the data, so it holds with few cases, with ties, and
+for a reviewer that never varies.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+from pytest_nm_eval.model.record import Record
+
+LEVEL = 0.05
+POWER = 0.8
+
+_quantile = NormalDist().inv_cdf
+
+# The differences that chance could give in one case, each with its probability.
+_Distribution = Sequence[tuple[float, float]]
+
+# Past this many differing cases, the normal approximation replaces the exact test.
+_EXACT_CASES = 100
+# With more reviews than this on both sides, a case's difference is near enough to symmetric.
+_SHUFFLED_REVIEWS = 10
+# Differences are rounded to sixtieths, which is exact for the means of up to six repeats.
+_STEPS = 60
+_TINY = 1e-9
+
+
+class Sample(NamedTuple):
+    """One case's values on two sides, one for each review. `weight` is its share of a ratio."""
+
+    before: Sequence[float]
+    after: Sequence[float]
+    weight: float = 1
+
+    @property
+    def difference(self) -> float:
+        difference = sum(self.after) / len(self.after) - sum(self.before) / len(self.before)
+        return difference if abs(difference) > _TINY else 0.0
+
+
+class Difference(Record):
+    """A figure on two sides of the same cases. One case gives no interval."""
+
+    cases: int
+    before: float
+    after: float
+    difference: float
+    interval: tuple[float, float] | None = None
+    # None for a figure that is only estimated.
+    p_value: float | None = None
+
+
+def p_of_fall(samples: Sequence[Sample]) -> float:
+    """The one-sided mid-p value of a fall in the total; 1 where no case differs.
+
+    Each case's difference has its sign flipped, so a case counts once however often it ran. Where
+    the sides ran a case unequally often its difference is skewed, and flipping can mislead: then
+    the fall must also stand out when each case's reviews are shuffled between the sides.
+    """
+    if not any(sample.difference for sample in samples):
+        return 1.0
+    flipped = _lower_tail(samples, _flipped)
+    if all(len(sample.before) == len(sample.after) for sample in samples):
+        return flipped
+    return max(flipped, _lower_tail(samples, _shuffled))
+
+
+def p_of_rise(samples: Sequence[Sample]) -> float:
+    """The one-sided mid-p value of a rise in the total."""
+    return p_of_fall([Sample(s.after, s.before) for s in samples])
+
+
+def has_power(samples: Sequence[Sample], level: float) -> bool:
+    """Whether the test would reach `level` if every value fell to zero."""
+    return p_of_fall([Sample(s.before, [0] * len(s.after)) for s in samples]) <= level
+
+
+def p_of_change(samples: Sequence[Sample]) -> float:
+    """The two-sided mid-p value."""
+    fell = sum(sample.difference for sample in samples) < 0
+    return min(1.0, 2 * (p_of_fall(samples) if fell else p_of_rise(samples)))
+
+
+def _flipped(sample: Sample) -> _Distribution:
+    difference = sample.difference
+    return [(difference, 0.5), (-difference, 0.5)] if difference else [(0.0, 1.0)]
+
+
+def _shuffled(sample: Sample) -> _Distribution:
+    """The differences over all ways to split the case's reviews between the sides."""
+    fewer, more = sorted((len(sample.before), len(sample.after)))
+    if fewer > _SHUFFLED_REVIEWS:
+        return _flipped(sample)
+    values = [*sample.before, *sample.after]
+    draws: dict[tuple[int, float], int] = {(0, 0): 1}
+    for value, copies in Counter(values).items():
+        grown: dict[tuple[int, float], int] = defaultdict(int)
+        for (size, total), ways in draws.items():
+            for taken in range(min(copies, fewer - size) + 1):
+                grown[size + taken, total + taken * value] += ways * math.comb(copies, taken)
+        draws = grown
+    sign = 1 if len(sample.after) == fewer else -1
+    whole, all_draws = sum(values), math.comb(len(values), fewer)
+    return [
+        (sign * (total / fewer - (whole - total) / more), ways / all_draws)
+        for (size, total), ways in draws.items()
+        if size == fewer
+    ]
+
+
+def _lower_tail(
+    samples: Sequence[Sample], distribution_of: Callable[[Sample], _Distribution]
+) -> float:
+    """The chance of a lower total, plus half that of the same total."""
+    cases = [(s.difference, chances) for s in samples if len(chances := distribution_of(s)) > 1]
+    if len(cases) > _EXACT_CASES:
+        variance = sum(value**2 * chance for _, chances in cases for value, chance in chances)
+        return math.erfc(-sum(seen for seen, _ in cases) / math.sqrt(2 * variance)) / 2
+    # Coarser steps for large counts keep the number of possible totals small.
+    largest = max(abs(value) for _, chances in cases for value, _ in chances)
+    scale = _STEPS / math.ceil(largest / 10)
+
+    def steps(value: float) -> int:
+        return round(round(value * scale, 6))
+
+    totals = {0: 1.0}
+    for _, chances in cases:
+        grown: dict[int, float] = defaultdict(float)
+        for value, chance in chances:
+            step = steps(value)
+            for total, so_far in totals.items():
+                grown[total + step] += so_far * chance
+        totals = grown
+    observed = sum(steps(seen) for seen, _ in cases)
+    below = sum(chance for total, chance in totals.items() if total < observed)
+    return min(1.0, below + totals[observed] / 2)
+
+
+def estimate(
+    samples: Sequence[Sample],
+    *,
+    interval: tuple[float, float] | None = None,
+    p_value: float | None = None,
+) -> Difference:
+    """The figure on each side: the sum of the cases' means over the sum of their weights."""
+    weight = sum(sample.weight for sample in samples)
+    return Difference(
+        cases=len(samples),
+        before=sum(fmean(sample.before) for sample in samples) / weight,
+        after=sum(fmean(sample.after) for sample in samples) / weight,
+        difference=_shift(samples),
+        interval=interval,
+        p_value=p_value,
+    )
+
+
+def with_interval(samples: Sequence[Sample]) -> Difference | None:
+    """The difference with its 95% interval over cases; None without a case."""
+    return estimate(samples, interval=_interval(samples, LEVEL, 0)) if samples else None
+
+
+def with_test(
+    samples: Sequence[Sample], *, level: float = LEVEL, limit: float = math.inf
+) -> Difference | None:
+    """The difference in a count, with its p-value and an interval that lies within `limit`.
+
+    The interval is approximate and the test is not, so the test says whether zero is inside.
+    """
+    if not samples:
+        return None
+    p_value, interval = p_of_change(samples), _interval(samples, level, least_spread=1)
+    if interval:
+        low, high = max(interval[0], -limit), min(interval[1], limit)
+        if p_value > level:
+            interval = min(low, 0.0), max(high, 0.0)
+        else:
+            interval = (max(low, 0.0), high) if _shift(samples) > 0 else (low, min(high, 0.0))
+    return estimate(samples, interval=interval, p_value=p_value)
+
+
+def fewest_cases(level: float) -> int:
+    """How many cases must differ, all one way, before a one-sided test can reach `level`."""
+    return math.ceil(-math.log2(2 * level))
+
+
+def detectable_fall(samples: Sequence[Sample], level: float) -> float:
+    """The smallest fall that a one-sided test detects with 80% power."""
+    noisy = (_quantile(1 - level) + _quantile(POWER)) * _standard_error(samples, least_spread=1)
+    steady = fewest_cases(level) / sum(sample.weight for sample in samples)
+    return min(max(noisy, steady), estimate(samples).before)
+
+
+def more_cases_to_show(samples: Sequence[Sample], size: float) -> int:
+    """About how many more cases like these detect a difference of `size` with 80% power."""
+    count = len(samples)
+    spread = max(1.0, sum(sample.difference**2 for sample in samples))
+    error = math.sqrt(spread) / sum(sample.weight for sample in samples)
+    needed = count * ((_quantile(1 - LEVEL / 2) + _quantile(POWER)) * error / size) ** 2
+    return max(1, math.ceil(needed) - count)
+
+
+def _shift(samples: Sequence[Sample]) -> float:
+    total = math.fsum(sample.difference for sample in samples)
+    return round(total / sum(sample.weight for sample in samples), 12) + 0.0
+
+
+def _standard_error(samples: Sequence[Sample], least_spread: float) -> float:
+    """Cases that all agree do not prove that the next would, hence the floor on their spread."""
+    count, shift = len(samples), _shift(samples)
+    spread = sum((sample.difference - shift * sample.weight) ** 2 for sample in samples)
+    variance = max(spread, least_spread) * count / (count - 1)
+    return math.sqrt(variance) / sum(sample.weight for sample in samples)
+
+
+def _interval(
+    samples: Sequence[Sample], level: float, least_spread: float
+) -> tuple[float, float] | None:
+    if len(samples) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    reach = float(stdtrit(len(samples) - 1, 1 - level / 2)) * _standard_error(samples, least_spread)
+    shift = _shift(samples)
+    return shift - reach, shift + reach
