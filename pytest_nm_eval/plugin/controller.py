@@ -43,8 +43,8 @@ def start_run(config: pytest.Config) -> bool:
     with _as_usage_error():
         _check_ini_file(config)
         options = OptionReader(config, config.option, config.invocation_params.dir).read()
-        if settings := read_settings(options, paths, config.rootpath):
-            _register(config, settings.model_copy(update={"reports": _reports(config)}))
+        if settings := read_settings(options, paths, config.rootpath, _reports(config)):
+            _register(config, settings)
     return settings is not None
 
 

@@ -1,19 +1,19 @@
 """The settings of a run: its options, and what pytest's path arguments select."""
 
-import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field
 
-from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
+from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.prompt import read_instructions
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.session.options import Options
+from pytest_nm_eval.session.outputs import Output, check_outputs
 
 
 class Settings(Options):
@@ -49,7 +49,9 @@ class Targets(Record):
     other_args: tuple[str, ...] = ()
 
 
-def read_settings(options: Options, paths: Sequence[str], rootdir: Path) -> Settings | None:
+def read_settings(
+    options: Options, paths: Sequence[str], rootdir: Path, reports: tuple[Path, ...]
+) -> Settings | None:
     """The run's settings; None if the ini file names the candidates and the paths no case."""
     targets = read_targets(paths, options.here)
     named = options.corpus
@@ -78,10 +80,10 @@ def read_settings(options: Options, paths: Sequence[str], rootdir: Path) -> Sett
         names=targets.names,
         other_args=targets.other_args,
         id_prefix=_id_prefix(corpus, rootdir),
+        reports=reports,
     )
     _check_together(settings)
-    if settings.html:
-        _check_writable(settings.html)
+    _check_outputs(settings)
     return settings
 
 
@@ -165,28 +167,25 @@ def _id_prefix(corpus: Path, root: Path) -> str:
     return corpus.relative_to(root).as_posix() if corpus.is_relative_to(root) else corpus.name
 
 
-def _check_writable(file: Path) -> None:
-    folder = next(parent for parent in file.parents if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise NmEvalError(f"{file}: cannot be written; name another file")
-
-
 def _check_together(settings: Settings) -> None:
     if settings.max_drop is not None and not settings.baseline:
         raise NmEvalError("--nm-eval-max-drop needs --nm-eval-baseline, to measure the drop from")
     if settings.stop_early and not settings.gated:
         raise NmEvalError("--nm-eval-stop-early needs --nm-eval-baseline or --nm-eval-fail-under")
-    files: dict[Path, str] = {}
-    for name in ("ledger", "baseline", "prices", "html"):
-        path = getattr(settings, name)
-        if path and (other := files.setdefault(path.resolve(), name)) != name:
-            raise NmEvalError(
-                f"{path} is both the {other} and the {name} file, so the run would spoil it; "
-                "give each a file of its own"
-            )
-    for name in ("store", "ledger", "html"):
-        if (path := getattr(settings, name)) and in_no_mistakes_home(path):
-            raise NmEvalError(
-                f"{path} is in a no-mistakes home, where nothing is written; "
-                f"name another place with --nm-eval-{name}"
-            )
+
+
+def _check_outputs(settings: Settings) -> None:
+    """Raise if the run would write over something that it reads, or over stored data."""
+    inputs = [
+        (name, settings.path_in("candidate", path))
+        for candidate in settings.candidates
+        for name, path in (("prompt", candidate.prompt), ("set-up", candidate.setup))
+        if path
+    ]
+    own: list[tuple[Output, Path | None]] = [
+        ("ledger", settings.ledger),
+        ("HTML page", settings.html),
+    ]
+    own += [("report", path) for path in settings.reports]
+    check_outputs([("store", settings.store)], settings)
+    check_outputs(own, settings, inputs)
