@@ -5,9 +5,11 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
@@ -83,6 +85,9 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def parse_json_line(line: bytes, where: object) -> Any:
     """The value on one line of a JSON Lines file."""
+    # This parser is faster and shares equal strings. The other explains what is wrong.
+    with suppress(ValueError):
+        return from_json(line)
     with errors_naming(where):
         return parse_json(line.decode("utf-8-sig").strip(), where)
 

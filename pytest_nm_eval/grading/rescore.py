@@ -55,7 +55,7 @@ def rescored(
     """The result under `grader` and `gold`, by default its own; ungraded if that cannot be had.
 
     With `check`, a score that stands is made again too if that is free, since anyone may have
-    edited a ledger's counts.
+    edited a ledger's counts. A line whose checksum holds needs no check.
     """
     review, score = result.review, result.score
     gold = result.gold if gold is None else gold
@@ -64,12 +64,13 @@ def rescored(
     if gold is not None and review.gradable_findings is not None:
         unsure = result.gold is None or (score.without_change and result.case is not None)
         ask_again = score.judge_error and costs_money(grader)
-        if not stands or unsure or ask_again or (check and costs_money(grader) is False):
+        suspect = check and not result.is_unedited and costs_money(grader) is False
+        if not stands or unsure or ask_again or suspect:
             fresh = grade_review(review, gold, grader, result.case, verdicts_of(result))
             if not (stands and fresh.score.ungraded):
                 return fresh
     if stands or (same_grader and gold is None):
-        return result if result.gold is gold else Result(review, gold, score, result.case)
+        return Result(review, gold, score, result.case, result.is_unedited)
     if review.gradable_findings is not None:
         reason = "the labels are not at hand"
     elif same_grader:

@@ -3,16 +3,27 @@
 import difflib
 import hashlib
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.text import one_line
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_RECENT_VALUES = 1024
+
+_Value = TypeVar("_Value")
+_recent: dict[tuple[object, str], Any] = {}
 
 
 def _lowered(value: Any) -> Any:
@@ -21,6 +32,21 @@ def _lowered(value: Any) -> Any:
 
 AnyCase = BeforeValidator(_lowered)
 Word = Annotated[str, AnyCase]
+
+
+def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
+    """`parse(data)`, reused for equal JSON of the same kind. The value must be immutable."""
+    if not isinstance(data, dict | list):
+        return parse(data)
+    if (value := _recent.get(key := (kind, repr(data)))) is None:
+        if len(_recent) >= _RECENT_VALUES:
+            _recent.clear()
+        value = _recent[key] = parse(data)
+    return value
+
+
+# For a field that many records have alike, so that reading them takes less time and memory.
+Shared = WrapValidator(lambda data, parse, info: shared(info.field_name, data, parse))
 
 
 class Record(BaseModel):
@@ -61,15 +87,17 @@ class TypedRecord(Record):
         return tidy
 
 
-def check_version(found: object, known: int, where: object, key: str = "version") -> None:
-    """Raise unless `found`, the value under `key`, is the format version `known`."""
+def check_version(
+    found: object, known: int, where: object, key: str = "version", *, oldest: int | None = None
+) -> None:
+    """Raise unless `found`, the value under `key`, is the version `known`, or from `oldest` on."""
     digits = str(found).strip().removesuffix(".0")
     version = int(digits) if digits.isdecimal() and len(digits) < 10 else None
     if version is None:
         raise NmEvalError(f"{where}: {key}: should be {known} (got {one_line(repr(found), 60)})")
     if version > known:
         raise NewerFormatError(where, version, known)
-    if version < known:
+    if version < (oldest or known):
         raise NmEvalError(
             f"{where}: {key}: {version} is too old to read; make the file again, "
             f'or write "{key}": {known}'

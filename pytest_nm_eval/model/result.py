@@ -21,6 +21,8 @@ class Result:
     score: Score
     # None where the corpus is not at hand.
     case: CaseView | None = field(default=None, compare=False, repr=False)
+    # Whether a ledger's checksum shows the score to be as its grader made it.
+    is_unedited: bool = field(default=False, compare=False, repr=False)
 
     @property
     def has_gold(self) -> bool:

@@ -1,4 +1,4 @@
-"""One replay of one case by one candidate: the thing that was paid for."""
+"""One review of one case by one candidate."""
 
 import uuid
 from typing import Annotated, Literal, Self
@@ -6,11 +6,13 @@ from typing import Annotated, Literal, Self
 from pytest_nm_eval.model.case import Strata, same_brief
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.record import AnyCase, Record
+from pytest_nm_eval.model.record import AnyCase, Record, Shared
 from pytest_nm_eval.model.usage import Usage
 
 # `transient` is worth another try, and `fatal` stops the candidate.
 ErrorKind = Literal["error", "transient", "fatal", "timeout"]
+
+_NO_FIELDS: set[str] = set()
 
 
 class Review(Record):
@@ -25,17 +27,19 @@ class Review(Record):
     case_id: str
     candidate: str
     repeat: int = 1
+    # The same for reviews of one selection of cases and repeats.
     cohort: str = "legacy-unmatched"
-    # Replays that the run meant to make for this candidate; fewer means that it was cut short.
+
+    # A ledger has no record of a run, so each review repeats these for `analysis/runs.py`:
+    # how many reviews the run planned for this candidate, how the user narrowed that plan,
+    # and the earlier run whose whole plan it took over.
     planned: int | None = None
-    # As its run's.
     subset: str = ""
-    # The reviews that this one stands in for, and whose usage it includes.
+    finishes_run: str | None = None
+    # The ids of the reviews that this one replaces, and whose usage it includes.
     replaces: tuple[str, ...] = ()
     # The id that it had in an earlier run.
     moved_from: str = ""
-    # An earlier run whose whole plan this review's run took over.
-    finishes_run: str | None = None
 
     agent: str = ""
     requested_model: str = ""
@@ -48,13 +52,13 @@ class Review(Record):
     setup_fingerprint: str = ""
     code_fingerprint: str = ""
     brief_fingerprint: str = ""
-    strata: Strata | None = None
+    strata: Annotated[Strata | None, Shared] = None
 
     status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
     # None when the findings were not kept, so that no grader can score the review again.
-    findings: tuple[Finding, ...] | None = None
+    findings: Annotated[tuple[Finding, ...] | None, Shared] = None
     # None if there are no findings, or the review was made before this was kept.
-    echo: Echo | None = None
+    echo: Annotated[Echo | None, Shared] = None
     # The `file_marks` of its transcript's files, and whether the model saw no others.
     files_seen: str = ""
     tells_every_file: bool = False
@@ -64,7 +68,7 @@ class Review(Record):
     is_unread: bool = False
     output_tail: str | None = None
 
-    usage: Usage = Usage()
+    usage: Annotated[Usage, Shared] = Usage()
     # The model that was served, where the agent tells.
     model: str | None = None
     agent_version: str | None = None
@@ -73,6 +77,11 @@ class Review(Record):
     tries: int = 1
     started_at: float = 0
     duration_ms: int | None = None
+
+    def model_post_init(self, _: object) -> None:
+        # pydantic keeps a set of the fields that were given. Nothing reads it, and it would be
+        # two thirds of a review's memory.
+        object.__setattr__(self, "__pydantic_fields_set__", _NO_FIELDS)
 
     @property
     def failed(self) -> bool:
@@ -84,7 +93,7 @@ class Review(Record):
         return () if self.failed else self.findings
 
     def what_changed(self, code: str, brief: str) -> str | None:
-        """How the case differs from one with these fingerprints. An absent one is believed."""
+        """How the case differs from one with these fingerprints. An empty one matches any."""
         if code and self.code_fingerprint not in ("", code):
             return "code"
         is_known = brief and self.brief_fingerprint
@@ -103,7 +112,7 @@ class Review(Record):
         )
 
     def moved(self) -> Self:
-        """The same review under a new id, to stand in for this one in another run."""
+        """The same review under a new id, to replace this one in another run."""
         replaces = (*self.replaces, self.review_id)
         ids = {"review_id": uuid.uuid4().hex, "replaces": replaces, "moved_from": self.review_id}
         return self.model_copy(update=ids)

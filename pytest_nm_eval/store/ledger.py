@@ -3,22 +3,30 @@
 import fcntl
 import json
 import os
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.gold import Gold, Labels
-from pytest_nm_eval.model.record import check_version
+from pytest_nm_eval.model.record import check_version, shared
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.model.score import Match, OpenPair, Score, Verdict
+from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import ends_too_soon
 
-_FIRST_VERSION, LEDGER_VERSION = 1, 2
+LEDGER_VERSION = 3
+
+# A run ends each line with this key. Its value is the CRC-32 of all that comes before it.
+_CHECKSUM = b', "checksum": "'
+_LINE_START = b'{"schema": %d, "case_id"' % LEDGER_VERSION
+_USAGE_KEYS = tuple(Usage.model_fields)
+_SCORE_KEYS = tuple(Score.model_fields)
 
 
 def ledger_line(result: Result) -> dict[str, Any]:
@@ -36,31 +44,6 @@ def ledger_line(result: Result) -> dict[str, Any]:
         **score,
         **gold,
     }
-
-
-def result_of_line(
-    line: Any, where: object, known_gold: dict[str, tuple[Gold, ...]] | None = None
-) -> Result:
-    """The result in a ledger line. One that names no grader is version 1.
-
-    Lines that are read with one `known_gold` share their labels, which are checked only once.
-    """
-    if not isinstance(line, dict):
-        raise NmEvalError(f"{where}: should be a JSON object")
-    line = {key.lower(): value for key, value in line.items() if value is not None}
-    try:
-        check_version(line.get("schema", _FIRST_VERSION), _FIRST_VERSION, where, "schema")
-    except NewerFormatError:
-        check_version(line["schema"], LEDGER_VERSION, where, "schema")
-    if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
-        raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
-    review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)
-    score = Score.read(line, where)
-    known_gold, key = {} if known_gold is None else known_gold, repr(line.get("gold"))
-    if "gold" in line and key not in known_gold:
-        known_gold[key] = Labels.read({"findings": line["gold"]}, f"{where}: gold").findings
-    labels = known_gold.get(key)
-    return Result(review, labels, _consistent(score, labels, review))
 
 
 @dataclass
@@ -90,7 +73,7 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
                 damage = error
                 ledger.notes.append(f"{where} was cut off and is left out; the rest is loaded")
                 continue
-            result = result_of_line(line, where, known_gold)
+            result = _result_of(line, where, known_gold, is_unedited=_is_unedited(text))
             review = result.review
             # The id alone would drop a line that someone copied and then edited.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
@@ -102,13 +85,58 @@ def read_ledgers(paths: Iterable[Path]) -> Ledger:
 
 def append_to_ledger(path: Path, results: Iterable[Result]) -> None:
     """Add whole lines to a ledger, making it if needed. Several runs may append at once."""
-    lines = "".join(json.dumps(ledger_line(result)) + "\n" for result in results)
+    starts = (json.dumps(ledger_line(result)).encode().removesuffix(b"}") for result in results)
+    lines = b"".join(start + _checksum_of(start) + b"\n" for start in starts)
     with errors_naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             _end_last_line(file)
-            file.write(lines.encode())
+            file.write(lines)
+
+
+def is_ledger(path: Path) -> bool:
+    """Whether a file is blank, or its first line is a result or the cut-off start of one."""
+    try:
+        _, text = next(numbered_lines(path), (0, _LINE_START))
+        if text.startswith(_LINE_START[: max(2, len(text.rstrip()))]):
+            return True
+        line = parse_json_line(text, path)
+    except NmEvalError:
+        return False
+    return isinstance(line, dict) and {"case_id", "candidate"} <= {key.lower() for key in line}
+
+
+def _checksum_of(start: bytes) -> bytes:
+    return b'%b%08x"}' % (_CHECKSUM, zlib.crc32(start))
+
+
+def _is_unedited(text: bytes) -> bool:
+    start = text.rpartition(_CHECKSUM)[0]
+    return text[len(start) :].rstrip() == _checksum_of(start)
+
+
+def _result_of(
+    line: Any, where: str, known_gold: dict[str, tuple[Gold, ...]], *, is_unedited: bool
+) -> Result:
+    """The result in a ledger line. Lines that are read with one `known_gold` share their labels."""
+    if not isinstance(line, dict):
+        raise NmEvalError(f"{where}: should be a JSON object")
+    line = {key.lower(): value for key, value in line.items() if value is not None}
+    if (version := line.get("schema", 1)) not in range(1, LEDGER_VERSION + 1):
+        check_version(version, LEDGER_VERSION, where, "schema", oldest=1)
+    if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
+        raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
+    review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)
+    scored = {key: line[key] for key in _SCORE_KEYS if key in line}
+    score = shared(Score, scored, lambda data: Score.read(data, where))
+    key = repr(line.get("gold"))
+    if "gold" in line and key not in known_gold:
+        known_gold[key] = Labels.read({"findings": line["gold"]}, f"{where}: gold").findings
+    labels = known_gold.get(key)
+    if is_unedited:
+        return Result(review, labels, score, is_unedited=True)
+    return Result(review, labels, _consistent(score, labels, review))
 
 
 def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
@@ -123,8 +151,7 @@ def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
-    keys = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd")
-    usage = {key: line.get(key) for key in keys}
+    usage = {key: line.get(key) for key in _USAGE_KEYS}
     if usage["input_tokens"] is None:
         fresh, cached = line.get("fresh_input_tokens"), usage["cache_read_tokens"]
         is_sum = isinstance(fresh, int) and isinstance(cached, int)
@@ -137,14 +164,20 @@ def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> Score:
-    """The score less what cannot be: a failed review's finds, or matches that point at nothing."""
-    if review.failed and (score.true_positive or score.false_positive or score.pending):
+    """The score without the impossible: finds of a failed review, and pairs that do not exist."""
+    has_finds = score.true_positive or score.false_positive or score.pending or score.open_pairs
+    if review.failed and (has_finds or score.unsettled):
         kept = score.model_dump(include={"grader_version", "false_positive_gold", "ungraded"})
         return Score(false_negative=score.true_issues, matches=(), **kept)
     labels, findings = range(len(gold or ())), range(len(review.gradable_findings or ()))
-    if all(match.gold in labels and match.finding in findings for match in score.matches or ()):
-        return score
-    return score.model_copy(update={"matches": None})
+
+    def exist(pairs: Iterable[Match | OpenPair | Verdict]) -> bool:
+        return all(pair.gold in labels and pair.finding in findings for pair in pairs)
+
+    if not (exist(score.open_pairs) and exist(score.verdicts)):
+        reason = "its line names a label or a finding that it lacks"
+        return Score(grader_version=score.grader_version, ungraded=reason)
+    return score if exist(score.matches or ()) else score.model_copy(update={"matches": None})
 
 
 def _looks_cut_off(line: bytes) -> bool:

@@ -8,8 +8,9 @@ import tempfile
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -30,11 +31,13 @@ from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 from pytest_nm_eval.text import one_line
 
-STORE_VERSION = 2
+STORE_VERSION = 3
 FILE_NAME = "results.sqlite"
 
 _LOCK_WAIT_SECONDS = 30
-# Version 2 only adds tables, in one transaction, so a kill leaves either version whole.
+_RESCUE_PREFIX = "unsaved-"
+# Version 2 added tables, and version 3 added open pairs and verdicts to scores. An upgrade is one
+# transaction, so a kill leaves either version whole.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, plan_id TEXT, finished INTEGER, run TEXT);
@@ -54,6 +57,8 @@ CREATE TABLE IF NOT EXISTS charges (id TEXT PRIMARY KEY, answer TEXT);
 PRAGMA user_version = {STORE_VERSION};
 COMMIT;
 """
+
+_Record = TypeVar("_Record", bound=Record)
 
 
 class StoreError(NmEvalError):
@@ -76,9 +81,13 @@ class Database:
     def version(self) -> int:
         return int(self.rows("PRAGMA user_version")[0][0])
 
-    def rows(self, query: str, *values: object) -> list[Any]:
+    def rows(
+        self, query: str, *values: object, read: Callable[..., Any] | None = None
+    ) -> list[Any]:
+        """Each row or, to spare memory, only what `read` makes of its columns."""
         with self._lock, self.explained():
-            return self._db.execute(query, values).fetchall()
+            rows = self._db.execute(query, values)
+            return list(starmap(read, rows) if read else rows)
 
     @contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
@@ -142,11 +151,6 @@ class Database:
                     self._db.execute("PRAGMA journal_mode = WAL")
                     self._db.executescript(_SCHEMA)
                 self._inode = self._file.stat().st_ino
-
-
-DEFAULT_FOLDER = ".nm-eval"
-
-_Record = TypeVar("_Record", bound=Record)
 
 
 class Store:
@@ -259,7 +263,7 @@ class Store:
                     )
 
     def reviews(self, run_id: str | None = None) -> list[Review]:
-        """The reviews of one run or of all, oldest first, less the failures since made good."""
+        """The reviews of one run or of all, oldest first, without those that were replaced."""
         where, values = ("AND run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT review FROM reviews WHERE NOT replaced {where} ORDER BY rowid"
         return self._records(Review, query, *values)
@@ -291,22 +295,18 @@ class Store:
         graders = {run.id: run.graders for run in self.runs()}
         where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
-        scores = defaultdict(list)
         # Many reviews score alike, and can share one record.
         score_in = functools.cache(Score.model_validate_json)
-        with self._db.explained():
-            rows = self._db.rows(query, *values)
-            # Read second, so that a run which is writing has no score here without its labels.
-            gold = {
-                fingerprint: tuple(Gold.model_validate(label) for label in json.loads(text))
-                for fingerprint, text in self._db.rows("SELECT fingerprint, gold FROM labels")
-            }
-            for review_id, labels, text in rows:
-                scores[review_id].append((gold.get(labels), score_in(text)))
+        scores = defaultdict(list)
+        rows = self._db.rows(query, *values, read=lambda id_, key, text: (id_, key, score_in(text)))
+        for review_id, labels, score in rows:
+            scores[review_id].append((labels, score))
+        # Read second, so that a run which is writing has no score here without its labels.
+        gold = dict(self._db.rows("SELECT fingerprint, gold FROM labels", read=_read_labels))
         results = []
         for review in self.reviews(run_id):
             scored = scores.pop(review.review_id, [])
-            results += [Result(review, labels, score) for labels, score in scored]
+            results += [Result(review, gold.get(labels), score) for labels, score in scored]
             versions = {score.grader_version for _, score in scored}
             results += [
                 Result(review, None, Score(grader_version=version, ungraded="not graded yet"))
@@ -340,11 +340,11 @@ class Store:
             db.execute("REPLACE INTO transcripts VALUES (?, ?)", (review.review_id, packed))
 
     def charges(self, run_ids: Container[str] | None = None) -> list[ModelCall]:
-        """What each answer of a judge cost, in these runs or ever."""
-        answers = (
-            self._records(ModelCall, "SELECT answer FROM charges") if self._db.version > 1 else []
-        )
-        return [answer for answer in answers if run_ids is None or answer.run_id in run_ids]
+        """The calls to models other than for reviews, in these runs or ever."""
+        if self._db.version < 2:
+            return []
+        calls = self._records(ModelCall, "SELECT answer FROM charges")
+        return [call for call in calls if run_ids is None or call.run_id in run_ids]
 
     def add_charge(self, call: ModelCall) -> None:
         text = call.model_dump_json(exclude_defaults=True)
@@ -355,16 +355,16 @@ class Store:
         return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)
 
     def _records(self, kind: type[_Record], query: str, *values: object) -> list[_Record]:
-        with self._db.explained():
-            return [kind.model_validate_json(text) for (text,) in self._db.rows(query, *values)]
+        return self._db.rows(query, *values, read=kind.model_validate_json)
 
 
-_PREFIX = "unsaved-"
+def _read_labels(fingerprint: str, text: str) -> tuple[str, tuple[Gold, ...]]:
+    return fingerprint, tuple(map(Gold.model_validate, json.loads(text)))
 
 
 def rescue(review: Review, store_folder: Path) -> Path:
     """The ledger that now holds the review: in the store's folder or, failing that, elsewhere."""
-    name = f"{_PREFIX}{review.run_id}.jsonl"
+    name = f"{_RESCUE_PREFIX}{review.run_id}.jsonl"
     line = [Result(review, None, Score(ungraded="not graded yet"))]
     try:
         append_to_ledger(path := store_folder / name, line)
@@ -377,8 +377,8 @@ def take_in_rescued(store: Store) -> None:
     """Move the reviews that the store's ended runs left outside it into the store."""
     ours = {run.id for run in store.runs()}
     for folder in (store.folder, Path(tempfile.gettempdir())):
-        for path in sorted(folder.glob(f"{_PREFIX}*.jsonl")):
-            run_id = path.stem.removeprefix(_PREFIX)
+        for path in sorted(folder.glob(f"{_RESCUE_PREFIX}*.jsonl")):
+            run_id = path.stem.removeprefix(_RESCUE_PREFIX)
             # Anyone can put a file into the temporary folder.
             is_ours = folder == store.folder or (
                 run_id in ours and path.lstat().st_uid == os.getuid()

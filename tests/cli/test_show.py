@@ -148,4 +148,4 @@ def test_a_kill_while_an_old_store_is_upgraded_loses_nothing(tmp_path):
     assert sql(folder, "PRAGMA user_version") == [(1,)]
     with Store(folder) as store:
         store.add_verdict("key", True)
-        assert (store.results(), sql(folder, "PRAGMA user_version")) == (before, [(2,)])
+        assert (store.results(), sql(folder, "PRAGMA user_version")) == (before, [(3,)])

@@ -104,7 +104,7 @@ def test_a_mistyped_last_line_is_named_and_never_dropped(path):
         ("<<<<<<< HEAD", "not valid JSON"),
         ("[1]", "should be a JSON object"),
         ('{"candidate": "bot+a"}', "case_id: is required"),
-        ('{"schema": "next"}', "schema: should be 1"),
+        ('{"schema": "next"}', "schema: should be 3"),
         ('{"case_id": "a", "candidate": "b", "gold": [{"lien": 1}]}', "gold.*did you mean 'line'"),
     ],
 )
@@ -115,10 +115,10 @@ def test_damage_in_the_middle_is_named_with_its_line(path, damage, cause):
         read_ledgers([path])
 
 
-@pytest.mark.parametrize("newer", [{"schema": 3}, {"Schema": "3"}, {"schema": 3.0}])
+@pytest.mark.parametrize("newer", [{"schema": 4}, {"Schema": "4"}, {"schema": 4.0}])
 def test_a_newer_line_is_refused_whatever_else_it_holds(path, newer):
     write(path, newer)
-    with pytest.raises(NewerFormatError, match=r"line 1: format version 3 is newer.*upgrade"):
+    with pytest.raises(NewerFormatError, match=r"line 1: format version 4 is newer.*upgrade"):
         read_ledgers([path])
 
 
@@ -145,3 +145,19 @@ def test_usage_in_lines_from_elsewhere(path, figures, tokens):
     write(path, {"case_id": "one", "candidate": "bot+a", "replaces": [""], **figures})
     (result,) = read_ledgers([path]).results
     assert result.review.usage.tokens == tokens
+
+
+def test_the_checksum_tells_a_line_that_was_edited(path):
+    append_to_ledger(path, random_results(2, 7))
+    first, second = path.read_text().splitlines()
+    edited = second.replace('"true_positive": ', '"true_positive": 1', 1).replace(" 10,", " 1,")
+    path.write_bytes(f"{first}\r\n{edited}\r\n".encode())
+    assert [result.is_unedited for result in read_ledgers([path]).results] == [True, False]
+
+
+@pytest.mark.parametrize("key", ["open_pairs", "verdicts"])
+def test_a_pair_that_the_line_lacks_voids_its_score(path, key):
+    pair = {"gold": 0, "finding": 7, "key": "k", "same": True}
+    write(path, {"case_id": "one", "candidate": "bot+a", "gold": [], "findings": [], key: [pair]})
+    (result,) = read_ledgers([path]).results
+    assert "names a label or a finding that it lacks" in result.score.ungraded
