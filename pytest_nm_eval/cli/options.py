@@ -21,6 +21,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 # By metavar. They give text, so that an empty value is not read as the current folder.
 _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=False)}
+_FOR_STORED_RESULTS = {"corpus": {"help": "Take the labels from here. Default: each run's corpus."}}
 
 
 def configuration() -> "Configuration":
@@ -74,7 +75,9 @@ def workspace_options(*names: str) -> Callable[[Command], Command]:
             space = open_workspace(**{name: options.pop(name) for name in names})
             return command(space=space, **options)
 
-        return twin_options(*names)(with_space)
+        for name in reversed(names):
+            twin_option(name, **_FOR_STORED_RESULTS.get(name, {}))(with_space)
+        return with_space
 
     return decorate
 

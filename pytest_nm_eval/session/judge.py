@@ -34,7 +34,8 @@ class GraderChoice(NamedTuple):
 
     def describe(self) -> str:
         if not self.judges:
-            return "no judge"
+            is_default = self.names == (str(V5.version),)
+            return "no judge" + ("; --nm-eval-judge names one" if is_default else "")
         names = " and ".join(judge.name for judge in self.judges)
         return f"the judge is {names}" + (f", {self.source}" if self.source else "")
 
@@ -44,6 +45,8 @@ def choose_graders(
 ) -> GraderChoice:
     """The graders that the options name; else `hybrid:` with the judge; else grader 5."""
     if choice := named_graders(options):
+        for judge in choice.judges:
+            _check_is_a_model(registry.agent(judge.agent))
         return choice
     notes = []
     for source, judge in _earlier_judges(options):
@@ -105,7 +108,14 @@ def _check(judge: Candidate, registry: Registry) -> None:
     """Raise unless a judge that a stored file names can run here, as this project defines it."""
     if judge.prompt or judge.setup or not _PLAIN_MODEL.fullmatch(judge.model):
         raise NmEvalError("a stored file may name only an agent, a plain model name and an effort")
-    registry.agent(judge.agent).check(judge)
+    agent = registry.agent(judge.agent)
+    _check_is_a_model(agent)
+    agent.check(judge)
+
+
+def _check_is_a_model(agent: Agent) -> None:
+    if agent in agents.BUILT_IN and not _is_built_in_model(agent):
+        raise NmEvalError(f"{agent.name} cannot be a judge; name a model, such as claude+haiku")
 
 
 def _is_built_in_model(agent: Agent) -> bool:

@@ -44,7 +44,7 @@ class OptionFields:
         tuple[Definition, ...], Option("NAME=PATH", "A file or folder that the command NAME reads.")
     ] = ()
     corpus: Annotated[
-        Path, Option("DIR", "The corpus. If the default is absent, that of no-mistakes is read.")
+        Path, Option("DIR", "The corpus. Default: corpus_fixtures, else that of no-mistakes.")
     ] = Path("corpus_fixtures")
     repo: Annotated[
         tuple[Path, ...], Option("DIR", "A further repository that holds linked commits.")
@@ -63,7 +63,7 @@ class OptionFields:
     ] = ()
     judge: Annotated[
         str | None,
-        Option("CANDIDATE", "The model that matches findings to labels, or `none` for no judge."),
+        Option("CANDIDATE", "Ask this model which findings match a label; `none` for no judge."),
     ] = None
     strict: Annotated[bool, Option("", "Let missed items fail the run.")] = False
     timeout: Annotated[float, Option("SECONDS", "The time limit of one try.", gt=0)] = 1800
@@ -120,7 +120,7 @@ def _flag(name: str, annotation: Any) -> Flag:
     if is_repeatable or isinstance(kind, UnionType):
         kind = get_args(kind)[0]
     text = option.help + (" Repeatable." if is_repeatable else "")
-    if default := getattr(OptionFields, name):
+    if (default := getattr(OptionFields, name)) and "Default:" not in text:
         text += f" Default: {default}."
     return Flag(name.replace("_", "-"), kind, is_repeatable, option.metavar, text)
 

@@ -2,11 +2,12 @@
 
 import re
 
+import click
 import pytest
 from support import PROJECT
-from surface import commands
 
 import pytest_nm_eval
+from pytest_nm_eval.cli.main import main
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
@@ -15,6 +16,18 @@ from pytest_nm_eval.session.option_fields import FLAGS
 
 PAGES = [PROJECT / "README.md", PROJECT / "corpus_fixtures/README.md"]
 PAGES += sorted((PROJECT / "docs").rglob("*.md"))
+
+
+def commands(group=main, prefix=""):
+    """Each command's name with its flags."""
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
+        else:
+            flags = {flag for param in command.params for flag in param.opts if flag[:2] == "--"}
+            yield prefix + name, flags
 
 
 def section(page, title):

@@ -115,8 +115,11 @@ def test_a_named_grader_pays_for_no_judge(project, asked, model_requests):
     assert (asked(), len(model_requests)) == (["x"], 1)
 
 
-def test_none_beside_a_judging_grader_is_refused(project, asked):
-    result = project.run("--nm-eval-judge=none", "--nm-eval-grader=hybrid:yes+x")
+@pytest.mark.parametrize(
+    "judge", ["none --nm-eval-grader=hybrid:yes+x", "ruff+default", "nobody+x"]
+)
+def test_a_judge_that_cannot_be_meant_is_refused_before_any_review(project, asked, judge):
+    result = project.run(*f"--nm-eval-judge={judge}".split())
     assert (result.ret, project.calls(), asked()) == (4, [], [])
 
 
