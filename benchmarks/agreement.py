@@ -1,129 +1,138 @@
-"""Measure whether credit takes understanding: graders v4 and hybrid, and the simulations.
+"""How graders agree with the LLM judges of Martian's code review benchmark.
 
-    python benchmarks/agreement.py [SHARED] [--repo PATH]... [--only PART]... [--runs N]
+    python benchmarks/agreement.py FILE
 
-SHARED holds matching/, mining/ and faults/. The mined cases need clones of gofr-dev/gofr,
-honojs/hono and pallets/click, each named with --repo. The exit status is 1 if a figure misses
-its target or cannot be measured.
+FILE has a line for each judge's view of one tool's review of one pull request, with "judge",
+"repo", "pr", "tool", "gold", "findings" and "matches". For each label, "found" by a grader is
+compared with "found" by a judge. The hybrid gets one judge's verdicts as its answers, and each
+other judge's in turn as the truth.
 """
 
 import argparse
-import sys
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import agreement_echoes as echoes
-import agreement_judges as judges
-import gate_simulation
-import grading_speed
-import precision_coverage
-from agreement_data import SHARED, aacr_comments, judged_reviews
-from agreement_figure import Figure
-
-# A title, and its figures; None if they cannot be measured.
-Section = tuple[str, Iterable[Figure] | None]
+from pytest_nm_eval.grading.grader import Grader
+from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName
+from pytest_nm_eval.grading.settling import V5
+from pytest_nm_eval.grading.versions import V3, V4
+from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.score import Score
 
 
-class Parts:
-    """Each public method is a part that --only can name."""
+class JudgedReview(NamedTuple):
+    judge: str
+    # The repository, the pull request and the tool.
+    review: tuple[str, str, str]
+    gold: tuple[Gold, ...]
+    findings: tuple[Finding, ...]
+    # For each label that was found, the finding that the judge was surest of.
+    matches: dict[int, int]
 
-    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        self._options, self._shared, self._scratch = options, options.shared, scratch
-        self._reviews = judged_reviews(self._shared)
 
-    def examples(self) -> Iterator[Section]:
-        figures = echoes.on_the_examples(self._examples, self._shared)
-        yield "True issues credited on the example cases, of 37", figures
+class Agreement(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
 
-    def mined(self) -> Iterator[Section]:
-        figures = self._mined and echoes.on_mined_cases(self._mined, self._shared)
-        yield "True issues credited on mined cases, of 35", figures
+    @classmethod
+    def of(cls, outcomes: Sequence[tuple[bool, bool]]) -> "Agreement":
+        """Each outcome says whether the truth, and whether the grader, has a label found."""
+        both = sum(truth and ours for truth, ours in outcomes)
+        true, claimed = map(sum, zip(*outcomes, strict=True))
+        return cls(both / claimed, both / true, 2 * both / (true + claimed))
 
-    def judges(self) -> Iterator[Section]:
-        reviews = self._reviews
-        weights = judges.held_out_weights(reviews)
-        yield (
-            "Against LLM judges, leaving one repository out",
-            judges.leaving_one_out(reviews, weights),
+    def __str__(self) -> str:
+        return f"precision {self.precision:.3f}, recall {self.recall:.3f}, F1 {self.f1:.3f}"
+
+
+class NoCache:
+    def verdicts(self, keys: Sequence[str]) -> dict[str, bool]:
+        return {}
+
+    def add_verdicts(self, verdicts: dict[str, bool]) -> None:
+        pass
+
+
+def read_reviews(path: Path) -> list[JudgedReview]:
+    return [
+        JudgedReview(
+            row["judge"],
+            (row["repo"], row["pr"], row["tool"]),
+            tuple(Gold(description=label["description"]) for label in row["gold"]),
+            tuple(Finding(description=finding["description"]) for finding in row["findings"]),
+            dict(row["matches"]),
         )
-        yield "The share that the judges saw found", judges.calibration(reviews, weights)
-        yield "The hybrid against other judges, likewise", judges.hybrid(reviews, weights)
-
-    def vague(self) -> Iterator[Section]:
-        reviews, comments = self._reviews, aacr_comments(self._shared)
-        yield "Recall of vague reviews, in percent", judges.knowing_nothing(reviews, "measuring")
-        yield "The same, for those used in tuning", judges.knowing_nothing(reviews, "tuning")
-        yield "Matches across AACR's pull requests, in percent", judges.unrelated(comments)
-        yield "Points that recall moves with three sentences of talk", judges.with_talk(reviews)
-
-    def simulations(self) -> Iterator[Section]:
-        runs = self._options.runs
-        gate = gate_simulation.simulate(gate_simulation.UNCHANGED, 5 * runs, seed=1)
-        yield (
-            f"The gate on an unchanged reviewer, {5 * runs:,} runs",
-            [
-                Figure("false alarms", gate.failed, most=0.05),
-                Figure("the same, with early stop", gate.failed_with_early_stop, most=0.05),
-            ],
-        )
-        lowest = min(trial.coverage for trial in precision_coverage.trials(runs))
-        yield (
-            f"The precision interval, {runs:,} runs a trial",
-            [Figure("lowest coverage of any trial", lowest, least=0.93)],
-        )
-
-    def speed(self) -> Iterator[Section]:
-        inputs = {
-            "the judged reviews": [(r.gold, r.findings, "", "") for r in self._reviews],
-            "200 labels by 200 findings": [(*grading_speed.review(), "", "")],
-            "the example cases, with their diffs": [case[:4] for case in self._examples],
-            "the mined cases, with their diffs": [case[:4] for case in self._mined or ()],
-        }
-        yield (
-            "CPU time of v4 over that of v3",
-            (
-                Figure(name, grading_speed.v4_against_v3(reviews), most=2)
-                for name, reviews in inputs.items()
-                if reviews
-            ),
-        )
-
-    @cached_property
-    def _examples(self) -> list[echoes.Reviewed]:
-        return echoes.example_cases(self._scratch)
-
-    @cached_property
-    def _mined(self) -> list[echoes.Reviewed] | None:
-        return echoes.mined_cases(self._shared, self._options.repo)
+        for row in map(json.loads, path.read_bytes().splitlines())
+    ]
 
 
-def main() -> int:
-    names = [name for name in vars(Parts) if not name.startswith("_")]
+def by_words(grader: Grader, reviews: Sequence[JudgedReview]) -> Agreement:
+    scores = ((review, grader.grade(review.gold, review.findings)) for review in reviews)
+    return Agreement.of([each for review, score in scores for each in _outcomes(review, score)])
+
+
+def with_a_judge(reviews: Sequence[JudgedReview]) -> tuple[Agreement, float]:
+    """The hybrid's agreement with the other judges, and its calls a review with nothing cached."""
+    views = defaultdict(list)
+    for review in reviews:
+        views[review.review].append(review)
+    outcomes, calls = [], 0
+    for review in reviews:
+        judge = _RecordedJudge(review)
+        grader = JudgeGrader(JudgeName.parse("hybrid:recorded+judge"), judge.ask, NoCache())
+        score = grader.grade(review.gold, review.findings)
+        calls += judge.calls
+        for truth in views[review.review]:
+            outcomes += _outcomes(truth, score) if truth.judge != review.judge else ()
+    return Agreement.of(outcomes), calls / len(reviews)
+
+
+def without_a_judge(reviews: Sequence[JudgedReview]) -> str:
+    labels = unsettled = wrong = 0
+    for review in reviews:
+        score = V5.grade(review.gold, review.findings)
+        labels += len(review.gold)
+        unsettled += score.unsettled
+        settled = (o for g, o in enumerate(_outcomes(review, score)) if g not in score.open_labels)
+        wrong += sum(truth != ours for truth, ours in settled)
+    return f"of {labels:,} labels, {unsettled:,} are unsettled and {wrong} settled wrongly"
+
+
+class _RecordedJudge:
+    def __init__(self, review: JudgedReview) -> None:
+        pairs = ((review.gold[g], review.findings[f]) for g, f in review.matches.items())
+        self._same = {(label.description, finding.description) for label, finding in pairs}
+        self.calls = 0
+
+    def ask(self, question: ModelQuestion) -> ModelAnswer:
+        self.calls += 1
+        asked = json.loads(next(x for x in question.prompt.splitlines() if x.startswith("{")))
+        labels, findings = ([r["description"] for r in asked[k]] for k in ("labels", "findings"))
+        same = [[g, f] for g, f in asked["pairs"] if (labels[g], findings[f]) in self._same]
+        return ModelAnswer(question.read({"same": same}), "recorded")
+
+
+def _outcomes(truth: JudgedReview, score: Score) -> Iterator[tuple[bool, bool]]:
+    found = {match.gold for match in score.matches}
+    return ((g in truth.matches, g in found) for g in range(len(truth.gold)))
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("shared", nargs="?", type=Path, default=SHARED)
-    parser.add_argument("--repo", action="append", type=Path, default=[], help="a clone")
-    parser.add_argument("--only", action="append", choices=names)
-    parser.add_argument("--runs", type=int, default=400, help="runs of each simulated trial")
-    options = parser.parse_args()
-    if not (options.shared / "matching").is_dir():
-        parser.error(f"{options.shared} has no matching/; see docs/grading.md")
-    missed = False
-    print(f"{'v3':>57}{'now':>7}  target")
-    with TemporaryDirectory() as scratch:
-        parts = Parts(options, Path(scratch))
-        for name in options.only or names:
-            for title, figures in getattr(parts, name)():
-                print(title)
-                if figures is None:
-                    print("  NOT MEASURED: name clones of gofr, hono and click with --repo")
-                    missed = True
-                for figure in figures or ():
-                    print(figure, flush=True)
-                    missed |= not figure.holds
-    return int(missed)
+    parser.add_argument("file", type=Path)
+    reviews = read_reviews(parser.parse_args().file)
+    for grader in (V3, V4):
+        print(f"grader {grader.version}: {by_words(grader, reviews)}")
+    print(f"grader 5: {without_a_judge(reviews)}")
+    agreement, calls = with_a_judge(reviews)
+    print(f"hybrid:   {agreement}, at {calls:.2f} calls a review")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
