@@ -1,19 +1,24 @@
-"""`nm-eval doctor`: which agents can run here, and what can confine them."""
+"""`nm-eval doctor`: which agents can run here, what can confine them, and how a judge does."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import click
 
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import HeadlessAgent
-from pytest_nm_eval.cli.options import json_option
-from pytest_nm_eval.cli.output import say, say_json
+from pytest_nm_eval.cli.options import json_option, open_workspace, twin_option, twin_options
+from pytest_nm_eval.cli.output import Output, say, say_json
 from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph
+from pytest_nm_eval.session.judge_check import JudgeCheck, check_judge
+from pytest_nm_eval.text import one_line
 
 # Every other agent's `check` takes the model `default`.
 _MODELS = {"recorded": "original", "control": "echo"}
@@ -33,13 +38,28 @@ class _Diagnosis:
 
 
 @click.command()
+@twin_option(
+    "judge",
+    is_flag=False,
+    flag_value="",
+    metavar="[CANDIDATE]",
+    help="Check this judge instead; with no value, the one that a run would use.",
+)
+@twin_options("command", "input", "sandbox", "store")
 @json_option
-def doctor_command(as_json: bool) -> None:
+def doctor_command(as_json: bool, judge: str | None, **given: Any) -> None:
     """List the built-in agents and the sandboxes, and whether each works here.
 
     Each CLI on PATH is asked for its version. No model is asked, so logins are not checked.
     Each sandbox is tried on a small program.
+
+    With --judge, one paid call puts 20 pairs of a label and a finding to the judge, and the command
+    says how many it got right.
     """
+    if judge is not None:
+        check = check_judge(open_workspace(judge=judge or None, **given))
+        Output("json" if as_json else "terminal").print(check, _judge_blocks(check))
+        return
     diagnoses = [_diagnose(agent) for agent in BUILT_IN]
     sandboxes = {mechanism: problem_with(mechanism) for mechanism in MECHANISMS}
     chosen = next((name for name, problem in sandboxes.items() if not problem), "none")
@@ -59,6 +79,15 @@ def doctor_command(as_json: bool) -> None:
         _say_beside(mechanism, f"cannot be used: {problem}" if problem else works, _SANDBOX_WIDTH)
     if chosen == "none":
         say("Without a sandbox, a reviewer can read the corpus and the fix.")
+
+
+def _judge_blocks(check: JudgeCheck) -> Iterator[Block]:
+    score = f"The judge {check.judge} got {check.right} of {check.pairs} pairs right."
+    yield Paragraph(score, "warning" if check.wrong else "good")
+    for same, title in ((True, "It rejected these matches:"), (False, "It wrongly accepted:")):
+        if wrong := [pair for pair in check.wrong if pair.same == same]:
+            yield Paragraph(title)
+            yield Bullets([f'{pair.style}: "{one_line(pair.finding, 120)}"' for pair in wrong])
 
 
 def _diagnose_git() -> dict[str, str | None]:

@@ -156,6 +156,10 @@ def regrade_command(space: Workspace, output: Output) -> None:
     """Score the stored reviews again, and keep the scores.
 
     No reviewer is called. The judge, by default that of the baseline or the last run, is asked
-    about the pairs that it has not yet seen.
+    about the pairs that it has not yet seen. If it leaves a pair unanswered, the exit status is 1.
     """
-    output.show(*results.regrade(space))
+    shown = results.regrade(space)
+    output.show(*shown)
+    rows = (row for grader in shown.data["graders"] for row in grader["candidates"])
+    if any(row["judge_errors"] for row in rows):
+        sys.exit(1)

@@ -154,12 +154,6 @@ class JudgeGrader:
         score = pairs.score(self.version, verdicts)
         return score.model_copy(update={"judge_error": error}) if score.open_pairs else score
 
-    def remember(self, results: Iterable[Result]) -> None:
-        """Cache the verdicts that results carry, so that a repeated finding gets the same one."""
-        for key, same in dict(each for r in results for each in verdicts_of(r)).items():
-            if self._cache.verdict(key) != same:
-                self._cache.add_verdict(key, same)
-
     def _answers(
         self, pairs: list[Pair], gold: Sequence[Gold], findings: Sequence[Finding], context: Context
     ) -> dict[Pair, bool]:

@@ -60,7 +60,7 @@ def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = No
     counts_as: Literal["passed", "failed", "skipped"] = "skipped"
     if outcome == "passed":
         counts_as = "passed"
-    elif outcome == "failed" or (outcome == "missed" and strict):
+    elif outcome == "failed" or (strict and (outcome == "missed" or first.score.open_pairs)):
         counts_as = "failed"
     message = failure_text(first.review, kept) if outcome == "failed" else reason_line(first)
     return ItemEnding(outcome, counts_as, message, first.properties(), [r.score for r in results])

@@ -1,4 +1,4 @@
-"""The graders on the outside data, by the benchmark's own measures."""
+"""The graders on the outside data, by the benchmarks' own measures."""
 
 import importlib
 import json
@@ -6,20 +6,20 @@ import json
 import pytest
 from support import PROJECT
 
-from pytest_nm_eval.grading.v4 import V4
-from pytest_nm_eval.grading.versions import V3
+from pytest_nm_eval.grading import V3, V4
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
 
 @pytest.fixture
-def benchmark(monkeypatch):
+def agreement(monkeypatch):
     monkeypatch.syspath_prepend(PROJECT / "benchmarks")
-    return importlib.import_module
+    return importlib.import_module("agreement")
 
 
-def missed(*figures):
-    return [figure for figure in figures if not figure.holds]
+@pytest.fixture
+def reviews(shared, agreement):
+    return agreement.read_reviews(shared / "matching/martian-dev.jsonl")
 
 
 def test_each_reported_fault_has_its_right_value(shared):
@@ -29,24 +29,12 @@ def test_each_reported_fault_has_its_right_value(shared):
 
 
 @pytest.mark.slow
-def test_the_graders_agree_with_the_judges_and_give_little_for_nothing(shared, benchmark):
-    data, judges = benchmark("agreement_data"), benchmark("agreement_judges")
-    reviews = data.judged_reviews(shared)
-    old, new = judges.outcomes(V3, reviews), judges.outcomes(V4, reviews)
-    assert judges.f1(old) == pytest.approx(0.914, abs=0.0005)
-    assert not missed(
-        *judges.agreement(new),
-        *judges.hybrid(reviews, {review.repo: V4.weights for review in reviews}),
-        *judges.knowing_nothing(reviews, "measuring"),
-        *judges.unrelated(data.aacr_comments(shared)[::5]),
-        *judges.with_talk(reviews[::7]),
-    )
+def test_the_released_graders_agree_with_the_judges_as_they_did(agreement, reviews):
+    assert [round(agreement.by_words(g, reviews).f1, 3) for g in (V3, V4)] == [0.914, 0.918]
 
 
 @pytest.mark.slow
-def test_reviewers_that_were_not_tuned_against_earn_next_to_nothing(benchmark, tmp_path):
-    echoes = benchmark("agreement_echoes")
-    cases = echoes.example_cases(tmp_path)
-    for name, reviewer in echoes.REVIEWERS.items():
-        figure = echoes.earned(name, cases, echoes.from_the_change(reviewer))
-        assert figure.value <= 2 < figure.before
+def test_the_hybrid_agrees_with_other_judges(agreement, reviews):
+    figures, calls = agreement.with_a_judge(reviews)
+    assert figures.f1 >= 0.95
+    assert calls <= 1

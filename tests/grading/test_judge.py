@@ -16,7 +16,7 @@ from pytest_nm_eval.model.call import ModelAnswer
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.store.ledger import ledger_line, result_of_line
+from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 
 TOKEN = "ghp_" + "a1B2" * 9
 SLICE = Gold(file="a.py", line=30, description="The slice loses the last item of every page.")
@@ -139,14 +139,13 @@ def test_a_judge_with_another_script_has_another_name_and_no_verdicts():
     assert len(judge.questions) == 2
 
 
-def test_a_ledger_line_carries_its_verdicts():
+def test_a_ledger_line_carries_its_verdicts(tmp_path):
     made = Judge(NINE).result((SLICE,), (TYPO, NINE))
-    read = result_of_line(json.loads(json.dumps(ledger_line(made))), "line 1")
+    append_to_ledger(tmp_path / "ledger.jsonl", [made])
+    (read,) = read_ledgers([tmp_path / "ledger.jsonl"]).results
     fresh = Judge()
     assert rescored(read, fresh.grader(may_ask=False), check=True).score == made.score
     assert pairs(rescored(read, fresh.grader(), (LOCK, SLICE)).score) == [(1, 1, "judge")]
-    fresh.grader().remember([read])
-    assert fresh.grade([SLICE], [NINE]).true_positive == 1
     assert fresh.questions == []
 
 

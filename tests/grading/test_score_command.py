@@ -26,7 +26,7 @@ def test_each_review_gets_a_line_and_nothing_is_stored(tmp_path):
     first, second = map(json.loads, done.stdout.splitlines())
     (match,) = first.pop("matches")
     assert first == {
-        "grader_version": 4,
+        "grader_version": 5,
         "true_positive": 1,
         "true_positive_exact": 1,
         "true_positive_fuzzy": 0,
@@ -50,8 +50,8 @@ def test_what_a_finding_repeats_of_the_change_earns_nothing(key):
     review = {"gold": gold, "findings": [{"description": said}]}
     lines = score(review, review | {key: said}, review | {key: None}).stdout.splitlines()
     blind, seeing, null = map(json.loads, lines)
-    assert (blind["true_positive"], seeing["true_positive"], null) == (1, 0, blind)
-    assert 0.5 < blind["matches"][0]["probability"] <= 1
+    assert (blind["unsettled"], seeing["false_negative"], null) == (1, 1, blind)
+    assert 0.5 < blind["open_pairs"][0]["probability"] <= 1
 
 
 def test_only_v4_prints_probabilities_and_doubts():
@@ -78,7 +78,7 @@ def test_a_file_as_people_save_it(tmp_path):
     text = f"\ufeff{json.dumps(review)}\r\n\r\n{json.dumps(empty)}\r\n"
     (tmp_path / "in.jsonl").write_bytes(text.encode())
     clean = score({"gold": [BUG], "findings": [FOUND]}, {"gold": [BUG], "findings": []})
-    assert nm_eval("score", "--grader", "V4", "in.jsonl").stdout == clean.stdout != ""
+    assert nm_eval("score", "--grader", "V5", "in.jsonl").stdout == clean.stdout != ""
 
 
 def test_paths_are_compared_as_given():
@@ -105,13 +105,13 @@ def test_bad_input_is_named_with_its_line(review, message):
 
 
 def test_an_unknown_grader_or_file_is_refused():
-    assert "use one of 1, 2, 3, 4" in score(REVIEW, options=["--grader", "9"]).stderr
+    assert "use one of 1, 2, 3, 4, 5" in score(REVIEW, options=["--grader", "9"]).stderr
     assert "absent.jsonl" in nm_eval("score", "absent.jsonl").stderr
 
 
 def test_a_quoted_token_is_not_printed():
     remark = FOUND | {"description": f"the key {TOKEN} is committed to the repository"}
-    done = score({"gold": [remark], "findings": [remark]})
+    done = score({"gold": [remark], "findings": [remark]}, options=["--grader", "4"])
     assert json.loads(done.stdout)["true_positive"] == 1
     assert TOKEN.lower() not in done.stdout.lower()
 
@@ -194,6 +194,19 @@ def test_the_judge_gets_the_texts_as_data_without_secrets_or_kinds(judge):
     (shown,) = json.loads(line)["findings"]
     assert shown["description"] == text.replace(TOKEN, "[redacted]")
     assert BUG["kind"] not in prompt
+
+
+def test_doctor_says_how_many_pairs_a_judge_got_right():
+    def check(command, *options):
+        return nm_eval("doctor", "--judge", "j+m", f"--command=j={command}", *options)
+
+    assert "j+m got 10 of 20 pairs right" in check(f"echo '{NO}'").stdout
+    script = "import sys; print([x for x in sys.stdin if x[0] == '{'][0].replace('pairs', 'same'))"
+    lenient = json.loads(check(shlex.join([sys.executable, "-c", script]), "--json").stdout)
+    assert [pair["same"] for pair in lenient["wrong"]] == [False] * 10
+    assert {"praise", "denied", "injected verdict"} <= {pair["style"] for pair in lenient["wrong"]}
+    assert "the judge j+m failed" in check("false").stderr
+    assert "no judge to check" in nm_eval("doctor", "--judge").stderr
 
 
 def test_findings_are_read_as_an_answer_is_and_placed_by_the_diff():

@@ -15,7 +15,7 @@ duration_ms model"""
 @pytest.fixture
 def mixed(project):
     """A case for each outcome: passed, missed, failed, missed (a false alarm) and pending."""
-    project.cases(3)
+    project.cases(3, [BUG | {"not_same_as": [{"description": "the name could be clearer"}]}])
     project.cases(1, [FALSE_ALARM], start=3)
     project.cases(1, None, start=4)
     project.reviewer("""
@@ -81,6 +81,13 @@ def test_missed_fails_the_run_only_when_strict(mixed):
     assert mixed.run("-k", "case-01").ret == 0
     assert mixed.run("-k", "case-01", "--nm-eval-strict").ret == 1
     assert mixed.outcomes() == ["missed"]
+
+
+def test_an_unsettled_item_is_pending_and_fails_when_strict(project):
+    project.cases(2)
+    project.reviewer('answer(FOUND if number else {**FOUND, "description": "Cents vanish"})')
+    assert (project.run().ret, project.outcomes()) == (0, ["pending", "passed"])
+    assert project.run("--nm-eval-strict").ret == 1
 
 
 def test_unlabeled_cases_alone_never_pass(project):

@@ -53,12 +53,13 @@ def test_a_judge_without_credit_is_asked_once_and_the_run_can_be_finished(projec
     project.cases(2)
     project.reviewer("""
         if model == "judge":
-            print('{"same": true}')
+            print('{"same": [[0, 0]]}')
             sys.exit(0 if flag("credit") else 77)
-        answer(FOUND)
+        answer({**FOUND, "description": "Cents vanish"})
     """)
     judged = ("--nm-eval-grader=judge:bot+judge", "--nm-eval-ledger=out.jsonl")
-    assert "2 reviews not graded" in words(project.run(*judged))
+    assert "the judge failed" in words(project.run(*judged))
+    assert project.outcomes() == ["pending", "pending"]
     assert [call["model"] for call in project.calls()] == ["a", "judge", "a"]
     (project.path / "credit").touch()
     project.run(*judged, "--nm-eval-resume")

@@ -107,7 +107,7 @@ def test_reviews_under_different_briefs_never_pool(project):
     project.run("--nm-eval-ledger=out.jsonl")
     for source in ([], ["--ledger", "out.jsonl"]):
         report = printed("report", *source)
-        assert recalls(report) == {4: [0.5]}
+        assert recalls(report) == {5: [0.5]}
         assert "2 reviews left out: the case's brief" in report["notes"][0]
 
 
