@@ -28,6 +28,11 @@ class Coverage(NamedTuple):
     missing: int
 
 
+def is_complete_run(run: Run, reviews: Sequence[Review]) -> bool:
+    """Whether the run made every review that it planned, failed ones included."""
+    return Counter(run.planned) <= Counter(review.candidate for review in reviews)
+
+
 def coverage(results: Sequence[Result]) -> Coverage:
     """How far one candidate's results fill their plans. A rerun fills the gaps of an older run."""
     taken_over = {result.review.finishes_run for result in results}

@@ -3,9 +3,9 @@
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -53,8 +53,6 @@ class ReadyCandidate:
     sandbox: Sandbox | None = None
     # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
     hidden: Callable[[], Hidden] = Hidden
-    # The fingerprint of each file that a command's arguments name.
-    named_files: Mapping[str, str] = field(default_factory=dict)
     # The recording that it answers from, if its agent needs one.
     recording_name: str = ORIGINAL
 

@@ -1,7 +1,5 @@
 """One evaluation run, which may be resumed."""
 
-from pydantic import Field
-
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.score import GraderVersion
 
@@ -22,7 +20,5 @@ class Run(Record):
     continues: tuple[str, ...] = ()
     # How the user narrowed the plan, such as `-k 'lang[go]'`.
     subset: str = ""
-    # By command fingerprint and path, the fingerprint of each file that a command names.
-    named_files: dict[str, dict[str, str]] = Field(default_factory=dict)
     # How the paths of its worktrees began, for clearing them after a crash.
     scratch: str = ""

@@ -20,7 +20,8 @@ from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.session.budget import amounts, bills_blocks
 from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.plan import Plan, RunState
+from pytest_nm_eval.session.plan import Plan
+from pytest_nm_eval.session.resuming import RunState
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.text import counted, printable
 

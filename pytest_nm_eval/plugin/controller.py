@@ -17,14 +17,13 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.console import Console, header
 from pytest_nm_eval.plugin.items import Items, scores_in
 from pytest_nm_eval.session.budget import read_budget
-from pytest_nm_eval.session.coordinator import RunCoordinator
+from pytest_nm_eval.session.coordinator import ResultWriter, RunCoordinator
 from pytest_nm_eval.session.ending import RunEnding
 from pytest_nm_eval.session.options import OptionReader
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.planning import make_plan
 from pytest_nm_eval.session.run import RunSession, Selection
 from pytest_nm_eval.session.settings import Settings, read_settings
-from pytest_nm_eval.session.writer import ResultWriter
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.text import printable
 

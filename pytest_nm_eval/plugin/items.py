@@ -20,8 +20,7 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.report.review import failure_text, reason_line
 from pytest_nm_eval.session.coordinator import Coordinator, Refuse
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.reviewing import ReviewRunner
-from pytest_nm_eval.session.run import Selection
+from pytest_nm_eval.session.run import ReviewRunner, Selection
 
 # Takes the selection, and each review's name by its item's id.
 Announce = Callable[[Selection, Mapping[str, str]], None]

@@ -1,53 +1,33 @@
-"""Where an item asks whether to review, and hands its review in. There is one for a whole run."""
+"""The coordinator: it permits each review of a run, counts its cost, and stores it."""
 
 import re
 import threading
 import time
-from collections.abc import Iterable
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Protocol, TypeVar
 
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Meter
 from pytest_nm_eval.execution.replay import Try, name_of
 from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget
-from pytest_nm_eval.session.plan import RunState
-from pytest_nm_eval.session.writer import ResultWriter
+from pytest_nm_eval.session.resuming import RunState
+from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
+from pytest_nm_eval.store.sqlite import Store, rescue
 
-_CASES = 5
+_BREAKER_CASES = 5
 # Request ids, clock times and counts differ each time. An HTTP status is a part of the error.
-_PASSING_DETAIL = re.compile(r"\b(?![45]\d\d\b)[\w-]*\d[\w-]*")
+_VARYING_DETAIL = re.compile(r"\b(?![45]\d\d\b)[\w-]*\d[\w-]*")
 
-
-class Streaks:
-    def __init__(self, earlier: Iterable[Review] = ()) -> None:
-        # A resumed run tries these first. Were they to count again, it would never get past them.
-        self._known = {(name_of(review), _gist(review)) for review in earlier if review.failed}
-        # By candidate: the error, and the cases that gave it.
-        self._streaks: dict[str, tuple[str, set[str]]] = {}
-
-    def note(self, made: Try) -> str | None:
-        """Why the candidate should stop after this try, if it should."""
-        review, gist = made.review, _gist(made.review)
-        is_retried = review.error_kind == "transient" and not made.agent_gave_up
-        # A command has its exit statuses to say what an error means.
-        if review.command_fingerprint or is_retried or (name_of(review), gist) in self._known:
-            return None
-        last, cases = self._streaks.pop(review.candidate, (gist, set()))
-        if not made.agent_gave_up:
-            return None
-        cases = {*(cases if last == gist else ()), review.case_id}
-        self._streaks[review.candidate] = gist, cases
-        if len(cases) < _CASES:
-            return None
-        return f"its reviews of {_CASES} cases in a row failed alike: {review.error}"
-
-
-def _gist(review: Review) -> str:
-    return _PASSING_DETAIL.sub("", review.error or "")
+_Value = TypeVar("_Value")
 
 
 class Go(Record):
@@ -89,16 +69,16 @@ class Coordinator(JudgeCache, Meter, Protocol):
 class RunCoordinator:
     """The controller's coordinator. Each worker's requests arrive on a thread of its own."""
 
-    def __init__(self, writer: ResultWriter, budget: Budget) -> None:
+    def __init__(self, writer: "ResultWriter", budget: Budget) -> None:
         self.writer, self.budget = writer, budget
         self._lock = threading.Lock()
         self._state: RunState | None = None
         self._halted: str | None = None
-        self._streaks = Streaks()
+        self._breaker = CircuitBreaker()
         # By candidate, when its vendor will take a request again.
-        self._quiet_until: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
         self.reviews: dict[str, Review] = {}
-        # What each answer of a judge cost.
+        # The judges' calls.
         self.charges: list[ModelCall] = []
         self.refused_a_judge = False
         # They hold for this run only: a baseline is untrusted, so they stay out of the cache.
@@ -107,7 +87,7 @@ class RunCoordinator:
         self.stopped: dict[str, str] = {}
 
     def open(self, state: RunState) -> None:
-        self._state, self._streaks = state, Streaks(state.earlier)
+        self._state, self._breaker = state, CircuitBreaker(state.earlier)
         self.reviews = {name_of(review): review for review in state.earlier}
         self.charges = list(state.charges)
         for review in state.earlier:
@@ -135,18 +115,22 @@ class RunCoordinator:
             candidate = self._state.replays[name].ready.name
             if reason := f"{candidate} was stopped" if candidate in self.stopped else self.refusal:
                 return Refuse(reason=reason)
-            return Go(wait=max(0, self._quiet_until.get(candidate, 0) - time.monotonic()))
+            return Go(wait=max(0, self._retry_at.get(candidate, 0) - time.monotonic()))
 
     def record(self, made: Try) -> Review:
         assert self._state
         with self._lock:
-            review, candidate = self._state.stamped(made.review), made.review.candidate
+            review, candidate = self._state.in_this_run(made.review), made.review.candidate
             self.budget.spend(review)
+            if not self._state.is_as_planned(review):
+                # It is kept, since it was paid for, but it fills no place in the plan.
+                self.writer.add_review(review, made.transcript)
+                return review
             fatal = review.error_kind == "fatal"
-            if reason := (review.error or "it cannot run") if fatal else self._streaks.note(made):
+            if reason := (review.error or "it cannot run") if fatal else self._breaker.note(made):
                 self.stopped.setdefault(candidate, reason)
             until = time.monotonic() + made.wait
-            self._quiet_until[candidate] = max(until, self._quiet_until.get(candidate, 0))
+            self._retry_at[candidate] = max(until, self._retry_at.get(candidate, 0))
             if failed := self.reviews.get(name_of(review)):
                 review = review.replacing(failed)
             self.writer.add_review(review, made.transcript)
@@ -171,3 +155,135 @@ class RunCoordinator:
 
     def add_verdict(self, key: str, same: bool) -> None:
         self.writer.add_verdict(key, same)
+
+
+class CircuitBreaker:
+    """Stops a candidate whose agent gave the same error on five cases in a row."""
+
+    def __init__(self, earlier: Iterable[Review] = ()) -> None:
+        # A resumed run retries these first. If they counted again, it would never get past them.
+        self._known = {(name_of(review), _signature(review)) for review in earlier if review.failed}
+        # By candidate: the error, and the cases that gave it.
+        self._streaks: dict[str, tuple[str, set[str]]] = {}
+
+    def note(self, made: Try) -> str | None:
+        """Why the candidate should stop after this try, if it should."""
+        review, error = made.review, _signature(made.review)
+        is_retried = review.error_kind == "transient" and not made.agent_gave_up
+        # A command has its exit statuses to say what an error means.
+        if review.command_fingerprint or is_retried or (name_of(review), error) in self._known:
+            return None
+        last, cases = self._streaks.pop(review.candidate, (error, set()))
+        if not made.agent_gave_up:
+            return None
+        cases = {*(cases if last == error else ()), review.case_id}
+        self._streaks[review.candidate] = error, cases
+        if len(cases) < _BREAKER_CASES:
+            return None
+        return f"its reviews of {_BREAKER_CASES} cases in a row failed alike: {review.error}"
+
+
+def _signature(review: Review) -> str:
+    return _VARYING_DETAIL.sub("", review.error or "")
+
+
+class ResultWriter:
+    """Writes the store and the ledger. Once the run is open, failures only go to `errors`."""
+
+    def __init__(self, store: Path, ledger: Path | None) -> None:
+        self._folder, self._ledger = store, ledger
+        self._in_ledger: set[tuple[str, int | str]] = set()
+        self._ledger_was_removed = False
+        self.store_failed = False
+        self.errors: dict[str, None] = {}
+        # Problems that were repaired.
+        self.notes: dict[str, None] = {}
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self._folder)
+
+    def open(self, run: Run, reviews: Sequence[Review]) -> None:
+        """Begin or resume a run with the reviews it already has. Raises NmEvalError."""
+        if self._ledger:
+            append_to_ledger(self._ledger, [])
+            self._in_ledger = _keys_in(self._ledger) if reviews else set()
+        self.store.hold(run.id)
+        self.store.add_run(run)
+        self.store.add_reviews(reviews)
+
+    def add_review(self, review: Review, transcript: Transcript | None = None) -> None:
+        self._in_store(lambda store: store.add_reviews([review]))
+        if not self.store_failed:
+            if transcript:
+                self._in_store(lambda store: store.add_transcript(review, transcript))
+            return
+        try:
+            path = rescue(review, self._folder)
+        except NmEvalError as error:
+            self.errors[f"a review could not be kept anywhere: {error}"] = None
+        else:
+            note = f"the reviews that the store lacks are in {path}; the next run imports it"
+            self.errors[note] = None
+
+    def add_results(self, results: Sequence[Result]) -> None:
+        self._in_store(lambda store: store.add_scores(results))
+        if self._ledger and not self._ledger.exists():
+            self._in_ledger, self._ledger_was_removed = set(), True
+        self._append(results)
+
+    def add_charge(self, call: ModelCall) -> None:
+        self._in_store(lambda store: store.add_charge(call))
+
+    def transcript(self, review: Review) -> Transcript | None:
+        return self._in_store(lambda store: store.transcript(review))
+
+    def verdict(self, key: str) -> bool | None:
+        return self._in_store(lambda store: store.verdict(key))
+
+    def add_verdict(self, key: str, same: bool) -> None:
+        self._in_store(lambda store: store.add_verdict(key, same))
+
+    def finish(self, run: Run, results: Sequence[Result], *, is_whole: bool) -> None:
+        """Restore a removed store or ledger, and close the run if nothing is left to do."""
+        if self._ledger and (self._ledger_was_removed or not self._ledger.exists()):
+            self.notes[f"{self._ledger} was removed during the run; it has this run again"] = None
+            self._in_ledger = _keys_in(self._ledger) if self._ledger.exists() else set()
+            self._append(results)
+        closes = is_whole and not self.errors
+        self._in_store(lambda store: store.close_run(run.id) if closes else None)
+
+    def close(self) -> None:
+        if "store" in vars(self):
+            self.store.close()
+
+    def _append(self, results: Iterable[Result]) -> None:
+        if self._ledger:
+            try:
+                new = [result for result in results if _line_key(result) not in self._in_ledger]
+                append_to_ledger(self._ledger, new)
+            except NmEvalError as error:
+                self.errors[f"the ledger is incomplete: {error}; resuming completes it"] = None
+
+    def _in_store(self, use: Callable[[Store], _Value]) -> _Value | None:
+        if self.store_failed:
+            return None
+        try:
+            value = use(self.store)
+            if self.store.restore():
+                self.notes[f"{self._folder} was removed during the run, and is put back"] = None
+        except NmEvalError as error:
+            self.store_failed = True
+            self.errors[str(error)] = None
+            return None
+        return value
+
+
+def _keys_in(ledger: Path) -> set[tuple[str, int | str]]:
+    """The lines that need not be written again: those whose score is final."""
+    results = read_ledgers([ledger]).results
+    return {_line_key(r) for r in results if not (r.score.ungraded or r.score.judge_error)}
+
+
+def _line_key(result: Result) -> tuple[str, int | str]:
+    return result.review.review_id, result.score.grader_version

@@ -16,7 +16,8 @@ from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.session.options import Options
-from pytest_nm_eval.session.plan import Plan, RunState
+from pytest_nm_eval.session.plan import Plan
+from pytest_nm_eval.session.resuming import RunState
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.text import counted
 

@@ -35,6 +35,7 @@ from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.session.budget import amounts, bills_blocks
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.judge import named_graders
+from pytest_nm_eval.session.outputs import check_page
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.current import CaseFinder, FindCase, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
@@ -233,6 +234,8 @@ def _members(corpus: Corpus, name: str) -> list[str]:
 
 
 def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown:
+    if html is not None:
+        check_page(html, space.options, ledgers)
     loaded, prices = load(space, ledgers), space.budget.prices
     _add_default_grader(space, loaded, to_compare=False)
     figures = summarize(

@@ -1,30 +1,48 @@
-"""A run from its opening to its end, in the one process that stores and judges its results."""
+"""A run: the controller's session from its start to its end, and getting one review for an item."""
 
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.corpus.sample import read_sample
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.layers import prepare
-from pytest_nm_eval.execution.replay import Replay
+from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer, Try
 from pytest_nm_eval.execution.worktree import clear_leftovers
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.session.coordinator import RunCoordinator
+from pytest_nm_eval.session.coordinator import (
+    Coordinator,
+    Go,
+    Permit,
+    Refuse,
+    Reuse,
+    RunCoordinator,
+)
 from pytest_nm_eval.session.ending import Gating, RunEnding
 from pytest_nm_eval.session.judge import baseline_verdicts
-from pytest_nm_eval.session.plan import Plan, RunState, new_state
+from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.resuming import (
     NOTHING_TO_RESUME,
-    mention_changed_files,
+    RunState,
     mention_unfinished,
+    new_state,
     resume,
 )
 from pytest_nm_eval.store.sqlite import Store, take_in_rescued
 from pytest_nm_eval.text import counted
+
+# How often a waiting worker asks whether the run still wants its review.
+_LONGEST_SLEEP_SECONDS = 5
 
 
 class Selection(Record):
@@ -39,6 +57,8 @@ class Selection(Record):
 
 
 class RunSession:
+    """The whole run, in the one process that stores and judges its results."""
+
     def __init__(
         self, plan: Plan, coordinator: RunCoordinator, watch: Callable[[Result], None]
     ) -> None:
@@ -71,7 +91,6 @@ class RunSession:
             self.store = store = self._writer.store
             if writes:
                 _tidy(store)
-            mention_changed_files(state, store)
             (resume if settings.resume or is_retry else mention_unfinished)(state, store)
         elif settings.resume:
             state.notes.append(NOTHING_TO_RESUME)
@@ -130,7 +149,7 @@ class RunSession:
             verdict=verdict,
             stopped=coordinator.stopped,
             refusal=coordinator.refusal,
-            troubles=self._writer.troubles,
+            troubles=self._writer.errors,
             due=self._due,
             judges=report.judges,
             refused_a_judge=coordinator.refused_a_judge,
@@ -184,13 +203,103 @@ class RunSession:
                 find_transcript=self._writer.transcript,
             )
         except NmEvalError as error:
-            self._writer.troubles[f"the HTML report was not written: {error}"] = None
+            self._writer.errors[f"the HTML report was not written: {error}"] = None
         else:
             ending.html = path
 
 
+class Reviewed(NamedTuple):
+    # One for each grader.
+    results: list[Result]
+    # The worktree, if a failure left one to look at.
+    kept: Path | None
+
+
+class ReviewRunner:
+    """Gets a review from an earlier run or from a reviewer, in the process that runs the items."""
+
+    def __init__(self, plan: Plan, coordinator: Coordinator, temporary: Path) -> None:
+        self._plan, self._coordinator = plan, coordinator
+        settings = plan.settings
+        self._corpus = Corpus(settings.corpus)
+        self._replayer = Replayer(
+            temporary / settings.worktree_prefix,
+            timeout=settings.timeout,
+            hidden=(settings.corpus, settings.store),
+            add_echo=plan.with_echo,
+            keeps_transcripts=settings.transcripts == "on",
+        )
+
+    def close(self) -> None:
+        self._replayer.close()
+
+    def run(self, replay: Replay) -> Reviewed | Refuse:
+        """The last try's review, graded, or why no try may start."""
+        review: Review | None = None
+        kept = None
+        for may_retry in tries(self._plan.settings.retries):
+            permit = self._permit(replay)
+            if isinstance(permit, Go):
+                if reason := self._what_changed(replay):
+                    return self._halt(reason)
+                try:
+                    review, kept = self._replayer.try_once(
+                        replay,
+                        partial(self._record, replay.case),
+                        may_retry=may_retry,
+                        stored=permit.stored,
+                    )
+                except NoRoomError as error:
+                    return self._halt(str(error))
+                planned = (replay.case.code_fingerprint, replay.ready.command_fingerprint)
+                if (review.code_fingerprint, review.command_fingerprint) != planned:
+                    return self._halt(self._what_changed(replay) or f"{replay.name} was edited")
+                if review.error_kind == "transient":
+                    continue
+            elif isinstance(permit, Reuse):
+                review = permit.review
+            elif review is None:
+                return permit
+            break
+        assert review
+        return Reviewed(self._plan.graded(review), kept)
+
+    def _what_changed(self, replay: Replay) -> str | None:
+        if _has_changed(replay.case, self._corpus):
+            return f"the case {replay.case.id} has changed during the run"
+        return replay.ready.changed()
+
+    def _record(self, case: Case, made: Try) -> Review:
+        if _has_changed(case, self._corpus):
+            # It may have seen either version of the code, so it must pool with neither.
+            unknown = fingerprint(case.code_fingerprint, made.review.review_id)
+            review = made.review.model_copy(update={"code_fingerprint": unknown})
+            made = made.model_copy(update={"review": review})
+        return self._coordinator.record(made)
+
+    def _halt(self, reason: str) -> Refuse:
+        self._coordinator.halt(reason)
+        return Refuse(reason=reason)
+
+    def _permit(self, replay: Replay) -> Permit:
+        while isinstance(permit := self._coordinator.begin(replay.name), Go) and permit.wait:
+            time.sleep(min(permit.wait, _LONGEST_SLEEP_SECONDS))
+        return permit
+
+
+def _has_changed(case: Case, corpus: Corpus) -> bool:
+    """Only a written case can change, since its code is read from its folder at each checkout."""
+    if not case.is_written:
+        return False
+    try:
+        now = read_case(corpus, case.folder, as_unlabeled=True)
+    except NmEvalError:
+        return True
+    return now.code_fingerprint != case.code_fingerprint
+
+
 def _tidy(store: Store) -> None:
-    """Take in and clear away what dead runs have left."""
+    """Import the rescued reviews of runs that died, and remove their worktrees."""
     take_in_rescued(store)
     for run in store.unfinished_runs():
         if run.scratch and not store.is_live(run.id):

@@ -14,7 +14,7 @@ from pytest_nm_eval import Agent, Reply, Usage, limits
 from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.session.coordinator import Streaks
+from pytest_nm_eval.session.coordinator import CircuitBreaker
 from pytest_nm_eval.store.sqlite import Store, StoreError
 
 
@@ -78,7 +78,8 @@ def test_resuming_finds_what_was_rescued_to_the_temporary_folder(project, monkey
 
 
 @pytest.mark.parametrize(
-    ("asked", "retries", "waited"), [(40, 1, 40), (40, 0, 40), (limits.RETRY_AFTER_SECONDS, 1, 300)]
+    ("asked", "retries", "waited"),
+    [(40, 1, 40), (40, 0, 40), (limits.RETRY_AFTER_SECONDS, 1, limits.RETRY_AFTER_SECONDS)],
 )
 def test_a_vendors_wait_holds_for_the_retry_and_for_other_reviews(
     project, monkeypatch, asked, retries, waited
@@ -90,7 +91,7 @@ def test_a_vendors_wait_holds_for_the_retry_and_for_other_reviews(
         (),
         {"monotonic": lambda: clock[0], "sleep": lambda s: clock.append(clock.pop() + s)},
     )
-    for module in ("session.coordinator", "session.reviewing", "execution.agent"):
+    for module in ("session.coordinator", "session.run", "execution.agent"):
         monkeypatch.setattr(f"pytest_nm_eval.{module}.time", fake)
     monkeypatch.setattr(sys.modules[__name__], "time", fake)
     vendor = Vendor(Reply(error="slow down", error_kind="transient", retry_after=asked), GOOD)
@@ -139,8 +140,8 @@ def failure(case, error="HTTP 402", *, agents=True, **fields):
     ids=["four cases", "two errors", "unreadable answers", "a command", "a success between"],
 )
 def test_what_is_no_streak(made):
-    streaks = Streaks()
-    assert [streaks.note(each) for each in made] == [None] * len(made)
+    breaker = CircuitBreaker()
+    assert [breaker.note(each) for each in made] == [None] * len(made)
 
 
 @pytest.mark.slow
