@@ -41,14 +41,19 @@ class Output:
 
     form: Literal["terminal", "json", "markdown"] = "terminal"
 
-    def print(self, result: CommandResult, blocks: Iterable[Block]) -> None:
-        """Print the result as JSON, or else its `blocks`, which are not read for JSON."""
+    def print(
+        self, result: CommandResult, blocks: Iterable[Block], *, wrap_logs: bool = True
+    ) -> None:
+        """Print the result as JSON, or else its `blocks`, which are not read for JSON.
+
+        Without `wrap_logs`, a sentence stays on one line in a file or a pipe, to be found by grep.
+        """
         if self.form == "json":
             say_json(result.to_json())
             for note in result.notes:
                 warn(note)
         else:
-            self.show(list(blocks), {}, result.notes)
+            self.show(list(blocks), {}, result.notes, wrap_logs=wrap_logs)
 
     def next_steps(self, corpus: Corpus, *commands: str) -> None:
         """Suggest what to run next, on a terminal only."""
@@ -56,7 +61,12 @@ class Output:
             say_next(corpus, *commands)
 
     def show(
-        self, blocks: Sequence[Block], as_json: dict[str, Any], notes: Sequence[str] = ()
+        self,
+        blocks: Sequence[Block],
+        as_json: dict[str, Any],
+        notes: Sequence[str] = (),
+        *,
+        wrap_logs: bool = True,
     ) -> None:
         """Print a command's result. `notes`, such as those from loading, come after it.
 
@@ -72,7 +82,9 @@ class Output:
             click.echo(to_markdown(blocks))
         else:
             color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-            click.echo(to_terminal(blocks, width=shutil.get_terminal_size().columns, color=color))
+            wraps = wrap_logs or sys.stdout.isatty()
+            width = shutil.get_terminal_size().columns if wraps else sys.maxsize
+            click.echo(to_terminal(blocks, width=width, color=color))
 
 
 def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
