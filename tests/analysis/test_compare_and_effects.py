@@ -215,3 +215,9 @@ def test_counts_made_before_a_false_positive_was_labeled_are_not_shown(run):
     report = json.loads(run([old, new], "report", "--json").stdout)
     rows = report["graders"][0]["candidates"]
     assert [(row["ungraded"], row["recall"]) for row in rows] == [(1, None), (0, 1)]
+
+
+def test_failed_reviews_are_no_effect():
+    results = finds(12, 12, candidate="x+a") + finds(0, 12, candidate="x+b", status="failed")
+    (effect,) = by_name(results)[0].values()
+    assert (effect.difference, effect.significant) == (-1, False)
