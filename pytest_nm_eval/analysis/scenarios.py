@@ -5,7 +5,7 @@ holds between them. One wording falls the same way on both sides.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
@@ -13,14 +13,15 @@ from typing import NamedTuple
 from pytest_nm_eval.analysis.pairing import CasePair
 from pytest_nm_eval.analysis.stats.intervals import Interval
 from pytest_nm_eval.analysis.stats.paired import Difference, Sample, estimate
+from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.text import counted
 
-# The keys of one review's open pairs with one label. Any of them would match the label.
-_Keys = frozenset[str]
-# With more shared wordings than this for a label, the search gives way to a wider bound.
-_SEARCHED_WORDINGS = 8
+# A review's open pairs of one kind: for each finding, its labels' indexes and the pairs' keys.
+_OpenPairs = tuple[tuple[tuple[int, str], ...], ...]
+# With more shared pairs than this in a case, the exact search gives way to a wider bound.
+_SEARCHED_PAIRS = 8
 
 
 class Counts(NamedTuple):
@@ -50,16 +51,12 @@ class RecallRange(Record):
 
 
 def counts_of(
-    result: Result,
-    excluded: Collection[int] = (),
-    *,
-    issues: bool = False,
-    false: bool = False,
+    result: Result, excluded: Collection[int] = (), *, issues: bool = False, false: bool = False
 ) -> Counts:
     """A review's counts, if its open pairs with true `issues` or `false` labels all match."""
-    gold = result.gold or ()
-    matched = [g for g in _open_keys(result) if (issues if gold[g].is_true_issue else false)]
-    return _counts(result, excluded, matched, credit=issues)
+    found = _matches(_open_pairs(result, excluded, of_issues=True)) if issues else 0
+    raised = _matches(_open_pairs(result, excluded, of_issues=False)) if false else 0
+    return _counts(result, excluded, found, raised)
 
 
 def scenarios_of(pairs: Sequence[CasePair]) -> list[Scenario]:
@@ -164,13 +161,17 @@ def ways_out(results: Sequence[Result]) -> str:
     return f"{judge}, or answer {questions} of `nm-eval adjudicate`"
 
 
-def _open_keys(result: Result) -> dict[int, _Keys]:
-    if not (result.score.open_pairs and result.gold):
-        return {}
-    keys = defaultdict(list)
-    for pair in result.score.open_pairs:
-        keys[pair.gold].append(pair.key)
-    return {label: frozenset(own) for label, own in keys.items()}
+def _open_pairs(result: Result, excluded: Collection[int], *, of_issues: bool) -> _OpenPairs:
+    """In a form that is equal for reviews with the same wordings, whatever their order."""
+    score, gold = result.score, result.gold
+    if not (score.open_pairs and gold):
+        # A record that kept only its counts shares no pair with another.
+        return tuple(((n, f"{id(result)} {n}"),) for n in range(score.unsettled * of_issues))
+    by_finding = defaultdict(list)
+    for pair in score.open_pairs:
+        if gold[pair.gold].is_true_issue == of_issues and pair.gold not in excluded:
+            by_finding[pair.finding].append((pair.gold, pair.key))
+    return tuple(sorted(tuple(sorted(own)) for own in by_finding.values()))
 
 
 def _open_kinds(pair: CasePair) -> set[bool]:
@@ -193,69 +194,70 @@ def _all_alike(pair: CasePair, *, issues: bool) -> CaseCounts:
 
 def _case_counts(pair: CasePair, issues: int, false: int) -> CaseCounts:
     """Each sign says which side gets the most matches of that kind: 1 after, -1 before."""
-    # Integer weights, so that a wording that is as common on both sides cancels exactly.
-    sides = (pair.before, -len(pair.after)), (pair.after, len(pair.before))
-    keys = [[_open_keys(result) for result in side] for side, _ in sides]
-    gains = defaultdict[int, Counter[_Keys]](Counter)
-    for (side, weight), own in zip(sides, keys, strict=True):
-        for result, by_label in zip(side, own, strict=True):
-            for label, group in by_label.items():
-                sign = issues if (result.gold or ())[label].is_true_issue else false
-                gains[label][group] += sign * weight
-    matching = set[_Keys]().union(*map(_best_matches, gains.values()))
-    before, after = (
-        [
-            _counts(
-                result,
-                pair.excluded,
-                [label for label, group in by_label.items() if group in matching],
-                credit=issues * weight > 0,
-            )
-            for result, by_label in zip(side, own, strict=True)
-        ]
-        for (side, weight), own in zip(sides, keys, strict=True)
+    results, split = [*pair.before, *pair.after], len(pair.before)
+    # Integer weights, so that what is as common on both sides cancels exactly.
+    weights = [-len(pair.after)] * split + [split] * len(pair.after)
+
+    def matches(sign: int, *, of_issues: bool) -> list[int]:
+        if not sign:
+            return [0] * len(results)
+        each = [_open_pairs(result, pair.excluded, of_issues=of_issues) for result in results]
+        gains = Counter[_OpenPairs]()
+        for own, weight in zip(each, weights, strict=True):
+            gains[own] += sign * weight
+        best = _best_matches(gains)
+        return [best.get(own, 0) for own in each]
+
+    more = zip(
+        results, matches(issues, of_issues=True), matches(false, of_issues=False), strict=True
     )
-    return CaseCounts(pair, before, after)
+    counts = [_counts(result, pair.excluded, found, raised) for result, found, raised in more]
+    return CaseCounts(pair, counts[:split], counts[split:])
 
 
-def _best_matches(gains: Mapping[_Keys, int]) -> frozenset[_Keys]:
-    """The groups that match a label, if its pairs fall so that their gains add up to the most."""
-    wanted = frozenset(group for group, gain in gains.items() if gain > 0)
-    # A pair that falls as a match does so in every group that has it.
-    linked = {frozenset(g for g in gains if key in g) for group in wanted for key in group}
-    shared = [groups for groups in linked if any(gains[group] < 0 for group in groups)]
-    if not shared or len(shared) > _SEARCHED_WORDINGS:
-        return wanted
-    free = frozenset[_Keys]().union(*linked.difference(shared))
-    choices = (free.union(*c) for n in range(len(shared) + 1) for c in combinations(shared, n))
-    return max(choices, key=lambda groups: sum(gains[group] for group in groups))
+def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
+    """Each review's matches, if the pairs fall so that matches times gains add up to the most."""
+    wanted, unwanted = +gains, -gains
+    helps, hurts = (
+        {key for own in side for finding in own for _, key in finding}
+        for side in (wanted, unwanted)
+    )
+    shared = sorted(helps & hurts)
+    if len(shared) <= _SEARCHED_PAIRS:
+        choices = (chosen for n in range(len(shared) + 1) for chosen in combinations(shared, n))
+        falls = ({own: _matches(own, (helps - hurts).union(c)) for own in gains} for c in choices)
+        return max(falls, key=lambda fall: sum(gains[own] * fall[own] for own in fall))
+    best = {}
+    for own, gain in wanted.items():
+        # A review that has all these findings too matches at least as much, and cancels the gain.
+        covers = (o for o, loss in unwanted.items() if loss >= gain and Counter(own) <= Counter(o))
+        if other := next(covers, None):
+            unwanted[other] -= gain
+        else:
+            best[own] = _matches(own)
+    return best
 
 
-def _counts(
-    result: Result, excluded: Collection[int], matched: Collection[int], *, credit: bool
-) -> Counts:
-    """The counts with these open labels `matched`.
+def _matches(pairs: _OpenPairs, same: Collection[str] | None = None) -> int:
+    """The one-to-one matches, if the pairs with these keys are the same issue. By default, all."""
+    edges = [
+        (label, finding)
+        for finding, own in enumerate(pairs)
+        for label, key in own
+        if same is None or key in same
+    ]
+    return len(assign(dict.fromkeys(edges, (1,))) if len(edges) > 1 else edges)
 
-    `credit` decides the unsettled issues of a record that kept only its counts.
-    """
+
+def _counts(result: Result, excluded: Collection[int], found: int, false: int) -> Counts:
+    """The settled counts, with this many more true issues `found` and `false` positives."""
     score, gold = result.score, result.gold or ()
     if result.review.failed:
         return Counts(0, 0, 0, failed=True)
-    found, false = score.true_positive, score.false_positive
     if excluded:
         kinds = [gold[m.gold].is_true_issue for m in score.matches or () if m.gold not in excluded]
-        found, false = kinds.count(True), kinds.count(False)
-    if matched:
-        pairs = [p for p in score.open_pairs if p.gold in matched and p.gold not in excluded]
-        # A finding matches at most one label.
-        more_found, more_false = (
-            min(len({p.gold for p in own}), len({p.finding for p in own}))
-            for own in (
-                [p for p in pairs if gold[p.gold].is_true_issue == k] for k in (True, False)
-            )
-        )
-        found, false = found + more_found, false + more_false
-    elif credit and not (score.open_pairs and gold):
-        found += score.unsettled
+        found, false = found + kinds.count(True), false + kinds.count(False)
+    else:
+        found, false = found + score.true_positive, false + score.false_positive
     findings = score.true_positive + score.false_positive + score.pending
     return Counts(found, false, max(0, findings - found - false))

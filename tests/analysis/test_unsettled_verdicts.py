@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, judge, kinds, result, words
 
+from pytest_nm_eval.analysis import scenarios
 from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
@@ -83,6 +84,12 @@ def test_an_unchanged_linter_passes(more, repeats):
     assert verdict.candidates[0].baseline.recall_range.difference == (0, len(more))
 
 
+def test_a_linter_with_many_open_pairs_passes_with_another_finding():
+    lints = [worded(LEAK, f"rule {n} is broken") for n in range(9)]
+    assert gated(saying(*lints), saying(*lints, NIT), max_drop=0).passed
+    assert kinds(gated(saying(*lints, NIT), saying(*lints), max_drop=0)) == ["unsettled"]
+
+
 def test_equal_wordings_compare_as_level():
     comparison = compared(saying(TERSE), saying(TERSE))
     assert (comparison.verdict, comparison.reason) == ("inconclusive", "recall is level")
@@ -145,7 +152,7 @@ def test_noise_that_depends_on_the_open_pairs_is_unsettled():
 def test_counts_without_their_pairs_stay_unsettled():
     lines = [counts_only(own) for own in saying(TERSE)]
     assert compared(lines, saying(LEAK)).verdict == "unsettled"
-    assert compared(lines, lines).verdict == "unsettled"
+    assert compared(lines, [counts_only(own) for own in saying(TERSE)]).verdict == "unsettled"
 
 
 PLAN = {NAME: {f"case-{n:02}": CurrentCase((LEAK,)) for n in range(8)}}
@@ -164,8 +171,10 @@ def test_an_unsettled_baseline_is_mentioned_before_any_review():
     assert Gate(baseline=saying(LEAK)).check_plan(PLAN, V5) == []
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_the_range_holds_every_way_in_which_the_pairs_can_fall(seed):
+@pytest.mark.parametrize("searched", [8, 0], ids=["exactly", "by the wider bound"])
+@pytest.mark.parametrize("seed", range(40))
+def test_the_range_holds_every_way_in_which_the_pairs_can_fall(seed, searched, monkeypatch):
+    monkeypatch.setattr(scenarios, "_SEARCHED_PAIRS", searched)
     rng, gold = random.Random(seed), (LEAK, worded(RACE, RACE.description, file="a.py", line=11))
     pool = [LEAK, TERSE, WORDY, NIT]
     sides = [
@@ -184,3 +193,5 @@ def test_the_range_holds_every_way_in_which_the_pairs_can_fall(seed):
     bounds = recall_range(scenarios_of(pair_cases(*sides).pairs))
     low, high = bounds.difference if bounds else differences * 2
     assert low - 1e-9 <= min(differences) <= max(differences) <= high + 1e-9
+    if searched:
+        assert (low, high) == pytest.approx((min(differences), max(differences)))

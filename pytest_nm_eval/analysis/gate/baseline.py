@@ -1,7 +1,8 @@
 """The reviews that a gate compares with: scoring them as the run's are, and checking their fit."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
@@ -20,6 +21,7 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted, one_line
 
 NOT_RUN = "not in this run"
+_HOLDOUT_SETS = ("the set diversified", "the set tune")
 
 
 class UnfitBaselineError(NmEvalError):
@@ -58,8 +60,6 @@ class Reference:
     cases: dict[str, list[Result]] = field(default_factory=dict)
     # The reason for each of its cases that has no scored review.
     left_out: dict[str, str] = field(default_factory=dict)
-    # The names of the labels that the run's cases have lost since.
-    labels_gone: list[str] = field(default_factory=list)
     failed: int = 0
     notes: list[str] = field(default_factory=list)
 
@@ -78,37 +78,45 @@ class Reference:
             fault = f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
         elif not (fault := next(self._losses(compared, subset), "")):
             return
-        if self.labels_gone:
-            fault += f". These labels are gone: {', '.join(self.labels_gone)}"
+        if gone := self.labels_gone(subset):
+            fault += f". These labels are gone: {', '.join(gone)}"
         raise UnfitBaselineError(self.candidate, fault, "restore what changed, or record a new one")
+
+    def labels_gone(self, subset: str) -> list[str]:
+        """The names of the labels that it had and the run lacks."""
+        return [
+            f"{case_id}: {label.id or one_line(label.description, 60)}"
+            for case_id, line in self._expected(subset).items()
+            for label in _gone(line.gold or (), self.current.get(case_id, CurrentCase(())).gold)
+        ]
+
+    def _expected(self, subset: str) -> dict[str, Result]:
+        """Its cases that the run should have: all, unless the user chose a subset."""
+        # A case that loses its labels also drops out of a set, which the user did not choose.
+        same_set = subset in _HOLDOUT_SETS and subset == subset_of(self.recorded.values())
+        if subset in ("", "the set labeled") or same_set:
+            return self.recorded
+        return {case_id: line for case_id, line in self.recorded.items() if case_id in self.current}
 
     def _losses(self, compared: Mapping[str, object], subset: str) -> Iterator[str]:
         """Each way in which more than a fifth of what the baseline measured is not comparable."""
-        # A case that loses its labels also drops out of a set, which the user did not choose.
-        own_subset = subset_of(self.recorded.values())
-        is_chosen = subset not in ("", "the set labeled") and not (
-            subset == own_subset and subset in ("the set diversified", "the set tune")
-        )
         cases = {
-            case_id: line
-            for case_id, line in self.recorded.items()
-            if (case_id in self.current or not is_chosen) and (line.has_gold or case_id in compared)
+            c: line for c, line in self._expected(subset).items() if line.has_gold or c in compared
         }
         lost = [case_id for case_id in cases if case_id not in compared]
         if 5 * len(lost) > len(cases):
             why = "; ".join(dict.fromkeys(self.left_out.get(c, "no labels now") for c in lost))
             yield f"{len(lost):,} of its {len(cases):,} labeled cases cannot be compared ({why})"
-        for is_issue, noun in ((True, "true issue"), (False, "false-positive label")):
-            total = gone = 0
-            for case_id, line in cases.items():
-                labels = [label for label in line.gold or () if label.is_true_issue == is_issue]
-                total += len(labels)
-                gone += len(
-                    _gone(labels, self.current[case_id].gold if case_id in compared else ())
-                )
-            # One label in a handful is no reason to pay for a new baseline.
-            if 5 * gone > total and (is_issue or gone > 1):
-                yield f"{gone:,} of its {counted(total, noun)} cannot be compared"
+        had, gone = Counter[bool](), Counter[bool]()
+        for case_id, line in cases.items():
+            now = self.current[case_id].gold if case_id in compared else ()
+            had.update(label.is_true_issue for label in line.gold or ())
+            gone.update(label.is_true_issue for label in _gone(line.gold or (), now))
+        if 5 * gone[True] > had[True]:
+            yield f"{gone[True]:,} of its {counted(had[True], 'true issue')} cannot be compared"
+        # Such labels are few, and a single one is no reason to pay for a new baseline.
+        if 5 * gone[False] > max(5, had[False]):
+            yield f"{gone[False]:,} of its {had[False]:,} false-positive labels cannot be compared"
 
 
 class Baseline:
@@ -206,10 +214,6 @@ def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> 
     # Counted as misses, its own failures would lower the bar.
     completed = [result for result in alike if not result.review.failed]
     scored = reference.cases[case_id] = list(_rescored(completed, current, grader))
-    reference.labels_gone += [
-        f"{case_id}: {label.id or one_line(label.description, 60)}"
-        for label in _gone(lines[-1].gold or (), current.gold)
-    ]
     if current.gold != ():
         made = {result.review.repeat for result in completed}
         reference.failed += len({result.review.repeat for result in alike} - made)
@@ -222,25 +226,28 @@ def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> 
 
 
 def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> Iterator[Result]:
-    """A built-in grader scores each distinct answer once, however many repeats gave it."""
+    """A free grader scores each distinct answer once, whichever side or repeat gave it."""
     gold, case = current.gold, current.case
-    is_repeatable = costs_money(grader) is False and gold is not None
     known = [r for r in current.results if r.gold == gold and r.score.matches is not None]
-    scores = {(r.review.findings, r.review.echo): r.score for r in known if not r.review.failed}
+    scores = {_answer(r.review): r.score for r in known if not r.review.failed}
     for line in lines:
         review = line.review
-        key = review.findings, review.echo
-        if is_repeatable and review.findings is not None and (score := scores.get(key)):
+        can_reuse = costs_money(grader) is False and review.findings is not None
+        if can_reuse and gold is not None and (score := scores.get(_answer(review))):
             yield Result(review, gold, score, case)
         else:
-            result = rescored(Result(review, line.gold, line.score, case), grader, gold, check=True)
-            scores[key] = result.score
+            result = rescored(replace(line, case=case), grader, gold, check=True)
+            scores[_answer(review)] = result.score
             yield result
+
+
+def _answer(review: Review) -> Hashable:
+    return review.findings, review.echo
 
 
 def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
     """The labels that the case no longer has, by id or else by wording, as the same kind."""
-    if current is None:
+    if current is None or current == labels:
         return []
     kept = {(g.is_true_issue, name) for g in current for name in (g.id, g.description) if name}
     return [

@@ -139,7 +139,7 @@ def against_baseline(
         any_drop_fails=limits.max_drop == 0,
         left_out=reasons.total(),
         left_out_reasons=reasons,
-        labels_gone=reference.labels_gone,
+        labels_gone=[] if subset is None else reference.labels_gone(subset),
         labels_left_out=pairing.excluded_labels,
         new_cases=sum(case_id not in reference.left_out for case_id in pairing.only_after),
         notes=[
