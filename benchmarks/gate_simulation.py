@@ -22,6 +22,7 @@ from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.label_origin import made_from
 from pytest_nm_eval.model.review import Review
 
 CANDIDATE = "simulated+reviewer"
@@ -38,6 +39,10 @@ class Row(NamedTuple):
     repeats: int = 3
     # Added to the chance of raising each known false positive, which starts at 0.2.
     false_rise: float = 0
+    # The share of issues that get a label only once a review has found them.
+    unlabeled: float = 0
+    # Whether the run's findings are judged too, besides the baseline's.
+    both_judged: bool = False
 
 
 class Outcome(NamedTuple):
@@ -45,8 +50,8 @@ class Outcome(NamedTuple):
     failed_with_early_stop: float
     reviews_used: float
     plain_threshold_failed: float
-    # The share of runs that failed by the rule for too few cases, or whose baseline was blind.
-    failed_untested: float
+    # Before any review, as too few cases to test. Such a run counts in no other column.
+    refused: float
 
 
 UNCHANGED, DROP_10, DROP_15, DROP_25 = MAIN = [
@@ -55,6 +60,7 @@ UNCHANGED, DROP_10, DROP_15, DROP_25 = MAIN = [
     Row("15-point drop", 0.15),
     Row("25-point drop", 0.25),
 ]
+ONCE = {"baseline_repeats": 1, "repeats": 1}
 OTHERS = [
     Row("5-point drop", 0.05),
     Row("false positives up from 20% to 50%", false_rise=0.3),
@@ -64,8 +70,13 @@ OTHERS = [
     Row("unchanged, 4 cases", cases=4),
     Row("unchanged, 6 cases", cases=6),
     Row("unchanged, 8 cases", cases=8),
-    Row("unchanged, 8 cases, 1 repeat each", cases=8, baseline_repeats=1, repeats=1),
+    Row("unchanged, 8 cases, 1 repeat each", cases=8, **ONCE),
     Row("40-point drop, 8 cases", 0.40, cases=8),
+    Row("unchanged, half the labels from the baseline's findings", unlabeled=0.5, **ONCE),
+    Row("unchanged, all labels from the baseline's findings", unlabeled=1, **ONCE),
+    Row("unchanged, all labels from both sides' findings", unlabeled=1, both_judged=True, **ONCE),
+    Row("25-point drop, half the labels from the baseline's findings", 0.25, unlabeled=0.5, **ONCE),
+    Row("25-point drop, all labels from the baseline's findings", 0.25, unlabeled=1, **ONCE),
 ]
 
 
@@ -98,8 +109,24 @@ def reviews_of(rng, corpus, repeats, false_chance):
     return results
 
 
+def with_made_labels(rng, row, baseline, results):
+    """Both sides scored again, with some issues labeled only if a judged review found them."""
+    sides = [], []
+    for before, after in zip(baseline, results, strict=True):
+        # As another run's, so that the two sides' reviews have different keys.
+        reviews = before.review, after.review.model_copy(update={"started_at": 1})
+        gold = [g for g in before.gold if not g.is_true_issue or rng.random() >= row.unlabeled]
+        for count in (1, 2) if row.both_judged else (1,):
+            found = {finding.id for finding in reviews[count - 1].findings} - {g.id for g in gold}
+            gold += [made_from(g, reviews[:count]) for g in before.gold if g.id in found]
+        for side, review in zip(sides, reviews, strict=True):
+            side.append(grade_review(review, tuple(gold), GRADER))
+    return sides
+
+
 def recall(results):
-    return sum(r.score.true_positive for r in results) / sum(r.score.true_issues for r in results)
+    issues = sum(result.score.true_issues for result in results)
+    return sum(result.score.true_positive for result in results) / max(1, issues)
 
 
 def one_run(rng, row):
@@ -108,12 +135,16 @@ def one_run(rng, row):
     worse = [[chance * kept for chance in chances] for chances in corpus]
     baseline = reviews_of(rng, corpus, row.baseline_repeats, 0.2)
     results = reviews_of(rng, worse, row.repeats, 0.2 + row.false_rise)
+    if row.unlabeled:
+        baseline, results = with_made_labels(rng, row, baseline, results)
     results.sort(key=lambda result: replay_order(result.review.case_id, result.review.repeat))
 
     gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}
-    (verdict,) = gate.judge(results, GRADER, planned).candidates
-    failed = not verdict.passed
     plan = {CANDIDATE: {result.review.case_id: CurrentCase(result.gold) for result in results}}
+    verdict = gate.judge(results, GRADER, planned)
+    if "unfit_baseline" in verdict.failure_kinds:
+        return None
+    failed = not verdict.passed
     early = EarlyStop(gate, GRADER, plan, row.repeats)
     used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
     return Outcome(
@@ -121,21 +152,22 @@ def one_run(rng, row):
         failed_with_early_stop=failed or used is not None,
         reviews_used=(used or len(results)) / len(results),
         plain_threshold_failed=recall(baseline) - recall(results) > 0.05,
-        failed_untested=failed and not (verdict.baseline and verdict.baseline.detectable_drop),
+        refused=0,
     )
 
 
 def simulate(row, runs, seed):
     rng = random.Random(f"{seed} {row.title}")
-    return Outcome(*map(fmean, zip(*(one_run(rng, row) for _ in range(runs)), strict=True)))
+    judged = [outcome for _ in range(runs) if (outcome := one_run(rng, row))]
+    shares = map(fmean, zip(*judged or [Outcome(0, 0, 0, 0, 0)], strict=True))
+    return Outcome(*shares)._replace(refused=1 - len(judged) / runs)
 
 
-def missed_targets(outcomes):
+def missed_targets(outcomes, runs):
+    error = 2 * math.sqrt(0.05 * 0.95 / runs)
     targets = {
-        "false alarms at most 5%": outcomes[UNCHANGED].failed <= 0.05,
-        "the same with early stop": outcomes[UNCHANGED].failed_with_early_stop <= 0.05,
-        "the test's own false alarms at most 5% at every size": all(
-            own.failed - own.failed_untested <= 0.05
+        "an unchanged reviewer fails at most 5% in every row, within two standard errors": all(
+            own.failed_with_early_stop <= 0.05 + error
             for row, own in outcomes.items()
             if not (row.drop or row.false_rise)
         ),
@@ -153,7 +185,7 @@ def main():
     parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
     options = parser.parse_args()
     rows = MAIN if options.targets_only else MAIN + OTHERS
-    print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point rule | Too few |")
+    print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point rule | Refused |")
     print("|---|---:|---:|---:|---:|---:|")
     outcomes = {}
     with ProcessPoolExecutor() as pool:
@@ -163,8 +195,7 @@ def main():
             print(
                 f"| {row.title} | {' | '.join(f'{share:.1%}' for share in outcome)} |", flush=True
             )
-    print("\nWith too few cases for the test, any drop fails, and the 5% does not hold.")
-    missed = missed_targets(outcomes)
+    missed = missed_targets(outcomes, options.runs)
     print("Missed: " + "; ".join(missed) if missed else "Every target is met.")
     return 1 if missed else 0
 

@@ -32,6 +32,7 @@ from pytest_nm_eval.report.document import (
     percent,
     percent_range,
 )
+from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, one_line
 
 
@@ -84,7 +85,7 @@ def _herding_blocks(herding: Mapping[str, Herding | None]) -> list[Block]:
 def herding_line(candidate: str, herding: Herding) -> str:
     line = f"{candidate}: {herding.herded:,} of {counted(herding.reviews, 'review')}"
     commonest = herding.texts[0]
-    return f'{line}; on {commonest.cases:,} cases it says "{one_line(commonest.text, 60)}"'
+    return f'{line}; on {commonest.cases:,} cases it says "{one_line(scrub(commonest.text), 60)}"'
 
 
 def _change(change: Change) -> str:
@@ -92,7 +93,7 @@ def _change(change: Change) -> str:
     if change.gold is None:
         return f"{change.case_id} ({counts})"
     name = f"{change.case_id}: {change.gold.id or change.gold.place}".removesuffix(": ")
-    return f"{name} ({counts}) {one_line(change.gold.description, 72)}"
+    return f"{name} ({counts}) {one_line(scrub(change.gold.description), 72)}"
 
 
 TONES: dict[Advice, Tone] = {
