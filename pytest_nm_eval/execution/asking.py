@@ -25,7 +25,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
-from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.scrub import scrub, scrub_json
 from pytest_nm_eval.text import one_line
 
 _FAILURES_IN_A_ROW = 3
@@ -284,8 +284,8 @@ def find_answer_object(reply: str, question: ModelQuestion[T]) -> dict[str, Any]
     whole, prompt = _CODE_FENCE.sub("", text).strip(), _without_layout(question.prompt)
     answers = []
     for source, found in _objects_in(text):
-        data = _masked(found) if question.mask_secrets else found
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
+            data = scrub_json(found) if question.mask_secrets else found
             question.read(data)
             if source == whole or _without_layout(source) not in prompt:
                 answers.append(data)
@@ -313,13 +313,3 @@ def _objects_in(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _without_layout(text: str) -> str:
     return _LAYOUT.sub("", text).casefold()
-
-
-def _masked(value: Any, depth: int = 0) -> Any:
-    if depth > limits.ANSWER_NESTING:
-        return None
-    if isinstance(value, dict):
-        return {key: _masked(each, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, depth + 1) for each in value]
-    return scrub(value) if isinstance(value, str) else value

@@ -194,8 +194,7 @@ class Replayer:
                 review, reply = _ask(replay.ready, self._request(replay, worktree), review)
             review = _answered(review, reply, worktree.path, replay.case)
             is_last = not (may_retry and review.error_kind == "transient")
-            gave_up = is_last and reply.error is not None and reply.error_kind != "timeout"
-            made = Try(review=review, wait=reply.wait, agent_gave_up=gave_up)
+            made = Try(review=review, wait=reply.wait, agent_gave_up=is_last and _gave_up(reply))
             try:
                 made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
             finally:  # the review is paid for, whatever becomes of the rest
@@ -250,6 +249,16 @@ def _ask(ready: ReadyCandidate, request: Request, review: Review) -> tuple[Revie
         error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
         reply = replace(reply, error=error, error_kind="error")
     return review.model_copy(update=facts), reply
+
+
+def _gave_up(reply: Reply) -> bool:
+    """Whether the agent failed. A timeout counts only if the model never got a word in.
+
+    That is all we see of a CLI that sleeps through a long `Retry-After`.
+    """
+    if reply.error_kind != "timeout":
+        return reply.error is not None
+    return reply.transcript is not None and all(s.tool == "prompt" for s in reply.transcript.steps)
 
 
 def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Review:

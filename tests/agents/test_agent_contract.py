@@ -10,7 +10,9 @@ from install import CLIS, FORMER_PI
 from model_server import SERVED_MODEL, Hang, Refuse, Say
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import ask_safely
 from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.parsers.answer import read_answer
 
@@ -80,6 +82,26 @@ def test_a_rate_limit_is_transient(name, rig, server):
     assert (reply.retry_after is not None) == (name in ("claude", "opencode", "openai"))
 
 
+def test_a_request_that_is_too_large_fails_that_review(name, rig, server):
+    server.script = [Refuse(429, "Request too large: the input tokens must be reduced.")]
+
+    reply = rig.ask(name)
+
+    assert (bool(reply.error), reply.error_kind) == (True, "error"), reply.error
+
+
+@pytest.mark.parametrize("name", [pytest.param("pi", marks=pytest.mark.agents), "openai"])
+def test_a_wait_of_a_day_stops_the_candidate(name, rig, server):
+    """The other CLIs do not hand the header on."""
+    rig.log_in(name)
+    server.script = [Refuse(429, headers={"Retry-After": "86400"})]
+
+    reply = ask_safely(AGENTS[name], rig.request(name))
+
+    assert (reply.error_kind, reply.error[:12]) == ("fatal", "resume after")
+    assert len(server.requests) == 1
+
+
 def test_a_refused_key_is_fatal(name, rig, server):
     server.script = [Refuse(401)]
 
@@ -114,9 +136,9 @@ def test_it_serves_as_a_judge(name, server):
     server.script = [answering(name, {"same_defect": True})]
     candidate = Candidate(agent=name, model=MODELS[name])
 
-    answer = Asker(AGENTS[name], candidate, 180).ask_text("Are these two the same?", schema)
+    question = ModelQuestion("Are these two the same?", schema, dict)
 
-    assert json.loads(answer) == {"same_defect": True}
+    assert Asker(AGENTS[name], candidate, 180).ask(question).value == {"same_defect": True}
     assert "same_defect" in server.heard
     assert "The diff to review" not in server.heard
 

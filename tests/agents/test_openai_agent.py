@@ -17,6 +17,7 @@ from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA
+from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
@@ -220,7 +221,8 @@ def test_a_judges_drafts_in_its_thinking_are_dropped(server):
     server.script = [Say('<think>maybe {"same_defect": true}</think>No idea.')]
     judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60)
 
-    assert judge.ask_text("Are these the same?", ANSWER_SCHEMA).strip() == "No idea."
+    with pytest.raises(NmEvalError, match="asked for: 'No idea"):
+        judge.ask(ModelQuestion("Are these the same?", ANSWER_SCHEMA, dict))
 
 
 def test_usage_that_is_not_reported_is_unknown(rig, server):
