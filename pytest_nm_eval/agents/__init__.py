@@ -1,17 +1,6 @@
 """The built-in reviewers. A new one is a file here and a line below."""
 
-from pytest_nm_eval.agents import (
-    claude,
-    codex,
-    control,
-    copilot,
-    gemini,
-    openai,
-    opencode,
-    pi,
-    recorded,
-    ruff,
-)
+from pytest_nm_eval.agents import claude, codex, copilot, gemini, no_model, openai, opencode, pi
 from pytest_nm_eval.execution.agent import Agent
 
 BUILT_IN: tuple[Agent, ...] = (
@@ -22,7 +11,7 @@ BUILT_IN: tuple[Agent, ...] = (
     opencode.OpenCode(),
     pi.Pi(),
     openai.OpenAI(),
-    recorded.Recorded(),
-    ruff.Ruff(),
-    control.Control(),
+    no_model.Recorded(),
+    no_model.Ruff(),
+    no_model.Control(),
 )

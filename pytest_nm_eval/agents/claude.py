@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total
-from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
+from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import (
+    CliCall,
     CliOutput,
     HeadlessAgent,
-    Invocation,
     home,
     option,
     shield,
@@ -19,7 +19,7 @@ from pytest_nm_eval.agents.headless import (
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
@@ -28,10 +28,10 @@ _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--no-session-
 _READ_ONLY = ("--permission-mode", "dontAsk", "--strict-mcp-config")
 _TOOLS = "Read,Grep,Glob,Bash"
 _SHIELD = ("--safe-mode", "--setting-sources", "", "--tools", _TOOLS)
-# A set-up is loaded as the project's, so the repository's own files must go.
+# A set-up is loaded as project settings, so the repository's own files must be set aside.
 _FOR_SETUP = ("--setting-sources", "project", "--tools", f"{_TOOLS},Skill")
 _REPOSITORY_FILES = (".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
-# The shield drops the user's settings too, so those that make the login work are handed back.
+# Our flags also disable the user's settings, so those that the login needs are passed again.
 _LOGIN_SETTINGS = (
     "apiKeyHelper",
     "awsAuthRefresh",
@@ -44,7 +44,7 @@ _LOGIN_SETTINGS = (
 _MESSAGE_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MODEL_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _FATAL_CODES = ("usage_limit_reached", "authentication_failed", "billing_error", "model_not_found")
-# Older releases tell of a spent subscription in words alone.
+# Older releases give no error code for a spent subscription, only this wording.
 _SPENT = re.compile(r"You.(ve (hit|reached)|re out of) |[\w -]{0,40} limit reached")
 
 
@@ -52,20 +52,20 @@ class Claude(HeadlessAgent):
     name = "claude"
     package = "@anthropic-ai/claude-code"
     tested_version = "2.1.358"
-    sandbox_needs = Needs(state=("$HOME/.claude",))
+    sandbox_needs = SandboxNeeds(state=("$HOME/.claude",))
     efforts = ("low", "medium", "high", "xhigh", "max")
     setup_files = (
         *("CLAUDE.md", "AGENTS.md"),
         *(".claude/rules/*.md", ".claude/skills/*/SKILL.md", ".claude/commands/*.md"),
     )
-    chatter = ('{"type":"stream_event","event":{"type":"content_block_',)
+    ignored_lines = ('{"type":"stream_event","event":{"type":"content_block_',)
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
         _user_settings(os.environ)
         return version
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         settings = _user_settings(request.environment)
         ours = {key: settings[key].value for key in _LOGIN_SETTINGS if settings[key]}
         prompt = request.prompt
@@ -79,7 +79,7 @@ class Claude(HeadlessAgent):
             *_HEADLESS,
             *_READ_ONLY,
             *(_FOR_SETUP if request.setup else _SHIELD),
-            # Only these tell the output of a run that is stopped before its totals.
+            # Without these, a run that is stopped early reports no output tokens.
             "--include-partial-messages",
             *("--settings", str(request.scratch / "settings.json")),
             *("--model", request.candidate.model),
@@ -93,10 +93,10 @@ class Claude(HeadlessAgent):
             **{name: str(value.value) for name, value in settings["env"].members.items()},
             # An `@path` in the prompt would otherwise be read, even outside the worktree.
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": None if request.setup else "1",
-            # It would beat the flag.
+            # It would override --effort.
             "CLAUDE_CODE_EFFORT_LEVEL": None,
         }
-        return Invocation(arguments, prompt, env)
+        return CliCall(arguments, prompt, env)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         result = events.last("result")
@@ -138,22 +138,22 @@ def _for_setup(worktree: Path) -> dict[str, object]:
     }
 
 
-def _failure(result: Json, events: Events) -> Failure:
+def _failure(result: Json, events: Events) -> AgentFailure:
     last_message = events.last("assistant")
     subtype, text = result["subtype"].text, result["result"].text
     reason = text or "; ".join(error.text for error in result["errors"]) or subtype
     if {result["api_error"].text, last_message["error"].text}.intersection(_FATAL_CODES):
-        return Failure(reason, "fatal")
+        return AgentFailure(reason, "fatal")
     status, message = result["api_error_status"].count, last_message["message"]
     is_the_models = message["model"].text != "<synthetic>" and text == text_of(message["content"])
     if subtype.startswith("error_max") or (text and is_the_models and status is None):
-        return Failure(reason)
+        return AgentFailure(reason)
     if _SPENT.match(reason) and "rate limit" not in reason.lower():
-        return Failure(reason, "fatal")
+        return AgentFailure(reason, "fatal")
     # The pauses before its own retries follow the server's `Retry-After`.
     pauses = [pause for event in events.of("system") if (pause := event["retry_delay_ms"].amount)]
     wait = pauses[-1] / 1000 if pauses and status == 429 else None
-    return Failure.told(reason or "the run failed", status, wait=wait)
+    return AgentFailure.classify(reason or "the run failed", status, wait=wait)
 
 
 def _user_settings(environment: Mapping[str, str]) -> Json:

@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_nm_eval.agents.events import Events, Json, last
-from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, home, shield
+from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, home, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.review import ErrorKind
@@ -34,7 +34,7 @@ _SETTINGS = {
     "web_search": "disabled",
     # Commands then do not see variables that are named like keys.
     "shell_environment_policy.ignore_default_excludes": False,
-    # Usage is reported for one thread, and a sub-agent has its own.
+    # A sub-agent's tokens would be missing from the reported usage.
     "agents.enabled": False,
     "features.apps": False,
     "features.hooks": False,
@@ -49,7 +49,7 @@ _NETWORK_FILTER_ONLY = {
     "default_permissions": "no-network",
     "permissions.no-network": {"filesystem": {":root": "write"}, "network": {"enabled": False}},
 }
-# The shield drops the user's config.toml, so what makes the login work is handed back.
+# Our flags disable the user's config.toml, so the settings that the login needs are passed again.
 _LOGIN_SETTINGS = (
     "model_provider",
     "openai_base_url",
@@ -60,7 +60,7 @@ _LOGIN_SETTINGS = (
     "model_catalog_json",
 )
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
-# Its events give an error in words alone. These are its own for a plan or a login that is no use.
+# Its errors have no codes. These messages mean that the plan or the login cannot be used.
 _UNUSABLE = re.compile(
     r"To use Codex with|Missing environment variable|Quota exceeded|Your access token could not"
 )
@@ -72,7 +72,7 @@ class Codex(HeadlessAgent):
     package = "@openai/codex"
     tested_version = "0.177.3"
     reports_cost = False
-    sandbox_needs = Needs(state=("$HOME/.codex", "$CODEX_HOME"), own_sandbox=True)
+    sandbox_needs = SandboxNeeds(state=("$HOME/.codex", "$CODEX_HOME"), own_sandbox=True)
     setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
 
     def check(self, candidate: Candidate) -> str | None:
@@ -80,14 +80,14 @@ class Codex(HeadlessAgent):
         _login(os.environ)
         return version
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         login, secrets = _login(request.environment)
         settings = {**login, **_SETTINGS, **({} if request.setup else _NO_INSTRUCTIONS)}
         if request.candidate.effort:
             settings["model_reasoning_effort"] = request.candidate.effort
         schema = request.scratch / "schema.json"
         write_json(schema, request.schema)
-        is_replaced = request.sandbox and request.sandbox.stands_in
+        is_replaced = request.sandbox and request.sandbox.replaces_own_sandbox
         if is_replaced:
             settings |= _NETWORK_FILTER_ONLY
         arguments = [
@@ -100,7 +100,7 @@ class Codex(HeadlessAgent):
             "-",
         ]
         note = shield(request, _REPOSITORY_SETTINGS, _INSTRUCTIONS)
-        return Invocation(arguments, request.prompt + note, secrets)
+        return CliCall(arguments, request.prompt + note, secrets)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         items = [event["item"] for event in events.of("item.completed")]
@@ -141,10 +141,10 @@ class Codex(HeadlessAgent):
         return "fatal" if _UNUSABLE.search(reason) else super().kind_of_exit(done, reason)
 
 
-def _failure(message: str) -> Failure:
+def _failure(message: str) -> AgentFailure:
     if _UNUSABLE.match(message):
-        return Failure(message, "fatal")
-    return Failure.told(message or "the turn failed")
+        return AgentFailure(message, "fatal")
+    return AgentFailure.classify(message or "the turn failed")
 
 
 def _unwrapped(command: str) -> str:

@@ -1,26 +1,25 @@
-"""Any program as a reviewer: `--nm-eval-command NAME=COMMAND LINE`."""
+"""Any program as a reviewer, `--nm-eval-command NAME=COMMAND LINE`, and the files it is made of."""
 
+import ast
 import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_nm_eval.agents.command_files import (
-    Imports,
-    content_fingerprint,
-    named_in_arguments,
-    script_text,
-)
-from pytest_nm_eval.agents.failures import Failure
+from pytest_nm_eval import limits
+from pytest_nm_eval.agents.failures import AgentFailure
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind
@@ -28,6 +27,17 @@ from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.entries import is_linter_report
+
+# Tools create these as a side effect, so they do not count as a change to an input.
+_IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
+_CODE = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
+_ARGUMENT_PART = re.compile(r""">|[^\s=,;<>|&()'"@]+""")
+# A file after one of these words, or named with one, is taken to be written and not read.
+_OUTPUT = re.compile(r">|(?<![a-z])(tee|o|out(put)?|log(file)?s?|calls|cache|trace|state)(?![a-z])")
+# A script's name, also as the end of `$(dirname "$0")/lib.sh`, or a relative import in JavaScript.
+_LOADED = re.compile(
+    rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
+)
 
 _KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -39,7 +49,7 @@ _CANNOT_OPEN = re.compile(r"No such file|Permission denied|ENOENT|EACCES|not fou
 # How a file is named in an error or a script: in quotes, before a colon, or as a word with a dot.
 _NAMES = (r"""['"]([^'"\n]+)['"]""", r"(?<!\S)(/[^:\n]{1,999}): ", r"(?<!\S)[\w-]*[./][\w./-]*\w")
 # A module is named without its suffix.
-_ENDS = ("", ".py", ".js")
+_MODULE_SUFFIXES = ("", ".py", ".js")
 
 
 @dataclass
@@ -64,8 +74,8 @@ class CommandAgent(Agent):
                 f"command {definition!r}: write NAME=COMMAND LINE, such as 'mine=python review.py'"
             )
         argv, scripts = _anchored(_split(name, line), cwd.absolute())
-        imports = Imports(argv, [*scripts, *named_in_arguments(argv[1:])])
-        contents = {path: content_fingerprint(path) for path in (*imports.files, *inputs)}
+        imports = _Imports(argv, [*scripts, *_named_in_arguments(argv[1:])])
+        contents = {path: _content_fingerprint(path) for path in (*imports.files, *inputs)}
         whole = fingerprint(line, *scripts.values())
         others = {contents[path] for path in contents if path in inputs or path not in scripts}
         if parts := sorted(others | imports.packages):
@@ -75,7 +85,7 @@ class CommandAgent(Agent):
     def changed(self) -> str | None:
         for path, content in self._contents.items():
             with suppress(NmEvalError):
-                if content_fingerprint(path) == content:
+                if _content_fingerprint(path) == content:
                     continue
             return f"{path}, a part of the command {self.name}, has changed during the run"
         return None
@@ -119,7 +129,7 @@ class CommandAgent(Agent):
         reply = Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
         if has_failed:
             kind = _KIND_OF_EXIT.get(done.returncode, "error")
-            reply = Failure.of_exit(done, kind).ending(reply, self.name)
+            reply = AgentFailure.of_exit(done, kind).applied_to(reply, self.name)
         has_answered = not has_failed and answer is not None
         if missed := self._hidden_input(request, done, has_answered):
             option = shlex.quote(f"--nm-eval-input={self.name}={missed}")
@@ -132,15 +142,17 @@ class CommandAgent(Agent):
         if request.sandbox is None or done.stopped:
             return None
         said = done.stderr[-_CHARACTERS_SEARCHED:]
-        # One that answered without its rules is not the reviewer that the user means to measure.
+        # Also if it answered: without its rules, it is not the reviewer that the user meant.
         errors = "\n".join(filter(_CANNOT_OPEN.search, reversed(said.split("\n"))))
         paths = [path for path in map(Path, _names_in(errors)) if os.path.isfile(path)]
         if not has_answered:
-            script = b"".join(script_text(path) or b"" for path in self.readable[:1])
+            script = b"".join(_script_text(path) or b"" for path in self.readable[:1])
             texts = (errors, said, *self.argv[1:], script.decode(errors="replace"))
             names = dict.fromkeys(name for text in texts for name in _names_in(text))
             folders = dict.fromkeys(path.parent for path in self.readable) or [Path("/")]
-            paths += [f / (name + end) for name in names for f in folders for end in _ENDS]
+            paths += [
+                f / (name + end) for name in names for f in folders for end in _MODULE_SUFFIXES
+            ]
         existing = (path for path in paths if path.is_absolute() and os.path.lexists(path))
         return next(filter(request.sandbox.can_reveal, map(Path.resolve, existing)), None)
 
@@ -176,7 +188,7 @@ def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, 
     argv, scripts = list(words), {}
     argv[0] = str(_path(words[0], cwd) if "/" in words[0] else _on_path(words[0]))
     # A version manager's `python` is a script too, which differs between machines.
-    script = None if _INTERPRETER.fullmatch(words[0]) else script_text(Path(argv[0]))
+    script = None if _INTERPRETER.fullmatch(words[0]) else _script_text(Path(argv[0]))
     if script and script.startswith(b"#!"):
         # An installer writes the path of this machine's interpreter into the first line.
         scripts[Path(argv[0])] = script.partition(b"\n")[2]
@@ -184,7 +196,7 @@ def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, 
         path = _path(word, cwd)
         if not word.startswith("-") and os.path.isfile(path):
             argv[index] = str(path)
-            if (script := script_text(path)) is not None:
+            if (script := _script_text(path)) is not None:
                 scripts[path] = script
                 break
     return tuple(argv), scripts
@@ -208,8 +220,133 @@ def _usage(answer: Any, output: str) -> Usage:
         with suppress(ValueError, RecursionError):
             reported = json.loads(printed[-1])
     usage = Usage()
-    # One senseless figure costs neither the review nor the other figures.
+    # An invalid figure is skipped, so that the review and the other figures are kept.
     for key, value in reported.items() if isinstance(reported, dict) else ():
         with suppress(ValueError):
             usage += Usage.model_validate({key: value})
     return usage
+
+
+def _script_text(path: Path) -> bytes | None:
+    """A text file's content. None for a compiled program, which differs between machines."""
+    if not os.path.isfile(path):
+        return None
+    with errors_naming(path), path.open("rb") as file:
+        start = file.read(1024)
+        return None if b"\0" in start else (start + file.read()).replace(b"\r\n", b"\n")
+
+
+def _named_in_arguments(arguments: Sequence[str]) -> Iterator[Path]:
+    """The files that the arguments name by an absolute path, less those that look like output."""
+    parts = [
+        part
+        for word in arguments
+        for part in ([word] if os.path.lexists(word) else _ARGUMENT_PART.findall(word))
+    ]
+    for before, part in pairwise(["", *parts]):
+        path, option = Path(part), "" if "/" in before else before
+        is_output = path.suffix not in _CODE and _OUTPUT.search(f"{option} {path.name}".lower())
+        if path.is_absolute() and path.suffix and not is_output and _script_text(path) is not None:
+            yield path
+
+
+class _Imports:
+    """The code that a command's scripts load, found by reading them. Nothing is run."""
+
+    def __init__(self, argv: Sequence[str], scripts: Iterable[Path]) -> None:
+        self.files = dict.fromkeys(scripts)
+        # The installed packages that are imported, such as `anthropic-0.40.0.dist-info`.
+        self.packages: set[str] = set()
+        self._site = _site_packages(argv[0])
+        beside = [script.resolve().parent for script in self.files]
+        self._roots = [*beside, *_python_path(self._site)]
+        modules = [name for flag, name in pairwise(argv) if flag == "-m"]
+        waiting = [*self.files, *(f for name in modules for f in self._find(f"{name}.__main__"))]
+        while waiting:
+            self.files[script := waiting.pop()] = None
+            if "node_modules" not in script.resolve().parts:
+                waiting += [file for file in self._loaded_by(script) if file not in self.files]
+
+    def _loaded_by(self, script: Path) -> Iterator[Path]:
+        text, folder = _script_text(script) or b"", script.resolve().parent
+        first_line = text.partition(b"\n")[0]
+        if script.suffix == ".py" or re.match(rb"#!.*(python|uv run)", first_line):
+            for level, name in _imported_names(text):
+                above = [folder, *folder.parents][level - 1 : level]
+                yield from self._find(name, above if level else [*self._roots, folder])
+        elif script.suffix in _CODE or first_line.startswith(b"#!"):
+            for name in _LOADED.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
+                for ending in ("", ".js", ".ts", "/index.js"):
+                    paths = [Path(name + ending)] if name.startswith("/") else []
+                    paths.append((folder / (name.lstrip("/") + ending)).resolve())
+                    yield from (p for p in paths if p.suffix in _CODE and os.path.lexists(p))
+
+    def _find(self, module: str, roots: Sequence[Path] = ()) -> Iterator[Path]:
+        """The files of a module and of the packages around it."""
+        parts = module.split(".")
+        for root in roots or self._roots:
+            stems = [root.joinpath(*parts[: n + 1]) for n in range(len(parts))]
+            files = [file for s in stems for file in (s / "__init__.py", Path(f"{s}.py"))]
+            if found := list(filter(os.path.isfile, files)):
+                yield from found
+                return
+        if self._site:
+            self.packages.update(path.name for path in self._site.glob(f"{parts[0]}-*.dist-info"))
+
+
+def _imported_names(source: bytes) -> Iterator[tuple[int, str]]:
+    """Each name that may be a module, with the number of dots before it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = f"{node.module}." if node.module else ""
+            yield from ((node.level, start + alias.name) for alias in node.names)
+
+
+def _site_packages(program: str) -> Path | None:
+    """The site-packages folder of the program's environment, or else of `python3` on PATH."""
+    programs = map(Path, filter(None, (program, shutil.which("python3"))))
+    found = (site for p in programs for site in p.parent.parent.glob("lib/python*/site-packages"))
+    return next(found, None)
+
+
+def _python_path(site: Path | None) -> list[Path]:
+    """The folders that PYTHONPATH and editable installs add to Python's search."""
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    for file in sorted(site.glob("*.pth")) if site else ():
+        folders += os.fsdecode(read_bytes(file)).splitlines()
+    return [Path(folder) for folder in folders if folder.startswith("/")]
+
+
+def _content_fingerprint(path: Path) -> str:
+    """The fingerprint of a file or folder, whatever its location and line ends."""
+    if not (path.is_file() or path.is_dir()):
+        raise NmEvalError(f"the input {path} is not a file or a folder")
+    parts, size = [], 0
+    for file in _files(path):
+        content = read_bytes(file, limits.INPUT_BYTES)
+        size += len(content)
+        parts.append(fingerprint(str(file.relative_to(path)), content.replace(b"\r\n", b"\n")))
+        if len(parts) > limits.INPUT_FILES or size > limits.INPUT_BYTES:
+            raise NmEvalError(
+                f"the input {path} is past the limit of {limits.INPUT_FILES:,} files or "
+                f"{limits.INPUT_BYTES // limits.MIB} MiB; name only what the command reads"
+            )
+    return fingerprint(*parts)
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        with errors_naming(path):
+            entries = sorted(entry for entry in path.iterdir() if entry.name not in _IGNORED_NAMES)
+        for entry in entries:
+            if not (entry.is_symlink() and path.resolve().is_relative_to(entry.resolve())):
+                yield from _files(entry)

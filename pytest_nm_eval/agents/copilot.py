@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json
-from pytest_nm_eval.agents.failures import Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, option, shield
+from pytest_nm_eval.agents.failures import AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 
@@ -32,12 +32,12 @@ class Copilot(HeadlessAgent):
     name = "copilot"
     package = "@github/copilot"
     tested_version = "1.0.102"
-    sandbox_needs = Needs(state=("$HOME/.copilot", "$XDG_CACHE_HOME/copilot"))
+    sandbox_needs = SandboxNeeds(state=("$HOME/.copilot", "$XDG_CACHE_HOME/copilot"))
     reports_cost = False
     setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", ".*/skills/*/SKILL.md")
-    chatter = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
+    ignored_lines = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         settings = (*_REPOSITORY_SETTINGS, headless.DIFF_FILE)
         note = shield(request, settings, (*_INSTRUCTIONS, ".github/instructions"))
         arguments = [
@@ -50,7 +50,7 @@ class Copilot(HeadlessAgent):
             *option("--reasoning-effort", request.candidate.effort),
         ]
         prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
-        return Invocation(arguments, prompt, dict.fromkeys(_UNSET))
+        return CliCall(arguments, prompt, dict.fromkeys(_UNSET))
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         end = events.last("assistant.message", "session.error")
@@ -76,12 +76,12 @@ class Copilot(HeadlessAgent):
         return "fatal" if has_no_provider else super().kind_of_exit(done, reason)
 
 
-def _failure(error: Json) -> Failure:
+def _failure(error: Json) -> AgentFailure:
     message, category = error["message"].text or "the session failed", error["errorType"].text
     if category in ("authentication", "quota"):
-        return Failure(message, "fatal")
+        return AgentFailure(message, "fatal")
     status = error["statusCode"].count or (429 if category == "rate_limit" else None)
-    return Failure.told(message, status)
+    return AgentFailure.classify(message, status)
 
 
 def _usage(request: Request) -> Usage:

@@ -1,4 +1,4 @@
-"""Reading the JSON that agents print, whose shape no release promises to keep."""
+"""Reading the JSON that agents print, leniently, since its shape changes between releases."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _LARGEST_COUNT = 2**40
 
 @dataclass(frozen=True)
 class Json:
-    """A JSON value in which whatever is missing, or of another type, reads as nothing."""
+    """A JSON value in which a missing or wrongly typed part reads as empty."""
 
     value: Any = None
 
@@ -79,7 +79,7 @@ def text_of(content: Json) -> str:
 
 
 def total(*parts: Json) -> int | None:
-    """The sum of counts that do not overlap; unknown if the first, the main one, is."""
+    """The sum of token counts; None if the first one, which is the main part, is not reported."""
     return None if parts[0].count is None else sum(part.count or 0 for part in parts)
 
 
@@ -91,6 +91,6 @@ def with_thinking(written: Json, read: Json, everything: Json) -> int | None:
 
 
 def unpriced_as_unknown(usage: Usage) -> Usage:
-    """For agents that charge nothing for the tokens of a model whose price they do not know."""
+    """Drop a cost of zero, which some CLIs report for a model whose price they do not know."""
     unpriced = usage.cost_usd == 0 and usage.input_tokens
     return usage.model_copy(update={"cost_usd": None}) if unpriced else usage

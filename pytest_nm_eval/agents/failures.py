@@ -1,6 +1,6 @@
-"""Telling failures apart: which are worth another try, and which stop the candidate.
+"""Classifying an agent's error as transient, fatal to the candidate, or particular to one review.
 
-Here is what the vendors' APIs share. What one CLI alone says is in that CLI's file.
+The patterns here are common to the vendors' APIs. Those of a single CLI are in that CLI's file.
 """
 
 import re
@@ -18,8 +18,8 @@ from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 
-# How often a CLI may repeat a request. A brief fault then does not cost a half-done review, and
-# a long one is left to the runner.
+# How often a CLI may retry a request by itself. A brief outage then does not waste a half-done
+# review, and a long one is left to our own retries.
 OWN_RETRIES = 2
 
 _REASON_CHARACTERS = 400
@@ -29,9 +29,9 @@ _LINES_SEARCHED = 10
 _STATUS = re.compile(
     r"(?:^|\b(?:status(?: code)?|http|api error|code)\W{1,3})([45]\d\d)\b", re.IGNORECASE
 )
-# What follows these quotes the model or the prompt.
+# After one of these keys, an error quotes the model or the prompt, which must not be matched.
 _QUOTATION = re.compile(r"""failed_generation|flagged_input|\braw=|['"]input['"]:""")
-# The fault lies in this one request, whatever its status.
+# Errors about this one request, which neither a retry nor stopping the candidate would help.
 _THIS_REQUEST = re.compile(
     r"json_validate_failed|tool_use_failed|context_length_exceeded|invalid_prompt"
     r"|content[_ ](filter|policy|management)|was flagged|requires moderation",
@@ -39,7 +39,7 @@ _THIS_REQUEST = re.compile(
 )
 # Sent with 429 when one request is larger than the tokens allowed in a minute.
 _TOO_LARGE = re.compile(r"request[_ ]too[_ ]large|tokens must be reduced", re.IGNORECASE)
-# Vendors send these with 400, 403 or 429, so the words count for more than the status.
+# Vendors send these with 400, 403 or 429, so the wording overrules the status.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|out of credits"
     r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (?!rate)(\S+ ){0,4}limit"
@@ -54,12 +54,12 @@ _NO_ACCESS = re.compile(
     r"|model[_ ]?not[_ ]?found|(unknown|invalid|unsupported) model"
     r"|models?\b.{0,80}(not found|does not exist|not available|is not supported)"
     r"|(^|error: )model: \S+$|requested entity was not found"
-    # Every request of the candidate has the same arguments.
+    # A rejected parameter is fatal too, since every request would send it.
     r"|unrecognized request argument|unsupported[_ ](parameter|value)|reasoning.?effort"
     r"|does not support (thinking|reasoning|tools)",
     re.IGNORECASE,
 )
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"rate[_ ]?limit|too many requests|overloaded|high demand|at capacity|server[_ ]error"
     r"|(server|provider) (had|returned) (an )?error|internal error|bad gateway|retry your request"
     r"|temporar|unavailable|timed? ?out|connect|network|fetch failed|socket|error sending request"
@@ -76,7 +76,7 @@ _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
-class Failure:
+class AgentFailure:
     """Why an agent gave no answer, in its own or its vendor's words."""
 
     reason: str
@@ -85,11 +85,11 @@ class Failure:
     retry_after: float | None = None
 
     @classmethod
-    def told(
+    def classify(
         cls, message: str, status: int | None = None, *, body: str = "", wait: float | None = None
     ) -> Self:
         """The failure that an API's message, status and response body describe."""
-        words = f"{own_words(message)}\n{own_words(body)}".strip()
+        words = f"{_without_quotations(message)}\n{_without_quotations(body)}".strip()
         if status is None and (found := _STATUS.search(words)):
             status = int(found[1])
         named_wait = _wait_named_in(words)
@@ -99,18 +99,18 @@ class Failure:
 
     @classmethod
     def of_exit(cls, done: Finished, kind: ErrorKind = "error") -> Self:
-        """The failure of a program that was stopped, or has only its last words to tell of it."""
+        """The failure of a program that was stopped or crashed, from its standard error."""
         if done.stopped:
             return cls(f"was stopped: {done.stopped}", "timeout" if done.timed_out else "error")
         lines = done.stderr[-_CHARACTERS_SEARCHED:].strip().split("\n")[-_LINES_SEARCHED:]
         # Advice or a stack trace often follows the line that says why.
-        telling = [line for line in lines if cls.told(line).kind == "fatal"]
-        line = [*telling, *(line for line in reversed(lines) if "Error:" in line), lines[-1]][0]
+        fatal = [line for line in lines if cls.classify(line).kind == "fatal"]
+        line = [*fatal, *(line for line in reversed(lines) if "Error:" in line), lines[-1]][0]
         code = done.returncode
         ending = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
         return cls(f"{ending}: {line}" if line else ending, kind)
 
-    def ending(self, reply: Reply, lead_in: str) -> Reply:
+    def applied_to(self, reply: Reply, lead_in: str) -> Reply:
         """The reply with this failure as its error."""
         # Masked before it is cut, or a part of a secret could stay.
         error = one_line(scrub(f"{lead_in} {self.reason}"), _REASON_CHARACTERS)
@@ -118,11 +118,11 @@ class Failure:
 
 
 def failed(name: str, done: Finished, *, usage: Usage, kind: ErrorKind = "error") -> Reply:
-    """The reply for a program that did not end well."""
-    return Failure.of_exit(done, kind).ending(Reply(output=done.output, usage=usage), name)
+    """The reply for a program that failed."""
+    return AgentFailure.of_exit(done, kind).applied_to(Reply(output=done.output, usage=usage), name)
 
 
-def own_words(text: str) -> str:
+def _without_quotations(text: str) -> str:
     """An error's codes and message, without what it quotes of the model or the prompt."""
     before, brace, rest = text.partition("{")
     body = Json.parse(brace + rest[: rest.rfind("}") + 1])
@@ -141,7 +141,7 @@ def retry_after(headers: Json) -> float | None:
             return float(value) * unit
     if (then := _time_of(headers["retry-after"].text)) is None:
         return None
-    # By the server's own clock, which ours may not agree with.
+    # Measured from the server's `Date`, since our clock may differ.
     return max(0, then - (_time_of(headers["date"].text) or time.time()))
 
 
@@ -163,7 +163,7 @@ def _kind(words: str, status: int | None, wait: float | None) -> ErrorKind:
     if _TOO_LARGE.search(words) or (_THIS_REQUEST.search(words) and (status or 0) < 429):
         return "error"
     if wait is not None and status in (None, 429):
-        # One sentence may stand for the quota of a minute and for that of a day.
+        # Vendors word a per-minute and a daily quota alike, so the length of the wait decides.
         return "transient" if wait <= limits.RETRY_AFTER_SECONDS else "fatal"
     if _NO_CREDIT.search(words) or status in (401, 402, 403, 404):
         return "fatal"
@@ -171,4 +171,4 @@ def _kind(words: str, status: int | None, wait: float | None) -> ErrorKind:
         return "transient"
     if _NO_ACCESS.search(words):
         return "fatal"
-    return "transient" if status is None and _PASSING.search(words) else "error"
+    return "transient" if status is None and _TRANSIENT.search(words) else "error"

@@ -5,12 +5,12 @@ from itertools import groupby
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, with_thinking
-from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
-from pytest_nm_eval.agents.headless import CliOutput, HeadlessAgent, Invocation, shield
+from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
@@ -30,7 +30,7 @@ _SETTINGS = {
     "general": {"maxAttempts": 1 + OWN_RETRIES},
 }
 _FOR_SETUP = {"tools": {"core": (*_TOOLS, "activate_skill")}, "skills": {"enabled": True}}
-# It attaches no more of a file.
+# Gemini attaches only this many lines of a file.
 _LINES_ATTACHED = 2_000
 _NO_LOGIN_EXIT = 41
 _STATUS_OF_EXIT = {status % 256: status for status in (401, 402, 403, 404, 429, 500, 502, 503, 504)}
@@ -40,21 +40,21 @@ class Gemini(HeadlessAgent):
     name = "gemini"
     package = "@google/gemini-cli"
     tested_version = "0.72.0"
-    sandbox_needs = Needs(state=("$HOME/.gemini",))
+    sandbox_needs = SandboxNeeds(state=("$HOME/.gemini",))
     efforts = ()
     reports_cost = False
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         settings = {**_SETTINGS, **(_FOR_SETUP if request.setup else {})}
         write_json(request.worktree / ".gemini" / "settings.json", settings)
         # gemini rewrites whatever follows an `@`, so the diff must be attached to arrive whole.
         prompt = (request.prompt + note + headless.answer_form(request)).replace("@", "\\@")
-        return Invocation(
+        return CliCall(
             [*_HEADLESS, *_SHIELD, "-m", request.candidate.model],
             prompt + headless.change(request, attach=True),
-            # The only project settings left to trust are ours.
+            # Safe, since the repository's settings were set aside and only ours remain.
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},
             attached="\n".join(headless.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
@@ -64,16 +64,16 @@ class Gemini(HeadlessAgent):
         failure = None
         if result and result["status"].text != "success":
             message = result["error"]["message"].text or "the run failed"
-            failure = Failure.told(message, _STATUS_OF_EXIT.get(done.returncode))
+            failure = AgentFailure.classify(message, _STATUS_OF_EXIT.get(done.returncode))
             if done.returncode == _NO_LOGIN_EXIT:
-                failure = Failure(message, "fatal")
+                failure = AgentFailure(message, "fatal")
         models = result["stats"]["models"].members
         tokens = {name: n for name, model in models.items() if (n := model["total_tokens"].count)}
         return CliOutput(
             complete=bool(result),
             answer=actions[-1] if actions and isinstance(actions[-1], str) else "",
             usage=_usage(result["stats"]),
-            # Small models also route and summarise.
+            # The model that did most of the work. Smaller ones are used for routing.
             model=max(tokens, key=tokens.__getitem__, default=None),
             failure=failure,
         )

@@ -13,13 +13,13 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Json, text_of, with_thinking
-from pytest_nm_eval.agents.failures import Failure, failed, retry_after
+from pytest_nm_eval.agents.failures import AgentFailure, failed, retry_after
 from pytest_nm_eval.agents.transcript import Checkout, shown_in_prompt
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
@@ -32,7 +32,7 @@ class OpenAI(Agent):
     """Asks `OPENAI_BASE_URL`, with `OPENAI_API_KEY` if there is one. The model gets no tools."""
 
     name = "openai"
-    sandbox_needs = Needs(only_if_required=True)
+    sandbox_needs = SandboxNeeds(only_if_required=True)
     reports_cost = False
 
     def check(self, candidate: Candidate) -> None:
@@ -130,16 +130,16 @@ def _reply(response: Json) -> Reply:
         model=body["model"].text or None,
     )
     failure = _failed_request(response, body, choice) or _failed_choice(choice)
-    return failure.ending(reply, "openai:") if failure else reply
+    return failure.applied_to(reply, "openai:") if failure else reply
 
 
-def _failed_request(response: Json, body: Json, choice: Json) -> Failure | None:
+def _failed_request(response: Json, body: Json, choice: Json) -> AgentFailure | None:
     if response["too_large"]:
         limit = limits.RESPONSE_BYTES // limits.MIB
-        return Failure(f"the response is larger than the limit of {limit} MiB")
+        return AgentFailure(f"the response is larger than the limit of {limit} MiB")
     if (status := response["status"].count) is None:
         reason = f"no response from the endpoint: {response['error'].text}"
-        return Failure(reason, "fatal" if response["tls"] else "transient")
+        return AgentFailure(reason, "fatal" if response["tls"] else "transient")
     # A gateway may send 200 and put the failure in the body, or in the choice. Google sends a list.
     error = next(iter(body), body)["error"] or choice["error"]
     if status == 200 and not error:
@@ -147,7 +147,7 @@ def _failed_request(response: Json, body: Json, choice: Json) -> Failure | None:
     if status == 200 and re.fullmatch(r"[45]\d\d", code := str(error["code"].value)):
         status = int(code)
     message = error["message"].text or error.text or body["message"].text or response["text"].text
-    failure = Failure.told(
+    failure = AgentFailure.classify(
         message,
         None if status == 200 else status,
         body=json.dumps(error.value) if error.members else "",
@@ -157,16 +157,18 @@ def _failed_request(response: Json, body: Json, choice: Json) -> Failure | None:
     return replace(failure, reason=f"HTTP {status}: {message}", kind=kind)
 
 
-def _failed_choice(choice: Json) -> Failure | None:
+def _failed_choice(choice: Json) -> AgentFailure | None:
     message, stop = choice["message"], choice["finish_reason"].text
     if not choice:
-        return Failure("the response is no chat completion")
+        return AgentFailure("the response is no chat completion")
     refusals = [part["refusal"].text for part in (message, *message["content"])]
     if any(refusals):
-        return Failure(f"the model refused: {''.join(refusals)}")
+        return AgentFailure(f"the model refused: {''.join(refusals)}")
     if stop in ("length", "content_filter", "error", "insufficient_system_resource"):
-        is_passing = stop == "insufficient_system_resource"
-        return Failure(f"the model was stopped ({stop})", "transient" if is_passing else "error")
+        is_transient = stop == "insufficient_system_resource"
+        return AgentFailure(
+            f"the model was stopped ({stop})", "transient" if is_transient else "error"
+        )
     return None
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import Failure, retry_after
+from pytest_nm_eval.agents.failures import AgentFailure, retry_after
 from pytest_nm_eval.agents.headless import (
+    CliCall,
     CliOutput,
     HeadlessAgent,
-    Invocation,
     check_effort,
     option,
     shield,
@@ -20,13 +20,13 @@ from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
-# No user has an agent of this name, whose prompt and permissions would be merged with ours.
+# An unusual name, since a user's agent of the same name would be merged with ours.
 _AGENT = "read-only-change-reviewer"
 _REPOSITORY_SETTINGS = (
     *(".opencode", "opencode.json", "opencode.jsonc", ".claude", ".agents"),
@@ -55,19 +55,19 @@ class OpenCode(HeadlessAgent):
     package = "opencode-ai"
     tested_version = "1.19.5"
     setup_files = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md", ".*/skills/*/SKILL.md")
-    sandbox_needs = Needs(
+    sandbox_needs = SandboxNeeds(
         state=[f"$XDG_{kind}_HOME/opencode" for kind in ("CACHE", "CONFIG", "DATA", "STATE")]
     )
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
         _config(os.environ)
-        # opencode passes over a variant that the model lacks, without a word.
+        # opencode silently ignores a variant that the model lacks.
         if candidate.effort and (model := self._listed(candidate.model)):
             check_effort(candidate, list(model["variants"].members))
         return version
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         arguments = [
             # With a title, no request is spent on making one up.
@@ -81,7 +81,7 @@ class OpenCode(HeadlessAgent):
             "OPENCODE_DB": ":memory:",
             _CONFIG: _config(request.environment, with_skills=bool(request.setup)),
         }
-        return Invocation(arguments, prompt, env)
+        return CliCall(arguments, prompt, env)
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         steps = [event["part"] for event in events.of("step_finish")]
@@ -89,7 +89,7 @@ class OpenCode(HeadlessAgent):
         end = events.last("step_start", "step_finish", "error")
         failure = _failure(end["error"], bool(steps)) if end["error"] else None
         if end["part"]["reason"].text in ("length", "content-filter"):
-            failure = Failure(f"the model was stopped ({end['part']['reason'].text})")
+            failure = AgentFailure(f"the model was stopped ({end['part']['reason'].text})")
         message = end["part"]["messageID"]
         return CliOutput(
             complete=end["type"].text == "step_finish"
@@ -109,7 +109,7 @@ class OpenCode(HeadlessAgent):
                 yield part["text"].text
 
     def _listed(self, model: str) -> Json:
-        listing = self.enquire("models", model.partition("/")[0], "--verbose")
+        listing = self.query("models", model.partition("/")[0], "--verbose")
         found = re.search(rf"^{re.escape(model)}\n(\{{.*?^\}})", listing, re.MULTILINE | re.DOTALL)
         return Json.parse(found[1]) if found else Json()
 
@@ -124,18 +124,18 @@ def _config(environment: Mapping[str, str], *, with_skills: bool = False) -> str
     return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: reviewer}})
 
 
-def _failure(error: Json, after_a_step: bool) -> Failure:
+def _failure(error: Json, after_a_step: bool) -> AgentFailure:
     name, data = error["name"].text, error["data"]
     message = data["message"].text or name or "the run failed"
     if name == "UnknownError" and message.startswith("Unexpected server") and not after_a_step:
         hint = "as it does for an unknown model (`opencode models` lists the known ones)"
-        return Failure(f"it failed before the first request, {hint}: {message}", "fatal")
+        return AgentFailure(f"it failed before the first request, {hint}: {message}", "fatal")
     if name == "ProviderAuthError":
-        return Failure(message, "fatal")
+        return AgentFailure(message, "fatal")
     if name in ("ContextOverflowError", "MessageOutputLengthError"):
-        return Failure(message)
+        return AgentFailure(message)
     status, wait = data["statusCode"].count, retry_after(data["responseHeaders"])
-    return Failure.told(message, status, body=data["responseBody"].text, wait=wait)
+    return AgentFailure.classify(message, status, body=data["responseBody"].text, wait=wait)
 
 
 def _usage(step: Json) -> Usage:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import OWN_RETRIES, Failure
+from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import (
+    CliCall,
     CliOutput,
     HeadlessAgent,
-    Invocation,
     check_effort,
     option,
     shield,
@@ -16,7 +16,7 @@ from pytest_nm_eval.agents.headless import (
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
@@ -35,19 +35,19 @@ class Pi(HeadlessAgent):
     name = "pi"
     package = "@earendil-works/pi-coding-agent"
     tested_version = "1.10.0"
-    sandbox_needs = Needs(state=("$HOME/.pi",))
+    sandbox_needs = SandboxNeeds(state=("$HOME/.pi",))
     efforts = ("minimal", "low", "medium", "high", "xhigh")
     setup_files = (*_INSTRUCTIONS, ".pi/*SYSTEM.md", *(f"{folder}/*.md" for folder in _SKILLS))
-    chatter = ('{"type":"message_update"',)
+    ignored_lines = ('{"type":"message_update"',)
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
-        # pi passes over the effort of a model that cannot think, without a word.
+        # pi silently ignores the effort for a model that cannot think.
         if candidate.effort and not self._thinks(candidate.model):
             check_effort(candidate)
         return version
 
-    def prepare(self, request: Request) -> Invocation:
+    def prepare(self, request: Request) -> CliCall:
         note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
         write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
         arguments = [
@@ -60,7 +60,7 @@ class Pi(HeadlessAgent):
             *option("--thinking", request.candidate.effort),
         ]
         prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
-        return Invocation(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
+        return CliCall(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
 
     def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
         messages = [event["message"] for event in events.of("message_end")]
@@ -71,7 +71,9 @@ class Pi(HeadlessAgent):
         failure = None
         # pi exits with 0 after an error of the API.
         if stop in ("error", "aborted", "length"):
-            failure = Failure.told(final["errorMessage"].text or f"the model was stopped ({stop})")
+            failure = AgentFailure.classify(
+                final["errorMessage"].text or f"the model was stopped ({stop})"
+            )
         return CliOutput(
             complete=stop == "stop",
             answer="\n".join(b["text"].text for b in final["content"] if b["type"].text == "text"),
@@ -100,7 +102,7 @@ class Pi(HeadlessAgent):
     def _thinks(self, model: str) -> bool:
         """False only for a model that pi lists as unable to."""
         # The columns are provider, model, context, max-out, thinking and images.
-        rows = [line.split() for line in self.enquire("--list-models").split("\n")]
+        rows = [line.split() for line in self.query("--list-models").split("\n")]
         listed = [row[4] for row in rows if len(row) > 4 and model in (row[1], "/".join(row[:2]))]
         return set(listed) != {"no"}
 

@@ -1,4 +1,4 @@
-"""One form of transcript for every CLI, from what each tells of its words and its tools."""
+"""Building a transcript from a CLI's events, and working out which files the model saw."""
 
 import json
 import os
@@ -25,9 +25,40 @@ _DIFF_HEADER = re.compile(rf"^(?:{_NUMBER})?(?:\+\+\+|---) ([^\t\r\n]+)", re.MUL
 _LINE_PREFIX = re.compile(rf"{_NUMBER}|\^?[0-9a-f]{{7,40}} [^)]{{0,200}}\)|[<>] ")
 _SET_ASIDE = re.compile(rf"{re.escape(SUFFIX)}(?=/|$)")
 
+# Shell programs that print no file's content.
+_LISTING = re.compile(
+    r"ls|find|fd|tree|wc|pwd|cd|echo|printf|true|false|test|\[|which|stat|file|du|set"
+    r"|git (status|branch|tag|remote|rev-parse|rev-list|merge-base|ls-files|ls-tree|shortlog)"
+)
+# These print whole lines of the files that they are given.
+_READING = re.compile(r"cat|head|tail|sed|nl|tac|sort|uniq|diff|git blame")
+# These also find files by themselves, and then name each beside its lines.
+_SEARCHING = re.compile(r"[ef]?grep|rg|git grep")
+_DIFFING = re.compile(r"git (diff|show|log)")
+# Piped through these, a diff keeps the headers that name its files.
+_KEEPING_HEADERS = ("head", "cat", "wc")
+# Options with which a search does not print each line beside its file's name.
+_HIDES_FILE_NAMES = re.compile(
+    r"-[a-zA-Z]{0,9}[hIop][a-zA-Z]{0,9}|--no-filename|--heading|--json|--only.*"
+)
+_EXEC_OPTIONS = ("-exec", "-execdir", "-x", "-X", "--exec")
+_SUBSTITUTION = re.compile(r"\$[\w({]|`|\{[^\s{},]*,")
+_PATH = re.compile(r"[\w./*?@+-]+")
+_LONGEST_COMMAND = 20_000
+
+# The CLIs' names for their tools, in lower case.
+_SHELLS = ("bash", "shell")
+_READERS = ("read", "read_file", "view")
+_SEARCHERS = ("grep", "grep_search", "rg")
+_SHOWING_NO_FILE = (
+    *("glob", "find", "ls", "list_directory"),
+    *("skill", "activate_skill", "structuredoutput"),
+)
+_PATH_KEYS = ("file_path", "filePath", "path")
+
 
 class Checkout:
-    """The files of a worktree that a reviewer has been in. So git is not asked about them."""
+    """The files of a worktree after a review. It avoids git, whose settings may be altered."""
 
     def __init__(self, worktree: Path) -> None:
         self._root = worktree.resolve()
@@ -50,7 +81,7 @@ class Checkout:
     def printed(self, output: str, names: Iterable[str], patterns: Iterable[str] = ()) -> list[str]:
         """The files that are named here, or as a search names them, and have a line in `output`.
 
-        A name may lack its start, since the folder in which a command ran is not always told.
+        A name also matches the end of a path, since the command's working folder may be unknown.
         """
         lines, wanted = set(), dict.fromkeys(names)
         for line in output.split("\n"):
@@ -120,64 +151,47 @@ def _ending(name: str) -> str:
     return "/" + posixpath.normpath(name).rpartition("../")[2]
 
 
-# These print no file's content.
-_LISTING = re.compile(
-    r"ls|find|fd|tree|wc|pwd|cd|echo|printf|true|false|test|\[|which|stat|file|du|set"
-    r"|git (status|branch|tag|remote|rev-parse|rev-list|merge-base|ls-files|ls-tree|shortlog)"
-)
-# These print whole lines of the files that they are given.
-_READING = re.compile(r"cat|head|tail|sed|nl|tac|sort|uniq|diff|git blame")
-# These also find files by themselves, and then name each beside its lines.
-_SEARCHING = re.compile(r"[ef]?grep|rg|git grep")
-_DIFFING = re.compile(r"git (diff|show|log)")
-# After these, a diff still names its files.
-_KEEPING_THE_START = ("head", "cat", "wc")
-_UNNAMING = re.compile(r"-[a-zA-Z]{0,9}[hIop][a-zA-Z]{0,9}|--no-filename|--heading|--json|--only.*")
-_RUNNING = ("-exec", "-execdir", "-x", "-X", "--exec")
-_SUBSTITUTION = re.compile(r"\$[\w({]|`|\{[^\s{},]*,")
-_PATH = re.compile(r"[\w./*?@+-]+")
-_LONGEST = 20_000
-
-
 @dataclass
-class Reading:
-    """The words that may name a printed file, and whether the output would name any other."""
+class ParsedCommand:
+    """The arguments that may name printed files. `is_understood` if no other could be printed."""
 
     names: list[str] = field(default_factory=list)
     patterns: list[str] = field(default_factory=list)
-    is_plain: bool = True
+    is_understood: bool = True
 
 
-def read_command(command: str) -> Reading:
+def parse_command(command: str) -> ParsedCommand:
     try:
-        programs = list(_programs(command[:_LONGEST]))
+        programs = list(_programs(command[:_LONGEST_COMMAND]))
     except ValueError:
-        return Reading(_PATH.findall(command[:_LONGEST]), is_plain=False)
+        return ParsedCommand(_PATH.findall(command[:_LONGEST_COMMAND]), is_understood=False)
     unquoted = re.sub(r"'[^']*'", "", command)
-    reading = Reading(is_plain=len(command) <= _LONGEST and not _SUBSTITUTION.search(unquoted))
+    parsed = ParsedCommand(
+        is_understood=len(command) <= _LONGEST_COMMAND and not _SUBSTITUTION.search(unquoted)
+    )
     follows_a_diff = False
     for is_piped, program, words in programs:
-        if is_piped and follows_a_diff and program not in _KEEPING_THE_START:
-            reading.is_plain = False
+        if is_piped and follows_a_diff and program not in _KEEPING_HEADERS:
+            parsed.is_understood = False
         follows_a_diff = bool(_DIFFING.fullmatch(program)) or (is_piped and follows_a_diff)
-        _add(reading, program, words)
-    return reading
+        _add(parsed, program, words)
+    return parsed
 
 
-def _add(reading: Reading, program: str, words: list[str]) -> None:
-    if _LISTING.fullmatch(program) and not any(word in _RUNNING for word in words):
+def _add(parsed: ParsedCommand, program: str, words: list[str]) -> None:
+    if _LISTING.fullmatch(program) and not any(word in _EXEC_OPTIONS for word in words):
         return
     if _DIFFING.fullmatch(program):
-        reading.names += [word.partition(":")[2] for word in words if ":" in word]
+        parsed.names += [word.partition(":")[2] for word in words if ":" in word]
     elif _SEARCHING.fullmatch(program):
-        reading.names += words
-        reading.is_plain &= not any(map(_UNNAMING.fullmatch, words))
+        parsed.names += words
+        parsed.is_understood &= not any(map(_HIDES_FILE_NAMES.fullmatch, words))
     elif _READING.fullmatch(program):
-        reading.names += words
-        reading.patterns += [word for word in words if "*" in word or "?" in word]
+        parsed.names += words
+        parsed.patterns += [word for word in words if "*" in word or "?" in word]
     else:
-        reading.names += [*words, *_PATH.findall(" ".join(words))]
-        reading.is_plain = False
+        parsed.names += [*words, *_PATH.findall(" ".join(words))]
+        parsed.is_understood = False
 
 
 def _programs(command: str) -> Iterator[tuple[bool, str, list[str]]]:
@@ -204,28 +218,17 @@ def _named(words: list[str]) -> tuple[str, list[str]]:
     return program, rest
 
 
-# The CLIs' names for their tools, in lower case.
-_SHELLS = ("bash", "shell")
-_READERS = ("read", "read_file", "view")
-_SEARCHERS = ("grep", "grep_search", "rg")
-_SHOWING_NO_FILE = (
-    *("glob", "find", "ls", "list_directory"),
-    *("skill", "activate_skill", "structuredoutput"),
-)
-_PATH_KEYS = ("file_path", "filePath", "path")
-
-
 @dataclass(frozen=True)
 class ToolCall:
     tool: str
     arguments: Json
     # What the model got back; None if the CLI does not tell.
     output: str | None
-    # Whether it showed nothing. A command that ran and exited badly may have printed much.
+    # Whether the tool did not run. A command that ran and failed may still have printed files.
     was_refused: bool = False
 
 
-# Text is what the model said.
+# What the model said, or a tool that it called.
 Action = str | ToolCall
 
 
@@ -259,20 +262,22 @@ def transcript_of(actions: Iterable[Action], prompt: str, worktree: Path) -> Tra
 
 
 def _files_shown(call: ToolCall, checkout: Checkout) -> tuple[list[str], bool]:
-    """The files, and whether there can have been no others."""
+    """The files that a call showed the model, and whether that list is complete."""
     tool, output = call.tool.lower(), call.output or ""
     if call.was_refused or tool in _SHOWING_NO_FILE:
         return [], True
     path = next(filter(None, (call.arguments[key].text for key in _PATH_KEYS)), "")
-    files, is_told = checkout.in_diff(output), call.output is not None
+    files, has_output = checkout.in_diff(output), call.output is not None
     if tool in _READERS:
         # A diff shows other files than itself.
-        return checkout.opened(path) + files, bool(path) and (is_told or not path.endswith(".diff"))
+        return checkout.opened(path) + files, bool(path) and (
+            has_output or not path.endswith(".diff")
+        )
     if tool in _SHELLS:
-        reading = read_command(call.arguments["command"].text)
-        files += checkout.printed(output, reading.names, reading.patterns)
-        return files, is_told and reading.is_plain
-    return files + checkout.printed(output, [path]), is_told and tool in _SEARCHERS
+        parsed = parse_command(call.arguments["command"].text)
+        files += checkout.printed(output, parsed.names, parsed.patterns)
+        return files, has_output and parsed.is_understood
+    return files + checkout.printed(output, [path]), has_output and tool in _SEARCHERS
 
 
 def _input_of(call: ToolCall) -> str:

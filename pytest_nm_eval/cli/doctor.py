@@ -14,7 +14,7 @@ from pytest_nm_eval.cli.output import Output, say, say_json
 from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
-from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph
 from pytest_nm_eval.session.judge_check import JudgeCheck, check_judge

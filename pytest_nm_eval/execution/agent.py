@@ -11,7 +11,7 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.process import Finished, run_process
-from pytest_nm_eval.execution.sandbox.confinement import Needs, Sandbox
+from pytest_nm_eval.execution.sandbox import Sandbox, SandboxNeeds
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
@@ -26,13 +26,13 @@ _YEAR_SECONDS = 365 * 24 * 3600
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One question for an agent: a review, or a judge's verdict. It does not name the case."""
+    """One question for an agent: a review, or another question. It never names the case."""
 
     candidate: Candidate
     prompt: str
     # JSON Schema of the answer, in the strict form that OpenAI's API demands.
     schema: Mapping[str, Any]
-    # A git repository with `head` checked out. For a verdict, `base` and `head` are one commit.
+    # A git repository with `head` checked out. For a judge, `base` equals `head`.
     worktree: Path
     base: str
     head: str
@@ -54,11 +54,11 @@ class Request:
         *,
         stdin: str = "",
         env: Mapping[str, str | None] | None = None,
-        chatter: Sequence[str] = (),
+        ignored_lines: Sequence[str] = (),
     ) -> Finished:
         """Run a program in the worktree under the time limit; None in `env` unsets a variable.
 
-        Lines of its output that start with one of `chatter` are dropped as they come.
+        Output lines that start with one of the prefixes in `ignored_lines` are dropped.
         """
         merged = {**self.environment, **(env or {})}
         given = {name: value for name, value in merged.items() if value is not None}
@@ -72,7 +72,7 @@ class Request:
             env=given,
             stdin=stdin,
             timeout=self.timeout,
-            chatter=chatter,
+            ignored_lines=ignored_lines,
         )
 
 
@@ -88,7 +88,7 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     # The model that was served, if the agent tells.
     model: str | None = None
-    # Only for an agent that knows better than the clock.
+    # Measured by the caller, unless the agent gives it, as for a recorded review.
     duration_ms: int | None = None
     # The seconds that the vendor asked to wait, with a transient error.
     retry_after: float | None = None
@@ -111,14 +111,14 @@ class Agent:
     # Whether it answers from the case's recorded review. Cases without one are skipped.
     needs_recording: bool = False
     # None for an agent that starts no program.
-    sandbox_needs: Needs | None = Needs()
+    sandbox_needs: SandboxNeeds | None = SandboxNeeds()
     # What defines it beyond its name, such as a script. Results with another one are not reused.
     fingerprint: str = ""
     # Its own files and folders, which a sandbox leaves readable.
     readable: Sequence[Path] = ()
     # Whether it loads the instructions and skills of a request's `setup`.
     loads_setup: bool = False
-    # How the paths of the files end that it would load, such as `AGENTS.md`; empty for any.
+    # Patterns of the set-up files that it loads, such as `AGENTS.md`; empty for any.
     setup_files: Sequence[str] = ()
 
     def check(self, candidate: Candidate) -> str | None:
@@ -129,7 +129,7 @@ class Agent:
         return None
 
     def changed(self) -> str | None:
-        """What no longer fits `fingerprint`, if one of its files has been edited since."""
+        """A message that names one of its files, if that was edited during the run."""
         return None
 
     def ask(self, request: Request) -> Reply:

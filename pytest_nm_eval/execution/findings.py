@@ -1,4 +1,4 @@
-"""Making a reviewer's findings fit to grade and keep."""
+"""Preparing findings for the store: paths spelled as git spells them, and secrets masked."""
 
 import os
 import posixpath
@@ -67,15 +67,15 @@ class KnownPaths:
         if not remark.file or remark.file in self._changed:
             return remark
         for path, line in _spellings(remark.file[: limits.TEXT_CHARACTERS]):
-            files = next(filter(None, self._readings(path)), set())
+            files = next(filter(None, self._candidates(path)), set())
             if len(files) == 1:
                 return remark.model_copy(update={"file": files.pop(), "line": remark.line or line})
             if files:
                 break
         return remark
 
-    def _readings(self, path: str) -> Iterator[set[str]]:
-        """The files that a path may mean, by ever looser rules."""
+    def _candidates(self, path: str) -> Iterator[set[str]]:
+        """The files that a path may mean, by one rule after another, the strictest first."""
         yield self._named(path)
         if _ABSOLUTE.match(path):
             yield self._from_another_folder(path)
@@ -175,4 +175,4 @@ def _renames(case: Case) -> dict[str, str]:
     try:
         return renames(GitCaseView(case).diff)
     except NmEvalError:
-        return {}  # a review that is paid for is worth more than one path in it
+        return {}  # better an unresolved path than a lost review

@@ -1,7 +1,7 @@
-"""History packed once: layers that cases, workers and runs share through a cache.
+"""A cache of packed history, shared by cases, workers and runs.
 
-A commit's layer is a pack of what it adds to the layer below, which is that of one of its first
-parents. So a layer and those under it hold all that the commit reaches, and nothing else.
+A commit's layer is a git pack of the objects that it adds to the layer below, which belongs to a
+first-parent ancestor. So a layer and those below it hold exactly what the commit reaches.
 """
 
 import os
@@ -23,11 +23,11 @@ from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 
 CACHE_BYTES = 4096 * limits.MIB
-# The time of every file that we made, so that a later write to one shows.
+# Every cached file gets this modification time, so that a later write to it can be detected.
 UNTOUCHED_NS = 10**18
 
 _UNUSED_SECONDS = 30 * 24 * 3600
-# Each sixteenth layer takes in the fifteen before it, so that a worktree has few packs.
+# Each sixteenth layer merges the fifteen before it, so that a worktree has few packs.
 _MERGED = 16
 # Most objects keep the deltas that they have. A wider search costs more than it saves.
 _PACKING = ("--revs", "--delta-base-offset", "-q", "--window=1", "--threads=1", "--compression=1")
@@ -39,7 +39,7 @@ def cache_folder() -> Path:
 
 
 class Layer(NamedTuple):
-    """A pack with its index beside it. `rank` counts the layers that led up to it."""
+    """A pack with its index beside it. `rank` is the number of layers that led up to it."""
 
     pack: Path
     commit: str
@@ -76,11 +76,11 @@ class Layers:
             head = layer.below
         return [] if head else layers
 
-    def line(self, git: Git, head: str) -> list[str]:
-        return self._parents[_family(git.shallow)].line(git, head)
+    def first_parents(self, git: Git, head: str) -> list[str]:
+        return self._parents[_boundary_key(git.shallow)].line(git, head)
 
     def _find(self, shallow: Collection[str], commit: str) -> Layer | None:
-        folder = self._folder / (_family(shallow) + commit)
+        folder = self._folder / (_boundary_key(shallow) + commit)
         try:
             (pack,) = (path for path in folder.iterdir() if path.suffix == ".pack")
             rank, below, _ = pack.stem.split("-")
@@ -96,14 +96,16 @@ class Layers:
     def _make(self, git: Git, commit: str) -> Layer:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         shallow, made = git.shallow, {path.name for path in self._folder.iterdir()}
-        family = _family(shallow)
-        earlier = (c for c in (self.line(git, commit)[1:] if made else ()) if family + c in made)
+        prefix = _boundary_key(shallow)
+        earlier = (
+            c for c in (self.first_parents(git, commit)[1:] if made else ()) if prefix + c in made
+        )
         under = next(filter(None, (self.ready(shallow, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
         while rank and rank % (span * _MERGED) == 0:
             span *= _MERGED
         below = next((layer.commit for layer in under if layer.rank <= rank - span), "")
-        folder = self._folder / (family + commit)
+        folder = self._folder / (prefix + commit)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as draft:
             # git writes a pack inside its repository first, so this one is on the cache's disk.
             packer = Git.borrowing(Path(draft, "git"), [git], shallow)
@@ -169,12 +171,12 @@ def _heads(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[G
 
 
 def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, str]]:
-    """The commits that need a layer, ancestors first: the heads, and where their lines part."""
+    """The commits that need a layer, ancestors first: the heads, and their branch points."""
     seen: set[tuple[frozenset[str], str]] = set()
     wanted = {}
     for git, head in heads:
         with suppress(NmEvalError):
-            shallow, line = git.shallow, layers.line(git, head)
+            shallow, line = git.shallow, layers.first_parents(git, head)
             wanted[shallow, head] = len(line), git
             for steps, commit in enumerate(line):
                 if (shallow, commit) in seen:
@@ -185,19 +187,19 @@ def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, 
     return [(git, c) for (shallow, c), (_, git) in ordered if not layers.ready(shallow, c)]
 
 
-def _family(shallow: Iterable[str]) -> str:
-    # A commit reaches less where its history is cut off.
+def _boundary_key(shallow: Iterable[str]) -> str:
+    # A shallow boundary changes what a commit reaches, so it is a part of the cache's key.
     return fingerprint(*sorted(shallow))[:12] + "-"
 
 
-def _trim(folder: Path, spared_since: float) -> None:
+def _trim(folder: Path, run_start: float) -> None:
     """Drop the layers that were used longest ago, but none that this run needs."""
     with suppress(OSError):
         layers = sorted(((path.stat().st_mtime, path) for path in folder.iterdir()), reverse=True)
         total = 0
         for used, path in layers:
             total += sum(file.stat().st_size for file in path.rglob("*"))
-            is_stale = used < spared_since - _UNUSED_SECONDS
-            # A file's time is coarser than the clock.
-            if is_stale or (total > CACHE_BYTES and used < spared_since - 1):
+            is_stale = used < run_start - _UNUSED_SECONDS
+            # A second of slack, since file times are coarser than the clock.
+            if is_stale or (total > CACHE_BYTES and used < run_start - 1):
                 shutil.rmtree(path, ignore_errors=True)

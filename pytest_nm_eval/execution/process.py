@@ -23,6 +23,10 @@ from pytest_nm_eval.errors import NmEvalError
 _STDERR_BYTES_KEPT = limits.MIB
 _CHUNK_BYTES = 1 << 16
 
+# Variables that name the case, or would point the reviewer's git at the user's project.
+_WITHHELD = re.compile(r"_?PYTEST_.*|NM_EVAL_.*|NM_HOME|GIT_.*|COV_CORE_.*|MAKEFLAGS|OLDPWD|_")
+_NEEDED = ("PATH", "HOME")
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -54,16 +58,16 @@ def run_process(
     env: Mapping[str, str],
     stdin: str = "",
     timeout: float,
-    chatter: Sequence[str] = (),
+    ignored_lines: Sequence[str] = (),
 ) -> Finished:
     """Run a program to its end or its limit. On return none of its descendants is alive.
 
-    Lines of its output that start with one of `chatter` are dropped, and count toward no limit.
+    Output lines that start with a prefix in `ignored_lines` are dropped, and not counted.
     """
     job = {"argv": list(argv), "cwd": str(cwd), "env": dict(env)}
     with _idle_supervisor() as supervisor:
         try:
-            return supervisor.run(job, stdin.encode(errors="replace"), timeout, chatter)
+            return supervisor.run(job, stdin.encode(errors="replace"), timeout, ignored_lines)
         except NmEvalError:
             raise
         except BaseException:
@@ -75,7 +79,7 @@ def run_process(
 def removed_if_killed(folder: Path) -> Iterator[None]:
     """Have a folder removed when this process ends, even by `kill -9`, unless the block finishes.
 
-    An exception does not finish it: Ctrl-C may have cut the block's own removal short.
+    That also holds after an exception, since Ctrl-C may have interrupted the block's own clean-up.
     """
     with _idle_supervisor() as supervisor:
         supervisor.send({"remove": str(folder)})
@@ -84,17 +88,17 @@ def removed_if_killed(folder: Path) -> Iterator[None]:
     if supervisor.busy.acquire(blocking=folder.exists()):
         try:
             with suppress(OSError):  # after an interrupt, the socket is already closed
-                supervisor.send({"spare": str(folder)})
+                supervisor.send({"keep": str(folder)})
         finally:
             supervisor.busy.release()
 
 
 class _Supervisor:
-    """Our end of the line to `supervisor.py`, which starts programs and outlives us."""
+    """The connection to a `supervisor.py` process, which starts programs and outlives this one."""
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))],
@@ -105,7 +109,7 @@ class _Supervisor:
                 env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
-        self._replies = self._line.makefile("rb")
+        self._replies = self._socket.makefile("rb")
         atexit.register(self.close)
 
     @property
@@ -114,17 +118,17 @@ class _Supervisor:
 
     def send(self, message: Mapping[str, Any], fds: Sequence[int] = ()) -> None:
         body = json.dumps(message).encode()
-        socket.send_fds(self._line, [len(body).to_bytes(4)], fds)
-        self._line.sendall(body)
+        socket.send_fds(self._socket, [len(body).to_bytes(4)], fds)
+        self._socket.sendall(body)
 
     def close(self) -> None:
         """End the running program and its descendants, and wait until they are gone."""
         self._replies.close()
-        self._line.close()
+        self._socket.close()
         self._process.wait()
 
     def run(
-        self, job: Mapping[str, Any], stdin: bytes, timeout: float, chatter: Sequence[str]
+        self, job: Mapping[str, Any], stdin: bytes, timeout: float, ignored_lines: Sequence[str]
     ) -> Finished:
         with ExitStack() as stack:
             (in_read, in_write), (out_read, out_write), (err_read, err_write) = (
@@ -133,24 +137,26 @@ class _Supervisor:
             self.send(job, [in_read.fileno(), out_write.fileno(), err_write.fileno()])
             for theirs in (in_read, out_write, err_write):
                 theirs.close()
-            return self._exchange(_Streams(stdin, in_write, out_read, err_read, chatter), timeout)
+            return self._exchange(
+                _Streams(stdin, in_write, out_read, err_read, ignored_lines), timeout
+            )
 
     def _exchange(self, streams: "_Streams", timeout: float) -> Finished:
         deadline: float | None = time.monotonic() + timeout
         timed_out = False
         with selectors.DefaultSelector() as selector:
-            selector.register(self._line, selectors.EVENT_READ)
+            selector.register(self._socket, selectors.EVENT_READ)
             streams.register(selector)
             while True:
                 wait = None if deadline is None else min(3600, deadline - time.monotonic())
                 ready = [key.fileobj for key, _ in selector.select(wait)]
-                if self._line in ready:
+                if self._socket in ready:
                     break
                 streams.move(selector, ready)
                 if deadline is not None and (streams.overflowed or time.monotonic() >= deadline):
                     timed_out, deadline = not streams.overflowed, None
                     self.send({"stop": True})
-            selector.unregister(self._line)
+            selector.unregister(self._socket)
             streams.drain(selector)
         reply = json.loads(self._replies.readline() or '{"error": "its supervisor was killed"}')
         if "error" in reply:
@@ -173,13 +179,13 @@ class _Streams:
         stdin: IO[bytes],
         stdout: IO[bytes],
         stderr: IO[bytes],
-        chatter: Sequence[str],
+        ignored_lines: Sequence[str],
     ) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
         self.overflowed = False
         self._unsent = memoryview(text)
-        self._chatter = tuple(start.encode() for start in chatter)
-        self._sifted = 0
+        self._ignored_lines = tuple(start.encode() for start in ignored_lines)
+        self._filtered_up_to = 0
         self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
         os.set_blocking(stdin.fileno(), False)
 
@@ -195,7 +201,7 @@ class _Streams:
                 pipe.close()
 
     def drain(self, selector: selectors.BaseSelector) -> None:
-        """Take what is still in the pipes, without waiting for a writer that got away."""
+        """Take what is still in the pipes, without waiting for a descendant that escaped."""
         self._unsent = memoryview(b"")
         while not self.overflowed and (events := selector.select(0)):
             self.move(selector, [key.fileobj for key, _ in events])
@@ -216,15 +222,15 @@ class _Streams:
             self.overflowed = True
         elif not self.overflowed:
             self.stdout += chunk
-            if self._chatter and b"\n" in chunk:
-                self._drop_chatter()
+            if self._ignored_lines and b"\n" in chunk:
+                self._drop_ignored_lines()
         return bool(chunk)
 
-    def _drop_chatter(self) -> None:
-        *lines, unfinished = self.stdout[self._sifted :].split(b"\n")
-        kept = [line for line in lines if not line.startswith(self._chatter)]
-        self.stdout[self._sifted :] = b"\n".join([*kept, unfinished])
-        self._sifted = len(self.stdout) - len(unfinished)
+    def _drop_ignored_lines(self) -> None:
+        *lines, unfinished = self.stdout[self._filtered_up_to :].split(b"\n")
+        kept = [line for line in lines if not line.startswith(self._ignored_lines)]
+        self.stdout[self._filtered_up_to :] = b"\n".join([*kept, unfinished])
+        self._filtered_up_to = len(self.stdout) - len(unfinished)
 
 
 def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
@@ -235,14 +241,14 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     )
 
 
-# They are kept: starting Python for every review would cost more than the checkout.
+# Supervisors are reused, since starting Python for each review would cost more than the checkout.
 _supervisors: list[_Supervisor] = []
 _choosing = threading.Lock()
 
 
 @contextmanager
 def _idle_supervisor() -> Iterator[_Supervisor]:
-    """Each runs one program at a time. Without threads, it is always the same one."""
+    """A supervisor that is running no program; a new one if all are busy."""
     with _choosing:
         _supervisors[:] = [each for each in _supervisors if each.alive]
         supervisor = next((each for each in _supervisors if not each.busy.locked()), None)
@@ -255,11 +261,6 @@ def _idle_supervisor() -> Iterator[_Supervisor]:
         supervisor.busy.release()
 
 
-# These hold the item's id or the command line, or would tie the reviewer to the user's project.
-_TELLING = re.compile(r"_?PYTEST_.*|NM_EVAL_.*|NM_HOME|GIT_.*|COV_CORE_.*|MAKEFLAGS|OLDPWD|_")
-_NEEDED = ("PATH", "HOME")
-
-
 def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:
     """The variables to hand on. One that names a `hidden` corpus or store is left out."""
     spellings = {str(path) for folder in hidden for path in (folder, folder.resolve())}
@@ -270,6 +271,6 @@ def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if name in _NEEDED
-        or not (_TELLING.fullmatch(name) or any(pointer.search(value) for pointer in pointers))
+        or not (_WITHHELD.fullmatch(name) or any(pointer.search(value) for pointer in pointers))
     }
     return kept | ISOLATION

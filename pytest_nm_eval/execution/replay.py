@@ -1,4 +1,4 @@
-"""Replaying a case: from a candidate to a review that is fit to store."""
+"""Making one review: check the case out, ask the agent, and build the record to store."""
 
 import shutil
 import time
@@ -14,10 +14,10 @@ from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely
 from pytest_nm_eval.execution.findings import storable_findings
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
-from pytest_nm_eval.execution.sandbox.confinement import Sandbox
-from pytest_nm_eval.execution.sandbox.paths import Hidden
+from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.transcripts import forbidden_read, kept_transcript
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
@@ -34,7 +34,7 @@ from pytest_nm_eval.text import one_line, printable
 _TAIL_CHARACTERS = 2_000
 # git does not always say why it could not write.
 _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
-# Nobody was asked, so the cost is known: nothing.
+# For a case in which every changed path is ignored, so that no agent is asked.
 _NOTHING_TO_REVIEW = Reply(
     answer="[]", usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0
 )
@@ -52,7 +52,7 @@ class ReadyCandidate:
     setup: Setup | None = None
     sandbox: Sandbox | None = None
     # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
-    hidden: Callable[[], Hidden] = Hidden
+    hidden: Callable[[], HiddenPaths] = HiddenPaths
     # The recording that it answers from, if its agent needs one.
     recording_name: str = ORIGINAL
 
@@ -125,7 +125,7 @@ def _name(case_id: str, candidate: str, repeat: int) -> str:
 
 
 class Try(Record):
-    """One try at a review, as it is handed in."""
+    """One try at a review, ready to be stored."""
 
     review: Review
     transcript: Transcript | None = None
@@ -164,19 +164,19 @@ class Replayer:
     def try_once(
         self,
         replay: Replay,
-        hand_in: Callable[[Try], Review],
+        record: Callable[[Try], Review],
         *,
         may_retry: bool,
         stored: Transcript | None = None,
     ) -> tuple[Review, Path | None]:
-        """The review as `hand_in` returns it, and the worktree if a failure left one to look at.
+        """The review as `record` returns it, and the worktree if a failure left one to look at.
 
-        It is handed in before anything is cleared away, so that an interrupt then loses nothing.
-        A `stored` answer is read in the place of asking the agent.
+        It is recorded before the clean-up, so that an interrupt during that loses nothing.
+        With a `stored` transcript, its answer is read again and the agent is not asked.
         """
         review = replay.new_review()
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            return hand_in(
+            return record(
                 Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, replay.case))
             ), None
         with ExitStack() as stack:
@@ -186,7 +186,7 @@ class Replayer:
                 if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
                     raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
-                return hand_in(Try(review=_answered(review, reply, self._root, replay.case))), None
+                return record(Try(review=_answered(review, reply, self._root, replay.case))), None
             if stored:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
@@ -197,13 +197,13 @@ class Replayer:
             made = Try(review=review, wait=reply.wait, agent_gave_up=is_last and _gave_up(reply))
             try:
                 made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
-            finally:  # the review is paid for, whatever becomes of the rest
-                review = hand_in(made)
+            finally:  # a failure there must not lose a paid review
+                review = record(made)
             worktree.keep = review.failed and is_last
         return review, worktree.path if worktree.keep else None
 
     def _with_evidence(self, made: Try, transcript: Transcript) -> Try:
-        """The try with its transcript, the files that it saw, and what it only repeats."""
+        """The try with its transcript, the files that it saw, and its echoes of the diff."""
         seen = {
             "files_seen": file_marks(transcript.files),
             "tells_every_file": transcript.tells_every_file,
@@ -232,7 +232,7 @@ class Replayer:
             timeout=self._timeout,
             repeat=replay.repeat,
             recording=replay.recording,
-            setup=ready.setup and ready.setup.sparing(case.changed_paths),
+            setup=ready.setup and ready.setup.without_changed_code(case.changed_paths),
             sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
 
@@ -252,7 +252,7 @@ def _ask(ready: ReadyCandidate, request: Request, review: Review) -> tuple[Revie
 
 
 def _gave_up(reply: Reply) -> bool:
-    """Whether the agent failed. A timeout counts only if the model never got a word in.
+    """Whether the agent failed. A timeout counts only if the model never said anything.
 
     That is all we see of a CLI that sleeps through a long `Retry-After`.
     """

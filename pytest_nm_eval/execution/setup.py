@@ -17,6 +17,19 @@ from pytest_nm_eval.model.record import Record, fingerprint
 
 SUFFIX = ".inert"
 
+# Files that editors and tools leave behind. They must not change the set-up's fingerprint.
+_IGNORED_NAMES = (
+    ".git",
+    ".ds_store",
+    "thumbs.db",
+    "desktop.ini",
+    "__pycache__",
+    "*~",
+    ".*.sw?",
+    "._*",
+)
+_INSTRUCTIONS = ("CLAUDE*.md", "AGENTS*.md", "GEMINI.md", ".*/*.md", "skills/*")
+
 
 def tracked_files(worktree: Path) -> list[str]:
     return [os.fsdecode(path) for path in _git(worktree).run("ls-files", "-z").split(b"\0")[:-1]]
@@ -33,7 +46,7 @@ def make_inert(worktree: Path, paths: Collection[str]) -> None:
             while os.path.lexists(worktree / target):
                 target += SUFFIX
             (worktree / path).rename(worktree / target)
-    # Or git would show the reviewer that they were deleted.
+    # Otherwise git would show them to the reviewer as deleted.
     moved = (path for path in tracked_files(worktree) if not os.path.lexists(worktree / path))
     listing = b"".join(os.fsencode(path) + b"\0" for path in moved)
     _git(worktree).run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing)
@@ -52,11 +65,6 @@ def hide_untracked(worktree: Path, paths: Collection[str]) -> None:
 
 def _git(worktree: Path) -> Git:
     return Git(worktree / ".git").using(GIT_WORK_TREE=worktree)
-
-
-# What tools leave in a folder. It must not part reviews that belong together.
-_LITTER = (".git", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "*~", ".*.sw?", "._*")
-_INSTRUCTIONS = ("CLAUDE*.md", "AGENTS*.md", "GEMINI.md", ".*/*.md", "skills/*")
 
 
 class SetupFile(Record):
@@ -97,19 +105,21 @@ class Setup(Record):
                 )
             if content is not None:
                 name, text = path.relative_to(folder).as_posix(), base64.b64encode(content).decode()
-                files.append(SetupFile(path=name, base64=text, is_executable=_may_run(path)))
+                files.append(SetupFile(path=name, base64=text, is_executable=_is_executable(path)))
         if not files:
             raise NmEvalError(f"the set-up {folder} is empty; put CLAUDE.md or AGENTS.md in it")
         return cls(files=tuple(files))
 
-    def sparing(self, changed: Collection[str]) -> Self:
-        """Less the files that would hide code under review. Instructions still replace theirs."""
+    def without_changed_code(self, changed: Collection[str]) -> Self:
+        """The set-up without files that would replace changed code. Instructions are kept."""
         kept = (f for f in self.files if f.path not in changed or f.is_among(_INSTRUCTIONS))
         return type(self)(files=tuple(kept))
 
     def lay_over(self, worktree: Path) -> bool:
         """Write the files where git does not show them. True if others had to be made inert."""
-        in_the_way = {path for file in self.files if (path := _obstacle(worktree, file.path))}
+        in_the_way = {
+            path for file in self.files if (path := _path_in_the_way(worktree, file.path))
+        }
         with errors_naming(worktree):
             make_inert(worktree, in_the_way)
             for file in self.files:
@@ -136,11 +146,11 @@ def _entries(folder: Path, hidden: list[Path]) -> Iterator[Path]:
         if real.is_dir():
             with errors_naming(path):
                 inside = sorted(path.iterdir(), reverse=True)
-            waiting += [(entry, above | {real}) for entry in inside if not _is_litter(entry)]
+            waiting += [(entry, above | {real}) for entry in inside if not _is_ignored(entry)]
 
 
-def _is_litter(path: Path) -> bool:
-    return any(fnmatchcase(path.name.lower(), pattern) for pattern in _LITTER)
+def _is_ignored(path: Path) -> bool:
+    return any(fnmatchcase(path.name.lower(), pattern) for pattern in _IGNORED_NAMES)
 
 
 def _content(path: Path) -> bytes:
@@ -152,12 +162,12 @@ def _content(path: Path) -> bytes:
     return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") if is_text else content
 
 
-def _may_run(path: Path) -> bool:
+def _is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o100)
 
 
-def _obstacle(worktree: Path, path: str) -> str | None:
-    """What stands in the file's place or in a parent's. Nothing is written through a link."""
+def _path_in_the_way(worktree: Path, path: str) -> str | None:
+    """A file or link at the path or at one of its parents. Nothing is written through a link."""
     for parent in reversed(PurePosixPath(path).parents[:-1]):
         if (worktree / parent).is_symlink() or (worktree / parent).is_file():
             return str(parent)

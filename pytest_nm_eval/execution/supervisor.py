@@ -1,6 +1,6 @@
 """A helper process that starts reviewers, and ends them with all their descendants.
 
-It has a session of its own, so it survives whatever kills pytest, and cleans up when its line
+It has a session of its own, so it survives whatever kills pytest, and cleans up when its socket
 to pytest closes. On Linux it adopts orphans, so a descendant cannot leave by `setsid` or a double
 fork. Run as a script, it imports nothing of the package.
 """
@@ -23,14 +23,14 @@ _GRACE_SECONDS = 2.0
 _ADOPTS_ORPHANS = sys.platform == "linux"
 
 
-class _LineClosedError(Exception):
+class _SocketClosedError(Exception):
     """pytest has ended."""
 
 
 def main() -> None:
     if _ADOPTS_ORPHANS:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    line = socket.socket(fileno=sys.stdin.fileno())
+    channel = socket.socket(fileno=sys.stdin.fileno())
     child_ended, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -38,35 +38,35 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     folders = set()
     try:
-        with suppress(_LineClosedError, ConnectionError):
+        with suppress(_SocketClosedError, ConnectionError):
             while True:
-                message, fds = _receive(line)
+                message, fds = _receive(channel)
                 if "remove" in message:
                     folders.add(message["remove"])
-                elif "spare" in message:
-                    folders.discard(message["spare"])
+                elif "keep" in message:
+                    folders.discard(message["keep"])
                 elif "argv" in message:
-                    reply = _run(message, fds, line, child_ended)
-                    line.sendall(json.dumps(reply).encode() + b"\n")
+                    reply = _run(message, fds, channel, child_ended)
+                    channel.sendall(json.dumps(reply).encode() + b"\n")
     finally:
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _receive(line: socket.socket) -> tuple[dict[str, Any], list[int]]:
-    size, fds, _, _ = socket.recv_fds(line, 4, 3)
+def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    size, fds, _, _ = socket.recv_fds(channel, 4, 3)
     body = b""
     while len(body) < int.from_bytes(size):
-        if not (chunk := line.recv(int.from_bytes(size) - len(body))):
-            raise _LineClosedError
+        if not (chunk := channel.recv(int.from_bytes(size) - len(body))):
+            raise _SocketClosedError
         body += chunk
     if not body:
-        raise _LineClosedError
+        raise _SocketClosedError
     return json.loads(body), fds
 
 
 def _run(
-    job: dict[str, Any], fds: list[int], line: socket.socket, child_ended: int
+    job: dict[str, Any], fds: list[int], channel: socket.socket, child_ended: int
 ) -> dict[str, Any]:
     try:
         program = subprocess.Popen(
@@ -85,8 +85,8 @@ def _run(
             os.close(fd)
     try:
         while program.poll() is None:
-            if line.fileno() in select.select([line.fileno(), child_ended], [], [])[0]:
-                _receive(line)  # during a run, the only message is "stop"
+            if channel.fileno() in select.select([channel.fileno(), child_ended], [], [])[0]:
+                _receive(channel)  # during a run, the only message is "stop"
                 break
             os.read(child_ended, 4096)
     finally:
@@ -118,7 +118,7 @@ def _end_descendants(program: "subprocess.Popen[bytes]") -> None:
         known = {p for p in known if p.is_running()} | set(
             psutil.Process().children(recursive=True)
         )
-        # What outlasts SIGKILL, such as another user's process, is not ours to wait for.
+        # Give up on a process that survives SIGKILL, such as another user's.
         if not known or time.monotonic() > deadline + _GRACE_SECONDS:
             program.wait()
             return

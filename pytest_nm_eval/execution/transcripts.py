@@ -12,8 +12,8 @@ from string import Template
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.execution.agent import Reply, Request
-from pytest_nm_eval.execution.sandbox.confinement import Sandbox
-from pytest_nm_eval.execution.sandbox.paths import Hidden
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths
+from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
@@ -32,9 +32,9 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     """
     given = reply.transcript or Transcript()
     roots = [f"{root}/" for root in (worktree.resolve(), worktree)]
-    steps = _fewer(given.steps)
+    steps = _capped_steps(given.steps)
     lengths = [len(text) for step in steps for text in (step.text, step.output)]
-    share = _fair_share(lengths)
+    share = _length_cap(lengths)
     files = given.files
     names = {file: _name(file, roots) for file in files[: limits.TRANSCRIPT_FILES]}
     kept = [
@@ -63,7 +63,7 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     )
 
 
-def _fewer(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+def _capped_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """The first and the last steps, with one between them that holds the others' files."""
     if len(steps) <= limits.TRANSCRIPT_STEPS:
         return steps
@@ -74,8 +74,8 @@ def _fewer(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     return (*steps[:each], gap, *steps[-each:])
 
 
-def _fair_share(lengths: list[int]) -> int:
-    """The most that one text may keep, if the short ones stay whole and all must fit."""
+def _length_cap(lengths: list[int]) -> int:
+    """The length to cut long texts to, so that all fit the limit and short ones stay whole."""
     room = limits.TRANSCRIPT_CHARACTERS
     for done, length in enumerate(sorted(lengths)):
         if length > (share := room // (len(lengths) - done)):
@@ -101,7 +101,9 @@ def _name(file: str, roots: list[str]) -> str:
     return printable(scrub(_relative(file, roots), _NAME_CHARACTERS))
 
 
-def forbidden_read(request: Request, reply: Reply, hidden: Callable[[], Hidden]) -> Path | None:
+def forbidden_read(
+    request: Request, reply: Reply, hidden: Callable[[], HiddenPaths]
+) -> Path | None:
     """A path that a sandbox would have hidden, if the reviewer's tools reached one."""
     steps = reply.transcript.steps if reply.transcript else ()
     calls = [step for step in steps if step.kind == "tool" and not step.was_refused]

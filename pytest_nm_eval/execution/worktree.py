@@ -1,4 +1,4 @@
-"""Sealed worktrees: real repositories that hold the reviewed commit, its ancestors and no more."""
+"""Sealed worktrees: repositories that hold only the reviewed commit and its ancestors."""
 
 import os
 import re
@@ -43,7 +43,7 @@ class Worktree:
         return self.folder / "scratch"
 
 
-class _Sealed(NamedTuple):
+class _GitContents(NamedTuple):
     """All that a case's `.git` is made of."""
 
     case: Case
@@ -60,8 +60,8 @@ class _Sealed(NamedTuple):
 class Worktrees:
     """Makes worktrees whose paths begin with `stem`, one at a time.
 
-    Packs are copied from the cache, never linked, so that a reviewer can damage only its own. To
-    spare copying, those that it left untouched move on to the next worktree.
+    Packs are copied from the cache, never linked, so that a reviewer can damage only its own copy.
+    To save copying, the packs that it left untouched are moved to the next worktree.
     """
 
     def __init__(self, stem: Path) -> None:
@@ -69,7 +69,7 @@ class Worktrees:
         self._layers = cached_layers()
         self._held = ExitStack()
         self._own: Path | None = None
-        self._sealed: _Sealed | None = None
+        self._contents: _GitContents | None = None
         self._kept = 0
 
     @contextmanager
@@ -78,25 +78,25 @@ class Worktrees:
         with _folder(self._stem) as worktree:
             git_dir = worktree.path / ".git"
             with errors_naming(worktree.path):
-                sealed = self._sealed = self._furnish(case, git_dir)
-                stamps = {name: _stamp(git_dir / _PACKS / name) for name in sealed.packs}
-            worktree.base, worktree.head = sealed.base, sealed.head
+                contents = self._contents = self._populate(case, git_dir)
+                states = {name: _file_state(git_dir / _PACKS / name) for name in contents.packs}
+            worktree.base, worktree.head = contents.base, contents.head
             Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
                 "read-tree", "--reset", "-u", "HEAD"
             )
             yield worktree
             worktree.keep &= self._kept < KEPT_PER_PROCESS
             self._kept += worktree.keep
-            for name, stamp in () if worktree.keep else stamps.items():
+            for name, state in () if worktree.keep else states.items():
                 with suppress(OSError):
-                    if _stamp(pack := git_dir / _PACKS / name) == stamp:
-                        pack.rename(self._shelf() / name)
+                    if _file_state(pack := git_dir / _PACKS / name) == state:
+                        pack.rename(self._stash() / name)
 
     def close(self) -> None:
-        self._sealed = self._own = None
+        self._contents = self._own = None
         self._held.close()
 
-    def _shelf(self) -> Path:
+    def _stash(self) -> Path:
         """Where packs wait between two worktrees. It is empty while a reviewer runs."""
         # An interrupt or a reviewer may have removed it.
         if self._own is None or not self._own.is_dir():
@@ -104,24 +104,26 @@ class Worktrees:
             self._own = self._held.enter_context(_folder(self._stem)).scratch
         return self._own
 
-    def _furnish(self, case: Case, git_dir: Path) -> _Sealed:
-        shelf = self._shelf()
-        last = self._sealed if self._sealed and self._sealed.case.folder == case.folder else None
+    def _populate(self, case: Case, git_dir: Path) -> _GitContents:
+        stash = self._stash()
+        last = (
+            self._contents if self._contents and self._contents.case.folder == case.folder else None
+        )
         try:
-            # The cache may be deleted under us, or be no place to write.
+            # The cache may be deleted at any time or be read-only, so fall back step by step.
             with suppress(OSError, NmEvalError):
                 if last:
-                    return _fill(git_dir, last, shelf)
-                if sealed := _from_cache_alone(case, self._layers):
-                    _fill(git_dir, sealed, shelf)
-                    if Git(git_dir).commit(sealed.base):
-                        return sealed
+                    return _fill(git_dir, last, stash)
+                if contents := _from_cache_alone(case, self._layers):
+                    _fill(git_dir, contents, stash)
+                    if Git(git_dir).commit(contents.base):
+                        return contents
             if not case.is_written:
                 with suppress(OSError, NmEvalError):
-                    return _fill(git_dir, _seal(case, self._layers, shelf), shelf)
-            return _fill(git_dir, _seal(case, Layers(shelf / "own"), shelf), shelf)
+                    return _fill(git_dir, _contents_of(case, self._layers, stash), stash)
+            return _fill(git_dir, _contents_of(case, Layers(stash / "own"), stash), stash)
         finally:
-            for path in shelf.iterdir():
+            for path in stash.iterdir():
                 _remove(path) if path.is_dir() else path.unlink()
 
 
@@ -148,44 +150,44 @@ def clear_leftovers(stem: Path) -> None:
             _remove(scratch.parent)
 
 
-def _from_cache_alone(case: Case, layers: Layers) -> _Sealed | None:
-    """Right if `base_sha` turns out to be an ancestor, as it nearly always is."""
+def _from_cache_alone(case: Case, layers: Layers) -> _GitContents | None:
+    """The contents, found without git. The caller must check that they hold the base commit."""
     base, head = case.manifest.base, case.manifest.head
     stack = [] if shallow_of(case) else layers.ready((), head)
-    return _Sealed(case, base, head, [], stack) if stack else None
+    return _GitContents(case, base, head, [], stack) if stack else None
 
 
-def _seal(case: Case, layers: Layers, scratch: Path) -> _Sealed:
+def _contents_of(case: Case, layers: Layers, scratch: Path) -> _GitContents:
     commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
     git, head = commits.git, commits.head
-    return _Sealed(case, commits.base, head, git.shallow_behind(head), layers.stack(git, head))
+    return _GitContents(case, commits.base, head, git.shallow_behind(head), layers.stack(git, head))
 
 
-def _fill(git_dir: Path, sealed: _Sealed, shelf: Path) -> _Sealed:
+def _fill(git_dir: Path, contents: _GitContents, stash: Path) -> _GitContents:
     shutil.rmtree(git_dir, ignore_errors=True)
     Git.create(git_dir, bare=False)
-    for name, source in sealed.packs.items():
+    for name, source in contents.packs.items():
         pack = git_dir / _PACKS / name
         try:
-            (shelf / name).rename(pack)
+            (stash / name).rename(pack)
         except FileNotFoundError:
             shutil.copyfile(source, pack)
             if source.stat().st_mtime_ns != UNTOUCHED_NS:
                 raise OSError(f"{source} was changed") from None
             os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
-    if sealed.shallow:
-        (git_dir / "shallow").write_bytes(lines_of(sealed.shallow))
-    branch = default_branch(sealed.case)
+    if contents.shallow:
+        (git_dir / "shallow").write_bytes(lines_of(contents.shallow))
+    branch = default_branch(contents.case)
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
-    (git_dir / "packed-refs").write_text("".join(f"{sealed.base} {ref}\n" for ref in refs))
-    (git_dir / "HEAD").write_text(f"{sealed.head}\n")
+    (git_dir / "packed-refs").write_text("".join(f"{contents.base} {ref}\n" for ref in refs))
+    (git_dir / "HEAD").write_text(f"{contents.head}\n")
     (git_dir / "info").mkdir()
     (git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    return sealed
+    return contents
 
 
-def _stamp(file: Path) -> tuple[int, ...]:
-    """What any write to a file changes. Not even root can set the time of a change back."""
+def _file_state(file: Path) -> tuple[int, ...]:
+    """Values that any write to the file changes. Not even root can set its ctime back."""
     status = file.lstat()
     return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -205,6 +207,6 @@ def _folder(stem: Path) -> Iterator[Worktree]:
 def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        # A reviewer left read-only folders, which this class knows how to remove.
+        # A reviewer left read-only folders, which TemporaryDirectory can remove.
         with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as trash:
             folder.rename(Path(trash) / "gone")

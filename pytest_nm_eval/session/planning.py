@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.agents.headless import check_setup
-from pytest_nm_eval.agents.recorded import check_is_recorded, recording_name
+from pytest_nm_eval.agents.no_model import check_is_recorded, recording_name
 from pytest_nm_eval.analysis.gate.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus

@@ -12,9 +12,9 @@ from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths, hidden_paths
 from pytest_nm_eval.execution.process import reviewer_environment
-from pytest_nm_eval.execution.sandbox.confinement import Sandbox, SandboxPolicy
-from pytest_nm_eval.execution.sandbox.paths import Hidden, hidden_paths
+from pytest_nm_eval.execution.sandbox import Sandbox, SandboxPolicy
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName
 from pytest_nm_eval.grading.rescore import UnaskedGrader
@@ -50,7 +50,7 @@ class Registry:
         """Each is called once at most, and never for a built-in grader."""
         self._load_hooks, self._load_commands, self._paths = hooks, commands, cache(paths)
         self._policy: SandboxPolicy | None = None
-        self._hidden: Hidden | None = None
+        self._hidden: HiddenPaths | None = None
 
     def agent(self, name: str) -> Agent:
         if agent := self._commands.get(name) or self._agents.get(name):
@@ -87,9 +87,9 @@ class Registry:
     def sandbox(self, agent: Agent, mode: str) -> Sandbox | None:
         """What confines the agent, be it a reviewer or a judge."""
         self._policy = self._policy or SandboxPolicy(mode, self.hidden)
-        return self._policy.sandbox_for(agent.name, agent.sandbox_needs, agent.readable)
+        return self._policy.sandbox_for(agent.sandbox_needs, agent.readable)
 
-    def hidden(self) -> Hidden:
+    def hidden(self) -> HiddenPaths:
         """The paths that could give the answer away. Finding them runs git, so it is put off."""
         at = self._paths()
         results = [at.store, *at.results]

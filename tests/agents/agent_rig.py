@@ -14,10 +14,10 @@ from support import FOUND, commit
 
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.execution.agent import Request
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA
-from pytest_nm_eval.execution.sandbox.confinement import NoSandboxError, Sandbox, choose_mechanism
-from pytest_nm_eval.execution.sandbox.paths import Hidden
+from pytest_nm_eval.execution.sandbox import Sandbox, best_mechanism
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.store.sqlite import Store
@@ -176,10 +176,8 @@ class Rig:
         """As in a run. The rig's folder stays writable, or no test could see a hook's mark."""
         project = self.folder.with_name(f"{self.folder.name}-project")
         project.mkdir(exist_ok=True)
-        try:
-            return Sandbox(choose_mechanism(needs), Hidden(trees=frozenset([project])), needs)
-        except NoSandboxError:
-            return None
+        mechanism = best_mechanism()
+        return mechanism and Sandbox(mechanism, HiddenPaths(trees=frozenset([project])), needs)
 
 
 def _claude(rig, url):

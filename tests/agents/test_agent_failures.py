@@ -8,7 +8,7 @@ from agent_rig import fake_program
 from install import CLIS
 
 from pytest_nm_eval.agents.events import Json
-from pytest_nm_eval.agents.failures import Failure, retry_after
+from pytest_nm_eval.agents.failures import AgentFailure, retry_after
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
 
@@ -151,7 +151,7 @@ def test_the_wait_that_a_cli_tells_is_handed_on(ask):
     ],
 )
 def test_an_apis_errors_are_told_apart(message, status, kind, wait):
-    assert Failure.told(message, status) == Failure(message, kind, wait)
+    assert AgentFailure.classify(message, status) == AgentFailure(message, kind, wait)
 
 
 @pytest.mark.parametrize(

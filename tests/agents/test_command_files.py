@@ -9,8 +9,8 @@ from scripted_project import words
 from support import FOUND
 
 from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.execution.sandbox import confinement
-from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution import sandbox
+from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.store.sqlite import Store
 
 PYTHON = f"{sys.executable} -S"
@@ -105,7 +105,7 @@ def confined(request, project, monkeypatch):
     """Runs a command under `auto`, and gives its review."""
     if problem := problem_with(request.param):
         pytest.skip(f"{request.param}: {problem}")
-    monkeypatch.setattr(confinement, "problem_with", lambda name: name != request.param or None)
+    monkeypatch.setattr(sandbox, "problem_with", lambda name: name != request.param or None)
     project.cases(1)
 
     def run(line, *options):

@@ -4,7 +4,7 @@ import pytest
 from support import commit, write_case
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents.control import Control
+from pytest_nm_eval.agents.no_model import Control
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case

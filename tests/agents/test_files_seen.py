@@ -83,7 +83,7 @@ def test_a_command_that_may_print_other_files_says_so(repo, command, files):
     assert (set(transcript.files), transcript.tells_every_file) == (files, False)
 
 
-def test_a_command_may_run_in_a_folder_that_is_not_told(repo):
+def test_a_command_is_executable_in_a_folder_that_is_not_told(repo):
     assert after("cat util.py ../calc.py", repo, "lib").files == [UTIL, CALC]
     assert after("grep -rn down .", repo, "app").files == [OTHER]
 

@@ -192,7 +192,7 @@ def test_chatter_counts_toward_no_limit(rig, monkeypatch):
     monkeypatch.setattr(limits, "OUTPUT_BYTES", 200_000)
     code = "for n in range(50): print('tick', 'x' * 9999); print(n, 'tick')"
 
-    done = rig.request("pi").run([sys.executable, "-c", code], chatter=["tick"])
+    done = rig.request("pi").run([sys.executable, "-c", code], ignored_lines=["tick"])
 
     assert (done.stopped, done.stdout) == (None, "".join(f"{n} tick\n" for n in range(50)))
 

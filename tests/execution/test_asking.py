@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution import agent as agent_module
 from pytest_nm_eval.execution.asking import Asker, find_answer_object
-from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.options import Options

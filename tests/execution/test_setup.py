@@ -94,7 +94,7 @@ def test_a_folder_that_is_no_setup_is_refused_with_the_cause(tmp_path, make, sai
 def test_only_instructions_replace_a_file_under_review(tmp_path):
     files = {**RULES, "README.md": b"Ours.\n", "tools/lint.py": b"", "tools/other.py": b""}
     setup = Setup.from_folder(folder_of(tmp_path / "rules", files))
-    spared = setup.sparing([*RULES, "README.md", "tools/lint.py"])
+    spared = setup.without_changed_code([*RULES, "README.md", "tools/lint.py"])
     assert [file.path for file in spared.files] == [*RULES, "tools/other.py"]
 
 

@@ -8,16 +8,16 @@ import psutil
 import pytest
 from support import commit, git
 
+from pytest_nm_eval.execution import sandbox
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.process import run_process
-from pytest_nm_eval.execution.sandbox import confinement
-from pytest_nm_eval.execution.sandbox.confinement import (
-    Needs,
-    NoSandboxError,
+from pytest_nm_eval.execution.sandbox import (
+    MECHANISMS,
     Sandbox,
-    choose_mechanism,
+    SandboxNeeds,
+    best_mechanism,
+    problem_with,
 )
-from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
-from pytest_nm_eval.execution.sandbox.paths import Hidden
 
 
 def write(path, text="text\n"):
@@ -38,7 +38,7 @@ class Bench:
         self.env = {"PATH": os.defpath, "HOME": str(top / "home")}
 
     def run(self, *argv, timeout=60, corpus=None, **options):
-        hidden = Hidden.of(self.project, answers=[corpus or self.gold.parent], repositories=[])
+        hidden = HiddenPaths.of(self.project, answers=[corpus or self.gold.parent], repositories=[])
         sandbox = Sandbox(self.mechanism, hidden, **options).for_review(self.top / "runs")
         argv, env = sandbox.wrap(
             list(map(str, argv)), self.env, worktree=self.worktree, scratch=self.scratch
@@ -116,8 +116,10 @@ def test_a_project_that_is_the_corpus_keeps_the_script(bench):
 
 
 def test_standing_in_for_an_agents_own_sandbox_leaves_only_its_state_writable(bench, monkeypatch):
-    monkeypatch.setattr(confinement, "can_nest", lambda _: False)
-    needs = Needs(state=["$HOME/.agent", "$XDG_CACHE_HOME/agent", "$UNSET"], own_sandbox=True)
+    monkeypatch.setattr(sandbox, "_can_nest", lambda _: False)
+    needs = SandboxNeeds(
+        state=["$HOME/.agent", "$XDG_CACHE_HOME/agent", "$UNSET"], own_sandbox=True
+    )
     home = write(bench.top / "home/.profile").parent
     paths = (home / ".agent/a", home / ".cache/agent/a", "/dev/null", home / ".profile", "calc.py")
 
@@ -151,33 +153,30 @@ def test_every_place_of_a_repository_is_hidden(tmp_path):
     git(clone, "worktree", "add", "--detach", str(linked))
     git(tmp_path, "clone", "--bare", str(origin), "bare")
 
-    hidden = Hidden.of(clone / "sub", answers=[], repositories=[bare, tmp_path / "absent"])
+    hidden = HiddenPaths.of(clone / "sub", answers=[], repositories=[bare, tmp_path / "absent"])
 
     assert {clone, linked} <= hidden.trees
     assert {tmp_path / "apart", origin / ".git/objects", bare} <= hidden.answers
-    assert tmp_path / "apart" in Hidden.of(linked, answers=[], repositories=[]).answers
+    assert tmp_path / "apart" in HiddenPaths.of(linked, answers=[], repositories=[]).answers
 
 
 def test_a_project_at_the_root_does_not_hide_the_system():
-    assert Path("/") not in Hidden.of(Path("/"), answers=[], repositories=[]).trees
+    assert Path("/") not in HiddenPaths.of(Path("/"), answers=[], repositories=[]).trees
 
 
 def test_a_report_that_is_thrown_away_hides_no_device(tmp_path):
     devnull = Path(os.devnull)
-    assert devnull not in Hidden.of(tmp_path, answers=[devnull], repositories=[]).answers
+    assert devnull not in HiddenPaths.of(tmp_path, answers=[devnull], repositories=[]).answers
 
 
-def test_a_mechanism_that_breaks_an_agent_is_not_chosen_for_it(monkeypatch):
-    monkeypatch.setattr(confinement, "problem_with", {"bubblewrap": "forbidden"}.get)
+def test_landlock_is_chosen_where_bubblewrap_is_forbidden(monkeypatch):
+    monkeypatch.setattr(sandbox, "problem_with", {"bubblewrap": "forbidden"}.get)
 
-    assert choose_mechanism(Needs()) == "landlock"
-    with pytest.raises(NoSandboxError, match="bubblewrap: forbidden; landlock: this agent"):
-        choose_mechanism(Needs(mechanisms=["bubblewrap"]))
+    assert best_mechanism() == "landlock"
 
 
 def test_other_systems_have_no_sandbox(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setenv("PATH", "/not-tried-yet")
 
-    with pytest.raises(NoSandboxError, match="it takes Linux"):
-        choose_mechanism(Needs())
+    assert (best_mechanism(), problem_with("landlock")) == (None, "it takes Linux")

@@ -12,16 +12,16 @@ from pathlib import Path
 import pytest
 from support import commit, git
 
-from pytest_nm_eval.execution.sandbox import mechanisms
-from pytest_nm_eval.execution.sandbox.confinement import Sandbox
-from pytest_nm_eval.execution.sandbox.mechanisms import (
+from pytest_nm_eval.execution import sandbox
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths
+from pytest_nm_eval.execution.sandbox import (
     MECHANISMS,
     ROOT,
     Rules,
+    Sandbox,
     launcher,
     problem_with,
 )
-from pytest_nm_eval.execution.sandbox.paths import Hidden
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a sandbox")
 
@@ -94,7 +94,7 @@ class Machine:
 
     def confined(self, mechanism):
         answers = [p if p.parent.name == "out" else p.parent for p in self.answers.values()]
-        hidden = Hidden.of(self.project, answers=answers, repositories=[self.source])
+        hidden = HiddenPaths.of(self.project, answers=answers, repositories=[self.source])
         sandbox = Sandbox(mechanism, hidden, inputs=[self.project / "rules"]).for_review(self.root)
         return sandbox.wrap(self.argv, self.env, worktree=self.worktree, scratch=self.scratch)
 
@@ -148,8 +148,8 @@ def machine(request, monkeypatch):
         monkeypatch.setattr(tempfile, "tempdir", str(top / "tmp"))
         monkeypatch.setenv("LOGNAME", "someone")
         monkeypatch.delenv("PYTEST_DEBUG_TEMPROOT", raising=False)
-        restrict = shutil.copy(mechanisms._RESTRICT[-1], top)
-        monkeypatch.setattr(mechanisms, "_RESTRICT", (python, "-I", "-S", restrict))
+        restrict = shutil.copy(sandbox._RESTRICT[-1], top)
+        monkeypatch.setattr(sandbox, "_RESTRICT", (python, "-I", "-S", restrict))
         yield Machine(top, python, user)
 
 

@@ -9,8 +9,8 @@ import pytest
 from scripted_project import words
 from support import commit
 
-from pytest_nm_eval.execution.sandbox import confinement
-from pytest_nm_eval.execution.sandbox.mechanisms import MECHANISMS, problem_with
+from pytest_nm_eval.execution import sandbox
+from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 
 AUTO = "--nm-eval-sandbox=auto"
 # It reports each of the files that it can read.
@@ -66,7 +66,7 @@ def best():
 
 def offer(monkeypatch, *mechanisms):
     others = {name: "it is forbidden" for name in MECHANISMS if name not in mechanisms}
-    monkeypatch.setattr(confinement, "problem_with", others.get)
+    monkeypatch.setattr(sandbox, "problem_with", others.get)
 
 
 def ledger(path):
@@ -104,9 +104,9 @@ def test_without_a_mechanism_auto_warns_once_and_require_spends_nothing(project,
 
     refused = project.run("--nm-eval-sandbox=require")
     assert (refused.ret, project.store.exists()) == (4, False)
-    assert "no sandbox works here for bot (bubblewrap: it is forbidden; " in words(refused)
+    assert "no sandbox works here (bubblewrap: it is forbidden; " in words(refused)
 
-    assert words(project.run(AUTO, *claudes)).count("no sandbox works here for bot, claude (") == 1
+    assert words(project.run(AUTO, *claudes)).count("no sandbox works here (") == 1
     assert {item["sandbox"] for item in project.items().values()} == {"none"}
     assert "sandbox works" not in words(project.run(AUTO, "--nm-eval-candidate=ruff+F", models=()))
 

@@ -1,4 +1,4 @@
-"""The places that hold the answer."""
+"""The paths that a sandbox hides, and the agent's own files that it must leave readable."""
 
 import getpass
 import os
@@ -17,18 +17,50 @@ from pytest_nm_eval.execution.layers import cache_folder
 
 # In the temporary folder: rescued ledgers, and cases that some command has open.
 _STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
-# No program runs without these. Each can be a rootdir: `pytest -c /dev/null` picks the last.
+# Never hidden, though each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
 _SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
+
+_XDG_DEFAULTS = {
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+}
+# Each names a file or folder of a login or its certificates. CI often puts them in the project.
+_LOGIN_VARIABLES = (
+    "AWS_CA_BUNDLE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_CONFIG_DIR",
+    "CLAUDE_CONFIG_DIR",
+    "CLOUDSDK_CONFIG",
+    "CODEX_HOME",
+    "COPILOT_HOME",
+    "GEMINI_CLI_HOME",
+    "GH_CONFIG_DIR",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "HOME",
+    "NODE_EXTRA_CA_CERTS",
+    "OPENCODE_CONFIG",
+    "PI_CODING_AGENT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    *_XDG_DEFAULTS,
+)
+# The parts of a Python environment to keep. Its top folder may be the project, or hold a checkout.
+_ENVIRONMENT_PARTS = ("bin", "etc", "lib", "lib64", "share", "ssl", "pyvenv.cfg")
 
 
 @dataclass(frozen=True)
-class Hidden:
-    """Real paths. A reviewer's own files are spared inside `trees`, and never inside `answers`."""
+class HiddenPaths:
+    """Real paths to hide. An agent's own files stay readable in `trees`, never in `answers`."""
 
     answers: frozenset[Path] = frozenset()
     trees: frozenset[Path] = frozenset()
     # Folders that stay as they are, though they lie in a tree.
-    spared: frozenset[Path] = frozenset()
+    exempt: frozenset[Path] = frozenset()
 
     @classmethod
     def of(
@@ -49,19 +81,19 @@ class Hidden:
             trees |= working_trees
             secret |= git_folders
         runs, project = pytest_folder(), project.resolve()
-        # A project that a test made has its programs and login around it.
-        spared = {folder for folder in project.parents if folder.parent == runs}
+        # For a project that a test made in pytest's folder, the test's other files stay visible.
+        exempt = {folder for folder in project.parents if folder.parent == runs}
         real_trees = _real({*trees, runs})
         # A corpus may be the project's own folder, with the reviewer's files in it.
         around = {path for path in _real(secret) if project.is_relative_to(path)}
-        return cls(_real(secret) - around, real_trees | around, frozenset(spared))
+        return cls(_real(secret) - around, real_trees | around, frozenset(exempt))
 
     def with_worktrees_in(self, root: Path) -> Self:
         """Also the folder in which this run makes its worktrees, those of all its workers."""
         shared = root.parent if root.name.startswith("popen-gw") else root
-        return type(self)(self.answers, self.trees | _real([shared]), self.spared)
+        return type(self)(self.answers, self.trees | _real([shared]), self.exempt)
 
-    def present_answers(self) -> frozenset[Path]:
+    def current_answers(self) -> frozenset[Path]:
         """`answers`, and what any run has left in the temporary folder by now."""
         strays = _real(p for name in _STRAYS for p in Path(tempfile.gettempdir()).glob(name))
         in_use = {folder for tree in self.trees for folder in (tree, *tree.parents)}
@@ -70,12 +102,12 @@ class Hidden:
 
 def hidden_paths(
     project: Path, corpus: Path, repos: Iterable[Path], results: Iterable[Path | None]
-) -> Hidden:
+) -> HiddenPaths:
     """All that could give the answer away. `results` are the store, ledgers and reports."""
     # Only a folder that exists can be covered, and another run may fill it at any time.
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True)
-    return Hidden.of(
+    return HiddenPaths.of(
         project,
         answers=[corpus, cache_folder(), *filter(None, results)],
         repositories=[corpus, *repos],
@@ -125,39 +157,6 @@ def _listed(git: Git, start: str, *command: str) -> list[Path]:
     return [Path(line.removeprefix(start)) for line in lines if line.startswith(start)]
 
 
-_XDG_DEFAULTS = {
-    "XDG_CACHE_HOME": ".cache",
-    "XDG_CONFIG_HOME": ".config",
-    "XDG_DATA_HOME": ".local/share",
-    "XDG_STATE_HOME": ".local/state",
-}
-# Each names a file or folder of a login or its certificates. CI often puts them in the project.
-_LOGIN_VARIABLES = (
-    "AWS_CA_BUNDLE",
-    "AWS_CONFIG_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AZURE_CONFIG_DIR",
-    "CLAUDE_CONFIG_DIR",
-    "CLOUDSDK_CONFIG",
-    "CODEX_HOME",
-    "COPILOT_HOME",
-    "GEMINI_CLI_HOME",
-    "GH_CONFIG_DIR",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "HOME",
-    "NODE_EXTRA_CA_CERTS",
-    "OPENCODE_CONFIG",
-    "PI_CODING_AGENT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-    *_XDG_DEFAULTS,
-)
-# Not the whole environment: it may be the project's own folder, or hold a checkout in `src`.
-_OF_AN_ENVIRONMENT = ("bin", "etc", "lib", "lib64", "share", "ssl", "pyvenv.cfg")
-
-
 def program_files(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Path]:
     """The program, its script and interpreter, their packages, and the environments on PATH."""
     search = env.get("PATH", os.defpath)
@@ -166,7 +165,7 @@ def program_files(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Path]
         if path.is_absolute() and (start := _start(path)) is not None:
             files.append(path)
             if b"\0" not in start:
-                break  # this is the script, and later words are its own affair
+                break  # this is the script, and the rest are its arguments
     for first_line in [(_start(file) or b"").partition(b"\n")[0] for file in files]:
         if first_line.startswith(b"#!"):
             files += _found(os.fsdecode(first_line[2:]).split(), search)
@@ -239,4 +238,4 @@ def _installation(folder: Path) -> Iterator[Path]:
     elif folder.name == "bin" and os.access(folder, os.X_OK):
         marks = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "lib/node_modules")
         if any(any(folder.parent.glob(mark)) for mark in marks):
-            yield from (folder.parent / name for name in _OF_AN_ENVIRONMENT)
+            yield from (folder.parent / name for name in _ENVIRONMENT_PARTS)

@@ -1,19 +1,24 @@
-"""ruff as a reviewer: what a linter finds for free, and so the floor for any model."""
+"""The reviewers that ask no model: recorded reviews, ruff, and the controls."""
 
 import json
 import os
+import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pytest_nm_eval import limits
 from pytest_nm_eval.agents.failures import failed
 from pytest_nm_eval.agents.headless import check_no_model_settings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.sandbox.confinement import Needs
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
+from pytest_nm_eval.grading.control_reviewers import CONTROLS
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.parsers.diff import diff_files
 from pytest_nm_eval.text import one_line
@@ -22,12 +27,52 @@ _BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"
 _TIDINESS = "F401,F403,F405,F541,F842,B007,B009,B010,B013,B014,B028,B904,B905"
 _FILES_PER_CALL = 200
 
+# A control reads the intent from the prompt, so it knows no more than any other reviewer.
+_INTENT = re.compile(r'^## Intent\n\n.*\n\n(".*")$', re.MULTILINE)
+
+
+class Recorded(Agent):
+    """Answers with the recording that the candidate names, at its recorded usage and time."""
+
+    name = "recorded"
+    sandbox_needs = None
+    reports_cost = False
+    needs_recording = True
+
+    def check(self, candidate: Candidate) -> None:
+        check_no_model_settings(candidate)
+
+    def ask(self, request: Request) -> Reply:
+        recording = request.recording
+        if recording is None:
+            return Reply(error="there is no recorded review to answer with")
+        return Reply(
+            answer=recording.answer, usage=recording.usage, duration_ms=recording.duration_ms
+        )
+
+
+def recording_name(candidate: Candidate) -> str:
+    """The recording that a candidate answers from. A plugin's agent gets the original."""
+    if candidate.agent != Recorded.name:
+        return ORIGINAL
+    return candidate.model.lower().removesuffix("[bot]")
+
+
+def check_is_recorded(candidate: Candidate, cases: Sequence[Case]) -> None:
+    """Refuse a login that no case has, since a run would skip everything and say little."""
+    wanted = recording_name(candidate)
+    known = sorted({name for case in cases for name in case.recordings})
+    if wanted != ORIGINAL and wanted not in known:
+        choice = ", ".join(f"recorded+{name}" for name in known[:10])
+        way_out = f"use {choice}" if known else "`nm-eval import github` brings a bot's reviews"
+        raise NmEvalError(f"{candidate.name}: no case has a recording of {wanted!r}; {way_out}")
+
 
 class Ruff(Agent):
     """Reports what ruff finds on the changed lines. The model name selects the rules."""
 
     name = "ruff"
-    sandbox_needs = Needs(only_if_required=True)
+    sandbox_needs = SandboxNeeds(only_if_required=True)
 
     def check(self, candidate: Candidate) -> str:
         check_no_model_settings(candidate)
@@ -107,3 +152,27 @@ def _on_changed_lines(
                 "description": f"{diagnostic['message']} ({code})",
                 "fix": (diagnostic["fix"] or {}).get("message"),
             }
+
+
+class Control(Agent):
+    """Answers from the diff and the intent alone. The model name selects the control."""
+
+    name = "control"
+    sandbox_needs = None
+
+    def check(self, candidate: Candidate) -> None:
+        if candidate.model.lower() not in CONTROLS:
+            known = ", ".join(f"control+{name}" for name in CONTROLS)
+            raise NmEvalError(f"{candidate.name}: there is no such control; use one of {known}")
+        check_no_model_settings(candidate)
+
+    def ask(self, request: Request) -> Reply:
+        diff = Git(request.worktree / ".git").diff(request.base, request.head)
+        quoted = _INTENT.search(request.prompt)
+        intent = json.loads(quoted[1]) if quoted else ""
+        said = CONTROLS[request.candidate.model.lower()](diff, intent)
+        findings = [
+            finding.model_dump(exclude_defaults=True)
+            for finding in islice(said, limits.FINDINGS_PER_REVIEW)
+        ]
+        return Reply(answer=json.dumps({"findings": findings}, ensure_ascii=False), usage=FREE)

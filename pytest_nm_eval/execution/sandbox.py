@@ -1,0 +1,269 @@
+"""Keeping the answer out of an agent's reach, with bubblewrap or Landlock."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Literal, Self
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.hidden_paths import (
+    HiddenPaths,
+    input_files,
+    links_to,
+    login_files,
+    program_files,
+    state_folders,
+)
+from pytest_nm_eval.text import one_line
+
+Access = Literal["none", "read", "write"]
+ROOT = Path("/")
+# The rest of /dev is hidden, but this may hold a project or its temporary files.
+SHARED_MEMORY = Path("/dev/shm")
+
+_BIND = {"read": "--ro-bind", "write": "--bind"}
+_NOBODY = "65534"
+
+_RESTRICT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_exec.py")))
+# Even without capabilities, root could read a disk or have the kernel start a program.
+_SYSTEM: dict[str, str] = {"/dev": "none", "/proc": "read", "/sys": "read"}
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
+
+# In order of preference.
+MECHANISMS = ("bubblewrap", "landlock")
+
+_TRIAL = 'read -r word < "$1" && ! read -r word < "$2" && echo confined'
+_TRIAL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The nearest rule at or above a path decides. All paths are real, and `/` has a rule."""
+
+    access: Mapping[Path, Access]
+    # The symbolic links on the way to what is kept.
+    links: frozenset[Path] = field(default_factory=frozenset)
+    # Hidden folders in which a program must be able to list the files that are kept.
+    listed: frozenset[Path] = field(default_factory=frozenset)
+
+    def at(self, path: Path) -> Access:
+        return next(self.access[each] for each in (path, *path.parents) if each in self.access)
+
+    def changes(self) -> list[tuple[Path, Access]]:
+        """The rules below `/` that differ from their surroundings, the outer ones first."""
+        ordered = sorted(self.access.items())
+        return [(path, access) for path, access in ordered if access != self.at(path.parent)]
+
+
+def _accelerators() -> list[Path]:
+    """GPUs, for a local model. Most other devices are hidden, since a disk holds every file."""
+    return [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
+
+
+def _bubblewrap_launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
+    """The words to put before a command. With `nesting`, it may start bubblewrap itself."""
+    program = shutil.which("bwrap")
+    if program is None:
+        raise NmEvalError("bwrap is not on PATH; install the package bubblewrap")
+    # No --die-with-parent: that would kill the reviewer before the supervisor's grace is over.
+    words = [str(Path(program).absolute()), _BIND[rules.at(ROOT)], "/", "/", "--dev", "/dev"]
+    words += ["--unshare-pid", "--proc", "/proc", "--cap-drop", "ALL"]
+    if nesting and os.geteuid() == 0:
+        # Root needs a capability to nest. Mapped to nobody it needs none, and keeps its files.
+        words += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
+    for device in map(str, _accelerators()):
+        words += ["--dev-bind-try", device, device]
+    for path, access in [(SHARED_MEMORY, rules.at(SHARED_MEMORY)), *rules.changes()]:
+        if access != "none":
+            words += [f"{_BIND[access]}-try", str(path), str(path)]
+        elif path.is_dir():
+            words += ["--tmpfs", str(path)]
+        elif path.is_file():
+            words += ["--ro-bind", os.devnull, str(path)]
+    for link in sorted(rules.links):
+        if rules.at(link) == "none":
+            words += ["--symlink", str(link.readlink()), str(link)]
+    return [*words, "--"]
+
+
+def _landlock_launcher(rules: Rules) -> list[str]:
+    """The words to put before a command."""
+    devices = [*(Path("/dev", name) for name in _DEVICES), *_accelerators()]
+    access = _SYSTEM | {str(device): "write" for device in devices if not device.is_symlink()}
+    access[str(SHARED_MEMORY)] = rules.at(SHARED_MEMORY)
+    access |= {str(path): each for path, each in rules.access.items()}
+    access |= {str(path): "list" for path in rules.listed if rules.at(path) == "none"}
+    return [*_RESTRICT, json.dumps(access)]
+
+
+def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
+    """The words that confine the command after them."""
+    if mechanism == "bubblewrap":
+        return _bubblewrap_launcher(rules, nesting=nesting)
+    return _landlock_launcher(rules)
+
+
+def problem_with(mechanism: str) -> str | None:
+    """Why the mechanism cannot be used here; None if it hid one file and kept another."""
+    return _try(mechanism, os.environ.get("PATH"), nesting=False)
+
+
+def _can_nest(mechanism: str) -> bool:
+    """Whether a reviewer's own bubblewrap works inside the mechanism."""
+    return mechanism == "bubblewrap" and not _try(mechanism, os.environ.get("PATH"), nesting=True)
+
+
+@cache
+def _try(mechanism: str, _search_path: str | None, *, nesting: bool) -> str | None:
+    """Run a trial in the sandbox, once for each PATH. Returns why it failed, if it did."""
+    if sys.platform != "linux":
+        return "it takes Linux"
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name).resolve()
+            kept, hidden = folder / "kept", folder / "hidden"
+            for file in (kept, hidden):
+                file.write_text("word\n")
+            rules = Rules({ROOT: "write", folder: "none", kept: "read"})
+            argv = launcher(mechanism, rules, nesting=nesting)
+            if nesting:
+                argv += [argv[0], "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "--"]
+            done = subprocess.run(
+                [*argv, "/bin/sh", "-c", _TRIAL, "sh", kept, hidden],
+                input=b"",
+                capture_output=True,
+                cwd="/",
+                timeout=_TRIAL_SECONDS,
+                check=False,
+            )
+    except subprocess.TimeoutExpired:
+        return "a trial did not end"
+    except (NmEvalError, OSError) as error:
+        return str(error)
+    if done.stdout == b"confined\n":
+        return None
+    return one_line(done.stderr.decode(errors="replace"), 200) or "it hid nothing in a trial"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxNeeds:
+    """What an agent asks of a sandbox."""
+
+    # The folders that it writes to, such as `$HOME/.codex`. They are made before it starts.
+    state: Sequence[str] = ()
+    # Whether it confines its own commands with bubblewrap.
+    own_sandbox: bool = False
+    # Whether `auto` leaves it unconfined, since it reads only what it is given.
+    only_if_required: bool = False
+
+
+def best_mechanism() -> str | None:
+    return next((name for name in MECHANISMS if problem_with(name) is None), None)
+
+
+@dataclass
+class Sandbox:
+    """Confines the programs of one candidate. `inputs` are its declared files and folders."""
+
+    mechanism: str
+    hidden: HiddenPaths
+    needs: SandboxNeeds = field(default_factory=SandboxNeeds)
+    inputs: Sequence[Path] = ()
+    # What confined the review: `none` until a program has been started here.
+    used: str = field(default="none", init=False)
+    _last_rules: Rules | None = field(default=None, init=False)
+
+    @property
+    def replaces_own_sandbox(self) -> bool:
+        """Whether the agent must switch its own sandbox off. This one is then read-only."""
+        return self.needs.own_sandbox and not _can_nest(self.mechanism)
+
+    def for_review(self, root: Path) -> Self:
+        """A sandbox for one review, in a run that makes its worktrees in `root`."""
+        return replace(self, hidden=self.hidden.with_worktrees_in(root))
+
+    def wrap(
+        self, argv: Sequence[str], env: Mapping[str, str], *, worktree: Path, scratch: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment that run `argv` confined."""
+        temporary = scratch / "tmp"
+        temporary.mkdir(exist_ok=True)
+        rules = self._last_rules = self.rules(argv, env, worktree, scratch)
+        nesting = self.needs.own_sandbox and not self.replaces_own_sandbox
+        words = launcher(self.mechanism, rules, nesting=nesting)
+        self.used = self.mechanism
+        return [*words, *argv], {**env, "TMPDIR": str(temporary)}
+
+    def can_reveal(self, path: Path) -> bool:
+        """Whether the path was hidden from the last program, and would not be if declared."""
+        real = path.resolve()
+        if self._last_rules is None or self._last_rules.at(real) != "none":
+            return False
+        answers = self.hidden.answers
+        return not any(real.is_relative_to(a) or a.is_relative_to(real) for a in answers)
+
+    def rules(
+        self, argv: Sequence[str], env: Mapping[str, str], worktree: Path, scratch: Path
+    ) -> Rules:
+        """Hide the hidden paths, then give back the agent's own files and its worktree."""
+        hidden, answers = self.hidden, self.hidden.current_answers()
+        usual: Access = "read" if self.replaces_own_sandbox else "write"
+        access: dict[Path, Access] = {ROOT: usual, **dict.fromkeys(hidden.exempt, usual)}
+        access |= dict.fromkeys(hidden.trees | answers, "none")
+        before = Rules(dict(access))
+        kept: list[Path] = []
+
+        def keep(paths: Iterable[Path], level: Access) -> None:
+            for path in filter(os.path.exists, paths):
+                real = path.resolve()
+                if answers.isdisjoint((real, *real.parents)):
+                    kept.append(path)
+                    holds_answers = level == "read" and any(real in a.parents for a in answers)
+                    if before.at(real) not in (level, "write") or holds_answers:
+                        access[real] = level
+
+        keep(program_files(argv, env), "read")
+        keep(input_files(self.inputs), "read")
+        keep(login_files(env, hidden.trees), usual)
+        keep(state_folders(self.needs.state, env), "write")
+        access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
+        # Python finds a module by listing the folders on its path.
+        modules = [path for path in map(Path.resolve, self.inputs) if _holds_python(path)]
+        listed = {t for t in hidden.trees if any(t in module.parents for module in modules)}
+        return Rules(access, links_to([*kept, worktree, scratch]), frozenset(listed))
+
+
+def _holds_python(path: Path) -> bool:
+    return path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
+
+
+class SandboxPolicy:
+    """Gives each agent the sandbox that the mode (`auto`, `require` or `off`) calls for."""
+
+    def __init__(self, mode: str, hidden: Callable[[], HiddenPaths]) -> None:
+        self._mode, self._hidden = mode, hidden
+        self.warnings: list[str] = []
+
+    def sandbox_for(self, needs: SandboxNeeds | None, inputs: Sequence[Path]) -> Sandbox | None:
+        """Raises NmEvalError under `require` if no mechanism works here."""
+        is_required = self._mode == "require"
+        if needs is None or self._mode == "off" or (needs.only_if_required and not is_required):
+            return None
+        if mechanism := best_mechanism():
+            return Sandbox(mechanism, self._hidden(), needs, inputs)
+        reasons = "; ".join(f"{name}: {problem_with(name)}" for name in MECHANISMS)
+        problem = f"no sandbox works here ({reasons})"
+        if is_required:
+            raise NmEvalError(f"{problem}; mend that, or do without by --nm-eval-sandbox=auto")
+        self.warnings = [
+            f"warning: {problem}. A review fails if its transcript shows a read of the corpus, "
+            "the store or the source repository, but what a command reads cannot be seen"
+        ]
+        return None

@@ -1,1 +1,0 @@
-"""Keeping the answer out of a reviewer's reach, with bubblewrap or Landlock."""
