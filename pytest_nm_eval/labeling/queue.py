@@ -16,7 +16,7 @@ from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import Match
+from pytest_nm_eval.model.score import Doubt, Match
 from pytest_nm_eval.store.current import under_current_labels
 
 
@@ -91,7 +91,8 @@ def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
         return
     doubts = {(d.gold, d.finding): min(d.probability, 1 - d.probability) for d in score.doubts}
     guesses = defaultdict[int, dict[int, Guess]](dict)
-    for own in (*score.doubts, *score.matches):
+    guessed: list[Doubt | Match] = [*score.doubts, *score.matches]
+    for own in guessed:
         doubt = doubts.get((own.gold, own.finding), 0)
         guess = Guess(names[own.gold], isinstance(own, Match), own.probability, doubt)
         guesses[own.finding][own.gold] = guess

@@ -150,8 +150,8 @@ def _new_label(queue: QuestionQueue, code: CodeReader, ruling: Ruling) -> Gold:
         **remark.model_dump(include={"line", "severity", "action"}),
     )
     if proposal := question.proposal:
-        origin = {"source": _source(proposal), "end_line": proposal.end_line}
-        return label.model_copy(update={"kind": "false-negative", **origin})
+        mined = {"source": _source(proposal), "end_line": proposal.end_line}
+        return label.model_copy(update={"kind": "false-negative", **mined})
     # A reviewer may name a place that does not exist, and a label may not.
     for field, absent in (("line", None), ("file", "")):
         if misplaced(label, code.commits(question.case)):

@@ -1,4 +1,4 @@
-"""What a report says, apart from how it is shown. All text in a block is plain and untrusted."""
+"""The blocks that a report is made of, and its number formats. A block's text is untrusted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,11 @@ from pytest_nm_eval.text import counted
 
 # Colour only repeats what the words say, so nothing is lost without it.
 Tone = Literal["plain", "good", "bad", "warning", "muted"]
+
+# Stands for a figure for which there is no data.
+WITHHELD = "-"
+
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,6 @@ class Table:
 Block = Heading | Paragraph | Bullets | Table
 
 
-WITHHELD = "-"
-
-_UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
-
-
 def percent(share: float | None, digits: int = 0) -> str:
     """A share as a percentage. Only all reads as 100%, and only none as 0%."""
     if share is None:
@@ -72,7 +72,11 @@ def percent(share: float | None, digits: int = 0) -> str:
 
 
 def percent_range(bounds: tuple[float, float] | None) -> str:
-    return WITHHELD if bounds is None else f"{100 * bounds[0]:.0f}-{100 * bounds[1]:.0f}%"
+    """Two shares as `40-90%`, or as one percentage if they round alike."""
+    if bounds is None:
+        return WITHHELD
+    low, high = map(percent, bounds)
+    return high if low == high else f"{low.removesuffix('%')}-{high}"
 
 
 def number(value: float | None, digits: int = 0) -> str:

@@ -1,4 +1,4 @@
-"""The sets as tables. Nothing here shows a path, a URL, a diff or a finding."""
+"""The tables of `nm-eval sets`, which show no path, code or finding, and of `nm-eval trials`."""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,119 +16,81 @@ from pytest_nm_eval.report.document import (
     Table,
     dollars,
     number,
-    percent,
-    percent_range,
 )
+from pytest_nm_eval.report.summary import false_alarms_text, precision_text, recall_text
 from pytest_nm_eval.text import counted, one_line
 
-_STRATA_SHOWN = 40
+_KINDS_SHOWN = 40
 
 
-def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> list[Block]:
-    holdout = f"at most {size} cases" if size else "one case of each stratum"
-    columns = ["set", "cases", "labeled", "true issues", "false pos.", "strata", "queued"]
-    return [
-        Heading("Sets"),
-        Table(columns, [[name, *_counts(summary)] for name, summary in sets.items()]),
-        Paragraph(
-            f"diversified is the holdout, with {holdout}. Queued findings are those "
-            f"of stored reviews that match no gold under {grader_title(grader)}.",
-            "muted",
-        ),
-        Heading(f"Self-score: recorded reviews against their own gold ({grader_title(grader)})"),
-        Table(
-            ["set", "reviews", "recall", "precision", "at worst", "pending"],
-            [[name, *_self_score(summary)] for name, summary in sets.items()],
-        ),
-        *_strata(sets),
+def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> Iterator[Block]:
+    yield Heading("Sets")
+    columns = ["set", "cases", "labeled", "true issues", "known false", "kinds", "unmatched"]
+    yield Table(columns, [[name, *_counts(summary)] for name, summary in sets.items()])
+    holdout = f"at most {size} cases" if size else "one case of each kind"
+    yield Paragraph(
+        f"The set diversified is the holdout, with {holdout}. Unmatched counts the findings of "
+        f"stored reviews that match no label under {grader_title(grader)}.",
+        "muted",
+    )
+    scores = [
+        [name, number(own.cases), recall_text(own), precision_text(own), number(own.pending)]
+        for name, summary in sets.items()
+        if (own := summary.self_score)
     ]
+    if scores:
+        yield Heading(f"Recorded reviews against their own labels ({grader_title(grader)})")
+        yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
+    labeled, held = sets["labeled"].strata, sets["diversified"].strata
+    kinds = [
+        [*map(short, kind.model_dump().values()), number(held[kind]), number(count - held[kind])]
+        for kind, count in labeled.most_common(_KINDS_SHOWN)
+    ]
+    if kinds:
+        yield Heading("Kinds of labeled cases")
+        yield Table(
+            [*Strata.model_fields, "holdout", "tune"], sorted(kinds), len(Strata.model_fields)
+        )
+    if hidden := len(labeled) - len(kinds):
+        yield Paragraph(f"{hidden:,} rarer kinds are listed by --json.", "muted")
 
 
 def _counts(summary: SetSummary) -> list[str]:
-    gold = summary.gold
-    false = gold["false-positive"]
-    cases = (len(summary.cases), summary.labeled)
-    rest = (len(summary.strata), summary.queued_findings)
-    return [number(count) for count in (*cases, gold.total() - false, false, *rest)]
+    false = summary.gold["false-positive"]
+    counts = (len(summary.cases), summary.labeled, summary.gold.total() - false, false)
+    return [number(n) for n in (*counts, len(summary.strata), summary.queued_findings)]
 
 
-def _self_score(summary: SetSummary) -> list[str]:
-    score = summary.self_score
-    if score is None:
-        return ["0", *[WITHHELD] * 4]
-    shares = (score.recall, score.precision, score.precision_lower)
-    return [number(score.cases), *map(percent, shares), number(score.pending)]
-
-
-def _strata(sets: Mapping[str, SetSummary]) -> list[Block]:
-    labeled, held = sets["labeled"].strata, sets["diversified"].strata
-    if not labeled:
-        return []
-    largest = [stratum for stratum, _ in labeled.most_common(_STRATA_SHOWN)]
-    rows = [
-        [
-            *map(short, key.model_dump().values()),
-            number(held[key]),
-            number(labeled[key] - held[key]),
-        ]
-        for key in largest
-    ]
-    columns = [*Strata.model_fields, "holdout", "tune"]
-    blocks: list[Block] = [
-        Heading("Strata of the labeled cases"),
-        Table(columns, sorted(rows), text_columns=len(Strata.model_fields)),
-    ]
-    if hidden := len(labeled) - len(largest):
-        blocks.append(Paragraph(f"{hidden:,} smaller strata are listed by --json.", "muted"))
-    return blocks
-
-
-_COLUMNS = ("run", "candidate", "n", "recall", "FP", "tokens", "cost", "grader")
-
-
-def trials_blocks(trials: Trials) -> list[Block]:
-    blocks: list[Block] = []
+def trials_blocks(trials: Trials) -> Iterator[Block]:
+    columns = ("run", "candidate", "reviews", "recall", "false alarms", "tokens", "cost", "grader")
     for section in trials.graders:
-        version, own = section.grader_version, section.trials
-        blocks += [
-            Heading(f"Trials under {grader_title(version)}"),
-            Table(_COLUMNS, [_line(trial) for trial in own], text_columns=2),
-            Bullets([_about(t, trouble) for t in own for trouble in _troubles(t)], "warning"),
-            Bullets([_about(t, reason) for t in own for reason in _withheld(t)], "muted"),
-        ]
-    return blocks
+        yield Heading(f"Trials under {grader_title(section.grader_version)}")
+        yield Table(columns, [_line(trial) for trial in section.trials], text_columns=2)
+        notes = [f"{t.run_id or ''} {t.label}: {own}" for t in section.trials for own in _notes(t)]
+        yield Bullets(notes, "warning")
 
 
 def _line(trial: Trial) -> list[str | Cell]:
-    figures, version = trial.figures, trial.grader_version
-    planned = f"/{figures.replays + trial.missing_replays:,}" if trial.missing_replays else ""
+    planned = f"/{trial.replays + trial.missing_replays:,}" if trial.missing_replays else ""
     return [
         trial.run_id or WITHHELD,
         trial.label,
-        Cell(f"{figures.replays:,}{planned}", "warning" if planned else "plain"),
-        percent_range(figures.recall_range) if figures.unsettled else percent(figures.recall, 1),
-        number(figures.false_positive if figures.labeled_replays else None),
-        number(figures.average_tokens),
-        dollars(figures.total_cost_usd),
-        grader_title(version).removeprefix("grader "),
+        Cell(f"{trial.replays:,}{planned}", "warning" if planned else "plain"),
+        recall_text(trial.figures),
+        false_alarms_text(trial.figures),
+        number(trial.average_tokens),
+        dollars(trial.total_cost_usd),
+        grader_title(trial.grader_version).removeprefix("grader "),
     ]
 
 
-def _about(trial: Trial, text: str) -> str:
-    return f"{trial.run_id or ''} {trial.label}: {text}"
-
-
-def _troubles(trial: Trial) -> Iterator[str]:
-    figures = trial.figures
+def _notes(trial: Trial) -> Iterator[str]:
     if trial.missing_replays:
         yield f"cut short, without {counted(trial.missing_replays, 'planned review')}"
-    if figures.failures:
+    if trial.failures:
         reason = f" ({one_line(trial.first_error, 160)})" if trial.first_error else ""
-        yield f"{counted(figures.failures, 'review')} failed{reason}"
-    if figures.ungraded:
-        yield f"{counted(figures.ungraded, 'review')} ungraded, and left out of the scores"
-
-
-def _withheld(trial: Trial) -> Iterator[str]:
-    if reason := trial.figures.withheld().get("recall"):
-        yield f"recall withheld, as {reason}"
+        yield f"{counted(trial.failures, 'review')} failed{reason}"
+    if trial.ungraded:
+        yield f"{counted(trial.ungraded, 'review')} ungraded, and left out of the scores"
+    if why := trial.figures.withheld().get("recall"):
+        yield f"{'recall is a range' if trial.unsettled else 'no recall'}, as {why}"

@@ -1,4 +1,4 @@
-"""Blocks as text for a terminal. A name is never cut, so it can be copied and searched for."""
+"""Blocks as terminal text, Markdown or CSV. A name is never cut, so that it can be copied."""
 
 import csv
 import io
@@ -21,6 +21,15 @@ _STYLES: dict[Tone, Style] = {
     "warning": Style(color="yellow"),
     "muted": Style(dim=True),
 }
+# An underscore inside a word is no markup. The last three keep addresses from becoming links.
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|:(?=//)|(?<=www)\.|@", re.IGNORECASE
+)
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# What would start a list or a rule at the head of a line.
+_OPENER = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+]))")
+# The start of a spreadsheet formula. In some locales a semicolon begins a new cell.
+_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 
 
 def to_terminal(blocks: Iterable[Block], *, width: int, color: bool) -> str:
@@ -137,15 +146,6 @@ def _span(widths: Sequence[int]) -> int:
     return sum(widths) + _GAP * (len(widths) - 1)
 
 
-# An underscore inside a word is no markup. The last three keep addresses from becoming links.
-_MARKUP = re.compile(
-    r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|:(?=//)|(?<=www)\.|@", re.IGNORECASE
-)
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-# What would start a list or a rule at the head of a line.
-_OPENER = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+]))")
-
-
 def to_markdown(blocks: Iterable[Block]) -> str:
     """The blocks, with no line end after the last. No text in them becomes markup."""
     return "\n\n".join(filter(None, map(_block, blocks)))
@@ -172,10 +172,6 @@ def _inline(text: str) -> str:
 
 def _line(text: str) -> str:
     return _OPENER.sub(r"\1\\", _inline(text))
-
-
-# Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 
 
 def to_csv(rows: Sequence[Mapping[str, object]]) -> str:

@@ -1,11 +1,16 @@
-"""The report as blocks: compact at the end of a pytest run, detailed for `nm-eval report`."""
+"""The summary of a run, which fits one screen, and the details that `nm-eval report` adds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
+from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable
+from pytest_nm_eval.analysis.figures import Figures
+from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
+from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row
+from pytest_nm_eval.grading.judge import judge_agreement
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
@@ -13,7 +18,6 @@ from pytest_nm_eval.report.document import (
     WITHHELD,
     Block,
     Bullets,
-    Cell,
     Heading,
     Paragraph,
     Table,
@@ -23,274 +27,290 @@ from pytest_nm_eval.report.document import (
     percent,
     percent_range,
 )
+from pytest_nm_eval.report.gate import gate_blocks
+from pytest_nm_eval.report.verdict import Ranking, without_controls
 from pytest_nm_eval.text import counted
 
-_FIGURES = {
+LEGEND = (
+    "Precision and F1 are ranges: the low end counts each unmatched finding as false. Cost, "
+    "findings, tokens and time are per review. Unbeaten: no other candidate has as much recall for "
+    "as few tokens. A dash means that there is no data."
+)
+
+_FIGURE_NAMES = {
     "recall": "recall",
-    "interval": "interval",
+    "interval": "95% interval",
     "precision": "precision",
     "f1": "F1",
-    "average_tokens": "tokens",
+    "average_tokens": "token count",
     "average_cost_usd": "cost",
     "average_duration_ms": "time",
 }
+_DIMENSION_NAMES = {"gold_severity": "label severity", "gold_source": "label source"}
 _SAMPLE = "nm-eval adjudicate --sample N"
-_HYBRID = "hybrid:<candidate>, which asks a model"
 
-# What is the matter, and the rest of the sentence.
-_Remark = tuple[str, str]
+# A note's subject, and the rest of its sentence.
+_Note = tuple[str, str]
 
 
-def caveat_blocks(rows: Sequence[Row]) -> list[Bullets]:
-    """A line for each caveat, the gravest first. One that holds for several rows is said once."""
-    return [
-        Bullets(_shared(rows, _troubles), "warning"),
-        Bullets(
-            [*_shared(rows, _pending_cases), *_pending_findings(rows), *_shared(rows, _doubts)]
-        ),
-        Bullets([*_shared(rows, _withheld), *_shared(rows, _unranked)], "muted"),
+def summary_blocks(
+    report: Report,
+    *,
+    detailed: bool = False,
+    gate: GateVerdict | None = None,
+    prices: PriceTable | None = None,
+    max_noise: float | None = None,
+) -> Iterator[Block]:
+    """For each grader one table and the verdict, or the gate's; then the next step."""
+    for section in report.sections:
+        yield Heading(f"Results under {grader_title(section.grader_version)}")
+        for cohort in section.cohorts:
+            yield Heading(cohort_title(cohort, is_alone=len(section.cohorts) == 1), 2)
+            yield from main_blocks(cohort.rows)
+            if detailed:
+                yield from detail_blocks(cohort.rows)
+            if gate is None:
+                headline = Ranking(cohort, section.grader_version, prices, max_noise).headline
+                yield from (Paragraph(f"{headline.text}.", headline.tone), *headline.evidence)
+    if detailed and report.sections:
+        yield Paragraph(LEGEND, "muted")
+    yield from _bills(report.judges)
+    if gate:
+        yield from gate_blocks(gate)
+    # A gate that failed has named its own way out.
+    if report.sections and (gate is None or gate.passed):
+        yield Paragraph(f"Next: {_next_step(report, detailed)}.")
+
+
+def cohort_title(cohort: Cohort, *, is_alone: bool) -> str:
+    unlabeled = max(row.pending_cases for row in cohort.rows)
+    cases = counted(cohort.cases, "case") + (f" ({unlabeled:,} unlabeled)" if unlabeled else "")
+    name = "" if is_alone else f"Selection {cohort.id}: "
+    return f"{name}{cases}, {counted(cohort.repeats, 'repeat')}"
+
+
+def main_blocks(rows: Sequence[Row]) -> Iterator[Block]:
+    """The one table, and what a reader must know to trust it."""
+    lines = [
+        [r.label, recall_text(r), precision_text(r), false_alarms_text(r), _cost(r)] for r in rows
     ]
+    yield Table(["candidate", "recall", "precision", "false alarms", "cost"], lines)
+    yield Bullets(_notes(rows, _warnings), "warning")
+    if agreement := judge_agreement(result for row in rows for result in row.results):
+        pairs = f"{agreement.agreed:,} of {counted(agreement.compared, 'pair')}"
+        yield Bullets([f"The judge agrees with a person on {pairs} that both have settled."])
 
 
-def _shared(rows: Sequence[Row], remarks: Callable[[Row], Iterable[_Remark]]) -> list[str]:
+def detail_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
+    """The other figures. Candidates are numbered in a table's head past `room` characters."""
+    yield _table(rows, _counts)
+    yield _table(rows, _sampled)
+    yield _table(rows, _spending)
+    yield Bullets(_notes(rows, _why_no_figure), "muted")
+    if missing := [row for row in rows if row.false_negative]:
+        yield Heading("Why true issues were missed", 3)
+        yield _table(missing, lambda row: {why: number(n) for why, n in row.misses.items()})
+        seen = [why for why in EXPLANATIONS if any(row.misses[why] for row in missing)]
+        yield Bullets([f"{why}: {EXPLANATIONS[why]}" for why in seen], "muted")
+    if any(row.steadiness for row in rows):
+        yield Heading("True issues across repeats", 3)
+        yield _table(rows, lambda row: _steadiness(row.steadiness) if row.steadiness else {})
+    yield from _breakdown([row for row in rows if any(row.breakdowns.values())], room)
+
+
+def _bills(bills: Iterable[JudgeBill]) -> Iterator[Block]:
+    for bill in bills:
+        parts = [counted(bill.calls, "call")]
+        parts += [] if bill.cost_usd is None else [dollars(bill.cost_usd)]
+        parts += [] if bill.tokens is None else [counted(bill.tokens, "token")]
+        yield Paragraph(f"The judge {bill.candidate}: {', '.join(parts)}.")
+
+
+def how_to_settle(rows: Sequence[Row]) -> str | None:
+    """The two ways to settle the open pairs of these rows; None if they have none."""
+    results = [r for row in without_controls(rows) for r in row.results if r.score.open_pairs]
+    return ways_out(results) if results else None
+
+
+def recall_text(row: Figures) -> str:
+    if row.recall_hint is None:
+        return percent(row.recall, 1)
+    return f"{percent_range(row.recall_range)} (hint {percent(row.recall_hint)})"
+
+
+def _next_step(report: Report, detailed: bool) -> str:
+    if way := next(filter(None, (how_to_settle(own.rows) for own in report.sections)), None):
+        return way
+    rows = without_controls(report.sections[-1].rows)
+    details = (
+        "`nm-eval show CASE` explains each miss" if detailed else "`nm-eval report` has details"
+    )
+    if unmatched := sum(row.pending for row in rows):
+        findings = counted(unmatched, "unmatched finding")
+        return f"label the {findings} with `nm-eval adjudicate`; {details}"
+    return details
+
+
+def precision_text(row: Figures) -> str:
+    if isinstance(row, Row) and row.sampled and row.sampled.answered:
+        return f"{percent(row.sampled.estimate)} (sampled)"
+    return percent_range(row.precision_range and (row.precision_lower or 0, row.precision_range[1]))
+
+
+def false_alarms_text(row: Figures) -> str:
+    # Without a known false positive, none could have been counted.
+    if not row.false_positive_gold:
+        return WITHHELD
+    ends = {row.false_positive, row.false_positive + row.unsettled_false_positives}
+    return "-".join(map(number, sorted(ends)))
+
+
+def _cost(row: Row) -> str:
+    if row.average_cost_usd is None and row.average_tokens is not None:
+        return f"{number(row.average_tokens)} tokens"
+    return dollars(row.average_cost_usd) + (" (estimated)" if row.priced_replays else "")
+
+
+def _table(rows: Sequence[Row], cells_of: Callable[[Row], Mapping[str, str]]) -> Table:
+    """A table of each row's cells by their titles, less the rows and columns without data."""
+    cells = {r.label: {k: v for k, v in cells_of(r).items() if v != WITHHELD} for r in rows}
+    order = dict.fromkeys(title for row in rows for title in cells_of(row))
+    titles = [title for title in order if any(title in own for own in cells.values())]
+    lines = [[name, *(own.get(t, WITHHELD) for t in titles)] for name, own in cells.items() if own]
+    return Table(["candidate", *titles], lines)
+
+
+def _counts(row: Row) -> dict[str, str]:
+    return {
+        "95% interval": percent_range(row.interval),
+        "found": number(row.true_positive if row.true_issues else None),
+        "missed": number(row.false_negative if row.true_issues else None),
+        "unsettled": number(row.unsettled or None),
+        "unmatched": number(row.pending if row.ungraded < row.replays else None),
+        "F1": percent_range(row.f1_range and (row.f1_lower or 0, row.f1_range[1])),
+    }
+
+
+def _sampled(row: Row) -> dict[str, str]:
+    cells = {"on topic": percent(row.on_topic_rate, 1)}
+    cells["names the cause"] = percent(row.cause_right_rate, 1)
+    if row.sampled and row.sampled.answered:
+        cells["precision's 95% interval"] = percent_range(row.sampled.interval)
+        cells["sample size"] = number(row.sampled.answered)
+    return cells
+
+
+def _spending(row: Row) -> dict[str, str]:
+    return {
+        "reviews": number(row.replays),
+        "failures": number(row.failures),
+        "findings": number(row.findings_per_review, 1),
+        "tokens": number(row.average_tokens),
+        "time": duration(row.average_duration_ms),
+        "unbeaten": "yes" if row.on_frontier else WITHHELD if row.unranked else "no",
+    }
+
+
+def _steadiness(own: Steadiness) -> dict[str, str]:
+    counts = {"always found": own.always_found, "sometimes": own.sometimes_found}
+    counts["never"] = own.never_found
+    cells = {title: number(count) for title, count in counts.items() if any(counts.values())}
+    cells["unsettled"] = number(own.unsettled or None)
+    recalls = [recall for recall in own.recall_by_repeat.values() if recall is not None]
+    if len(recalls) == len(own.recall_by_repeat) > 1:
+        cells["recall by repeat"] = percent_range((min(recalls), max(recalls)))
+    return cells
+
+
+def _breakdown(rows: Sequence[Row], room: int) -> Iterator[Block]:
+    lines = [
+        [_slice_name(name, value), *(_slice(row.breakdowns[name].get(value)) for row in rows)]
+        for name in DIMENSIONS
+        for value in sorted({value for row in rows for value in row.breakdowns[name]})
+    ]
+    if lines:
+        yield Heading("Recall by kind of case and label", 3)
+        titles = [row.label for row in rows]
+        if sum(map(len, titles)) > room:
+            yield Bullets([f"({count}) {title}" for count, title in enumerate(titles, 1)])
+            titles = [f"({count})" for count in range(1, len(rows) + 1)]
+        yield Table(["kind", *titles], lines)
+
+
+def _slice_name(name: str, value: str) -> str:
+    return (
+        f"{_DIMENSION_NAMES[name]}: {value}" if name in _DIMENSION_NAMES else keyword(name, value)
+    )
+
+
+def _slice(own: Slice | None) -> str:
+    if own is None:
+        return WITHHELD
+    issues = own.true_positive + own.false_negative + own.unsettled
+    return f"{percent_range(own.recall_range)} of {issues:,}"
+
+
+def _notes(rows: Sequence[Row], notes_of: Callable[[Row], Iterable[_Note]]) -> list[str]:
+    """The rows' notes. One that several rows share is said once."""
     labels = defaultdict(list)
     for row in rows:
-        for remark in remarks(row):
-            labels[remark].append(row.label)
+        for note in notes_of(row):
+            labels[note].append(row.label)
     return [
-        f"{matter}{'' if len(own) == len(rows) else ' for ' + _listed(own)}: {rest}."
-        for (matter, rest), own in labels.items()
+        f"{subject}{'' if len(own) == len(rows) else ' for ' + _listed(own)}: {rest}."
+        for (subject, rest), own in labels.items()
     ]
 
 
-def _troubles(row: Row) -> Iterator[_Remark]:
-    figures = row.figures
+def _warnings(row: Row) -> Iterator[_Note]:
     if row.missing_replays:
-        missing = counted(row.missing_replays, "planned review")
-        yield "Run cut short", f"the figures lack {missing}"
-    if figures.failures:
-        failures = counted(figures.failures, "review")
-        yield "Failures", f"{failures} failed; a failed review's true issues count as not found"
-    for reason, count in sorted(figures.ungraded_reasons.items()):
+        yield "Run cut short", f"the figures lack {counted(row.missing_replays, 'planned review')}"
+    if row.failures:
+        yield "Failures", f"{counted(row.failures, 'review')} failed, and found nothing"
+    for reason, count in sorted(row.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'review')} left out of the scores ({reason})"
+    for reason, count in sorted(row.judge_errors.items()):
+        yield "No answer from the judge", f"{counted(count, 'review')} left unsettled ({reason})"
+    if row.unsettled:
+        yield (
+            "Recall is a range",
+            "unsettled issues are neither found nor missed. The hint is grader v4's estimate, "
+            "from words alone",
+        )
     if row.sampled and row.sampled.unanswered:
         draws = counted(row.sampled.unanswered, "unanswered draw")
         yield "Precision understated", f"{draws} counted as false; {_SAMPLE} asks them first"
     if row.sampled and row.sampled.left_out:
-        findings = counted(row.sampled.left_out, "pending finding")
+        findings = counted(row.sampled.left_out, "unmatched finding")
         yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
     if row.flood:
-        yield "Flood", f"{row.flood}. {UNJUDGED}"
-    if figures.unreadable_findings:
-        findings = counted(figures.unreadable_findings, "finding")
-        yield "Recall understated", f"this grader cannot read {findings}; grade with {_HYBRID}"
-    if row.label != row.variant.candidate:
+        yield "Too noisy", f"{row.flood}. {UNJUDGED}"
+    if row.unreadable_findings:
+        findings = counted(row.unreadable_findings, "finding")
+        yield "Recall understated", f"this grader cannot read {findings}; name a judge"
+    if row.doubtful_matches or row.doubtful_misses:
+        matches = counted(row.true_positive + row.false_positive, "match", "matches")
+        misses = f"{row.doubtful_misses:,} of {counted(row.false_negative, 'miss', 'misses')}"
+        yield "Doubtful", f"{row.doubtful_matches:,} of {matches} and {misses}"
+    if row.label != row.candidate:
         yield (
-            f"Variants of {row.variant.candidate}",
+            f"Variants of {row.candidate}",
             "different prompts, commands or set-ups are kept apart",
         )
     if len(row.models) > 1:
         yield "More than one model was served", _listed(row.models)
 
 
-def _doubts(row: Row) -> Iterator[_Remark]:
-    figures = row.figures
-    if figures.doubtful_matches or figures.doubtful_misses:
-        matches = counted(figures.true_positive + figures.false_positive, "match", "matches")
-        misses = counted(figures.false_negative, "miss", "misses")
-        counts = f"{figures.doubtful_matches:,} of {matches} and {figures.doubtful_misses:,} of"
-        yield "Doubtful", f"{counts} {misses}; nm-eval adjudicate asks about those first"
-
-
-def _pending_cases(row: Row) -> Iterator[_Remark]:
-    if count := row.figures.pending_cases:
-        yield "Pending cases", f"{count:,} without gold, so not scored"
-
-
-def _pending_findings(rows: Sequence[Row]) -> Iterator[str]:
-    if count := sum(row.figures.pending for row in rows):
-        yield f"Pending findings: {count:,} matched no gold; label them with nm-eval adjudicate."
-
-
-def _withheld(row: Row) -> Iterator[_Remark]:
+def _why_no_figure(row: Row) -> Iterator[_Note]:
     names = defaultdict(list)
-    for name, reason in row.figures.withheld().items():
-        if name in _FIGURES:
-            names[reason].append(_FIGURES[name])
-    for reason, own in names.items():
-        matter = _listed(own)
-        yield f"{matter[0].upper()}{matter[1:]} withheld", reason
-    if row.figures.priced_replays:
-        yield "Cost estimated", "it comes from your price table where none was reported"
-
-
-def _unranked(row: Row) -> Iterator[_Remark]:
+    for name, reason in row.withheld().items():
+        # An unsettled figure is shown, as a range.
+        if name in _FIGURE_NAMES and not getattr(row, f"{name}_range", None):
+            names[reason].append(_FIGURE_NAMES[name])
+    yield from ((f"No {_listed(own, 'or')}", reason) for reason, own in names.items())
     if row.unranked:
-        yield "No frontier rank", row.unranked
+        yield "No rank", row.unranked
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-_TITLES = {"gold_severity": "gold severity", "gold_source": "gold source"}
-
-
-def breakdown_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
-    """One table, with a line for each slice and a column for each candidate.
-
-    The columns are numbered if the candidates' names take more than `room` characters.
-    """
-    rows = [row for row in rows if any(row.breakdowns.values())]
-    lines = [
-        [_name(dimension, value), *(_recall(row.breakdowns[dimension].get(value)) for row in rows)]
-        for dimension in DIMENSIONS
-        for value in sorted({value for row in rows for value in row.breakdowns[dimension]})
-    ]
-    if not lines:
-        return
-    yield Heading("Recall by stratum, and by the gold's severity and source", 3)
-    titles = [row.label for row in rows]
-    if sum(map(len, titles)) > room:
-        yield Bullets([f"({count}) {title}" for count, title in enumerate(titles, 1)])
-        titles = [f"({count})" for count in range(1, len(rows) + 1)]
-    yield Table(["slice", *titles], lines)
-
-
-def miss_reason_blocks(rows: Sequence[Row]) -> Iterator[Block]:
-    """Each candidate's misses by reason, with what each reason that occurs means."""
-    rows = [row for row in rows if row.figures.false_negative]
-    if rows:
-        yield Heading("Why true issues were missed", 3)
-        lines = [[row.label, *map(number, row.misses.values())] for row in rows]
-        yield Table(["candidate", *EXPLANATIONS], lines)
-        seen = [reason for reason in EXPLANATIONS if any(row.misses[reason] for row in rows)]
-        meanings = [f"{reason}: {EXPLANATIONS[reason]}" for reason in seen]
-        yield Bullets([*meanings, "nm-eval show CASE gives each miss of a case"], "muted")
-
-
-def steadiness_blocks(rows: Sequence[Row]) -> Iterator[Block]:
-    yield Heading("Steadiness across repeats", 3)
-    lines = [[row.label, *_steadiness(row.steadiness)] for row in rows if row.steadiness]
-    titles = ["candidate", "always found", "sometimes", "never", "steady", "recall by repeat"]
-    yield Table(titles, lines)
-    if not lines:
-        yield Paragraph("Withheld: no true issue was reviewed twice.", "muted")
-
-
-def _name(dimension: str, value: str) -> str:
-    return f"{_TITLES[dimension]}: {value}" if dimension in _TITLES else keyword(dimension, value)
-
-
-def _recall(own: Slice | None) -> str:
-    if own is None:
-        return WITHHELD
-    issues = own.true_positive + own.false_negative + own.unsettled
-    return f"{own.true_positive:,}/{issues:,} {percent(own.recall)}"
-
-
-def _steadiness(own: Steadiness) -> list[str]:
-    counts = (own.always_found, own.sometimes_found, own.never_found)
-    recalls = [recall for recall in own.recall_by_repeat.values() if recall is not None]
-    return [
-        *(number(count if any(counts) else None) for count in counts),
-        percent(own.agreement),
-        percent_range((min(recalls), max(recalls)) if len(recalls) > 1 else None),
-    ]
-
-
-LEGEND = (
-    "TP: true issues found, FN: not found, FP: known false positives raised. Precision and F1 "
-    "are ranges: the low end counts each pending finding as false. Findings, tokens, cost and "
-    "time are per review. On the frontier: no other has as much recall for as few tokens."
-)
-
-
-def summary_blocks(report: Report, *, detailed: bool = False) -> list[Block]:
-    """A section for each grader. `detailed` adds misses, breakdowns and a legend."""
-    blocks: list[Block] = []
-    for section in report.sections:
-        blocks.append(Heading(f"Results under {grader_title(section.grader_version)}"))
-        for cohort in section.cohorts:
-            blocks += [Heading(cohort_title(cohort), 2), *cohort_blocks(cohort)]
-            if detailed:
-                blocks += miss_reason_blocks(cohort.rows)
-                blocks += [*steadiness_blocks(cohort.rows), *breakdown_blocks(cohort.rows)]
-    if detailed and blocks:
-        blocks.append(Paragraph(LEGEND, "muted"))
-    return blocks
-
-
-def cohort_title(cohort: Cohort) -> str:
-    size = f"{counted(cohort.cases, 'case')}, {counted(cohort.repeats, 'repeat')}"
-    return f"Cohort {cohort.id}: {size}"
-
-
-def cohort_blocks(cohort: Cohort) -> Iterator[Block]:
-    """What each candidate found, what it spent, and what the figures leave out."""
-    rows = cohort.rows
-    titles = ["candidate", "recall", "95% CI", "TP", "FN", "FP", "pending", "precision", "F1"]
-    yield Table(titles, [_quality(row) for row in rows])
-    yield _sampled(rows)
-    titles = ["candidate", "reviews", "failures", "findings", "tokens", "cost", "time", "frontier"]
-    yield Table(titles, [_spending(row) for row in rows])
-    yield _matching(rows)
-    yield from caveat_blocks(rows)
-
-
-def _quality(row: Row) -> list[str | Cell]:
-    figures = row.figures
-    counts = (figures.true_positive, figures.false_negative, figures.false_positive)
-    return [
-        row.label,
-        percent(figures.recall, 1),
-        percent_range(figures.interval),
-        *(number(count if figures.labeled_replays else None) for count in counts),
-        number(figures.pending if figures.ungraded < figures.replays else None),
-        _bounds(figures.precision_lower, figures.precision),
-        _bounds(figures.f1_lower, figures.f1),
-    ]
-
-
-def _sampled(rows: Sequence[Row]) -> Table:
-    """Precision as one figure, for the candidates that `adjudicate --sample` has reached."""
-    body = [
-        [row.label, percent(own.estimate), _bounds(*own.interval), number(own.answered)]
-        for row in rows
-        if (own := row.sampled)
-    ]
-    return Table(["candidate", "estimated precision", "95% CI", "draws judged"], body)
-
-
-def _spending(row: Row) -> list[str | Cell]:
-    figures = row.figures
-    return [
-        row.label,
-        number(figures.replays),
-        Cell(number(figures.failures), "bad" if figures.failures else "plain"),
-        number(figures.findings_per_review, 1),
-        number(figures.average_tokens),
-        dollars(figures.average_cost_usd),
-        duration(figures.average_duration_ms),
-        Cell("yes", "good") if row.on_frontier else WITHHELD if row.unranked else "no",
-    ]
-
-
-def _matching(rows: Sequence[Row]) -> Table:
-    """How closely the findings matched. Keyword rates appear where some gold lists keywords."""
-    columns = {"exact recall": [row.figures.exact_recall for row in rows]}
-    if any(row.figures.keyword_gold for row in rows):
-        columns["on topic"] = [row.figures.on_topic_rate for row in rows]
-        columns["cause right"] = [row.figures.cause_right_rate for row in rows]
-    body = [
-        [row.label, *(percent(rate, 1) for rate in rates)]
-        for row, *rates in zip(rows, *columns.values(), strict=True)
-        if any(rate is not None for rate in rates)
-    ]
-    return Table(["candidate", *columns], body)
-
-
-def _bounds(low: float | None, high: float | None) -> str:
-    if low is None or high is None:
-        return WITHHELD
-    return percent(high) if percent(low) == percent(high) else percent_range((low, high))
+def _listed(names: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

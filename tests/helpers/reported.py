@@ -2,7 +2,10 @@
 
 import json
 
+from decided import LEAK
+
 from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
@@ -28,6 +31,19 @@ def result(case="c1", candidate="a+m", *, gold="x", said="x", tokens=100, grader
     findings = tuple(Finding(file="calc.py", description=letter) for letter in said)
     fields = {"cohort": "k", "usage": usage, "findings": findings, "duration_ms": 1500, **review}
     return grade_review(Review(case_id=case, candidate=candidate, **fields), labels, grader)
+
+
+def reworded(case, candidate="terse", *, gold=(LEAK,), said=("the socket here is never closed",)):
+    """A review under grader 5 that says this at the place of LEAK."""
+    findings = tuple(Finding(file=LEAK.file, line=LEAK.line, description=text) for text in said)
+    review = Review(case_id=f"c{case}", candidate=candidate, cohort="k", findings=findings)
+    return grade_review(review, gold, V5)
+
+
+def two_styles(cases):
+    """Two reviewers that name the same bugs: one in the label's words, one in its own."""
+    exact = [reworded(n, "exact", said=[LEAK.description]) for n in range(cases)]
+    return exact + [reworded(n) for n in range(cases)]
 
 
 def rows(results, **options):

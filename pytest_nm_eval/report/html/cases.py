@@ -1,14 +1,14 @@
-"""What is known of each case: the change, the gold, and each candidate's reviews."""
+"""What the page knows of each case: its labels, each candidate's reviews, and why each matched."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
-from urllib.parse import quote
+from typing import Literal, NamedTuple
 
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.grouping import (
@@ -21,90 +21,52 @@ from pytest_nm_eval.analysis.grouping import (
 )
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading.paraphrase.terms import FILLER
 from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.model.case import Case, CaseView, short_value
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import Reason as Cause
-from pytest_nm_eval.model.misses import misses_of
+from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.report.html.code import Code, code_of
-from pytest_nm_eval.report.html.reasons import Reason, finding_reasons, gold_name, miss_reasons
-from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.model.score import Match
+from pytest_nm_eval.report.document import percent
+from pytest_nm_eval.report.html.code import CaseCode, code_of
+from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
+from pytest_nm_eval.text import counted
 
-TRENDS = ("worse", "better")
-
-
-@dataclass(frozen=True)
-class BaselineView:
-    # By case id, then by the title of the baseline's column.
-    results: dict[str, dict[str, list[Result]]] = field(default_factory=dict)
-    # By case id and candidate. A case can be both worse and better.
-    trends: dict[tuple[str, str], list[str]] = field(default_factory=dict)
-
-
-def baseline_view(gate: GateVerdict | None) -> BaselineView:
-    view = BaselineView()
-    for verdict in gate.candidates if gate else ():
-        if (standing := verdict.baseline) is None:
-            continue
-        for case_id, own in by_case(standing.results).items():
-            view.results.setdefault(case_id, {})[f"baseline: {standing.candidate}"] = own
-        for trend, own_changes in zip(
-            TRENDS, (standing.lost + standing.false_positives_raised, standing.won), strict=True
-        ):
-            for case_id in {change.case_id for change in own_changes}:
-                view.trends.setdefault((case_id, verdict.candidate), []).append(trend)
-    return view
-
-
-OUTCOMES = ("passed", "missed", "false-alarm", "pending", "failed")
-
-
-@dataclass(frozen=True)
-class Square:
-    outcomes: dict[str, int]
-    tally: list[str]
-    has_false_alarm: bool
-    # Equal for two candidates that fared alike, however many repeats each had.
-    fate: tuple[object, ...]
-
-
-def outcome_of(result: Result) -> str:
-    """The item's outcome, with a word of its own for a review that missed nothing but erred."""
-    is_false_alarm = result.outcome == "missed" and not result.score.false_negative
-    return "false-alarm" if is_false_alarm else result.outcome
-
-
-def square_of(results: Sequence[Result]) -> Square:
-    counts = Counter(map(outcome_of, results))
-    outcomes = {outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]}
-    scores = [result.score for result in graded(results)]
-    found, false = [s.true_positive for s in scores], [s.false_positive for s in scores]
-    tally = []
-    if issues := max((score.true_issues for score in scores), default=0):
-        tally.append(_per_review(found, f"/{issues} found"))
-    if any(false):
-        tally.append(_per_review(false, " false alarm" if max(false) == 1 else " false alarms"))
-    if ungraded := len(results) - len(scores):
-        tally.append(f"{ungraded:,} ungraded")
-    shares = [(outcome, Fraction(count, len(results))) for outcome, count in outcomes.items()]
-    means = [Fraction(sum(own), len(scores) or 1) for own in (found, false)]
-    return Square(outcomes, tally, any(false), (*shares, *means))
-
-
-def _per_review(counts: Sequence[int], words: str) -> str:
-    return f"{round(fmean(counts), 1):g}{words}{' on average' if len(set(counts)) > 1 else ''}"
-
-
-_CAUSES: dict[Cause, str] = {
+_SHORT_CAUSES = {
     "failed": "review failed",
     "unseen": "file never seen",
     "silent": "seen, nothing said",
     "unmatched": "said, no match",
     "unknown": "nothing said, maybe unseen",
 }
+_SETTLED_BY = {
+    "exact-id": "It has the label's id.",
+    "exact-text": "It has the label's own words.",
+    "same-as": "The label lists this wording as the same issue.",
+    "judge": "The judge says that it is the same issue.",
+}
+_SHARED_WORDS_SHOWN = 12
+_WORD = re.compile(r"\w+(?:\.\w+)*")
+
+
+class Explanation(NamedTuple):
+    grader_version: int | str
+    kind: Literal["found", "false-alarm", "unsettled", "unmatched", "missed"]
+    headline: str
+    why: str
+
+
+class CaseOutcome(NamedTuple):
+    """How one candidate fared on one case."""
+
+    counts: dict[str, int]
+    tally: list[str]
+    has_false_alarm: bool
+    # Equal for two candidates that fared alike, however many repeats each had. None if unsettled.
+    signature: tuple[object, ...] | None
 
 
 @dataclass(frozen=True)
@@ -118,46 +80,38 @@ class GradedReview:
         return self.results[0].review
 
     @cached_property
-    def findings(self) -> list[tuple[int, Finding, list[Reason]]]:
-        """Each finding with its number, and a reason from each grader that could judge it."""
-        reasons = [own for result in self.results if (own := finding_reasons(result))]
+    def findings(self) -> list[tuple[int, Finding, list[Explanation]]]:
+        """Each finding with its number, and an explanation from each grader that has one."""
+        known = [r for r in self.results if r.gold is not None and r.score.matches is not None]
         return [
-            (index + 1, finding, [own[index] for own in reasons])
+            (index + 1, finding, [_explain_finding(result, index, finding) for result in known])
             for index, finding in enumerate(self.review.gradable_findings or ())
         ]
 
     @cached_property
-    def misses(self) -> list[Reason]:
-        return [reason for result in self.results for reason in miss_reasons(result)]
+    def not_found(self) -> list[Explanation]:
+        return [own for result in self.results for own in _explain_labels(result)]
 
-    def first_findings(self, count: int) -> list[tuple[int, Finding, list[Reason]]]:
-        """At most `count` findings, in their order. Pending ones are the first to go."""
-        by_worth = sorted(self.findings, key=lambda own: all(r.kind == "pending" for r in own[2]))
-        return sorted(by_worth[:count], key=lambda own: own[0])
-
-
-class Standing(NamedTuple):
-    """How often a candidate raised a label, and why not."""
-
-    raised: int
-    reviews: int
-    causes: list[str]
+    def first_findings(self, count: int) -> list[tuple[int, Finding, list[Explanation]]]:
+        """At most `count` findings, in their order. Unmatched ones are the first to go."""
+        ranked = sorted(self.findings, key=lambda own: all(e.kind == "unmatched" for e in own[2]))
+        return sorted(ranked[:count], key=lambda own: own[0])
 
 
 @dataclass(frozen=True)
-class Column:
+class CaseColumn:
     """One candidate, or the baseline, in one case."""
 
     label: str
     results: list[Result]
     is_baseline: bool = False
-    # "worse" and "better", beside the baseline.
+    # "worse" than the baseline, "better", or both.
     trends: Sequence[str] = ()
 
     @cached_property
     def reviews(self) -> list[GradedReview]:
         """Oldest first."""
-        reviews = group(self.results, _identity).values()
+        reviews = group(self.results, lambda r: r.review.review_id or id(r.review)).values()
         ordered = sorted(reviews, key=lambda own: own[0].review.started_at)
         return [GradedReview([own[-1] for own in by_grader(each).values()]) for each in ordered]
 
@@ -166,24 +120,22 @@ class Column:
         return sorted(newest, key=lambda own: (own.review.run_id, own.review.repeat))
 
     @cached_property
-    def square(self) -> Square:
-        return square_of(one_per_review(self.results))
-
-    def standing(self, label: Gold) -> Standing:
-        raised = [own[label] is not None for own, _ in self._judged if label in own]
-        causes = Counter(misses[label] for _, misses in self._judged if label in misses)
-        return Standing(sum(raised), len(raised), [_CAUSES[c] for c, _ in causes.most_common()])
+    def outcome(self) -> CaseOutcome:
+        return case_outcome(one_per_review(self.results))
 
     @cached_property
-    def _judged(self) -> list[tuple[dict[Gold, Finding | None], dict[Gold, Cause]]]:
-        return [
-            (dict(result.judged_gold()), {miss.label: miss.reason for miss in misses_of(result)})
-            for result in one_per_review(self.results)
-        ]
+    def fates(self) -> dict[Gold, Counter[str]]:
+        """For each label, the reviews in which it was raised or unsettled, or else why not."""
+        fates: dict[Gold, Counter[str]] = {}
+        for result in one_per_review(self.results):
+            why = {miss.label: _SHORT_CAUSES[miss.reason] for miss in misses_of(result)}
+            why |= {own.label: "unsettled" for own in unsettled_labels(result).values()}
+            for label, finding in result.judged_gold():
+                fates.setdefault(label, Counter())["raised" if finding else why.get(label, "")] += 1
+        return fates
 
 
-@dataclass(frozen=True)
-class CasePage:
+class CasePage(NamedTuple):
     number: int
     id: str
     intent: str
@@ -191,31 +143,70 @@ class CasePage:
     strata: dict[str, str]
     # Each label under its name; None if the labels are not at hand.
     gold: list[tuple[str, Gold]] | None
-    code: Code
-    columns: list[Column]
-
-    @property
-    def address(self) -> str:
-        """What follows the `#` of a link to the case."""
-        return f"case={quote(self.id, safe='')}"
+    code: CaseCode
+    columns: list[CaseColumn]
 
 
 def case_pages(
     results: Sequence[Result],
     labels: Mapping[Variant, str],
     find_case: Callable[[Review], Case | None],
-    baseline: BaselineView,
-) -> list[CasePage]:
+    gate: GateVerdict | None,
+) -> Iterator[CasePage]:
     """A page for each case, sorted by id."""
     pools = list(by_case(results).values())
     views = [_view(find_case, pool[-1]) for pool in pools]
-    # Each diff waits for git.
+    # Threads, since each diff waits for git.
     with ThreadPoolExecutor() as threads:
         codes = list(threads.map(code_of, views))
-    return [
-        _page(number, *parts, labels, baseline)
-        for number, parts in enumerate(zip(pools, views, codes, strict=True), 1)
-    ]
+    compared = {c.candidate: c.baseline for c in (gate.candidates if gate else ()) if c.baseline}
+    before = {f"baseline: {own.candidate}": by_case(own.results) for own in compared.values()}
+    for number, (pool, view, code) in enumerate(zip(pools, views, codes, strict=True), 1):
+        review, id_ = pool[-1].review, pool[-1].review.case_id
+        columns = [CaseColumn(name, own[id_], True) for name, own in before.items() if id_ in own]
+        for name, own in by_candidate(pool, labels).items():
+            against = compared.get(name)
+            changes = against and {
+                "worse": against.lost + against.false_positives_raised,
+                "better": against.won,
+            }
+            trends = [
+                t for t, each in (changes or {}).items() if any(c.case_id == id_ for c in each)
+            ]
+            columns.append(CaseColumn(name, own, trends=trends))
+        gold = next((result.gold for result in reversed(pool) if result.gold is not None), None)
+        yield CasePage(
+            number=number,
+            id=id_,
+            intent=view.intent if view else "",
+            credit=view.case.manifest.credit if view else "",
+            # A type is `severity/action`, and most labels have no action.
+            strata={key: short_value(key, value).rstrip("/") for key, value in review.strata or ()},
+            gold=None if gold is None else [(_name(gold, i), g) for i, g in enumerate(gold)],
+            code=code,
+            columns=columns,
+        )
+
+
+def case_outcome(results: Sequence[Result]) -> CaseOutcome:
+    seen = Counter(map(outcome_of, results))
+    counts = {outcome: seen[outcome] for outcome in OUTCOMES if seen[outcome]}
+    scores = [result.score for result in graded(results)]
+    found, false = [s.true_positive for s in scores], [s.false_positive for s in scores]
+    tally = []
+    if any(score.true_issues > score.unsettled for score in scores):
+        tally.append(_per_review(found, f"/{max(score.true_issues for score in scores)} found"))
+    if any(unsettled := [score.unsettled for score in scores]):
+        tally.append(_per_review(unsettled, " unsettled"))
+    if any(false):
+        tally.append(_per_review(false, " false alarm" if max(false) == 1 else " false alarms"))
+    shares = [(outcome, Fraction(count, len(results))) for outcome, count in counts.items()]
+    means = [Fraction(sum(own), len(scores) or 1) for own in (found, false)]
+    return CaseOutcome(counts, tally, any(false), None if seen["unsettled"] else (*shares, *means))
+
+
+def _per_review(counts: Sequence[int], words: str) -> str:
+    return f"{round(fmean(counts), 1):g}{words}{' on average' if len(set(counts)) > 1 else ''}"
 
 
 def _view(find_case: Callable[[Review], Case | None], result: Result) -> CaseView | None:
@@ -226,34 +217,79 @@ def _view(find_case: Callable[[Review], Case | None], result: Result) -> CaseVie
     return result.case or (GitCaseView(case) if case else None)
 
 
-def _page(
-    number: int,
-    pool: list[Result],
-    view: CaseView | None,
-    code: Code,
-    labels: Mapping[Variant, str],
-    baseline: BaselineView,
-) -> CasePage:
-    review = pool[-1].review
-    gold = next((result.gold for result in reversed(pool) if result.gold is not None), None)
-    before = baseline.results.get(review.case_id, {})
-    columns = [Column(label, own, is_baseline=True) for label, own in before.items()]
-    columns += (
-        Column(label, own, trends=baseline.trends.get((review.case_id, label), ()))
-        for label, own in by_candidate(pool, labels).items()
-    )
-    return CasePage(
-        number=number,
-        id=review.case_id,
-        intent=scrub(view.intent) if view else "",
-        credit=scrub(view.case.manifest.credit) if view else "",
-        # A type is `severity/action`, and most labels have no action.
-        strata={name: short_value(name, value).rstrip("/") for name, value in review.strata or ()},
-        gold=None if gold is None else [(gold_name(gold, i), g) for i, g in enumerate(gold)],
-        code=code,
-        columns=columns,
-    )
+def _name(gold: Sequence[Gold], index: int) -> str:
+    return gold[index].id or f"label {index + 1}"
 
 
-def _identity(result: Result) -> object:
-    return result.review.review_id or id(result.review)
+def _explain_finding(result: Result, index: int, finding: Finding) -> Explanation:
+    gold, score, version = result.gold or (), result.score, result.score.grader_version
+    if match := next((own for own in score.matches or () if own.finding == index), None):
+        name, why = _name(gold, match.gold), _why_matched(match, finding)
+        if gold[match.gold].is_true_issue:
+            return Explanation(version, "found", f"Found {name}", why)
+        return Explanation(version, "false-alarm", f"False alarm: {name}", why)
+    if names := [_name(gold, pair.gold) for pair in score.open_pairs if pair.finding == index]:
+        return Explanation(version, "unsettled", "Unsettled", f"It may be {' or '.join(names)}.")
+    return Explanation(version, "unmatched", "Unmatched", _why_unmatched(result, index, finding))
+
+
+def _why_matched(match: Match, finding: Finding) -> str:
+    if match.tier in _SETTLED_BY:
+        return _SETTLED_BY[match.tier]
+    chance = f", {percent(match.probability)} likely" if match.probability else ""
+    # Graders give stems, which are shown as the finding's own words.
+    words = [part for word in _WORD.findall(finding.description) for part in word.split(".")]
+    stems = re.findall(r"\w\w+", " ".join(match.shared_words).lower())
+    shared = (next((word for word in words if stem in word.lower()), "") for stem in stems)
+    telling = [
+        word for word in dict.fromkeys(shared) if word and word.lower() not in FILLER.split()
+    ]
+    listed = f" Shared words: {', '.join(telling[:_SHARED_WORDS_SHOWN])}." if telling else ""
+    return f"Matched by the rule {match.tier}{chance}.{listed}"
+
+
+def _why_unmatched(result: Result, index: int, finding: Finding) -> str:
+    gold, score = result.gold or (), result.score
+    taken = {match.gold: match.finding for match in score.matches or ()}
+    if doubts := [own for own in score.doubts if own.finding == index and own.gold not in taken]:
+        doubt = max(doubts, key=lambda own: own.probability)
+        return f"It is {percent(doubt.probability)} likely to be {_name(gold, doubt.gold)}."
+    if not (nearest := _nearest(finding, gold)):
+        return "No label lies in this file." if gold else "The case is unlabeled."
+    label, distance = nearest
+    text = f"The nearest label, {_name(gold, label)}{distance},"
+    if label in taken:
+        return f"{text} went to finding {taken[label] + 1}, and a label matches only once."
+    is_denied = any((v.gold, v.finding, v.same) == (label, index, False) for v in score.verdicts)
+    return f"{text} {'is another issue, says the judge' if is_denied else 'did not match it'}."
+
+
+def _explain_labels(result: Result) -> Iterator[Explanation]:
+    """An explanation for each label that is unsettled, and each true issue that was missed."""
+    gold, score, version = result.gold or (), result.score, result.score.grader_version
+    for index, own in unsettled_labels(result).items():
+        why = f"It may be finding {' or '.join(str(number + 1) for number in own.findings)}."
+        yield Explanation(version, "unsettled", f"Unsettled {_name(gold, index)}", why)
+    for miss in misses_of(result):
+        index, why = gold.index(miss.label), f"{EXPLANATIONS[miss.reason].capitalize()}."
+        if nearest := _nearest(miss.label, findings := result.review.gradable_findings or ()):
+            why += f" The nearest is finding {nearest[0] + 1}{nearest[1]}."
+        elif findings:
+            why += f" No finding is in {miss.label.file}."
+        for flags in (own for own in score.keyword_flags if own.gold == index and nearest):
+            why += "" if flags.on_topic else " No finding mentions a symptom word."
+            why += " No finding names the cause." * bool(
+                miss.label.cause_words and not flags.cause_right
+            )
+        yield Explanation(version, "missed", f"Missed {_name(gold, index)}", why)
+
+
+def _nearest(remark: Remark, others: Sequence[Remark]) -> tuple[int, str] | None:
+    """The index of the closest one that names no other file, and its distance in words."""
+    file = plain_path(remark.file)
+    near = {i: o for i, o in enumerate(others) if not file or plain_path(o.file) in ("", file)}
+    placed = {i: o.line for i, o in near.items() if file and o.file and o.line}
+    if not (placed and remark.line):
+        return next(((index, "") for index in near), None)
+    lines, index = min((abs(line - remark.line), index) for index, line in placed.items())
+    return index, f" ({counted(lines, 'line')} away)" if lines else " (on the same line)"

@@ -1,4 +1,4 @@
-"""Filling the page's templates. Its own style and script are all that a browser may run or load."""
+"""Writing the page: filling its templates, with as much of each case as its size limit allows."""
 
 import base64
 import hashlib
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -24,30 +24,46 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report import document
-from pytest_nm_eval.report.html.cases import CasePage, baseline_view, case_pages, outcome_of
-from pytest_nm_eval.report.html.fitting import (
-    PAGE_BYTES,
-    FindTranscript,
-    fit_cases,
-    shortened,
-    size,
-)
-from pytest_nm_eval.report.html.grid import grid_of
-from pytest_nm_eval.report.html.headline import evidence_verdicts, gate_verdict, rankings_of
-from pytest_nm_eval.report.html.plot import plot_of
-from pytest_nm_eval.report.summary import (
-    LEGEND,
-    breakdown_blocks,
-    cohort_blocks,
-    cohort_title,
-    miss_reason_blocks,
-    steadiness_blocks,
-)
+from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.report import document, summary
+from pytest_nm_eval.report.document import Heading, Paragraph
+from pytest_nm_eval.report.gate import gate_blocks
+from pytest_nm_eval.report.html.cases import CasePage, GradedReview, case_pages
+from pytest_nm_eval.report.html.code import DIFF_CHARACTERS
+from pytest_nm_eval.report.html.overview import grid_of, plot_of
+from pytest_nm_eval.report.review import outcome_of
+from pytest_nm_eval.report.verdict import Headline, Ranking
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
 
+PAGE_BYTES = 14_000_000
+
 _PACKAGE = "pytest_nm_eval.report.html"
+# Kept free for the sentence on what was left out.
+_NOTICE_BYTES = 500
+# The characters of one review's steps.
+_MOST_STEPS, _LEAST_STEPS = 40_000, 1_500
+
+FindTranscript = Callable[[Review], Transcript | None]
+
+
+class DetailLevel(NamedTuple):
+    """The most that a case shows. `reviews` is for each candidate, `findings` for each review."""
+
+    diff_characters: int
+    reviews: int
+    findings: int
+    labels: int
+    text_characters: int
+
+
+_LEVELS = (
+    DetailLevel(DIFF_CHARACTERS, 5, 100, 1_000, 4_000),
+    DetailLevel(8_000, 1, 12, 30, 800),
+    DetailLevel(1_000, 1, 2, 5, 200),
+    DetailLevel(0, 0, 0, 3, 200),
+    DetailLevel(0, 0, 0, 0, 0),
+)
 
 
 def write_html(
@@ -62,24 +78,27 @@ def write_html(
     sample: Sample | None = None,
     find_transcript: FindTranscript | None = None,
 ) -> None:
-    """Write the report. It opens with the gate's verdict or, without one, the evidence's.
-
-    `find_transcript` is asked only for the reviews whose steps the page has room for.
-    """
+    """Write the report. It opens with the gate's verdict or, without one, with each grader's."""
     results = list(results)
     labels = variant_labels(results)
     report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
-    rankings = rankings_of(report, prices, max_noise)
-    cases = case_pages(results, labels, find_case, baseline_view(gate))
-    style, script = _asset("report.css", "cases.css"), _asset("report.js")
-    templates = _templates()
-    frame, case_template = map(templates.get_template, ("report.html", "case.html"))
+    rankings = [
+        [Ranking(cohort, section.grader_version, prices, max_noise) for cohort in section.cohorts]
+        for section in report.sections
+    ]
+    cases = list(case_pages(results, labels, find_case, gate))
+    ids, style, script = (
+        {c.id for c in cases},
+        _asset("report.css", "cases.css"),
+        _asset("report.js"),
+    )
     content = {
         "policy": _policy(style, script),
         "style": style,
         "script": script,
-        "verdicts": [gate_verdict(gate)] if gate else evidence_verdicts(rankings),
-        "case_named": _case_finder(cases),
+        "verdicts": [_gate_verdict(gate)] if gate else list(map(_verdict, rankings)),
+        # A remark on a case, such as a lost issue, opens with the case's id.
+        "case_named": lambda text: (id_ := re.split(r": | \(", text)[0]) in ids and id_,
         "notes": notes,
         "rankings": rankings,
         "candidates": len(labels),
@@ -87,16 +106,126 @@ def write_html(
         "grid": grid_of(cases),
         "cases": cases,
     }
-    room = PAGE_BYTES - size(frame.render(content, pages=[], left_out=Counter()))
-    fitted = fit_cases(cases, lambda own: case_template.render(shown=own), room, find_transcript)
-    pages = list(map(Markup, fitted.pages))
-    write_text(path, frame.render(content, pages=pages, left_out=fitted.left_out))
+    frame, left_out, pages = _templates().get_template("report.html"), Counter[str](), {}
+    room = PAGE_BYTES - _NOTICE_BYTES - _size(frame.render(content, pages=[], left_out=left_out))
+    # Small cases go first, and pass on the room that they do not need.
+    for done, case in enumerate(sorted(cases, key=_bulk)):
+        pages[case.id], lacking = _fitted(case, room // (len(cases) - done), find_transcript)
+        left_out.update(lacking)
+        room -= _size(pages[case.id])
+    in_order = [Markup(pages[case.id]) for case in cases]
+    write_text(path, frame.render(content, pages=in_order, left_out=left_out))
 
 
-def _case_finder(cases: Sequence[CasePage]) -> Callable[[str], CasePage | None]:
-    """Finds the case that a remark is about: one that opens with its id, as a lost issue does."""
-    by_id = {case.id: case for case in cases}
-    return lambda remark: by_id.get(re.split(r": | \(", remark, maxsplit=1)[0])
+def _gate_verdict(gate: GateVerdict) -> tuple[str, Headline]:
+    blocks = [b for b in gate_blocks(gate) if not (isinstance(b, Heading) and b.level == 1)]
+    word = "is unsettled" if gate.failure_kinds == {"unsettled"} else "failed"
+    subset = f", on the subset {gate.subset}" if gate.subset else ""
+    text = f"The gate {'passed' if gate.passed else word}{subset}"
+    return grader_title(gate.grader_version), Headline(
+        text, "good" if gate.passed else "bad", blocks
+    )
+
+
+def _verdict(rankings: Sequence[Ranking]) -> tuple[str, Headline]:
+    """One grader's verdict, on its newest selection of cases that has something to compare."""
+
+    def interest(ranking: Ranking) -> tuple[int, float]:
+        newest = max(r.review.started_at for row in ranking.cohort.rows for r in row.results)
+        return min(len(ranking.contenders), 2), newest
+
+    ranking = max(rankings, key=interest)
+    scope = f", on the selection {ranking.cohort.id}" if len(rankings) > 1 else ""
+    text, tone, evidence = ranking.headline
+    if way := summary.how_to_settle(ranking.cohort.rows):
+        evidence = [*evidence, Paragraph(f"To settle the rest, {way}.")]
+    return grader_title(ranking.grader_version) + scope, Headline(text, tone, evidence)
+
+
+def _bulk(case: CasePage) -> int:
+    """About how many bytes the case takes in full."""
+    reviews = [own.review for column in case.columns for own in column.newest(_LEVELS[0].reviews)]
+    said = sum(len(f.description) + 300 for review in reviews for f in review.findings or ())
+    return said + sum(len(line.text) + 40 for lines in case.code.files.values() for line in lines)
+
+
+def _fitted(case: CasePage, room: int, find: FindTranscript | None) -> tuple[str, list[str]]:
+    """The case in `room` bytes, and the parts that it lacks for that."""
+    for level in _LEVELS:
+        reviews = [own for column in case.columns for own in column.newest(level.reviews)]
+        plain = _render(case, level, reviews, {}, 0, lacks_steps=bool(find and reviews))
+        if (spare := room - _size(plain[0])) >= 0:
+            break
+    # Steps get the room that is left, first those of the reviews that did not find something.
+    reviews.sort(key=lambda own: not (own.not_found or own.review.failed))
+    asked = reviews[: max(spare, 0) // _LEAST_STEPS] if find else []
+    transcripts = {id(own): kept for own in asked if find and (kept := find(own.review))}
+    each = min(spare // len(transcripts), _MOST_STEPS) if transcripts else _MOST_STEPS
+    # Text grows when it is escaped, so only the rendered page tells what fits.
+    while asked and each >= _LEAST_STEPS // 4:
+        richer = _render(case, level, reviews, transcripts, each, len(asked) < len(reviews))
+        if _size(richer[0]) <= room:
+            return richer
+        each //= 2
+    return plain
+
+
+def _render(
+    case: CasePage,
+    level: DetailLevel,
+    reviews: Sequence[GradedReview],
+    transcripts: dict[int, Transcript],
+    step_characters: int,
+    lacks_steps: bool,
+) -> tuple[str, list[str]]:
+    gold = [label for _, label in case.gold or ()]
+    listings, is_change_cut = case.code.listings(gold[: level.labels], level.diff_characters)
+    findings = [f for own in reviews for _, f, _ in own.first_findings(level.findings)]
+    texts = [case.intent, *(label.description for label in gold)]
+    texts += (text for f in findings for text in (f.description, f.cause, f.fix))
+    steps = {key: _steps_within(own, step_characters) for key, own in transcripts.items()}
+    parts = {
+        "part of the change": is_change_cut,
+        "some labels": len(gold) > level.labels,
+        "older reviews": len(reviews) < sum(len(column.reviews) for column in case.columns),
+        "some findings": len(findings) < sum(len(own.findings) for own in reviews),
+        "the ends of long texts": max(map(len, texts)) > level.text_characters,
+        "steps": lacks_steps or any(own.is_cut for own in steps.values()),
+    }
+    lacking = [part for part, is_lacking in parts.items() if is_lacking]
+    marked = {index for own in listings for marks in own.marks.values() for index in marks}
+    page = (
+        _templates()
+        .get_template("case.html")
+        .render(
+            case=case, detail=level, listings=listings, marked=marked, steps=steps, left_out=lacking
+        )
+    )
+    return page, lacking
+
+
+class ShownSteps(NamedTuple):
+    transcript: Transcript
+    # The number of steps that are shown, and the characters of each text in them.
+    shown: int
+    characters: int
+    is_cut: bool
+
+
+def _steps_within(transcript: Transcript, characters: int) -> ShownSteps:
+    # A step takes about 250 characters with its markup and the least text that is worth showing.
+    steps = transcript.steps[: max(characters // 250, 1)]
+    each = max(characters // (len(steps) or 1) - 150, 50)
+    is_cut = any(len(text) > each for step in steps for text in (step.text, step.output))
+    return ShownSteps(transcript, len(steps), each, is_cut or steps != transcript.steps)
+
+
+def _size(page: str) -> int:
+    return len(page.encode(errors="backslashreplace"))
+
+
+def _shortened(text: str, characters: int) -> str:
+    return scrub(text, characters) + (" [...]" if len(text) > characters else "")
 
 
 @cache
@@ -110,12 +239,10 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    helpers = (grader_title, counted, plot_of, outcome_of, cohort_title)
-    blocks = (cohort_blocks, miss_reason_blocks, breakdown_blocks, steadiness_blocks)
-    templates.globals |= {function.__name__: function for function in (*helpers, *blocks)}
-    templates.globals |= {"figures": document, "legend": LEGEND, "id": id}
+    templates.globals |= {own.__name__: own for own in (grader_title, counted, plot_of, outcome_of)}
+    templates.globals |= {"figures": document, "summary": summary, "id": id}
     templates.filters |= {"kind": lambda block: type(block).__name__}
-    templates.filters |= {"scrub": scrub, "shortened": shortened, "shell_word": shlex.quote}
+    templates.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}
     return templates
 
 
@@ -130,6 +257,7 @@ def _asset(*names: str) -> str:
 
 
 def _policy(style: str, script: str) -> str:
+    """The content security policy: a browser may run or load only this style and this script."""
     style, script = (
         f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
         for text in (style, script)

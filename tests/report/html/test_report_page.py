@@ -5,7 +5,7 @@ import json
 import pytest
 from pages import shown_cases, written
 from playwright.sync_api import expect
-from reported import result
+from reported import result, two_styles
 from support import BUG, FOUND, nm_eval, write_case, write_labels
 
 from pytest_nm_eval.analysis.gate.verdict import Failure, GateVerdict
@@ -75,10 +75,10 @@ def test_a_case_shows_its_change_its_gold_and_why_with_all_text_as_text(visit, r
     case = page.locator(".case:visible")
 
     expect(case.locator(".added")).to_contain_text(f"total // people  # </pre>{SCRIPT} [redacted]")
-    expect(case.locator(".added mark")).to_have_text("gold: drops-remainder")
+    expect(case.locator(".added mark")).to_have_text("true issue: drops-remainder")
     expect(case.locator(".gold").first).to_contain_text(BUG["description"])
     found, noise = case.locator(".review .remark").all()
-    expect(found).to_contain_text("Found drops-remainder. Matched in the exact-text tier")
+    expect(found).to_contain_text("Found drops-remainder. It has the label's own words.")
     expect(noise.get_by_text(SCRIPT, exact=True)).to_be_visible()
     expect(noise).to_contain_text("drops-remainder (1 line away), went to finding 1")
     expect(case).to_contain_text("No finding is in other.py.")
@@ -215,6 +215,34 @@ def flood(cases):
 def test_the_first_words_claim_no_more_than_the_evidence(tmp_path, results, gate, headline):
     text = written(tmp_path, results, gate=gate).read_text()
     assert text.partition("<h2>")[2].startswith(f"{headline}</h2>")
+
+
+def test_an_unsettled_gate_is_not_said_to_have_failed(tmp_path):
+    gate = GateVerdict(
+        grader_version=5, candidates=[], failures=[Failure(kind="unsettled", message="open")]
+    )
+    assert "<h2>The gate is unsettled</h2>" in written(tmp_path, duel(1), gate=gate).read_text()
+
+
+@pytest.mark.slow
+def test_an_unsettled_pair_is_shown_and_called_neither_found_nor_missed(visit, tmp_path):
+    page = visit(written(tmp_path, two_styles(12)))
+    expect(page.locator(".verdict h2")).to_contain_text("Unsettled")
+    expect(page.locator(".verdict")).to_contain_text("answer the 12 questions")
+    expect(page.locator(".key li").last).to_contain_text("0-100% (hint 100%) recall")
+    expect(page.locator(".canvas .range")).to_have_count(1)
+    expect(page.locator(".tag.pick")).to_have_count(0)
+    page.get_by_label("outcome").select_option("differ")
+    expect(shown_cases(page)).to_have_count(0)
+
+    page.get_by_label("outcome").select_option("unsettled")
+    shown_cases(page).first.click()
+    case = page.locator(".case.current")
+    expect(case.locator(".standing")).to_have_text(["found", "unsettled"])
+    expect(case.locator(".review").last.locator(".reason")).to_have_text(
+        ["Unsettled leak. It may be finding 1.", "Unsettled. It may be leak."]
+    )
+    expect(case).not_to_contain_text("missed", ignore_case=True)
 
 
 def test_a_long_history_shows_its_newest_reviews_and_says_so(tmp_path):

@@ -1,5 +1,5 @@
-// The page is whole without this script, which only hides and shows parts of it.
-// The address holds the filters and the open case, as in #lang=go&case=ID, and `show` obeys it.
+// The page can be read without this script, which only hides and shows parts of it.
+// The address holds the filters and the open case, as in #lang=go&case=ID, and `show` displays that.
 "use strict";
 
 const root = document.documentElement;
@@ -50,7 +50,7 @@ function filter() {
     for (const row of rows) row.hidden = !chosen.every((field) => passes(row, field));
     const count = rows.filter((row) => !row.hidden).length;
     byId("shown").textContent =
-      `Showing ${count} of ${rows.length}. Open a case for its change, gold and findings.`;
+      `Showing ${count} of ${rows.length}. Open a case for its change, labels and findings.`;
   }
 }
 

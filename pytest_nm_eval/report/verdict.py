@@ -1,0 +1,133 @@
+"""The verdict on a run without a gate: which candidate the evidence favours, if any."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from pytest_nm_eval.analysis.compare import Comparison, Side, compare
+from pytest_nm_eval.analysis.cost import PriceTable
+from pytest_nm_eval.analysis.grouping import by_case, graded
+from pytest_nm_eval.analysis.summary import Cohort, Row
+from pytest_nm_eval.report.comparison import interval, next_step, p_phrase, points
+from pytest_nm_eval.report.document import Block, Bullets, Tone, percent_range
+from pytest_nm_eval.report.review import is_control
+from pytest_nm_eval.text import counted
+
+
+class Headline(NamedTuple):
+    text: str
+    tone: Tone
+    evidence: Sequence[Block] = ()
+
+
+class Favourite(NamedTuple):
+    row: Row
+    # `ahead`: it has the most recall, which may be chance.
+    why: Literal["better", "cheaper", "ahead"]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The candidates that ran the same cases. What it says holds however the open pairs fall."""
+
+    cohort: Cohort
+    grader_version: int | str
+    prices: PriceTable | None
+    max_noise: float | None
+    _compared: dict[tuple[str, str], Comparison] = field(default_factory=dict)
+
+    @cached_property
+    def contenders(self) -> list[Row]:
+        """The rows that can be ranked, the most recall first."""
+        rows = (row for row in without_controls(self.cohort.rows) if not _why_left_out(row))
+        return sorted(rows, key=lambda row: row.recall_range or (0, 0), reverse=True)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The first contender against each other one."""
+        return [self._compare(other, self.contenders[0]) for other in self.contenders[1:]]
+
+    @cached_property
+    def favourite(self) -> Favourite | None:
+        if not self.comparisons or any(own.verdict == "unsettled" for own in self.comparisons):
+            return None
+        leader, *others = self.contenders
+        # The same data chose the leader, so it has to beat every other one to be called better.
+        rivals = {own.a for own in self.comparisons if own.verdict != "adopt"}
+        if not rivals:
+            return Favourite(leader, "better")
+        level = [leader, *(row for row in others if row.label in rivals)]
+        for row in level:
+            if all(self._compare(o, row).cheaper == row.label for o in level if o is not row):
+                return Favourite(row, "cheaper")
+        is_ahead = all(leader.true_positive > o.true_positive + o.unsettled for o in others)
+        return Favourite(leader, "ahead") if is_ahead else None
+
+    @cached_property
+    def headline(self) -> Headline:
+        reasons = ((row.label, _why_left_out(row)) for row in self.cohort.rows)
+        left_out = Bullets([f"{row} is left out: {why}." for row, why in reasons if why], "warning")
+        if not self.contenders:
+            return Headline("No verdict: nothing can be ranked", "warning", [left_out])
+        facts = [_recall_in_words(self.contenders[0]), *map(_in_words, self.comparisons)]
+        return Headline(*self._conclusion(), [Bullets(facts), left_out])
+
+    def _conclusion(self) -> tuple[str, Tone]:
+        leader, *others = self.contenders
+        if not others:
+            text = f"{leader.label} found {percent_range(leader.recall_range)} of the true issues"
+            return (f"Unsettled: {text}", "warning") if leader.unsettled else (text, "plain")
+        match self.favourite:
+            case Favourite(row, "better"):
+                rivals = others[0].label if len(others) == 1 else f"the other {len(others)}"
+                return f"{row.label} reviews better than {rivals}", "good"
+            case Favourite(row, "cheaper"):
+                return f"No clear lead in recall, and {row.label} is cheaper", "plain"
+        if any(own.verdict == "unsettled" for own in self.comparisons):
+            return "Unsettled: it is not known yet which reviews better", "warning"
+        return "No clear winner", "warning"
+
+    def _compare(self, a: Row, b: Row) -> Comparison:
+        if (key := (a.label, b.label)) not in self._compared:
+            sides = Side(a.label, a.results), Side(b.label, b.results)
+            self._compared[key] = compare(*sides, self.grader_version, self.prices, self.max_noise)
+        return self._compared[key]
+
+
+def without_controls(rows: Sequence[Row]) -> Sequence[Row]:
+    """The real reviewers, if there are any. Nobody settles a control's pairs or would adopt it."""
+    return [row for row in rows if not is_control(row.results[0])] or rows
+
+
+def _why_left_out(row: Row) -> str | None:
+    if row.failures == row.replays:
+        return "every review ended in failure"
+    if row.flood:
+        return "it is too noisy"
+    return row.incomplete or (None if row.recall_range else row.withheld()["recall"])
+
+
+def _recall_in_words(row: Row) -> str:
+    # An issue counts once, however often its case was reviewed.
+    cases = [[r.score for r in own] for own in by_case(graded(row.results)).values()]
+    least = sum(fmean(score.true_positive for score in scores) for scores in cases)
+    most = least + sum(fmean(score.unsettled for score in scores) for scores in cases)
+    found = " to ".join(f"{n:,.1f}".removesuffix(".0") for n in sorted({least, most}))
+    issues = counted(sum(scores[-1].true_issues for scores in cases), "true issue")
+    text = f"{row.label} found {found} of {issues} in {counted(row.cases, 'case')}"
+    if row.replays > row.cases:
+        text += f", on average over {counted(row.replays, 'review')}"
+    if row.interval is None:
+        return f"{text}. One case says little about the next."
+    return f"{text}. On cases like these, expect a recall of {percent_range(row.interval)}."
+
+
+def _in_words(comparison: Comparison) -> str:
+    text = f"Against {comparison.a}: {comparison.reason}"
+    # While pairs are open, the figures are only those of the most cautious way to settle them.
+    if (recall := comparison.recall) and not comparison.recall_range:
+        bounds = f", 95% interval {interval(recall.interval, points)}" if recall.interval else ""
+        text += f" ({points(recall.difference)} points{bounds}, {p_phrase(recall.p_value)})"
+    return f"{text}." if comparison.ways_out else f"{text}. {next_step(comparison)}".strip()
