@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from pydantic import Field, InstanceOf, computed_field
 
@@ -64,10 +63,6 @@ class Row(Figures):
     # Why it has too many unmatched findings; None if it has not.
     flood: str | None = Field(exclude=True)
     sampled: SampledPrecision | None = Field(exclude=True)
-
-    @property
-    def figures(self) -> Self:
-        return self
 
     @property
     def variant(self) -> Variant:
@@ -184,7 +179,7 @@ def _why_incomplete(figures: Figures, *, cohort_cases: int, absent: int) -> str 
     if absent:
         return "a run was cut short"
     if figures.cases < cohort_cases:
-        return f"it ran {figures.cases:,} of the cohort's {counted(cohort_cases, 'case')}"
+        return f"it ran {figures.cases:,} of the {counted(cohort_cases, 'case')}"
     return "a review is ungraded" if figures.ungraded else None
 
 
@@ -193,10 +188,10 @@ def _why_unranked(figures: Figures, *, is_flood: bool) -> str | None:
     if figures.failures:
         return "a review ended in failure"
     if is_flood:
-        return "it is a flood"
+        return "it is too noisy"
     if figures.recall_range is None:
-        return "recall is withheld"
-    return "tokens are withheld" if figures.average_tokens is None else None
+        return "its recall is not known"
+    return "its tokens are not known" if figures.average_tokens is None else None
 
 
 def _with_frontier(rows: Sequence[Row]) -> list[Row]:

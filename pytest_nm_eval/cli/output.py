@@ -62,7 +62,7 @@ class Output:
 
     def show(
         self,
-        blocks: Sequence[Block],
+        blocks: Iterable[Block],
         as_json: dict[str, Any],
         notes: Sequence[str] = (),
         *,

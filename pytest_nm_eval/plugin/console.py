@@ -13,12 +13,11 @@ from pytest_nm_eval.analysis.cost import forecast
 from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
-from pytest_nm_eval.report.gate import gate_blocks
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import miss_blocks
 from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.session.budget import amounts, bills_blocks
+from pytest_nm_eval.session.budget import amounts
 from pytest_nm_eval.session.ending import RunEnding
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.resuming import RunState
@@ -91,7 +90,7 @@ class Console:
         if misses and shown:
             self._reporter.section("missed")
             self._write(block for item in misses.items() for block in miss_blocks(*item))
-        blocks = list(_summary(self._session, ending))
+        blocks = list(_summary(self._session, ending, self._config.option.verbose > 0))
         if misses and not shown:
             blocks.append(Paragraph("Add -rm to see what each missed item missed.", "muted"))
         if blocks:
@@ -187,13 +186,16 @@ def _gold_warnings(state: RunState) -> Iterator[str]:
             )
 
 
-def _summary(session: RunSession, ending: RunEnding) -> Iterator[Block]:
-    yield from summary_blocks(ending.report)
-    yield from bills_blocks(ending.judges)
+def _summary(session: RunSession, ending: RunEnding, detailed: bool) -> Iterator[Block]:
+    yield from summary_blocks(
+        ending.report,
+        detailed=detailed,
+        gate=ending.verdict,
+        prices=session.coordinator.budget.prices,
+        max_noise=session.plan.settings.max_noise,
+    )
     for name, count in ending.state.unrecorded.items():
         yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
-    if ending.verdict:
-        yield from gate_blocks(ending.verdict)
     if shortfalls := ending.shortfalls():
         yield Heading("This run is not whole", tone="bad")
         yield from (Paragraph(line, "bad") for line in shortfalls)

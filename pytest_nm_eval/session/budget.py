@@ -1,17 +1,16 @@
 """What a run has spent, against what it may."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, cost_of
+from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.execution.replay import ReadyCandidate
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.report.document import Block, Paragraph, dollars
+from pytest_nm_eval.report.document import dollars
 from pytest_nm_eval.session.options import Options
-from pytest_nm_eval.text import counted
 
 # Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
 _ROUNDING = 1e-9
@@ -73,9 +72,3 @@ def amounts(cost: float | None, tokens: float | None) -> str:
     """Dollars and tokens in words, as far as they are known."""
     known = [dollars(cost) if cost else "", f"{tokens:,.0f} tokens" if tokens else ""]
     return " and ".join(filter(None, known))
-
-
-def bills_blocks(bills: Iterable[JudgeBill]) -> Iterator[Block]:
-    for bill in bills:
-        usage = amounts(bill.cost_usd, bill.tokens) or "no usage reported"
-        yield Paragraph(f"The judge {bill.candidate}: {counted(bill.calls, 'call')}, {usage}.")

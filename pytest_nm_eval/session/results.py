@@ -1,6 +1,6 @@
 """What the deciding commands work out. `nm-eval` prints it, and Python gets its JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +32,7 @@ from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
 from pytest_nm_eval.report.gate import stored_gate_blocks
 from pytest_nm_eval.report.summary import summary_blocks
-from pytest_nm_eval.session.budget import amounts, bills_blocks
+from pytest_nm_eval.session.budget import amounts
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.judge import named_graders
 from pytest_nm_eval.session.outputs import check_page
@@ -45,7 +45,7 @@ from pytest_nm_eval.text import counted
 class Shown(NamedTuple):
     """One result in the forms that it is shown in."""
 
-    blocks: Sequence[Block]
+    blocks: Iterable[Block]
     data: dict[str, Any]
     notes: Sequence[str]
 
@@ -258,7 +258,9 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
             max_noise=space.options.max_noise,
             find_transcript=space.transcript,
         )
-    blocks = [*summary_blocks(figures, detailed=True), *bills_blocks(figures.judges)]
+    blocks = summary_blocks(
+        figures, detailed=True, prices=prices, max_noise=space.options.max_noise
+    )
     return Shown(blocks, figures.to_json(), loaded.notes)
 
 
@@ -335,5 +337,5 @@ def regrade(space: Workspace) -> Shown:
     )
     if (spent := space.why_not_ask()) and any(result.score.judge_error for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")
-    blocks = [*summary_blocks(figures), *bills_blocks(figures.judges)]
+    blocks = summary_blocks(figures, prices=space.budget.prices, max_noise=space.options.max_noise)
     return Shown(blocks, figures.to_json(), loaded.notes)

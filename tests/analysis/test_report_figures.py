@@ -57,14 +57,14 @@ def test_unlabeled_cases_give_no_figure_and_say_why():
     assert set(unknown) <= set(row["withheld"])
     text = screen(results)
     assert "0%" not in text
-    assert "withheld: no case has gold." in prose(text)
-    assert "\n- Pending cases: 1 " in text
-    assert "\n- Pending findings: 2 " in text
+    assert f"a+m is left out: {row['withheld']['recall']}." in prose(text)
+    assert "1 case (1 unlabeled)" in text
+    assert "label the 2 unmatched findings" in text
 
 
 def test_f1_waits_for_false_positive_gold():
     assert rows([result()])["a+m"]["f1"] is None
-    assert "F1 withheld: there is no false-positive gold" in screen([result()])
+    assert "No F1: there is no false-positive" in screen([result()], detailed=True)
     row = rows([result(gold="xyZ", said="xZp")])["a+m"]
     assert (row["precision"], row["precision_lower"]) == (1 / 2, 1 / 3)
     assert (row["f1"], row["f1_lower"]) == (0.5, 0.4)
@@ -114,7 +114,7 @@ def test_a_run_cut_short_is_said_and_beats_nobody():
 def test_a_candidate_that_left_out_a_case_has_no_rank():
     results = [result("c1"), result("c2", said=""), result("c1", "picky", tokens=1)]
     assert [row["on_frontier"] for row in rows(results).values()] == [True, False]
-    assert "No frontier rank for picky: it ran 1 of the cohort's 2 cases" in screen(results)
+    assert "picky is left out: it ran 1 of the 2 cases" in screen(results)
 
 
 @pytest.mark.parametrize("cohorts", [("one", "two"), ("legacy-unmatched", "legacy-unmatched")])
@@ -124,7 +124,7 @@ def test_candidates_on_different_cases_are_ranked_apart(cohorts):
         result("c2", "strong", cohort=cohorts[1]),
     ]
     assert all(row["on_frontier"] for row in rows(results).values())
-    assert screen(results).count("Cohort ") == 2
+    assert screen(results).count("Selection ") == 2
 
 
 @pytest.mark.parametrize("field", ["prompt_fingerprint", "command_fingerprint"])
@@ -155,9 +155,9 @@ def test_keyword_rates_appear_only_with_keyword_gold():
 
     row = rows([flagged])["a+m"]
     assert (row["on_topic_rate"], row["cause_right_rate"]) == (1, 0.5)
-    assert "cause right" in screen([flagged])
+    assert "names the cause" in screen([flagged], detailed=True)
     assert rows([plain])["a+m"]["on_topic_rate"] is None
-    assert "cause right" not in screen([plain])
+    assert "names the cause" not in screen([plain], detailed=True)
 
 
 def test_breakdowns_and_steadiness():
@@ -182,7 +182,7 @@ def test_breakdowns_and_steadiness():
         "agreement": 2 / 3,
         "recall_by_repeat": {"1": 2 / 3, "2": 1 / 3},
     }
-    assert "lang[go] 3/4 75%" in prose(screen(results, detailed=True))
+    assert "lang[go] 75% of 4" in prose(screen(results, detailed=True))
     assert rows([result()])["a+m"]["steadiness"] is None
 
 
@@ -253,17 +253,17 @@ def test_the_summary_says_what_the_grader_is_unsure_of():
     doubts = tuple(Doubt(gold=gold, finding=finding, probability=0.5) for gold, finding in pairs)
     text = prose(screen([scored(own, doubts=doubts, unreadable=2)]))
     assert "Doubtful: 1 of 2 matches and 1 of 1 miss" in text
-    assert "cannot read 2 findings; grade with hybrid:<candidate>" in text
-    assert not {"Doubtful:", "hybrid:<candidate>,"} & set(screen([own]).split())
+    assert "cannot read 2 findings; name a judge" in text
+    assert not {"Doubtful:", "understated:"} & set(screen([own]).split())
 
 
 def test_a_flood_is_named_and_beats_no_one_on_the_frontier():
     loud = result(candidate="loud", said="x" + "z" * 11, tokens=1)
     both = rows([loud, result(said="")])
-    assert (both["loud"]["unranked"], both["a+m"]["on_frontier"]) == ("it is a flood", True)
+    assert (both["loud"]["unranked"], both["a+m"]["on_frontier"]) == ("it is too noisy", True)
     assert rows([loud, result(said="")], max_noise=11)["loud"]["on_frontier"]
-    assert "Flood for loud: 11.0 findings a review" in prose(screen([loud, result()]))
-    assert "Flood" not in screen([loud, result(said="z" * 6)])
+    assert "Too noisy for loud: 11.0 findings a review" in prose(screen([loud, result()]))
+    assert "Too noisy" not in screen([loud, result(said="z" * 6)])
 
 
 def test_comments_are_one_source_whoever_wrote_them():

@@ -166,5 +166,4 @@ def test_the_projects_own_price_table_is_the_default(ledger, tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\nnm_eval_prices = prices.json\n")
     (tmp_path / "prices.json").write_text('{"m": {"input": 10, "output": 0}}')
     text = nm_eval("report", "--ledger", ledger(result(usage=USAGE))).stdout
-    assert "$10.00" in text
-    assert "Cost estimated" in text
+    assert "$10.00 (estimated)" in text

@@ -57,7 +57,7 @@ def test_each_candidate_gets_its_share_of_a_blind_draw_and_an_estimate(case):
     assert value == pytest.approx((1 + 12 * real / 8) / 13)
     assert low <= 10 / 13 <= high
     assert estimate("flood+m")[1][1] < 0.6
-    assert "estimated precision" in nm_eval("report").stdout
+    assert "% (sampled)" in nm_eval("report").stdout
     assert nm_eval("check").exit_code == 0
 
 
@@ -100,7 +100,7 @@ def test_later_reviews_count_as_false_until_a_draw_covers_them(case):
     store(case, "a+m", words(0, 30))
     store(case, "new+m", words(5, 0, "n"))
     assert (estimate()[0], estimate()[1][1], estimate("new+m")) == (0.25, 1, (None, None))
-    assert "no draw covers 30 pending findings" in " ".join(nm_eval("report").stdout.split())
+    assert "no draw covers 30 unmatched findings" in " ".join(nm_eval("report").stdout.split())
 
     judge(pending("--sample", 18))
     assert estimate()[0] == 0.25
