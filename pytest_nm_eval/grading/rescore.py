@@ -70,7 +70,7 @@ def rescored(
             if not (stands and fresh.score.ungraded):
                 return fresh
     if stands or (same_grader and gold is None):
-        return Result(review, gold, score, result.case, result.is_unedited)
+        return result if result.gold is gold else replace(result, gold=gold)
     if review.gradable_findings is not None:
         reason = "the labels are not at hand"
     elif same_grader:

@@ -195,9 +195,7 @@ def load_all(
     options, corpus = space.options, space.corpus
     is_named = options.origins.get("corpus") == "command"
     corpora: dict[str, Corpus] = {}
-    loaded = Loaded(
-        CaseFinder(lambda review: corpora.get(review.run_id, corpus)), space.find_grader
-    )
+    loaded = Loaded(CaseFinder(lambda run_id: corpora.get(run_id, corpus)), space.find_grader)
     if is_named:
         corpus.case_folders()
     if ledgers:

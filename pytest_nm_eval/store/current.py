@@ -21,24 +21,23 @@ FindCase = Callable[[Review], Case | None]
 
 
 class CaseFinder:
-    """Finds a review's case in its corpus, reading each case at most once."""
+    """Finds a review's case in the corpus of its run, reading each case at most once."""
 
-    def __init__(self, corpus_of: Callable[[Review], Corpus]) -> None:
-        self._corpus_of = corpus_of
-        self._ids: dict[Corpus, set[str]] = {}
-        self._cases: dict[tuple[Corpus, str], Case] = {}
+    def __init__(self, corpus_of: Callable[[str], Corpus]) -> None:
+        """`corpus_of` takes a run's id."""
+        self._reader_of = cache(lambda run_id: self._reader(corpus_of(run_id)))
+        self._readers: dict[Corpus, Callable[[str], Case | None]] = {}
 
     def __call__(self, review: Review) -> Case | None:
-        corpus = self._corpus_of(review)
-        if corpus not in self._ids:
-            folders = corpus.case_folders() if corpus.cases.is_dir() else []
-            self._ids[corpus] = {folder.name for folder in folders}
-        if review.case_id not in self._ids[corpus]:
-            return None
-        key = (corpus, review.case_id)
-        if key not in self._cases:
-            self._cases[key] = read_case(corpus, corpus.cases / review.case_id)
-        return self._cases[key]
+        return self._reader_of(review.run_id)(review.case_id)
+
+    def _reader(self, corpus: Corpus) -> Callable[[str], Case | None]:
+        if corpus not in self._readers:
+            folders = {f.name: f for f in corpus.case_folders()} if corpus.cases.is_dir() else {}
+            self._readers[corpus] = cache(
+                lambda case_id: read_case(corpus, folders[case_id]) if case_id in folders else None
+            )
+        return self._readers[corpus]
 
 
 @dataclass
@@ -60,6 +59,14 @@ def under_current_labels(
     briefs = _briefs_that_count(stored, find_case)
     grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
     views: dict[int, GitCaseView] = {}
+    equal: dict[tuple[int, int], bool] = {}
+
+    def is_equal(stored: object, today: object) -> bool:
+        # The results of a case share these objects, so each pair is compared only once.
+        if (key := (id(stored), id(today))) not in equal:
+            equal[key] = stored == today
+        return equal[key]
+
     current = Current()
     absent, changed = set(), defaultdict(set)
     for result in stored:
@@ -75,13 +82,12 @@ def under_current_labels(
             absent.add(review.case_id)
         else:
             view = views.get(id(case)) or views.setdefault(id(case), GitCaseView(case))
-            if review.strata != case.strata:
+            if not is_equal(review.strata, case.strata):
                 review = review.model_copy(update={"strata": case.strata})
         gold = case.gold if case else newest_gold.get(_case_key(review))
-        grader = grader_of(result.score.grader_version)
-        current.results.append(
-            rescored(Result(review, result.gold, result.score, view), grader, gold)
-        )
+        scored_under = gold if is_equal(result.gold, gold) else result.gold
+        result = Result(review, scored_under, result.score, view, result.is_unedited)
+        current.results.append(rescored(result, grader_of(result.score.grader_version), gold))
     if absent:
         current.notes.append(
             f"{counted(len(absent), 'case')} not in the corpus: scored under the labels last seen"
