@@ -18,8 +18,7 @@ from typing import NamedTuple
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName
 from pytest_nm_eval.grading.settling import V5
-from pytest_nm_eval.grading.v4 import V4
-from pytest_nm_eval.grading.versions import V3
+from pytest_nm_eval.grading.versions import V3, V4
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold

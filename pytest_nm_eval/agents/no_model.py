@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
-from pytest_nm_eval.grading.control_reviewers import CONTROLS
+from pytest_nm_eval.grading.controls import CONTROLS
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.usage import FREE

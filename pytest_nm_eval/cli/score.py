@@ -13,8 +13,7 @@ from pytest_nm_eval.cli.options import workspace_options
 from pytest_nm_eval.cli.output import warn
 from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
 from pytest_nm_eval.files import numbered_lines, parse_json_line
-from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.grader import Context, Grader, grade_safely, needs
+from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord
@@ -36,7 +35,7 @@ def _at_most(limit: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-class _Review(TypedRecord):
+class _InputLine(TypedRecord):
     gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
     findings: tuple[Finding, ...]
     diff: str = ""
@@ -76,7 +75,7 @@ def score_command(file: Path, space: Workspace) -> None:
         sys.exit(1)
 
 
-def _grade(grader: Grader, review: _Review) -> Score:
+def _grade(grader: Grader, review: _InputLine) -> Score:
     findings = list(review.findings)
     if review.diff:
         known = KnownPaths.of_diff(review.diff, [label.file for label in review.gold if label.file])
@@ -86,14 +85,14 @@ def _grade(grader: Grader, review: _Review) -> Score:
     return grade_safely(grader, review.gold, findings, Context(echo, diff=review.diff))
 
 
-def _read(data: Any, where: str) -> _Review:
+def _read(data: Any, where: str) -> _InputLine:
     if isinstance(data, dict):
         # Go writes null for an empty list. A key that is left out is more likely misspelt.
         empty = (key for key in data if data[key] is None and key.lower() in ("gold", "findings"))
         data = data | {key: [] for key in empty}
         given = (key for key in data if key.strip().lower() == "findings")
         data = data | {key: given_findings(data[key], where) for key in given}
-    return _Review.read(data, where)
+    return _InputLine.read(data, where)
 
 
 def _as_json(score: Score) -> dict[str, Any]:

@@ -1,17 +1,93 @@
-"""Which labels a reviewer can earn by repeating what it was handed."""
+"""The controls: reviewers that understand nothing, and so should earn nothing."""
 
-from collections.abc import Sequence
-from itertools import islice
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.grading.control_reviewers import CONTROLS
-from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.grader import Context, grade_safely
+from pytest_nm_eval.grading.grader import Context, echo_of, grade_safely
 from pytest_nm_eval.grading.plain import Place
-from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.grading.versions import V4
+from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 
-_REPEATING = ("echo", "intent")
+_NAME = re.compile(r"[^\W\d]\w{2,}")
+_NAMES_IN_A_COMPLAINT = 12
+# With the most findings that a review may have, the answer stays within its own limit.
+_CHARACTERS_QUOTED = 600
+
+_COMPLAINTS = (
+    "may be null or undefined, and then the call crashes",
+    "is off by one, so the first or last element is skipped",
+    "divides by zero when the list is empty",
+    "is never closed after an error, so the resource leaks",
+    "is read and written by several threads without a lock",
+    "can block forever while the lock is held",
+    "is not awaited, so its failure goes unnoticed",
+    "catches the exception and reports success",
+    "discards the error that is returned",
+    "reaches a query or a page unescaped, which allows injection",
+    "lets any user in, since the owner is not checked",
+    "accepts negative or oversized input without validation",
+    "overflows, or is truncated by integer arithmetic",
+    "loses cents to floating point rounding",
+    "mixes local time with UTC",
+    "mixes seconds with milliseconds",
+    "changes the caller's object in place",
+    "removes entries from the collection while iterating over it",
+    "serves stale data, since the cache is not invalidated",
+    "keeps growing, since nothing is ever evicted",
+    "takes zero, false or an empty string for a missing value",
+    "compares numbers as strings, so the sort order is wrong",
+    "has an inverted condition",
+    "retries forever, with no delay",
+)
+
+
+class _Hunk(NamedTuple):
+    file: str
+    # Its added lines, or the removed ones if it adds none.
+    lines: list[DiffLine]
+
+
+def _echo(diff: str, intent: str) -> Iterator[Finding]:
+    """Each added line, printed back."""
+    for hunk in _hunks(diff):
+        for line in hunk.lines:
+            if line.kind == "added" and _NAME.search(line.text):
+                yield _finding(hunk.file, line.position, line.text.strip()[:_CHARACTERS_QUOTED])
+
+
+def _intent(diff: str, intent: str) -> Iterator[Finding]:
+    """The intent, once for each changed file."""
+    first_lines: dict[str, int] = {}
+    for hunk in _hunks(diff) if intent.strip() else ():
+        first_lines.setdefault(hunk.file, hunk.lines[0].position)
+    for file, line in first_lines.items():
+        yield _finding(file, line, intent.strip()[: limits.TEXT_CHARACTERS])
+
+
+def _stock(diff: str, intent: str) -> Iterator[Finding]:
+    """Each stock complaint at each hunk, about the names in that hunk."""
+    subjects = []
+    for hunk in _hunks(diff):
+        names = dict.fromkeys(_NAME.findall("\n".join(line.text for line in hunk.lines)))
+        if subject := " ".join(list(names)[:_NAMES_IN_A_COMPLAINT])[:_CHARACTERS_QUOTED]:
+            subjects.append((hunk.file, hunk.lines[0].position, subject))
+    # Complaint by complaint, so that a review cut off at the limit has still been everywhere.
+    for complaint in _COMPLAINTS:
+        for file, line, subject in subjects:
+            yield _finding(file, line, f"The {subject} {complaint}.")
+
+
+# Each takes the diff and the intent.
+CONTROLS: dict[str, Callable[[str, str], Iterator[Finding]]] = {
+    "echo": _echo,
+    "intent": _intent,
+    "stock": _stock,
+}
 
 
 def controls_matching(gold: Sequence[Gold], diff: str, intent: str) -> list[tuple[str, ...]]:
@@ -19,7 +95,7 @@ def controls_matching(gold: Sequence[Gold], diff: str, intent: str) -> list[tupl
 
     Each label is tried alone, so that one label cannot hide another.
     """
-    said = {name: list(CONTROLS[name](diff, intent)) for name in _REPEATING} if gold else {}
+    said = {name: list(CONTROLS[name](diff, intent)) for name in ("echo", "intent")} if gold else {}
     matching = []
     for label in gold:
         here, names = Place.of(label), []
@@ -31,3 +107,15 @@ def controls_matching(gold: Sequence[Gold], diff: str, intent: str) -> list[tupl
                 names.append(f"control+{name}")
         matching.append(tuple(names))
     return matching
+
+
+def _finding(file: str, line: int, text: str) -> Finding:
+    return Finding(file=file, line=max(line, 1), severity="warning", description=text)
+
+
+def _hunks(diff: str) -> Iterator[_Hunk]:
+    for file, lines in diff_files(diff).items():
+        for _, rows in groupby(lines, lambda line: line.kind == "about"):
+            changed = [line for line in rows if line.kind in ("added", "removed")]
+            if changed:
+                yield _Hunk(file, [line for line in changed if line.kind == "added"] or changed)

@@ -1,4 +1,4 @@
-"""The protocol of a grader, the facts that it states, and scoring a review with one."""
+"""The protocol of a grader, and scoring a review with one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.echoes import echo_of
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
@@ -16,6 +15,8 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 Need = Literal["echo", "case"]
+# A match in any other tier counts as fuzzy.
+EXACT_TIERS = frozenset({"exact-id", "exact-text"})
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ def costs_money(grader: Grader) -> bool | None:
 def needs(grader: Grader) -> frozenset[Need]:
     """The parts of a `Context` that it wants. If any, its `grade` takes one as a third argument."""
     return frozenset(getattr(grader, "needs", ()))
+
+
+def echo_of(findings: Sequence[Finding], diff: str, intent: str) -> Echo:
+    """What the findings repeat. It depends on no label, so it holds when the labels change."""
+    if not findings or not (diff or intent):
+        return Echo(copies=())
+    # The import is late because its patterns take a while to compile.
+    from pytest_nm_eval.grading.change import ChangeWords, copies_among
+
+    change = ChangeWords.read(f"{diff}\n{intent}")
+    return change.echo_in(findings, copies_among(findings, change, diff, intent))
 
 
 def with_echo(review: Review, case: CaseView | None) -> Review:
@@ -111,10 +123,6 @@ def grade_safely(
     if findings and "echo" in needs(grader) and further[0].echo is None:
         return score.model_copy(update={"without_change": True})
     return score
-
-
-# A match in any other tier counts as fuzzy.
-EXACT_TIERS = frozenset({"exact-id", "exact-text"})
 
 
 def score_matches(

@@ -18,7 +18,7 @@ _TOKEN = re.compile(f"[^{_SPACES}]+")
 
 
 def lowered(text: str) -> str:
-    """Lower case by single code points: `str.lower` alone treats two letters otherwise."""
+    """Lower case as no-mistakes has it, which differs from `str.lower` in two letters."""
     return text.replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
 
 
@@ -53,6 +53,12 @@ class Place(NamedTuple):
         """False if either file or line is unknown."""
         known = self.file == other.file != "" and self.line > 0 and other.line > 0
         return known and abs(self.line - other.line) <= NEAR_LINES
+
+    def is_within(self, other: Self, lines: int, end_line: int) -> bool:
+        """Whether `other` is in this file and no known distance beyond `lines` from this span."""
+        first, last = self.line - lines, max(self.line, end_line) + lines
+        is_unknown = not (self.line and other.line)
+        return self.in_same_file(other) and (is_unknown or first <= other.line <= last)
 
     def closeness(self, other: Self) -> int:
         """Greater for closer lines, then for the same file, an unknown file and another file."""

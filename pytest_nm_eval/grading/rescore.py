@@ -1,4 +1,4 @@
-"""Whether a stored score still stands, and making it again where it does not."""
+"""Reusing a stored score while it is valid, and grading again when it is not."""
 
 import functools
 from collections import defaultdict
@@ -38,7 +38,7 @@ class UnaskedGrader:
 
 
 class RememberingGrader:
-    """A grader that scores an answer once. A steady reviewer gives it again in every repeat."""
+    """Caches a grader's scores, since a linter gives the same findings in every repeat."""
 
     def __init__(self, grader: Grader) -> None:
         self.version = grader.version
@@ -90,7 +90,7 @@ def with_matches(result: Result, grader: Grader | None) -> Result:
 
 
 def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Result]:
-    """The results, with a case's change withheld from all if a grader lacked it for one."""
+    """The results. If one review of a case was scored without the diff, all of them are."""
     lacking = {_case_under_grader(result) for result in results if result.score.without_change}
 
     def blind(result: Result) -> Result:

@@ -10,15 +10,14 @@ from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
 from pytest_nm_eval.grading.grader import Context, score_matches
 from pytest_nm_eval.grading.plain import Place, plain
-from pytest_nm_eval.grading.versions import KEYWORDS
 from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.score import Match, OpenPair, Score, Verdict
+from pytest_nm_eval.model.score import JudgeVerdict, Match, OpenPair, Score
 
 if TYPE_CHECKING:
-    from pytest_nm_eval.grading.credit.weighing import Weighing
+    from pytest_nm_eval.grading.probability import PairScorer
 
 # A score lists this many open pairs for a label, so that a flood of findings cannot bloat it.
 _OPEN_PAIRS_PER_LABEL = 25
@@ -49,19 +48,19 @@ class ReviewPairs:
         denied = {pair for pair, same in ruled_by_a_person(gold, findings).items() if not same}
         known = {pair: tier for pair, tier in self._known_pairs() if pair not in denied}
         self._matches = self._assign(known)
-        self._weighing: Weighing | None = None
+        self._scorer: PairScorer | None = None
         # Each pair worth asking about, with v4's probability. A label's likeliest come first.
         self.questions: dict[Pair, float] = {}
         labels = set(range(len(gold))) - {match.gold for match in self._matches}
         unknown = _distinct(findings, context.echo) - {f for _, f in known}
         if labels and unknown:
             # The import is late because it brings in numpy and rapidfuzz.
-            from pytest_nm_eval.grading.credit.weighing import FITTED, Weighing
+            from pytest_nm_eval.grading.probability import PairScorer
 
-            self._weighing = Weighing(gold, findings, context.echo, FITTED)
+            self._scorer = PairScorer(gold, findings, context.echo)
             self.questions = {
                 (g, f): probability
-                for g, f, probability in self._weighing.related_pairs()
+                for g, f, probability in self._scorer.related_pairs()
                 if g in labels and f in unknown and (g, f) not in denied
             }
 
@@ -78,7 +77,9 @@ class ReviewPairs:
         left = unanswered | waiting
         still_open = [pair for pair in self.questions if pair in left and pair[0] not in matched]
         unsettled = {g for g, _ in still_open if gold[g].is_true_issue}
-        score = score_matches(version, gold, findings, matches, KEYWORDS.flags(gold, findings))
+        score = score_matches(
+            version, gold, findings, matches, tiers.KEYWORDS.flags(gold, findings)
+        )
         return score.model_copy(
             update={
                 "false_negative": score.false_negative - len(unsettled),
@@ -86,7 +87,8 @@ class ReviewPairs:
                 "likely_found": self._likely_found(unsettled),
                 "open_pairs": tuple(self._listed(still_open)),
                 "verdicts": tuple(
-                    Verdict(gold=g, finding=f, same=verdicts[g, f]) for g, f in sorted(verdicts)
+                    JudgeVerdict(gold=g, finding=f, same=verdicts[g, f])
+                    for g, f in sorted(verdicts)
                 ),
             }
         )
@@ -125,11 +127,11 @@ class ReviewPairs:
         return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen]
 
     def _likely_found(self, unsettled: set[int]) -> int:
-        if not unsettled or self._weighing is None:
+        if not unsettled or self._scorer is None:
             return 0
-        from pytest_nm_eval.grading.credit.choosing import Choice
+        from pytest_nm_eval.grading.probability import LikelyMatches
 
-        return sum(match.gold in unsettled for match in Choice(self._weighing).matches())
+        return sum(match.gold in unsettled for match in LikelyMatches(self._scorer).matches())
 
     def _listed(self, pairs: Iterable[Pair]) -> Iterator[OpenPair]:
         by_label = defaultdict[int, list[int]](list)

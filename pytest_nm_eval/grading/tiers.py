@@ -1,4 +1,4 @@
-"""A grader made of tiers: each proposes pairs, and one assignment chooses among them all."""
+"""The rules that match by ids, texts and keywords. Each is a tier, which proposes pairs."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,9 @@ from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 Link = tuple[int, int, float]
 
 _SCORE_STEPS = 1_000
-SHARED_WORDS_SHOWN = 20
+_SHARED_WORDS_SHOWN = 20
+_LEAST_JACCARD = 0.5
+_LEAST_CONTAINED_TOKENS = 8
 
 
 def shared_tokens(label: Gold, finding: Finding) -> Iterable[str]:
@@ -49,21 +51,22 @@ class TieredGrader:
         gold_order, finding_order = by_content(gold), by_content(findings)
         ordered = [gold[g] for g in gold_order], [findings[f] for f in finding_order]
         chosen = choose([(tier, tier.propose(*ordered)) for tier in self.tiers], *ordered)
-        matches = []
-        for (row, column), tier, score in chosen:
-            g, f = gold_order[row], finding_order[column]
-            words = tuple(dict.fromkeys(tier.shared_words(gold[g], findings[f])))
-            matches.append(
-                Match(
-                    gold=g,
-                    finding=f,
-                    tier=tier.name,
-                    score=round(score, 3),
-                    shared_words=words[:SHARED_WORDS_SHOWN],
-                )
+        matches = [
+            Match(
+                gold=gold_order[g],
+                finding=finding_order[f],
+                tier=tier.name,
+                score=round(score, 3),
+                shared_words=words_to_show(tier.shared_words(ordered[0][g], ordered[1][f])),
             )
+            for (g, f), tier, score in chosen
+        ]
         flags = self.keyword_flags(gold, findings)
         return score_matches(self.version, gold, findings, matches, flags)
+
+
+def words_to_show(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(words))[:_SHARED_WORDS_SHOWN]
 
 
 def choose(
@@ -90,9 +93,9 @@ def choose(
 
 
 def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
-    """A tie goes to the reading that is worst for the reviewer, and then to the closer place.
+    """A tie goes to the matching that is worst for the reviewer, and then to the closer place.
 
-    That settles every count, so none rests on how scipy breaks a tie.
+    That fixes every count, so none depends on how scipy breaks a tie.
     """
     clearly_closer = min(closeness, SAME_LINE - NEAR_LINES) if tier.by_score else 0
     unflattering = -true_issue, not true_issue, -(true_issue and tier.name in EXACT_TIERS)
@@ -100,12 +103,8 @@ def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
 
 
 def by_content(remarks: Sequence[Remark]) -> list[int]:
-    """The indexes in an order that the order of the input has no part in."""
+    """The indexes sorted by the remarks' content, so that their order does not matter."""
     return sorted(range(len(remarks)), key=lambda index: repr(vars(remarks[index])))
-
-
-_LEAST_JACCARD = 0.5
-_LEAST_CONTAINED_TOKENS = 8
 
 
 def _equal_ids(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
@@ -190,13 +189,8 @@ LOCATION = Tier("location", _alike_and_nearby)
 CONTAINMENT = Tier("containment", _contained)
 
 
-def is_substring(word: str, text: str) -> bool:
-    """Whether a lower-case text mentions a lower-case word, by the rule of v1."""
-    return word in text
-
-
 def starts_a_word(word: str, text: str) -> bool:
-    """Whether a lower-case text mentions a lower-case word, by the rule of v2.
+    """Whether a lower-case text mentions a lower-case word, as graders from 2 on have it.
 
     The word may run on ("truncat"), unless it ends in a digit.
     """
@@ -217,7 +211,7 @@ def is_version_word(word: str, library: str = "") -> bool:
 
 
 def causes_without_versions(label: Gold) -> list[str]:
-    """A version says when a cause arrived, not what it is."""
+    """The cause words that count: a version number does not name a cause."""
     return [word for word in label.cause_words if not is_version_word(word, label.library)]
 
 
@@ -279,3 +273,6 @@ class KeywordRule:
 
 def _whole_text(finding: Finding) -> str:
     return lowered(f"{finding.description}\n{finding.cause}\n{finding.fix}")
+
+
+KEYWORDS = KeywordRule(starts_a_word, causes_without_versions)

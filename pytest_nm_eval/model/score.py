@@ -67,7 +67,7 @@ class OpenPair(Record):
     probability: float = 0
 
 
-class Verdict(Record):
+class JudgeVerdict(Record):
     """What a judge said of a label and a finding, by index."""
 
     gold: int
@@ -103,7 +103,7 @@ class Score(Record):
     likely_found: Count = 0
     # With false-positive labels too. Each label's likeliest come first.
     open_pairs: tuple[OpenPair, ...] = ()
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[JudgeVerdict, ...] = ()
     # Why a judge left pairs open.
     judge_error: str | None = None
     # None for a score from elsewhere that kept only its counts.

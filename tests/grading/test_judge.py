@@ -8,8 +8,7 @@ import pytest
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import find_answer_object
-from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.grader import Context, grade_review
+from pytest_nm_eval.grading.grader import Context, echo_of, grade_review
 from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName, judge_agreement
 from pytest_nm_eval.grading.rescore import rescored
 from pytest_nm_eval.model.call import ModelAnswer

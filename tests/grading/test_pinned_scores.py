@@ -8,13 +8,10 @@ from support import PROJECT
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
-from pytest_nm_eval.grading.control_reviewers import CONTROLS
-from pytest_nm_eval.grading.credit.weighing import FITTED
-from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.grader import Context
-from pytest_nm_eval.grading.paraphrase import terms
-from pytest_nm_eval.grading.v4 import V4
-from pytest_nm_eval.grading.versions import V1, V2, V3
+from pytest_nm_eval.grading import terms
+from pytest_nm_eval.grading.controls import CONTROLS
+from pytest_nm_eval.grading.grader import Context, echo_of
+from pytest_nm_eval.grading.versions import V1, V2, V3, V4
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
@@ -36,8 +33,7 @@ def test_the_vocabulary_of_v3():
     assert fingerprint(terms.FILLER, terms.GENERIC, terms.SYNONYMS) == "fb7b09b204918450"
 
 
-def test_the_weights_and_the_scores_of_v4_on_the_example_cases():
-    assert FITTED == (14.1, 5.7, -5.1, -5.6, 9.3, -5.4)
+def test_the_scores_of_v4_on_the_example_cases():
     scores = []
     for case in read_cases(Corpus(PROJECT / "corpus_fixtures")):
         diff, intent = (case.folder / "change.patch").read_text(), case.manifest.intent

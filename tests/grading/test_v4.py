@@ -4,12 +4,10 @@ import random
 
 import pytest
 
-from pytest_nm_eval.grading.credit.change import Change
-from pytest_nm_eval.grading.credit.claims import claims_of
-from pytest_nm_eval.grading.echoes import echo_of
-from pytest_nm_eval.grading.grader import Context
-from pytest_nm_eval.grading.v4 import V4
-from pytest_nm_eval.grading.versions import V3
+from pytest_nm_eval.grading.change import ChangeWords
+from pytest_nm_eval.grading.claims import claims_of
+from pytest_nm_eval.grading.grader import Context, echo_of
+from pytest_nm_eval.grading.versions import V3, V4
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
@@ -111,8 +109,8 @@ def test_the_echo_is_all_that_matters_of_the_change_and_tells_nothing_else_of_it
         bits = [" ".join(words[start : start + chance.randint(1, 7)]) for start in starts]
         findings = [finding(" ".join(bits[start : start + 3])) for start in (0, 3, 6)]
         stored = echo_of(findings, change, INTENT).model_dump_json()
-        cut_down, whole = Change.of(Echo.model_validate_json(stored)), f"{change}\n{INTENT}"
-        assert claims_of(findings, cut_down) == claims_of(findings, Change.read(whole))
+        cut_down, whole = ChangeWords.of(Echo.model_validate_json(stored)), f"{change}\n{INTENT}"
+        assert claims_of(findings, cut_down) == claims_of(findings, ChangeWords.read(whole))
         assert "hunter" not in stored
 
 

@@ -10,7 +10,7 @@ from support import BUG, PROJECT, nm_eval, write_labels
 
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.grading.grader import score_matches
-from pytest_nm_eval.grading.v4 import V4
+from pytest_nm_eval.grading.versions import V4
 from pytest_nm_eval.model.score import Doubt, Match
 
 REWORDED = {

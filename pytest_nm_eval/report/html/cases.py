@@ -21,8 +21,8 @@ from pytest_nm_eval.analysis.grouping import (
 )
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.paraphrase.terms import FILLER
 from pytest_nm_eval.grading.rescore import one_per_review
+from pytest_nm_eval.grading.terms import FILLER
 from pytest_nm_eval.model.case import Case, CaseView, short_value
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold

@@ -1,7 +1,7 @@
-"""The paraphrase tier: a finding says what a label says, in other words.
+"""Grader 3's paraphrase tier: a finding says what a label says, in other words.
 
 A pair's score is the cosine between the terms of the label and of the finding's best passage.
-It must clear a bar that rises with the passage's vagueness and with its distance from the label.
+It must reach a threshold that rises with the passage's vagueness and its distance from the label.
 """
 
 from collections import defaultdict
@@ -14,19 +14,22 @@ from numpy.typing import NDArray
 from rapidfuzz import process
 from rapidfuzz.distance import OSA, Levenshtein
 
-from pytest_nm_eval.grading.paraphrase.terms import (
-    FULL_WEIGHT,
-    Term,
-    Terms,
-    is_name,
-    joined,
-    sentences,
-    size,
-)
 from pytest_nm_eval.grading.plain import Place, plain
+from pytest_nm_eval.grading.terms import FULL_WEIGHT, Term, Terms, is_name, joined, sentences, size
 from pytest_nm_eval.grading.tiers import Link, shared_tokens
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
+
+# It gave the best F1 against LLM judges for two of three repositories, each left out in turn.
+_THRESHOLD = 0.28
+# What is added to the threshold.
+IF_VAGUE, _IF_FAR, _IF_IN_ANOTHER_FILE = 0.55, 0.10, 0.25
+_FAR_LINES = 30
+
+_OPENING_SENTENCES = (1, 2)
+_CHARACTERS_PER_TYPO = 10
+# Longer texts that are nearly equal share their terms anyway.
+_LONGEST_NEAR_EQUAL = 300
 
 _SENTENCES_READ = 60
 _SENTENCES_IN_A_PASSAGE = 2
@@ -38,8 +41,8 @@ _CONCRETE = 24
 _SHARED_DETAIL, _OWN_DETAIL, _NAMING_CODE = 10, 4, 12
 
 # Looking for misspellings compares each name with each, so it is done for a text's first few.
-_NAMES_FORGIVEN = 12
-_SHORTEST_FORGIVEN_KEY = 9
+_FUZZY_NAMES = 12
+_SHORTEST_FUZZY_KEY = 9
 _SAME_START = 4
 
 Numbers = NDArray[np.float64]
@@ -69,23 +72,23 @@ class PassageIndex:
 
     def __init__(self, findings: Iterable[Sequence[Terms]]) -> None:
         self._postings = defaultdict[str, dict[int, Term]](dict)
-        self._forgiven = defaultdict[str, dict[int, Term]](dict)
+        self._fuzzy = defaultdict[str, dict[int, Term]](dict)
         owners: list[int] = []
         figures = []
         for f, finding in enumerate(findings):
             said = finding[:_SENTENCES_READ]
-            forgiven = _forgiven_names(joined(said))
+            fuzzy = _fuzzy_names(joined(said))
             for terms, detail, names_code in _passages(said):
                 for key, term in terms.items():
                     self._postings[key][len(owners)] = term
-                for key in forgiven & terms.keys():
-                    self._forgiven[key][len(owners)] = terms[key]
+                for key in fuzzy & terms.keys():
+                    self._fuzzy[key][len(owners)] = terms[key]
                 owners.append(f)
                 figures.append((size(terms), detail, names_code))
         self.finding_of = np.array(owners, dtype=np.intp)
         self._size, self._detail, self._names_code = np.array(figures).reshape(-1, 3).T
         self._names_starting = defaultdict[str, list[str]](list)
-        for key in self._forgiven:
+        for key in self._fuzzy:
             self._names_starting[key[:_SAME_START]].append(key)
         self._known: dict[tuple[str, bool], _Occurrences | None] = {}
 
@@ -124,21 +127,21 @@ class PassageIndex:
         return [term for term, found in self._look_up(label) if passage in found.passages]
 
     def _look_up(self, label: Terms) -> Iterator[tuple[Term, _Occurrences]]:
-        forgiven = _forgiven_names(label)
+        fuzzy = _fuzzy_names(label)
         for key, term in label.items():
-            wanted = key, key in forgiven
+            wanted = key, key in fuzzy
             if wanted not in self._known:
                 self._known[wanted] = self._occurrences(*wanted)
             if found := self._known[wanted]:
                 yield term, found
 
-    def _occurrences(self, key: str, forgive: bool) -> _Occurrences | None:
-        """With `forgive`, a name that is one slip away counts as the name."""
+    def _occurrences(self, key: str, is_fuzzy: bool) -> _Occurrences | None:
+        """With `is_fuzzy`, a name that is one typo away counts as the name."""
         held = dict(self._postings.get(key, {}))
-        if forgive:
+        if is_fuzzy:
             names = self._names_starting[key[:_SAME_START]]
             for name, _, _ in process.extract_iter(key, names, scorer=OSA.distance, score_cutoff=1):
-                held |= self._forgiven[name]
+                held |= self._fuzzy[name]
         if not held:
             return None
         passages = sorted(held)
@@ -151,7 +154,7 @@ class PassageIndex:
 def _passages(said: Sequence[Terms]) -> Iterator[tuple[Terms, int, bool]]:
     """Each passage, with the detail of its vaguest sentence and whether all of them name code.
 
-    So a sentence of padding cannot make the one beside it concrete.
+    That way a sentence of padding cannot make the one beside it concrete.
     """
     details = [sum(t.weight**2 for t in sentence.values() if t.specific) for sentence in said]
     names_code = [any(map(is_name, sentence)) for sentence in said]
@@ -162,36 +165,25 @@ def _passages(said: Sequence[Terms]) -> Iterator[tuple[Terms, int, bool]]:
                 yield joined(said[span]), min(details[span]), all(names_code[span])
 
 
-def _forgiven_names(keys: Iterable[str]) -> set[str]:
-    long_names = (key for key in keys if len(key) >= _SHORTEST_FORGIVEN_KEY and is_name(key))
+def _fuzzy_names(keys: Iterable[str]) -> set[str]:
+    long_names = (key for key in keys if len(key) >= _SHORTEST_FUZZY_KEY and is_name(key))
     # With a digit, one character apart is rather another name: parse_ipv4, parse_ipv6.
-    return set(islice((key for key in long_names if key[1:].isalpha()), _NAMES_FORGIVEN))
+    return set(islice((key for key in long_names if key[1:].isalpha()), _FUZZY_NAMES))
 
 
-RISE_IF_VAGUE = 0.55
-_RISE_IF_FAR = 0.10
-_RISE_IN_OTHER_FILE = 0.25
-_FAR_LINES = 30
-
-_OPENING_SENTENCES = (1, 2)
-_CHARACTERS_PER_SLIP = 10
-# Longer texts that are nearly equal share their terms anyway.
-_LONGEST_NEAR_EQUAL = 300
-
-
-def propose(bar: float, gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
-    """The pairs that clear `bar`, raised as each requires. No pair depends on any other."""
+def propose(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
+    """The pairs that reach their threshold. No pair depends on any other."""
     index = PassageIndex(map(_sentences_of, findings))
     places = list(map(Place.of, findings))
     texts = [plain(finding.description) for finding in findings]
     for g, label in enumerate(gold):
         here = Place.of(label)
-        bars = bar + np.array([rise(here, label.end_line or 0, there) for there in places])
+        thresholds = _THRESHOLD + np.array([distance_penalty(label, there) for there in places])
         best = np.zeros(len(findings))
         for reading in readings(sentences(label.description)):
-            passages, cosine, vagueness, _ = index.compare(reading, bar)
+            passages, cosine, vagueness, _ = index.compare(reading, _THRESHOLD)
             owners = index.finding_of[passages]
-            clear = _clears(cosine, vagueness, bars[owners])
+            clear = _reaches(cosine, vagueness, thresholds[owners])
             np.maximum.at(best, owners[clear], cosine[clear])
         for f, likeness in near_equals(plain(label.description), texts):
             if not here.in_other_file(places[f]):
@@ -199,19 +191,21 @@ def propose(bar: float, gold: Sequence[Gold], findings: Sequence[Finding]) -> It
         yield from ((g, f, score) for f, score in enumerate(best.tolist()) if score)
 
 
-def shared_words(bar: float, label: Gold, finding: Finding) -> list[str]:
+def shared_words(label: Gold, finding: Finding) -> list[str]:
     """The label's words that are in the passage that matched, the weightiest first."""
     index = PassageIndex([_sentences_of(finding)])
-    bar += rise(Place.of(label), label.end_line or 0, Place.of(finding))
+    threshold = _THRESHOLD + distance_penalty(label, Place.of(finding))
     best, shared = 0.0, None
     for reading in readings(sentences(label.description)):
-        passages, cosine, vagueness, _ = index.compare(reading, bar)
-        scores = cosine * _clears(cosine, vagueness, bar)
+        passages, cosine, vagueness, _ = index.compare(reading, threshold)
+        scores = cosine * _reaches(cosine, vagueness, threshold)
         if scores.max(initial=0) > best:
             best, shared = scores.max(), index.shared_terms(reading, passages[scores.argmax()])
-    if shared is None:
-        return list(shared_tokens(label, finding))
-    return [term.spelling for term in sorted(shared, key=lambda t: (not t.specific, -t.weight))]
+    return list(shared_tokens(label, finding)) if shared is None else weightiest_first(shared)
+
+
+def weightiest_first(terms: Iterable[Term]) -> list[str]:
+    return [term.spelling for term in sorted(terms, key=lambda t: (not t.specific, -t.weight))]
 
 
 def _sentences_of(finding: Finding) -> list[Terms]:
@@ -219,8 +213,8 @@ def _sentences_of(finding: Finding) -> list[Terms]:
     return [sentence for text in texts for sentence in sentences(text)]
 
 
-def _clears(cosine: Numbers, vagueness: Numbers, bar: Numbers | float) -> NDArray[np.bool_]:
-    return cosine >= bar + RISE_IF_VAGUE * vagueness
+def _reaches(cosine: Numbers, vagueness: Numbers, threshold: Numbers | float) -> NDArray[np.bool_]:
+    return cosine >= threshold + IF_VAGUE * vagueness
 
 
 def readings(said: Sequence[Terms]) -> list[Terms]:
@@ -229,19 +223,17 @@ def readings(said: Sequence[Terms]) -> list[Terms]:
     return [joined(said[:length]) for length in (*lengths, len(said)) if length]
 
 
-def rise(here: Place, end_line: int, there: Place) -> float:
-    """Nearness never lowers the bar: remarks on neighbouring lines share their words anyway."""
-    if here.in_other_file(there):
-        return _RISE_IN_OTHER_FILE
-    if not (here.in_same_file(there) and here.line and there.line):
-        return 0
-    within = here.line - _FAR_LINES <= there.line <= max(here.line, end_line) + _FAR_LINES
-    return 0 if within else _RISE_IF_FAR
+def distance_penalty(label: Gold, there: Place) -> float:
+    """Nearness earns no bonus: remarks on neighbouring lines share their words anyway."""
+    if (here := Place.of(label)).in_other_file(there):
+        return _IF_IN_ANOTHER_FILE
+    is_far = here.in_same_file(there) and not here.is_within(there, _FAR_LINES, label.end_line or 0)
+    return _IF_FAR if is_far else 0
 
 
 def near_equals(text: str, others: Sequence[str]) -> Iterator[tuple[int, float]]:
-    """The texts that differ by a few slips of the hand, whatever their words or language."""
+    """The texts that differ by a few typos, whatever their words or language."""
     if 0 < len(text) <= _LONGEST_NEAR_EQUAL:
-        slips = len(text) // _CHARACTERS_PER_SLIP
-        close = process.extract_iter(text, others, scorer=Levenshtein.distance, score_cutoff=slips)
+        typos = len(text) // _CHARACTERS_PER_TYPO
+        close = process.extract_iter(text, others, scorer=Levenshtein.distance, score_cutoff=typos)
         yield from ((index, 1 - distance / len(text)) for _, distance, index in close)

@@ -1,4 +1,4 @@
-"""What a finding itself claims: its text, less what it only repeats from the change."""
+"""What grader 4 reads of a finding: its text less its quotes, and whether it retracts itself."""
 
 import math
 import re
@@ -9,15 +9,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Self
 
-from pytest_nm_eval.grading.credit.change import (
-    Change,
-    Language,
-    Piece,
-    language_of,
-    sentences_in,
-    terms_of,
-)
-from pytest_nm_eval.grading.paraphrase.terms import Terms, joined, size
+from pytest_nm_eval.grading.change import ChangeWords, Piece, sentences_in
+from pytest_nm_eval.grading.terms import Language, Terms, joined, language_of, size, terms_of
 from pytest_nm_eval.model.finding import Finding
 
 _FAULT = (
@@ -54,9 +47,9 @@ _APPROVAL = re.compile(
     rf"lgtm|all good|(?:verified|it's|that's) {_SOUND}"
     rf"|(?:(?:this|that|it|everything|all|(?:the|this) (?:code|change|logic)) )?{_IS_SOUND}"
 )
-# One that may approve of a mere part. It counts if the finding is a check, or says nothing else.
+# A clause that may approve of only a part. It counts after a check, or if it stands alone.
 _APPROVAL_OF_A_PART = re.compile(rf".* {_IS_SOUND}|.* correctly \w+s\b.*")
-# Thanks for a repair names the fault, but as one that is gone.
+# Praise for a fix names the defect, but as one that is gone.
 _PRAISE = re.compile(
     r"(?:(?:nice|good|great) (?:work|job|catch|fix)|well done|thanks)\W+"
     r"(?:this|that|it|the change) (?:\w+ly )?(?:fixes|resolves|repairs)\b"
@@ -69,7 +62,7 @@ _CHECKING = re.compile(
     r"\b(?:suspected|i (?:checked|traced|verified|thought|wondered|looked)|on reflection"
     r"|closer (?:look|inspection)|at first|turns out)\b"
 )
-# Such a sentence is about something else, about what could be, or about what another says.
+# These make a sentence conditional, reported or about other code, so it retracts nothing.
 _HEDGE = re.compile(
     r"\b(?:otherwise|rest|else|others?|apart|aside|besides|overall|remaining|only|if|unless|until"
     r"|when|once|would|should|must|ensure|sure|verify|assum\w+|neither|none|even|while|whereas"
@@ -84,6 +77,12 @@ _CODE = re.compile(r"```[^`]*```|`[^`]*`|\"[^\"]*\"")
 _SENTENCE_END = re.compile(r"[.!]+(?:\s|$)|(?<=\?)\s|[\n\u3002\uff01]")
 _CLAUSE_END = re.compile(r"[,;:()\u2013\u2014\u3001\uff0c]| -+ |\b(?:and|so|thus|therefore)\b")
 _LONGEST_CLAUSE = 200
+
+
+# A word that a review puts around this many different quotes is part of a template.
+_USES_OF_A_TEMPLATE = 3
+_OWN_WORDS_TO_EXPLAIN = 3
+_WORDS_IN_A_NEW_SENTENCE = 6
 
 
 def is_all_clear(finding: Finding) -> bool:
@@ -115,12 +114,6 @@ def _clauses(sentence: str) -> list[str]:
     return [clause for clause in clauses if 0 < len(clause) <= _LONGEST_CLAUSE]
 
 
-# A word that a review puts around this many different bits of the change is a mere wrapper.
-_WRAPPINGS = 3
-_OWN_WORDS_TO_EXPLAIN = 3
-_WORDS_IN_A_NEW_SENTENCE = 6
-
-
 @dataclass(frozen=True)
 class Text:
     """A text as the terms of its sentences."""
@@ -149,8 +142,8 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A finding as v4 reads it."""
+class FindingClaim:
+    """A finding as grader 4 reads it."""
 
     # The finding with blanks for its quotes.
     finding: Finding
@@ -158,7 +151,7 @@ class Claim:
     all_clear: bool
     # The stems that it still has from the change, in the stretches between its own words.
     repeated: tuple[frozenset[str], ...] = ()
-    # Whether it says enough of its own for the change's words to be more than dressed up.
+    # Whether it has enough words of its own to be more than a quote in a template.
     explains: bool = True
     only_repeats: bool = False
 
@@ -169,7 +162,7 @@ class Claim:
         return prose.difference(*self.repeated)
 
     def is_grounded(self, other: Text) -> bool:
-        """Whether it shares words of its own with the text, or works the change's into its own."""
+        """Whether it shares words of its own with the text, or uses the change's in an explanation."""
         if not self.repeated:
             return True
         shared = self.own_words & other.terms.keys()
@@ -179,18 +172,21 @@ class Claim:
         return self.explains and len(stretches) > 1
 
 
-def claims_of(findings: Sequence[Finding], change: Change) -> list[Claim]:
-    """Each finding's claim. Where the change is unknown, every word counts as the finding's own."""
+def claims_of(findings: Sequence[Finding], change: ChangeWords) -> list[FindingClaim]:
+    """Each finding's claim. Without the change, every word counts as the finding's own."""
     if not change.words:
-        return [Claim(f, Text.of(f.description, f.cause, f.fix), is_all_clear(f)) for f in findings]
+        return [
+            FindingClaim(f, Text.of(f.description, f.cause, f.fix), is_all_clear(f))
+            for f in findings
+        ]
     texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
     read = {text: [_Sentence(s, change) for s in sentences_in(text)] for text in texts}
-    wrappers = _wrappers(sentence for sentences in read.values() for sentence in sentences)
-    return [_claim(finding, read, wrappers) for finding in findings]
+    template = _template_words(sentence for sentences in read.values() for sentence in sentences)
+    return [_claim(finding, read, template) for finding in findings]
 
 
 class _Sentence:
-    def __init__(self, text: str, change: Change) -> None:
+    def __init__(self, text: str, change: ChangeWords) -> None:
         self._text = text
         self._pieces = change.pieces(text)
         self._quoted = change.quoted(self._pieces)
@@ -204,13 +200,13 @@ class _Sentence:
         repeated = sum(piece.repeated for piece in self._pieces)
         return not self.own and (bool(self._quoted) or repeated < _WORDS_IN_A_NEW_SENTENCE)
 
-    def cut(self, wrappers: set[str]) -> tuple[str, list[frozenset[str]]]:
+    def cut(self, template: set[str]) -> tuple[str, list[frozenset[str]]]:
         """The sentence less its quotes, and the stretches of the change's stems that are left.
 
-        If it has nothing but wrappers of its own, all that it repeats is a quote.
+        If its only own words are a template's, all that it repeats counts as a quote.
         """
         quoted = self._quoted
-        if self.own <= wrappers:
+        if self.own <= template:
             quoted = {
                 i
                 for i, piece in enumerate(self._pieces)
@@ -231,8 +227,8 @@ class _Sentence:
         return text + self._text[start:], list(filter(None, stretches))
 
 
-def _wrappers(sentences: Iterable[_Sentence]) -> set[str]:
-    """The stems of the phrases that a review fills in again and again with bits of the change."""
+def _template_words(sentences: Iterable[_Sentence]) -> set[str]:
+    """The stems of phrases that a review repeats, each time around other words of the change."""
     by_stem = defaultdict[str, set[frozenset[str]]](set)
     by_phrase = defaultdict[frozenset[str], set[frozenset[str]]](set)
     for sentence in filter(lambda sentence: sentence.repeated, sentences):
@@ -240,17 +236,19 @@ def _wrappers(sentences: Iterable[_Sentence]) -> set[str]:
         for stem in sentence.own:
             by_stem[stem].add(sentence.repeated)
     phrases = (phrase for phrase, bits in by_phrase.items() if len(phrase) > 1 and len(bits) > 1)
-    return {stem for stem, bits in by_stem.items() if len(bits) >= _WRAPPINGS}.union(*phrases)
+    return {stem for stem, bits in by_stem.items() if len(bits) >= _USES_OF_A_TEMPLATE}.union(
+        *phrases
+    )
 
 
-def _claim(finding: Finding, read: dict[str, list[_Sentence]], wrappers: set[str]) -> Claim:
+def _claim(finding: Finding, read: dict[str, list[_Sentence]], template: set[str]) -> FindingClaim:
     fields = {"description": finding.description, "cause": finding.cause, "fix": finding.fix}
     sentences = [sentence for text in fields.values() for sentence in read[text]]
-    cut = {name: [s.cut(wrappers) for s in read[text]] for name, text in fields.items()}
+    cut = {name: [s.cut(template) for s in read[text]] for name, text in fields.items()}
     left = [part for parts in cut.values() for part in parts]
     texts = {name: " ".join(text for text, _ in parts) for name, parts in cut.items()}
-    own = {stem for sentence in sentences for stem in sentence.own} - wrappers
-    return Claim(
+    own = {stem for sentence in sentences for stem in sentence.own} - template
+    return FindingClaim(
         finding.model_copy(update=texts),
         Text.of_sentences((text for text, _ in left), language_of(" ".join(fields.values()))),
         is_all_clear(finding),

@@ -1,17 +1,16 @@
-"""A text as sentences of weighted terms, which is all that the paraphrase tier sees of it."""
+"""A text as sentences of weighted terms, which is what the graders compare."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pytest_nm_eval.grading.plain import lowered
 
-# The words that grader v3 knows. They are part of its definition: a change is a new version.
-#
-# The lists are model-written. A word stands for all its forms.
+# These lists define graders 3 to 5, so changing one makes a new version.
+# They are model-written. A word stands for all its forms.
 
 # Grammar, and what reviewers say around any issue. These words weigh nothing.
 FILLER = """
@@ -117,6 +116,37 @@ _SENTENCE_END = re.compile(
 )
 _CAPITALISED = re.compile(r"(?<=\s)(?:I|[A-Z][a-z]+)(?=[ ,'\u2019])")
 
+# Any other language counts as foreign: there is no list of its function words.
+Language = Literal["english", "chinese", "japanese", "foreign"]
+
+_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_HIRAGANA = re.compile("[\u3040-\u309f]")
+# Model-written: Japanese writes its grammar in hiragana. The rest is grammar and review talk.
+_UNSPACED_FILLER = re.compile(
+    "[\u3040-\u309f]+|可能性?|場合|問題|必要|発生|原因|処理|エラー|コード"
+    "|导致|造成|因为|由于|所以|因此|如果|但是|而且|并且|或者|以及|没有|无法|不能|不会|应该|需要|可以"
+    "|建议|问题|这里|这个|一个|进行|使用|出现|发生|存在|情况|时候|代码|错误|处理|从而|已经|正确"
+    "|函数|方法|调用|抛出|异常|请求|失败|检查|缺少|用户|数据"
+    "|[的了是在被把将会也都就而与及这那其该]"
+)
+_KATAKANA = re.compile("[\u30a1-\u30fa][\u30a1-\u30fa\u30fc]+")
+
+_CODE = re.compile(r"`[^`]*`")
+_PLAIN_WORD = re.compile(r"(?<![\w./-])[^\W\d_\u3040-\u30ff\u3400-\u9fff]+(?![\w(/-]|\.\w)")
+# Model-written: common words of other languages in Latin letters that English prose lacks.
+_OTHER_GRAMMAR = """
+aber als auf aus avec bei beim bir bu cada ce cette chaque che com como con cuando dan dans das
+dass de del della dem den der des det die dla du een ein eine einem einen einer el elle em en es
+est esta este et fehlt het ikke il inget inte ist jamais jest jika karena kein keine la las le les
+los mai mit nach nadie ne nicht nie niet non nooit nunca och oder og ogni para pas pero por porque
+pour puede quand quando que qui se sempre si sich sie siempre sin sind sont su sur tidak um uma un
+una und une uno van ve veya viene vom von voor weil wenn werden wird wordt yang zu zum zur
+"""
+# English words that those languages have too, and that therefore tell nothing.
+_AMBIGUOUS = "a also am an as do error he in is me no of on per so to via was we will"
+_LEAST_WORDS_TO_TELL = 9
+_LONGEST_GRAMMAR_WORD = 4
+
 
 class Term(NamedTuple):
     """What is known of a stem or a name where it occurs."""
@@ -179,7 +209,7 @@ def _collected(items: Iterable[tuple[str, Term]]) -> Terms:
 
 def _terms_in(sentence: str) -> Iterator[tuple[str, Term]]:
     for token in _TOKEN.findall(sentence):
-        yield from _terms_of(token)
+        yield from _token_terms(token)
     yield from map(_name, _DOTTED_NAME.findall(sentence))
     for operator in _OPERATOR.findall(sentence):
         yield operator, Term(_GENERIC_WEIGHT, False, False, operator)
@@ -188,7 +218,7 @@ def _terms_in(sentence: str) -> Iterator[tuple[str, Term]]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _terms_of(token: str) -> tuple[tuple[str, Term], ...]:
+def _token_terms(token: str) -> tuple[tuple[str, Term], ...]:
     parts = _NAME_PART.findall(token) if token.isascii() else ()
     if len(parts) < 2 or _ERROR_CLASS.fullmatch(token):
         word = _word(token.strip("_"))
@@ -239,3 +269,40 @@ def _known_stems() -> tuple[set[str], set[str], dict[str, str]]:
         set(map(_stem, GENERIC.split())),
         {stem: group[0] for group in groups for stem in group},
     )
+
+
+def language_of(text: str) -> Language:
+    prose = _CODE.sub(" ", text).lower()
+    words = _PLAIN_WORD.findall(prose)
+    known, other = _word_lists()
+    english = sum(word in known or word.removesuffix("s") in known for word in words)
+    foreign = sum(word in other or not word.isascii() for word in words)
+    if len(_UNSPACED_CHARACTER.findall(prose)) > 2 * len(words):
+        return "japanese" if _HIRAGANA.search(prose) else "chinese"
+    if foreign > english or (english == 0 and len(words) >= _LEAST_WORDS_TO_TELL):
+        return "foreign"
+    return "english"
+
+
+def terms_of(sentence: str, language: Language = "english") -> Terms:
+    """A sentence's terms. In a foreign one the short words are left out, as grammar mostly is."""
+    if sentence.isascii():
+        terms = terms_in(sentence)
+    else:
+        sentence = _UNSPACED_FILLER.sub(" ", sentence)
+        borrowed = {w: Term(FULL_WEIGHT, True, True, w) for w in _KATAKANA.findall(sentence)}
+        terms = terms_in(_KATAKANA.sub(" ", sentence)) | borrowed
+    if language == "foreign":
+        return {key: term for key, term in terms.items() if not _is_short_word(term)}
+    return terms
+
+
+def _is_short_word(term: Term) -> bool:
+    # A letter of Hangul, like those after it, is a whole syllable.
+    return term.prose and len(term.spelling) <= _LONGEST_GRAMMAR_WORD and term.spelling < "\u3040"
+
+
+@cache
+def _word_lists() -> tuple[set[str], set[str]]:
+    english = set(f"{FILLER} {GENERIC}".split())
+    return english - set(_AMBIGUOUS.split()), set(_OTHER_GRAMMAR.split())

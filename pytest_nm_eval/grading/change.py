@@ -1,0 +1,170 @@
+"""Telling which of a finding's words come from the diff or the intent."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from pytest_nm_eval.grading.terms import is_name, split_sentences, terms_of
+from pytest_nm_eval.model.echo import Echo, copy_key
+from pytest_nm_eval.model.finding import Finding
+
+# A stretch of a script without spaces, a word, a name with its dots, or an operator.
+_PIECE = re.compile(
+    r"[\u3040-\u30ff\u3400-\u9fff]+|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:\.[A-Za-z0-9_]+)*"
+    r"|[=!]==?|[<>]=|&&|\|\|"
+)
+_TRUE_IN_A_ROW = re.compile(b"\1+")
+_STEMS_IN_A_COPY, _PIECES_IN_A_COPY = 4, 3
+_PIECES_IN_A_LIST = 4
+# Words above this frequency in a sentence are treated as separators.
+_SEPARATOR_FREQUENCY = 0.2
+
+Triple = tuple[str, ...]
+
+
+class Piece(NamedTuple):
+    """A word or a name in a sentence, with the stems of its parts. Stop words have none."""
+
+    place: re.Match[str]
+    stems: tuple[str, ...]
+    repeated: bool
+
+
+@dataclass(frozen=True)
+class ChangeWords:
+    """The stems of a diff and an intent, and each three of them that stand in a row."""
+
+    words: frozenset[str]
+    triples: frozenset[Triple]
+
+    @staticmethod
+    @lru_cache(maxsize=2)
+    def read(text: str) -> "ChangeWords":
+        words = frozenset(chain.from_iterable(map(_spellings, set(text.split()))))
+        return ChangeWords(words, frozenset(_triples(_stems_in(text))))
+
+    @staticmethod
+    def of(echo: Echo) -> "ChangeWords":
+        """As much of the change as matters to the review that the echo is of."""
+        triples = (triple for quote in echo.quotes for triple in _triples(quote.split()))
+        return ChangeWords(frozenset(echo.words.split()), frozenset(triples))
+
+    def echo_in(self, findings: Sequence[Finding], copies: Iterable[Finding]) -> Echo:
+        """The part of the change that the findings repeat."""
+        texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
+        words, quotes = set[str](), set[str]()
+        for stems in (_stems_in(sentence) for text in texts for sentence in sentences_in(text)):
+            words |= self.words.intersection(stems)
+            quotes.update(" ".join(stems[run]) for run in self._copied(stems))
+        keys = tuple(sorted(set(map(copy_key, copies))))
+        return Echo(words=" ".join(sorted(words)), quotes=tuple(sorted(quotes)), copies=keys)
+
+    def holds(self, text: str) -> bool:
+        """Whether each sentence of the text is in the change as it stands, stop words aside."""
+        said = map(_stems_in, sentences_in(text))
+        return all(self.words.issuperset(s) and self.triples.issuperset(_triples(s)) for s in said)
+
+    def pieces(self, sentence: str) -> list[Piece]:
+        return [
+            Piece(place, stems := _stems(place[0]), stems != () and self.words.issuperset(stems))
+            for place in _PIECE.finditer(sentence)
+        ]
+
+    def quoted(self, pieces: Sequence[Piece]) -> set[int]:
+        """The indexes of the pieces that are copied in their order, or listed in any order.
+
+        One or two names are not a quote: a finding must be able to say what it is about.
+        """
+        if sum(piece.repeated for piece in pieces) < _PIECES_IN_A_COPY:
+            return set()
+        return set(chain(*self._copies(pieces), *_word_lists(pieces)))
+
+    def _copies(self, pieces: Sequence[Piece]) -> Iterator[range]:
+        owners = [index for index, piece in enumerate(pieces) for _ in piece.stems]
+        for run in self._copied([stem for piece in pieces for stem in piece.stems]):
+            copy = owners[run]
+            if len(copy) >= _STEMS_IN_A_COPY and len(set(copy)) >= _PIECES_IN_A_COPY:
+                yield range(copy[0], copy[-1] + 1)
+
+    def _copied(self, stems: Sequence[str]) -> Iterator[slice]:
+        known = map(self.triples.__contains__, _triples(stems))
+        return (slice(start, stop + 2) for start, stop in _runs(known))
+
+
+def copies_among(
+    findings: Iterable[Finding], change: ChangeWords, diff: str, intent: str
+) -> Iterator[Finding]:
+    """The findings that quote one hunk or the intent and add no word, not even a "not".
+
+    A terse finding may use only words of the change, so it takes a whole line or a longer quote.
+    """
+    lines, hunks, intended = _lines_and_hunks(diff, intent)
+    for finding in findings:
+        text = "\n".join((finding.description, finding.cause, finding.fix))
+        words = set(_words(text)) - intended
+        if any(words <= hunk for hunk in hunks) and (
+            lines.issuperset(map(_words, text.splitlines()))
+            or any(change.quoted(change.pieces(sentence)) for sentence in sentences_in(text))
+        ):
+            yield finding
+
+
+@lru_cache(maxsize=2)
+def _lines_and_hunks(
+    diff: str, intent: str
+) -> tuple[set[tuple[str, ...]], list[set[str]], set[str]]:
+    """The words of each line, of each hunk and of the intent."""
+    lines = set(map(_words, ("", intent, *intent.splitlines(), *diff.splitlines())))
+    return lines, [set(_words(hunk)) for hunk in diff.split("\n@@")], set(_words(intent))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.lower()))
+
+
+@lru_cache(maxsize=256)
+def sentences_in(text: str) -> tuple[str, ...]:
+    return tuple(split_sentences(text)) if text else ()
+
+
+def _word_lists(pieces: Sequence[Piece]) -> Iterator[range]:
+    """Runs of the change's words, with nothing but separators between them."""
+    often = max(_PIECES_IN_A_LIST, len(pieces) * _SEPARATOR_FREQUENCY)
+    counts = Counter([piece.place[0] for piece in pieces if not piece.repeated])
+    rest = [i for i, p in enumerate(pieces) if p.repeated or counts[p.place[0]] < often]
+    for start, stop in _runs([pieces[index].repeated for index in rest]):
+        if stop - start >= _PIECES_IN_A_LIST:
+            yield range(rest[start], rest[stop - 1] + 1)
+
+
+def _stems_in(text: str) -> list[str]:
+    return list(chain.from_iterable(map(_stems_between_spaces, text.split())))
+
+
+@lru_cache(maxsize=1 << 16)
+def _spellings(chunk: str) -> tuple[str, ...]:
+    """A name in lower case, or with its parts run together, is still that name."""
+    return _stems_between_spaces(chunk) + _stems_between_spaces(chunk.lower().replace("_", ""))
+
+
+@lru_cache(maxsize=1 << 16)
+def _stems_between_spaces(chunk: str) -> tuple[str, ...]:
+    return tuple(chain.from_iterable(map(_stems, _PIECE.findall(chunk))))
+
+
+@lru_cache(maxsize=1 << 16)
+def _stems(piece: str) -> tuple[str, ...]:
+    return tuple(key for key in terms_of(piece) if not is_name(key))
+
+
+def _triples(stems: Sequence[str]) -> Iterator[Triple]:
+    return zip(stems, stems[1:], stems[2:], strict=False)
+
+
+def _runs(flags: Iterable[bool]) -> Iterator[tuple[int, int]]:
+    """Where each run of true flags starts and stops."""
+    return (run.span() for run in _TRUE_IN_A_ROW.finditer(bytes(flags)))
