@@ -162,7 +162,7 @@ class FindingClaim:
         return prose.difference(*self.repeated)
 
     def is_grounded(self, other: Text) -> bool:
-        """Whether it shares words of its own with the text, or uses the change's in an explanation."""
+        """Whether it shares words of its own with the text, or explains the words it quotes."""
         if not self.repeated:
             return True
         shared = self.own_words & other.terms.keys()

@@ -16,7 +16,7 @@ from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import check_version, shared
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import Match, OpenPair, Score, Verdict
+from pytest_nm_eval.model.score import JudgeVerdict, Match, OpenPair, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import ends_too_soon
 
@@ -171,7 +171,7 @@ def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> 
         return Score(false_negative=score.true_issues, matches=(), **kept)
     labels, findings = range(len(gold or ())), range(len(review.gradable_findings or ()))
 
-    def exist(pairs: Iterable[Match | OpenPair | Verdict]) -> bool:
+    def exist(pairs: Iterable[Match | OpenPair | JudgeVerdict]) -> bool:
         return all(pair.gold in labels and pair.finding in findings for pair in pairs)
 
     if not (exist(score.open_pairs) and exist(score.verdicts)):

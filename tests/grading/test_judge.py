@@ -209,7 +209,7 @@ def test_a_verdict_quoted_from_a_finding_is_not_the_judges_own():
 
 def test_a_judge_that_failed_is_asked_again():
     failed = Judge(answer="No idea.").result((SLICE,), (NINE,))
-    assert rescored(failed, Judge().grader(may_ask=False)) is failed
+    assert rescored(failed, Judge().grader(may_ask=False)) == failed
     assert rescored(failed, Judge(NINE).grader()).outcome == "passed"
 
 

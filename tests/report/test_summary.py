@@ -10,7 +10,7 @@ from reported import prose, result, reworded, screen, two_styles
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.model.gold import Wording
 from pytest_nm_eval.model.sample import Sample
-from pytest_nm_eval.model.score import Verdict
+from pytest_nm_eval.model.score import JudgeVerdict
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import reason_line
 from pytest_nm_eval.report.summary import summary_blocks
@@ -83,7 +83,7 @@ def test_the_judges_agreement_with_a_person_is_given_where_there_is_any():
         said = reworded(case).review.findings[0]
         wordings = (Wording(description=said.description, file=said.file),)
         own = reworded(case, gold=(LEAK.model_copy(update={key: wordings} if key else {}),))
-        verdicts = (Verdict(gold=0, finding=0, same=True),)
+        verdicts = (JudgeVerdict(gold=0, finding=0, same=True),)
         return replace(own, score=own.score.model_copy(update={"verdicts": verdicts}))
 
     results = [judged(0, "same_as"), judged(1, "not_same_as"), judged(2, None)]
