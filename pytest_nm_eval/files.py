@@ -1,8 +1,10 @@
 """Reading the files that people write, and replacing ours in one step."""
 
+import getpass
 import json
 import os
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -114,3 +116,22 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, value: Any) -> None:
     """Replace a JSON file, laid out for people to read and edit."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def pytest_folder() -> Path:
+    """The folder for pytest's temporary files, and for ours. Every sandbox hides it."""
+    user = "unknown"
+    with suppress(OSError, KeyError):
+        user = getpass.getuser()
+    root = os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()
+    folder = Path(root, f"pytest-of-{user}")
+    with errors_naming(folder):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder.resolve()
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder for a case's code or labels, out of sight of any running reviewer."""
+    parent = pytest_folder()
+    with errors_naming(parent):
+        return tempfile.TemporaryDirectory(prefix="nm-eval-", dir=parent)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Self
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import scratch_folder
 
 # For `rev-list --no-commit-header`, GIT_CONFIG_GLOBAL and `repack --geometric`.
 OLDEST_GIT = (2, 33)
@@ -213,7 +213,7 @@ class Git:
 
         An attribute such as `-diff` would turn the changed lines into "Binary files differ".
         """
-        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+        with scratch_folder() as scratch:
             plain = self if self.alternates else self.borrowing(Path(scratch), [self])
             return plain.text("-c", "core.quotePath=false", "diff", *options, base, head, "--")
 

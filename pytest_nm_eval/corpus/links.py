@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
@@ -12,7 +11,7 @@ from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, git_version,
 from pytest_nm_eval.corpus.history import main_line_tips, without_unpushed_history
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import read_bytes, write_bytes
+from pytest_nm_eval.files import read_bytes, scratch_folder, write_bytes
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.text import counted
@@ -158,7 +157,7 @@ def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> Non
         clones = repositories(corpus)
         needs = {case.id: needed_commits(case) for case in group}
         wanted = set[str]().union(*needs.values())
-        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+        with scratch_folder() as scratch:
             git = Git.borrowing(Path(scratch), clones, shallow)
             if lacking := wanted - git.present(wanted):
                 lost = [case.manifest for case in group if needs[case.id] & lacking]
@@ -190,7 +189,7 @@ def stranded(cases: Sequence[Case]) -> list[Case]:
     if not needs:
         return []
     clones = repositories(corpus_of(cases[0]))
-    with TemporaryDirectory(prefix="nm-eval-") as scratch:
+    with scratch_folder() as scratch:
         git = Git.borrowing(
             Path(scratch), clones, {commit for clone in clones for commit in clone.shallow}
         )

@@ -15,11 +15,10 @@ from typing import Any, Protocol
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely, tries
-from pytest_nm_eval.execution.hidden_paths import pytest_folder
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, empty_worktree
-from pytest_nm_eval.files import read_json, write_json
+from pytest_nm_eval.files import pytest_folder, read_json, write_json
 from pytest_nm_eval.model.call import ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case

@@ -1,6 +1,5 @@
 """The paths that a sandbox hides, and the agent's own files that it must leave readable."""
 
-import getpass
 import os
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from typing import Self
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import default_no_mistakes_home
 from pytest_nm_eval.execution.layers import cache_folder
+from pytest_nm_eval.files import pytest_folder
 
 # In the temporary folder: rescued ledgers, and cases that some command has open.
 _STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
@@ -117,19 +117,6 @@ def hidden_paths(
 
 def _real(paths: Iterable[Path]) -> frozenset[Path]:
     return frozenset(Path(os.path.realpath(path)) for path in paths).difference(_SYSTEM)
-
-
-def pytest_folder() -> Path:
-    """Where pytest puts each run's worktrees, unless it is given `--basetemp`."""
-    user = "unknown"
-    with suppress(OSError, KeyError):
-        user = getpass.getuser()
-    root = os.environ.get("PYTEST_DEBUG_TEMPROOT") or tempfile.gettempdir()
-    folder = Path(root, f"pytest-of-{user}")
-    # Only a folder that exists can be covered before another run starts to use it.
-    with suppress(OSError):
-        folder.mkdir(mode=0o700)
-    return folder.resolve()
 
 
 def _repository(path: Path) -> tuple[set[Path], set[Path]]:

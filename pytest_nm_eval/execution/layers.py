@@ -19,6 +19,7 @@ from pytest_nm_eval.corpus.commits import open_commits, shallow_of
 from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 
@@ -136,7 +137,7 @@ def prepare(
     """
     require_commits(cases)
     started, layers = time.time(), cached_layers()
-    with tempfile.TemporaryDirectory(prefix="nm-eval-") as scratch:
+    with scratch_folder() as scratch:
         heads = _heads(cases, layers, Path(scratch))
         steps = _steps(heads, layers)
         has_failed = False

@@ -22,7 +22,9 @@ def temporary_folder(config: pytest.Config) -> Path:
     if factory:
         return factory.getbasetemp()
     if _OWN_FOLDER not in config.stash:
-        config.stash[_OWN_FOLDER] = Path(tempfile.mkdtemp(prefix="nm-eval-")).resolve()
+        from pytest_nm_eval.files import pytest_folder  # late: pytest loads this module always
+
+        config.stash[_OWN_FOLDER] = Path(tempfile.mkdtemp(prefix="nm-eval-", dir=pytest_folder()))
         config.add_cleanup(lambda: _remove_if_empty(config.stash[_OWN_FOLDER]))
     return config.stash[_OWN_FOLDER]
 

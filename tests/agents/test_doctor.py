@@ -21,7 +21,7 @@ def diagnoses():
 def test_it_lists_each_agent_within_80_columns():
     result = nm_eval("doctor")
 
-    table = result.stdout.partition("\n\n")[0].splitlines()
+    table = result.stdout.split("\n\n")[1].splitlines()
     status = {line.split()[0]: line.split(maxsplit=3)[3] for line in table}
     assert result.exit_code == 0
     assert status["claude"] == "found, tested"

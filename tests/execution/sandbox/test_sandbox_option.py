@@ -106,9 +106,9 @@ def test_without_a_mechanism_auto_warns_once_and_require_spends_nothing(project,
     assert (refused.ret, project.store.exists()) == (4, False)
     assert "no sandbox works here (bubblewrap: it is forbidden; " in words(refused)
 
+    assert "sandbox works" not in words(project.run(AUTO, "--nm-eval-candidate=ruff+F", models=()))
     assert words(project.run(AUTO, *claudes)).count("no sandbox works here (") == 1
     assert {item["sandbox"] for item in project.items().values()} == {"none"}
-    assert "sandbox works" not in words(project.run(AUTO, "--nm-eval-candidate=ruff+F", models=()))
 
 
 @pytest.mark.slow
