@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer
 
 from pytest_nm_eval.analysis.figures import Figures, as_json, figures_of
 from pytest_nm_eval.model.case import Case, Strata
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import COUNTS
 
@@ -59,6 +62,15 @@ class SetSummary:
             "strata": [{**key.model_dump(), "cases": n} for key, n in self.strata.most_common()],
             "case_ids": [case.id for case in self.cases],
         }
+
+
+class Sets(CommandResult):
+    """The result of `sets`. `size` is the most cases that are held out."""
+
+    grader_version: int | str
+    size: int
+    sets: dict[str, Annotated[SetSummary, PlainSerializer(SetSummary.to_json)]]
+    warnings: list[str]
 
 
 def summarize_set(

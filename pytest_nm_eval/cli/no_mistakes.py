@@ -1,9 +1,8 @@
-"""What the commands that read a no-mistakes home share."""
+"""The commands that take cases and gold from no-mistakes runs: capture, relabel and miss."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,23 +10,24 @@ import click
 from pytest_nm_eval.cli.options import (
     FOLDER,
     corpus_option,
-    json_option,
     own_corpus_option,
     repos_option,
     store_option,
 )
-from pytest_nm_eval.cli.output import say, say_json, tracked, warn, warn_of_pools
+from pytest_nm_eval.cli.output import Output, output_options, tracked, warn, warn_of_pools
 from pytest_nm_eval.corpus.layout import Corpus, default_no_mistakes_home
-from pytest_nm_eval.corpus.no_mistakes.home import Home
-from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids
-from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.finding import SEVERITIES
-from pytest_nm_eval.sources.no_mistakes.capture import Capture, Fault
-from pytest_nm_eval.sources.no_mistakes.history import History, open_history
-from pytest_nm_eval.sources.no_mistakes.misses import ingest, parse_miss
-from pytest_nm_eval.sources.no_mistakes.relabeling import relabel_run
-from pytest_nm_eval.store.cases import cases_in_use
+from pytest_nm_eval.report.corpus import capture_blocks, ingest_blocks, relabel_blocks
+from pytest_nm_eval.session.corpus import cases_in_use
+from pytest_nm_eval.sources.no_mistakes.capture import (
+    RunFault,
+    capture_all,
+    capture_run,
+    ingest,
+    relabel,
+)
+from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
+from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.text import counted, printable
 
 
@@ -44,36 +44,12 @@ home_option = click.option(
 )
 
 
-@contextmanager
-def writing_from(home: Home, corpus: Corpus) -> Iterator[tuple[CorpusWriter, History]]:
-    """The corpus's lock, and the pipeline's history as it is once the lock is ours."""
-    refuse_no_mistakes_store(corpus, home.root)
-    if not home.state.is_file():
-        raise NmEvalError(
-            f"{home.root} is not a no-mistakes home: it has no {home.state.name}. "
-            "Name the home with --nm-home or NM_HOME"
-        )
-    with writing(corpus) as writer, open_history(home) as history:
-        yield writer, history
-
-
-def end_with_faults(faults: Sequence[Fault | str]) -> None:
+def end_with_faults(faults: Sequence[RunFault | str]) -> None:
     """Name what failed while the rest went on, and exit with status 1 if anything did."""
     for fault in faults:
         click.echo(f"Error: {printable(str(fault))}", err=True)
     if faults:
         sys.exit(1)
-
-
-@contextmanager
-def naming_run(run_id: str, capture: Capture) -> Iterator[None]:
-    """Say of an error which run it is about, and what was captured before it."""
-    try:
-        yield
-    except NmEvalError as error:
-        made = counted(len(capture.captured), "case")
-        kept = f" ({made} captured before that, and kept)" if capture.captured else ""
-        raise NmEvalError(f"run {run_id}: {error}{kept}") from error
 
 
 @click.command("capture")
@@ -89,7 +65,7 @@ def naming_run(run_id: str, capture: Capture) -> Iterator[None]:
 @own_corpus_option
 @repos_option
 @store_option
-@json_option
+@output_options
 def capture_command(
     run_id: str | None,
     every_run: bool,
@@ -97,7 +73,7 @@ def capture_command(
     home: Home,
     corpus: Corpus,
     store: Path,
-    as_json: bool,
+    output: Output,
 ) -> None:
     """Freeze each review round of a no-mistakes run as a case, with its gold.
 
@@ -109,86 +85,32 @@ def capture_command(
         raise click.UsageError("give a RUN_ID or --all")
     if max_cases is not None and not every_run:
         raise click.UsageError("--max-cases goes with --all")
-    pruned: list[str] = []
-    with writing_from(home, corpus) as (writer, history):
-        capture = Capture(writer, history, pruned_ids(corpus) if every_run else ())
-        if run_id is not None:
-            with naming_run(run_id, capture):
-                capture.run(run_id)
-        else:
-            for each in tracked(history.run_ids(), "Capturing"):
-                capture.attempt(each)
-            try:
-                cap = home.settings().max_cases if max_cases is None else max_cases
-                plan = plan_prune(corpus, cap, cases_in_use(store), only_captured=True)
-                pruned = prune(writer, plan)
-            except NmEvalError as error:
-                capture.faults.append(Fault(None, f"cannot prune: {error}"))
-    warn_of_pools(corpus)
-    cases = {
-        "captured": capture.captured,
-        "relabeled": capture.relabeled,
-        "unchanged": capture.unchanged,
-        "pruned": pruned,
-    }
-    if as_json:
-        skipped, faults = list(map(asdict, capture.skipped)), list(map(asdict, capture.faults))
-        say_json({"schema": 1, **cases, "skipped": skipped, "faults": faults})
+    if run_id is not None:
+        result = capture_run(home, corpus, run_id)
     else:
-        _say_captured(cases, capture)
-    end_with_faults(capture.faults)
-
-
-def _say_captured(cases: dict[str, list[str]], capture: Capture) -> None:
-    for verb in ("captured", "relabeled", "pruned"):
-        for case_id in cases[verb]:
-            say(f"{verb} {case_id}")
-    for run in capture.skipped:
-        say(f"skipped {run.run_id}: {run.detail}")
-    parts = [f"Captured {counted(len(capture.captured), 'case')}"]
-    parts += [f"{len(ids):,} {verb}" for verb, ids in cases.items() if ids and verb != "captured"]
-    if capture.skipped:
-        parts.append(f"{counted(len(capture.skipped), 'run')} skipped")
-    if capture.faults:
-        parts.append(counted(len(capture.faults), "fault"))
-    say("; ".join(parts) + ".")
+        watched = partial(tracked, description="Capturing")
+        result = capture_all(home, corpus, max_cases, partial(cases_in_use, store), watched)
+    warn_of_pools(corpus)
+    output.print(result, capture_blocks(result), wrap_logs=False)
+    end_with_faults(result.faults)
 
 
 @click.command("relabel")
 @click.argument("run_id", required=False)
 @home_option
 @corpus_option
-@json_option
-def relabel_command(run_id: str | None, home: Home, corpus: Corpus, as_json: bool) -> None:
+@output_options
+def relabel_command(run_id: str | None, home: Home, corpus: Corpus, output: Output) -> None:
     """Bring the gold of captured cases up to date, for one run or for all.
 
     A merge adds the gold that follows from it, and a merge undone takes that away. A label
     that a person made or edited always stays.
     """
-    refuse_no_mistakes_store(corpus, home.root)
-    captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
-    cases: dict[str, list[str]] = {"relabeled": [], "unchanged": []}
-    faults = []
-    with writing_from(home, corpus) as (writer, history):
-        known = [each for each in history.run_ids() if each in captured_runs]
-        for each in tracked(known if run_id is None else [run_id], "Relabeling"):
-            try:
-                for case_id, changed in relabel_run(writer, history.run(each)):
-                    cases["relabeled" if changed else "unchanged"].append(case_id)
-            except NmEvalError as error:
-                faults.append(Fault(each, str(error)))
-    if as_json:
-        say_json({"schema": 1, **cases, "faults": list(map(asdict, faults))})
-    else:
-        for case_id in cases["relabeled"]:
-            say(f"relabeled {case_id}")
-        say(
-            f"Relabeled {counted(len(cases['relabeled']), 'case')}; "
-            f"{len(cases['unchanged']):,} unchanged."
-        )
-    if run_id is not None and not faults and not any(cases.values()):
+    result = relabel(home, corpus, run_id, partial(tracked, description="Relabeling"))
+    output.print(result, relabel_blocks(result), wrap_logs=False)
+    if run_id is not None and not (result.relabeled or result.unchanged or result.faults):
         warn(f"run {run_id} is unknown, or has no case in the corpus")
-    end_with_faults(faults)
+    end_with_faults(result.faults)
 
 
 @click.group("miss")
@@ -208,9 +130,9 @@ def miss_command() -> None:
 )
 @home_option
 @corpus_option
-@json_option
+@output_options
 def ingest_command(
-    run_id: str, findings: Sequence[str], home: Home, corpus: Corpus, as_json: bool
+    run_id: str, findings: Sequence[str], home: Home, corpus: Corpus, output: Output
 ) -> None:
     """Add false-negative gold to a run whose review passed green.
 
@@ -218,15 +140,8 @@ def ingest_command(
     whose id the case already has is ignored.
     """
     misses = [parse_miss(text, f"--finding {number}") for number, text in enumerate(findings, 1)]
-    with writing_from(home, corpus) as (writer, history):
-        capture = Capture(writer, history)
-        with naming_run(run_id, capture):
-            result = ingest(capture, run_id, misses)
-    if as_json:
-        say_json({"schema": 1, **result._asdict()})
-    else:
-        say(f"Added {counted(result.added, 'miss', 'misses')} to {result.case_id}.")
-        say(f"The case has {counted(result.total, 'label')}.")
+    result = ingest(home, corpus, run_id, misses)
+    output.print(result, ingest_blocks(result), wrap_logs=False)
     if ignored := len(misses) - result.added:
         warn(f"ignored {counted(ignored, 'miss', 'misses')} whose id the case already has")
     for miss in misses:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,16 +13,29 @@ from pytest_nm_eval.corpus.commits import Commits, open_commits, written_commits
 from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import needed_commits, require_commits, stranded
-from pytest_nm_eval.corpus.no_mistakes.gold import doubtful_gold
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import ORIGINAL, Case
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.parsers.answer import read_answer
 
-# Takes labels, the diff and the intent; gives the names of the controls that match each label.
-Controls = Callable[[Sequence[Gold], str, str], Sequence[Sequence[str]]]
+
+class Problem(Record):
+    """A fault or a warning. It has no case if it is about the corpus as a whole."""
+
+    case_id: str | None
+    message: str
+
+
+class CheckResult(CommandResult):
+    """The result of `check`."""
+
+    cases: int
+    faults: list[Problem]
+    warnings: list[Problem]
 
 
 @dataclass
@@ -34,9 +47,12 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
     # The labels that could be read, by their place in the file.
     gold: dict[str, Gold] = field(default_factory=dict)
+    # For further checks, as far as they could be read.
+    case: Case | None = None
+    diff: str = ""
 
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def collecting_faults(self) -> Iterator[None]:
         """Note an error as a fault, and go on after the block."""
         try:
             yield
@@ -49,49 +65,36 @@ class Checked:
 class Checker:
     """Checks the cases of one corpus. It writes nothing there."""
 
-    def __init__(self, corpus: Corpus, controls: Controls | None = None) -> None:
+    def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        self._controls = controls
-        # By pool and shallow, the commits whose history is known to be whole.
+        # By pool and shallow boundary, the commits whose history is known to be whole.
         self._whole = defaultdict[tuple[Path | None, tuple[str, ...]], set[str]](set)
 
     def check(self, folder: Path) -> Checked:
         checked = Checked(folder)
         if folder.is_symlink():
-            with checked.noting():
+            with checked.collecting_faults():
                 reading.read_case(self._corpus, folder)
             return checked
         case = None
-        with checked.noting():
+        with checked.collecting_faults():
             case = reading.read_case(self._corpus, folder, as_unlabeled=True)
         _check_labels(checked)
         remarks: dict[str, Remark] = dict(checked.gold)
-        with checked.noting():
+        with checked.collecting_faults():
             for index, proposal in enumerate(read_proposals(folder)):
                 if not proposal.rejected:
                     remarks[f"{PROPOSALS_FILE}: proposals[{index}]"] = proposal
-        with checked.noting():
+        with checked.collecting_faults():
             _check_recording(checked)
-        with tempfile.TemporaryDirectory() as scratch, checked.noting():
+        with tempfile.TemporaryDirectory() as scratch, checked.collecting_faults():
             if commits := self._open(checked, case, Path(scratch)):
                 faults = ((where, misplaced(remark, commits)) for where, remark in remarks.items())
                 checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
-                self._check_controls(checked, commits, case.manifest.intent if case else "")
+                checked.diff = commits.diff() if checked.gold else ""
         if case is not None:
-            with checked.noting():
-                labeled = case.model_copy(update={"gold": tuple(checked.gold.values())})
-                checked.warnings += doubtful_gold(labeled)
+            checked.case = case.model_copy(update={"gold": tuple(checked.gold.values())})
         return checked
-
-    def _check_controls(self, checked: Checked, commits: Commits, intent: str) -> None:
-        if self._controls and checked.gold:
-            matching = self._controls(list(checked.gold.values()), commits.diff(), intent)
-            checked.warnings += [
-                f"{where}: is matched by {' and '.join(names)}, so it can be earned by repeating "
-                "the change; say in your own words what goes wrong"
-                for where, names in zip(checked.gold, matching, strict=True)
-                if names
-            ]
 
     def _open(self, checked: Checked, case: Case | None, scratch: Path) -> Commits | None:
         if case is None:
@@ -102,7 +105,7 @@ class Checker:
             return written_commits(checked.folder, scratch)
         commits = open_commits(case, scratch)
         if not case.is_written:
-            with checked.noting():
+            with checked.collecting_faults():
                 self._check_objects(case, commits.git, commits.head)
                 if stranded([case]):
                     checked.warnings.append(
@@ -155,11 +158,11 @@ def _is_deleted(file: str, commits: Commits) -> bool:
 
 
 def _check_labels(checked: Checked) -> None:
-    with checked.noting():
+    with checked.collecting_faults():
         checked.gold = _by_place(reading.read_labels(checked.folder))
         checked.warnings += reading.left_out_keys(checked.folder)
     if not checked.gold:
-        with checked.noting():
+        with checked.collecting_faults():
             _check_each_label(checked)
     for id_, count in Counter(label.id for label in checked.gold.values() if label.id).items():
         if count > 1:
@@ -195,7 +198,7 @@ def _check_each_label(checked: Checked) -> None:
     checked.faults = [f for f in checked.faults if not f.startswith("labels.json: findings[")]
     for index, row in enumerate(rows):
         where = f"labels.json: findings[{index}]"
-        with checked.noting():
+        with checked.collecting_faults():
             checked.gold[where] = label = Gold.read(row, where)
             if not (label.description.strip() or label.cause_words or label.id):
                 raise NmEvalError(f"{where}.description: is required")

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
-from pytest_nm_eval.corpus.patch import (
+from pytest_nm_eval.corpus.reading import case_file
+from pytest_nm_eval.corpus.written import (
     line_end_variants,
     patched_files,
     read_patch,
     submodules_before,
+    tree_names,
 )
-from pytest_nm_eval.corpus.reading import case_file
-from pytest_nm_eval.corpus.tree import tree_names
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case, CaseView

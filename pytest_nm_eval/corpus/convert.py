@@ -11,19 +11,35 @@ from pytest_nm_eval.corpus import links
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.history import pushed_tips, without_unpushed_history
+from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, repositories
 from pytest_nm_eval.corpus.pools import pin_commits
-from pytest_nm_eval.corpus.reading import CHANGED_FILES, optional_json, read_cases
-from pytest_nm_eval.corpus.writing import CorpusWriter, pushed_by_pipeline, storage_of
+from pytest_nm_eval.corpus.reading import CHANGED_FILES, CorpusKind, optional_json, read_cases
+from pytest_nm_eval.corpus.writing import CorpusWriter, pushed_by_pipeline, storage_of, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, write_json
 from pytest_nm_eval.model.case import Case, Manifest
+from pytest_nm_eval.model.command_result import CommandResult
 
 # The cases pass through it, and it may show progress.
 Watched = Callable[[Sequence[Case]], Iterable[Case]]
 
 
-def to_linked(writer: CorpusWriter, watched: Watched = iter) -> int:
+class Converted(CommandResult):
+    """The result of `convert`."""
+
+    kind: CorpusKind
+    converted: int
+
+
+def convert(corpus: Corpus, kind: CorpusKind, watched: Watched = iter) -> Converted:
+    corpus.case_folders()  # a misspelt corpus must not be made
+    with writing(corpus) as writer:
+        count = (_to_linked if kind == "linked" else _to_pooled)(writer, watched)
+    return Converted(kind=kind, converted=count)
+
+
+def _to_linked(writer: CorpusWriter, watched: Watched) -> int:
     """Link the pooled cases, and mend the bundles that hold too little or too much; count both."""
     cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
     pushed, stranded = pushed_tips(clones), {case.id for case in links.stranded(cases)}
@@ -63,7 +79,7 @@ def to_linked(writer: CorpusWriter, watched: Watched = iter) -> int:
     return len(planned)
 
 
-def to_pooled(writer: CorpusWriter, watched: Watched = iter) -> int:
+def _to_pooled(writer: CorpusWriter, watched: Watched) -> int:
     """Copy the linked cases' history into pools, and count the cases."""
     cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
     linked = [case for case in cases if case.manifest.is_linked]

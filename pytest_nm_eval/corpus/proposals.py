@@ -1,4 +1,4 @@
-"""Gold that a fix or a comment suggests, and waits in `proposals.json` for a person's word."""
+"""Labels that a fix or a comment suggests. They wait in `proposals.json` to be accepted."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,6 @@ from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.reading import case_file, read_versioned
-from pytest_nm_eval.errors import NewerFormatError
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.finding import Line, Remark
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
@@ -33,7 +32,6 @@ _USUAL_STRENGTH: dict[Evidence, float] = {
     "": 0.5,
     "commented": 0.3,
 }
-_KEYS_OF_VERSION_1 = {*Remark.model_fields, "end_line", "fix_commit", "fix_diff", "rejected"}
 
 
 class Proposal(Remark):
@@ -90,18 +88,10 @@ def read_proposals(folder: Path) -> tuple[Proposal, ...]:
     path = case_file(folder, PROPOSALS_FILE)
     if not path.exists():
         return ()
-    try:
-        data = read_versioned(path, 1)
-    except NewerFormatError:
-        data = read_versioned(path, PROPOSALS_VERSION)
-    return _Proposals.read(data, path).proposals
+    return _Proposals.read(read_versioned(path, 1, PROPOSALS_VERSION), path).proposals
 
 
 def write_proposals(folder: Path, proposals: Sequence[Proposal]) -> None:
-    """Replace a case's proposals, in the oldest version that holds them.
-
-    The caller holds the corpus's lock.
-    """
+    """Replace a case's proposals. The caller holds the corpus's lock."""
     rows = [proposal.model_dump(mode="json", exclude_defaults=True) for proposal in proposals]
-    version = 1 if all(row.keys() <= _KEYS_OF_VERSION_1 for row in rows) else PROPOSALS_VERSION
-    write_json(folder / PROPOSALS_FILE, {"version": version, "proposals": rows})
+    write_json(folder / PROPOSALS_FILE, {"version": PROPOSALS_VERSION, "proposals": rows})

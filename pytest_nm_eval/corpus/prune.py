@@ -1,20 +1,20 @@
 """Removing the oldest cases that nothing and no one depends on."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from pathlib import Path
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.no_mistakes.gold import labels_by_a_person
 from pytest_nm_eval.corpus.pools import release_commits
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE
 from pytest_nm_eval.corpus.reading import read_cases, read_versioned
-from pytest_nm_eval.corpus.sets import diversified_ids
+from pytest_nm_eval.corpus.sets import Holdout, assign_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import TypedRecord
 
 _PRUNED_FILE = "pruned.json"
@@ -28,26 +28,48 @@ class _Pruned(TypedRecord):
     case_ids: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class PrunePlan:
-    """What a prune removes, how many cases it leaves, and why it passes over older ones."""
+class PrunePlan(CommandResult):
+    """The result of `prune`: what goes, how many cases are left, and why older ones stay."""
 
-    remove: list[Case]
+    dry_run: bool = False
+    max_cases: int
+    removed: list[str]
+    pruned: int
     left: int
+    protected: dict[str, int]
+    cases: list[Case] = Field(exclude=True)
     # The repositories that no case needs afterwards, by fingerprint.
-    unused_pools: set[str]
-    protected: Counter[str]
+    unused_pools: set[str] = Field(exclude=True)
 
 
 def plan_prune(
-    corpus: Corpus, max_cases: int, in_use: Collection[str], *, only_captured: bool = False
+    corpus: Corpus,
+    holdout: Holdout,
+    max_cases: int,
+    in_use: Collection[str],
+    manual_labels: Callable[[Path], Collection[object]],
+    *,
+    only_captured: bool = False,
 ) -> PrunePlan:
     """The oldest cases that can go, until `max_cases` are left; 0 or less keeps all.
 
-    With `only_captured`, cases that did not come from no-mistakes neither count nor go.
+    `manual_labels` gives the labels that a person made in a case's folder. With `only_captured`,
+    cases that did not come from no-mistakes neither count nor go.
     """
     cases = read_cases(corpus)
-    pinned = diversified_ids(corpus, cases)
+    pinned = assign_holdout(holdout, cases).case_ids
+
+    def protection(case: Case) -> str | None:
+        if case.id in in_use or any((case.folder / "evals").glob("*")):
+            return "evaluated"
+        if case.is_written:
+            return "written"
+        if manual_labels(case.folder):
+            return "labeled"
+        if (case.folder / PROPOSALS_FILE).exists():
+            return "proposed"
+        return "pinned" if case.id in pinned else None
+
     capped = [case for case in cases if case.manifest.source_round_id or not only_captured]
     excess = len(capped) - max_cases if max_cases > 0 else 0
     remove: list[Case] = []
@@ -55,27 +77,34 @@ def plan_prune(
     for case in capped:
         if len(remove) >= excess:
             break
-        if reason := _protection(case, in_use, pinned):
+        if reason := protection(case):
             protected[reason] += 1
         else:
             remove.append(case)
     going = Counter(case.manifest.repo_fingerprint for case in remove)
     staying = Counter(case.manifest.repo_fingerprint for case in cases) - going
-    return PrunePlan(remove, len(capped) - len(remove), going.keys() - staying.keys(), protected)
+    return PrunePlan(
+        max_cases=max_cases,
+        removed=[case.id for case in remove],
+        pruned=len(remove),
+        left=len(capped) - len(remove),
+        protected=dict(protected.most_common()),
+        cases=remove,
+        unused_pools=going.keys() - staying.keys(),
+    )
 
 
-def prune(writer: CorpusWriter, plan: PrunePlan) -> list[str]:
-    """Carry out a plan that was made under the same lock; return the ids of the cases."""
-    if captured := {case.id for case in plan.remove if case.manifest.source_round_id}:
+def prune(writer: CorpusWriter, plan: PrunePlan) -> None:
+    """Carry out a plan that was made under the same lock."""
+    if captured := {case.id for case in plan.cases if case.manifest.source_round_id}:
         pruned = _Pruned(case_ids=tuple(sorted(captured | pruned_ids(writer.corpus))))
         write_json(writer.corpus.root / _PRUNED_FILE, pruned.model_dump(mode="json"))
-    for case in plan.remove:
+    for case in plan.cases:
         writer.discard(case.folder)
         if case.pool:
             release_commits(writer, case.manifest.repo_fingerprint, case.id)
     for fingerprint in plan.unused_pools:
         writer.discard(writer.corpus.pool(fingerprint))
-    return [case.id for case in plan.remove]
 
 
 def pruned_ids(corpus: Corpus) -> set[str]:
@@ -84,15 +113,3 @@ def pruned_ids(corpus: Corpus) -> set[str]:
     if not path.exists():
         return set()
     return set(_Pruned.read(read_versioned(path, _PRUNED_VERSION), path).case_ids)
-
-
-def _protection(case: Case, in_use: Collection[str], pinned: Collection[str]) -> str | None:
-    if case.id in in_use or any((case.folder / "evals").glob("*")):
-        return "evaluated"
-    if case.is_written:
-        return "written"
-    if labels_by_a_person(case.folder):
-        return "labeled"
-    if (case.folder / PROPOSALS_FILE).exists():
-        return "proposed"
-    return "pinned" if case.id in pinned else None

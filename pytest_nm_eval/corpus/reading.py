@@ -13,8 +13,7 @@ from typing import Annotated, Any, Literal
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
-from pytest_nm_eval.corpus.patch import patched_files, read_patch
-from pytest_nm_eval.corpus.tree import content_of, tree_names
+from pytest_nm_eval.corpus.written import content_of, patched_files, read_patch, tree_names
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.model import case

@@ -1,4 +1,4 @@
-"""The sets of cases, and which cases sit in the holdout, by the rules of no-mistakes."""
+"""The sets of cases, and which cases are held out, by the rules of no-mistakes."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -7,7 +7,6 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.no_mistakes.home import Home, database_copy
 from pytest_nm_eval.corpus.reading import read_versioned
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
@@ -20,7 +19,7 @@ DEFAULT_SIZE = 32
 
 
 class Pin(TypedRecord):
-    """A case's seat in the holdout, with the stratum that it had when it took the seat."""
+    """A case in the holdout, with the stratum that it had when it was pinned."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -49,8 +48,6 @@ def has_pin_file(corpus: Corpus) -> bool:
 
 def read_holdout(corpus: Corpus) -> Holdout:
     """The pins and the size as stored; no pins and the default size if nothing is."""
-    if corpus.belongs_to_no_mistakes:
-        return read_their_holdout(corpus)
     if not has_pin_file(corpus):
         return Holdout()
     path = corpus.root / PINS_FILE
@@ -59,27 +56,6 @@ def read_holdout(corpus: Corpus) -> Holdout:
 
 def write_holdout(writer: CorpusWriter, holdout: Holdout) -> None:
     write_json(writer.corpus.root / PINS_FILE, holdout.model_dump(mode="json"))
-
-
-def read_their_holdout(corpus: Corpus) -> Holdout:
-    """The pins in the registry of no-mistakes, and the size that its home asks for."""
-    size = Home(corpus.root.resolve().parent).settings().diversified_size
-    if size is None or size < 0:
-        size = DEFAULT_SIZE
-    registry = corpus.root / "registry.sqlite"
-    if not registry.exists():
-        return Holdout(size=size)
-    with database_copy(registry) as database:
-        rows = database.rows("diversified_pins")
-    for row in rows:
-        row["stratum"] = dict(zip(Strata.model_fields, row["stratum"].split("\0"), strict=False))
-    pins = [{key: row[key] for key in Pin.model_fields} for row in rows]
-    return Holdout.read({"size": size, "pins": pins}, registry)
-
-
-def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
-    """The cases of the holdout, given all the corpus's cases. Nothing is written."""
-    return fill_seats(read_holdout(corpus), cases).case_ids
 
 
 def sets_of(cases: Sequence[Case], diversified: Container[str]) -> dict[str, list[Case]]:
@@ -93,42 +69,42 @@ def sets_of(cases: Sequence[Case], diversified: Container[str]) -> dict[str, lis
     }
 
 
-def fill_seats(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Holdout:
-    """The holdout without the pins that no longer hold, and with free seats taken at `now`."""
+def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Holdout:
+    """The holdout without stale pins, and with more cases pinned at `now` if there is room."""
     labeled = {case.id for case in cases if case.gold}
-    standing = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
-    pins = sorted(standing.values(), key=_seniority)
+    valid = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
+    pins = sorted(valid.values(), key=_oldest_first)
     one_each = holdout.size == 0 or len(pins) > holdout.size
     if one_each:
         pins = _first_of_each_stratum(pins)[: holdout.size or None]
-    waiting = _strata_without_a_pin(cases, pins)
-    free = holdout.size - len(pins) if holdout.size else len(waiting)
-    seats = share_seats([len(members) for members in waiting], free, one_each=one_each)
+    unpinned = _strata_without_a_pin(cases, pins)
+    free = holdout.size - len(pins) if holdout.size else len(unpinned)
+    shares = apportion([len(members) for members in unpinned], free, one_each=one_each)
     pins += [
         Pin(case_id=case.id, stratum=case.strata, pinned_at=now)
-        for members, count in zip(waiting, seats, strict=True)
+        for members, count in zip(unpinned, shares, strict=True)
         for case in members[:count]
     ]
-    return Holdout(size=holdout.size, pins=tuple(sorted(pins, key=_seniority)))
+    return Holdout(size=holdout.size, pins=tuple(sorted(pins, key=_oldest_first)))
 
 
-def share_seats(sizes: Sequence[int], free: int, *, one_each: bool = False) -> list[int]:
-    """The seats of each stratum, in proportion to its size, by largest remainder."""
+def apportion(sizes: Sequence[int], free: int, *, one_each: bool = False) -> list[int]:
+    """How many of `free` places each stratum gets: in proportion, by largest remainder."""
     total = sum(sizes)
     capacities = [1 if one_each else size for size in sizes]
     if free >= sum(capacities):
         return capacities
     quotas = [free * size / total for size in sizes]
-    seats = [min(int(quota), most) for quota, most in zip(quotas, capacities, strict=True)]
+    shares = [min(int(quota), most) for quota, most in zip(quotas, capacities, strict=True)]
     queue = sorted(range(len(sizes)), key=lambda index: -(quotas[index] % 1))
-    while left := free - sum(seats):
-        queue = [index for index in queue if seats[index] < capacities[index]]
+    while left := free - sum(shares):
+        queue = [index for index in queue if shares[index] < capacities[index]]
         for index in queue[:left]:
-            seats[index] += 1
-    return seats
+            shares[index] += 1
+    return shares
 
 
-def _seniority(pin: Pin) -> tuple[int, str]:
+def _oldest_first(pin: Pin) -> tuple[int, str]:
     return pin.pinned_at, pin.case_id
 
 
@@ -145,11 +121,11 @@ def _first_of_each_stratum(pins: Iterable[Pin]) -> list[Pin]:
 
 def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:
     """The labeled cases of each such stratum, best first, with the strata in order."""
-    seated = {pin.case_id for pin in pins}
+    pinned = {pin.case_id for pin in pins}
     taken = {_key(pin.stratum) for pin in pins}
     members = defaultdict(list)
     for case in cases:
-        if case.gold and case.id not in seated:
+        if case.gold and case.id not in pinned:
             members[_key(case.strata)].append(case)
     return [sorted(members[key], key=_rank) for key in sorted(members.keys() - taken)]
 
@@ -157,3 +133,9 @@ def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[li
 def _rank(case: Case) -> tuple[int, int, str]:
     true_issues = sum(label.is_true_issue for label in case.gold)
     return -true_issues, case.manifest.captured_at, case.id
+
+
+def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
+    from pytest_nm_eval.session import corpus as commands
+
+    return commands.diversified_ids(corpus, cases)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.brief import Brief
-from pytest_nm_eval.corpus.no_mistakes.rounds import Raised, Round
+from pytest_nm_eval.corpus.brief import Brief, Round, RoundFinding
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.finding import ACTIONS, SEVERITIES
@@ -114,7 +113,7 @@ def _round(round_: Round) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value}
 
 
-def _finding(finding: Raised) -> dict[str, Any]:
+def _finding(finding: RoundFinding) -> dict[str, Any]:
     facts = {
         "file": finding.file,
         "line": finding.line,

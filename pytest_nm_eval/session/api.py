@@ -12,11 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
+from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
+from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.option_fields import FLAGS, SOURCE, as_list, pytest_arguments
 from pytest_nm_eval.session.options import Configuration, path_from
 from pytest_nm_eval.session.results import Shown, load

@@ -12,12 +12,13 @@ from pytest_nm_eval.analysis.gate.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case, read_cases
-from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
+from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.session.coordinator import Coordinator
+from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.judge import choose_graders
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.registry import (

@@ -1,7 +1,7 @@
 """Cases from AACR-Bench: pull requests whose review comments experts judged right or wrong."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -12,25 +12,27 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import repo_fingerprint
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Line, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind
-from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
+from pytest_nm_eval.model.record import Record, TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.freezing import Change, freeze, manifest_of
+from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, manifest_of
 
 CREDIT = (
     "AACR-Bench by Alibaba (Zhang et al., arXiv:2601.19494), Apache-2.0. "
     "Its comments were written by people and by models, and verified by its experts."
 )
+NO_CLONE = "no --repo names its repository"
 
 _PULL_REQUEST = re.compile(r"/([\w.-]+/[\w.-]+)/pull/(\d+)")
 _Sha = Annotated[Word, Field(pattern=r"^[0-9a-f]{7,40}$")]
 
 
-class _Comment(TypedRecord):
+class _AacrComment(TypedRecord):
     note: Annotated[str, Field(pattern=r"\S")]
     path: str = ""
     side: Word = "right"
@@ -38,11 +40,11 @@ class _Comment(TypedRecord):
     to_line: Line = None
 
 
-class _Entry(TypedRecord):
+class _AacrRow(TypedRecord):
     githubprurl: Annotated[str, Field(pattern=_PULL_REQUEST.pattern)]
     source_commit: _Sha
     target_commit: _Sha
-    comments: tuple[_Comment, ...] = ()
+    comments: tuple[_AacrComment, ...] = ()
 
 
 @dataclass
@@ -65,8 +67,56 @@ class PullRequest:
         return f"aacr-{self.repo.lower().replace('/', '-')}-{self.number}"
 
 
-class SkippedError(NmEvalError):
+class _UnavailableError(NmEvalError):
     """A pull request that the given repository cannot supply."""
+
+
+class SkippedPull(Record):
+    pull_request: str
+    reason: str
+
+
+class AacrImport(CommandResult):
+    """The result of `import aacr`, with the ids of the cases."""
+
+    imported: list[str] = Field(default_factory=list)
+    unchanged: list[str] = Field(default_factory=list)
+    skipped: list[SkippedPull] = Field(default_factory=list)
+
+
+def import_aacr(
+    corpus: Corpus,
+    positive: Path | None,
+    negative: Path | None,
+    repos: Sequence[str],
+    watched: Callable[[list[PullRequest]], Iterable[PullRequest]] = iter,
+) -> AacrImport:
+    """Make a case of each pull request whose clone is among `repos`, given as OWNER/NAME=PATH."""
+    if not (positive or negative):
+        raise NmEvalError("name the benchmark's files with --positive, --negative or both")
+    refuse_no_mistakes_store(corpus)
+    clones, pulls = _clones(repos), read_pull_requests(positive, negative)
+    unused = sorted(clones.keys() - {pull.repo.lower() for pull in pulls})
+    result = AacrImport(notes=tuple(f"the files hold no pull request of {r}" for r in unused))
+    for pull in watched(pulls):
+        try:
+            if pull.repo.lower() not in clones:
+                raise _UnavailableError(NO_CLONE)
+            is_new = _import_pull_request(corpus, clones[pull.repo.lower()], pull)
+            (result.imported if is_new else result.unchanged).append(pull.case_id)
+        except _UnavailableError as reason:
+            result.skipped.append(SkippedPull(pull_request=pull.name, reason=str(reason)))
+    return result
+
+
+def _clones(repos: Sequence[str]) -> dict[str, Git]:
+    clones = {}
+    for given in repos:
+        name, _, path = given.partition("=")
+        if name.count("/") != 1 or not path:
+            raise NmEvalError(f"--repo: {given!r} should be OWNER/NAME=PATH")
+        clones[name.strip().lower()] = Git.discover(Path(path).expanduser())
+    return clones
 
 
 def read_pull_requests(positive: Path | None, negative: Path | None) -> list[PullRequest]:
@@ -89,40 +139,42 @@ def read_pull_requests(positive: Path | None, negative: Path | None) -> list[Pul
     return list(pulls.values())
 
 
-def import_pull_request(corpus: Corpus, git: Git, pull: PullRequest) -> bool:
+def _import_pull_request(corpus: Corpus, git: Git, pull: PullRequest) -> bool:
     """Make its case, or add the labels that the case lacks. False if nothing was new."""
     head, tip = git.commit(pull.head), git.commit(pull.base)
     if head is None:
-        raise SkippedError(f"the repository lacks {pull.head[:10]}; fetch pull/{pull.number}/head")
+        raise _UnavailableError(
+            f"the repository lacks {pull.head[:10]}; fetch pull/{pull.number}/head"
+        )
     if tip is None:
-        raise SkippedError(f"the repository lacks the base commit {pull.base[:10]}")
+        raise _UnavailableError(f"the repository lacks the base commit {pull.base[:10]}")
     if (base := git.merge_base(tip, head)) is None:
-        raise SkippedError("its commits share no history here; run `git fetch --unshallow`")
+        raise _UnavailableError("its commits share no history here; run `git fetch --unshallow`")
     repo = repo_fingerprint(f"https://github.com/{pull.repo.lower()}")
     # The data states no intent, so its published figures were made without one.
-    change = Change(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
+    change = ReviewedChange(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
     try:
         manifest_of(change)
     except NmEvalError as error:
-        raise SkippedError(str(error).partition(";")[0]) from error
+        raise _UnavailableError(str(error).partition(";")[0]) from error
     with writing(corpus) as writer:
         try:
             frozen = freeze(writer, change, list(pull.gold.values()))
         except GitError as error:
-            raise SkippedError(f"the repository lacks part of its history: {error}") from error
+            raise _UnavailableError(f"the repository lacks part of its history: {error}") from error
     return frozen.is_new or frozen.labels > 0
 
 
-def _entries(path: Path) -> Iterator[tuple[str, _Entry]]:
+def _entries(path: Path) -> Iterator[tuple[str, _AacrRow]]:
     data = read_json(path)
     if not isinstance(data, list):
         raise NmEvalError(f"{path}: should hold a list of pull requests")
     for number, row in enumerate(data, 1):
         where = f"{path}, entry {number}"
-        yield where, _Entry.read(row, where)
+        yield where, _AacrRow.read(row, where)
 
 
-def _gold(comment: _Comment, kind: Kind, repo: str) -> Gold:
+def _gold(comment: _AacrComment, kind: Kind, repo: str) -> Gold:
     lines = sorted(filter(None, (comment.from_line, comment.to_line)))
     identity = fingerprint(kind, comment.path, comment.side, str(lines), comment.note)
     if comment.side == "left":

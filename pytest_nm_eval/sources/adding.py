@@ -1,32 +1,56 @@
-"""Adding a change that a person chose, with the gold that they gave."""
+"""What `init` and `add` put into a corpus: the examples, or a change with the gold given for it."""
 
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from pytest_nm_eval.corpus.check import misplaced
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.corpus.reading import read_labels, read_labels_json
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.findings import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text
+from pytest_nm_eval.model.case import Manifest
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind, Labels
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.entries import entries_of, is_linter_report, value_of
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.freezing import Frozen, find_change, freeze, manifest_of, storable
+from pytest_nm_eval.sources.freezing import find_change, freeze, manifest_of, storable
 from pytest_nm_eval.text import one_line
 
 # What `adjudicate` adds to a label.
-_RULED_SINCE = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
+_ADJUDICATED_KEYS = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
+
+TYPED_FORM = "'FILE:LINE: TEXT'"
+
+_LISTS = {"findings", "items", "comments"}
+# A finding has these keys and a label does not, such as `fix`.
+_FINDING_KEYS = Finding.model_fields.keys() - Gold.model_fields.keys()
+_TYPED = re.compile(
+    r"(?P<file>[^:]+)(?::(?P<line>\d+)(?:-(?P<end_line>\d+))?)?:\s*(?P<description>.+)", re.S
+)
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+class Added(CommandResult):
+    """The result of `add`. `gold` counts all labels that the case now has."""
+
+    case_id: str
+    new: bool
+    gold: int
+    manifest: Manifest = Field(exclude=True)
 
 
 def add_change(
@@ -37,7 +61,7 @@ def add_change(
     *,
     case_id: str | None = None,
     intent: str | None = None,
-) -> Frozen:
+) -> Added:
     """Freeze a commit or a range. If its case is there already, only the new gold is added."""
     with tempfile.TemporaryDirectory() as scratch:
         change = find_change(git, revisions, Path(scratch))
@@ -57,27 +81,21 @@ def add_change(
             must_agree = intent is not None and writer.has_case(change.name)
             if must_agree and freeze(writer, change).manifest.intent != change.intent:
                 raise NmEvalError(f"{folder} has another intent; edit it in manifest.json")
-            return freeze(writer, change, list(dict.fromkeys(gold)))
+            manifest, is_new, _, _ = freeze(writer, change, list(dict.fromkeys(gold)))
+    return Added(case_id=manifest.id, new=is_new, gold=len(read_labels(folder)), manifest=manifest)
 
 
 def _refuse_clashing_ids(known: Sequence[Gold], given: Sequence[Gold]) -> None:
     by_id = {label.id: label for label in known}
     for label in given:
         twin = by_id.setdefault(label.id, label)
-        if twin.model_dump(exclude=_RULED_SINCE) != label.model_dump(exclude=_RULED_SINCE):
+        if twin.model_dump(exclude=_ADJUDICATED_KEYS) != label.model_dump(
+            exclude=_ADJUDICATED_KEYS
+        ):
             raise NmEvalError(
                 f"the case would have two different labels with the id {label.id!r}; "
                 "give this one another id, or edit the case's labels.json"
             )
-
-
-TYPED_FORM = "'FILE:LINE: TEXT'"
-
-_LISTS = {"findings", "items", "comments"}
-_ADVICE = Finding.model_fields.keys() - Gold.model_fields.keys()
-_TYPED = re.compile(
-    r"(?P<file>[^:]+)(?::(?P<line>\d+)(?:-(?P<end_line>\d+))?)?:\s*(?P<description>.+)", re.S
-)
 
 
 def read_typed_gold(text: str, kind: Kind, where: str) -> list[Gold]:
@@ -126,12 +144,14 @@ def _as_labels(data: Any, where: object) -> Any:
         entries = entries_of([data] if is_one_label and not is_linter_report(data) else data)
     except NmEvalError as error:
         raise NmEvalError(f"{where}: {error}") from error
-    return {"findings": [_less_advice(entry) for entry in entries]}
+    return {"findings": [_without_finding_keys(entry) for entry in entries]}
 
 
-def _less_advice(entry: Any) -> Any:
+def _without_finding_keys(entry: Any) -> Any:
     return (
-        {k: v for k, v in entry.items() if k not in _ADVICE} if isinstance(entry, dict) else entry
+        {k: v for k, v in entry.items() if k not in _FINDING_KEYS}
+        if isinstance(entry, dict)
+        else entry
     )
 
 
@@ -150,3 +170,24 @@ def _read_gold(data: Any, where: object) -> list[Gold]:
             label.model_copy(update={"id": label.id or made_id, "source": label.source or "added"})
         )
     return gold
+
+
+def copy_examples(corpus: Corpus) -> tuple[int, int]:
+    """How many examples were copied, and how many were left out since their id is taken."""
+    examples = _shipped().case_folders()
+    with writing(corpus) as writer:
+        absent = [folder for folder in examples if not writer.has_case(folder.name)]
+        for folder in absent:
+            draft = writer.scratch() / folder.name
+            # pip compiles every .py file that it installs, those of the examples too.
+            shutil.copytree(folder, draft, ignore=shutil.ignore_patterns("__pycache__"))
+            draft.rename(corpus.cases / folder.name)
+    return len(absent), len(examples) - len(absent)
+
+
+def _shipped() -> Corpus:
+    # A wheel holds them inside the package, and a checkout beside it.
+    for root in (_PACKAGE / "examples", _PACKAGE.parent / DEFAULT_FOLDER):
+        if (root / "cases").is_dir():
+            return Corpus(root)
+    raise NmEvalError("this installation lacks the example cases; install pytest-nm-eval again")

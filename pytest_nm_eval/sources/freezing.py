@@ -1,4 +1,4 @@
-"""Freezing commits of any git repository as a case: the one way in, for both kinds of corpus."""
+"""Making a case of two commits in any git repository. `add`, `mine` and the imports use it."""
 
 import re
 import time
@@ -22,11 +22,12 @@ from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
 
 _MOST_MESSAGES = 20
-# `Signed-off-by: ...` and the like say who and where, never what.
+_ID_WORDS = 5
+# Trailers such as `Signed-off-by: ...` say nothing about the change.
 _TRAILER = re.compile(r"^(?:[A-Za-z]+(?:-[A-Za-z]+)+|Cc|Link|Fixes|Closes|Refs): .*\n?", re.M)
 _REST = r"""[^\s'"`<>()\[\]]*(?<![.,;:!?])"""
 _URL = re.compile(rf"\b[a-z][a-z0-9+.-]{{1,20}}://{_REST}|\b[\w.-]{{1,64}}@[\w.-]+:[\w~/]{_REST}")
-# A route such as /api/users is no place on a disk, and an intent needs it.
+# Only paths under these folders are masked, so that a route such as /api/users stays.
 _DISK_ROOTS = ("home", "Users", "root", "tmp", "var", "opt", "mnt", "srv", "usr", "etc", "private")
 
 
@@ -56,11 +57,8 @@ def _messages(git: Git, *commits: str) -> list[str]:
     return [without_trailers(text) for text in listing.split("\0")[:-1][:_MOST_MESSAGES]]
 
 
-_ID_WORDS = 5
-
-
 @dataclass(frozen=True)
-class Change:
+class ReviewedChange:
     """What is to be reviewed: `head` against its ancestor `base`."""
 
     commits: Commits
@@ -86,7 +84,7 @@ class Frozen(NamedTuple):
     proposals: int
 
 
-def find_change(git: Git, revisions: str, scratch: Path) -> Change:
+def find_change(git: Git, revisions: str, scratch: Path) -> ReviewedChange:
     """A commit against its first parent, or `BASE..HEAD` from where the two part.
 
     A first commit is given an empty parent, which lasts as long as the folder `scratch`.
@@ -102,13 +100,15 @@ def find_change(git: Git, revisions: str, scratch: Path) -> Change:
         name += f"-from-{base[:8]}"
     intent = storable("\n\n".join(messages), git)
     if base:
-        return Change(Commits(git, base, head), name, intent)
-    return Change(_from_nothing(git, head, scratch), name, intent, repo=fingerprint(head))
+        return ReviewedChange(Commits(git, base, head), name, intent)
+    return ReviewedChange(
+        _with_empty_parent(git, head, scratch), name, intent, repo=fingerprint(head)
+    )
 
 
 def freeze(
     writer: CorpusWriter,
-    change: Change,
+    change: ReviewedChange,
     gold: Sequence[Gold] = (),
     proposals: Sequence[Proposal] = (),
 ) -> Frozen:
@@ -128,7 +128,7 @@ def freeze(
     return Frozen(read_manifest(folder), True, len(gold), proposed)
 
 
-def manifest_of(change: Change) -> Manifest:
+def manifest_of(change: ReviewedChange) -> Manifest:
     """The manifest of the change's case. Raises if the change is empty or its name is no id."""
     commits = change.commits
     if not change.lines:
@@ -155,17 +155,11 @@ def _propose(folder: Path, offered: Sequence[Proposal]) -> int:
     known = list(read_proposals(folder))
     before = len(known)
     for proposal in offered:
-        if not any(_is_repeated(proposal, other) for other in known):
+        if not any(proposal.repeats(other) for other in known):
             known.append(proposal)
     if len(known) > before:
         write_proposals(folder, known)
     return len(known) - before
-
-
-def _is_repeated(one: Proposal, other: Proposal) -> bool:
-    # A fix that was picked onto a second branch has another id, and repairs the same bug.
-    same_fix = bool(one.fix_diff) and (one.place, one.fix_diff) == (other.place, other.fix_diff)
-    return one.id == other.id or same_fix
 
 
 def _commit(git: Git, revision: str) -> str:
@@ -180,7 +174,7 @@ def _slug(message: str) -> str:
     return "-".join(words[:_ID_WORDS])[:40].rstrip("-") or "change"
 
 
-def _from_nothing(git: Git, head: str, scratch: Path) -> Commits:
+def _with_empty_parent(git: Git, head: str, scratch: Path) -> Commits:
     if "\nparent " in git.text("cat-file", "commit", head).partition("\n\n")[0]:
         raise NmEvalError(
             f"this clone is too shallow to hold the parent of {head[:8]}; "

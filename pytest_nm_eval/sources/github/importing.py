@@ -21,7 +21,7 @@ from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.sources.freezing import Change, freeze, storable
+from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
 from pytest_nm_eval.sources.github.api import Api
 from pytest_nm_eval.sources.github.clone import Clone
 from pytest_nm_eval.sources.github.comments import (
@@ -185,7 +185,7 @@ class Importer:
         outcome.proposals += added
         outcome.bots += recordings
 
-    def _change(self, discussion: Discussion, commit: str) -> Change:
+    def _change(self, discussion: Discussion, commit: str) -> ReviewedChange:
         pull = discussion.pull
         if not commit:
             raise SkippedError("GitHub does not say which commit some comments were made on")
@@ -194,9 +194,11 @@ class Importer:
         if (folder := self.corpus.cases / name).exists():
             # It stays as it was frozen, even if the pull request has been given another base.
             manifest = read_manifest(folder)
-            return Change(Commits(self.clone.git, manifest.base_sha, commit), name, manifest.intent)
+            return ReviewedChange(
+                Commits(self.clone.git, manifest.base_sha, commit), name, manifest.intent
+            )
         title = storable(discussion.title_at(commit), self.clone.git)
-        change = Change(self.clone.commits_at(pull, commit), name, title)
+        change = ReviewedChange(self.clone.commits_at(pull, commit), name, title)
         if not change.lines:
             raise SkippedError(f"{commit[:10]} changes nothing")
         return change

@@ -1,20 +1,47 @@
-"""Freezing the review rounds of a run as cases, in the layout of no-mistakes."""
+"""Making cases of the review rounds in a home, and keeping their gold up to date."""
 
 import time
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import Field
+
+from pytest_nm_eval.corpus.brief import REVIEW, Round, parse_findings
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.no_mistakes.gold import INFERRED, decision, recorded_gold
-from pytest_nm_eval.corpus.no_mistakes.rounds import REVIEW, Round, Step
+from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import repo_fingerprint
-from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids
+from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json, write_text
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
-from pytest_nm_eval.sources.no_mistakes.history import History, PipelineRun, Repo
-from pytest_nm_eval.sources.no_mistakes.relabeling import relabel
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.sources.no_mistakes.gold import (
+    INFERRED,
+    decision,
+    labels_by_a_person,
+    new_labels,
+    recorded_gold,
+)
+from pytest_nm_eval.sources.no_mistakes.home import (
+    Home,
+    PipelineHistory,
+    PipelineRun,
+    PipelineStep,
+    Repo,
+    database_copy,
+    holdout_of,
+)
+from pytest_nm_eval.text import counted
+
+# The ids of the runs pass through it, and it may show progress.
+Watched = Callable[[list[str]], Iterable[str]]
 
 _PARKED = ("awaiting_approval", "fix_review")
 _EXPLANATIONS = {
@@ -27,7 +54,7 @@ _EXPLANATIONS = {
 
 
 class NothingToCaptureError(NmEvalError):
-    """A run has no review that can be captured, through no fault of anything."""
+    """A run has no review that can be captured, which is no error under --all."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -35,8 +62,7 @@ class NothingToCaptureError(NmEvalError):
         super().__init__(f"no capturable review: {self.detail}")
 
 
-@dataclass(frozen=True)
-class Skipped:
+class SkippedRun(Record):
     """A run with nothing to capture: the reason as a fixed word, and as a sentence."""
 
     run_id: str
@@ -44,8 +70,7 @@ class Skipped:
     detail: str
 
 
-@dataclass(frozen=True)
-class Fault:
+class RunFault(Record):
     """What failed while the rest went on, and in which run if it was in one."""
 
     run_id: str | None
@@ -55,28 +80,119 @@ class Fault:
         return f"run {self.run_id}: {self.error}" if self.run_id else self.error
 
 
-@dataclass
-class Capture:
-    """Captures runs into one corpus, and notes the cases that it made, relabeled or left."""
+class Relabeled(CommandResult):
+    """The result of `relabel`, with the ids of the cases."""
 
+    relabeled: list[str] = Field(default_factory=list)
+    unchanged: list[str] = Field(default_factory=list)
+    faults: list[RunFault] = Field(default_factory=list)
+
+
+class Captured(Relabeled):
+    """The result of `capture`."""
+
+    captured: list[str] = Field(default_factory=list)
+    pruned: list[str] = Field(default_factory=list)
+    skipped: list[SkippedRun] = Field(default_factory=list)
+
+
+class Ingested(CommandResult):
+    """The case that took the misses, how many were new, and how many labels it now has."""
+
+    case_id: str
+    added: int
+    total: int
+
+
+def capture_run(home: Home, corpus: Corpus, run_id: str) -> Captured:
+    with _capturing(home, corpus, run_id) as capture:
+        capture.run(run_id)
+    return capture.result
+
+
+def capture_all(
+    home: Home,
+    corpus: Corpus,
+    max_cases: int | None,
+    cases_in_use: Callable[[], Collection[str]],
+    watched: Watched = iter,
+) -> Captured:
+    """Capture every run that can be, then prune the captured cases."""
+    with _capturing(home, corpus) as capture:
+        capture.pruned, result = pruned_ids(corpus), capture.result
+        for run_id in watched(capture.history.run_ids()):
+            try:
+                capture.run(run_id)
+            except NothingToCaptureError as why:
+                skipped = SkippedRun(run_id=run_id, reason=why.reason, detail=why.detail)
+                result.skipped.append(skipped)
+            except NmEvalError as error:
+                result.faults.append(RunFault(run_id=run_id, error=str(error)))
+        try:
+            cap = home.settings().max_cases if max_cases is None else max_cases
+            holdout, in_use = holdout_of(corpus), cases_in_use()
+            plan = plan_prune(corpus, holdout, cap, in_use, labels_by_a_person, only_captured=True)
+            prune(capture.writer, plan)
+            result.pruned.extend(plan.removed)
+        except NmEvalError as error:
+            result.faults.append(RunFault(run_id=None, error=f"cannot prune: {error}"))
+    return result
+
+
+def relabel(home: Home, corpus: Corpus, run_id: str | None, watched: Watched = iter) -> Relabeled:
+    """Bring the gold of one run's cases up to date, or that of all captured cases."""
+    refuse_no_mistakes_store(corpus, home.root)
+    captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
+    result = Relabeled()
+    with _capturing(home, corpus) as capture:
+        known = [each for each in capture.history.run_ids() if each in captured_runs]
+        for each in watched(known if run_id is None else [run_id]):
+            try:
+                if run := capture.history.run(each):
+                    for round_ in run.review_rounds:
+                        _relabel_case(capture.writer, run, round_, result)
+            except NmEvalError as error:
+                result.faults.append(RunFault(run_id=each, error=str(error)))
+    return result
+
+
+def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> Ingested:
+    """Capture the run, and add each miss whose id is new to the case of its last round."""
+    with _capturing(home, corpus, run_id) as capture:
+        case_id, mask = _green_case(capture.run(run_id)), capture.history.mask
+        masked = [Gold.read(mask.record(miss.to_json()), miss.id) for miss in misses]
+        added = capture.writer.add_labels(case_id, masked)
+    return Ingested(case_id=case_id, added=added, total=len(read_labels(corpus.cases / case_id)))
+
+
+@contextmanager
+def _capturing(home: Home, corpus: Corpus, run_id: str | None = None) -> Iterator["_Capture"]:
+    """Hold the corpus's lock and read the home. An error is said to be about `run_id`."""
+    refuse_no_mistakes_store(corpus, home.root)
+    if not home.state.is_file():
+        raise NmEvalError(
+            f"{home.root} is not a no-mistakes home: it has no {home.state.name}. "
+            "Name the home with --nm-home or NM_HOME"
+        )
+    with writing(corpus) as writer, database_copy(home.state) as state:
+        capture = _Capture(writer, PipelineHistory(home, state))
+        try:
+            yield capture
+        except NmEvalError as error:
+            if run_id is None:
+                raise
+            made = len(capture.result.captured)
+            kept = f" ({counted(made, 'case')} captured before that, and kept)" if made else ""
+            raise NmEvalError(f"run {run_id}: {error}{kept}") from error
+
+
+@dataclass
+class _Capture:
     writer: CorpusWriter
-    history: History
+    history: PipelineHistory
     # Cases that are not to come back, unless a person has judged their round since.
     pruned: Container[str] = ()
-    captured: list[str] = field(default_factory=list)
-    relabeled: list[str] = field(default_factory=list)
-    unchanged: list[str] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-
-    def attempt(self, run_id: str) -> None:
-        """Capture a run, or note why not."""
-        try:
-            self.run(run_id)
-        except NothingToCaptureError as refusal:
-            self.skipped.append(Skipped(run_id, refusal.reason, refusal.detail))
-        except NmEvalError as error:
-            self.faults.append(Fault(run_id, str(error)))
+    result: Captured = field(default_factory=Captured)
 
     def run(self, run_id: str) -> PipelineRun:
         """Capture each round. The cases made before a refusal or an error stay."""
@@ -95,17 +211,16 @@ class Capture:
             raise NothingToCaptureError("no-findings-recorded")
         return run
 
-    def _round(self, run: PipelineRun, repo: Repo, step: Step, round_: Round) -> None:
+    def _round(self, run: PipelineRun, repo: Repo, step: PipelineStep, round_: Round) -> None:
         case_id = run.case_id(round_)
         gold = recorded_gold(step, round_, run.row.pr_state)
         if step.status in _PARKED and not gold:
             raise NothingToCaptureError("parked-without-decision")
         if not round_.has_provenance:
             raise NothingToCaptureError("no-provenance")
-        # Checked before the gate is, which may have dropped the commits of an old run.
+        # An existing case needs no gate repository, which may have dropped an old run's commits.
         if self.writer.has_case(case_id):
-            changed = relabel(self.writer, run, round_)
-            (self.relabeled if changed else self.unchanged).append(case_id)
+            _relabel_case(self.writer, run, round_, self.result)
             return
         if case_id in self.pruned and all(label.source in INFERRED for label in gold):
             return
@@ -125,7 +240,7 @@ class Capture:
                 write_text(folder / "config" / name, text)
             for name, content in _originals(run, step, round_, list(changes)).items():
                 write_json(folder / "original" / name, content)
-        self.captured.append(case_id)
+        self.result.captured.append(case_id)
 
     def _gate(self, repo: Repo) -> Git:
         path = self.history.home.gate(repo.id)
@@ -170,16 +285,18 @@ def _manifest(
     return Manifest.read(fields, f"round {round_.round}")
 
 
-def _originals(run: PipelineRun, step: Step, round_: Round, paths: list[str]) -> dict[str, Any]:
+def _originals(
+    run: PipelineRun, step: PipelineStep, round_: Round, paths: list[str]
+) -> dict[str, Any]:
     return {
-        "run.json": run.row.to_json(),
-        "steps.json": [each.to_json() for each in run.steps],
-        "rounds.json": [each.to_json() for each in run.rounds],
-        "round.json": round_.to_json(),
+        "run.json": run.row.as_stored(),
+        "steps.json": [each.as_stored() for each in run.steps],
+        "rounds.json": [each.as_stored() for each in run.rounds],
+        "round.json": round_.as_stored(),
         "decision.json": decision(step, round_),
         "baseline.json": _baseline(run, round_),
         "changed-files.json": paths,
-        "invocations.json": [each.to_json() for each in run.invocations],
+        "invocations.json": [each.as_stored() for each in run.invocations],
     }
 
 
@@ -194,3 +311,35 @@ def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
         "duration_ms": sum(call.duration_ms for call in calls),
         "tokens_reported": reported,
     }
+
+
+def _relabel_case(writer: CorpusWriter, run: PipelineRun, round_: Round, result: Relabeled) -> None:
+    """Make the gold of the round's case follow the run's state. What a person put there stays."""
+    case_id = run.case_id(round_)
+    if run.review is None or not writer.has_case(case_id):
+        return
+    folder = writer.corpus.cases / case_id
+    kept = list(dict.fromkeys(labels_by_a_person(folder)))
+    gold = kept + new_labels(kept, recorded_gold(run.review, round_, run.row.pr_state))
+    if Counter(gold) == Counter(read_labels(folder)):
+        result.unchanged.append(case_id)
+    else:
+        writer.write_labels(case_id, gold)
+        result.relabeled.append(case_id)
+
+
+def _green_case(run: PipelineRun) -> str:
+    last = run.answered_rounds[-1]
+    findings = parse_findings(last.findings_json)
+    if run.review and run.review.status != "completed":
+        problem = f"the step is {run.review.status}, not completed"
+    elif findings is None:
+        problem = "the answer of its last round cannot be read"
+    elif any(finding.blocks for finding in findings):
+        problem = "its last round has a blocking finding"
+    else:
+        return run.case_id(last)
+    raise NmEvalError(
+        f"its review did not pass green: {problem}. "
+        f"To label it anyway, edit labels.json of the case {run.case_id(last)}"
+    )

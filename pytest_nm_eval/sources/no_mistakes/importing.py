@@ -1,14 +1,17 @@
 """Importing the eval store of no-mistakes: cases into a corpus, evaluations into a store."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import ConfigDict, Field
+
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.no_mistakes.home import Home, database_copy
-from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.reading import (
     case_file,
     left_out_keys,
@@ -16,7 +19,7 @@ from pytest_nm_eval.corpus.reading import (
     read_labels,
     read_labels_json,
 )
-from pytest_nm_eval.corpus.sets import has_pin_file, read_holdout, read_their_holdout, write_holdout
+from pytest_nm_eval.corpus.sets import has_pin_file, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import (
     CorpusWriter,
     labels_json,
@@ -25,28 +28,115 @@ from pytest_nm_eval.corpus.writing import (
 )
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
+from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.sources.no_mistakes.relabeling import new_labels
-from pytest_nm_eval.store.no_mistakes import evaluation_files, read_evaluation, store_evaluations
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.score import COUNTS, Score
+from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.sources.no_mistakes.gold import new_labels
+from pytest_nm_eval.sources.no_mistakes.home import Home, database_copy, holdout_of
+from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.store.sqlite import Store
 
-# Their labels at the last import, so that one which a person removed here does not come back.
+# The home's labels at the last import, so that one that was removed here does not come back.
 _SEEN = "original/imported-labels.json"
 
+_GRADER_VERSION = 1
+# no-mistakes gives reviewers another prompt, so their reviews must never pool with ours.
+_PROMPT = "no-mistakes"
+# It names a file in the store, and one in `sessions/`.
+_SESSION_ID = r"^[\w-]+$"
 
-def mask_for(home: Home) -> Mask:
+
+class NoMistakesImport(CommandResult):
+    """What was new. `labels` counts those added to cases that were already here."""
+
+    model_config = ConfigDict(frozen=False)
+
+    cases: int = 0
+    unchanged: int = 0
+    labels: int = 0
+    pins: int = 0
+    evaluations: int = 0
+    faults: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+
+def import_eval_store(
+    home: Home,
+    corpus: Corpus,
+    store: Path,
+    watched: Callable[[list[Path]], Iterable[Path]] = iter,
+) -> NoMistakesImport:
+    """Copy what is new. The case folders pass through `watched`, which may show progress."""
+    refuse_no_mistakes_store(corpus, home.root)
+    if store.resolve().is_relative_to(home.root.resolve()):
+        raise NmEvalError(f"{store} is in a no-mistakes home; name another folder as the store")
+    if not home.corpus.cases.is_dir():
+        raise NmEvalError(
+            f"{home.root} has no eval/cases/ folder. Name a no-mistakes home with --nm-home, "
+            "or make cases from its runs with `nm-eval capture --all`"
+        )
+    imported = NoMistakesImport()
+    mask = _mask_for(home)
+    with Store(store) as results, writing(corpus) as writer:
+        pinned = read_holdout(corpus).case_ids
+        try:
+            _copy_pins(writer, home)
+        except NmEvalError as error:
+            imported.faults.append(f"the pins were not copied: {error}")
+        imported.pins = len(read_holdout(corpus).case_ids - pinned)
+        evaluations = []
+        for folder in watched(home.corpus.case_folders()):
+            try:
+                case = read_case(home.corpus, folder)
+                _import_case(writer, case, mask, imported)
+            except NmEvalError as error:
+                imported.faults.append(f"case {folder.name}: {error}")
+            else:
+                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
+                evaluations += _evaluations(case, mask, imported.faults)
+        imported.evaluations = _store_evaluations(results, evaluations, home.corpus, corpus)
+    return imported
+
+
+def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMistakesImport) -> None:
+    if not writer.has_case(case.id):
+        _copy_case(writer, case, mask)
+        imported.cases += 1
+    elif labels := _copy_new_labels(writer, case.folder, mask):
+        imported.labels += labels
+    else:
+        imported.unchanged += 1
+
+
+def _evaluations(case: Case, mask: Mask, faults: list[str]) -> list[Result]:
+    results = []
+    for path in _evaluation_files(case.folder):
+        try:
+            results.append(_read_evaluation(case, path, mask))
+        except NmEvalError as error:
+            faults.append(str(error))
+    return results
+
+
+def _mask_for(home: Home) -> Mask:
     """The mask for a home, whose pipeline database an import does not need."""
     if not home.state.is_file():
-        return Mask.of(home, None)
+        return home.mask(None)
     with database_copy(home.state) as state:
-        return Mask.of(home, state)
+        return home.mask(state)
 
 
-def copy_pins(writer: CorpusWriter, home: Home) -> None:
+def _copy_pins(writer: CorpusWriter, home: Home) -> None:
     """Take over the holdout. A corpus that has its own gains only the pins of cases it lacks."""
-    holdout = read_their_holdout(home.corpus)
+    holdout = holdout_of(home.corpus)
     if has_pin_file(writer.corpus):
         ours = read_holdout(writer.corpus)
         new = [
@@ -62,7 +152,7 @@ def copy_pins(writer: CorpusWriter, home: Home) -> None:
     write_holdout(writer, holdout)
 
 
-def copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
+def _copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
     """Copy a case that the corpus lacks, with its commits."""
     folder = case.folder
     if case.pool is None:
@@ -78,7 +168,7 @@ def copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
         _note_seen(copy, gold)
 
 
-def copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
+def _copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
     """Add to our case the labels that theirs has gained since the last import; count them."""
     ours = writer.corpus.cases / folder.name
     path = case_file(ours, _SEEN)
@@ -110,72 +200,118 @@ def _masked(content: Any, mask: Mask) -> Any:
     return mask.record(content) if isinstance(content, dict) else content
 
 
-@dataclass
-class Imported:
-    """What was new. `labels` counts those added to cases that were already here."""
-
-    cases: int = 0
-    unchanged: int = 0
-    labels: int = 0
-    pins: int = 0
-    evaluations: int = 0
-    faults: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def import_eval_store(
-    home: Home,
-    corpus: Corpus,
-    store: Path,
-    watched: Callable[[list[Path]], Iterable[Path]] = iter,
-) -> Imported:
-    """Copy what is new. The case folders pass through `watched`, which may show progress."""
-    refuse_no_mistakes_store(corpus, home.root)
-    if store.resolve().is_relative_to(home.root.resolve()):
-        raise NmEvalError(f"{store} is in a no-mistakes home; name another folder as the store")
-    if not home.corpus.cases.is_dir():
-        raise NmEvalError(
-            f"{home.root} has no eval/cases/ folder. Name a no-mistakes home with --nm-home, "
-            "or make cases from its runs with `nm-eval capture --all`"
-        )
-    imported = Imported()
-    mask = mask_for(home)
-    with Store(store) as results, writing(corpus) as writer:
-        pinned = read_holdout(corpus).case_ids
-        try:
-            copy_pins(writer, home)
-        except NmEvalError as error:
-            imported.faults.append(f"the pins were not copied: {error}")
-        imported.pins = len(read_holdout(corpus).case_ids - pinned)
-        evaluations = []
-        for folder in watched(home.corpus.case_folders()):
-            try:
-                case = read_case(home.corpus, folder)
-                _import_case(writer, case, mask, imported)
-            except NmEvalError as error:
-                imported.faults.append(f"case {folder.name}: {error}")
-            else:
-                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
-                evaluations += _evaluations(case, mask, imported.faults)
-        imported.evaluations = store_evaluations(results, evaluations, home.corpus, corpus)
-    return imported
+class _Evaluation(TypedRecord):
+    id: str
+    session_id: Annotated[str, Field(pattern=_SESSION_ID)]
+    candidate: str
+    status: Annotated[Literal["completed", "failed"], AnyCase]
+    cohort: str = ""
+    repeat: int = 1
+    started_at: float = 0
+    error: str | None = None
+    findings_json: str = ""
+    tokens_reported: bool = False
+    duration_ms: int | None = None
+    model: str | None = None
 
 
-def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: Imported) -> None:
-    if not writer.has_case(case.id):
-        copy_case(writer, case, mask)
-        imported.cases += 1
-    elif labels := copy_new_labels(writer, case.folder, mask):
-        imported.labels += labels
-    else:
-        imported.unchanged += 1
+class _Session(TypedRecord):
+    repeats: int = 1
+    case_ids: tuple[str, ...] = ()
 
 
-def _evaluations(case: Case, mask: Mask, faults: list[str]) -> list[Result]:
-    results = []
-    for path in evaluation_files(case.folder):
-        try:
-            results.append(read_evaluation(case, path, mask))
-        except NmEvalError as error:
-            faults.append(str(error))
-    return results
+def evaluations_in_place(cases: Sequence[Case]) -> list[Result]:
+    """What no-mistakes stored in these cases' folders, if they are in its home."""
+    return [_read_evaluation(c, p, Mask()) for c in cases for p in _evaluation_files(c.folder)]
+
+
+def _evaluation_files(case_folder: Path) -> list[Path]:
+    return sorted(case_folder.glob("evals/*/*/repeat-*.json"))
+
+
+def _read_evaluation(case: Case, path: Path, mask: Mask) -> Result:
+    """One evaluation with the counts that it got then, under labels that it does not name."""
+    data = read_json(path)
+    evaluation = _Evaluation.read(mask.record(data) if isinstance(data, dict) else data, path)
+    review = Review(
+        **evaluation.model_dump(include={"status", "repeat", "started_at", "duration_ms", "model"}),
+        **_candidate(evaluation.candidate),
+        review_id=evaluation.id,
+        run_id=evaluation.session_id,
+        case_id=case.id,
+        cohort=evaluation.cohort or Review.model_fields["cohort"].default,
+        prompt_fingerprint=_PROMPT,
+        code_fingerprint=case.code_fingerprint,
+        strata=case.strata,
+        findings=_findings(evaluation),
+        error=evaluation.error and evaluation.error[: limits.TEXT_CHARACTERS],
+        error_kind="error" if evaluation.status == "failed" else None,
+        usage=Usage.read(data if evaluation.tokens_reported else {}, path),
+    )
+    counts = {name: data[name] for name in COUNTS if data.get(name)}
+    return Result(review, None, Score.read({**counts, "grader_version": _GRADER_VERSION}, path))
+
+
+def _store_evaluations(
+    store: Store, results: Iterable[Result], theirs: Corpus, ours: Corpus
+) -> int:
+    """Keep the results that the store lacks, with a run for each session; count them."""
+    sessions = defaultdict(list)
+    for result in sorted(results, key=lambda r: (r.review.run_id, r.review.review_id)):
+        sessions[result.review.run_id].append(result)
+    known_runs = {run.id for run in store.runs()}
+    added = 0
+    for run_id, session in sessions.items():
+        run = _run(run_id, [result.review for result in session], theirs, store.relative(ours))
+        stored = {review.review_id for review in store.reviews(run_id)}
+        new = [result for result in session if result.review.review_id not in stored]
+        if run_id not in known_runs:
+            store.add_run(run, finished=True)
+        if new:
+            # Scores first: after a crash, a review that is there has its score.
+            store.add_scores(new)
+            store.add_reviews(
+                r.review.model_copy(update={"planned": run.planned[r.review.candidate]})
+                for r in new
+            )
+        added += len(new)
+    return added
+
+
+def _candidate(spelling: str) -> dict[str, Any]:
+    try:
+        candidate = Candidate.parse(spelling)
+    except NmEvalError:
+        return {"candidate": spelling}
+    return {
+        "candidate": candidate.name,
+        "agent": candidate.agent,
+        "requested_model": candidate.model,
+        "effort": candidate.effort,
+    }
+
+
+def _findings(evaluation: _Evaluation) -> tuple[Finding, ...] | None:
+    if not evaluation.findings_json.strip():
+        return None
+    raised = parse_findings(evaluation.findings_json)
+    if raised is None:
+        return None
+    return tuple(f.as_finding() for f in raised if f.review_scope != "pipeline-owned-delivery")
+
+
+def _run(run_id: str, reviews: Sequence[Review], theirs: Corpus, corpus: str) -> Run:
+    # Where the session's file is lost, its evaluations stand for its plan.
+    session = _Session()
+    with suppress(NmEvalError):
+        path = case_file(theirs.root, f"sessions/{run_id}.json")
+        session = _Session.read(read_json(path), path)
+    planned = len(session.case_ids) * session.repeats or len(reviews)
+    return Run(
+        id=run_id,
+        started_at=min(review.started_at for review in reviews),
+        graders=(_GRADER_VERSION,),
+        planned={review.candidate: planned for review in reviews},
+        case_ids=session.case_ids or tuple(sorted({review.case_id for review in reviews})),
+        corpus=corpus,
+    )

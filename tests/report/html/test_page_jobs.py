@@ -18,7 +18,7 @@ from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.store.cases import self_graded
+from pytest_nm_eval.session.corpus import self_graded
 
 pytestmark = pytest.mark.slow
 

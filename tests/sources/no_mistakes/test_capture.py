@@ -8,10 +8,10 @@ import yaml
 from homes import refs_to_keep
 from support import git, nm_eval, snapshot
 
+from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.no_mistakes.gold import doubtful_gold
-from pytest_nm_eval.corpus.no_mistakes.rounds import parse_findings
 from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
 
 
 @pytest.mark.slow

@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 
-from pytest_nm_eval.corpus.no_mistakes.masking import Mask
 from pytest_nm_eval.corpus.pools import repo_fingerprint
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.sources.no_mistakes.masking import Mask
 
 TOKEN = "ghp_" + "a1B2" * 9
 WORKTREE = "/srv/nm/worktrees/cfb4bd282b2c/01MAQ3CQJTG02EGPSXVXCEPSAV"

@@ -4,7 +4,7 @@ import pytest
 from support import snapshot, write_labels
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.no_mistakes.misses import parse_miss
+from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 
 MISS = json.dumps({"id": "unused", "description": "a new miss"})
 WORDING = {"description": "the same in other words"}

@@ -8,9 +8,10 @@ from support import BUG, git, snapshot, write_case, write_labels
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.sets import diversified_ids, share_seats
+from pytest_nm_eval.corpus.sets import apportion
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import COUNTS
+from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.store.sqlite import Store
 
 
@@ -59,7 +60,7 @@ def test_strata_are_those_of_the_reference(imported, reference):
 
 def test_seats_are_shared_as_the_reference_shares_them(reference):
     for vector in reference.data["small_vectors"]["seats"]:
-        assert share_seats(vector["stratum_sizes"], vector["seats_to_fill"]) == vector["seats"]
+        assert apportion(vector["stratum_sizes"], vector["seats_to_fill"]) == vector["seats"]
 
 
 def test_every_seat_is_given_out_and_no_stratum_overflows():
@@ -69,7 +70,7 @@ def test_every_seat_is_given_out_and_no_stratum_overflows():
         free, one_each = chance.randint(0, 60), chance.random() < 0.3
         room = [1 if one_each else size for size in sizes]
 
-        seats = share_seats(sizes, free, one_each=one_each)
+        seats = apportion(sizes, free, one_each=one_each)
 
         assert sum(seats) == min(free, sum(room))
         assert all(0 <= taken <= most for taken, most in zip(seats, room, strict=True))

@@ -1,14 +1,18 @@
 """What was decided about a review round, and the gold that no-mistakes takes from that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.no_mistakes.rounds import REVIEW, Raised, Round, Step
+from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding
 from pytest_nm_eval.corpus.reading import optional_json, read_labels
+from pytest_nm_eval.corpus.writing import identity
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind
+from pytest_nm_eval.sources.no_mistakes.home import PipelineStep
 from pytest_nm_eval.text import counted, one_line
 
 USER_FIX = "recorded-user-fix"
@@ -20,6 +24,10 @@ POST_PR_MISS = "recorded-post-pr-miss"
 # These follow from a merge alone, and go when it is undone.
 INFERRED = (AUTO_FIX_MERGED, SHIPPED_UNFIXED)
 _RECORDED_FIELDS = {*Remark.model_fields, "kind", "source"}
+# A reviewer words the same issue anew in each round. This is rapidfuzz's scale of 0 to 100.
+_SAME_ISSUE = 65
+# A miss may be pasted from a review, whose findings have keys that mean nothing in gold.
+_DROPPED_KEYS = ("action", "review_scope", "user_instructions", "category", "requires_human_review")
 KINDS: dict[str, Kind] = {
     USER_FIX: "true-positive",
     USER_ADDED: "false-negative",
@@ -29,7 +37,7 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def decision(step: Step, round_: Round) -> dict[str, Any]:
+def decision(step: PipelineStep, round_: Round) -> dict[str, Any]:
     """The content of `original/decision.json`."""
     selection = {
         "selection_source": round_.selection_source,
@@ -42,7 +50,7 @@ def decision(step: Step, round_: Round) -> dict[str, Any]:
     }
 
 
-def recorded_gold(step: Step, round_: Round, pr_state: str) -> list[Gold]:
+def recorded_gold(step: PipelineStep, round_: Round, pr_state: str) -> list[Gold]:
     """The round's gold, in the order of no-mistakes, with each id labeled once."""
     gold, seen = [], set()
     for finding, source in _judged(step, round_, merged=pr_state == "merged"):
@@ -53,7 +61,7 @@ def recorded_gold(step: Step, round_: Round, pr_state: str) -> list[Gold]:
     return gold
 
 
-def _action(step: Step, round_: Round) -> str:
+def _action(step: PipelineStep, round_: Round) -> str:
     if round_.selected_ids():
         return "fix"
     if step.status == "skipped":
@@ -65,7 +73,9 @@ def _action(step: Step, round_: Round) -> str:
     return "unknown"
 
 
-def _judged(step: Step, round_: Round, *, merged: bool) -> Iterator[tuple[Raised, str]]:
+def _judged(
+    step: PipelineStep, round_: Round, *, merged: bool
+) -> Iterator[tuple[RoundFinding, str]]:
     chooser = round_.selection_source.strip()
     if chooser == "user":
         yield from ((f, USER_FIX) for f in round_.selected() if f.source != "user")
@@ -96,8 +106,20 @@ def labels_by_a_person(folder: Path) -> list[Gold]:
     return [label for label in read_labels(folder) if not is_inferred(label)]
 
 
-# A reviewer words the same issue anew in each round. This is rapidfuzz's scale of 0 to 100.
-_SAME_ISSUE = 65
+def new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
+    """The offered labels whose id is not there yet, and whose finding no one has judged here."""
+    known = {identity(label) for label in present}
+    judged = {_wording(label) for label in present if label.source not in KINDS}
+    judged |= {(plain_path(w.file), w.description) for label in present for w in label.same_as}
+    new: dict[Hashable, Gold] = {}
+    for label in offered:
+        if identity(label) not in known and _wording(label) not in judged:
+            new.setdefault(identity(label), label)
+    return list(new.values())
+
+
+def _wording(label: Gold) -> tuple[str, str]:
+    return plain_path(label.file), label.description
 
 
 def doubtful_gold(case: Case) -> list[str]:
@@ -110,7 +132,7 @@ def doubtful_gold(case: Case) -> list[str]:
         for row in optional_json(case.folder, "original/rounds.json", list)
     ]
     steps = [
-        Step.read(row, where / "steps.json")
+        PipelineStep.read(row, where / "steps.json")
         for row in optional_json(case.folder, "original/steps.json", list)
     ]
     reviews = [round_ for round_ in rounds if round_.step_name == REVIEW]
@@ -136,7 +158,7 @@ def _fixed_later(gold: Sequence[Gold], later: Sequence[Round]) -> Iterator[str]:
             )
 
 
-def _same_issue(label: Gold, finding: Raised) -> bool:
+def _same_issue(label: Gold, finding: RoundFinding) -> bool:
     from rapidfuzz import fuzz, utils
 
     return label.file == plain_path(finding.file) and (
@@ -161,3 +183,21 @@ def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:
             "but no decision was recorded, so a merge gives no false-positive gold; "
             "replay it with recorded+original, then run `nm-eval adjudicate`"
         )
+
+
+def parse_miss(text: str, where: object) -> Gold:
+    """The label for a miss that is given as JSON."""
+    data = parse_json(text.removeprefix("\ufeff"), where)
+    if not isinstance(data, dict):
+        raise NmEvalError(f'{where}: should be an object with an "id" and a "description"')
+    fields = {
+        key.strip().lower(): value.strip() if isinstance(value, str) else value
+        for key, value in data.items()
+        if key.strip().lower() not in _DROPPED_KEYS
+    }
+    fields |= {"kind": KINDS[POST_PR_MISS], "source": POST_PR_MISS}
+    miss = Gold.read({**fields, "severity": fields.get("severity") or "error"}, where)
+    for name in ("id", "description"):
+        if not getattr(miss, name):
+            raise NmEvalError(f"{where}: {name}: is required")
+    return miss

@@ -7,8 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.no_mistakes.home import Database, Home, parse_config
-from pytest_nm_eval.corpus.no_mistakes.rounds import REVIEW
+from pytest_nm_eval.corpus.brief import REVIEW, parse_config
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.scrub import MASK, scrub
 
@@ -35,20 +34,11 @@ _TEXT_KEYS = ("instructions", "log_level", "review_agent_timeout")
 
 
 class Mask:
-    """What people and reviewers wrote loses as little as possible; a tool's output loses more."""
+    """Masks text by people and reviewers as little as possible, and a tool's output fully."""
 
     def __init__(self, remotes: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
         self._remotes = _any_of(remote.removesuffix(".git") for remote in remotes)
         self._folders = _any_of(folder.rstrip("/") for folder in folders)
-
-    @classmethod
-    def of(cls, home: Home, state: Database | None) -> "Mask":
-        """The mask that also knows the home's own repositories."""
-        repos = state.rows("repos") if state else []
-        return cls(
-            remotes=[repo.get(key) or "" for repo in repos for key in ("upstream_url", "fork_url")],
-            folders=[str(home.root.resolve()), *(repo.get("working_path") or "" for repo in repos)],
-        )
 
     def prose(self, text: str) -> str:
         """Text about code, in which `/api/users` or a link to a manual means something."""

@@ -1,6 +1,7 @@
-"""A written case's `change.patch`, whatever an editor did to its line ends."""
+"""The code of a written case: `base/` and `change.patch`, whatever an editor did to them."""
 
 import codecs
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,9 @@ from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 _FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*$", re.MULTILINE)
 _SUBMODULE_MODE = re.compile(r"(?:index \S+|deleted file mode) 160000")
 _OLD_COMMIT = re.compile(r"-Subproject commit ([0-9a-f]{40})")
+
+# Tools leave these behind, and they are no part of the project.
+_IGNORED_NAMES = frozenset({".git", "__pycache__", ".DS_Store"})
 
 
 def read_patch(path: Path) -> bytes:
@@ -67,3 +71,19 @@ def _was_saved_as_crlf(patch: bytes) -> bool:
     # git ends its own lines with LF, so CRLF on a header means that the whole file was converted.
     header = _FIRST_HEADER.search(patch)
     return header is not None and header[0].endswith(b"\r")
+
+
+def tree_names(folder: Path | str, prefix: str = "") -> Iterator[str]:
+    """The path of each file and link, in a fixed order. No link is followed."""
+    with os.scandir(folder) as scan:
+        entries = sorted((e for e in scan if e.name not in _IGNORED_NAMES), key=lambda e: e.name)
+    for entry in entries:
+        if entry.is_symlink() or entry.is_file():
+            yield prefix + entry.name
+        elif entry.is_dir():
+            yield from tree_names(entry.path, f"{prefix}{entry.name}/")
+
+
+def content_of(path: Path) -> bytes:
+    """What git keeps of a file or a link: its bytes, or where it points."""
+    return os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()

@@ -1,0 +1,100 @@
+"""What the commands that fill and maintain a corpus print."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from pytest_nm_eval.corpus.check import CheckResult
+from pytest_nm_eval.corpus.prune import PrunePlan
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph
+from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
+from pytest_nm_eval.sources.adding import Added
+from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
+from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
+from pytest_nm_eval.text import counted
+
+_PROTECTIONS = {
+    "evaluated": "evaluated or being replayed",
+    "written": "written",
+    "labeled": "labeled by a person",
+    "proposed": "with mined proposals",
+    "pinned": "pinned",
+}
+
+
+def added_blocks(result: Added) -> Iterator[Block]:
+    manifest, verb = result.manifest, "Added" if result.new else "Already have"
+    size = f"{counted(manifest.changed_files, 'file')}, {counted(manifest.changed_lines, 'line')}"
+    yield Paragraph(f"{verb} {manifest.id}: {size}, {counted(result.gold, 'label')}.")
+    if not result.gold:
+        yield Paragraph("It has no gold yet: review it, then adjudicate the findings.")
+
+
+def check_blocks(result: CheckResult) -> Iterator[Block]:
+    by_case = defaultdict[str, list[str]](list)
+    for word, problems in (("fault", result.faults), ("warning", result.warnings)):
+        for problem in problems:
+            by_case[problem.case_id or ""].append(f"{word}: {problem.message}")
+    for case_id in sorted(by_case):
+        yield Paragraph(case_id or "The corpus")
+        yield Bullets(by_case[case_id])
+    found = counted(len(result.faults), "fault") if result.faults else "no faults"
+    found += f", {counted(len(result.warnings), 'warning')}" if result.warnings else ""
+    yield Paragraph(f"Checked {counted(result.cases, 'case')}: {found}.")
+
+
+def prune_blocks(plan: PrunePlan) -> Iterator[Block]:
+    verb = "would remove" if plan.dry_run else "removed"
+    cap = f"the cap is {plan.max_cases:,}" if plan.max_cases > 0 else "there is no cap"
+    yield Bullets([f"{verb} {case_id}" for case_id in plan.removed])
+    cases = counted(plan.pruned, "case")
+    yield Paragraph(f"{verb.capitalize()} {cases}, leaving {plan.left:,}; {cap}.")
+    kept = plan.protected.items()
+    yield Bullets([f"Kept {counted(count, 'case')}: {_PROTECTIONS[why]}." for why, count in kept])
+
+
+def aacr_blocks(result: AacrImport) -> Iterator[Block]:
+    unnamed = Counter(s.pull_request.split("#")[0] for s in result.skipped if s.reason == NO_CLONE)
+    skips = [f"{repo} ({counted(n, 'pull request')}): {NO_CLONE}" for repo, n in unnamed.items()]
+    skips += [f"{s.pull_request}: {s.reason}" for s in result.skipped if s.reason != NO_CLONE]
+    yield Bullets([f"skipped {text}" for text in skips])
+    already = f", {len(result.unchanged)} already there" if result.unchanged else ""
+    imported = counted(len(result.imported), "pull request")
+    yield Paragraph(f"Imported {imported}{already}, skipped {len(result.skipped)}.")
+    if result.imported:
+        yield Paragraph("Credit: AACR-Bench (Zhang et al., arXiv:2601.19494), Apache-2.0.")
+
+
+def import_blocks(result: NoMistakesImport) -> Iterator[Block]:
+    yield Paragraph(
+        f"Imported {counted(result.cases, 'case')}, {counted(result.pins, 'pin')} "
+        f"and {counted(result.evaluations, 'evaluation')}."
+    )
+    if result.labels:
+        yield Paragraph(f"Added {counted(result.labels, 'label')} to cases that were already here.")
+    if result.unchanged:
+        yield Paragraph(f"Left {counted(result.unchanged, 'case')} unchanged.")
+
+
+def capture_blocks(result: Captured) -> Iterator[Block]:
+    cases = {"captured": result.captured, "relabeled": result.relabeled, "pruned": result.pruned}
+    skips = [f"skipped {run.run_id}: {run.detail}" for run in result.skipped]
+    yield Bullets([f"{verb} {case_id}" for verb, ids in cases.items() for case_id in ids] + skips)
+    others = {"relabeled": result.relabeled, "unchanged": result.unchanged, "pruned": result.pruned}
+    parts = [f"Captured {counted(len(result.captured), 'case')}"]
+    parts += [f"{len(ids):,} {verb}" for verb, ids in others.items() if ids]
+    if result.skipped:
+        parts.append(f"{counted(len(result.skipped), 'run')} skipped")
+    if result.faults:
+        parts.append(counted(len(result.faults), "fault"))
+    yield Paragraph("; ".join(parts) + ".")
+
+
+def relabel_blocks(result: Relabeled) -> Iterator[Block]:
+    yield Bullets([f"relabeled {case_id}" for case_id in result.relabeled])
+    cases = counted(len(result.relabeled), "case")
+    yield Paragraph(f"Relabeled {cases}; {len(result.unchanged):,} unchanged.")
+
+
+def ingest_blocks(result: Ingested) -> Iterator[Block]:
+    yield Paragraph(f"Added {counted(result.added, 'miss', 'misses')} to {result.case_id}.")
+    yield Paragraph(f"The case has {counted(result.total, 'label')}.")

@@ -1,0 +1,180 @@
+"""The commands on a corpus that also need graders or stored results: check, sets and prune."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pytest_nm_eval.analysis.sets import Sets, set_warnings, split_advice, summarize_set
+from pytest_nm_eval.corpus.check import Checked, Checker, CheckResult, Problem
+from pytest_nm_eval.corpus.commits import GitCaseView
+from pytest_nm_eval.corpus.git import git_version
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.prune import PrunePlan, plan_prune, prune
+from pytest_nm_eval.corpus.reading import chosen_kind, read_cases, recorded_findings
+from pytest_nm_eval.corpus.sets import Holdout, assign_holdout, sets_of, write_holdout
+from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.grading import BUILT_IN
+from pytest_nm_eval.grading.controls import controls_matching
+from pytest_nm_eval.grading.grader import Grader, grade_review
+from pytest_nm_eval.grading.rescore import default_version
+from pytest_nm_eval.grading.tiers import has_only_version_causes
+from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold, labels_by_a_person
+from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
+from pytest_nm_eval.sources.no_mistakes.importing import evaluations_in_place
+from pytest_nm_eval.store.current import under_current_labels, under_grader
+from pytest_nm_eval.store.sqlite import Store
+
+
+def check_corpus(
+    corpus: Corpus,
+    case_ids: Sequence[str] = (),
+    watched: Callable[[list[Path]], Iterable[Path]] = iter,
+) -> CheckResult:
+    """Every fault of the named cases, or of all. `watched` may show progress."""
+    folders = corpus.case_folders()
+    if unknown := set(case_ids) - {folder.name for folder in folders}:
+        raise NmEvalError(f"{corpus.root} has no case {min(unknown)!r}")
+    git_version()
+    folders = [folder for folder in folders if not case_ids or folder.name in case_ids]
+    whole = Checked(corpus.root)
+    for read in (holdout_of, chosen_kind):
+        with whole.collecting_faults():
+            read(corpus)
+    faults, warnings = [Problem(case_id=None, message=text) for text in whole.faults], []
+    for checked in map(Checker(corpus).check, watched(folders)):
+        _check_wording(checked)
+        faults += [Problem(case_id=checked.folder.name, message=t) for t in checked.faults]
+        warnings += [Problem(case_id=checked.folder.name, message=t) for t in checked.warnings]
+    return CheckResult(cases=len(folders), faults=faults, warnings=warnings)
+
+
+def _check_wording(checked: Checked) -> None:
+    checked.faults += [
+        f"{where}.cause_words: has only version words, which never match; add one that names "
+        "the cause"
+        for where, label in checked.gold.items()
+        if has_only_version_causes(label)
+    ]
+    intent = checked.case.manifest.intent if checked.case else ""
+    matching = controls_matching(list(checked.gold.values()), checked.diff, intent)
+    checked.warnings += [
+        f"{where}: is matched by {' and '.join(names)}, so it can be earned by repeating "
+        "the change; say in your own words what goes wrong"
+        for where, names in zip(checked.gold, matching, strict=True)
+        if names
+    ]
+    with checked.collecting_faults():
+        checked.warnings += doubtful_gold(checked.case) if checked.case else []
+
+
+def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
+    """The cases of the holdout, given all the corpus's cases. Nothing is written."""
+    return assign_holdout(holdout_of(corpus), cases).case_ids
+
+
+def pin_sets(
+    corpus: Corpus,
+    store: Path,
+    find_grader: Callable[[int | str], Grader],
+    *,
+    grader_name: str | None = None,
+    size: int | None = None,
+    refresh: bool = False,
+) -> Sets:
+    """Fill and save the holdout, and describe each set."""
+    cases = {case.id: case for case in read_cases(corpus)}
+    stored = evaluations_in_place(list(cases.values()))
+    if Store.exists(store):
+        with Store(store) as opened:
+            stored += opened.results()
+    stored = [r for r in stored if r.review.case_id in cases and not r.review.failed]
+    grader = find_grader(grader_name or _last_free_grader(stored))
+    recorded = [self_graded(case, grader) for case in cases.values() if case.recording]
+    current = under_current_labels(stored, lambda review: cases[review.case_id], lambda _: None)
+    reviewed = under_grader(current.results, grader)
+    holdout, warnings = _pinned(corpus, list(cases.values()), size, refresh=refresh)
+    sets = {
+        name: summarize_set(members, recorded, reviewed.results)
+        for name, members in sets_of(list(cases.values()), holdout.case_ids).items()
+    }
+    warnings += set_warnings(sets)
+    held, labeled = len(holdout.pins), len(sets["labeled"].cases)
+    if size and held < size < labeled:
+        advice = split_advice(size, labeled)
+        warnings.append(f"with the present pins, only {held:,} of {size:,} are held out; {advice}")
+    result = Sets(grader_version=grader.version, size=holdout.size, sets=sets, warnings=warnings)
+    return result.with_notes(*reviewed.notes)
+
+
+def self_graded(case: Case, grader: Grader) -> Result:
+    """The case's recorded review against its own gold."""
+    findings = recorded_findings(case.recording)
+    status: Literal["completed", "failed"] = "failed" if findings is None else "completed"
+    review = Review(
+        case_id=case.id, candidate="recorded+original", status=status, findings=findings
+    )
+    return grade_review(review, case.gold, grader, GitCaseView(case))
+
+
+def _last_free_grader(stored: Sequence[Result]) -> int | str:
+    """The grader of the last review if it is built in, else the newest: a judge costs money."""
+    last = default_version(
+        [r.score.grader_version for r in stored if r.review is stored[-1].review]
+    )
+    return next((g.version for g in BUILT_IN if g.version == last), BUILT_IN[-1].version)
+
+
+def _pinned(
+    corpus: Corpus, cases: Sequence[Case], size: int | None, *, refresh: bool
+) -> tuple[Holdout, list[str]]:
+    """The filled holdout, and a warning if it could not be saved."""
+
+    def filled(stored: Holdout) -> Holdout:
+        pins = () if refresh else stored.pins
+        wanted = Holdout(size=stored.size if size is None else size, pins=pins)
+        return assign_holdout(wanted, cases, int(time.time()))
+
+    stored, is_asked = holdout_of(corpus), refresh or size is not None
+    holdout = filled(stored)
+    if corpus.belongs_to_no_mistakes:
+        unsaved = "not saved: the pins belong to no-mistakes; see `nm-eval import no-mistakes`"
+        return holdout, [unsaved] if is_asked else []
+    if holdout != stored:
+        if not (is_asked or os.access(corpus.root, os.W_OK)):
+            return holdout, ["the corpus is read-only, so its new pins were not saved"]
+        with writing(corpus) as writer:
+            # Another command may have changed the pins since they were read.
+            write_holdout(writer, holdout := filled(holdout_of(corpus)))
+    return holdout, []
+
+
+def prune_corpus(
+    corpus: Corpus, store: Path, home: Home, max_cases: int | None, *, dry_run: bool
+) -> PrunePlan:
+    """Remove the oldest cases that nothing depends on, down to `max_cases` or the home's cap."""
+    cap = home.settings().max_cases if max_cases is None else max_cases
+
+    def plan() -> PrunePlan:
+        return plan_prune(corpus, holdout_of(corpus), cap, cases_in_use(store), labels_by_a_person)
+
+    if dry_run:
+        return plan().model_copy(update={"dry_run": True})
+    refuse_no_mistakes_store(corpus, home.root)
+    corpus.case_folders()  # a misspelt corpus must not be made
+    with writing(corpus) as writer:
+        prune(writer, planned := plan())
+    return planned
+
+
+def cases_in_use(store: Path) -> set[str]:
+    """The cases that have reviews in the store. A missing store is not made for this."""
+    if not Store.exists(store):
+        return set()
+    with Store(store) as results:
+        return results.cases_in_use()
