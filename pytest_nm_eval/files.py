@@ -127,6 +127,8 @@ def pytest_folder() -> Path:
     folder = Path(root, f"pytest-of-{user}")
     with errors_naming(folder):
         folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.stat().st_uid != os.geteuid():
+            raise NmEvalError(f"{folder} belongs to another user; remove it, or set TMPDIR")
     return folder.resolve()
 
 

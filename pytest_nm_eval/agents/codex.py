@@ -7,6 +7,7 @@ import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.agents.events import Events, Json, last
@@ -79,6 +80,9 @@ class Codex(HeadlessAgent):
         version = super().check(candidate)
         _login(os.environ)
         return version
+
+    def personal_files(self) -> list[Path]:
+        return [home(os.environ, "CODEX_HOME", ".codex") / name for name in _INSTRUCTIONS]
 
     def prepare(self, request: Request) -> CliCall:
         login, secrets = _login(request.environment)

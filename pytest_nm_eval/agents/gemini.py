@@ -1,12 +1,14 @@
 """Google's Gemini CLI."""
 
+import os
 from collections.abc import Iterator
 from itertools import groupby
+from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, with_thinking
 from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, shield
+from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, home, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.process import Finished
@@ -44,6 +46,9 @@ class Gemini(HeadlessAgent):
     efforts = ()
     reports_cost = False
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
+
+    def personal_files(self) -> list[Path]:
+        return [home(os.environ, "GEMINI_CLI_HOME", "") / ".gemini" / "GEMINI.md"]
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))

@@ -25,6 +25,8 @@ from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 
 _OPENAI = "https://api.openai.com/v1"
+# In tokens. A server that reports fewer has not cut the prompt, but counts in another way.
+_SMALLEST_CONTEXT = 2_000
 _SCHEMA_REFUSED = re.compile(r"response_format|json_schema|structured.output", re.IGNORECASE)
 
 
@@ -59,7 +61,13 @@ class OpenAI(Agent):
         if done.returncode or done.stopped:
             return failed(self.name, done, usage=Usage())
         shown = shown_in_prompt(Checkout(request.worktree).in_diff(diff))
-        return replace(_reply(response), transcript=Transcript(steps=shown, tells_every_file=True))
+        reply = replace(_reply(response), transcript=Transcript(steps=shown, tells_every_file=True))
+        # Each word is at least one token, so a lower count shows that the server cut the prompt.
+        read, words = reply.usage.input_tokens or 0, len(re.findall(r"[^\W_]+", prompt))
+        if reply.error is None and _SMALLEST_CONTEXT <= read < words:
+            problem = f"the server read only {read:,} tokens of a prompt of {words:,} words"
+            return replace(reply, error=f"openai: {problem}; give the model a larger context")
+        return reply
 
 
 def endpoint(environment: Mapping[str, str]) -> tuple[str, str | None]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
@@ -13,6 +14,7 @@ from pytest_nm_eval.agents.headless import (
     CliOutput,
     HeadlessAgent,
     check_effort,
+    home,
     option,
     shield,
 )
@@ -66,6 +68,9 @@ class OpenCode(HeadlessAgent):
         if candidate.effort and (model := self._listed(candidate.model)):
             check_effort(candidate, list(model["variants"].members))
         return version
+
+    def personal_files(self) -> list[Path]:
+        return [home(os.environ, "XDG_CONFIG_HOME", ".config") / "opencode" / "AGENTS.md"]
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))

@@ -1,6 +1,8 @@
 """The pi coding agent."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
@@ -10,6 +12,7 @@ from pytest_nm_eval.agents.headless import (
     CliOutput,
     HeadlessAgent,
     check_effort,
+    home,
     option,
     shield,
 )
@@ -46,6 +49,10 @@ class Pi(HeadlessAgent):
         if candidate.effort and not self._thinks(candidate.model):
             check_effort(candidate)
         return version
+
+    def personal_files(self) -> list[Path]:
+        folder = home(os.environ, "PI_CODING_AGENT_DIR", ".pi/agent")
+        return [folder / "SYSTEM.md", folder / "APPEND_SYSTEM.md"]
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))

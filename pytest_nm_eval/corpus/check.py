@@ -1,6 +1,5 @@
 """Finding every fault of a case, where reading it stops at the first."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import needed_commits, require_commits, stranded
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
@@ -87,7 +87,7 @@ class Checker:
                     remarks[f"{PROPOSALS_FILE}: proposals[{index}]"] = proposal
         with checked.collecting_faults():
             _check_recording(checked)
-        with tempfile.TemporaryDirectory() as scratch, checked.collecting_faults():
+        with scratch_folder() as scratch, checked.collecting_faults():
             if commits := self._open(checked, case, Path(scratch)):
                 faults = ((where, misplaced(remark, commits)) for where, remark in remarks.items())
                 checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
@@ -20,7 +19,7 @@ from pytest_nm_eval.corpus.written import (
     tree_names,
 )
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.files import errors_naming, scratch_folder
 from pytest_nm_eval.model.case import Case, CaseView
 
 # Files keep their bytes, and diffs show their lines, whatever the project's .gitattributes say.
@@ -160,5 +159,5 @@ class GitCaseView(CaseView):
 
     @contextmanager
     def _commits(self) -> Iterator[Commits]:
-        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+        with scratch_folder() as scratch:
             yield open_commits(self.case, Path(scratch) / "git")

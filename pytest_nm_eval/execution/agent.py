@@ -128,6 +128,10 @@ class Agent:
         """
         return None
 
+    def personal_files(self) -> Sequence[Path]:
+        """The user's own instruction files that it loads. They count as a part of its set-up."""
+        return ()
+
     def changed(self) -> str | None:
         """A message that names one of its files, if that was edited during the run."""
         return None

@@ -4,8 +4,8 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.transcripts import forbidden_read, kept_transcript
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
+from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.misses import file_marks
@@ -55,6 +56,16 @@ class ReadyCandidate:
     hidden: Callable[[], HiddenPaths] = HiddenPaths
     # The recording that it answers from, if its agent needs one.
     recording_name: str = ORIGINAL
+    _personal: dict[Path, str] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self._personal.update(_contents(self.agent.personal_files()))
+
+    @cached_property
+    def setup_fingerprint(self) -> str:
+        """Stands for the set-up, and for the user's own instructions that the agent loads."""
+        setup = self.setup.fingerprint if self.setup else ""
+        return fingerprint(setup, *self._personal.values()) if self._personal else setup
 
     @cached_property
     def name(self) -> str:
@@ -66,7 +77,18 @@ class ReadyCandidate:
 
     def changed(self) -> str | None:
         """What of it has been edited since the start. Its prompt and set-up were read once."""
+        now = _contents(self.agent.personal_files())
+        for path, _ in now.items() ^ self._personal.items():
+            return f"{path}, which {self.agent.name} loads, has changed during the run"
         return self.agent.changed()
+
+
+def _contents(files: Sequence[Path]) -> dict[Path, str]:
+    found = {}
+    for file in files:
+        with suppress(NmEvalError):  # most do not exist
+            found[file] = read_text(file)
+    return {file: text for file, text in found.items() if text.strip()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +126,7 @@ class Replay:
             effort=candidate.effort,
             prompt=candidate.prompt_name,
             setup=candidate.setup_name,
-            setup_fingerprint=ready.setup.fingerprint if ready.setup else "",
+            setup_fingerprint=ready.setup_fingerprint,
             prompt_fingerprint=ready.prompt_fingerprint,
             command_fingerprint=ready.command_fingerprint,
             code_fingerprint=self.case.code_fingerprint,
@@ -191,7 +213,7 @@ class Replayer:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
             else:
-                review, reply = _ask(replay.ready, self._request(replay, worktree), review)
+                review, reply = _ask(replay, self._request(replay, worktree), review)
             review = _answered(review, reply, worktree.path, replay.case)
             is_last = not (may_retry and review.error_kind == "transient")
             made = Try(review=review, wait=reply.wait, agent_gave_up=is_last and _gave_up(reply))
@@ -237,15 +259,15 @@ class Replayer:
         )
 
 
-def _ask(ready: ReadyCandidate, request: Request, review: Review) -> tuple[Review, Reply]:
+def _ask(replay: Replay, request: Request, review: Review) -> tuple[Review, Reply]:
     """The agent's reply, and the review with the conditions under which it was really made."""
+    ready = replay.ready
     reply = ask_safely(ready.agent, request)
-    sandbox = request.sandbox.used if request.sandbox else "none"
-    facts = {"sandbox": sandbox}
+    facts = {"sandbox": request.sandbox.used if request.sandbox else "none"}
     if ready.changed():
         # Either version may have answered, so the review is kept apart from those of both.
         facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
-    if sandbox == "none" and (path := forbidden_read(request, reply, ready.hidden)):
+    if path := forbidden_read(request, reply, replay.case, ready.hidden):
         error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
         reply = replace(reply, error=error, error_kind="error")
     return review.model_copy(update=facts), reply

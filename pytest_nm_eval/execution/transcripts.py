@@ -6,14 +6,17 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from string import Template
 
 from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.sandbox import Sandbox
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
@@ -102,22 +105,42 @@ def _name(file: str, roots: list[str]) -> str:
 
 
 def forbidden_read(
-    request: Request, reply: Reply, hidden: Callable[[], HiddenPaths]
+    request: Request, reply: Reply, case: Case, hidden: Callable[[], HiddenPaths]
 ) -> Path | None:
-    """A path that a sandbox would have hidden, if the reviewer's tools reached one."""
+    """A path that can give the answer away, if the reviewer's tools reached one.
+
+    That is a hidden path when there was no sandbox, or another clone of the case's repository.
+    """
     steps = reply.transcript.steps if reply.transcript else ()
-    calls = [step for step in steps if step.kind == "tool" and not step.was_refused]
-    if not calls:
-        return None
-    sandbox = Sandbox("none", hidden()).for_review(request.worktree.parent.parent)
-    rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
-    for call in calls:
+    own = request.worktree.resolve()
+    outside = dict.fromkeys(
+        path
+        for step in steps
+        if step.kind == "tool" and not step.was_refused
         # A search of a folder above the hidden ones shows only in its output.
-        names = [*_names_in(call.text), *_SEARCH_HIT.findall(call.output)]
-        for path in _existing(dict.fromkeys(names), request):
-            if rules.at(path) == "none" and path not in request.worktree.resolve().parents:
+        for path in _existing([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)], request)
+        if not (path.is_relative_to(own.parent) or path in own.parents)
+    )
+    if not outside:
+        return None
+    sandbox = Sandbox("none", hidden()).for_review(own.parent.parent)
+    rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
+    was_confined = request.sandbox is not None and request.sandbox.used != "none"
+    is_clone = cache(lambda folder: _holds_commit(folder, case.manifest.base_sha))
+    for path in outside:
+        if rules.at(path) == "none":
+            if not was_confined:
                 return path
+        # What is read-only is the agent's own, such as the project's virtual environment.
+        elif rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
+            return path
     return None
+
+
+def _holds_commit(folder: Path, commit: str) -> bool:
+    with suppress(GitError):
+        return bool(commit and Git.discover(folder).commit(commit))
+    return False
 
 
 def _names_in(text: str) -> Iterator[str]:
@@ -130,7 +153,7 @@ def _names_in(text: str) -> Iterator[str]:
 def _existing(names: Iterable[str], request: Request) -> Iterator[Path]:
     """What the names may stand for, in the worktree or in a folder named before, as after `cd`."""
     folders = deque[Path](maxlen=3)
-    for name in names:
+    for name in dict.fromkeys(names):
         typed = Template(re.sub("^~(?=/|$)", "$HOME", name)).safe_substitute(request.environment)
         for folder in (request.worktree, *folders):
             with suppress(OSError, ValueError):

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from pytest_nm_eval.corpus.reading import read_labels, read_labels_json
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.findings import KnownPaths
-from pytest_nm_eval.files import parse_json, read_json, read_text
+from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
 from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding, plain_path
@@ -63,7 +62,7 @@ def add_change(
     intent: str | None = None,
 ) -> Added:
     """Freeze a commit or a range. If its case is there already, only the new gold is added."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         change = find_change(git, revisions, Path(scratch))
         change = replace(
             change,

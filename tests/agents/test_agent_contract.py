@@ -12,6 +12,7 @@ from model_server import SERVED_MODEL, Hang, Refuse, Say
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import ask_safely
 from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.execution.replay import ReadyCandidate
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.parsers.answer import read_answer
@@ -100,6 +101,24 @@ def test_a_wait_of_a_day_stops_the_candidate(name, rig, server):
 
     assert (reply.error_kind, reply.error[:12]) == ("fatal", "resume after")
     assert len(server.requests) == 1
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("name", ["codex", "gemini", "opencode", "pi"])
+def test_the_personal_instructions_that_it_loads_are_a_part_of_the_candidate(name, rig, server):
+    def ready():
+        return ReadyCandidate(Candidate(agent=name, model="m"), AGENTS[name], "")
+
+    rig.log_in(name)
+    before, files = ready(), AGENTS[name].personal_files()
+    write(files[0], "Speak like a pirate.")
+    server.script = [answering(name)]
+
+    rig.ask(name)
+
+    assert "Speak like a pirate." in server.heard
+    assert (before.setup_fingerprint, bool(ready().setup_fingerprint)) == ("", True)
+    assert str(files[0]) in before.changed()
 
 
 def test_a_refused_key_is_fatal(name, rig, server):

@@ -217,6 +217,15 @@ def test_a_failure_inside_a_choice_is_quoted(rig, server, choice, said, kind):
     assert (reply.error.endswith(said), reply.error_kind) == (True, kind)
 
 
+def test_a_prompt_that_the_server_has_cut_fails_the_review(rig, server):
+    server.script = [Say("[]")]
+    rig.ask("openai")
+
+    # The scripted server reports 2,200 tokens for its second request, and 3,300 for its third.
+    assert "read only 2,200 tokens" in rig.ask("openai", prompt="word " * 3000).error
+    assert rig.ask("openai", prompt="word " * 3000).error is None
+
+
 def test_a_judges_drafts_in_its_thinking_are_dropped(server):
     server.script = [Say('<think>maybe {"same_defect": true}</think>No idea.')]
     judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60)

@@ -2,7 +2,6 @@
 
 import shutil
 import sqlite3
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -16,7 +15,7 @@ from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round,
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.sets import DEFAULT_SIZE, Holdout, Pin, read_holdout
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming, read_text
+from pytest_nm_eval.files import errors_naming, read_text, scratch_folder
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import TypedRecord, Word
 from pytest_nm_eval.model.usage import Usage
@@ -98,7 +97,7 @@ def database_copy(path: Path) -> Iterator[DatabaseCopy]:
     It is read from a copy: a read-only connection would still make files beside the database,
     and an immutable one would miss what is in the write-ahead log.
     """
-    with tempfile.TemporaryDirectory(prefix="nm-eval-") as folder:
+    with scratch_folder() as folder:
         copy = Path(folder, path.name)
         with errors_naming(path):
             _copy_between_checkpoints(path.resolve(), copy)
