@@ -20,8 +20,8 @@ from pytest_nm_eval.labeling.sampling import draw_questions
 from pytest_nm_eval.report import adjudication
 from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
 from pytest_nm_eval.report.review import is_control
-from pytest_nm_eval.session.results import load
-from pytest_nm_eval.session.showing import of_candidates
+from pytest_nm_eval.session.results import of_candidates
+from pytest_nm_eval.session.workspace import load
 from pytest_nm_eval.text import counted
 
 

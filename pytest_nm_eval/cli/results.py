@@ -1,19 +1,15 @@
-"""`nm-eval report` and `nm-eval trials`."""
+"""The commands that read stored results, from `nm-eval report` to `nm-eval gate`."""
 
 import sys
 from pathlib import Path
 
 import click
 
-from pytest_nm_eval.analysis.trials import trials_of
 from pytest_nm_eval.cli.options import FILE, ledger_option, workspace_options
 from pytest_nm_eval.cli.output import Output, output_options, warn
-from pytest_nm_eval.report.listings import trials_blocks
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
 from pytest_nm_eval.session.option_fields import SOURCE
-from pytest_nm_eval.session.results import load
-from pytest_nm_eval.session.showing import show
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import printable
 
@@ -28,11 +24,10 @@ def report_command(
 ) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
-    Each cohort (one selection of cases and repeats) shows recall with its interval, precision,
-    tokens, dollars, time, the frontier of recall against tokens, steadiness across repeats,
-    and recall by stratum. A figure without evidence is withheld, with the reason.
+    Each selection of cases and repeats gets a table of recall, precision, false alarms and
+    cost, followed by the details. A figure without evidence is a dash, with the reason.
     """
-    output.show(*results.report(space, ledgers, html))
+    output.print(*results.report(space, ledgers, html))
     if html is not None:
         click.echo(printable(f"Wrote {html}"), err=True)
 
@@ -52,14 +47,13 @@ def trials_command(
     """
     if as_csv and output.form != "terminal":
         raise click.UsageError("give only one of --csv, --json and --markdown")
-    loaded = load(space, ledgers)
-    trials = trials_of(loaded.results, prices=space.budget.prices)
+    trials, blocks = results.trials(space, ledgers)
     if not as_csv:
-        output.print(trials.with_notes(*loaded.notes), trials_blocks(trials))
+        output.print(trials, blocks)
         return
     rows = [trial.model_dump(by_alias=True) for own in trials.graders for trial in own.trials]
     click.echo(to_csv(rows), nl=False)
-    for note in loaded.notes:
+    for note in trials.notes:
         warn(note)
 
 
@@ -81,7 +75,7 @@ def compare_command(
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
     older with the newer.
     """
-    output.show(*results.compare(space, ledgers, a, b))
+    output.print(*results.compare(space, ledgers, a, b))
 
 
 @click.command("effects")
@@ -94,7 +88,7 @@ def effects_command(space: Workspace, ledgers: tuple[Path, ...], output: Output)
     An effect is paired by case, between candidates that differ in that factor alone, and is
     given overall and by stratum. Intervals and p-values allow for the number of comparisons.
     """
-    output.show(*results.effects(space, ledgers))
+    output.print(*results.effects(space, ledgers))
 
 
 _GATE_FAILED = 1
@@ -121,8 +115,8 @@ def gate_command(
     An option that is not given has the value of its twin in pytest's ini file.
     """
     shown = results.gate(space, ledgers, run)
-    output.show(*shown)
-    if not shown.data["passed"]:
+    output.print(*shown)
+    if not shown.result.passed:
         sys.exit(_GATE_FAILED)
 
 
@@ -146,7 +140,7 @@ def show_command(
     Each miss has the reason that the evidence supports: the review failed; the file was never
     opened or shown; it was seen, and nothing was said there; or what was said did not match.
     """
-    output.show(*show(space, ledgers, Path(case).name, candidate, full=full))
+    output.print(*results.show(space, ledgers, Path(case).name, candidate, full=full))
 
 
 @click.command("regrade")
@@ -159,7 +153,7 @@ def regrade_command(space: Workspace, output: Output) -> None:
     about the pairs that it has not yet seen. If it leaves a pair unanswered, the exit status is 1.
     """
     shown = results.regrade(space)
-    output.show(*shown)
-    rows = (row for grader in shown.data["graders"] for row in grader["candidates"])
+    output.print(*shown)
+    rows = (row for grader in shown.to_json()["graders"] for row in grader["candidates"])
     if any(row["judge_errors"] for row in rows):
         sys.exit(1)

@@ -1,6 +1,7 @@
 """Which judge a run or a command takes, and when it pays for one."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -182,6 +183,18 @@ def test_reading_a_mixed_store_spends_nothing_and_compares_under_one_grader(proj
     configure(project, "nm_eval_judge = yes+x")
     assert graders(printed("report")) == ["hybrid:yes+x"]
     assert asked() == ["x"]
+
+
+def test_word_matching_decides_only_where_it_was_asked_for(project, asked):
+    project.run("--nm-eval-grader=4", "--nm-eval-ledger=out.jsonl", models="ab")
+    compare = ["compare", "bot+a", "bot+b", "--ledger", "out.jsonl"]
+    assert graders(printed(*compare)) == ["4"]
+    # As written when grader 4 was the default.
+    ledger = project.path / "out.jsonl"
+    ledger.write_text(re.sub(r'("brief_fingerprint": "\w+)-\w+', r"\1", ledger.read_text()))
+    assert graders(printed(*compare)) == ["5"]
+    assert graders(printed(*compare, "--grader", "4")) == ["4"]
+    assert graders(printed("report", "--ledger", "out.jsonl")) == ["4"]
 
 
 def test_a_typed_judge_is_asked_about_the_two_sides_alone_and_only_once(project, asked):
