@@ -154,6 +154,6 @@ def regrade_command(space: Workspace, output: Output) -> None:
     """
     shown = results.regrade(space)
     output.print(*shown)
-    rows = (row for grader in shown.to_json()["graders"] for row in grader["candidates"])
+    rows = (row for grader in shown.result.to_json()["graders"] for row in grader["candidates"])
     if any(row["judge_errors"] for row in rows):
         sys.exit(1)

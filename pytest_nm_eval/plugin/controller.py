@@ -20,8 +20,7 @@ from pytest_nm_eval.session.budget import read_budget
 from pytest_nm_eval.session.coordinator import ResultWriter, RunCoordinator
 from pytest_nm_eval.session.ending import RunEnding
 from pytest_nm_eval.session.options import OptionReader
-from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.planning import make_plan
+from pytest_nm_eval.session.plan import Plan, make_plan
 from pytest_nm_eval.session.run import RunSession, Selection
 from pytest_nm_eval.session.settings import Settings, read_settings
 from pytest_nm_eval.store.ledger import ledger_line

@@ -23,7 +23,7 @@ from pytest_nm_eval.plugin.items import ItemEnding, Items, ending_of, not_run
 from pytest_nm_eval.session.coordinator import Coordinator, Go
 from pytest_nm_eval.session.option_fields import FLAGS
 from pytest_nm_eval.session.options import path_from
-from pytest_nm_eval.session.planning import make_plan
+from pytest_nm_eval.session.plan import make_plan
 from pytest_nm_eval.session.run import Selection
 from pytest_nm_eval.session.settings import Settings, read_targets
 from pytest_nm_eval.text import printable

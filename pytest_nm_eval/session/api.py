@@ -1,6 +1,5 @@
 """The Python API."""
 
-import json
 import os
 import subprocess
 import sys
@@ -20,8 +19,7 @@ from pytest_nm_eval.session import results
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.option_fields import FLAGS, SOURCE, as_list, pytest_arguments
 from pytest_nm_eval.session.options import Configuration, path_from
-from pytest_nm_eval.session.results import Shown, load
-from pytest_nm_eval.session.workspace import Workspace
+from pytest_nm_eval.session.workspace import Workspace, load
 from pytest_nm_eval.store.ledger import ledger_line
 
 _SOURCE = (*SOURCE, "ledger", "cases")
@@ -83,18 +81,18 @@ class Project:
         """What `nm-eval report --json` prints."""
         html = options.pop("html", None)
         with self._opened(options, *_SOURCE, "prices") as opened:
-            return _plain(results.report(*opened, html and path_from(self.path, html)))
+            return results.report(*opened, html and path_from(self.path, html)).result.to_json()
 
     def compare(self, a: str, b: str, **options: Any) -> dict[str, Any]:
         """What `nm-eval compare A B --json` prints."""
         with self._opened(options, *_SOURCE, "prices", "max_noise") as opened:
-            return _plain(results.compare(*opened, a, b))
+            return results.compare(*opened, a, b).result.to_json()
 
     def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
         limits = ("baseline", "max_drop", "max_noise", "fail_under")
         with self._opened(options, *_SOURCE, *limits) as opened:
-            return _plain(results.gate(*opened, run))
+            return results.gate(*opened, run).result.to_json()
 
     @contextmanager
     def _opened(
@@ -135,8 +133,3 @@ def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:
             run.communicate()
             raise
     return run.returncode, output
-
-
-def _plain(shown: Shown) -> dict[str, Any]:
-    plain: dict[str, Any] = json.loads(json.dumps(shown.to_json()))
-    return plain

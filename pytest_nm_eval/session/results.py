@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
-from pytest_nm_eval.analysis.gate.stored_runs import StoredVerdict
+from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels
 from pytest_nm_eval.analysis.summary import Report, summarize
 from pytest_nm_eval.analysis.trials import Trials, trials_of
@@ -34,7 +34,7 @@ from pytest_nm_eval.report.review import case_blocks, is_control, review_blocks,
 from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate
-from pytest_nm_eval.session.outputs import check_page
+from pytest_nm_eval.session.settings import check_page
 from pytest_nm_eval.session.workspace import (
     Workspace,
     add_default_grader,
@@ -55,9 +55,6 @@ class Shown(NamedTuple, Generic[_Result]):
 
     result: _Result
     blocks: Iterable[Block]
-
-    def to_json(self) -> dict[str, Any]:
-        return self.result.to_json()
 
 
 class CaseWithReviews(CommandResult):
@@ -127,7 +124,7 @@ def effects(space: Workspace, ledgers: Sequence[Path]) -> Shown[CommandResult]:
     return Shown(sections.with_notes(*loaded.notes), effects_blocks(sections))
 
 
-def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> Shown[StoredVerdict]:
+def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> Shown[GateReport]:
     if run is not None and not run.strip():
         raise NmEvalError("--run is empty; give it a value, or leave it out")
     options, baseline = space.options, space.options.baseline
