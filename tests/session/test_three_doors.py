@@ -116,7 +116,8 @@ def test_python_returns_what_the_commands_print(project):
     project.reviewer('answer(*[FOUND] * (model == "a" and not flag("asleep")))')
     project.run("--nm-eval-ledger=out.jsonl", models="ab")
     opened = Project(project.path)
-    assert opened.results() == ledger(project) == opened.results(ledger="out.jsonl")
+    lines = [{k: v for k, v in line.items() if k != "checksum"} for line in ledger(project)]
+    assert opened.results() == lines == opened.results(ledger="out.jsonl")
     (project.path / "asleep").touch()
     project.run()
     assert opened.report() == printed("report")
