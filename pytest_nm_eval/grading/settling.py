@@ -102,10 +102,10 @@ class ReviewPairs:
             for g, f, _ in tier.propose(gold, findings)
         ]
         worded = {f for (_, f), _ in by_text}
-        # Reviewers number their findings alike, so an id never outweighs a finding's own text,
-        # and never makes it a false alarm.
+        # Reviewers number their findings alike. So an id never outweighs a known wording, makes
+        # a finding a false alarm, or credits one that says that all is well.
         for g, f, _ in tiers.ID_NEARBY.propose(gold, findings):
-            if f not in worded and gold[g].is_true_issue:
+            if f not in worded and gold[g].is_true_issue and not _is_all_clear(findings[f]):
                 yield (g, f), tiers.ID_NEARBY.name
         yield from by_text
 
@@ -163,6 +163,13 @@ def _distinct(findings: Sequence[Finding], echo: Echo | None) -> set[int]:
         if copy_key(finding := findings[f]) not in copies
     }
     return set(distinct.values())
+
+
+def _is_all_clear(finding: Finding) -> bool:
+    # The import is late because its patterns take a while to compile.
+    from pytest_nm_eval.grading.claims import is_all_clear
+
+    return is_all_clear(finding)
 
 
 def _wording(finding: Finding) -> str:

@@ -1,0 +1,53 @@
+"""A judge from end to end: a run, `compare`, `regrade`, and a ledger of an earlier release."""
+
+import json
+
+import pytest
+from scripted_project import words
+from support import nm_eval
+
+# The candidates `terse` and `long` name the same bug. The judge accepts any mention of cents.
+SCRIPT = """
+    if model == "judge":
+        asked = json.loads(next(line for line in prompt.splitlines() if line.startswith("{")))
+        same = [p for p in asked["pairs"] if "ents" in asked["findings"][p[1]]["description"]]
+        print("No idea." if flag("broken") else json.dumps({"same": same}))
+        sys.exit()
+    long = f"Cents are lost, since {FOUND['description']}."
+    answer({**FOUND, "description": "Cents vanish." if model == "terse" else long})
+"""
+
+
+@pytest.fixture
+def reviewed(project):
+    project.cases(8)
+    project.reviewer(SCRIPT)
+    project.run(models=("terse", "long"))
+    return project
+
+
+def judge_options(project):
+    return "--judge=bot+judge", project.args()[0].replace("nm-eval-", "")
+
+
+@pytest.mark.slow
+def test_the_same_bugs_in_other_words_are_never_told_apart(reviewed):
+    def compared(*options):
+        return words(nm_eval("compare", "bot+terse", "bot+long", *options).stdout).lower()
+
+    assert "adopt bot+long" in compared("--grader=4")
+    assert "unsettled" in compared()
+    assert "adopt bot+long" not in compared() + compared(*judge_options(reviewed))
+    done = nm_eval("regrade", "--json", *judge_options(reviewed))
+    rows = json.loads(done.stdout)["graders"][0]["candidates"]
+    assert [row["recall"] for row in rows] == [1, 1]
+
+
+@pytest.mark.slow
+def test_regrade_fails_while_its_judge_does(reviewed):
+    (reviewed.path / "broken").touch()
+    failed = nm_eval("regrade", *judge_options(reviewed))
+    assert failed.exit_code == 1
+    assert "the judge failed" in words(failed.stdout)
+    (reviewed.path / "broken").unlink()
+    assert nm_eval("regrade", *judge_options(reviewed)).exit_code == 0

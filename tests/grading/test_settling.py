@@ -1,0 +1,150 @@
+"""Grader 5: what it settles, and what it leaves open."""
+
+import random
+
+import pytest
+from test_grader_properties import random_review
+
+from pytest_nm_eval.grading import V4, V5
+from pytest_nm_eval.grading.controls import CONTROLS
+from pytest_nm_eval.grading.grader import Context, echo_of, grade_review
+from pytest_nm_eval.grading.settling import ReviewPairs
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.review import Review
+
+HERE = {"file": "stats.py", "line": 3}
+MEAN = Gold(**HERE, id="F1", description="mean divides by zero when the list of values is empty")
+FALSE = Gold(**HERE, id="F2", kind="false-positive", description="The sum may overflow.")
+DIFF = """\
+diff --git a/stats.py b/stats.py
+--- a/stats.py
++++ b/stats.py
+@@ -0,0 +1,4 @@
++def mean(values):
++    # Callers never pass an empty list, so the count is checked
++    for value in values:
++    return sum(values) / len(values)
+"""
+
+
+def said(description, **place):
+    return Finding(description=description, **HERE | place)
+
+
+def graded(gold, *findings):
+    return V5.grade(gold, findings, Context(echo_of(findings, DIFF, "Add a mean")))
+
+
+def counts(score):
+    return score.true_positive, score.unsettled, score.false_negative
+
+
+@pytest.mark.parametrize(
+    "finding",
+    [
+        said("Good: mean does not divide by zero when the list of values is empty"),
+        said("mean divides by zero when the list of values is empty? No, this is fine."),
+        said("Nit: in mean, call the list of values `numbers`, and spell zero as 0"),
+        said("This is not a bug.", id="F1"),
+        said(f"{MEAN.description}, so guard it"),
+        said("Crashes on []."),
+        said("Crashes on [].", line=None),
+        said("The report crashes when it is empty.", file="report.py"),
+        said("Division durch null, wenn die Liste leer ist", file=""),
+        said("count is never checked"),
+        said("the count is not checked: callers pass an empty list"),
+    ],
+    ids=lambda finding: finding.description[:30],
+)
+def test_words_settle_nothing(finding):
+    assert counts(graded([MEAN], finding)) == (0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "finding",
+    [said("A typo in the banner.", file="cli.py"), said("A typo in the banner.", line=300)],
+)
+def test_a_finding_elsewhere_with_no_word_in_common_is_no_match(finding):
+    assert counts(graded([MEAN], finding)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("control", ["echo", "intent"])
+def test_what_only_repeats_the_change_is_no_match(control):
+    findings = list(CONTROLS[control](DIFF, "Add a mean"))
+    assert findings
+    assert counts(graded([MEAN], *findings)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("finding", "tier"),
+    [(said(MEAN.description.upper()), "exact-text"), (said("Crashes.", id="F1"), "exact-id")],
+)
+def test_an_exact_copy_settles_its_label_and_is_asked_about_no_other(finding, tier):
+    score = graded([MEAN, Gold(**HERE, description="The name is wrong.")], finding)
+    assert (counts(score), score.matches[0].tier) == ((1, 0, 1), tier)
+
+
+def test_a_person_always_wins():
+    copy, terse = said(MEAN.description), said("Crashes on [].")
+    rulings = {"not_same_as": [{"description": copy.description}]}
+    rulings["same_as"] = [{"description": terse.description, "file": "stats.py"}]
+    label = Gold(**dict(MEAN) | rulings)
+    assert (counts(graded([label], copy)), counts(graded([label], terse))) == ((0, 0, 1), (1, 0, 0))
+
+
+def test_a_false_label_added_later_takes_no_finding_from_a_true_issue():
+    terse = said("Crashes on [].", id="F2")
+    label = Gold(**dict(MEAN) | {"same_as": [{"description": terse.description}]})
+    copy_of_it = FALSE.model_copy(update={"description": terse.description})
+    for false in (FALSE, copy_of_it):
+        score = graded([label, false], terse)
+        assert (score.true_positive, score.false_positive, score.open_pairs) == (1, 0, ())
+
+
+@pytest.mark.parametrize(
+    ("findings", "outcome"),
+    [
+        ([MEAN.description], "passed"),
+        ([MEAN.description, "Big numbers wrap."], "pending"),
+        ([MEAN.description, FALSE.description], "missed"),
+        ([FALSE.description, "Crashes on []."], "pending"),
+    ],
+)
+def test_an_open_pair_never_passes(findings, outcome):
+    review = Review(case_id="c", candidate="r+m", findings=tuple(map(said, findings)))
+    assert grade_review(review, (MEAN, FALSE), V5).outcome == outcome
+
+
+def test_one_wording_has_one_key():
+    def keys(*findings):
+        return {pair.key for pair in graded([MEAN], *findings).open_pairs}
+
+    assert keys(said("Crashes on [].")) == keys(said(" crashes ON [].", line=4, id="x"))
+    assert keys(said("Crashes on [].")).isdisjoint(keys(said("Crashes on None.")))
+    flood = [said(f"Crash number {n}") for n in range(100, 140)]
+    assert len(keys(*flood)) == 25
+    assert keys(*flood) == keys(*flood[::-1]) != keys(*flood, said("Crash number 999"))
+
+
+def test_the_hint_is_what_grader_4_makes_of_the_unsettled_issues():
+    findings = [said("An empty list of values makes mean divide by zero"), said("Too slow.")]
+    for finding, likely in zip(findings, (1, 0), strict=True):
+        assert V5.grade([MEAN], [finding]).likely_found == likely
+        assert V4.grade([MEAN], [finding]).true_positive == likely
+
+
+def test_no_verdict_leads_out_of_the_range():
+    chance, questions = random.Random(5), 0
+    for _ in range(120):
+        gold, findings = random_review(chance)
+        pairs = ReviewPairs(gold, findings, Context())
+        verdicts = {pair: chance.random() < 0.4 for pair in pairs.questions}
+        some = {pair: same for pair, same in verdicts.items() if chance.random() < 0.5}
+        final = pairs.score(5, verdicts)
+        questions += len(verdicts)
+        assert final.open_pairs == ()
+        for score in (pairs.score(5, {}), pairs.score(5, some)):
+            assert 0 <= final.true_positive - score.true_positive <= score.unsettled
+            assert score.false_positive <= final.false_positive
+    assert questions > 100
