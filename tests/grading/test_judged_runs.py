@@ -1,6 +1,7 @@
 """A judge from end to end: a run, `compare`, `regrade`, and a ledger of an earlier release."""
 
 import json
+from pathlib import Path
 
 import pytest
 from scripted_project import words
@@ -35,9 +36,9 @@ def test_the_same_bugs_in_other_words_are_never_told_apart(reviewed):
     def compared(*options):
         return words(nm_eval("compare", "bot+terse", "bot+long", *options).stdout).lower()
 
-    assert "adopt bot+long" in compared("--grader=4")
+    assert "verdict: adopt" in compared("--grader=4")
     assert "unsettled" in compared()
-    assert "adopt bot+long" not in compared() + compared(*judge_options(reviewed))
+    assert "verdict: adopt" not in compared() + compared(*judge_options(reviewed))
     done = nm_eval("regrade", "--json", *judge_options(reviewed))
     rows = json.loads(done.stdout)["graders"][0]["candidates"]
     assert [row["recall"] for row in rows] == [1, 1]
@@ -51,3 +52,12 @@ def test_regrade_fails_while_its_judge_does(reviewed):
     assert "the judge failed" in words(failed.stdout)
     (reviewed.path / "broken").unlink()
     assert nm_eval("regrade", *judge_options(reviewed)).exit_code == 0
+
+
+def test_ledgers_that_an_earlier_hybrid_scored_keep_their_scores_and_gate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    baseline, run = sorted(Path(__file__).parent.glob("hybrid-60a43d4-*.jsonl"))
+    done = nm_eval("gate", "--baseline", baseline, "--ledger", run, "--max-drop=0")
+    assert done.exit_code == 0
+    assert "grader hybrid:j+m@ccd2ce3b" in done.stdout
+    assert "recall 75.0% -> 75.0%" in done.stdout
