@@ -1,40 +1,21 @@
 """`nm-eval doctor`: which agents can run here, what can confine them, and how a judge does."""
 
-import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
 
-from pytest_nm_eval.agents import BUILT_IN
-from pytest_nm_eval.agents.headless import HeadlessAgent
-from pytest_nm_eval.cli.options import json_option, open_workspace, twin_option, twin_options
-from pytest_nm_eval.cli.output import Output, say, say_json
-from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent
-from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
-from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph
-from pytest_nm_eval.session.judge_check import JudgeCheck, check_judge
+from pytest_nm_eval.cli.options import open_workspace, twin_option, twin_options
+from pytest_nm_eval.cli.output import Output, output_options
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph, Table
+from pytest_nm_eval.session.doctor import (
+    AgentCheck,
+    JudgeCheck,
+    MachineCheck,
+    check_judge,
+    check_machine,
+)
 from pytest_nm_eval.text import one_line
-
-# Every other agent's `check` takes the model `default`.
-_MODELS = {"recorded": "original", "control": "echo"}
-_SANDBOX_WIDTH = max(map(len, MECHANISMS))
-
-
-@dataclass
-class _Diagnosis:
-    agent: str
-    found: bool = False
-    path: str | None = None
-    version: str | None = None
-    tested_version: str | None = None
-    # Whether the version found is the tested one; None if either is unknown.
-    tested: bool | None = None
-    problem: str | None = None
 
 
 @click.command()
@@ -46,8 +27,8 @@ class _Diagnosis:
     help="Check this judge instead; with no value, the one that a run would use.",
 )
 @twin_options("command", "input", "sandbox", "store")
-@json_option
-def doctor_command(as_json: bool, judge: str | None, **given: Any) -> None:
+@output_options
+def doctor_command(output: Output, judge: str | None, **given: Any) -> None:
     """List the built-in agents and the sandboxes, and whether each works here.
 
     Each CLI on PATH is asked for its version. No model is asked, so logins are not checked.
@@ -56,29 +37,29 @@ def doctor_command(as_json: bool, judge: str | None, **given: Any) -> None:
     With --judge, one paid call puts 20 pairs of a label and a finding to the judge, and the command
     says how many it got right.
     """
-    if judge is not None:
+    if judge is None:
+        machine = check_machine()
+        output.print(machine, _machine_blocks(machine))
+    else:
         check = check_judge(open_workspace(judge=judge or None, **given))
-        Output("json" if as_json else "terminal").print(check, _judge_blocks(check))
-        return
-    diagnoses = [_diagnose(agent) for agent in BUILT_IN]
-    sandboxes = {mechanism: problem_with(mechanism) for mechanism in MECHANISMS}
-    chosen = next((name for name, problem in sandboxes.items() if not problem), "none")
-    git = _diagnose_git()
-    if as_json:
-        tried = [{"mechanism": m, "works": not p, "problem": p} for m, p in sandboxes.items()]
-        agents = [asdict(diagnosis) for diagnosis in diagnoses]
-        say_json({"schema": 1, "git": git, "agents": agents, "sandbox": chosen, "sandboxes": tried})
-        return
-    say(git["problem"] or f"git {git['version']} works ({git['needed']} or newer is needed).")
-    say()
-    _say_agents(diagnoses)
-    say()
-    _say_beside("sandbox", "status", _SANDBOX_WIDTH)
-    for mechanism, problem in sandboxes.items():
-        works = "works, and is used" if mechanism == chosen else "works"
-        _say_beside(mechanism, f"cannot be used: {problem}" if problem else works, _SANDBOX_WIDTH)
-    if chosen == "none":
-        say("Without a sandbox, a reviewer can read the corpus and the fix.")
+        output.print(check, _judge_blocks(check))
+
+
+def _machine_blocks(machine: MachineCheck) -> Iterator[Block]:
+    git = machine.git
+    yield Paragraph(git.problem or f"git {git.version} works ({git.needed} or newer is needed).")
+    yield Table(("agent", "version", "tested", "status"), list(map(_row, machine.agents)), 4)
+    yield Bullets([f"{each.agent}: {each.problem}" for each in machine.agents if each.problem])
+    rows = []
+    for each in machine.sandboxes:
+        works = "works, and is used" if each.mechanism == machine.sandbox else "works"
+        rows.append((each.mechanism, works if each.works else f"cannot be used: {each.problem}"))
+    yield Table(("sandbox", "status"), rows, 2)
+    if machine.sandbox == "none":
+        yield Paragraph(
+            "Without a sandbox, a reviewer can read the corpus and the fix. "
+            "A review fails if its transcript shows that it did."
+        )
 
 
 def _judge_blocks(check: JudgeCheck) -> Iterator[Block]:
@@ -90,56 +71,13 @@ def _judge_blocks(check: JudgeCheck) -> Iterator[Block]:
             yield Bullets([f'{pair.style}: "{one_line(pair.finding, 120)}"' for pair in wrong])
 
 
-def _diagnose_git() -> dict[str, str | None]:
-    needed = "{}.{}".format(*OLDEST_GIT)
-    try:
-        return {"version": git_version(), "needed": needed, "problem": None}
-    except NmEvalError as error:
-        return {"version": None, "needed": needed, "problem": str(error)}
-
-
-def _say_agents(diagnoses: list[_Diagnosis]) -> None:
-    rows = [("agent", "version", "tested", "status"), *map(_row, diagnoses)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
-    if problems := [d for d in diagnoses if d.problem]:
-        say()
-    for diagnosis in problems:
-        _say_beside(diagnosis.agent, diagnosis.problem or "", widths[0])
-
-
-def _say_beside(name: str, text: str, width: int) -> None:
-    label = name.ljust(width + 2)
-    say(textwrap.fill(label + text, 80, subsequent_indent=" " * len(label)))
-
-
-def _diagnose(agent: Agent) -> _Diagnosis:
-    diagnosis = _Diagnosis(agent.name)
-    if isinstance(agent, HeadlessAgent):
-        diagnosis.path, diagnosis.tested_version = agent.locate(), agent.tested_version
-        if diagnosis.path is None:
-            diagnosis.problem = f"install it with: npm install -g {agent.package}"
-            return diagnosis
-        diagnosis.version = agent.version()
-    try:
-        model = _MODELS.get(agent.name, "default")
-        diagnosis.version = agent.check(Candidate(agent=agent.name, model=model))
-    except NmEvalError as error:
-        diagnosis.problem = str(error)
-    diagnosis.found = bool(diagnosis.path) or not diagnosis.problem
-    if diagnosis.version and diagnosis.tested_version:
-        diagnosis.tested = diagnosis.version == diagnosis.tested_version
-    return diagnosis
-
-
-def _row(diagnosis: _Diagnosis) -> tuple[str, str, str, str]:
-    if diagnosis.problem:
-        status = "not found" if diagnosis.tested_version and not diagnosis.found else "not set up"
-    elif diagnosis.tested_version is None:
+def _row(check: AgentCheck) -> tuple[str, str, str, str]:
+    if check.problem:
+        status = "not found" if check.tested_version and not check.found else "not set up"
+    elif check.tested_version is None:
         status = "ready"
-    elif diagnosis.version is None:
+    elif check.version is None:
         status = "found, but it tells no version"
     else:
-        status = "found, tested" if diagnosis.tested else "found, this version is untested"
-    return diagnosis.agent, diagnosis.version or "-", diagnosis.tested_version or "-", status
+        status = "found, tested" if check.tested else "found, this version is untested"
+    return check.agent, check.version or "-", check.tested_version or "-", status
