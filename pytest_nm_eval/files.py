@@ -1,6 +1,7 @@
 """Reading the files that people write, and replacing ours in one step."""
 
 import getpass
+import io
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ from pydantic_core import from_json
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 
+_FIRST_READ_BYTES = 16_384
+
 
 @contextmanager
 def errors_naming(path: object) -> Iterator[None]:
@@ -30,10 +33,11 @@ def errors_naming(path: object) -> Iterator[None]:
 
 def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
     """A file's content, refused if it is larger than `limit`."""
-    with errors_naming(path), path.open("rb") as file:
-        # Asking for no more than is there is faster, but a pipe or a device claims to be empty.
-        size = os.fstat(file.fileno()).st_size or limit
-        content = file.read(min(size, limit) + 1)
+    content = b""
+    with errors_naming(path), io.FileIO(path) as file:
+        # In steps, since a pipe or a device does not tell its size. They double, to stay few.
+        while len(content) <= limit and (part := file.read(max(_FIRST_READ_BYTES, len(content)))):
+            content += part
     if len(content) > limit:
         raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
     return content

@@ -3,11 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import computed_field
-from pydantic_core import to_jsonable_python
 
 from pytest_nm_eval.analysis.breakdowns import Tally, recall_of, share
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
@@ -98,17 +98,14 @@ class Figures(Record):
         counts = (self.true_positive, self.false_negative, self.false_positive, self.pending)
         return value, getattr(_Confusion(*counts).at_best(self.unsettled), name) or 0
 
-    def withheld(self) -> dict[str, str]:
-        return self.withheld_reasons
-
-    @computed_field(alias="withheld")  # type: ignore[prop-decorator]
+    @computed_field  # type: ignore[prop-decorator]
     @property
-    def withheld_reasons(self) -> dict[str, str]:
+    def withheld(self) -> dict[str, str]:
         """The reason for each main figure that is None."""
-        no_gold = "nothing was graded against gold" if self.ungraded else "no case has gold"
+        no_gold = "nothing was graded against labels" if self.ungraded else "no case has labels"
         no_issue = "no case has a true issue" if self.labeled_replays else no_gold
-        no_match = "no finding matched any gold" if self.labeled_replays else no_gold
-        no_false = "there is no false-positive gold" if self.true_issues else no_issue
+        no_match = "no finding matched any label" if self.labeled_replays else no_gold
+        no_false = "there is no false-positive label" if self.true_issues else no_issue
         no_tokens = "not every review" if self.replays_with_tokens else "no review"
         no_cost = "not every review" if self.replays_with_cost else "no review"
         still_open = "it depends on unsettled pairs"
@@ -164,7 +161,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     scored = graded(results)
     labeled = [result for result in scored if result.has_gold]
     scores = [result.score for result in labeled]
-    counts = {name: sum(getattr(score, name) for score in scores) for name in COUNTS}
+    counts = {name: sum(map(attrgetter(name), scores)) for name in COUNTS}
     counts["pending"] = sum(result.score.pending for result in scored)
     by_case = defaultdict[str, Tally](Tally)
     for result in labeled:
@@ -260,8 +257,3 @@ def _keyword_flags(result: Result) -> list[KeywordFlags]:
     flags, gold = result.score.keyword_flags, result.gold
     issues = {index for index, label in enumerate(gold or ()) if label.is_true_issue}
     return [flag for flag in flags if gold is None or flag.gold in issues]
-
-
-def as_json(value: Any, *fields: str) -> Any:
-    """The value as it reads back from JSON; of a record, only `fields` if any are named."""
-    return to_jsonable_python({name: getattr(value, name) for name in fields} if fields else value)

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
@@ -21,17 +22,17 @@ class Variant(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """What tells it from its namesakes. Having no set-up leaves no trace in it."""
-        return fingerprint(*(self if self.setup_fingerprint else self[:-1]))[:6]
+        """A short hash that tells it from other variants with its name."""
+        return fingerprint(*self)[:6]
 
     @classmethod
     def of(cls, review: Review) -> "Variant":
-        return cls(
-            review.candidate,
-            review.prompt_fingerprint,
-            review.command_fingerprint,
-            review.setup_fingerprint,
-        )
+        return cls._make(_VARIANT_OF_REVIEW(review))
+
+
+_VARIANT_OF_REVIEW = attrgetter(*Variant._fields)
+# It gives a plain tuple, which equals the Variant and is much quicker to make.
+variant_key: Callable[[Result], Any] = attrgetter(*(f"review.{name}" for name in Variant._fields))
 
 
 def group(results: Iterable[Result], key: Callable[[Result], _Key]) -> dict[_Key, list[Result]]:
@@ -49,7 +50,7 @@ def version_order(version: int | str) -> tuple[bool, int | str]:
 
 def by_grader(results: Iterable[Result]) -> dict[int | str, list[Result]]:
     """The results of each grader version, in `version_order`."""
-    groups = group(results, lambda result: result.score.grader_version)
+    groups = group(results, attrgetter("score.grader_version"))
     return {version: groups[version] for version in sorted(groups, key=version_order)}
 
 
@@ -58,11 +59,10 @@ def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:
 
     Make the labels from all results before splitting them, so that sections agree.
     """
-    variants = dict.fromkeys(Variant.of(result.review) for result in results)
-    namesakes = Counter(variant.candidate for variant in variants)
+    variants = [Variant(*key) for key in dict.fromkeys(map(variant_key, results))]
+    counts = Counter(variant.candidate for variant in variants)
     return {
-        v: v.candidate if namesakes[v.candidate] == 1 else f"{v.candidate}:{v.mark}"
-        for v in variants
+        v: v.candidate if counts[v.candidate] == 1 else f"{v.candidate}:{v.mark}" for v in variants
     }
 
 
@@ -70,12 +70,12 @@ def by_candidate(
     results: Iterable[Result], labels: Mapping[Variant, str]
 ) -> dict[str, list[Result]]:
     """The results of each variant under its label, sorted by label."""
-    return dict(sorted(group(results, lambda r: labels[Variant.of(r.review)]).items()))
+    return dict(sorted(group(results, lambda r: labels[variant_key(r)]).items()))
 
 
 def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
     """The results of each case, sorted by id."""
-    return dict(sorted(group(results, lambda result: result.review.case_id).items()))
+    return dict(sorted(group(results, attrgetter("review.case_id")).items()))
 
 
 def graded(results: Iterable[Result]) -> list[Result]:

@@ -9,15 +9,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import Variant, group
+from pytest_nm_eval.analysis.grouping import Variant, group, variant_key
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
+# A review's place in its candidate's plan.
+_slot = attrgetter("case_id", "repeat")
 
 
 class Coverage(NamedTuple):
@@ -54,12 +57,12 @@ def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
     Give it one grader's results: a run that was resumed under another has fewer under this one.
     """
     missing = Counter[tuple[str, Variant]]()
-    runs = group(results, lambda r: (r.review.run_id, Variant.of(r.review)))
+    runs = group(results, lambda result: (result.review.run_id, variant_key(result)))
     taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
-    for key, own in runs.items():
-        if key not in taken_over:
-            planned = max(result.review.planned or 0 for result in own)
-            missing[key] = planned - len({_slot(result.review) for result in own})
+    for (run_id, variant), own in runs.items():
+        if (run_id, variant) not in taken_over:
+            planned = max({result.review.planned or 0 for result in own})
+            missing[run_id, Variant(*variant)] = planned - len({_slot(r.review) for r in own})
     return +missing
 
 
@@ -134,7 +137,7 @@ def without_run(results: Iterable[Result], reviews: Sequence[Review]) -> list[Re
         result
         for result in results
         if ids.isdisjoint((result.review.review_id, *result.review.replaces))
-        and (result.review.run_id, Variant.of(result.review)) not in runs
+        and (result.review.run_id, variant_key(result)) not in runs
     ]
 
 
@@ -176,8 +179,3 @@ def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candi
         repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
         return min(planned, repeats * len(ids.intersection(run.case_ids)))
     return planned
-
-
-def _slot(review: Review) -> tuple[str, int]:
-    """The review's place in a candidate's plan."""
-    return review.case_id, review.repeat

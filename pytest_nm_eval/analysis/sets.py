@@ -2,66 +2,50 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
 
-from pydantic import PlainSerializer
-
-from pytest_nm_eval.analysis.figures import Figures, as_json, figures_of
+from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.model.case import Case, Strata
 from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import COUNTS
 
 # In a smaller set, a majority says nothing.
 _FEWEST_FOR_SKEW = 3
 # A language or repository with this share of the labeled cases should be in both halves.
 _MAJOR_SHARE = 0.25
-_SELF_SCORE = (
-    *("cases", *COUNTS),
-    *("recall", "exact_recall", "precision", "precision_lower", "f1", "f1_lower"),
-)
 _WHY_EMPTY = {
     "all": "bring cases in with `nm-eval capture`, `add` or `mine`",
-    "labeled": "no case has gold; see `nm-eval adjudicate`",
+    "labeled": "no case has labels; see `nm-eval adjudicate`",
     "tune": "the one labeled case is held out; label more to have some to tune on",
 }
 
 
-@dataclass(frozen=True)
-class SetSummary:
-    """One set. `self_score` grades its recorded reviews, and is None if it has none."""
+class StratumSize(Strata):
+    cases: int
 
-    cases: Sequence[Case]
-    self_score: Figures | None
+
+class SetSummary(Record):
+    cases: int
+    gold_cases: int
+    unlabeled: int
+    # The number of labels of each kind.
+    true_positive: int
+    false_negative: int
+    false_positive: int
+    # The unmatched findings of the stored reviews.
     queued_findings: int
+    # The figures of its recorded reviews; None if it has none.
+    self_score: Figures | None
+    # The largest first.
+    strata: list[StratumSize]
+    case_ids: list[str]
 
-    @property
-    def gold(self) -> Counter[str]:
-        """The number of labels of each kind."""
-        return Counter(label.kind for case in self.cases for label in case.gold)
-
-    @property
-    def labeled(self) -> int:
-        return sum(bool(case.gold) for case in self.cases)
-
-    @property
-    def strata(self) -> Counter[Strata]:
-        return Counter(case.strata for case in self.cases)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "cases": len(self.cases),
-            "gold_cases": self.labeled,
-            "unlabeled": len(self.cases) - self.labeled,
-            "true_positive": self.gold["true-positive"],
-            "false_negative": self.gold["false-negative"],
-            "false_positive": self.gold["false-positive"],
-            "queued_findings": self.queued_findings,
-            "self_score": self.self_score and as_json(self.self_score, *_SELF_SCORE),
-            "strata": [{**key.model_dump(), "cases": n} for key, n in self.strata.most_common()],
-            "case_ids": [case.id for case in self.cases],
-        }
+    def count_by(self, *parts: str) -> Counter[tuple[str, ...]]:
+        """The number of cases for each value of these parts of a stratum."""
+        counts = Counter[tuple[str, ...]]()
+        for stratum in self.strata:
+            counts[tuple(getattr(stratum, part) for part in parts)] += stratum.cases
+        return counts
 
 
 class Sets(CommandResult):
@@ -69,7 +53,7 @@ class Sets(CommandResult):
 
     grader_version: int | str
     size: int
-    sets: dict[str, Annotated[SetSummary, PlainSerializer(SetSummary.to_json)]]
+    sets: dict[str, SetSummary]
     warnings: list[str]
 
 
@@ -79,8 +63,21 @@ def summarize_set(
     """A set, given the results of every case's recorded review and of every stored review."""
     ids = {case.id for case in cases}
     own = [result for result in recorded if result.review.case_id in ids]
-    queued = sum(r.score.pending for r in stored if r.review.case_id in ids)
-    return SetSummary(cases, figures_of(own) if own else None, queued)
+    kinds = Counter(label.kind for case in cases for label in case.gold)
+    labeled = sum(bool(case.gold) for case in cases)
+    strata = Counter(case.strata for case in cases)
+    return SetSummary(
+        cases=len(cases),
+        gold_cases=labeled,
+        unlabeled=len(cases) - labeled,
+        true_positive=kinds["true-positive"],
+        false_negative=kinds["false-negative"],
+        false_positive=kinds["false-positive"],
+        queued_findings=sum(r.score.pending for r in stored if r.review.case_id in ids),
+        self_score=figures_of(own) if own else None,
+        strata=[StratumSize(**dict(key), cases=count) for key, count in strata.most_common()],
+        case_ids=[case.id for case in cases],
+    )
 
 
 def set_warnings(sets: Mapping[str, SetSummary]) -> Iterator[str]:
@@ -88,36 +85,35 @@ def set_warnings(sets: Mapping[str, SetSummary]) -> Iterator[str]:
     for name, summary in sets.items():
         if not summary.cases:
             also = " (and so are diversified and tune)" if name == "labeled" else ""
-            why, labeled = _WHY_EMPTY[name], len(sets["labeled"].cases)
+            why, labeled = _WHY_EMPTY[name], sets["labeled"].cases
             if name == "tune" and labeled > 1:
                 why = f"every labeled case is held out; {split_advice((labeled + 1) // 2, labeled)}"
             yield f"the set {name} is empty{also}: {why}"
             return
         if name != "all":
-            for skew in _skews(summary, sets["labeled"].cases):
+            for skew in _skews(summary, sets["labeled"]):
                 yield f"the set {name} is skewed: {skew}"
 
 
 def split_advice(size: int, labeled: int) -> str:
-    """Only a refresh fills every seat: a size alone adds no case to a stratum that has one."""
+    """It needs a refresh, since a new size alone adds no case to a stratum that has one."""
     command = f"`nm-eval sets --size {size} --refresh`"
     return f"{command} holds out {size:,} and leaves {labeled - size:,} to tune on"
 
 
-def _skews(summary: SetSummary, labeled: Sequence[Case]) -> Iterator[str]:
-    size = len(summary.cases)
-    most = max(summary.strata.values())
+def _skews(summary: SetSummary, labeled: SetSummary) -> Iterator[str]:
+    size, most = summary.cases, summary.strata[0].cases
     if size >= _FEWEST_FOR_SKEW and most > size / 2:
-        yield f"{most} of its {size} cases are in one stratum"
-    if summary.gold.keys() == {"false-positive"}:
+        yield f"{most} of its {size} cases are of one kind"
+    if not summary.true_positive + summary.false_negative:
         yield "it has no true issue, so it cannot measure recall"
     for part in ("repo", "lang"):
-        present = {getattr(case.strata, part) for case in summary.cases}
-        for value, count in Counter(getattr(case.strata, part) for case in labeled).items():
-            if value not in present and count >= _MAJOR_SHARE * len(labeled):
+        present = summary.count_by(part)
+        for (value,), count in labeled.count_by(part).items():
+            if (value,) not in present and count >= _MAJOR_SHARE * labeled.cases:
                 yield (
                     f"it has no case of {part} {short(value)}, "
-                    f"which has {count} of the {len(labeled)} labeled cases"
+                    f"which has {count} of the {labeled.cases} labeled cases"
                 )
 
 

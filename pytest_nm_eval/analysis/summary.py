@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from pydantic import Field, InstanceOf, computed_field
 
@@ -29,8 +30,6 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.text import counted
-
-REPORT_SCHEMA = 1
 
 _NO_COHORT = Review.model_fields["cohort"].default
 
@@ -121,7 +120,7 @@ def summarize(
 def _pools(
     results: Sequence[Result], labels: Mapping[Variant, str]
 ) -> Iterator[tuple[str, dict[str, list[Result]]]]:
-    for name, own in sorted(group(results, lambda result: result.review.cohort).items()):
+    for name, own in sorted(group(results, attrgetter("review.cohort")).items()):
         pools = by_candidate(own, labels)
         if name != _NO_COHORT:
             yield name, pools

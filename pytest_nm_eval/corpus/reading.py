@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterable
 from itertools import repeat
 from pathlib import Path
@@ -38,6 +39,7 @@ KIND_VERSION = 1
 CHANGED_FILES = "original/changed-files.json"
 
 _DAMAGED_CASES_SHOWN = 10
+_MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
 
 
 CorpusKind = Literal["linked", "pooled"]
@@ -114,8 +116,7 @@ def is_linked(corpus: Corpus) -> bool:
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:
     """A case's gold exactly as its file has it; empty if it is unlabeled."""
-    path = case_file(folder, "labels.json")
-    if not path.exists():
+    if not (path := _existing_file(folder, "labels.json")):
         return ()
     gold = Labels.read(read_labels_json(path), path).findings
     for index, label in enumerate(gold):
@@ -134,18 +135,29 @@ def recorded_findings(recording: Recording | None) -> tuple[Finding, ...] | None
 
 def case_file(folder: Path, name: str) -> Path:
     """The path of a case's file, refused if a link could lead it out of the case."""
-    path = folder
+    return _existing_file(folder, name) or folder / name
+
+
+def _existing_file(folder: Path, name: str) -> Path | None:
+    """As `case_file`, but None if it is not there."""
+    # Plain strings and one system call a part, since a report reads every case of a corpus.
+    path = str(folder)
     for part in name.split("/"):
-        path /= part
-        if path.is_symlink():
+        try:
+            mode = os.lstat(path := f"{path}/{part}").st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:  # reading it gives the error, with the file's name
+            break
+        if stat.S_ISLNK(mode):
             raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
-    return path
+    return folder / name
 
 
 def optional_json(folder: Path, name: str, kind: type) -> Any:
     """The list or object in a file that a case need not have; an empty one if it is absent."""
-    path = case_file(folder, name)
-    value = read_json(path) if path.exists() else None
+    path = _existing_file(folder, name)
+    value = path and read_json(path)
     if value is not None and not isinstance(value, kind):
         raise NmEvalError(f"{path}: should hold {'a list' if kind is list else 'an object'}")
     return value or kind()
@@ -183,7 +195,7 @@ def _without_their_new_keys(path: Path) -> tuple[Any, set[str]]:
         return data, set()
     unknown = [
         (row, key)
-        for row, known in [(data, Labels.model_fields), *zip(rows, repeat(Gold.model_fields))]
+        for row, known in [(data, _FILE_KEYS), *zip(rows, repeat(_LABEL_KEYS))]
         for key in (row if isinstance(row, dict) else ())
         if key.strip().lower() not in known
     ]
@@ -201,8 +213,8 @@ def read_manifest(folder: Path) -> Manifest:
     data = read_versioned(path, NO_MISTAKES_MANIFEST_VERSION, MANIFEST_VERSION)
     manifest = Manifest.read(data, path)
     # Other keys are free for notes, but a misspelt intent would change the review unseen.
-    others = () if manifest.intent else {key.strip().lower() for key in data} - {"intent"}
-    for key in difflib.get_close_matches("intent", others, n=1, cutoff=0.8):
+    others = () if manifest.intent else {key.strip().lower() for key in data} - _MANIFEST_KEYS
+    for key in difflib.get_close_matches("intent", others, n=1, cutoff=0.8) if others else ():
         raise NmEvalError(f"{path}: unknown key {key!r}; did you mean 'intent'?")
     if manifest.id != folder.name:
         raise NmEvalError(
@@ -214,7 +226,8 @@ def read_manifest(folder: Path) -> Manifest:
 def read_recordings(folder: Path) -> dict[str, Recording]:
     """A case's recorded reviews, by name."""
     recordings = {}
-    for name in sorted(path.stem for path in case_file(folder, "recorded").glob("*.json")):
+    recorded = _existing_file(folder, "recorded")
+    for name in sorted(path.stem for path in recorded.glob("*.json")) if recorded else ():
         path = case_file(folder, f"recorded/{name}.json")
         recordings[name.lower()] = Recording.read(read_versioned(path, RECORDING_VERSION), path)
     if original := _original_recording(folder):
@@ -279,10 +292,9 @@ def _captured_change(
 
 
 def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
-    path = case_file(folder, "change.patch")
-    if not path.exists():
+    if not (path := _existing_file(folder, "change.patch")):
         raise NmEvalError(
-            f"{path}: is missing. A case needs base/ and change.patch, "
+            f"{folder / 'change.patch'}: is missing. A case needs base/ and change.patch, "
             "or base_sha and reviewed_head_sha in manifest.json"
         )
     patch = read_patch(path)
@@ -294,10 +306,10 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
         raise NmEvalError(f"{path}: holds no change; write it with `git diff`")
     # Line ends are left out, so that a checkout which converts them holds the same case.
     digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
-    base = case_file(folder, "base")
-    with errors_naming(base):
-        for name in tree_names(base) if base.exists() else ():
-            digest.update(b"\0%b\0" % os.fsencode(name))
-            digest.update(content_of(base / name).replace(b"\r", b""))
+    if base := _existing_file(folder, "base"):
+        with errors_naming(base):
+            for name in tree_names(base):
+                digest.update(b"\0%b\0" % os.fsencode(name))
+                digest.update(content_of(f"{base}/{name}").replace(b"\r", b""))
     lines = sum(len(hunk.added) + len(hunk.removed) for file in changes for hunk in file.hunks)
     return tuple(dict.fromkeys(change.path for change in changes)), lines, digest.hexdigest()[:16]

@@ -1,6 +1,7 @@
 """The code of a written case: `base/` and `change.patch`, whatever an editor did to them."""
 
 import codecs
+import io
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -84,6 +85,9 @@ def tree_names(folder: Path | str, prefix: str = "") -> Iterator[str]:
             yield from tree_names(entry.path, f"{prefix}{entry.name}/")
 
 
-def content_of(path: Path) -> bytes:
+def content_of(path: Path | str) -> bytes:
     """What git keeps of a file or a link: its bytes, or where it points."""
-    return os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+    if os.path.islink(path):  # noqa: PTH114 (making a Path takes longer than reading the file)
+        return os.fsencode(Path(path).readlink())
+    with io.FileIO(path) as file:
+        return file.readall()

@@ -1,9 +1,10 @@
 """A frozen change to review."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 
 from pydantic import Field, ValidationError, WrapValidator
@@ -60,7 +61,7 @@ def keyword(name: str, value: str) -> str:
 
 def language_of(paths: Sequence[str]) -> str:
     """The most frequent language among the changed paths."""
-    known = (LANGUAGES.get(PurePosixPath(path).suffix.lower()) for path in paths)
+    known = (LANGUAGES.get(posixpath.splitext(path)[1].lower()) for path in paths)
     ranked = Counter(filter(None, known)).most_common(2)
     if not ranked:
         return "mixed" if len(paths) > 1 else "other"

@@ -74,16 +74,16 @@ class TypedRecord(Record):
         if not isinstance(data, Mapping):
             return data
         tidy = {
-            str(key).strip().lower(): _whole_characters(value)
+            str(key).strip().lower(): _whole_characters(value) if isinstance(value, str) else value
             for key, value in data.items()
             if value is not None
         }
-        if cls.model_config.get("extra") == "forbid":
-            known = list(cls.model_fields)
-            for key in sorted(key[:60] for key in tidy.keys() - known):
-                close = difflib.get_close_matches(key, known, n=1)
-                hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
+        is_strict = cls.model_config.get("extra") == "forbid"
+        if is_strict and (unknown := tidy.keys() - cls.model_fields.keys()):
+            key, known = min(unknown)[:60], list(cls.model_fields)
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+            raise ValueError(f"unknown key {key!r}; {hint}")
         return tidy
 
 
@@ -110,10 +110,8 @@ def fingerprint(*parts: str | bytes) -> str:
     return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:16]
 
 
-def _whole_characters(value: Any) -> Any:
-    if isinstance(value, str) and not value.isascii():
-        return _LONE_SURROGATE.sub("\ufffd", value)
-    return value
+def _whole_characters(text: str) -> str:
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
 
 
 def _explain(error: ErrorDetails) -> str:

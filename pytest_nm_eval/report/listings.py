@@ -41,9 +41,9 @@ def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> 
     if scores:
         yield Heading(f"Recorded reviews against their own labels ({grader_title(grader)})")
         yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
-    labeled, held = sets["labeled"].strata, sets["diversified"].strata
+    labeled, held = (sets[n].count_by(*Strata.model_fields) for n in ("labeled", "diversified"))
     kinds = [
-        [*map(short, kind.model_dump().values()), number(held[kind]), number(count - held[kind])]
+        [*map(short, kind), number(held[kind]), number(count - held[kind])]
         for kind, count in labeled.most_common(_KINDS_SHOWN)
     ]
     if kinds:
@@ -56,8 +56,8 @@ def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> 
 
 
 def _counts(summary: SetSummary) -> list[str]:
-    false = summary.gold["false-positive"]
-    counts = (len(summary.cases), summary.labeled, summary.gold.total() - false, false)
+    issues = summary.true_positive + summary.false_negative
+    counts = (summary.cases, summary.gold_cases, issues, summary.false_positive)
     return [number(n) for n in (*counts, len(summary.strata), summary.queued_findings)]
 
 
@@ -92,5 +92,5 @@ def _notes(trial: Trial) -> Iterator[str]:
         yield f"{counted(trial.failures, 'review')} failed{reason}"
     if trial.ungraded:
         yield f"{counted(trial.ungraded, 'review')} ungraded, and left out of the scores"
-    if why := trial.figures.withheld().get("recall"):
+    if why := trial.figures.withheld.get("recall"):
         yield f"{'recall is a range' if trial.unsettled else 'no recall'}, as {why}"

@@ -303,7 +303,7 @@ def _warnings(row: Row) -> Iterator[_Note]:
 
 def _why_no_figure(row: Row) -> Iterator[_Note]:
     names = defaultdict(list)
-    for name, reason in row.withheld().items():
+    for name, reason in row.withheld.items():
         # An unsettled figure is shown, as a range.
         if name in _FIGURE_NAMES and not getattr(row, f"{name}_range", None):
             names[reason].append(_FIGURE_NAMES[name])

@@ -106,7 +106,7 @@ def _why_left_out(row: Row) -> str | None:
         return "every review ended in failure"
     if row.flood:
         return "it is too noisy"
-    return row.incomplete or (None if row.recall_range else row.withheld()["recall"])
+    return row.incomplete or (None if row.recall_range else row.withheld["recall"])
 
 
 def _recall_in_words(row: Row) -> str:

@@ -104,7 +104,7 @@ def pin_sets(
         for name, members in sets_of(list(cases.values()), holdout.case_ids).items()
     }
     warnings += set_warnings(sets)
-    held, labeled = len(holdout.pins), len(sets["labeled"].cases)
+    held, labeled = len(holdout.pins), sets["labeled"].cases
     if size and held < size < labeled:
         advice = split_advice(size, labeled)
         warnings.append(f"with the present pins, only {held:,} of {size:,} are held out; {advice}")

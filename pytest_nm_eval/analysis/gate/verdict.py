@@ -175,7 +175,7 @@ def parse_floors(texts: Iterable[str]) -> dict[str, float]:
 def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
     """A floor is met only if the lowest value that the open pairs allow meets it."""
     bounds, value = figures.range_of(name), getattr(figures, name)
-    reason = figures.withheld_reasons.get(_WITHHELD_WITH.get(name, name))
+    reason = figures.withheld.get(_WITHHELD_WITH.get(name, name))
     judged = figures.true_positive + figures.false_positive
     still_open = figures.unsettled + figures.unsettled_false_positives
     too_few = name in NEED_JUDGED and too_few_judged(judged, figures.pending)

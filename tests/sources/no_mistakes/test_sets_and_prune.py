@@ -120,7 +120,7 @@ def test_empty_and_skewed_sets_are_warned_of(own):
     assert "tune is empty" in own("sets").stderr
 
     warnings = own("sets", "--size", "1").stderr
-    assert "labeled is skewed: 3 of its 4 cases are in one stratum" in warnings
+    assert "labeled is skewed: 3 of its 4 cases are of one kind" in warnings
     assert "it has no case of lang" in warnings
 
 
