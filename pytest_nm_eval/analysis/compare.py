@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from statistics import fmean
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -19,8 +18,8 @@ from pytest_nm_eval.analysis.pairing import (
     Changes,
     Pairing,
     changes_of,
-    match_counts,
     pair_cases,
+    recall_together,
     under_one_grader,
 )
 from pytest_nm_eval.analysis.scenarios import (
@@ -211,7 +210,7 @@ def compare(
         cost_usd=cost,
         duration_ms=_per_review(completed, lambda result: result.review.duration_ms),
         together=Together(
-            recall=_recall_together(pairs),
+            recall=recall_together(pairs),
             cost_usd=cost and cost.before + cost.after,
             tokens=tokens and tokens.before + tokens.after,
         ),
@@ -333,14 +332,6 @@ def _own_gold(
         recall_without=without.recall,
         verdict_holds=without.verdict == whole.verdict,
     )
-
-
-def _recall_together(pairs: Sequence[CasePair]) -> float | None:
-    """None unless every true issue is known by its label, and settled."""
-    issues = [c for pair in pairs for is_issue, gold, c in match_counts(pair) if is_issue and gold]
-    if not issues or len(issues) < sum(pair.label_counts[0] for pair in pairs):
-        return None
-    return fmean(1 - (1 - c[0] / c[1]) * (1 - c[2] / c[3]) for c in issues)
 
 
 def _per_review(

@@ -1,6 +1,6 @@
 """Findings that say little: too many unmatched ones, and texts that recur across cases."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
@@ -75,18 +75,21 @@ def herding_of(results: Iterable[Result]) -> Herding | None:
     reviews = [r.review for r in results if not r.review.failed and r.review.findings is not None]
     if not reviews:
         return None
-    uses, spellings = defaultdict[str, list[int]](list), dict[str, str]()
-    for index, review in enumerate(reviews):
-        for finding in review.findings or ():
+    # Repeats often share one tuple of findings, which is then read once.
+    answers = Counter((review.case_id, id(review.findings)) for review in reviews)
+    findings = {id(review.findings): review.findings or () for review in reviews}
+    uses, spellings = defaultdict[str, list[tuple[str, int]]](list), dict[str, str]()
+    for answer in answers:
+        for finding in findings[answer[1]]:
             for text in filter(str.strip, (finding.description, finding.fix)):
                 key = " ".join(text.casefold().split())
-                uses[key].append(index)
+                uses[key].append(answer)
                 spellings.setdefault(key, text)
-    cases = {key: len({reviews[index].case_id for index in own}) for key, own in uses.items()}
+    cases = {key: len({case_id for case_id, _ in own}) for key, own in uses.items()}
     repeated = sorted((key for key in cases if cases[key] > 1), key=lambda key: (-cases[key], key))
     texts = [
         RepeatedText(hash=fingerprint(key), text=spellings[key], cases=cases[key])
         for key in repeated[:_LISTED_TEXTS]
     ]
-    herded = {index for key in repeated for index in uses[key]}
-    return Herding(reviews=len(reviews), herded=len(herded), texts=texts)
+    herded = sum(answers[answer] for answer in {a for key in repeated for a in uses[key]})
+    return Herding(reviews=len(reviews), herded=herded, texts=texts)

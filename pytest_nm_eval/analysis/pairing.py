@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Annotated
 
 from pydantic import Field, computed_field
@@ -19,7 +20,12 @@ from pytest_nm_eval.grading.rescore import (
     scored_alike,
 )
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.label_origin import favoring, judged_in, offered_together
+from pytest_nm_eval.model.label_origin import (
+    favoring,
+    is_from_a_review,
+    judged_in,
+    offered_together,
+)
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -54,7 +60,7 @@ class CasePair:
         false = max(max(score.false_positive_gold, score.false_positive) for score in scores)
         return max(score.true_issues for score in scores), false
 
-    @cached_property
+    @property
     def reviews(self) -> list[list[Review]]:
         return [[result.review for result in side] for side in (self.before, self.after)]
 
@@ -146,10 +152,10 @@ def _exclude_unfair_labels(pairing: Pairing, *, skipped_unlabeled: bool) -> None
     count only once the judging is at least four fifths done.
     """
     pairs = pairing.pairs
+    if not any(is_from_a_review(label) for pair in pairs for label in pair.gold):
+        return
     favored = [(favoring(p.gold, *p.reviews), favoring(p.gold, *p.reviews[::-1])) for p in pairs]
     needed = [side for side in (0, 1) if any(labels[1 - side] for labels in favored)]
-    if not needed:
-        return
     waiting = [{side for side in needed if _has_unjudged(pair, side)} for pair in pairs]
     made = [(p, a | b) for p, (a, b) in zip(pairs, favored, strict=True) if a or b]
     together = all(offered_together(p.gold[i], *p.reviews) for p, own in made for i in own)
@@ -210,7 +216,7 @@ def changes_of(pairs: Iterable[CasePair]) -> dict[str, list[Change]]:
     """The fields of `Changes`. A label that is excluded or has an open pair is not listed."""
     lost, won, raised = list[Change](), list[Change](), list[Change]()
     for pair in pairs:
-        for is_issue, gold, counts in match_counts(pair):
+        for is_issue, gold, counts in _match_counts(pair):
             shift = counts[2] * counts[1] - counts[0] * counts[3]
             if shift > 0 or (shift and is_issue):
                 change = Change(
@@ -226,7 +232,18 @@ def changes_of(pairs: Iterable[CasePair]) -> dict[str, list[Change]]:
     return {"lost": lost, "won": won, "false_positives_raised": raised}
 
 
-def match_counts(pair: CasePair) -> Iterator[tuple[bool, Gold | None, tuple[int, int, int, int]]]:
+def recall_together(pairs: Sequence[CasePair]) -> float | None:
+    """The recall of one review by each side, taken together.
+
+    None unless every true issue is known by its label, and settled.
+    """
+    issues = [c for pair in pairs for is_issue, gold, c in _match_counts(pair) if is_issue and gold]
+    if not issues or len(issues) < sum(pair.label_counts[0] for pair in pairs):
+        return None
+    return fmean(1 - (1 - c[0] / c[1]) * (1 - c[2] / c[3]) for c in issues)
+
+
+def _match_counts(pair: CasePair) -> Iterator[tuple[bool, Gold | None, tuple[int, int, int, int]]]:
     """For each settled label: whether it is a true issue, the label, and `Change.counts`."""
     scores = [[result.score for result in side] for side in (pair.before, pair.after)]
     sizes = len(pair.before), len(pair.after)

@@ -59,6 +59,15 @@ def counts_of(
     return _counts(result, excluded, found, raised)
 
 
+def counts_of_each(
+    results: Sequence[Result], excluded: Collection[int] = (), *, issues: bool = False
+) -> list[Counts]:
+    """`counts_of` for the reviews of one case."""
+    distinct, order = _distinct(results)
+    counts = [counts_of(result, excluded, issues=issues) for result in distinct]
+    return [counts[index] for index in order]
+
+
 def scenarios_of(pairs: Sequence[CasePair]) -> list[Scenario]:
     """The extremes, the worst for the `after` side first. Just one where no pair is open."""
     open_kinds = [_open_kinds(pair) for pair in pairs]
@@ -161,6 +170,18 @@ def ways_out(results: Sequence[Result]) -> str:
     return f"{judge}, or answer {questions} of `nm-eval adjudicate`"
 
 
+def _distinct(results: Iterable[Result]) -> tuple[list[Result], list[int]]:
+    """One result for each score object, which repeats often share, and each result's index."""
+    indexes, distinct, order = dict[int, int](), [], []
+    for result in results:
+        key = id(result if result.score.matches is None or result.review.failed else result.score)
+        if key not in indexes:
+            indexes[key] = len(distinct)
+            distinct.append(result)
+        order.append(indexes[key])
+    return distinct, order
+
+
 def _open_pairs(result: Result, excluded: Collection[int], *, of_issues: bool) -> _OpenPairs:
     """In a form that is equal for reviews with the same wordings, whatever their order."""
     score, gold = result.score, result.gold
@@ -177,7 +198,7 @@ def _open_pairs(result: Result, excluded: Collection[int], *, of_issues: bool) -
 def _open_kinds(pair: CasePair) -> set[bool]:
     """True if a true issue that counts is open, and False if a false-positive label is."""
     kinds = set()
-    for result in (*pair.before, *pair.after):
+    for result in _distinct((*pair.before, *pair.after))[0]:
         if result.score.open_pairs and (gold := result.gold):
             kinds |= {gold[g].is_true_issue for g in result.score.open_labels - pair.excluded}
         elif result.score.unsettled:
@@ -186,17 +207,17 @@ def _open_kinds(pair: CasePair) -> set[bool]:
 
 
 def _all_alike(pair: CasePair, *, issues: bool) -> CaseCounts:
-    sides = pair.before, pair.after
-    return CaseCounts(
-        pair, *([counts_of(r, pair.excluded, issues=issues) for r in s] for s in sides)
-    )
+    both = counts_of_each((*pair.before, *pair.after), pair.excluded, issues=issues)
+    return CaseCounts(pair, both[: len(pair.before)], both[len(pair.before) :])
 
 
 def _case_counts(pair: CasePair, issues: int, false: int) -> CaseCounts:
     """Each sign says which side gets the most matches of that kind: 1 after, -1 before."""
-    results, split = [*pair.before, *pair.after], len(pair.before)
+    (results, order), split = _distinct((*pair.before, *pair.after)), len(pair.before)
     # Integer weights, so that what is as common on both sides cancels exactly.
-    weights = [-len(pair.after)] * split + [split] * len(pair.after)
+    weights = [0] * len(results)
+    for position, index in enumerate(order):
+        weights[index] += -len(pair.after) if position < split else split
 
     def matches(sign: int, *, of_issues: bool) -> list[int]:
         if not sign:
@@ -212,7 +233,7 @@ def _case_counts(pair: CasePair, issues: int, false: int) -> CaseCounts:
         results, matches(issues, of_issues=True), matches(false, of_issues=False), strict=True
     )
     counts = [_counts(result, pair.excluded, found, raised) for result, found, raised in more]
-    return CaseCounts(pair, counts[:split], counts[split:])
+    return CaseCounts(pair, [counts[i] for i in order[:split]], [counts[i] for i in order[split:]])
 
 
 def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:

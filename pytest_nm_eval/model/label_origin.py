@@ -38,6 +38,14 @@ def with_judged_reviews(gold: Sequence[Gold], reviews: Sequence[Review]) -> tupl
     )
 
 
+def is_from_a_review(label: Gold) -> bool:
+    """False for a label that was written or mined without a look at any review."""
+    return bool(label.made_from or label.raised_by) or label.source in (
+        "adjudicated",
+        *_FROM_ORIGINAL,
+    )
+
+
 def favoring(gold: Sequence[Gold], own: Sequence[Review], other: Sequence[Review]) -> set[int]:
     """The indexes of the labels that `own` had a chance to add, whether or not they raised them.
 
@@ -63,7 +71,7 @@ def was_raised_by(label: Gold, reviews: Sequence[Review], *, name_tells: bool = 
         return name.lower() == "recorded+original"
     if label.raised_by and name_tells:
         return name in label.raised_by
-    if not label.raised_by and label.source != "adjudicated":
+    if not is_from_a_review(label):
         return False
     wordings = {label.description, *(wording.description for wording in label.same_as)}
     return any(f.description in wordings for review in reviews for f in review.findings or ())

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
 from pytest_nm_eval.analysis.pairing import newest_form, of_form, other_form
 from pytest_nm_eval.analysis.runs import coverage, subset_of, without_run
-from pytest_nm_eval.analysis.scenarios import counts_of
-from pytest_nm_eval.analysis.stats.paired import Sample
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
 from pytest_nm_eval.grading.rescore import one_per_review, rescored
@@ -170,21 +168,6 @@ class Baseline:
         return name, [r for r in self._by_name[name] if Variant.of(r.review) == newest]
 
 
-def most_to_lose(results: Sequence[Result], repeats: int) -> tuple[Sample, Sample]:
-    """A case's true issues found and false positives avoided, against a run that has none.
-
-    Whatever is unsettled or not yet scored counts in the baseline's favour.
-    """
-    found, avoided = [], []
-    for result in results:
-        score, gold = result.score, result.gold or ()
-        issues = sum(label.is_true_issue for label in gold) if score.ungraded else 0
-        found.append(issues if score.ungraded else counts_of(result, issues=True).found)
-        false = len(gold) - issues if score.ungraded else score.false_positive_gold
-        avoided.append(false - score.false_positive)
-    return Sample(found, [0] * repeats), Sample(avoided, [0] * repeats)
-
-
 def _check_usable(name: str, results: Sequence[Result], grader: Grader) -> None:
     planned, failed, missing = coverage(results)
     if 5 * (failed + missing) > planned:
@@ -228,21 +211,21 @@ def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> 
 def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> Iterator[Result]:
     """A free grader scores each distinct answer once, whichever side or repeat gave it."""
     gold, case = current.gold, current.case
+    can_reuse = costs_money(grader) is False and gold is not None
     known = [r for r in current.results if r.gold == gold and r.score.matches is not None]
-    scores = {_answer(r.review): r.score for r in known if not r.review.failed}
+    scores = {_answer(r.review): r.score for r in known if can_reuse and not r.review.failed}
     for line in lines:
-        review = line.review
-        can_reuse = costs_money(grader) is False and review.findings is not None
-        if can_reuse and gold is not None and (score := scores.get(_answer(review))):
-            yield Result(review, gold, score, case)
+        if score := scores.get(answer := _answer(line.review)):
+            yield Result(line.review, gold, score, case)
         else:
-            result = rescored(replace(line, case=case), grader, gold, check=True)
-            scores[_answer(review)] = result.score
-            yield result
+            yield (result := rescored(replace(line, case=case), grader, gold, check=True))
+            if can_reuse and line.review.findings is not None:
+                scores[answer] = result.score
 
 
 def _answer(review: Review) -> Hashable:
-    return review.findings, review.echo
+    """The readers make equal findings one object, which is far quicker to compare."""
+    return id(review.findings), id(review.echo)
 
 
 def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:

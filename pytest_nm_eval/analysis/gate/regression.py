@@ -1,7 +1,7 @@
 """Whether a run is worse than its baseline, however the open pairs fall."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +9,13 @@ from pytest_nm_eval.analysis.gate.baseline import (
     NOT_RUN,
     Reference,
     UnfitBaselineError,
-    most_to_lose,
 )
 from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
-from pytest_nm_eval.analysis.pairing import CasePair, changes_of, pair_cases, without_change_notes
+from pytest_nm_eval.analysis.pairing import changes_of, pair_cases, without_change_notes
 from pytest_nm_eval.analysis.scenarios import (
     Scenario,
-    counts_of,
+    counts_of_each,
     false_positive_samples,
     generous_samples,
     nearest_zero,
@@ -70,23 +69,23 @@ def check_power(
 
     Each case comes with the baseline's results, and the number of the run's repeats.
     """
-    found, avoided = zip(*(most_to_lose(*case) for case in cases), strict=True)
-    newest = [results[-1] for results, _ in cases]
-    has_issues = any(
-        r.score.true_issues or any(label.is_true_issue for label in r.gold or ()) for r in newest
-    )
-    if has_issues and not any(sample.difference for sample in found):
+    samples = [_most_to_lose(results, repeats) for results, repeats in cases]
+    if not any(_labels(results[-1], of_issues=True) for results, _ in cases):
+        # Without true issues, all that can be lost is the avoiding of false positives.
+        samples = [
+            Sample([_labels(r, of_issues=False) - r.score.false_positive for r in own], [0] * n)
+            for own, n in cases
+        ]
+    elif not any(sample.difference for sample in samples):
         fault = "it found no true issue in these cases, so no reviewer could do worse"
         raise UnfitBaselineError(candidate, fault, "record a better one, or gate on a floor alone")
-    if limits.max_drop is None and not limits.floors:
-        samples = found if has_issues else avoided
-        if not has_power(samples, RECALL_LEVEL):
-            raise UnfitBaselineError(
-                candidate,
-                "these cases are too few to test, so even a reviewer that finds nothing would pass",
-                f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
-                "repeats, or let max-drop or a floor decide",
-            )
+    if limits.max_drop is None and not limits.floors and not has_power(samples, RECALL_LEVEL):
+        raise UnfitBaselineError(
+            candidate,
+            "these cases are too few to test, so even a reviewer that finds nothing would pass",
+            f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
+            "repeats, or let max-drop or a floor decide",
+        )
 
 
 def against_baseline(
@@ -113,7 +112,8 @@ def against_baseline(
         check_power(reference.candidate, [(p.before, len(p.after)) for p in labeled], limits)
     scenarios = scenarios_of(pairing.pairs)
     recalls, falses, failures = zip(*(_test(own, limits) for own in scenarios), strict=True)
-    can_test = has_power([_most_found(pair) for pair in labeled], RECALL_LEVEL)
+    at_most = [_most_to_lose(pair.before, len(pair.after), pair.excluded) for pair in labeled]
+    can_test = has_power(at_most, RECALL_LEVEL)
     found = _in_all(failures)
     if not labeled:
         message = "no case in common with the baseline could be compared"
@@ -167,9 +167,19 @@ def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
     ]
 
 
-def _most_found(pair: CasePair) -> Sample:
-    found = [counts_of(result, pair.excluded, issues=True).found for result in pair.before]
-    return Sample(found, [0] * len(pair.after))
+def _most_to_lose(
+    results: Sequence[Result], repeats: int, excluded: Set[int] = frozenset()
+) -> Sample:
+    """A case against a run that finds nothing. What is unsettled or unscored counts as found."""
+    counts = zip(results, counts_of_each(results, excluded, issues=True), strict=True)
+    found = [_labels(r, of_issues=True) if r.score.ungraded else own.found for r, own in counts]
+    return Sample(found, [0] * repeats)
+
+
+def _labels(result: Result, *, of_issues: bool) -> int:
+    if result.gold is None:
+        return result.score.true_issues if of_issues else result.score.false_positive_gold
+    return sum(label.is_true_issue == of_issues for label in result.gold)
 
 
 def _test(
@@ -194,6 +204,7 @@ def _test(
         false = estimate(raised, p_value=(p_value := p_of_rise(raised)))
         # Where too few cases differ for recall to be significant, this test takes its share.
         can_fall = sum(sample.difference != 0 for sample in found) >= fewest_cases(RECALL_LEVEL)
+        can_fall |= any(case.pair.excluded for case in scenario)
         if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
             message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
             failures.append(Failure(kind="false_positive_rise", message=message))

@@ -75,7 +75,7 @@ def p_of_rise(samples: Sequence[Sample]) -> float:
 
 
 def has_power(samples: Sequence[Sample], level: float) -> bool:
-    """Whether the test would reach `level` if every value fell to zero."""
+    """Whether the test would reach `level` if every value of `after` were zero."""
     return p_of_fall([Sample(s.before, [0] * len(s.after)) for s in samples]) <= level
 
 
