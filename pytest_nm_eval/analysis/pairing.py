@@ -171,10 +171,12 @@ def _exclude_unfair_labels(pairing: Pairing, *, skipped_unlabeled: bool) -> None
 def _has_unjudged(pair: CasePair, side: int) -> bool:
     """Whether it has an unmatched finding. One that both sides share could favour neither."""
     own, other = (pair.after, pair.before) if side else (pair.before, pair.after)
-    shared = {finding.description for r in other for finding in r.pending_findings()}
+    known = {finding.description for r in other for finding in r.pending_findings()}
+    # A review that reports an issue twice has a finding left over, which needs no judging.
+    known.update(own.description for label in pair.gold for own in (label, *label.same_as))
     return any(
         result.score.matches is None
-        or any(finding.description not in shared for finding in result.pending_findings())
+        or any(finding.description not in known for finding in result.pending_findings())
         for result in own
         if result.score.pending and not judged_in(pair.gold, result.review)
     )

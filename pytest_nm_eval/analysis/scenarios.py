@@ -164,9 +164,9 @@ def ways_out(results: Sequence[Result]) -> str:
     """What would settle the open pairs of these results."""
     count = open_questions(results)
     questions = f"the {counted(count, 'question')}" if count else "the questions"
-    judge = "name a judge (--nm-eval-judge, or `nm-eval regrade --judge`)"
+    judge = "name a judge (--nm-eval-judge, or --judge)"
     if error := next(filter(None, (result.score.judge_error for result in results)), None):
-        judge = f"name a judge that answers, with `nm-eval regrade --judge` ({error})"
+        judge = f"name a judge that answers ({error})"
     return f"{judge}, or answer {questions} of `nm-eval adjudicate`"
 
 

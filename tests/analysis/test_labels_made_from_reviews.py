@@ -154,6 +154,11 @@ def test_findings_that_were_judged_minor_need_no_label():
     assert (comparison.verdict, comparison.needs_judging) == ("reject", [])
 
 
+def test_a_finding_that_repeats_a_label_waits_for_nobody():
+    twice = reviews(2, 0, always=(LEAK, LEAK), candidate="x+b")
+    assert compared(A, twice, accept(WRITTEN, A)).verdict == "reject"
+
+
 def test_a_third_candidates_labels_count_unless_one_side_was_judged_with_it():
     third = reviews(3, candidate="x+c")
     assert compared(A, B, accept(WRITTEN, third)).labels_left_out == 0

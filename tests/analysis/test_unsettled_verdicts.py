@@ -33,7 +33,7 @@ WORDY = worded(LEAK, "On the error path the socket is left open, so it is never 
 NIT = worded(LEAK, "this name could be clearer")
 NEAR_TRAP = worded(TRAP, "nothing needs this module")
 WAYS_OUT = (
-    "name a judge (--nm-eval-judge, or `nm-eval regrade --judge`), or answer the {} questions"
+    "name a judge (--nm-eval-judge, or --judge), or answer the {} questions"
 )
 
 

@@ -224,8 +224,7 @@ def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> 
 
 
 def _answer(review: Review) -> Hashable:
-    """The readers make equal findings one object, which is far quicker to compare."""
-    return id(review.findings), id(review.echo)
+    return review.findings, review.echo
 
 
 def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
