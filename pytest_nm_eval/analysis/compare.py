@@ -39,7 +39,7 @@ from pytest_nm_eval.analysis.scenarios import (
 from pytest_nm_eval.analysis.stats.paired import (
     LEVEL,
     Difference,
-    Sample,
+    PairedSample,
     estimate,
     more_cases_to_show,
     with_interval,
@@ -344,7 +344,7 @@ def _per_review(
         after = [value for r in pair.after if (value := measure(r)) is not None]
         if len(before) + len(after) < len(pair.before) + len(pair.after):
             return None
-        samples.append(Sample(before, after))
+        samples.append(PairedSample(before, after))
     return with_interval(samples)
 
 
@@ -363,7 +363,7 @@ def _saving(
     return None
 
 
-def _more_cases(found: Sequence[Sample], recall: Difference) -> int:
+def _more_cases(found: Sequence[PairedSample], recall: Difference) -> int:
     """Rounded up to two digits, or to one if it rests on few cases."""
     needed = more_cases_to_show(found, max(abs(recall.difference), WORTH_SHOWING))
     step: int = 10 ** max(0, len(str(needed)) - (1 if len(found) < FEW_CASES else 2))

@@ -21,7 +21,7 @@ from pytest_nm_eval.analysis.scenarios import (
     without_failures,
 )
 from pytest_nm_eval.analysis.stats.intervals import Interval
-from pytest_nm_eval.analysis.stats.paired import LEVEL, Sample, p_of_change, with_test
+from pytest_nm_eval.analysis.stats.paired import LEVEL, PairedSample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
 from pytest_nm_eval.model.command_result import CommandResult
@@ -222,7 +222,7 @@ def _by_stratum(pairs: Iterable[CasePair]) -> dict[Stratum, list[CasePair]]:
     return {s: own for s, own in found.items() if s is None or 1 < cases[s] < cases[None]}
 
 
-def _samples(scenario: Scenario) -> list[Sample]:
+def _samples(scenario: Scenario) -> list[PairedSample]:
     """One sample for each case, however many pairs of candidates ran it."""
     by_case = defaultdict(list)
     for case in scenario:
@@ -230,12 +230,12 @@ def _samples(scenario: Scenario) -> list[Sample]:
     return [_merged(recall_samples(own)) for own in by_case.values()]
 
 
-def _merged(samples: Sequence[Sample]) -> Sample:
+def _merged(samples: Sequence[PairedSample]) -> PairedSample:
     """Each pair of candidates weighs the same on both sides, so the other factors cancel."""
     if len(samples) == 1:
         return samples[0]
     before, after = [fmean(s.before) for s in samples], [fmean(s.after) for s in samples]
-    return Sample(before, after, fmean(sample.weight for sample in samples))
+    return PairedSample(before, after, fmean(sample.weight for sample in samples))
 
 
 def _estimate(pairs: Sequence[CasePair], share: float) -> dict[str, Any]:

@@ -173,7 +173,8 @@ def _has_unjudged(pair: CasePair, side: int) -> bool:
     own, other = (pair.after, pair.before) if side else (pair.before, pair.after)
     known = {finding.description for r in other for finding in r.pending_findings()}
     # A review that reports an issue twice has a finding left over, which needs no judging.
-    known.update(own.description for label in pair.gold for own in (label, *label.same_as))
+    for label in pair.gold:
+        known |= {label.description, *(wording.description for wording in label.same_as)}
     return any(
         result.score.matches is None
         or any(finding.description not in known for finding in result.pending_findings())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import graded, group
 from pytest_nm_eval.analysis.settled import Settled
-from pytest_nm_eval.analysis.stats.intervals import Interval, Tally, Total, estimate_total
+from pytest_nm_eval.analysis.stats.intervals import Interval, StratumSample, Total, estimate_total
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, review_key
 
@@ -39,10 +39,10 @@ class _Group:
     all: _Answers = field(default_factory=Counter)
     drawn: _Answers = field(default_factory=Counter)
 
-    def tally(self) -> Tally:
+    def tally(self) -> StratumSample:
         # Without a draw, or with nothing left to judge, each finding speaks for itself alone.
         seen = self.drawn if self.drawn and self.all[None] else self.all
-        return Tally(self.all.total(), seen.total(), seen[True], seen[None], self.times)
+        return StratumSample(self.all.total(), seen.total(), seen[True], seen[None], self.times)
 
 
 def sampled_precision(results: Sequence[Result], sample: Sample | None) -> SampledPrecision | None:

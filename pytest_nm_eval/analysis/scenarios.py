@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pytest_nm_eval.analysis.pairing import CasePair
 from pytest_nm_eval.analysis.stats.intervals import Interval
-from pytest_nm_eval.analysis.stats.paired import Difference, Sample, estimate
+from pytest_nm_eval.analysis.stats.paired import Difference, PairedSample, estimate
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
@@ -90,19 +90,19 @@ def without_failures(scenario: Scenario) -> Scenario:
     return [case for case in cases if case.before and case.after]
 
 
-def recall_samples(scenario: Scenario) -> list[Sample]:
+def recall_samples(scenario: Scenario) -> list[PairedSample]:
     """True issues found, of those that each case has. A failed review has found none."""
     return [
-        Sample([c.found for c in before], [c.found for c in after], issues)
+        PairedSample([c.found for c in before], [c.found for c in after], issues)
         for pair, before, after in scenario
         if (issues := pair.label_counts[0])
     ]
 
 
-def generous_samples(scenario: Scenario, side: int) -> list[Sample]:
+def generous_samples(scenario: Scenario, side: int) -> list[PairedSample]:
     """True issues found, if every unmatched finding of a side (0 before, 1 after) were one."""
     return [
-        Sample(
+        PairedSample(
             [c.found + c.unmatched * (side == 0) for c in before],
             [c.found + c.unmatched * (side == 1) for c in after],
         )
@@ -110,11 +110,11 @@ def generous_samples(scenario: Scenario, side: int) -> list[Sample]:
     ]
 
 
-def false_positive_samples(scenario: Scenario) -> list[Sample]:
+def false_positive_samples(scenario: Scenario) -> list[PairedSample]:
     """False positives raised by completed reviews, in the cases that have such labels."""
     labeled = [case for case in scenario if case.pair.label_counts[1]]
     return [
-        Sample([c.false for c in before], [c.false for c in after])
+        PairedSample([c.false for c in before], [c.false for c in after])
         for _, before, after in without_failures(labeled)
     ]
 
@@ -172,7 +172,7 @@ def ways_out(results: Sequence[Result]) -> str:
 
 def _distinct(results: Iterable[Result]) -> tuple[list[Result], list[int]]:
     """One result for each score object, which repeats often share, and each result's index."""
-    indexes, distinct, order = dict[int, int](), [], []
+    indexes, distinct, order = dict[int, int](), list[Result](), list[int]()
     for result in results:
         key = id(result if result.score.matches is None or result.review.failed else result.score)
         if key not in indexes:

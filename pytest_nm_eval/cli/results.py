@@ -69,7 +69,8 @@ def compare_command(
     """Say whether to switch from candidate A to candidate B.
 
     The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
-    reject B, or inconclusive. The exit status is 0 for all three.
+    reject B, inconclusive, or unsettled if it depends on findings that a judge or a person must
+    match first. The exit status is 0 for all four.
 
     A name that ran with several prompts or command lines has a label for each, such as
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
@@ -108,9 +109,9 @@ def gate_command(
 ) -> None:
     """Fail, with exit status 1, if stored results are worse than a baseline or under a floor.
 
-    The gate fails on a significant paired drop in recall, a rise in known false positives, or a
-    flood of findings. It never passes on nothing: no case in common, a failed review, a run cut
-    short and a withheld figure each fail. Each grader gets its own verdict, and all must pass.
+    The gate fails on a significant paired drop in recall, a rise in false alarms, or too much
+    noise. It never passes without evidence: no case in common, a failed review, a run cut short
+    and an unsettled verdict each fail. Each grader gets its own verdict, and all must pass.
 
     An option that is not given has the value of its twin in pytest's ini file.
     """

@@ -104,7 +104,7 @@ TONES: dict[Advice, Tone] = {
 }
 
 
-class _Row(NamedTuple):
+class _FigureRow(NamedTuple):
     title: str
     value: Callable[[float], str]
     change: Callable[[float], str]
@@ -115,12 +115,12 @@ def _with_sign(write: Callable[[float], str]) -> Callable[[float], str]:
 
 
 _ROWS = {
-    "recall": _Row("recall", lambda share: percent(share, 1), points),
-    "false_positives": _Row("false alarms", lambda n: number(n, 2), lambda n: signed(n, 2)),
-    "noise": _Row("unmatched", lambda n: number(n, 2), lambda n: signed(n, 2)),
-    "tokens": _Row("tokens", number, signed),
-    "cost_usd": _Row("cost", dollars, _with_sign(dollars)),
-    "duration_ms": _Row("time", duration, _with_sign(duration)),
+    "recall": _FigureRow("recall", lambda share: percent(share, 1), points),
+    "false_positives": _FigureRow("false alarms", lambda n: number(n, 2), lambda n: signed(n, 2)),
+    "noise": _FigureRow("unmatched", lambda n: number(n, 2), lambda n: signed(n, 2)),
+    "tokens": _FigureRow("tokens", number, signed),
+    "cost_usd": _FigureRow("cost", dollars, _with_sign(dollars)),
+    "duration_ms": _FigureRow("time", duration, _with_sign(duration)),
 }
 
 
@@ -188,7 +188,7 @@ def _own_gold(comparison: Comparison) -> Iterator[str]:
     )
 
 
-def _row(row: _Row, own: Difference | None) -> list[str]:
+def _row(row: _FigureRow, own: Difference | None) -> list[str]:
     if own is None:
         return [row.title, *[WITHHELD] * 4, ""]
     return [

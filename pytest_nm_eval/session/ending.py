@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.analysis.cost import JudgeBill
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
@@ -37,10 +36,9 @@ class RunEnding:
     # Why no further review was allowed to start, if none was.
     refusal: str | None
     # What could not be written.
-    troubles: Collection[str]
+    write_errors: Collection[str]
     # The names of the reviews that have an item. A retry is judged on more than these.
     due: Collection[str]
-    judges: Sequence[JudgeBill] = ()
     refused_a_judge: bool = False
     html: Path | None = None
 
@@ -57,7 +55,7 @@ class RunEnding:
     @property
     def is_whole(self) -> bool:
         """Whether resuming would have nothing to do."""
-        return not (self.not_run or "failed" in self.outcomes or self.troubles or self.ungraded)
+        return not (self.not_run or "failed" in self.outcomes or self.write_errors or self.ungraded)
 
     @cached_property
     def ungraded(self) -> int:
@@ -77,7 +75,7 @@ class RunEnding:
         if (
             any(name in self.state.replays and name not in self.deciding for name in self.due)
             or (self.refused_a_judge and self.ungraded)
-            or self.troubles
+            or self.write_errors
             or "failed" in self.outcomes
             or status == CUT_SHORT
         ):
@@ -101,7 +99,7 @@ class RunEnding:
                 f"{counted(self.ungraded, 'review')} not fully graded"
                 + (f": {self.refusal}" if self.refused_a_judge and self.refusal else "")
             )
-        return [*lines, *self.troubles]
+        return [*lines, *self.write_errors]
 
     def to_json(self) -> dict[str, Any]:
         """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""

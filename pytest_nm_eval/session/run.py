@@ -149,9 +149,8 @@ class RunSession:
             verdict=verdict,
             stopped=coordinator.stopped,
             refusal=coordinator.refusal,
-            troubles=self._writer.errors,
+            write_errors=self._writer.errors,
             due=self._due,
-            judges=report.judges,
             refused_a_judge=coordinator.refused_a_judge,
         )
         if path := self.plan.settings.html:

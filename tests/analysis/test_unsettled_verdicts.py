@@ -32,9 +32,7 @@ TERSE = worded(LEAK, "fd leak")
 WORDY = worded(LEAK, "On the error path the socket is left open, so it is never closed.")
 NIT = worded(LEAK, "this name could be clearer")
 NEAR_TRAP = worded(TRAP, "nothing needs this module")
-WAYS_OUT = (
-    "name a judge (--nm-eval-judge, or --judge), or answer the {} questions"
-)
+WAYS_OUT = "name a judge (--nm-eval-judge, or --judge), or answer the {} questions"
 
 
 def saying(*findings, cases=range(8), gold=(LEAK,), **review):

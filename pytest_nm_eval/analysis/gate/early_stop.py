@@ -15,7 +15,7 @@ from pytest_nm_eval.analysis.gate.verdict import NEED_JUDGED, ROUNDING, too_few_
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.noise import noise_limit
 from pytest_nm_eval.analysis.scenarios import counts_of
-from pytest_nm_eval.analysis.stats.paired import Sample, p_of_fall
+from pytest_nm_eval.analysis.stats.paired import PairedSample, p_of_fall
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.record import fingerprint
@@ -144,10 +144,10 @@ class _Watch:
             return "its recall has dropped significantly, whatever the other reviews find"
         return None
 
-    def _at_best(self, case_id: str) -> Sample:
+    def _at_best(self, case_id: str) -> PairedSample:
         found = self._found.get(case_id, [])
         to_come = [self._issues[case_id]] * (self._repeats - len(found))
-        return Sample(self._before[case_id], found + to_come)
+        return PairedSample(self._before[case_id], found + to_come)
 
     def _is_lower_beyond_chance(self, case_id: str) -> bool:
         """A sequential test for each pass over the cases.
@@ -162,7 +162,7 @@ class _Watch:
         if self._log_e_values[passes] < -math.log(level):
             return False
         # A few cases with many baseline reviews can give a large e-value, but the case is the unit.
-        seen = [Sample(self._before[c], own) for c, own in self._found.items()]
+        seen = [PairedSample(self._before[c], own) for c, own in self._found.items()]
         return p_of_fall(seen) <= RECALL_LEVEL
 
 

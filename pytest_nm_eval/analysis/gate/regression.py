@@ -26,7 +26,7 @@ from pytest_nm_eval.analysis.scenarios import (
 )
 from pytest_nm_eval.analysis.stats.paired import (
     Difference,
-    Sample,
+    PairedSample,
     detectable_fall,
     estimate,
     fewest_cases,
@@ -73,7 +73,9 @@ def check_power(
     if not any(_labels(results[-1], of_issues=True) for results, _ in cases):
         # Without true issues, all that can be lost is the avoiding of false positives.
         samples = [
-            Sample([_labels(r, of_issues=False) - r.score.false_positive for r in own], [0] * n)
+            PairedSample(
+                [_labels(r, of_issues=False) - r.score.false_positive for r in own], [0] * n
+            )
             for own, n in cases
         ]
     elif not any(sample.difference for sample in samples):
@@ -169,11 +171,11 @@ def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
 
 def _most_to_lose(
     results: Sequence[Result], repeats: int, excluded: Set[int] = frozenset()
-) -> Sample:
+) -> PairedSample:
     """A case against a run that finds nothing. What is unsettled or unscored counts as found."""
     counts = zip(results, counts_of_each(results, excluded, issues=True), strict=True)
     found = [_labels(r, of_issues=True) if r.score.ungraded else own.found for r, own in counts]
-    return Sample(found, [0] * repeats)
+    return PairedSample(found, [0] * repeats)
 
 
 def _labels(result: Result, *, of_issues: bool) -> int:
@@ -219,7 +221,7 @@ def _test_on_own_labels(scenario: Scenario) -> Iterator[Failure]:
 
     An unchanged reviewer misses some of them, and reports as many issues that have no label yet.
     """
-    recall = estimate(recall_samples(scenario) or [Sample([0], [0])])
+    recall = estimate(recall_samples(scenario) or [PairedSample([0], [0])])
     if p_of_fall(generous_samples(scenario, side=1)) <= RECALL_LEVEL:
         message = "recall dropped significantly, even if every unmatched finding is a true issue"
         yield Failure(kind="recall_drop", message=message)

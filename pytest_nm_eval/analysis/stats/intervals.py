@@ -1,4 +1,4 @@
-"""How sure a recall is. The case is the unit, since its repeats are not independent."""
+"""Confidence intervals: for recall over cases, and for a total from a stratified sample."""
 
 import math
 from bisect import bisect_left
@@ -44,8 +44,8 @@ def _wilson(mean: float, count: float) -> Interval:
     return low, high
 
 
-class Tally(NamedTuple):
-    """Of `size` things, `drawn` were drawn at random. Each thing counts `weight` times."""
+class StratumSample(NamedTuple):
+    """Of `size` findings, `drawn` were drawn at random. Each counts `weight` times."""
 
     size: int
     drawn: int
@@ -60,14 +60,14 @@ class Total(NamedTuple):
     high: float
 
 
-def estimate_total(tallies: Iterable[Tally]) -> Total:
-    """The real things in lots that were drawn from separately, with a 95% interval.
+def estimate_total(strata: Iterable[StratumSample]) -> Total:
+    """How many findings in all the strata are real, with a 95% interval.
 
-    What is not known counts as not real, except at the high end. Each lot has an exact
-    hypergeometric interval, and their margins add as squares.
+    An unanswered one counts as not real, except at the high end. Each stratum has an exact
+    hypergeometric interval, and their margins are combined like independent standard errors.
     """
     least = most = below = above = 0.0
-    for size, drawn, real, unanswered, weight in tallies:
+    for size, drawn, real, unanswered, weight in strata:
         if not drawn:
             most += weight * size
             continue
@@ -83,7 +83,7 @@ def estimate_total(tallies: Iterable[Tally]) -> Total:
 
 
 def _fewest(size: int, drawn: int, seen: int) -> int:
-    """The fewest of a kind that a lot can hold, for a draw of `seen` or more to be plausible."""
+    """The lower confidence bound on how many a stratum holds, given `seen` among those drawn."""
 
     def is_plausible(held: int) -> bool:
         every_draw = _log_choose(size, drawn)

@@ -29,7 +29,7 @@ _STEPS = 60
 _TINY = 1e-9
 
 
-class Sample(NamedTuple):
+class PairedSample(NamedTuple):
     """One case's values on two sides, one for each review. `weight` is its share of a ratio."""
 
     before: Sequence[float]
@@ -54,7 +54,7 @@ class Difference(Record):
     p_value: float | None = None
 
 
-def p_of_fall(samples: Sequence[Sample]) -> float:
+def p_of_fall(samples: Sequence[PairedSample]) -> float:
     """The one-sided mid-p value of a fall in the total; 1 where no case differs.
 
     Each case's difference has its sign flipped, so a case counts once however often it ran. Where
@@ -69,28 +69,28 @@ def p_of_fall(samples: Sequence[Sample]) -> float:
     return max(flipped, _lower_tail(samples, _shuffled))
 
 
-def p_of_rise(samples: Sequence[Sample]) -> float:
+def p_of_rise(samples: Sequence[PairedSample]) -> float:
     """The one-sided mid-p value of a rise in the total."""
-    return p_of_fall([Sample(s.after, s.before) for s in samples])
+    return p_of_fall([PairedSample(s.after, s.before) for s in samples])
 
 
-def has_power(samples: Sequence[Sample], level: float) -> bool:
+def has_power(samples: Sequence[PairedSample], level: float) -> bool:
     """Whether the test would reach `level` if every value of `after` were zero."""
-    return p_of_fall([Sample(s.before, [0] * len(s.after)) for s in samples]) <= level
+    return p_of_fall([PairedSample(s.before, [0] * len(s.after)) for s in samples]) <= level
 
 
-def p_of_change(samples: Sequence[Sample]) -> float:
+def p_of_change(samples: Sequence[PairedSample]) -> float:
     """The two-sided mid-p value."""
     fell = sum(sample.difference for sample in samples) < 0
     return min(1.0, 2 * (p_of_fall(samples) if fell else p_of_rise(samples)))
 
 
-def _flipped(sample: Sample) -> _Distribution:
+def _flipped(sample: PairedSample) -> _Distribution:
     difference = sample.difference
     return [(difference, 0.5), (-difference, 0.5)] if difference else [(0.0, 1.0)]
 
 
-def _shuffled(sample: Sample) -> _Distribution:
+def _shuffled(sample: PairedSample) -> _Distribution:
     """The differences over all ways to split the case's reviews between the sides."""
     fewer, more = sorted((len(sample.before), len(sample.after)))
     if fewer > _SHUFFLED_REVIEWS:
@@ -113,7 +113,7 @@ def _shuffled(sample: Sample) -> _Distribution:
 
 
 def _lower_tail(
-    samples: Sequence[Sample], distribution_of: Callable[[Sample], _Distribution]
+    samples: Sequence[PairedSample], distribution_of: Callable[[PairedSample], _Distribution]
 ) -> float:
     """The chance of a lower total, plus half that of the same total."""
     cases = [(s.difference, chances) for s in samples if len(chances := distribution_of(s)) > 1]
@@ -141,7 +141,7 @@ def _lower_tail(
 
 
 def estimate(
-    samples: Sequence[Sample],
+    samples: Sequence[PairedSample],
     *,
     interval: tuple[float, float] | None = None,
     p_value: float | None = None,
@@ -158,13 +158,13 @@ def estimate(
     )
 
 
-def with_interval(samples: Sequence[Sample]) -> Difference | None:
+def with_interval(samples: Sequence[PairedSample]) -> Difference | None:
     """The difference with its 95% interval over cases; None without a case."""
     return estimate(samples, interval=_interval(samples, LEVEL, 0)) if samples else None
 
 
 def with_test(
-    samples: Sequence[Sample], *, level: float = LEVEL, limit: float = math.inf
+    samples: Sequence[PairedSample], *, level: float = LEVEL, limit: float = math.inf
 ) -> Difference | None:
     """The difference in a count, with its p-value and an interval that lies within `limit`.
 
@@ -187,14 +187,14 @@ def fewest_cases(level: float) -> int:
     return math.ceil(-math.log2(2 * level))
 
 
-def detectable_fall(samples: Sequence[Sample], level: float) -> float:
+def detectable_fall(samples: Sequence[PairedSample], level: float) -> float:
     """The smallest fall that a one-sided test detects with 80% power."""
     noisy = (_quantile(1 - level) + _quantile(POWER)) * _standard_error(samples, least_spread=1)
     steady = fewest_cases(level) / sum(sample.weight for sample in samples)
     return min(max(noisy, steady), estimate(samples).before)
 
 
-def more_cases_to_show(samples: Sequence[Sample], size: float) -> int:
+def more_cases_to_show(samples: Sequence[PairedSample], size: float) -> int:
     """About how many more cases like these detect a difference of `size` with 80% power."""
     count = len(samples)
     spread = max(1.0, sum(sample.difference**2 for sample in samples))
@@ -203,12 +203,12 @@ def more_cases_to_show(samples: Sequence[Sample], size: float) -> int:
     return max(1, math.ceil(needed) - count)
 
 
-def _shift(samples: Sequence[Sample]) -> float:
+def _shift(samples: Sequence[PairedSample]) -> float:
     total = math.fsum(sample.difference for sample in samples)
     return round(total / sum(sample.weight for sample in samples), 12) + 0.0
 
 
-def _standard_error(samples: Sequence[Sample], least_spread: float) -> float:
+def _standard_error(samples: Sequence[PairedSample], least_spread: float) -> float:
     """Cases that all agree do not prove that the next would, hence the floor on their spread."""
     count, shift = len(samples), _shift(samples)
     spread = sum((sample.difference - shift * sample.weight) ** 2 for sample in samples)
@@ -217,7 +217,7 @@ def _standard_error(samples: Sequence[Sample], least_spread: float) -> float:
 
 
 def _interval(
-    samples: Sequence[Sample], level: float, least_spread: float
+    samples: Sequence[PairedSample], level: float, least_spread: float
 ) -> tuple[float, float] | None:
     if len(samples) < 2:
         return None

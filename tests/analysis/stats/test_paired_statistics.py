@@ -8,7 +8,7 @@ from scipy import stats
 from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
 from pytest_nm_eval.analysis.stats.paired import (
     LEVEL,
-    Sample,
+    PairedSample,
     detectable_fall,
     has_power,
     more_cases_to_show,
@@ -19,7 +19,7 @@ from pytest_nm_eval.analysis.stats.paired import (
     with_test,
 )
 
-LOST, WON, LEVEL_CASE = Sample([1], [0]), Sample([0], [1]), Sample([1], [1])
+LOST, WON, LEVEL_CASE = PairedSample([1], [0]), PairedSample([0], [1]), PairedSample([1], [1])
 
 
 def noisy(rng, cases, before=3, after=3, chance=None, shift=0.0):
@@ -30,7 +30,7 @@ def noisy(rng, cases, before=3, after=3, chance=None, shift=0.0):
             [sum(rng.random() < own for _ in range(issues)) for _ in range(repeats)]
             for own, repeats in ((p, before), (p + shift, after))
         ]
-        samples.append(Sample(*sides, issues))
+        samples.append(PairedSample(*sides, issues))
     return samples
 
 
@@ -62,16 +62,16 @@ def test_the_normal_curve_takes_over_smoothly():
 
 @pytest.mark.parametrize(("before", "after"), [(1, 1), (3, 3), (30, 1), (1, 30), (50, 40)])
 def test_repeats_do_not_make_one_case_significant(before, after):
-    assert p_of_fall([Sample([4] * before, [0] * after, 4), *[LEVEL_CASE] * 9]) == 0.25
+    assert p_of_fall([PairedSample([4] * before, [0] * after, 4), *[LEVEL_CASE] * 9]) == 0.25
 
 
 def test_one_heavy_case_does_not_hide_that_all_were_lost():
-    assert p_of_fall([LOST] * 5 + [Sample([500], [0], 500)]) < 0.01
+    assert p_of_fall([LOST] * 5 + [PairedSample([500], [0], 500)]) < 0.01
 
 
 def test_a_skewed_difference_raises_no_false_alarm():
     # Each case is found once in ten tries, so a single try that finds none is no surprise.
-    assert p_of_fall([Sample([1] + [0] * 9, [0])] * 8) == pytest.approx((10 / 11) ** 8 / 2)
+    assert p_of_fall([PairedSample([1] + [0] * 9, [0])] * 8) == pytest.approx((10 / 11) ** 8 / 2)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_the_interval_covers_the_truth_and_agrees_with_the_test():
 
 def test_equal_weights_give_the_paired_t_interval():
     before, after = [10, 14, 9, 20, 11], [12, 19, 9, 31, 10]
-    figure = with_interval([Sample([a], [b]) for a, b in zip(before, after, strict=True)])
+    figure = with_interval([PairedSample([a], [b]) for a, b in zip(before, after, strict=True)])
     assert figure.interval == pytest.approx(stats.ttest_rel(after, before).confidence_interval())
 
 
@@ -124,7 +124,7 @@ def test_a_steady_reviewer_must_lose_four_cases():
     assert has_power([LEVEL_CASE] * 4, RECALL_LEVEL)
     assert not has_power([LEVEL_CASE] * 3 + [WON] * 9, RECALL_LEVEL)
     # One review that finds nothing is the likeliest draw from a baseline that seldom finds.
-    assert not has_power([Sample([1, 0, 0, 0, 0], [1])] * 8, RECALL_LEVEL)
+    assert not has_power([PairedSample([1, 0, 0, 0, 0], [1])] * 8, RECALL_LEVEL)
 
 
 def test_the_cases_asked_for_would_settle_it():

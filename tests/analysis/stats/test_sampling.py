@@ -2,12 +2,12 @@ import math
 
 import pytest
 
-from pytest_nm_eval.analysis.stats.intervals import Tally, estimate_total
+from pytest_nm_eval.analysis.stats.intervals import StratumSample, estimate_total
 
 
 @pytest.mark.parametrize(("size", "drawn"), [(1, 1), (7, 3), (30, 10), (60, 5), (45, 40)])
 def test_one_lot_is_covered_at_least_95_times_in_100_whatever_it_holds(size, drawn):
-    totals = [estimate_total([Tally(size, drawn, real)]) for real in range(drawn + 1)]
+    totals = [estimate_total([StratumSample(size, drawn, real)]) for real in range(drawn + 1)]
     for held in range(size + 1):
         chances = [
             math.comb(held, real) * math.comb(size - held, drawn - real) / math.comb(size, drawn)
@@ -19,16 +19,16 @@ def test_one_lot_is_covered_at_least_95_times_in_100_whatever_it_holds(size, dra
 
 
 def test_a_huge_lot_has_the_exact_binomial_interval():
-    total = estimate_total([Tally(1_000_000, 20, 5)])
+    total = estimate_total([StratumSample(1_000_000, 20, 5)])
     assert total == pytest.approx((250_000, 86_571, 491_046), abs=20)
 
 
 def test_what_is_not_known_raises_only_the_high_end():
-    answered = estimate_total([Tally(100, 20, 5)])
-    skipped = estimate_total([Tally(100, 20, 5, unanswered=4), Tally(10, 0, 0)])
+    answered = estimate_total([StratumSample(100, 20, 5)])
+    skipped = estimate_total([StratumSample(100, 20, 5, unanswered=4), StratumSample(10, 0, 0)])
     assert skipped[:2] == answered[:2]
-    assert skipped.high == estimate_total([Tally(100, 20, 9)]).high + 10
+    assert skipped.high == estimate_total([StratumSample(100, 20, 9)]).high + 10
 
 
 def test_a_lot_that_is_drawn_whole_is_known():
-    assert estimate_total([Tally(9, 9, 4, weight=2), Tally(3, 3, 1)]) == (9, 9, 9)
+    assert estimate_total([StratumSample(9, 9, 4, weight=2), StratumSample(3, 3, 1)]) == (9, 9, 9)
