@@ -20,10 +20,10 @@ from pathlib import Path
 from mining_truth import Truth, blinded, named_pairs
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
-from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Bug, Scope
-from pytest_nm_eval.sources.mining.survey import each, indexed
+from pytest_nm_eval.sources.mining.history import scratch_repository
+from pytest_nm_eval.sources.mining.messages import read_commits
+from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope
+from pytest_nm_eval.sources.mining.run import map_fixes
 
 RELEASE = "d5bb7d8"
 _PROJECT = Path(__file__).resolve().parents[1]
@@ -33,9 +33,9 @@ _MAIN = "from pytest_nm_eval.cli.main import main; main()"
 def blamed_by_the_rules(git: Git, commits: Collection[str]) -> dict[str, str]:
     """For those of the commits that give a proposal, the commit of its case."""
     scope = Scope.of(git)
-    fixes = [c.id for c in read_commits(git, "HEAD") if c.id in commits and c.claim != Claim.NONE]
-    with indexed(git, scope.tip, len(fixes)) as fast:
-        outcomes = zip(fixes, each(Miner.bug_fixed_by, fast, scope, fixes), strict=True)
+    fixes = [c.id for c in read_commits(git, "HEAD") if c.id in commits and c.is_fix]
+    with scratch_repository(git, scope.tip, len(fixes)) as fast:
+        outcomes = zip(fixes, map_fixes(Miner.bug_fixed_by, fast, scope, fixes), strict=True)
         return {fix: bug.commit for fix, bug in outcomes if isinstance(bug, Bug)}
 
 

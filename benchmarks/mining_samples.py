@@ -9,13 +9,10 @@ from typing import Any
 from mining_truth import Truth
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
-from pytest_nm_eval.sources.mining.history import History
-from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Scope
-from pytest_nm_eval.sources.mining.question import Question, excerpt, question_about
-from pytest_nm_eval.sources.mining.sites import product_files
-from pytest_nm_eval.sources.mining.survey import indexed
+from pytest_nm_eval.sources.mining.history import History, scratch_repository
+from pytest_nm_eval.sources.mining.messages import read_commits
+from pytest_nm_eval.sources.mining.miner import Miner, Scope
+from pytest_nm_eval.sources.mining.verifier import FixQuestion, excerpt, question_about
 
 _PLAIN_SEED, _BLIND_SEED = 1, 2
 COUNTS = ("is_bug", "brought_it", "is_visible", "place_is_right", "can_serve_as_gold")
@@ -72,7 +69,7 @@ review), "severity" ("error" or "warning"), "description" (what is wrong), "caus
 @dataclass(frozen=True)
 class Drawn:
     git: Git
-    question: Question
+    question: FixQuestion
 
     @property
     def name(self) -> str:
@@ -104,7 +101,7 @@ def reading_prompt(history: History, drawn: Drawn, row: Mapping[str, Any]) -> st
 def finding_prompt(history: History, drawn: Drawn, row: Mapping[str, Any]) -> str:
     """For a model that writes a right finding. It sees no message, and not the gold's words."""
     fix = drawn.question.fix
-    files = [f for f in product_files(history.diff(fix.parents[0], fix.id)) if f.new_path]
+    files = [f for f in history.diff_of(fix).product_files if f.new_path]
     repair = "\n".join(
         excerpt(history, fix, f.new_path, [h.new.start for h in f.hunks], _ROWS // len(files))
         for f in files
@@ -127,10 +124,10 @@ def _questions(fixes: Sequence[tuple[Git, str]]) -> Iterator[Drawn]:
         for git, fix in fixes:
             if git.git_dir not in miners:
                 scope = Scope.of(git)
-                fast = stack.enter_context(indexed(git, scope.tip, len(fixes)))
+                fast = stack.enter_context(scratch_repository(git, scope.tip, len(fixes)))
                 miners[git.git_dir] = stack.enter_context(closing(Miner(fast, scope)))
             miner = miners[git.git_dir]
-            if miner.history.commit(fix).claim is not Claim.NONE:
+            if miner.history.commit(fix).is_fix:
                 question = question_about(miner, fix)
-                if isinstance(question, Question):
+                if isinstance(question, FixQuestion):
                     yield Drawn(git, question)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.fixes import read_commits
+from pytest_nm_eval.sources.mining.messages import read_commits
 
 _TRAILER = re.compile(r"^Fixes: +([0-9a-f]{7,40})\b", re.MULTILINE)
 _LINE_WITH_A_HASH = re.compile(rb"^.*\b[0-9a-f]{7,40}\b.*\n?", re.MULTILINE)

@@ -1,31 +1,28 @@
 """`nm-eval mine`."""
 
 import sys
-from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.cli.options import json_option, open_workspace, own_corpus_option, repo_option
-from pytest_nm_eval.cli.output import say, say_json, say_next, tracked, warn, warn_of_pools
+from pytest_nm_eval.cli.options import open_workspace, own_corpus_option, repo_option, twin_option
+from pytest_nm_eval.cli.output import Output, output_options, tracked, warn, warn_of_pools
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.report.document import dollars
-from pytest_nm_eval.sources.mining.consulting import Consultant
-from pytest_nm_eval.sources.mining.keeping import Kept
-from pytest_nm_eval.sources.mining.outcome import PassedOver, Scope, Unit
-from pytest_nm_eval.sources.mining.survey import Survey
+from pytest_nm_eval.report.mining import mining_blocks
+from pytest_nm_eval.sources.mining.miner import Scope, SkipReason, Unit
+from pytest_nm_eval.sources.mining.run import MiningRun
 from pytest_nm_eval.text import counted, one_line
 
+if TYPE_CHECKING:
+    from pytest_nm_eval.execution.asking import Asker
+
 _INTERRUPTED = 130
-_ROW = {"id", "file", "line", "end_line", "description", "fix_commit"}
-_ROW |= {"evidence", "needs_words", "labelled_by"}
 
 
 @click.command("mine")
@@ -59,8 +56,10 @@ _ROW |= {"evidence", "needs_words", "labelled_by"}
     metavar="CANDIDATE",
     help="Have this agent check and word each proposal, also those that wait already.",
 )
-@click.option("--command", multiple=True, metavar="NAME=COMMAND", help="Define the agent NAME.")
-@click.option("--max-cost", metavar="DOLLARS", help="Let the agent's answers cost at most this.")
+@twin_option("command")
+@twin_option("input")
+@twin_option("max_cost")
+@twin_option("sandbox")
 @click.option(
     "--jobs",
     type=click.IntRange(1, 64),
@@ -70,7 +69,7 @@ _ROW |= {"evidence", "needs_words", "labelled_by"}
 )
 @click.option("--dry-run", is_flag=True, help="Print the same, and write nothing to the corpus.")
 @own_corpus_option
-@json_option
+@output_options
 def mine_command(
     revisions: str,
     repo: Path,
@@ -79,12 +78,11 @@ def mine_command(
     max_lines: int,
     unit: Unit,
     candidate: str | None,
-    command: tuple[str, ...],
-    max_cost: str | None,
     jobs: int,
     dry_run: bool,
     corpus: Corpus,
-    as_json: bool,
+    output: Output,
+    **agent_options: Any,
 ) -> None:
     """Propose cases from the bugs that a history fixed, newest first.
 
@@ -95,137 +93,43 @@ def mine_command(
     refuse_no_mistakes_store(corpus)
     git = Git.discover(repo)
     scope = Scope.of(git, revisions, since, max_lines, unit)
-    model = None
+    asker, budget = None, None
     if candidate is not None:
-        model = Model(candidate, command, max_cost, jobs)
-    elif command or max_cost:
-        raise NmEvalError("--command and --max-cost are for the agent of --with; name one")
-    consultant = model.consultant if model else None
-    survey = Survey(git, scope, corpus, limit=limit, consultant=consultant, dry_run=dry_run)
-    is_interrupted = False
-    try:
-        with closing(survey.steps()) as steps:
-            for _ in zip(tracked(survey.fixes, "Following fixes"), steps, strict=False):
-                pass
-    except KeyboardInterrupt:
-        is_interrupted = True
-    if model:
-        model.finish()
-    if as_json:
-        say_json(_as_json(survey) | ({"answers": model.as_json()} if model else {}))
-    else:
-        _say_mined(corpus, survey, model)
-    written = sum(kept.change != "none" for kept in survey.found)
-    older = counted(survey.unread, "older fix", "older fixes")
-    if is_interrupted:
-        saved = "nothing was" if dry_run or not written else f"{counted(written, 'proposal')}"
-        warn(f"interrupted before {older}; {saved} saved. Run it again to go on")
-    elif consultant and consultant.stopped and survey.unread:
-        warn(f"stopped before {older}: {consultant.stopped}")
-    elif survey.unread:
-        warn(f"stopped at --limit {limit}, before {older}")
-    if git.text("rev-parse", "--is-shallow-repository") == "true":
-        warn("this clone is shallow; `git fetch --unshallow` gives more history to mine")
-    if git.is_partial and PassedOver.UNREADABLE in survey.passed_over.values():
-        raise NmEvalError(PARTIAL_CLONE.format(git.name))
-    if dry_run:
-        warn("this was a dry run: nothing was written to the corpus")
-    elif written:
-        warn_of_pools(corpus)
-    if is_interrupted:
-        sys.exit(_INTERRUPTED)
-    if model:
-        model.report_failures()
-
-
-def _as_json(survey: Survey) -> dict[str, Any]:
-    passed_over = [{"fix_commit": fix, "reason": why} for fix, why in survey.passed_over.items()]
-    return {"schema": 1, "proposals": list(map(_row, survey.found)), "passed_over": passed_over}
-
-
-def _row(kept: Kept) -> dict[str, Any]:
-    return {
-        "case_id": kept.case_id,
-        "commit": kept.commit,
-        **kept.proposal.model_dump(include=_ROW),
-        "new": kept.change == "new",
-        "improved": kept.change == "improved",
-    }
-
-
-def _say_mined(corpus: Corpus, survey: Survey, model: "Model | None") -> None:
-    shown = [kept for kept in survey.found if kept.change != "none"]
-    for kept in shown:
-        proposal = kept.proposal
-        say(f"{kept.case_id}  {one_line(proposal.file)}:{proposal.line}")
-        say(f"    {one_line('(needs words) ' * proposal.needs_words + proposal.description, 75)}")
-    if shown:
-        say()
-    changes = Counter(kept.change for kept in survey.found)
-    counts = [counted(changes["new"], "new proposal")]
-    counts += [f"{changes['improved']} improved"] if changes["improved"] else []
-    counts += [f"{changes['none']} already known"] if changes["none"] else []
-    fixes = counted(len(survey.fixes) - survey.unread, "fix", "fixes")
-    say(f"Read {fixes}: {', '.join(counts)}.")
-    for reason, count in Counter(survey.passed_over.values()).most_common():
-        say(f"  {count} passed over: {reason}")
-    if doubted := survey.keeper.doubted:
-        say(f"The model doubts {counted(doubted, 'waiting proposal')}, now last in the queue.")
-    if wordless := sum(kept.proposal.needs_words for kept in shown):
-        say(f"For {wordless}, the fix does not say what went wrong: word them, or use --with.")
-    if model:
-        say(model.summary())
-    if shown:
-        say_next(corpus, "nm-eval adjudicate")
-    elif not survey.found:
-        say("To make a case of a change that you choose, use `nm-eval add`.")
-
-
-class Model:
-    def __init__(self, name: str, commands: tuple[str, ...], max_cost: str | None, jobs: int):
-        candidate = Candidate.parse(name)
-        if candidate.prompt:
-            raise NmEvalError(f"--with has its own prompt; leave out prompt={candidate.prompt}")
-        space = open_workspace(command=commands, max_cost=max_cost)
-        self._budget = space.budget
-        asker = space.asker(candidate)
-        command = [asker.agent.fingerprint] if isinstance(asker.agent, CommandAgent) else []
-        identity, folder = " ".join([candidate.name, *command]), space.options.store / "mining"
-        self.consultant = Consultant(asker, identity, self._budget, folder, jobs)
-
-    def finish(self) -> None:
-        if unanswered := self.consultant.unanswered():
-            warn(f"waiting to keep {counted(unanswered, 'answer')}; Ctrl-C leaves at once")
-            with suppress(KeyboardInterrupt):
-                self.consultant.finish()
-
-    def as_json(self) -> dict[str, Any]:
-        consultant = self.consultant
-        return {
-            "candidate": consultant.name,
-            "asked": consultant.asked,
-            "cached": consultant.cached,
-            "failed": len(consultant.failures),
-            "cost_usd": self._budget.cost,
-            "tokens": self._budget.tokens,
-        }
-
-    def summary(self) -> str:
-        consultant, cost, tokens = self.consultant, self._budget.cost, self._budget.tokens
-        facts = [counted(consultant.asked, "question")]
-        facts += [f"{tokens:,} tokens"] if tokens is not None else []
-        facts += [dollars(cost)] if cost is not None else []
-        facts += [f"{consultant.cached} more from the cache"] if consultant.cached else []
-        return f"Model-labelled by {consultant.name}: {', '.join(facts)}."
-
-    def report_failures(self) -> None:
-        """Warn of what went wrong. It is an error if the agent is of no use at all."""
-        consultant = self.consultant
-        for warning in self._budget.warnings:
+        if (model := Candidate.parse(candidate)).prompt:
+            raise NmEvalError(f"--with has its own prompt; leave out prompt={model.prompt}")
+        space = open_workspace(repo=(str(repo),), corpus=str(corpus.root), **agent_options)
+        asker, budget = space.asker(model), space.budget
+        for warning in space.registry.warnings:
             warn(warning)
-        if failures := consultant.failures:
-            times = counted(len(failures), "time")
-            message = f"{consultant.name} failed {times}: {one_line(failures[-1], 300)}"
-            if consultant.gave_up or len(failures) == consultant.asked + consultant.cached:
-                raise NmEvalError(message)
-            warn(f"{message}. Run it again to ask those once more")
+    elif any(agent_options.values()):
+        raise NmEvalError(
+            "--command, --input, --max-cost and --sandbox are for the agent of --with"
+        )
+    run = MiningRun(git, scope, corpus, asker, limit=limit, dry_run=dry_run)
+    run.run(lambda fixes: tracked(fixes, "Following fixes"), jobs)
+    if asker and (running := asker.unanswered()):
+        warn(f"waiting to keep {counted(running, 'answer')}; Ctrl-C leaves at once")
+        with suppress(KeyboardInterrupt):
+            asker.finish()
+    result = run.result(budget.cost, budget.tokens) if budget else run.result()
+    output.print(result, mining_blocks(result))
+    for warning in (*run.warnings(), *(budget.warnings if budget else ())):
+        warn(warning)
+    if any(row.new or row.improved for row in result.proposals):
+        output.next_steps(corpus, "nm-eval adjudicate")
+        warn_of_pools(corpus)
+    if git.is_partial and any(row.reason is SkipReason.UNREADABLE for row in result.passed_over):
+        raise NmEvalError(PARTIAL_CLONE.format(git.name))
+    if run.is_interrupted:
+        sys.exit(_INTERRUPTED)
+    if asker and asker.failures:
+        _report_failures(asker)
+
+
+def _report_failures(asker: "Asker") -> None:
+    """A warning, or an error if the agent was of no use at all."""
+    times = counted(len(asker.failures), "time")
+    message = f"{asker.candidate.name} failed {times}: {one_line(asker.failures[-1], 300)}"
+    if asker.gave_up or len(asker.failures) == asker.asked + asker.cached:
+        raise NmEvalError(message)
+    warn(f"{message}. Run it again to ask those once more")

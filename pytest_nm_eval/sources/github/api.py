@@ -150,7 +150,7 @@ def _retry(announce: Callable[[str], None]) -> GithubRetry:
             # PyGithub reads the end of a rate limit only from a 403, and GitHub also sends 429.
             if response and response.status == 429 and "X-RateLimit-Reset" in response.headers:
                 response.status = 403
-            return super().increment(*args, response=response, **kwargs)  # type: ignore[misc]
+            return super().increment(*args, response=response, **kwargs)
 
         def sleep(self, response: Any = None) -> None:
             seconds = self.get_backoff_time()

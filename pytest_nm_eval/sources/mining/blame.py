@@ -1,270 +1,325 @@
-"""Which commit is to blame for what a fix repairs, and how much speaks against that."""
+"""Tracing the lines that a fix repairs back to the commit that wrote them."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
 from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Levenshtein
 
-from pytest_nm_eval.sources.mining.fixes import Commit
-from pytest_nm_eval.sources.mining.history import History
-from pytest_nm_eval.sources.mining.outcome import PassedOver
-from pytest_nm_eval.sources.mining.sites import Repair, Site
-from pytest_nm_eval.sources.mining.step import NEARBY_LINES, Step
+from pytest_nm_eval.parsers.diff import FileDiff, Hunk
+from pytest_nm_eval.sources.mining.code import Code
+from pytest_nm_eval.sources.mining.history import Diff, History, old_line
+from pytest_nm_eval.sources.mining.messages import Commit
 
-_MOST_STEPS = 60
-
-
-class Deed(Enum):
-    """What a commit did to the words at fault."""
-
-    # They were there before, and mean the same.
-    KEPT = auto()
-    # It replaced a line much like theirs, which may have had the same fault.
-    REWROTE = auto()
-    WROTE = auto()
-    # The code was right before it, and the fix puts back what it changed.
-    BROKE = auto()
+_MAX_STEPS = 60
+_NEARBY_LINES = 4
+# How many tokens on each side are compared to recognise a place.
+_CLOSE, _WIDE = 6, 30
+# Code counts as moved, and not as newly written, if this many tokens came along.
+_MOVED_TOKENS = 8
+_FILES_SEARCHED = 3
+# A line with this share of tokens in common with a removed one is a rewrite of it.
+_SIMILAR = 0.5
 
 
 @dataclass(frozen=True)
-class Stop:
-    """A commit that changed the code at or near a site, and the site as it left it."""
+class Site:
+    """Tokens of a file in one commit."""
+
+    commit: str
+    path: str
+    code: Code
+    span: range
+
+    @property
+    def line(self) -> int:
+        return self.code.lines[self.span.start]
+
+    @property
+    def lines(self) -> range:
+        return range(self.line, self.code.lines[self.span[-1]] + 1)
+
+
+class Repair(NamedTuple):
+    """A site just before the fix, the fix's hunk there, and the tokens that the hunk writes."""
+
+    site: Site
+    hunk: Hunk
+    tokens: list[str]
+
+
+class EditKind(Enum):
+    """What a commit did to a site."""
+
+    # It only moved, renamed or reformatted the code.
+    KEPT = auto()
+    # It replaced a similar line, which may have had the same bug.
+    REWROTE = auto()
+    WROTE = auto()
+
+
+class BlameStep(NamedTuple):
+    """A commit that touched a site, and the site as that commit left it."""
 
     commit: Commit
     site: Site
-    deed: Deed
-    # The site before the commit.
-    earlier: Site | None = None
+    kind: EditKind
 
 
-def trail(history: History, start: Site) -> Iterator[Stop]:
-    """The stops from the newest on. The first that did not keep the words is the likeliest."""
-    site: Site | None = start
-    for _ in range(_MOST_STEPS):
-        if site is None:
+def repairs_in(history: History, diff: Diff, *, is_revert: bool = False) -> list[Repair]:
+    """The lines that a fix changes or, if it changes none, the places where it adds some."""
+    hunks = []
+    for file in diff.product_files:
+        old, new = history.code(diff.old, file.old_path), history.code(diff.new, file.new_path)
+        hunks += [(file.old_path, old, new, hunk) for hunk in file.hunks]
+    removed = {old.statement(line) for _, old, _, hunk in hunks for line in hunk.old}
+    added = {new.statement(line) for _, _, new, hunk in hunks for line in hunk.new}
+    moved = {(), *(removed & added)}
+    changes, additions = [], []
+    for path, old, new, hunk in hunks:
+        tokens = new.at(new.span(hunk.new.start, hunk.new.stop - 1))
+        if any(map(old.statement, hunk.old)):
+            lines = [
+                n for n in _changed_lines(diff, old, new, hunk) if old.statement(n) not in moved
+            ]
+            if path.endswith(".py") and not lines:
+                # In Python, a change of indentation can move a line into or out of a block.
+                pairs = zip(hunk.old, hunk.new, strict=False)
+                same = ((a, b) for a, b in pairs if () != old.statement(a) == new.statement(b))
+                lines = [a for a, b in same if old.ends_block(a) != new.ends_block(b)]
+            changes += [Repair(Site(diff.old, path, old, old.span(n)), hunk, tokens) for n in lines]
+        elif first := next((n for n in hunk.new if new.statement(n) not in moved), 0):
+            indent = new.indent(first)
+            # New code at the top level is no repair, unless a revert brings it back.
+            if (indent or is_revert) and (span := _gap(old, hunk, indent)):
+                additions.append(Repair(Site(diff.old, path, old, span), hunk, tokens))
+    return changes or additions
+
+
+def _changed_lines(diff: Diff, old: Code, new: Code, hunk: Hunk) -> list[int]:
+    """The old lines of a hunk whose tokens change, other than by a rename."""
+    span = old.span(hunk.old.start, hunk.old.stop - 1)
+    before, after = old.at(span), new.at(new.span(hunk.new.start, hunk.new.stop - 1))
+    indexes: list[int] = []
+    for tag, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        is_rename = j - i == m - k == 1 and diff.renames(before[i], after[k])
+        is_rename = is_rename and (before[i] not in new.tokens or after[k] not in old.tokens)
+        if tag != "equal" and not is_rename:
+            # Inserted tokens count for the line of the token before them.
+            indexes += span[i:j] or [span[max(i - 1, 0)]]
+    return list(dict.fromkeys(old.lines[index] for index in indexes))
+
+
+def _gap(old: Code, hunk: Hunk, indent: int) -> range:
+    """The statements on both sides of added lines. Whoever put them side by side is to blame."""
+    lines = [line for line in dict.fromkeys(old.lines) if old.statement(line)]
+    before = [line for line in lines if line < hunk.old.start][-1:]
+    # Past the end of the block is other code, such as the next function.
+    after = [line for line in lines if line >= hunk.old.start][:1]
+    beside = before + [line for line in after if old.indent(line) >= indent]
+    return old.span(beside[0], beside[-1]) if beside else range(0)
+
+
+def blame_chain(history: History, repair: Repair) -> Iterator[BlameStep]:
+    """The commits that touched a repaired site, newest first, back to the one that wrote it."""
+    site: Site | None = repair.site
+    for _ in range(_MAX_STEPS):
+        # A diff can take a line for its look-alike, so a change to the lines around it counts too.
+        touched = site and (
+            _last_touch(history, site, _NEARBY_LINES) or _last_touch(history, site, 0)
+        )
+        if not (touched and (commit := history.commit(touched.commit))):
             return
-        # The lines around it count too: a diff can take one line for another that looks like it.
-        touched = _at_last_touch(history, site, NEARBY_LINES) or _at_last_touch(history, site, 0)
-        commit = history.commit(touched.commit) if touched else None
-        if touched is None or commit is None:
-            return
-        stop = _stop_at(history, commit, touched)
-        yield stop
-        site = stop.earlier
+        kind, site = _classify_edit(history, commit, touched, repair)
+        yield BlameStep(commit, touched, kind)
 
 
-def _stop_at(history: History, commit: Commit, site: Site) -> Stop:
-    if not commit.parents:
-        return Stop(commit, site, Deed.WROTE)
-    # A revert writes nothing of its own: it brings back what stood before the change it undoes.
-    before = (history.reverted_by(commit) or commit).parents[0]
-    step = Step(history, history.diff(before, commit.id), commit, site)
-    if earlier := step.earlier_site():
-        return Stop(commit, site, Deed.KEPT, earlier)
-    if commit.id in history.ignored:
-        return Stop(commit, site, Deed.KEPT, step.forerunner(at_any_rate=True))
-    forerunner = step.forerunner()
-    if step.is_undone_by_the_fix(forerunner):
-        return Stop(commit, site, Deed.BROKE, forerunner)
-    return Stop(commit, site, Deed.REWROTE if forerunner else Deed.WROTE, forerunner)
-
-
-def _at_last_touch(history: History, site: Site, margin: int) -> Site | None:
-    code = history.code(site.commit, site.path)
-    own = code.lines_of(site.span)
-    lines = range(max(own.start - margin, 1), min(own[-1] + margin, code.lines[-1]) + 1)
-    if (touch := history.last_touch(site.commit, site.path, lines)) is None:
-        return None
-    commit, path, start = touch
-    shift, offset = start - lines.start, site.span.start - code.on(own).start
-    same_lines = history.code(commit, path).on(range(own.start + shift, own.stop + shift))
-    span = same_lines[offset : offset + len(site.span)]
-    return replace(site, commit=commit, path=path, span=span) if span else None
-
-
-# A slight doubt weighs 1 and a grave one 2. A proposal may bear one slight doubt.
-_BEARABLE = 1
-# A bug that is fixed this soon has had little time to be confused with another's.
-_SOON_SECONDS = 30 * 24 * 3600
-_MOST_CULPRITS = 3
-_MOST_OF_THE_LINES = 0.7
-# How alike the code around the fault must have stayed, for no doubt and for only a slight one.
-_STAYED, _MOSTLY_STAYED = 0.85, 0.7
-_WORDS_AROUND = 30
-
-
-@dataclass(frozen=True)
-class Link:
-    """One repaired place, and where it stands in the commit that is blamed."""
-
-    repair: Repair
-    stop: Stop
-
-
-@dataclass(frozen=True)
-class Blamed:
-    """`links` all end at one commit, the most telling first."""
-
-    links: Sequence[Link]
-    is_named: bool
-    # From -1, for no doubt and a quick fix, to what is bearable.
-    doubt: int = 0
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class _Doubt:
-    weight: int
-    reason: PassedOver
-    note: str
-
-
-def traced(
-    history: History, fix: Commit, repairs: Sequence[Repair], change_of: Callable[[str], str]
-) -> Blamed | PassedOver:
-    """The commit that wrote the repaired code. `change_of` gives the case that a commit is in."""
-    links: list[Link] = []
-    for repair in repairs:
-        stops = (stop for stop in trail(history, repair.site) if stop.deed is not Deed.KEPT)
-        if stop := next(stops, None):
-            links.append(Link(repair, stop))
-        if len({change_of(link.stop.commit.id) for link in links}) > _MOST_CULPRITS:
-            return PassedOver.NO_TRAIL
-    if not links:
-        return PassedOver.NO_TRAIL
-    first = _likeliest(fix, links)
-    culprit = first.stop.commit
-    own = [first, *(link for link in links if link.stop.commit == culprit and link is not first)]
-    others = [link for link in links if change_of(link.stop.commit.id) != change_of(culprit.id)]
-    doubts = [*_rivals(culprit, others, len(links)), *_doubts(history, own)]
-    doubt = sum(doubt.weight for doubt in doubts) - (fix.time - culprit.time < _SOON_SECONDS)
-    if doubt > _BEARABLE and culprit.parents:
-        return max(doubts, key=lambda doubt: doubt.weight).reason
-    return Blamed(own, is_named=False, doubt=doubt, notes=[doubt.note for doubt in doubts])
-
-
-def placed_in(history: History, named: Commit, repairs: Sequence[Repair]) -> list[Link]:
-    """The repaired places that a commit wrote or, failing that, whose function it changed."""
-    if not named.parents:
-        return [Link(repair, Stop(named, repair.site, Deed.WROTE)) for repair in repairs]
-    links = []
-    for repair in repairs:
-        stops = (stop for stop in trail(history, repair.site) if stop.commit == named)
-        if stop := next(stops, None) or _same_line_in(history, named, repair.site):
-            links.append(Link(repair, stop))
-    if wrote := [link for link in links if link.stop.deed is not Deed.KEPT]:
-        return wrote
-    return [link for link in links if _changed_the_function(history, named, link.stop.site)]
-
-
-def _same_line_in(history: History, commit: Commit, site: Site) -> Stop | None:
-    if found := history.follow(site.commit, site.path, history.line_of(site), to=commit.id):
-        path, line = found
-        span = history.code(commit.id, path).on_line(line)
-        return Stop(commit, replace(site, commit=commit.id, path=path, span=span), Deed.KEPT)
+def _last_touch(history: History, site: Site, margin: int) -> Site | None:
+    """The site in the last commit that changed it or the `margin` lines on either side."""
+    first, last = max(site.line - margin, 1), min(site.lines[-1] + margin, site.code.lines[-1])
+    for id_, path, start in history.line_log(site.commit, site.path, range(first, last + 1), 1):
+        code, offset = history.code(id_, path), site.span.start - site.code.span(site.line).start
+        line = site.line + start - first
+        if span := code.span(line, line + len(site.lines) - 1)[offset : offset + len(site.span)]:
+            return Site(id_, path, code, span)
     return None
 
 
-def _changed_the_function(history: History, commit: Commit, site: Site) -> bool:
-    return changed_near(history, commit, site.path, history.line_of(site))
+def authors(history: History, repair: Repair) -> Iterator[BlameStep]:
+    """The steps of the blame chain that changed what the code does."""
+    return (step for step in blame_chain(history, repair) if step.kind is not EditKind.KEPT)
+
+
+def _classify_edit(
+    history: History, commit: Commit, site: Site, repair: Repair
+) -> tuple[EditKind, Site | None]:
+    """What the commit did to the site, and the site before the commit if it was there."""
+    if not commit.parents:
+        return EditKind.WROTE, None
+    # A revert writes nothing of its own, so it is compared with the state that it restores.
+    diff = history.diff((history.reverted_by(commit) or commit).parents[0], commit.id)
+    if (origin := _likeliest_origin(history, diff, site)) is None:
+        return EditKind.WROTE, None
+    file, old, start = origin
+    twin = Site(diff.old, file.old_path, old, range(start, start + len(site.span)))
+    if _is_same_code(diff, file, twin, site):
+        is_indentation_fix = repair.tokens == repair.site.code.at(repair.site.span)
+        has_indented = old.ends_block(twin.line) != site.code.ends_block(site.line)
+        return EditKind.WROTE if is_indentation_fix and has_indented else EditKind.KEPT, twin
+    lines = range(twin.line, twin.line + len(site.lines))
+    earlier = Site(diff.old, file.old_path, old, old.span(lines[0], lines[-1]))
+    if commit.id in history.ignored:
+        return EditKind.KEPT, earlier
+    before, after = old.at(earlier.span), site.code.at(site.code.span(site.line, site.lines[-1]))
+    is_replaced = any(line in hunk.old for hunk in file.hunks for line in lines)
+    if not is_replaced or Indel.normalized_similarity(before, after) < _SIMILAR:
+        return EditKind.WROTE, None
+    # If the fix goes back toward the older line, that line did not have the bug.
+    similarity = partial(Indel.normalized_similarity, repair.tokens)
+    is_undone = similarity(before) > similarity(after)
+    return EditKind.WROTE if is_undone else EditKind.REWROTE, earlier
+
+
+def _likeliest_origin(
+    history: History, diff: Diff, site: Site
+) -> tuple[FileDiff, Code, int] | None:
+    """The old file and token whose surroundings are most like the site's."""
+    own, line = diff.file(site.path), site.line
+    if (old := history.code(diff.old, own.old_path)).tokens == site.code.tokens:
+        return own, old, site.span.start
+    first_token, was_at = site.code.tokens[site.span.start], old_line(own, line)
+    function = site.code.function_name(line)
+    is_new = any(line in hunk.new for hunk in own.hunks)
+    best, origin = -1.0, None
+    for file in [own, *(_move_sources(diff, site) if is_new else ())]:
+        old = history.code(diff.old, file.old_path)
+        removed = {number for hunk in file.hunks for number in hunk.old}
+        starts = {old.span(n).start for n in removed if is_new and old.span(n)}
+        starts.update(old.span(was_at) if file is own else ())
+        for index in _indexes_of(first_token, old):
+            if old.lines[index] in removed or () != function == old.function_name(old.lines[index]):
+                starts.add(index)
+        for start in sorted(starts):
+            # Among look-alikes, the nearest wins.
+            distance = min(abs(old.lines[start] - was_at), 20) if file is own else 20
+            score = _context_similarity(site.code, site.span.start, old, start) - distance / 1000
+            if score > best:
+                best, origin = score, (file, old, start)
+    return origin
+
+
+def _move_sources(diff: Diff, site: Site) -> list[FileDiff]:
+    """The other files that lost the most of the names around the site."""
+    around = range(site.span.start - _WIDE, site.span.stop + _WIDE)
+    names = {token for token in site.code.at(around) if token.isidentifier()}
+
+    def names_lost(file: FileDiff) -> int:
+        removed = "\n".join(line for hunk in file.hunks for line in hunk.removed)
+        return sum(name in removed for name in names)
+
+    others = [file for file in diff.product_files if file.new_path != site.path]
+    return list(filter(names_lost, sorted(others, key=names_lost, reverse=True)[:_FILES_SEARCHED]))
+
+
+def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
+    """Whether `old` became `new` by no more than a move, a rename or reformatting."""
+
+    def matches(before: int, after: int) -> bool:
+        ours, theirs = (
+            s.code.at(range(s.span.start - before, s.span.stop + after)) for s in (old, new)
+        )
+        pairs = zip(ours, theirs, strict=True)
+        return len(ours) == len(theirs) and all(a == b or diff.renames(a, b) for a, b in pairs)
+
+    if not matches(0, 0):
+        return False
+    if old.code.tokens == new.code.tokens:
+        return True
+    # A line that lost its first or last tokens is not the same.
+    lost_start = old.code.span(old.line).start < old.span.start and not matches(1, 0)
+    if lost_start or (old.span.stop in old.code.span(old.lines[-1]) and not matches(0, 1)):
+        return False
+    hunk = next((hunk for hunk in file.hunks if new.line in hunk.new), None)
+    was_at = hunk.old if hunk else [old_line(file, new.line)]
+    context = max(_MOVED_TOKENS - len(new.span), 0)
+    is_in_place = file.new_path == new.path and old.line in was_at
+    if not (is_in_place or any(matches(n, context - n) for n in range(context + 1))):
+        return False
+
+    # It is a copy if the old code lives on at a place that is more like its own.
+    def similarity(index: int) -> float:
+        return _context_similarity(old.code, old.span.start, new.code, index)
+
+    rivals = _indexes_of(old.code.tokens[old.span.start], new.code)
+    return max(map(similarity, rivals), default=0) <= similarity(new.span.start)
+
+
+def _indexes_of(token: str, code: Code) -> list[int]:
+    return [index for index, other in enumerate(code.tokens) if other == token]
+
+
+def _context_similarity(code: Code, index: int, other: Code, other_index: int) -> float:
+    """How alike two places are, from 0 to 1, by the tokens around them and their function."""
+    scores = [
+        Levenshtein.normalized_similarity(
+            code.at(range(index + start, index + stop)),
+            other.at(range(other_index + start, other_index + stop)),
+        )
+        for start, stop in ((-_WIDE, 0), (-_CLOSE, 0), (0, _CLOSE), (0, _WIDE))
+    ]
+    names = code.function_name(code.lines[index]), other.function_name(other.lines[other_index])
+    return sum(scores) / len(scores) * (1 if () != names[0] == names[1] else 0.5)
+
+
+def surroundings_similarity(first: Site, second: Site) -> float:
+    """How alike the code around two versions of a site is, from 0 to 1, renames apart."""
+    nearby, functions = [], []
+    for site in (first, second):
+        lines = site.code.function_around(site.line)
+        near = range(site.span.start - _WIDE, site.span.stop + _WIDE)
+        whole = site.code.span(lines.start, lines[-1]) if len(lines) > 1 else near
+        nearby.append(site.code.at(range(max(near.start, whole.start), min(near.stop, whole.stop))))
+        functions.append(site.code.at(whole))
+    shared = set(functions[0]) & set(functions[1])
+
+    def anonymised(tokens: list[str]) -> list[str]:
+        return [token if token in shared or not token.isidentifier() else "" for token in tokens]
+
+    return min(Indel.normalized_similarity(*map(anonymised, pair)) for pair in (nearby, functions))
+
+
+def sites_in(
+    history: History, named: Commit, repairs: Sequence[Repair]
+) -> list[tuple[Repair, Site]]:
+    """The repaired sites that a commit wrote or, failing that, whose function it changed."""
+    wrote, near = [], []
+    for repair in repairs:
+        step = next((s for s in blame_chain(history, repair) if s.commit == named), None)
+        site = step.site if step else _same_line_in(history, named, repair.site)
+        if step and step.kind is not EditKind.KEPT:
+            wrote.append((repair, step.site))
+        elif site and changed_near(history, named, site.path, site.line):
+            near.append((repair, site))
+    return wrote or near
+
+
+def _same_line_in(history: History, commit: Commit, site: Site) -> Site | None:
+    if not (found := history.follow(site.commit, site.path, site.line, to=commit.id)):
+        return None
+    code = history.code(commit.id, found[0])
+    return Site(commit.id, found[0], code, code.span(found[1]))
 
 
 def changed_near(history: History, commit: Commit, path: str, line: int) -> bool:
-    """Whether the commit changed the function that holds the line or, outside one, beside it."""
-    file = history.diff(commit.parents[0], commit.id).file(path)
-    if not file.hunks:
+    """Whether the commit changed the function around a line or, outside one, a line nearby."""
+    if not (hunks := history.diff_of(commit).file(path).hunks):
         return False
     around = history.code(commit.id, path).function_around(line)
     if len(around) == 1:
-        around = range(line - NEARBY_LINES, line + NEARBY_LINES + 1)
+        around = range(line - _NEARBY_LINES, line + _NEARBY_LINES + 1)
     return any(
-        hunk.new.start < around.stop and max(hunk.new.stop, hunk.new.start + 1) > around.start
-        for hunk in file.hunks
+        h.new.start < around.stop and max(h.new.stop, h.new.start + 1) > around.start for h in hunks
     )
-
-
-def _likeliest(fix: Commit, links: Sequence[Link]) -> Link:
-    said, lines = _terms(fix.subject), Counter(link.stop.commit for link in links)
-
-    def rank(link: Link) -> tuple[int, bool, int, bool]:
-        # Where a fix also edits older code, that is mostly to fit the repair of the newest.
-        commit, hunk = link.stop.commit, link.repair.hunk
-        code = " ".join([link.repair.site.path, hunk.heading, *hunk.removed])
-        return (
-            lines[commit],
-            bool(said & _terms(code)),
-            commit.time,
-            link.stop.deed is not Deed.REWROTE,
-        )
-
-    return max(links, key=rank)
-
-
-def _terms(text: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]{4,}", text)}
-
-
-def _rivals(culprit: Commit, others: Sequence[Link], lines: int) -> Iterator[_Doubt]:
-    if others:
-        is_newest = all(other.stop.commit.time <= culprit.time for other in others)
-        is_slight = is_newest and 1 - len(others) / lines > _MOST_OF_THE_LINES
-        note = f"{len(others)} of the {lines} repaired lines came from other changes."
-        yield _Doubt(1 if is_slight else 2, PassedOver.NO_TRAIL, note)
-
-
-def _doubts(history: History, links: Sequence[Link]) -> Iterator[_Doubt]:
-    if all(link.stop.deed is Deed.REWROTE for link in links):
-        note = "It replaced a similar line: see whether that had the same fault."
-        # Not even a quick fix makes up for faulty words that all stood there before.
-        were_there = all(_kept_the_words(history, link.stop) for link in links)
-        yield _Doubt(2 + were_there, PassedOver.ONLY_TOUCHED, note)
-    site = links[0].stop.site
-    if site.is_omission and links[0].stop.deed is not Deed.BROKE:
-        in_function = history.code(site.commit, site.path).owner(site.span.start)
-        note = "The fix only adds lines, and this change wrote the code beside them."
-        yield _Doubt(1 if in_function else 2, PassedOver.ONLY_ADDS, note)
-    likeness = min(_likeness(history, link.repair.site, link.stop.site) for link in links)
-    if weight := (likeness < _STAYED) + (likeness < _MOSTLY_STAYED):
-        note = "The code around it changed before the fix, which may be the cause."
-        yield _Doubt(weight, PassedOver.CHANGED_SINCE, note)
-    if names := set[str]().union(*(_later_names(history, link) for link in links)):
-        note = f"The fix uses `{min(names)}`, which came to this file later."
-        yield _Doubt(1, PassedOver.CHANGED_SINCE, note)
-
-
-def _kept_the_words(history: History, stop: Stop) -> bool:
-    def words(site: Site) -> list[str]:
-        return history.code(site.commit, site.path).at(site.span)
-
-    return stop.earlier is not None and words(stop.earlier) == words(stop.site)
-
-
-def _likeness(history: History, *sites: Site) -> float:
-    """How alike two versions of a place are: in the nearest words, and in the whole function."""
-    nearest, functions = [], []
-    for site in sites:
-        code = history.code(site.commit, site.path)
-        function = code.function_around(history.line_of(site))
-        near = range(site.span.start - _WORDS_AROUND, site.span.stop + _WORDS_AROUND)
-        whole = code.on(function) if len(function) > 1 else near
-        nearest.append(code.at(range(max(near.start, whole.start), min(near.stop, whole.stop))))
-        functions.append(code.at(whole))
-    # A name that only one version has counts as any other such name, so renaming changes nothing.
-    shared = set(functions[0]) & set(functions[1])
-
-    def blurred(words: list[str]) -> list[str]:
-        return [word if word in shared or not word.isidentifier() else "" for word in words]
-
-    return min(Indel.normalized_similarity(*map(blurred, pair)) for pair in (nearest, functions))
-
-
-def _later_names(history: History, link: Link) -> set[str]:
-    """What the repair uses of the file, and the culprit could not have used."""
-    site = link.repair.site
-    now, then = (history.code(s.commit, s.path) for s in (site, link.stop.site))
-    names = {word for word in site.repair if word.isidentifier()}
-    names -= set(now.statement(history.line_of(site)))
-    return names.intersection(now.words).difference(then.words)

@@ -1,15 +1,15 @@
-"""Source files as the words that decide what they do: no comments, no layout."""
+"""Source files as tokens, without comments or layout, so that reformatting changes nothing."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
-from itertools import groupby, pairwise
+from functools import cache, cached_property, lru_cache, partial
+from itertools import groupby, pairwise, takewhile
 from pathlib import PurePosixPath
 from typing import Any
 
-# Each stretch of text with its role: "code", "string" or "comment".
+# Each piece of text with its role: "code", "string" or "comment".
 Pieces = Iterator[tuple[str, str]]
 
 _DOUBLE, _SINGLE = r'"(?:\\.|[^"\\\n])*"', r"'(?:\\.|[^'\\\n])*'"
@@ -17,8 +17,8 @@ _TRIPLE = r'''"""(?:\\.|[^\\])*?"""''' + r"""|'''(?:\\.|[^\\])*?'''"""
 _SLASHES = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _CHARACTER = r"'(?:\\[^\n][^'\n]{0,8}|[^'\\\n])'"
 _JS_PATTERN = r"(?:(?<=[(,=:])|(?<=[(,=:&|] ))/(?:\\.|\[[^\]\n]{0,99}\]|[^/\\\n\[]){1,200}/"
-# Lexing takes most of mining's time, and a pattern is ten times as fast as Pygments. Only the
-# languages whose comments and strings are this regular have one.
+# Lexing takes most of mining's time, and these patterns are much faster than Pygments, which
+# reads all other languages.
 _COMMENT_AND_STRING = {
     (".c", ".h", ".cc", ".cpp", ".hpp", ".java"): (_SLASHES, f"{_TRIPLE}|{_DOUBLE}|{_CHARACTER}"),
     (".go",): (_SLASHES, f"{_DOUBLE}|{_CHARACTER}|`[^`]*`"),
@@ -32,20 +32,36 @@ _COMMENT_AND_STRING = {
     ),
 }
 _GAP = r"(?P<gap>\n(?=\n[\w@/#]))"
-_INDENTED = {"Python", "Cython", "CoffeeScript", "Nimrod", "GDScript"}
 _PROGRAMS = (("python", ".py"), ("node", ".js"), ("ruby", ".rb"), ("sh", ".sh"))
+_NOT_PRODUCT = re.compile(
+    r"(?:^|/)(?:tests?|__tests__|testdata|specs?|e2e|fixtures|corpus_fixtures|docs?|documentation"
+    r"|examples?|vendor|third_party|node_modules|(?:\w+[-_])?dist|generated|\.\w+)/"
+    r"|(?:^|/)(?:test_[^/]*|tests?\.\w+|conftest\.py)$|[._-](?:tests?|spec|min|pb2?|gen)\.\w+$"
+    r"|(?-i:[a-z]Tests?)\.\w+$"
+    r"|\.(?:md|mdx|markdown|rst|txt|adoc|org|tex|po|json|ya?ml|toml|ini|cfg|lock|sum|mod|xml|svg"
+    r"|csv|snap|patch|diff|properties|\d)$",
+    re.IGNORECASE,
+)
+_TOKEN = re.compile(r"\w+|[-+*/%&|^<>=!]=+|//|\*\*|<<|>>|\+\+|--|&&|\|\||\?\?|\.{2,3}|\S")
+_TOKEN_IN_STRING = re.compile(r"\w+|.")
+_IMPORT = re.compile(r"\s*(?:import\b|from \S+ import\b|use \S+;|using \S+;|#include|package )")
+_VERSION = re.compile(
+    r"""[^=:(]{0,60}version_*["']?\s*(?::?=|:)\s*["']v?\d+\.[\w.+-]+["'][,;]?\s*$""", re.IGNORECASE
+)
+_OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
+_LAYOUT = _OPENERS | _CLOSERS | {";", "\\"}
+_BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
+_KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
 
 
 @dataclass(frozen=True)
 class Language:
     cut: Callable[[str], Pieces]
-    # Indentation is syntax.
-    is_indented: bool
     # Finds the comments, the strings and, as the group `gap`, the gaps between definitions.
     outline: re.Pattern[str] | None = None
 
     def blocks(self, text: str) -> Iterator[str]:
-        """The text in whole lines, parted where no string or comment is open."""
+        """The text split between definitions, where no string or comment is open."""
         start = 0
         for found in self.outline.finditer(text) if self.outline else ():
             if found.lastgroup == "gap":
@@ -71,11 +87,11 @@ def _language(name: str) -> Language | None:
         if name.endswith(suffixes):
             pattern = re.compile(f"(?P<comment>{comment})|(?P<string>{string})", re.S | re.M)
             outline = re.compile(f"{_GAP}|{comment}|{string}", re.S | re.M)
-            return Language(partial(_cut_by_pattern, pattern), ".py" in suffixes, outline)
+            return Language(partial(_cut_by_pattern, pattern), outline)
     from pygments import lexers
 
     lexer = lexers.find_lexer_class_for_filename(name)
-    return Language(partial(_cut_by_lexer, lexer), lexer.name in _INDENTED) if lexer else None
+    return Language(partial(_cut_by_lexer, lexer)) if lexer else None
 
 
 def _cut_by_pattern(pattern: re.Pattern[str], text: str) -> Pieces:
@@ -88,7 +104,7 @@ def _cut_by_pattern(pattern: re.Pattern[str], text: str) -> Pieces:
 
 
 def _cut_by_lexer(lexer: Any, text: str) -> Pieces:
-    # Lexers differ in where they cut, some even within `<=`, so only the roles are taken from them.
+    # Some lexers split even `<=`, so only the roles are taken from them.
     for role, pieces in groupby(lexer(stripnl=False).get_tokens(text), lambda p: _role(p[0])):
         yield role, "".join(value for _, value in pieces)
 
@@ -104,207 +120,130 @@ def _role(kind: Any) -> str:
     return "string" if kind in token.String else "code"
 
 
-# Opens each statement where indentation is syntax, followed by the depth of its block.
-DEPTH = "\t"
-
-_NOT_PRODUCT = re.compile(
-    r"(?:^|/)(?:tests?|__tests__|testdata|specs?|e2e|fixtures|corpus_fixtures|docs?|documentation"
-    r"|examples?|vendor|third_party|node_modules|(?:\w+[-_])?dist|generated|\.\w+)/"
-    r"|(?:^|/)(?:test_[^/]*|tests?\.\w+|conftest\.py)$|[._-](?:tests?|spec|min|pb2?|gen)\.\w+$"
-    r"|(?-i:[a-z]Tests?)\.\w+$"
-    r"|\.(?:md|mdx|markdown|rst|txt|adoc|org|tex|po|json|ya?ml|toml|ini|cfg|lock|sum|mod|xml|svg"
-    r"|csv|snap|patch|diff|properties|\d)$",
-    re.IGNORECASE,
-)
-_WORD = re.compile(r"\w+|[-+*/%&|^<>=!]=+|//|\*\*|<<|>>|\+\+|--|&&|\|\||\?\?|\.{2,3}|\S")
-_WORD_IN_STRING = re.compile(r"\w+|.")
-_IMPORT = re.compile(r"\s*(?:import\b|from \S+ import\b|use \S+;|using \S+;|#include|package )")
-_VERSION = re.compile(
-    r"""[^=:(]{0,60}version_*["']?\s*(?::?=|:)\s*["']v?\d+\.[\w.+-]+["'][,;]?\s*$""", re.IGNORECASE
-)
-_OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
-_LAYOUT = _OPENERS | _CLOSERS | {";", "\\"}
-_BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
-_KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
-_DEFINERS = frozenset(("def", "class", "func", "function", "fn", "type", "struct", "interface"))
-
-
 @dataclass
 class Code:
-    """One version of a file. `lines[i]` is the line, from 1, on which `words[i]` stands."""
+    """One version of a file. `lines[i]` is the line, from 1, on which `tokens[i]` stands."""
 
     text: list[str]
-    words: list[str] = field(default_factory=list)
+    tokens: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
-    quoted: list[bool] = field(default_factory=list)
-    _heads: dict[int, int] = field(default_factory=dict)
-    _names: dict[int, str] = field(default_factory=dict)
 
-    def on(self, lines: range) -> range:
-        """The indexes of the words on these lines."""
-        return range(bisect_left(self.lines, lines.start), bisect_right(self.lines, lines.stop - 1))
+    def span(self, first: int, last: int | None = None) -> range:
+        """The indexes of the tokens on a line, or on the lines up to `last`."""
+        return range(
+            bisect_left(self.lines, first),
+            bisect_right(self.lines, first if last is None else last),
+        )
 
-    def on_line(self, line: int) -> range:
-        return self.on(range(line, line + 1))
-
-    def lines_of(self, span: range) -> range:
-        return range(self.lines[span.start], self.lines[span[-1]] + 1)
-
-    def at(self, indexes: range) -> list[str]:
-        return self.words[max(indexes.start, 0) : indexes.stop]
+    def at(self, span: range) -> list[str]:
+        return self.tokens[max(span.start, 0) : span.stop]
 
     def statement(self, line: int) -> tuple[str, ...]:
-        """A line's words; none for an import or a version number, which follow other changes."""
+        """A line's tokens; none for an import or a version number, which follow other changes."""
         text = self.text[line - 1] if line <= len(self.text) else ""
-        if _IMPORT.match(text) or _VERSION.match(text):
-            return ()
-        return tuple(word for word in self.at(self.on_line(line)) if not word.startswith(DEPTH))
+        return (
+            () if _IMPORT.match(text) or _VERSION.match(text) else tuple(self.at(self.span(line)))
+        )
 
     def indent(self, line: int) -> int:
         text = self.text[line - 1].expandtabs()
         return len(text) - len(text.lstrip())
 
-    def indexes_of(self, word: str) -> list[int]:
-        return [index for index, other in enumerate(self.words) if other == word]
+    def ends_block(self, line: int) -> bool:
+        """Whether the line is indented less than the code before it."""
+        span = self.span(line)
+        return bool(span and span.start) and self.indent(line) < self.indent(
+            self.lines[span[0] - 1]
+        )
 
-    def owner(self, index: int) -> str:
-        """The name of the function in which a word stands, as far as indentation tells."""
-        head = self._head(self.lines[index])
-        if head not in self._names:
-            self._names[head] = self._called(head) if head else ""
-        return self._names[head]
-
-    def defines(self, index: int) -> bool:
-        """Whether the word names a function or a type at its definition."""
-        before = self.at(range(index - 1, index))
-        return self.words[index] == self.owner(index) or not _DEFINERS.isdisjoint(before)
-
-    def is_key(self, index: int) -> bool:
-        """Whether the word is a whole string by which something is looked up."""
-        around = "".join(self.at(range(index - 3, index + 2)))
-        return around.endswith((f'["{self.words[index]}"', f'get("{self.words[index]}"'))
+    def function_name(self, line: int) -> tuple[str, ...]:
+        """The tokens before the bracket in the head of the function around a line, if any."""
+        lines = self.function_around(line)
+        head = self.at(self.span(lines.start)) if len(lines) > 1 else []
+        return tuple(takewhile("(".__ne__, head))
 
     def function_around(self, line: int) -> range:
-        """The lines of the function that holds a line; just the line if none does."""
-        head = self._head(line)
-        if not head:
-            return range(line, line + 1)
-        last = line
-        while last < len(self.text) and self._head(last + 1) == head:
-            last += 1
-        return range(head, last + 1)
+        """The lines of the outermost function around a line; just the line if there is none."""
+        index = bisect_right(self._functions, line, key=lambda lines: lines.start) - 1
+        is_inside = index >= 0 and line in self._functions[index]
+        return self._functions[index] if is_inside else range(line, line + 1)
 
-    def _head(self, line: int) -> int:
-        """The line that names the outermost function around this one, or 0."""
-        if line not in self._heads:
-            # Upward to a line that is known or stands at the margin, then down again.
-            first = line
-            while first > 1 and first not in self._heads and not self._opens_at_margin(first):
-                first -= 1
-            head = self._heads.get(first, 0)
-            for at in range(first + (first in self._heads), line + 1):
-                is_inside = head and (not self.text[at - 1] or self.indent(at) > self.indent(head))
-                if not is_inside and self._opens(at):
-                    head = at if self._called(at) else 0
-                self._heads[at] = head
-        return self._heads[line]
-
-    def _opens_at_margin(self, line: int) -> bool:
-        return self.text[line - 1][:1].strip() != "" and self._opens(line)
-
-    def _opens(self, line: int) -> bool:
-        """False for a line with no code, a bracket that goes on a statement, or a label."""
-        words = self.statement(line)
-        return bool(words) and words[0] not in (*_CLOSERS, "{") and words[1:] != (":",)
-
-    def _called(self, line: int) -> str:
-        words = pairwise(self.statement(line))
-        return next((name for name, after in words if after == "(" and name not in _KEYWORDS), "")
-
-    def _add(self, words: list[str], line: int, *, quoted: bool = False) -> None:
-        self.words += words
-        self.lines += [line] * len(words)
-        self.quoted += [quoted] * len(words)
-
-    def _drop_last(self) -> None:
-        del self.words[-1], self.lines[-1], self.quoted[-1]
+    @cached_property
+    def _functions(self) -> list[range]:
+        """A function starts with a name and a bracket, and goes on while it is indented."""
+        functions, start = [], 0
+        for line in dict.fromkeys(self.lines):
+            if start and self.indent(line) > self.indent(start):
+                continue
+            tokens = self.statement(line)
+            # A bracket or a label at the margin belongs to the function.
+            if tokens and tokens[0] not in (*_CLOSERS, "{") and tokens[1:] != (":",):
+                functions += [range(start, line)] if start else []
+                is_head = any(b == "(" and a not in _KEYWORDS for a, b in pairwise(tokens))
+                start = line if is_head else 0
+        return [*functions, range(start, len(self.text) + 1)] if start else functions
 
 
 def is_product_code(path: str) -> bool:
-    """False for tests, docs, data, settings and other people's code."""
+    """False for tests, docs, data, settings and vendored code."""
     if not path or _NOT_PRODUCT.search(path):
         return False
     return not PurePosixPath(path).suffix or language_of(path) is not None
 
 
 def parse(path: str, text: str) -> Code:
-    """The file's words, without what a formatter adds or takes: last commas, wrapping brackets."""
+    """The file's tokens; none if its language is unknown."""
     text = text.replace("\r", "")
     code = Code(text.split("\n"))
-    language = language_of(path, code.text[0])
-    if language is None:
-        return code
-    before = 0
-    for block in map(partial(_parse_block, language), language.blocks(text)):
-        code.words += block.words
-        code.lines += [line + before for line in block.lines]
-        code.quoted += block.quoted
-        before += len(block.text)
+    if language := language_of(path, code.text[0]):
+        before = 0
+        for block in map(partial(_parse_block, language), language.blocks(text)):
+            code.tokens += block.tokens
+            code.lines += [line + before for line in block.lines]
+            before += len(block.text)
     return code
 
 
-# Two versions of a file share nearly all their blocks.
+# Cached, because two versions of a file share nearly all their blocks.
 @lru_cache(8192)
 def _parse_block(language: Language, text: str) -> Code:
-    code = Code(text.split("\n"))
-    indents, brackets, last_line, is_joined = [0], list[bool](), 0, False
-    for words, line, is_string in _lex(language.cut(text), len(code.text)):
-        if language.is_indented and line != last_line:
-            goes_on = brackets or is_joined or (is_string and code.quoted[-1:] == [True])
-            if not goes_on:
-                indent = code.indent(line)
-                indents = [*(outer for outer in indents if outer < indent), indent]
-                code._add([f"{DEPTH}{len(indents)}"], line)
-        last_line, is_joined = line, not is_string and words[-1] == "\\"
+    code, brackets = Code(text.split("\n")), list[bool]()
+    for tokens, line, is_string in _lex(language.cut(text), len(code.text)):
         if is_string:
-            code._add(['"' if word == "'" else word for word in words], line, quoted=True)
-        elif _LAYOUT.isdisjoint(words):
-            code._add(words, line)
+            code.tokens += ['"' if token == "'" else token for token in tokens]
+        elif _LAYOUT.isdisjoint(tokens):
+            code.tokens += tokens
         else:
-            code._add(_without_layout(code, words, line, brackets), line)
+            _add_without_layout(code, tokens, code.text[line - 1], brackets)
+        code.lines += [line] * (len(code.tokens) - len(code.lines))
     return code
 
 
-def _without_layout(code: Code, words: list[str], line: int, brackets: list[bool]) -> list[str]:
-    """`brackets` holds, for each open one, whether it only wraps a long line."""
-    kept: list[str] = []
-    for word in words:
-        if word in _OPENERS:
-            previous = (kept or code.words or [""])[-1]
-            ends_line = previous in _BEFORE_A_GROUP and code.text[line - 1].rstrip().endswith("(")
-            brackets.append(word == "(" and ends_line)
-            if brackets[-1]:
-                continue
-        elif word in _CLOSERS:
-            if kept[-1:] == [","]:
-                kept.pop()
-            elif not kept and code.words[-1:] == [","]:
-                code._drop_last()
-            if brackets and brackets.pop():
-                continue
-        elif word in _LAYOUT:
-            continue
-        kept.append(word)
-    return kept
+def _add_without_layout(code: Code, tokens: list[str], line: str, brackets: list[bool]) -> None:
+    """Leave out what formatters add: semicolons, trailing commas and wrapping brackets.
+
+    `brackets` holds, for each open bracket, whether it only wraps a long line.
+    """
+    for token in tokens:
+        previous, is_layout = code.tokens[-1] if code.tokens else "", token in _LAYOUT
+        if token in _OPENERS:
+            is_layout = token == "(" and previous in _BEFORE_A_GROUP and line.rstrip().endswith("(")
+            brackets.append(is_layout)
+        elif token in _CLOSERS:
+            if previous == ",":
+                del code.tokens[-1], code.lines[len(code.tokens) :]
+            is_layout = bool(brackets) and brackets.pop()
+        if not is_layout:
+            code.tokens.append(token)
 
 
 def _lex(pieces: Pieces, last_line: int) -> Iterator[tuple[list[str], int, bool]]:
-    """Runs of words, each with its line and whether it is in a string."""
+    """Runs of tokens, each with its line and whether it is in a string."""
     line = 1
     for role, text in pieces:
         if role != "comment":
-            find = (_WORD_IN_STRING if role == "string" else _WORD).findall
+            find = (_TOKEN_IN_STRING if role == "string" else _TOKEN).findall
             for number, part in enumerate(text.split("\n"), line):
-                if words := find(part):
-                    yield words, min(number, last_line), role == "string"
+                if tokens := find(part):
+                    yield tokens, min(number, last_line), role == "string"
         line += text.count("\n")

@@ -1,158 +1,85 @@
-"""The questions that mining asks of a repository. Each costs a process, so answers are kept."""
+"""Reading a repository's commits, files and diffs. Each read costs a process, so it is cached."""
 
-import codecs
 import os
 import re
 import subprocess
+import tempfile
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Protocol
+from pathlib import Path
 
 from rapidfuzz.distance import Indel
 
 from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.sources.mining.code import Code, parse
-from pytest_nm_eval.sources.mining.fixes import Blame, Commit, read_commits
+from pytest_nm_eval.parsers.diff import FileDiff, read_diff
+from pytest_nm_eval.sources.mining.code import Code, is_product_code, parse
+from pytest_nm_eval.sources.mining.messages import Commit, Reference, read_commits
 
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@(.*)", re.MULTILINE)
-_OLD_PATH = re.compile(r'(?:--- ("?)a/|rename from ("?))(.*?)\t?$')
-_NEW_PATH = re.compile(r'^(?:\+\+\+ ("?)b/|rename to ("?))(.*?)\t?$', re.MULTILINE)
-
-
-@dataclass
-class Hunk:
-    """Lines that were replaced. An empty side starts at the line that follows it."""
-
-    old: range
-    new: range
-    # The function around it, as git guesses.
-    heading: str
-    removed: list[str] = field(default_factory=list)
-    added: list[str] = field(default_factory=list)
-
-
-@dataclass
-class FileDiff:
-    """A path is empty where the file does not exist."""
-
-    old_path: str = ""
-    new_path: str = ""
-    hunks: list[Hunk] = field(default_factory=list)
-
-    def old_line(self, line: int) -> int:
-        """Where a line stood before the change; only roughly if the change wrote it."""
-        shift = 0
-        for hunk in self.hunks:
-            if line in hunk.new:
-                return hunk.old.start + (line - hunk.new.start) * len(hunk.old) // len(hunk.new)
-            if line >= hunk.new.stop:
-                shift = hunk.old.stop - hunk.new.stop
-        return line + shift
+_MAX_FILE = 400_000
+# A line with this share of tokens in common counts as the same line in another commit.
+_SAME_LINE = 0.6
+_REVERT_SEARCH_DEPTH = 20
+# Changed-path filters are worth building once the history has a fix for so many commits.
+_COMMITS_PER_FIX = 200
 
 
 @dataclass
 class Diff:
-    """The text that differs between two commits."""
+    """The difference between two commits, without context lines."""
 
     old: str
     new: str
     files: list[FileDiff]
 
     @cached_property
-    def lines(self) -> int:
-        return sum(len(hunk.old) + len(hunk.new) for file in self.files for hunk in file.hunks)
+    def product_files(self) -> list[FileDiff]:
+        return [f for f in self.files if f.hunks and is_product_code(f.old_path or f.new_path)]
 
     def file(self, path: str) -> FileDiff:
         """The changes to the file that has this name afterwards, which may be none."""
         return next((file for file in self.files if file.new_path == path), FileDiff(path, path))
 
+    def renames(self, old: str, new: str) -> bool:
+        """Whether one name replaces another in several places, such as a definition and a use."""
+        are_names = old.isidentifier() and new.isidentifier()
+        return are_names and self._name_gains[old] <= -2 and self._name_gains[new] >= 2
+
+    def undoes(self, other: "Diff") -> bool:
+        """Whether it removes just the product code that `other` added, and the reverse."""
+        removed, added = self._changed_lines
+        return bool(removed or added) and (added, removed) == other._changed_lines
+
     @cached_property
-    def gains(self) -> Counter[str]:
-        """How much more often each name occurs afterwards; negative if less often."""
+    def _name_gains(self) -> Counter[str]:
         gains = Counter[str]()
         for hunk in (hunk for file in self.files for hunk in file.hunks):
             gains.update(re.findall(r"\w+", "\n".join(hunk.added)))
             gains.subtract(re.findall(r"\w+", "\n".join(hunk.removed)))
         return gains
 
-    def renames(self, old: str, new: str) -> bool:
-        """Whether one name gives way to another in several places, as a definition and its use."""
-        names = old.isidentifier() and new.isidentifier()
-        return names and self.gains[old] <= -2 and self.gains[new] >= 2
-
-
-def read_patch(patch: str) -> list[FileDiff]:
-    """The files of a diff without context lines."""
-    files: list[FileDiff] = []
-    hunk = None
-    for line in patch.split("\n"):
-        if hunk and line.startswith(("-", "+")):
-            (hunk.removed if line[0] == "-" else hunk.added).append(line[1:])
-        elif line.startswith("diff --git "):
-            files.append(FileDiff())
-            hunk = None
-        elif found := _HUNK.match(line):
-            hunk = Hunk(_side(found[1], found[2]), _side(found[3], found[4]), found[5])
-            files[-1].hunks.append(hunk)
-        elif found := _OLD_PATH.match(line):
-            files[-1].old_path = _path(found)
-        elif found := _NEW_PATH.match(line):
-            files[-1].new_path = _path(found)
-    return files
-
-
-def first_place(patch: str, likely_path: str) -> tuple[str, int] | None:
-    """The file and the line at which a diff starts, afterwards."""
-    name, hunk = _NEW_PATH.search(patch), _HUNK.search(patch)
-    if not (name and hunk):
-        return None
-    # `git log -L` may leave a name unquoted, even one with a line break.
-    is_likely = patch.startswith(f"+++ b/{likely_path}\n", name.start())
-    return likely_path if is_likely else _path(name), int(hunk[3])
-
-
-def _path(found: re.Match[str]) -> str:
-    """A file's name from a diff's header, in which git puts an odd one in C's quotes."""
-    if not (found[1] or found[2]):
-        return found[3]
-    return os.fsdecode(codecs.decode(found[3][:-1], "unicode_escape").encode("latin-1"))
-
-
-def _side(start: str, count: str | None) -> range:
-    size = 1 if count is None else int(count)
-    first = int(start) + (size == 0)
-    return range(first, first + size)
-
-
-_LARGEST_FILE = 400_000
-_SAME_LINE = 0.6
-_PLAIN_DIFF = ("-M", "--ignore-submodules", "--no-ext-diff", "--no-textconv", "--no-color")
-_ASCII_NAMES = ("-c", "core.quotePath=true")
-_PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
-
-
-class _Words(Protocol):
-    @property
-    def commit(self) -> str: ...
-    @property
-    def path(self) -> str: ...
-    @property
-    def span(self) -> range: ...
+    @cached_property
+    def _changed_lines(self) -> tuple[Counter[str], Counter[str]]:
+        hunks = [hunk for file in self.product_files for hunk in file.hunks]
+        removed = Counter(line.strip() for hunk in hunks for line in hunk.removed)
+        added = Counter(line.strip() for hunk in hunks for line in hunk.added)
+        return removed - added, added - removed
 
 
 class History:
     """A repository that is only read. Close it after use."""
 
     def __init__(self, git: Git, ignored: Collection[str] = ()) -> None:
-        # The commits that the project holds to have changed nothing but the form.
+        # The commits in .git-blame-ignore-revs.
         self.ignored = ignored
         self.git = git.using(GIT_LITERAL_PATHSPECS=1)
         self.commit = lru_cache(1024)(self._commit)
+        self.reverted_by = lru_cache(1024)(self._reverted_by)
         self.code = lru_cache(128)(self._code)
         self.diff = lru_cache(64)(self._diff)
-        self.last_touch = lru_cache(1024)(self._last_touch)
+        self.line_log = lru_cache(1024)(self._line_log)
         self._parse = lru_cache(128)(parse)
         self._reader: subprocess.Popen[bytes] | None = None
 
@@ -161,86 +88,41 @@ class History:
             self._reader.communicate()
             self._reader = None
 
-    def reverted_by(self, commit: Commit) -> Commit | None:
-        """The commit that a revert undoes."""
-        reverted = self.ancestor(commit, commit.reverted)
-        return reverted if reverted and reverted.parents else None
+    def diff_of(self, commit: Commit) -> Diff:
+        return self.diff(commit.parents[0], commit.id)
 
-    def ancestor(self, commit: Commit, name: str | None) -> Commit | None:
-        """The commit that a message names. After a rebase, it is no longer in the history."""
-        named = self.commit(name) if name else None
-        if named is None or named.id == commit.id:
-            return None
-        return named if self.git.merge_base(named.id, commit.id) == named.id else None
-
-    def blamed_by(self, fix: Commit, blame: Blame) -> Commit | None:
-        """The change that a fix names: by its hash, by its title, or as a pull request."""
-        if blame.is_a_commit and (named := self.ancestor(fix, blame.name)):
+    def resolve(self, commit: Commit, reference: Reference) -> Commit | None:
+        """The earlier commit that a message names by hash, by title or as a pull request."""
+        named = self.commit(reference.name) if reference.is_commit else None
+        if named and named != commit and self.git.merge_base(named.id, commit.id) == named.id:
             return named
-        text = blame.title if blame.is_a_commit else blame.name
-        search = ("--fixed-strings", f"--grep={text}", "-200", *fix.parents)
+        text = reference.title if reference.is_commit else reference.name
+        search = ("--fixed-strings", f"--grep={text}", "-200", *commit.parents)
         found = [
-            commit
-            for commit in (read_commits(self.git, *search) if text else ())
-            if (commit.subject == text if blame.is_a_commit else commit.pull_request == text)
+            other
+            for other in (read_commits(self.git, *search) if text else ())
+            if text == (other.subject if reference.is_commit else other.pull_request)
         ]
         return found[0] if len(found) == 1 else None
 
-    def line_of(self, words: _Words) -> int:
-        return self.code(words.commit, words.path).lines[words.span.start]
-
     def follow(self, commit: str, path: str, line: int, *, to: str) -> tuple[str, int] | None:
-        """Where a line of one commit stands in another, if it is much the same there."""
+        """The path and number of a line in another commit, if it is much the same there."""
         file = self.diff(to, commit, path).file(path)
         if not file.old_path:
             renames = ("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R")
             fields = os.fsdecode(self.git.run(*renames, to, commit)).split("\0")
-            old_path = dict(zip(fields[2::3], fields[1::3], strict=False)).get(path)
-            file = self.diff(to, commit, path, old_path).file(path) if old_path else file
-        if not file.old_path:
-            return None
+            if not (old_path := dict(zip(fields[2::3], fields[1::3], strict=False)).get(path)):
+                return None
+            file = self.diff(to, commit, path, old_path).file(path)
         ours, code = self.code(commit, path).statement(line), self.code(to, file.old_path)
         hunk = next((hunk for hunk in file.hunks if line in hunk.new), None)
-        likeness = {
+        similarity = {
             other: Indel.normalized_similarity(ours, code.statement(other))
-            for other in (hunk.old if hunk else [file.old_line(line)])
-            if code.on_line(other)
+            for other in (hunk.old if hunk else [old_line(file, line)])
+            if code.span(other)
         }
-        best = max(likeness, key=likeness.__getitem__, default=None)
-        return (file.old_path, best) if best and likeness[best] >= _SAME_LINE else None
-
-    def touches(
-        self, commit: str, path: str, lines: range, most: int
-    ) -> list[tuple[str, str, int]]:
-        """The last commits to change these lines, as `last_touch` gives one."""
-        entries = self._log_of_lines(commit, path, lines, most).split("\0")[1:]
-        places = ((entry.split()[0], first_place(entry, path)) for entry in entries)
-        return [(id_, *place) for id_, place in places if place]
-
-    def text(self, commit: str, path: str) -> str:
-        """A file as a commit has it. Raises GitError if it has none."""
-        name = f"{commit}:{path}"
-        if "\n" in name or name.endswith("\r"):
-            return self.git.text("cat-file", "blob", name)
-        if self._reader is None:
-            self._reader = subprocess.Popen(
-                ["git", "cat-file", "--batch"],
-                env=self.git.environment(),
-                cwd=self.git.git_dir,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-        questions, answers = self._reader.stdin, self._reader.stdout
-        assert questions is not None
-        assert answers is not None
-        questions.write(os.fsencode(name) + b"\n")
-        questions.flush()
-        size = answers.readline().rpartition(b" ")[2].strip()
-        if not size.isdigit():
-            self.close()
-            raise GitError(f"{commit[:10]} has no file {path!r} that can be read")
-        return answers.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
+        best = max(similarity, key=similarity.__getitem__, default=None)
+        return (file.old_path, best) if best and similarity[best] >= _SAME_LINE else None
 
     def _commit(self, revision: str) -> Commit | None:
         try:
@@ -248,58 +130,111 @@ class History:
         except GitError:
             return None
 
+    def _reverted_by(self, commit: Commit) -> Commit | None:
+        """The commit that a revert undoes: the one that it names, or else the inverse change."""
+        if not (commit.may_revert and commit.parents):
+            return None
+        named = self.resolve(commit, Reference(commit.reverted, "")) if commit.reverted else None
+        if named and named.parents:
+            return named
+        # Reverts made by hand or squashed by GitHub name no hash.
+        diff = self.diff_of(commit)
+        paths = tuple(file.path for file in diff.product_files[:1])
+        recent = (f"-{_REVERT_SEARCH_DEPTH}", "--min-parents=1", commit.parents[0])
+        earlier = read_commits(self.git, *recent, paths=paths) if paths else []
+        return next((other for other in earlier if diff.undoes(self.diff_of(other))), None)
+
     def _code(self, commit: str, path: str) -> Code:
-        text = self.text(commit, path) if path else ""
-        if len(text) > _LARGEST_FILE:
-            return Code(text.split("\n"))
-        return self._parse(path, text)
+        text = self._text(f"{commit}:{path}") if path else ""
+        return Code(text.split("\n")) if len(text) > _MAX_FILE else self._parse(path, text)
+
+    def _text(self, name: str) -> str:
+        if "\n" in name or name.endswith("\r"):
+            return self.git.text("cat-file", "blob", name)
+        self._reader = self._reader or subprocess.Popen(
+            ["git", "cat-file", "--batch"],
+            env=self.git.environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        requests, replies = self._reader.stdin, self._reader.stdout
+        assert requests is not None
+        assert replies is not None
+        requests.write(os.fsencode(name) + b"\n")
+        requests.flush()
+        size = replies.readline().rpartition(b" ")[2].strip()
+        if not size.isdigit():
+            self.close()
+            raise GitError(f"cannot read {name!r}")
+        return replies.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
 
     def _diff(self, old: str, new: str, *paths: str) -> Diff:
-        command = (*_ASCII_NAMES, "diff-tree", "-r", "-U0", "--patience", *_PLAIN_DIFF, *_PREFIXES)
-        return Diff(old, new, read_patch(self.git.text(*command, old, new, "--", *paths)))
+        options = ("-r", "-U0", "--patience", "-M", "--ignore-submodules")
+        patch = self.git.text("diff-tree", *options, old, new, "--", *paths)
+        return Diff(old, new, read_diff(patch, errors="surrogateescape"))
 
-    def _last_touch(self, commit: str, path: str, lines: range) -> tuple[str, str, int] | None:
-        """The last commit to change these lines, with the file's name and their start in it.
+    def _line_log(
+        self, commit: str, path: str, lines: range, most: int
+    ) -> list[tuple[str, str, int]]:
+        """The last commits to change these lines, each with the lines' path and start in it.
 
         Unlike `git blame`, `git log -L` also sees a commit that only deleted between them.
-        None if that was a merge whose two sides had both changed them.
         """
-        return next(iter(self.touches(commit, path, lines, 1)), None)
-
-    def _log_of_lines(self, commit: str, path: str, lines: range, most: int) -> str:
-        settings = (*_ASCII_NAMES, "-c", "diff.noprefix=false", "-c", "log.follow=false")
-        layout = ("--format=%x00%H", "--encoding=UTF-8", "--no-show-signature", *_PREFIXES)
         where = f"-L{lines.start},{lines[-1]}:{path}"
-        # Unlike other diffs, this one may hold a file's name as its raw bytes.
-        log = self.git.run(*settings, "log", f"-{most}", *layout, *_PLAIN_DIFF, where, commit)
-        return os.fsdecode(log)
+        log = self.git.run("log", f"-{most}", "--format=%x00%H", "-M", where, commit)
+        found = []
+        for entry in os.fsdecode(log).split("\0")[1:]:
+            # A merge whose two sides both changed the lines has no diff.
+            for file in [f for f in read_diff(entry, errors="surrogateescape") if f.hunks][:1]:
+                # `git log -L` may leave a name unquoted, even one with a line break.
+                name = path if f"\n+++ b/{path}\n" in entry else file.new_path
+                found.append((entry.split()[0], name, file.hunks[0].new.start))
+        return found
 
 
-class MainLine:
-    """The first parents of `tip`."""
+def old_line(file: FileDiff, line: int) -> int:
+    """Where a line stood before the change; only roughly if the change wrote it."""
+    shift = 0
+    for hunk in file.hunks:
+        if line in hunk.new:
+            return hunk.old.start + (line - hunk.new.start) * len(hunk.old) // len(hunk.new)
+        if line >= hunk.new.stop:
+            shift = hunk.old.stop - hunk.new.stop
+    return line + shift
 
-    def __init__(self, git: Git, tip: str) -> None:
-        self._git, self._tip = git, tip
 
-    def merge_of(self, commit: str) -> str:
-        """The merge that brought a commit; the commit itself if it was made on the main line."""
-        return self._merges.get(commit, commit)
+def main_line_merges(git: Git, tip: str) -> dict[str, str]:
+    """For each commit, the first parent of `tip` that brought it: a merge, or the commit itself."""
+    rows = map(str.split, git.text("rev-list", "--parents", tip, "--").split("\n"))
+    parents = {commit: rest for commit, *rest in rows}
+    main_line = [tip]
+    while parents[main_line[-1]]:
+        main_line.append(parents[main_line[-1]][0])
+    merges: dict[str, str] = {}
+    for merge in reversed(main_line):
+        unseen = [merge]
+        while unseen:
+            if (commit := unseen.pop()) not in merges:
+                merges[commit] = merge
+                unseen += parents[commit]
+    return merges
 
-    def holds(self, commit: str) -> bool:
-        return self._merges.get(commit) == commit
 
-    @cached_property
-    def _merges(self) -> dict[str, str]:
-        rows = map(str.split, self._git.text("rev-list", "--parents", self._tip, "--").split("\n"))
-        parents = {commit: rest for commit, *rest in rows}
-        line = [self._tip]
-        while parents[line[-1]]:
-            line.append(parents[line[-1]][0])
-        merges: dict[str, str] = {}
-        for merge in reversed(line):
-            unseen = [merge]
-            while unseen:
-                if (commit := unseen.pop()) not in merges:
-                    merges[commit] = merge
-                    unseen += parents[commit]
-        return merges
+@contextmanager
+def scratch_repository(git: Git, tip: str, fixes: int) -> Iterator[Git]:
+    """A repository that shares the user's objects, and none of their settings or attributes.
+
+    So a file that .gitattributes marks as binary still has a diff. It also gets a commit graph,
+    which makes `git log -L` ten times as fast.
+    """
+    commits = int(git.text("rev-list", "--count", tip, "--"))
+    filters = ["--changed-paths"] if fixes * _COMMITS_PER_FIX >= commits else []
+    with tempfile.TemporaryDirectory(prefix="nm-eval-") as folder:
+        scratch = Git.borrowing(Path(folder), [git], git.shallow)
+        if fixes:
+            with suppress(GitError):
+                scratch.run(
+                    "commit-graph", "write", "--stdin-commits", *filters, stdin=tip.encode()
+                )
+        yield scratch

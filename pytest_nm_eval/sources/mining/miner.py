@@ -1,39 +1,130 @@
 """From one fix to the change that brought the bug, and the gold to propose for it."""
 
+import os
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.proposals import Proposal
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.scrub import scrub_lines
 from pytest_nm_eval.sources.freezing import storable, without_trailers
-from pytest_nm_eval.sources.mining.blame import Blamed, Deed, Link, Stop, placed_in, traced
-from pytest_nm_eval.sources.mining.fixes import Claim, Commit, account_of, read_commits
-from pytest_nm_eval.sources.mining.history import Diff, History, MainLine
-from pytest_nm_eval.sources.mining.outcome import IN_A_MERGE, Bug, Outcome, PassedOver, Scope
-from pytest_nm_eval.sources.mining.sites import Repair, Site, product_files, repaired_sites
+from pytest_nm_eval.sources.mining import blame
+from pytest_nm_eval.sources.mining.blame import EditKind, Repair, Site
+from pytest_nm_eval.sources.mining.history import Diff, History, main_line_merges
+from pytest_nm_eval.sources.mining.messages import Commit, bug_description, read_commits
 
-# The less plainly a message says "bug", the smaller its change must be to count as a fix.
-_FIX_LINES = {Claim.PLAIN: 100, Claim.HINT: 60, Claim.NONE: 100}
-_FIX_FILES = 8
-# A line of minified code counts as many.
+Unit = Literal["commit", "merge"]
+
+_MAX_FIX_LINES, _MAX_FIX_FILES, _MAX_CHANGE_FILES = 100, 8, 50
+# A line of minified code counts as one line for each so many characters.
 _LONG_LINE = 200
-_CHANGE_FILES = 50
-_SITES_FOLLOWED = 12
-_PLACE_LINES = 15
-_DIFF_LINES_KEPT = 24
-_MESSAGE_KEPT = 1000
-_STRENGTH, _PER_DOUBT = 0.75, 0.1
+_MAX_REPAIRS = 12
+# Repaired lines this close to the first one belong to the same bug.
+_BUG_LINES = 15
+# How alike the code around a bug must have stayed between the culprit and the fix.
+_UNCHANGED = 0.7
+# A commit this recent is blamed even if it wrote only some of the repaired lines.
+_RECENT_SECONDS = 30 * 24 * 3600
+_DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
+_IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
+
+
+class SkipReason(StrEnum):
+    """Why a fix gave no proposal."""
+
+    NO_CODE = "only tests, docs or settings changed"
+    COSMETIC = "only formatting, names, imports, moves or new code"
+    INNER_FIX = "a commit inside the merge is the fix"
+    UNDOES_A_FIX = "it reverts a fix"
+    HUGE_FIX = "the fix is too large to point at one bug"
+    HUGE_CHANGE = "the change that brought the bug is too large"
+    FIRST_COMMIT = "the bug is as old as the history"
+    NO_CULPRIT = "no one change is to blame"
+    ONLY_TOUCHED = "the last change to the line may only have touched it"
+    CHANGED_SINCE = "the code around it changed later, which may be the cause"
+    NAMED_IS_ABSENT = "the commit that the fix names is not in this history"
+    NAMED_IS_ELSEWHERE = "the bug cannot be placed in the commit that the fix names"
+    NEVER_MERGED = "the bug was fixed before its branch was merged"
+    NOT_IN_MERGE = "the bug cannot be placed in the merge"
+    REPEATED = "another fix gave the same proposal"
+    UNREADABLE = "git could not read its history (a partial clone?)"
+    NO_DEFECT = "the model sees no defect"
+    MODEL_UNSURE = "the model blames none of the likely changes for sure"
+    NOT_VISIBLE = "the model says that no reviewer could have seen it"
+    INVALID_ANSWER = "the model's answer does not match the history"
+    NO_ANSWER = "the model gave no answer that can be read"
+
+
+class Location(NamedTuple):
+    """A bug's lines in one commit."""
+
+    commit: str
+    path: str
+    first: int
+    last: int
+
+
+class Bug(Record):
+    """A proposal for the case of `commit`, which is the culprit or the merge that brought it."""
+
+    commit: str
+    proposal: Proposal
+    # In the culprit and in its merge, so that the bug is recognised under either `--unit`.
+    locations: tuple[Location, ...]
+
+
+Outcome = Bug | SkipReason
 
 
 @dataclass(frozen=True)
-class Fix:
-    """A commit that repairs something, and the commits that it holds at fault, if it names any."""
+class Scope:
+    """The history to read, and what makes a case."""
+
+    # Arguments of `git rev-list`, with every name resolved.
+    revisions: tuple[str, ...]
+    tip: str
+    max_lines: int
+    unit: Unit
+    # The commits in .git-blame-ignore-revs.
+    ignored: frozenset[str]
+
+    @classmethod
+    def of(
+        cls,
+        git: Git,
+        revisions: str = "HEAD",
+        since: str | None = None,
+        max_lines: int = 1000,
+        unit: Unit = "commit",
+    ) -> Self:
+        try:
+            ends = git.text("rev-parse", "--revs-only", "--end-of-options", revisions, "--").split()
+        except GitError:
+            ends = []
+        ends = [end for end in ends if not end.startswith("-")]
+        tip = next((git.commit(end) for end in ends if not end.startswith("^")), None)
+        if tip is None:
+            hint = "; name another repository with --repo" if Path(revisions).is_dir() else ""
+            raise NmEvalError(f"the repository has no history at {revisions!r}{hint}")
+        dates = [_age_limit(git, since)] if since else []
+        ignored = _ignored_commits(git, tip) | _ignored_commits(git, "HEAD")
+        return cls((*dates, *ends), tip, max_lines, unit, ignored)
+
+
+class Fix(NamedTuple):
+    """A commit that repairs something, and the culprits that it names, if any."""
 
     commit: Commit
     repairs: Sequence[Repair]
     named: Sequence[Commit]
-    # Its repairs are what the commit that it names did.
     is_revert: bool
 
 
@@ -41,176 +132,202 @@ class Miner:
     """Follows fixes in one repository. Close it after use."""
 
     def __init__(self, git: Git, scope: Scope) -> None:
-        self.history = History(git, scope.ignored)
-        self._scope = scope
-        self._main_line = MainLine(git, scope.tip)
+        self.history, self._scope = History(git, scope.ignored), scope
 
     def close(self) -> None:
         self.history.close()
 
     def bug_fixed_by(self, commit: str) -> Outcome:
-        """What the rules alone make of a fix."""
+        """The proposal that the rules make of a fix, without a model."""
         try:
             fix = self.read_fix(commit)
-            if isinstance(fix, PassedOver):
+            if isinstance(fix, SkipReason):
                 return fix
-            blamed = self._blame(fix)
-            return blamed if isinstance(blamed, PassedOver) else self._bug(fix.commit, blamed)
+            return self._blame_named(fix) if fix.named else self._trace(fix)
         except GitError:
-            return PassedOver.UNREADABLE
+            return SkipReason.UNREADABLE
 
-    def read_fix(self, commit: str) -> Fix | PassedOver:
+    def read_fix(self, commit: str) -> Fix | SkipReason:
         history = self.history
         if (fix := history.commit(commit)) is None or not fix.parents:
-            return PassedOver.UNREADABLE
-        if self._holds_its_fix(fix):
-            return PassedOver.INNER_FIX
-        named = [found for blame in fix.blames if (found := history.blamed_by(fix, blame))]
+            return SkipReason.UNREADABLE
+        if self._merges_a_fix(fix):
+            return SkipReason.INNER_FIX
+        if self._reverts_a_fix(fix):
+            return SkipReason.UNDOES_A_FIX
+        found = [one for ref in fix.references if (one := history.resolve(fix, ref))]
         reverted = history.reverted_by(fix)
-        if reverted and any(blame.is_trailer for blame in fix.blames) and reverted not in named:
+        if found and reverted not in found:
             reverted = None
-        # What a revert repairs is all that the reverted commit did, so there is no trail to follow.
-        ends = (reverted.id, reverted.parents[0]) if reverted else (fix.parents[0], fix.id)
-        diff = history.diff(*ends)
-        if not product_files(diff):
-            return PassedOver.NO_CODE
-        if fix.is_about_tests and not fix.blames:
-            return PassedOver.FOR_TESTS
+        # A revert repairs all that the reverted commit did, so nothing needs to be traced.
+        diff = history.diff(reverted.id, reverted.parents[0]) if reverted else history.diff_of(fix)
+        if not diff.product_files:
+            return SkipReason.NO_CODE
         if self._is_huge_fix(fix, diff):
-            return PassedOver.HUGE_FIX
-        repairs = repaired_sites(history, diff, is_revert=bool(reverted))
-        if fix.is_about_wording:
-            repairs = [repair for repair in repairs if not self._is_wording(repair.site)]
-        if not repairs:
-            return PassedOver.COSMETIC
-        if not (named or reverted) and any(blame.is_a_commit for blame in fix.blames):
-            return PassedOver.NAMED_IS_ABSENT
+            return SkipReason.HUGE_FIX
+        if not (repairs := blame.repairs_in(history, diff, is_revert=bool(reverted))):
+            return SkipReason.COSMETIC
+        if not (found or reverted) and any(ref.is_commit for ref in fix.references):
+            return SkipReason.NAMED_IS_ABSENT
         # The first line of every hunk comes before the second line of any.
-        repairs.sort(key=lambda repair: history.line_of(repair.site) - repair.hunk.old.start)
-        named = [reverted] if reverted else named
-        return Fix(fix, repairs[:_SITES_FOLLOWED], named, is_revert=bool(reverted))
+        repairs.sort(key=lambda repair: max(repair.site.line - repair.hunk.old.start, 0))
+        # The revert of a fix only brought an older bug back.
+        named = [reverted] if reverted else [c for c in found if not self._reverts_a_fix(c)]
+        return Fix(fix, repairs[:_MAX_REPAIRS], named, is_revert=bool(reverted))
 
-    def unfit(self, fix: Commit, culprit: Commit) -> PassedOver | None:
-        """Why no case can be made of a culprit, if none can."""
+    def why_no_case(self, fix: Commit, culprit: Commit) -> SkipReason | None:
         change = self.history.commit(self.change_of(culprit.id))
         if change is None or not (change.parents and culprit.parents):
-            return PassedOver.FIRST_COMMIT
+            return SkipReason.FIRST_COMMIT
         if change.id == self.change_of(fix.id):
-            return PassedOver.NEVER_MERGED
+            return SkipReason.NEVER_MERGED
         if change != culprit and change.is_back_merge:
-            return PassedOver.NOT_IN_MERGE
-        diff = self.history.diff(change.parents[0], change.id)
-        if len(diff.files) > _CHANGE_FILES or diff.lines > self._scope.max_lines:
-            return PassedOver.HUGE_CHANGE
-        return None
+            return SkipReason.NOT_IN_MERGE
+        files = self.history.diff_of(change).files
+        lines = sum(len(hunk.old) + len(hunk.new) for file in files for hunk in file.hunks)
+        is_huge = len(files) > _MAX_CHANGE_FILES or lines > self._scope.max_lines
+        return SkipReason.HUGE_CHANGE if is_huge else None
 
     def propose(
-        self, fix: Commit, culprit: Commit, path: str, lines: range, **fields: Any
+        self, fix: Commit, at: Location, description: str, diff: str, **fields: Any
     ) -> Outcome:
-        """The bug at these lines of the culprit, in its case. `fields` go to the proposal."""
-        if unfit := self.unfit(fix, culprit):
-            return unfit
-        change, id_, git = self.change_of(culprit.id), f"mined-{fix.id[:10]}", self.history.git
-        if change != culprit.id:
-            first, last = (
-                self.history.follow(culprit.id, path, line, to=change)
-                for line in (lines[0], lines[-1])
-            )
-            if first is None:
-                return PassedOver.NOT_IN_MERGE
-            is_close = last and last[0] == first[0] and 0 < last[1] - first[1] <= 2 * len(lines)
-            path, lines = (
-                first[0],
-                range(first[1], (last[1] if last and is_close else first[1]) + 1),
-            )
-            id_ += IN_A_MERGE
-            fields["notes"] = (*fields["notes"], f"It came with {culprit.id[:10]}, in this merge.")
-        for text in ("description", "fix_diff"):
-            fields[text] = storable(fields[text], git)
+        """The bug at a location in its culprit. `fields` go to the proposal."""
+        in_merge, id_ = self._in_merge(at), f"mined-{fix.id[:10]}"
+        locations = tuple(
+            one._replace(path=os.fsencode(one.path).decode(errors="replace"))
+            for one in (at, in_merge)
+            if one
+        )
+        if self.change_of(at.commit) != at.commit:
+            if in_merge is None:
+                return SkipReason.NOT_IN_MERGE
+            note = f"It came with {at.commit[:10]}, in this merge."
+            at, id_, fields["notes"] = in_merge, f"{id_}-merged", (*fields.get("notes", ()), note)
+        # Paths under the user's own repository are among those that `storable` removes.
+        git = next(iter(self.history.git.alternates), self.history.git)
         proposal = Proposal(
             id=id_,
-            file=path,
-            line=lines[0],
-            end_line=lines[-1] if len(lines) > 1 else None,
+            file=at.path,
+            line=at.first,
+            end_line=at.last if at.last > at.first else None,
+            description=storable(description, git),
             fix_commit=fix.id,
             fix_message=storable(without_trailers(fix.message), git)[:_MESSAGE_KEPT],
+            fix_diff=storable(diff, git),
             **fields,
         )
-        return Bug(commit=change, proposal=proposal)
+        return Bug(commit=at.commit, proposal=proposal, locations=locations)
 
     def change_of(self, commit: str) -> str:
         """The commit, or the merge that brought it: whichever is the unit of a case."""
-        return self._main_line.merge_of(commit) if self._scope.unit == "merge" else commit
+        return self._merges.get(commit, commit) if self._scope.unit == "merge" else commit
 
-    def _holds_its_fix(self, commit: Commit) -> bool:
+    @cached_property
+    def _merges(self) -> dict[str, str]:
+        return main_line_merges(self.history.git, self._scope.tip)
+
+    def _in_merge(self, at: Location) -> Location | None:
+        if (merge := self._merges.get(at.commit, at.commit)) == at.commit:
+            return None
+        first, last = (self.history.follow(at.commit, at.path, n, to=merge) for n in at[2:])
+        if first is None:
+            return None
+        is_close = last and last[0] == first[0] and 0 < last[1] - first[1] <= 2 * _BUG_LINES
+        return Location(merge, *first, last[1] if last and is_close else first[1])
+
+    def _merges_a_fix(self, commit: Commit) -> bool:
         first, *merged = commit.parents
         inner = read_commits(self.history.git, *merged, f"^{first}") if merged else []
-        return any(other.claim != Claim.NONE for other in inner)
+        return any(other.is_fix for other in inner)
 
-    def _blame(self, fix: Fix) -> Blamed | PassedOver:
-        if not fix.named:
-            return traced(self.history, fix.commit, fix.repairs, self.change_of)
-        reason = None
-        for named in fix.named:
-            if unfit := self.unfit(fix.commit, named):
-                reason = reason or unfit
-            elif fix.is_revert:
-                links = [
-                    Link(repair, Stop(named, repair.site, Deed.WROTE)) for repair in fix.repairs
-                ]
-                return Blamed(links, is_named=True)
-            elif links := placed_in(self.history, named, fix.repairs):
-                return Blamed(links, is_named=True)
-        return reason or PassedOver.NAMED_IS_ELSEWHERE
+    def _reverts_a_fix(self, commit: Commit) -> bool:
+        reverted = self.history.reverted_by(commit)
+        return reverted is not None and (reverted.is_fix or self._merges_a_fix(reverted))
 
     def _is_huge_fix(self, fix: Commit, diff: Diff) -> bool:
-        files = product_files(diff)
-        changed = (line for f in files for hunk in f.hunks for line in hunk.removed + hunk.added)
-        lines = sum(1 + len(line) // _LONG_LINE for line in changed)
+        rows = (row for file in diff.product_files for hunk in file.hunks for row in hunk.rows)
+        lines = sum(1 + len(row) // _LONG_LINE for row in rows)
         if fix.reverted:
             return lines > self._scope.max_lines
-        return len(files) > _FIX_FILES or lines > _FIX_LINES[fix.claim]
+        return len(diff.product_files) > _MAX_FIX_FILES or lines > _MAX_FIX_LINES
 
-    def _is_wording(self, site: Site) -> bool:
-        """Whether the words are prose in a string, or a name at the place that defines it."""
-        code, first = self.history.code(site.commit, site.path), site.span.start
-        if all(code.quoted[index] for index in site.span):
-            return not code.is_key(first)
-        is_assigned = code.at(range(first + 1, first + 2)) in (["="], [":"])
-        return len(site.span) == 1 and (code.defines(first) or is_assigned)
+    def _blame_named(self, fix: Fix) -> Outcome:
+        reason = None
+        for named in fix.named:
+            if why := self.why_no_case(fix.commit, named):
+                reason = reason or why
+            elif sites := named_sites(self.history, fix, named):
+                return self._bug(fix.commit, sites, evidence="named")
+        return reason or SkipReason.NAMED_IS_ELSEWHERE
 
-    def _bug(self, fix: Commit, blamed: Blamed) -> Outcome:
-        first, line_of = blamed.links[0].stop, self.history.line_of
-        close = [
-            link
-            for link in blamed.links
-            if link.stop.site.path == first.site.path
-            and abs(line_of(link.stop.site) - line_of(first.site)) <= _PLACE_LINES
-        ]
-        lines = [line_of(link.stop.site) for link in close]
-        account = account_of(fix)
-        strength = _STRENGTH - _PER_DOUBT * (min(blamed.doubt, 2) + (fix.claim is not Claim.PLAIN))
-        return self.propose(
-            fix,
-            first.commit,
-            first.site.path,
-            range(min(lines), max(lines) + 1),
-            description=account.text,
-            needs_words=account.needs_words,
-            evidence="named" if blamed.is_named else "traced",
-            strength=None if blamed.is_named else round(strength, 2),
-            notes=tuple(storable(note, self.history.git) for note in blamed.notes),
-            fix_diff=fix_diff([link.repair for link in close]),
+    def _trace(self, fix: Fix) -> Outcome:
+        found = (
+            (repair, next(blame.authors(self.history, repair), None)) for repair in fix.repairs
         )
+        steps = [(repair, step) for repair, step in found if step]
+        if not steps:
+            return SkipReason.NO_CULPRIT
+        lines = Counter(step.commit for _, step in steps)
+        culprit = max(lines, key=lambda commit: (lines[commit], commit.time))
+        own = [(repair, step) for repair, step in steps if step.commit == culprit]
+        others = sum(self.change_of(s.commit.id) != self.change_of(culprit.id) for _, s in steps)
+        if 2 * others >= len(steps) and fix.commit.time - culprit.time >= _RECENT_SECONDS:
+            return SkipReason.NO_CULPRIT
+        if why := self.why_no_case(fix.commit, culprit):
+            return why
+        if all(step.kind is EditKind.REWROTE for _, step in own):
+            return SkipReason.ONLY_TOUCHED
+        if any(blame.surroundings_similarity(r.site, step.site) < _UNCHANGED for r, step in own):
+            return SkipReason.CHANGED_SINCE
+        note = f"{others} of the {len(steps)} repaired lines came from other changes."
+        sites = [(repair, step.site) for repair, step in own]
+        return self._bug(fix.commit, sites, evidence="traced", notes=(note,) if others else ())
+
+    def _bug(self, fix: Commit, sites: Sequence[tuple[Repair, Site]], **fields: Any) -> Outcome:
+        first = sites[0][1]
+        close = [
+            (repair, site)
+            for repair, site in sites
+            if site.path == first.path and abs(site.line - first.line) <= _BUG_LINES
+        ]
+        # Where a fix only adds lines, the bug is at the statement that needed them.
+        lines = [site.line if repair.hunk.old else site.lines[-1] for repair, site in close]
+        at = Location(first.commit, first.path, min(lines), max(lines))
+        text, needs_words = bug_description(fix)
+        diff = fix_diff([repair for repair, _ in close])
+        return self.propose(fix, at, text, diff, needs_words=needs_words, **fields)
+
+
+def named_sites(history: History, fix: Fix, named: Commit) -> list[tuple[Repair, Site]]:
+    """The fix's repairs that can be placed in a commit that it names, each with its site there."""
+    if fix.is_revert:
+        return [(repair, repair.site) for repair in fix.repairs]
+    return blame.sites_in(history, named, fix.repairs)
 
 
 def fix_diff(repairs: Sequence[Repair]) -> str:
-    """The lines that these repairs take and give, as far as a proposal keeps them."""
+    """The start of these repairs' hunks, with secrets masked."""
     hunks = {(repair.site.path, repair.hunk.old.start): repair.hunk for repair in repairs}
     lines = [
         sign + line.rstrip("\r")
         for _, hunk in sorted(hunks.items())
         for sign, side in (("-", hunk.removed), ("+", hunk.added))
-        for line in side
+        for line in scrub_lines(side)
     ]
     return "\n".join(lines[:_DIFF_LINES_KEPT])
+
+
+def _age_limit(git: Git, since: str) -> str:
+    # git takes anything that is no date for the present moment, and would then find nothing.
+    now, limit = git.text("rev-parse", "--since=now", f"--since={since}").split()
+    if int(limit.partition("=")[2]) >= int(now.partition("=")[2]):
+        raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")
+    return limit
+
+
+def _ignored_commits(git: Git, commit: str) -> frozenset[str]:
+    try:
+        listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
+    except GitError:
+        return frozenset()
+    return frozenset(_IGNORED_COMMIT.findall(re.sub("#.*", "", listed.lower())))

@@ -9,9 +9,9 @@ from contextlib import closing
 from support import nm_eval
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.sources.mining.fixes import Claim, read_commits
-from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import Bug, Scope
+from pytest_nm_eval.corpus.proposals import read_proposals
+from pytest_nm_eval.sources.mining.messages import read_commits
+from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope
 
 RIGHT = """\
 def pages(items, size):
@@ -51,10 +51,18 @@ def fixed_bugs(repo, count):
     return bugs[::-1]
 
 
+def merged_bug(repo):
+    """A bug that came with a pull request: its commit and its merge, by unit."""
+    bug = commit(repo, "Count pages", {"pages.py": WRONG}, branch="a", parents=["main^0"])
+    title = "Merge pull request #1 from a/paging\n\nAdd paging"
+    merge = commit(repo, title, {"pages.py": "\n" + WRONG}, parents=["main^0", bug])
+    return {"commit": bug, "merge": merge}
+
+
 def outcomes(repo, **choices):
     """What the rules make of each fix, newest first, with no corpus."""
     git = Git.discover(repo)
-    fixes = [c.id for c in read_commits(git, "HEAD") if c.parents and c.claim is not Claim.NONE]
+    fixes = [c.id for c in read_commits(git, "HEAD") if c.parents and c.is_fix]
     with closing(Miner(git, Scope.of(git, **choices))) as miner:
         return [miner.bug_fixed_by(fix) for fix in fixes]
 
@@ -73,6 +81,11 @@ def mine(repo, *args):
 
 def mined_places(repo, *args):
     return [(p["commit"], p["file"], p["line"]) for p in mine(repo, *args)["proposals"]]
+
+
+def stored(folder):
+    cases = sorted(folder.glob("corpus_fixtures/cases/*/"))
+    return [proposal for case in cases for proposal in read_proposals(case)]
 
 
 def pending():

@@ -31,17 +31,11 @@ SCRIPT = '#!/bin/sh\nif [ "$1" -gt 1 ]; then\n  echo many\nfi\n'
         ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG.replace("\n", "\r\n")}), ("//", "/"), 5),
         ({"a.py": WRONG}, ("Move to a class", {"a.py": "X = 1\n", "b.py": METHOD}), ("//", "/"), 5),
         ({"a.py": WRONG}, ("Tweak", {"a.py": WRONG[:-1] + "  # whole\n"}), ("//", "/"), 5),
-        (
-            {"a.py": WRONG},
-            ("Refactor", {"a.py": WRONG.replace("return c", "whole = c") + "    return whole\n"}),
-            ("//", "/"),
-            5,
-        ),
         ({"a.go": GO}, ("Tweak", {"a.go": GO.replace("xs", "list")}), ("[n]", "[n-1]"), 5),
         ({"a.js": JS}, ("Tweak", {"a.js": PRETTY}), ("||", "&&"), 2),
         ({"run": SCRIPT}, ("Tweak", {"run": SCRIPT.replace("if [", "if  [")}), ("gt", "ge"), 2),
     ],
-    ids="shift variable file crlf move comment extract go prettier script".split(),  # noqa: SIM905
+    ids="shift variable file crlf move comment go prettier script".split(),  # noqa: SIM905
 )
 def test_harmless_changes_are_seen_through(repo, first, between, slip, line):
     bug = commit(repo, "Add it", first)
@@ -109,35 +103,12 @@ def test_a_fix_that_only_adds_lines(repo, had_the_guard):
     assert places(repo) == [(bug, "pages.py", 3)]
 
 
-@pytest.mark.parametrize("was_in_order", [False, True])
-def test_a_fix_that_only_reorders_statements(repo, was_in_order):
-    def counter(*statements, other=""):
-        body = "".join(f"\t{statement}\n" for statement in statements)
-        return {"count.go": f"package p\n{other}\nfunc Add(c *Counter) {{\n{body}}}\n"}
-
-    add, lock = "c.total[c.current] += c.step", ("c.mu.Lock()", "defer c.mu.Unlock()")
-    if was_in_order:
-        commit(repo, "Count", counter(*lock, add))
-    bug = commit(repo, "Count sooner", counter(add, *lock))
-    commit(repo, "Add a limit", counter(add, *lock, other="const Limit = 3"))
-    commit(repo, "Fix a race", counter(*lock, add, other="const Limit = 3"))
-    assert places(repo) == [(bug, "count.go", 4)]
-
-
 def test_methods_that_change_places_are_no_bug(repo):
     first, second = METHOD.partition("\n")[2], "    def size(self):\n        return 20\n"
     commit(repo, "Count pages", {"pages.py": f"class Pager(Base):\n{first}\n{second}"})
     commit(repo, "Fix the order", {"pages.py": f"class Pager(Base):\n{second}\n{first}"})
     (reason,) = outcomes(repo)
     assert "moves" in reason
-
-
-@pytest.mark.parametrize("use", ["user.nmae", 'user["nmae"]', "user.get('nmae')"])
-def test_a_typo_in_what_is_looked_up_is_a_bug(repo, use):
-    text = f"def label(user):\n    return {use}\n"
-    bug = commit(repo, "Label users", {"label.py": text})
-    commit(repo, "Fix a typo", {"label.py": text.replace("nmae", "name")})
-    assert places(repo) == [(bug, "label.py", 2)]
 
 
 def test_a_version_number_is_no_bug(repo):
@@ -195,23 +166,22 @@ def test_a_built_copy_is_not_the_place_of_the_bug(repo):
     assert places(repo) == [(bug, "src/pages.py", 5)]
 
 
-def test_the_message_picks_among_several_changed_files(repo):
+def test_a_recent_culprit_among_several_is_proposed_with_a_note(repo):
+    commit(repo, "Add a size", {"size.py": "SIZE = 1\n"})
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
-    commit(repo, "Add a version", {"about.py": "VERSION = 1\n", "tests/test_it.py": "x = 1\n"})
-    files = {"pages.py": RIGHT, "about.py": "VERSION = 2\n", "tests/test_it.py": "x = 2\n"}
-    commit(repo, "Fix the count of pages", files)
-    assert places(repo) == [(bug, "pages.py", 5)]
+    commit(repo, "Fix the count of pages", {"pages.py": RIGHT, "size.py": "SIZE = 2\n"})
+    (found,) = outcomes(repo)
+    assert found.commit == bug
+    assert found.proposal.notes == ("1 of the 2 repaired lines came from other changes.",)
 
 
 @pytest.mark.parametrize(
     ("message", "files", "reason"),
     [
-        ("Fix the test", {"tests/test_pages.py": "x = 2\n"}, "only tests"),
+        ("Fix the setup", {"tests/test_pages.py": "x = 2\n"}, "only tests"),
         ("Fix the guide", {"README.md": "# Store\n"}, "only tests"),
         ("Fix spacing", {"pages.py": RIGHT.replace(" + ", "+")}, "only formatting"),
         ("Fix a name", {"pages.py": RIGHT.replace("count", "total")}, "only formatting"),
-        ("Fix a typo", {"pages.py": RIGHT.replace("above", "over")}, "only formatting"),
-        ("Fix a typo", {"pages.py": RIGHT.replace("def pages", "def sheets")}, "only formatting"),
         ("Fix the layout", {"pages.py": "", "old.py": "LIMIT = 1\n" + RIGHT}, "only formatting"),
         ("Fix it by starting anew", {"pages.py": "x = 1\n" * 200}, "fix is too large"),
         ("Fix the limit", {"old.py": "LIMIT = 3\n"}, "as old as the history"),

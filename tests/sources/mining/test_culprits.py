@@ -11,7 +11,7 @@ from support import git
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.sources.mining.outcome import PassedOver
+from pytest_nm_eval.sources.mining.miner import SkipReason
 
 CULPRITS = {"latin1-name": ["Add paging"], "listed-rewrite": ["Add paging"], "method-name": []}
 
@@ -63,7 +63,7 @@ def test_a_commit_that_only_touched_the_line_is_not_blamed(repo):
     commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Accept a size as text", {"pages.py": _touched(WRONG)})
     commit(repo, "Fix the last page", {"pages.py": _touched(RIGHT)})
-    assert outcomes(repo) == [PassedOver.ONLY_TOUCHED]
+    assert outcomes(repo) == [SkipReason.ONLY_TOUCHED]
 
 
 def test_a_commit_that_is_listed_for_blame_to_ignore_is_seen_through(repo):
@@ -93,11 +93,11 @@ def test_a_named_culprit_is_the_culprit(repo, naming):
     assert (found.commit, found.proposal.line, found.proposal.evidence) == (bug, 5, "named")
 
 
-@pytest.mark.parametrize("reason", [PassedOver.NAMED_IS_ELSEWHERE, PassedOver.NAMED_IS_ABSENT])
+@pytest.mark.parametrize("reason", [SkipReason.NAMED_IS_ELSEWHERE, SkipReason.NAMED_IS_ABSENT])
 def test_no_other_commit_is_proposed_in_place_of_the_named_one(repo, reason):
     commit(repo, "Count pages", {"pages.py": WRONG})
     other = commit(repo, "Raise the limit", {"old.py": "LIMIT = 2\n"})
-    name = other if reason is PassedOver.NAMED_IS_ELSEWHERE else "0123456789ab"
+    name = other if reason is SkipReason.NAMED_IS_ELSEWHERE else "0123456789ab"
     commit(repo, f"Fix the last page\n\nFixes: {name}", {"pages.py": RIGHT})
     assert outcomes(repo) == [reason]
 
@@ -128,7 +128,7 @@ def test_unit_merge_makes_the_case_the_whole_pull_request(repo, tmp_path):
 def test_unit_merge_leaves_out_a_bug_that_was_fixed_before_the_merge(repo):
     bug, _ = _pull_request(repo, ("Count pages", WRONG), ("Fix the lost last page", RIGHT))
     assert places(repo) == [(bug, "pages.py", 5)]
-    assert outcomes(repo, unit="merge") == [PassedOver.NEVER_MERGED]
+    assert outcomes(repo, unit="merge") == [SkipReason.NEVER_MERGED]
 
 
 def test_unit_merge_keeps_a_commit_of_the_main_line(repo):

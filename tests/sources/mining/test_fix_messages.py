@@ -1,45 +1,47 @@
 import pytest
 
-from pytest_nm_eval.sources.mining.fixes import Claim, Commit, account_of
+from pytest_nm_eval.sources.mining.messages import Commit, bug_description
 
 
 @pytest.mark.parametrize(
-    ("message", "claim"),
+    ("message", "is_fix"),
     [
-        ("fix(api)!: reject an empty token", Claim.PLAIN),
-        ("PROJ-7 Fixed the date format", Claim.PLAIN),
-        ('net: drop the lock first\n\nFixes: 0123456789ab ("net: add it")', Claim.PLAIN),
-        ("Fix crash in the lint command", Claim.PLAIN),
-        ("Add a null check to fix the login", Claim.HINT),
-        ("Handle an empty cart", Claim.HINT),
-        ("Round up\n\nCloses #9", Claim.HINT),
-        ("Handle gzip bodies", Claim.NONE),
-        ("Add a prefix to the fixtures", Claim.NONE),
-        ("Add a bug report form", Claim.NONE),
-        ("Use fixed-width columns", Claim.NONE),
-        ("Use a fixed seed", Claim.NONE),
-        ("Remove debug output", Claim.NONE),
-        ("feat: retry, which fixes #3", Claim.NONE),
-        ("fixup! Count pages", Claim.NONE),
-        ("Fix mypy errors", Claim.NONE),
-        ("Fix code style", Claim.NONE),
-        ("fix(deps): update the parser", Claim.NONE),
-        ("Fix linter issues", Claim.NONE),
-        ("parser: fix unused variable warning", Claim.NONE),
-        ("Fix the build with -Wall", Claim.NONE),
-        ("Fix the overflow that -Wall shows", Claim.PLAIN),
-        ("fix: resolve golangci-lint errors", Claim.NONE),
-        ("Fix E501", Claim.NONE),
-        ("Give fix_layout one more row", Claim.NONE),
-        ("Call fix() sooner", Claim.NONE),
-        ("Merge branch 'main' into fix/paging", Claim.NONE),
-        ("Merge remote-tracking branch 'origin/development' into fix-paging", Claim.NONE),
-        ("Merge branch 'fix/paging' of example.org:shop into fix/paging", Claim.NONE),
-        ("Merge branch 'fix/paging'", Claim.PLAIN),
+        ("fix(api)!: reject an empty token", True),
+        ("PROJ-7 Fixed the date format", True),
+        ('net: drop the lock first\n\nFixes: 0123456789ab ("net: add it")', True),
+        ("Fix crash in the lint command", True),
+        ("Fix a typo", False),
+        ("Fix the failing tests", False),
+        ("Fix a typo that made it crash", True),
+        ("Handle an empty cart", True),
+        ("Round up\n\nCloses #9", True),
+        ("Handle gzip bodies", False),
+        ("Add a prefix to the fixtures", False),
+        ("Add a bug report form", False),
+        ("Use fixed-width columns", False),
+        ("Use a fixed seed", False),
+        ("Remove debug output", False),
+        ("feat: retry, which fixes #3", False),
+        ("fixup! Count pages", False),
+        ("Fix mypy errors", False),
+        ("Fix code style", False),
+        ("fix(deps): update the parser", False),
+        ("Fix linter issues", False),
+        ("parser: fix unused variable warning", False),
+        ("Fix the build with -Wall", False),
+        ("Fix the overflow that -Wall shows", True),
+        ("fix: resolve golangci-lint errors", False),
+        ("Fix E501", False),
+        ("Give fix_layout one more row", False),
+        ("Call fix() sooner", False),
+        ("Merge branch 'main' into fix/paging", False),
+        ("Merge remote-tracking branch 'origin/development' into fix-paging", False),
+        ("Merge branch 'fix/paging' of example.org:shop into fix/paging", False),
+        ("Merge branch 'fix/paging'", True),
     ],
 )
-def test_what_a_message_claims(message, claim):
-    assert Commit("0" * 40, (), 0, message).claim == claim
+def test_which_messages_are_fixes(message, is_fix):
+    assert Commit("0" * 40, (), 0, message).is_fix is is_fix
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,7 @@ def test_what_a_message_claims(message, claim):
     ],
 )
 def test_what_a_message_says_went_wrong(message, account):
-    assert account_of(Commit("0" * 40, (), 0, message)) == (account, False)
+    assert bug_description(Commit("0" * 40, (), 0, message)) == (account, False)
 
 
 @pytest.mark.parametrize(
@@ -82,4 +84,4 @@ def test_what_a_message_says_went_wrong(message, account):
     ],
 )
 def test_code_a_remedy_or_a_topic_alone_needs_words(message, text):
-    assert account_of(Commit("0" * 40, (), 0, message)) == (text, True)
+    assert bug_description(Commit("0" * 40, (), 0, message)) == (text, True)

@@ -15,7 +15,7 @@ from support import git, nm_eval, snapshot
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.sources.mining import fixes, survey
+from pytest_nm_eval.sources.mining import run
 from pytest_nm_eval.sources.mining.miner import Miner
 
 
@@ -126,7 +126,7 @@ def test_a_dry_run_prints_the_same_and_writes_nothing(repo, tmp_path):
     dry = nm_eval("mine", "--repo", repo, "--dry-run")
     assert snapshot(tmp_path) == before
     assert "nothing was written" in dry.stderr
-    assert "p0.py:5\n    The lost last page.\n" in dry.stdout
+    assert "p0.py:5\n- The lost last page.\n" in dry.stdout
     assert nm_eval("mine", "--repo", repo).stdout == dry.stdout
     assert len(list(tmp_path.glob("corpus_fixtures/cases/*/proposals.json"))) == 1
 
@@ -138,13 +138,13 @@ def test_a_second_run_reads_only_new_commits(repo, monkeypatch):
     bug = commit(repo, "Count rows", {"rows.py": WRONG})
     fix = commit(repo, "Fix the lost last row", {"rows.py": RIGHT})
     read, followed = [], []
-    read_commits, follow = fixes.read_commits, Miner.bug_fixed_by
+    read_commits, follow = run.read_commits, Miner.bug_fixed_by
 
     def reading(*args):
         read.extend(commits := read_commits(*args))
         return commits
 
-    monkeypatch.setattr(fixes, "read_commits", reading)
+    monkeypatch.setattr(run, "read_commits", reading)
     monkeypatch.setattr(
         Miner, "bug_fixed_by", lambda m, id_: followed.append(id_) or follow(m, id_)
     )
@@ -154,7 +154,7 @@ def test_a_second_run_reads_only_new_commits(repo, monkeypatch):
     assert len(again["passed_over"]) == 1
 
 
-def test_a_damaged_memory_is_read_anew(repo, tmp_path):
+def test_a_damaged_cache_is_read_anew(repo, tmp_path):
     fixed_bugs(repo, 1)
     first = mined_places(repo)
     (memory,) = tmp_path.glob("corpus_fixtures/.mined/*.json")
@@ -206,7 +206,7 @@ def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
 def test_workers_give_the_same_in_the_same_order(repo, monkeypatch):
     bugs = fixed_bugs(repo, 10)
     alone = mine(repo, "--dry-run")
-    monkeypatch.setattr(survey, "_FIXES_FOR_A_WORKER", 1)
+    monkeypatch.setattr(run, "_FIXES_PER_WORKER", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert mine(repo, "--dry-run") == alone
     assert [proposal["commit"] for proposal in alone["proposals"]] == bugs
@@ -218,7 +218,7 @@ def test_a_fix_that_was_picked_onto_two_branches_is_proposed_once(repo):
     commit(repo, "Fix the last page", {"pages.py": RIGHT})
     commit(repo, "Merge branch 'v1'", {}, parents=["main^0", picked])
     said = nm_eval("mine", "--repo", repo).stdout
-    assert "2 fixes: 1 new proposal.\n  1 passed over: another fix gave the same proposal" in said
+    assert "2 fixes: 1 new proposal.\n- 1 passed over: another fix gave the same proposal" in said
 
 
 def test_a_name_that_is_not_utf8_reaches_the_corpus_and_the_screen(repo):
@@ -244,5 +244,5 @@ def test_the_how_to_runs_as_it_is_printed(repo):
     fixed_bugs(repo, 1)
     printed = run_shell("".join(shell_blocks("docs/how-to/mine-a-history.md")), repo)
     assert printed.count("Read 1 fix: 1 new proposal.") == 2
-    assert "1 pending" in printed
+    assert "proposals: 1" in printed
     assert "0 new proposals, 1 already known" in printed

@@ -5,16 +5,13 @@ import shutil
 from contextlib import closing
 
 import pytest
-from mined import RIGHT, WRONG, commit, fixed_bugs, mine, pending
+from mined import RIGHT, WRONG, commit, fixed_bugs, merged_bug, mine, pending, stored
 from support import nm_eval
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.proposals import read_proposals
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.mining.consulting import Opinion, borne_out, read_opinion
-from pytest_nm_eval.sources.mining.miner import Miner
-from pytest_nm_eval.sources.mining.outcome import PassedOver, Scope
-from pytest_nm_eval.sources.mining.question import question_about
+from pytest_nm_eval.model.call import ModelAnswer
+from pytest_nm_eval.sources.mining.miner import Miner, Scope, SkipReason
+from pytest_nm_eval.sources.mining.verifier import FixAnswer, question_about, validate_answer
 
 WORDS = "The division rounds down, so a last page that is not full is never shown."
 ANSWER = {
@@ -59,11 +56,6 @@ def model(tmp_path_factory):
     return Scripted(tmp_path_factory.mktemp("model"))
 
 
-def stored(folder):
-    cases = sorted(folder.glob("corpus_fixtures/cases/*/"))
-    return [proposal for case in cases for proposal in read_proposals(case)]
-
-
 @pytest.fixture(scope="module")
 def asked(_started, tmp_path_factory):
     """A miner, its question about a fix, and the commits by their part."""
@@ -81,7 +73,7 @@ def checked(asked, **changes):
     miner, question, commits = asked
     answer = ANSWER | {"commit": "bug", "file": "pages.py", "line": 27} | changes
     answer["commit"] = commits.get(answer["commit"], answer["commit"])[:10]
-    return borne_out(miner, question, Opinion(**answer), "model-1")
+    return validate_answer(miner, question, ModelAnswer(FixAnswer(**answer), "model-1"))
 
 
 def test_the_prompt_quotes_the_fix_and_the_likely_change(asked):
@@ -96,16 +88,16 @@ def test_the_prompt_quotes_the_fix_and_the_likely_change(asked):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"is_defect": False}, PassedOver.NO_DEFECT),
-        ({"commit": ""}, PassedOver.NO_CULPRIT),
-        ({"is_visible": False}, PassedOver.NOT_VISIBLE),
-        ({"commit": "0123456789"}, PassedOver.NOT_BORNE_OUT),
-        ({"commit": "unseen", "line": 2, "code": ""}, PassedOver.NOT_BORNE_OUT),
-        ({"file": "old.py"}, PassedOver.NOT_BORNE_OUT),
-        ({"line": 900}, PassedOver.NOT_BORNE_OUT),
-        ({"code": "return count / 2"}, PassedOver.NOT_BORNE_OUT),
-        ({"line": 2, "code": "return items[0]"}, PassedOver.NOT_BORNE_OUT),
-        ({"description": " "}, PassedOver.NOT_BORNE_OUT),
+        ({"is_defect": False}, SkipReason.NO_DEFECT),
+        ({"commit": ""}, SkipReason.MODEL_UNSURE),
+        ({"is_visible": False}, SkipReason.NOT_VISIBLE),
+        ({"commit": "0123456789"}, SkipReason.INVALID_ANSWER),
+        ({"commit": "unseen", "line": 2, "code": ""}, SkipReason.INVALID_ANSWER),
+        ({"file": "old.py"}, SkipReason.INVALID_ANSWER),
+        ({"line": 900}, SkipReason.INVALID_ANSWER),
+        ({"code": "return count / 2"}, SkipReason.INVALID_ANSWER),
+        ({"line": 2, "code": "return items[0]"}, SkipReason.INVALID_ANSWER),
+        ({"description": " "}, SkipReason.INVALID_ANSWER),
     ],
 )
 def test_an_answer_is_checked_against_git(asked, changes, reason):
@@ -132,13 +124,6 @@ def test_a_model_may_overrule_the_rules_and_the_proposal_says_so(asked, repo):
     assert disputed.commit == newer
     assert disputed.proposal.notes == (f"Without the model, {older[:10]} is blamed.",)
     assert disputed.proposal.strength < checked(asked).proposal.strength
-
-
-def test_the_last_answer_is_read_from_among_prose():
-    text = 'At first {"is_defect": true}, but:\n```json\n{"is_defect": false, "line": 0}\n```'
-    assert read_opinion(text).is_defect is False
-    with pytest.raises(NmEvalError, match="not the JSON object asked for"):
-        read_opinion('{"findings": []}')
 
 
 def test_a_proposal_is_model_labelled_counted_and_still_waits(repo, model, tmp_path):
@@ -206,6 +191,15 @@ def test_waiting_proposals_are_improved_and_answered_ones_left_alone(repo, model
         (newer, WORDS, False),
     ]
     assert model.calls == 1
+
+
+def test_a_model_rewords_a_proposal_of_the_other_unit_in_its_case(repo, model, tmp_path):
+    culprits = merged_bug(repo)
+    commit(repo, "Fix the lost last page", {"pages.py": "\n" + RIGHT})
+    mine(repo, "--unit", "merge")
+    (row,) = mine(repo, *model.options)["proposals"]
+    assert (row["commit"], row["line"]) == (culprits["merge"], 6)
+    assert [proposal.description for proposal in stored(tmp_path)] == [WORDS]
 
 
 def test_waiting_proposals_are_asked_about_before_newer_fixes(repo, model):
