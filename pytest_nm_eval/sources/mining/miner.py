@@ -30,9 +30,7 @@ _MAX_REPAIRS = 12
 # Repaired lines this close to the first one belong to the same bug.
 _BUG_LINES = 15
 # How alike the code around a bug must have stayed between the culprit and the fix.
-_UNCHANGED = 0.7
-# A commit this recent is blamed even if it wrote only some of the repaired lines.
-_RECENT_SECONDS = 30 * 24 * 3600
+_UNCHANGED = 0.8
 _DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
 _IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
 
@@ -271,7 +269,7 @@ class Miner:
         culprit = max(lines, key=lambda commit: (lines[commit], commit.time))
         own = [(repair, step) for repair, step in steps if step.commit == culprit]
         others = sum(self.change_of(s.commit.id) != self.change_of(culprit.id) for _, s in steps)
-        if 2 * others >= len(steps) and fix.commit.time - culprit.time >= _RECENT_SECONDS:
+        if 2 * others >= len(steps):
             return SkipReason.NO_CULPRIT
         if why := self.why_no_case(fix.commit, culprit):
             return why

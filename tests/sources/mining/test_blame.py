@@ -166,13 +166,20 @@ def test_a_built_copy_is_not_the_place_of_the_bug(repo):
     assert places(repo) == [(bug, "src/pages.py", 5)]
 
 
-def test_a_recent_culprit_among_several_is_proposed_with_a_note(repo):
+def test_the_culprit_must_have_written_most_of_the_repaired_lines(repo):
+    bug = commit(repo, "Count pages", {"pages.py": WRONG.replace("<= 0", "< 0")})
     commit(repo, "Add a size", {"size.py": "SIZE = 1\n"})
-    bug = commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Fix the count of pages", {"pages.py": RIGHT, "size.py": "SIZE = 2\n"})
     (found,) = outcomes(repo)
     assert found.commit == bug
-    assert found.proposal.notes == ("1 of the 2 repaired lines came from other changes.",)
+    assert found.proposal.notes == ("1 of the 3 repaired lines came from other changes.",)
+
+
+def test_two_equally_likely_culprits_give_no_proposal(repo):
+    commit(repo, "Count pages", {"pages.py": WRONG})
+    commit(repo, "Add a size", {"size.py": "SIZE = 1\n"})
+    commit(repo, "Fix the count of pages", {"pages.py": RIGHT, "size.py": "SIZE = 2\n"})
+    assert outcomes(repo) == ["no one change is to blame"]
 
 
 @pytest.mark.parametrize(
