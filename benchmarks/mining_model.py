@@ -110,7 +110,7 @@ def measure(given: argparse.Namespace, folder: Path, scratch: Path) -> bool:
         blinded(named_pairs(Git.discover(path)), scratch / f"blind{number}")
         for number, path in enumerate(given.blind)
     ]
-    pairs, each = blind_pairs(truths, _PAIRS), _PLAIN_FIXES // len(given.plain)
+    pairs, each = blind_pairs(truths, _PAIRS), _PLAIN_FIXES // max(len(given.plain), 1)
     judged = given.skip.read_text().splitlines() if given.skip else ()
     seen = {json.loads(line)["fix_sha"] for line in judged}
     samples = [plain_fixes(Git.discover(path), each, seen) for path in given.plain]
@@ -120,6 +120,8 @@ def measure(given: argparse.Namespace, folder: Path, scratch: Path) -> bool:
     with chdir(scratch):
         _say_blame(truths, pairs, folder / "mine/answers")
         replayed = [(drawn, _replayed(drawn, folder / "mine/answers")) for drawn in plain]
+    if not plain:
+        return True
     proposals = [(drawn, row) for drawn, row in replayed if row]
     print(f"{len(plain)} random fixes without trailers gave {len(proposals)} proposals")
     readings, findings = {}, {}
@@ -137,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path, help="for prompts and answers, outside the project")
     parser.add_argument("--blind", nargs="+", type=Path, required=True, help="with trailers")
-    parser.add_argument("--plain", nargs="+", type=Path, required=True, help="without")
+    parser.add_argument("--plain", nargs="+", type=Path, default=[], help="without")
     parser.add_argument("--skip", type=Path, help="JSON lines, each with a `fix_sha` to leave out")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -79,8 +79,9 @@ _SCHEMA = {
 _MAX_SUSPECTS, _AUTHORS_PER_LINE, _FILES_PER_SUSPECT = 5, 3, 4
 _FIX_MESSAGE_LINES, _MESSAGE_LINES = 30, 8
 _FIX_ROWS, _SUSPECT_ROWS = 130, 80
-# How many lines are shown on each side of a place, and how many characters of each.
-_CONTEXT, _WIDTH = 25, 200
+# How far from a place unchanged lines are shown, and how far changed ones.
+_CONTEXT, _REACH = 10, 25
+_WIDTH = 200
 _MIN_HASH, _MAX_DESCRIPTION = 7, 1000
 # Models miscount lines, so the code that they quote may be this far from the number.
 _LINE_SLACK = 10
@@ -217,7 +218,11 @@ def excerpt(history: History, commit: Commit, path: str, lines: Sequence[int], m
     change = list(history.diff_of(commit).file(path).lines()) if commit.parents else []
     rows = diff.excerpt("\n".join(text), change, range(1, len(text) + 2))
     distances = [min(abs(row.position - line) for line in lines) for row in rows]
-    near = [index for index, distance in enumerate(distances) if distance <= _CONTEXT]
+    near = [
+        i
+        for i, row in enumerate(rows)
+        if distances[i] <= (_CONTEXT if row.kind == "kept" else _REACH)
+    ]
     shown = sorted(sorted(near, key=distances.__getitem__)[:most])
     numbered = []
     for previous, index in zip([None, *shown], shown, strict=False):
