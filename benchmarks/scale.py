@@ -1,5 +1,6 @@
 """How time and memory grow with ten times the cases, or ten times the results."""
 
+import argparse
 import json
 import shutil
 import sys
@@ -16,7 +17,7 @@ from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.grading.grader import grade_review
+from pytest_nm_eval.grading.grader import Grader, grade_review
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.review import Review
@@ -27,7 +28,7 @@ from pytest_nm_eval.store.ledger import append_to_ledger
 from pytest_nm_eval.store.sqlite import Store
 
 _REPEATS = 10
-_TOLD = "with-transcripts"
+_WITH_TRANSCRIPTS = "with-transcripts"
 _PATCH = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-share = total / people\n+share = total // people\n"
 
 
@@ -36,7 +37,7 @@ def rows(folder: Path) -> Iterator[Row]:
     projects = [folder / "1000", folder / "10000"]
     for project in projects:
         # In a process of its own, or each child would start with this one's peak memory.
-        run([sys.executable, __file__, project], folder)
+        run([sys.executable, __file__, project, "--transcripts"], folder)
     collect = [*PYTEST, "--collect-only", "--nm-eval-candidate=ruff+default"]
     yield from _growth("Collecting 10,000 cases, against 1,000", collect, projects)
     yield from _growth("report on 100,000 reviews, against 10,000", [NM_EVAL, "report"], projects)
@@ -53,21 +54,23 @@ def _growth(what: str, command: Sequence[object], projects: Sequence[Path]) -> I
 
 
 def _with_transcripts(project: Path) -> Iterator[Row]:
-    commands = [[NM_EVAL, "report", "--store", store] for store in (_TOLD, ".nm-eval")]
+    commands = [[NM_EVAL, "report", "--store", store] for store in (_WITH_TRANSCRIPTS, ".nm-eval")]
     runs = in_turns(3, *(partial(run, command, project) for command in commands))
     told, plain = ([median(figures) for figures in zip(*own, strict=True)] for own in runs)
     yield Row("report on 100,000, with transcripts and without", told[0], plain[0], "s", 1.1)
     yield Row("  its peak memory", told[1], plain[1], "MB", 1.1)
 
 
-def _make_project(folder: Path) -> None:
+def _make_project(folder: Path, grader: Grader) -> None:
     corpus = Corpus(folder / "corpus_fixtures")
     for number in range(int(folder.name)):
         _write_case(corpus.cases / f"case-{number}")
     cases = read_cases(corpus)
+    # All cases make the same change, and git takes far longer to show it than the rest takes.
+    view = GitCaseView(cases[0])
     results = []
     for number, case in enumerate(cases):
-        (gold,), view = case.gold, GitCaseView(case)
+        (gold,) = case.gold
         found = Finding(file=gold.file, line=gold.line, description=gold.description)
         noise = Finding(file="b.py", line=3, description=f"The name in {case.id} could be clearer.")
         review = Review(
@@ -82,11 +85,14 @@ def _make_project(folder: Path) -> None:
             duration_ms=40_000,
             files_seen=file_marks(["a.py", "b.py", "c.py"]),
         )
+        miss, hit = (
+            grade_review(review.model_copy(update={"findings": said}), case.gold, grader, view)
+            for said in ((noise,), (found, noise))
+        )
         for repeat in range(1, _REPEATS + 1):
+            result = hit if repeat <= number % _REPEATS else miss
             own = {"review_id": f"{number}-{repeat}", "repeat": repeat}
-            findings = (found, noise) if repeat <= number % _REPEATS else (noise,)
-            made = review.model_copy(update={**own, "findings": findings})
-            results.append(grade_review(made, case.gold, grading.BUILT_IN[-1], view))
+            results.append(replace(result, review=result.review.model_copy(update=own)))
     # A run is never its own baseline, so the same reviews go there as those of an earlier one.
     earlier = (
         replace(r, review=r.review.model_copy(update={"run_id": "old", "review_id": f"old-{n}"}))
@@ -96,7 +102,7 @@ def _make_project(folder: Path) -> None:
     with Store(folder / ".nm-eval") as store:
         planned = {"bench+x": len(results)}
         ids = tuple(case.id for case in cases)
-        graders = (grading.BUILT_IN[-1].version,)
+        graders = (grader.version,)
         where = store.relative(corpus)
         record = Run(
             id="run", started_at=0, graders=graders, planned=planned, case_ids=ids, corpus=where
@@ -104,11 +110,14 @@ def _make_project(folder: Path) -> None:
         store.add_run(record, finished=True)
         store.add_reviews(result.review for result in results)
         store.add_scores(results)
-    shutil.copytree(folder / ".nm-eval", folder / _TOLD)
+
+
+def _add_transcripts(project: Path) -> None:
+    shutil.copytree(project / ".nm-eval", project / _WITH_TRANSCRIPTS)
     steps = [Step(kind="tool", tool="Read", output=uuid.uuid4().hex * 30) for _ in range(20)]
-    with Store(folder / _TOLD) as store:
-        for result in results:
-            store.add_transcript(result.review, Transcript(answer="[]", steps=tuple(steps)))
+    with Store(project / _WITH_TRANSCRIPTS) as store:
+        for review in store.reviews():
+            store.add_transcript(review, Transcript(answer="[]", steps=tuple(steps)))
 
 
 def _write_case(folder: Path) -> None:
@@ -121,4 +130,10 @@ def _write_case(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _make_project(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description="Make a project to measure.")
+    parser.add_argument("folder", type=Path, help="its name is the number of cases")
+    parser.add_argument("--transcripts", action="store_true", help="add a store that has them")
+    args = parser.parse_args()
+    _make_project(args.folder, grading.BUILT_IN[-1])
+    if args.transcripts:
+        _add_transcripts(args.folder)
