@@ -133,9 +133,3 @@ def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[li
 def _rank(case: Case) -> tuple[int, int, str]:
     true_issues = sum(label.is_true_issue for label in case.gold)
     return -true_issues, case.manifest.captured_at, case.id
-
-
-def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
-    from pytest_nm_eval.session import corpus as commands
-
-    return commands.diversified_ids(corpus, cases)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pytest_nm_eval.analysis.sets import SetSummary, short
-from pytest_nm_eval.analysis.trials import Trial, Trials
+from pytest_nm_eval.analysis.summary import Trial, Trials
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import (

@@ -11,8 +11,7 @@ from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels
-from pytest_nm_eval.analysis.summary import Report, summarize
-from pytest_nm_eval.analysis.trials import Trials, trials_of
+from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.rescore import (

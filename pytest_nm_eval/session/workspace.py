@@ -14,7 +14,7 @@ from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.sample import read_sample
-from pytest_nm_eval.corpus.sets import diversified_ids, sets_of
+from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
@@ -30,6 +30,7 @@ from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget, amounts, read_budget
+from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.judge import GraderChoice, choose_graders, named_graders
 from pytest_nm_eval.session.options import Configuration
 from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents

@@ -87,7 +87,7 @@ def test_gold_in_other_letter_case_and_with_numbers_as_text(case):
         ("labels.json", "", "not valid JSON"),
         ("labels.json", "{}".encode("utf-16"), "not UTF-8 text; save it as UTF-8"),
         ("labels.json", '{"version": 5, "labels": {}}', "format version 5 is newer.*upgrade"),
-        ("manifest.json", '{"Version": 4.0}', "format version 4 is newer.*upgrade"),
+        ("manifest.json", '{"Version": 5.0}', "format version 5 is newer.*upgrade"),
         ("manifest.json", '{"version": 1}', "version: 1 is too old"),
         ("manifest.json", '{"version": "two"}', "version: should be 2"),
         ("manifest.json", '{"version": 2, "id": "other"}', "id: 'other' should be the folder's"),

@@ -115,3 +115,30 @@ def test_the_second_versions_keep_what_is_new_in_them(second_versions):
 @pytest.mark.parametrize(("folder", "keys"), [("labels-3", ""), ("labels-4", "3f9a1c")])
 def test_a_label_tells_the_reviews_that_it_was_made_from(folder, keys):
     assert read_labels(Path(__file__).with_name(folder))[1].made_from == keys
+
+
+@pytest.fixture
+def third_versions(tmp_path, monkeypatch):
+    for name in ("store-3", "ledger-3"):
+        shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("source", [("--store", "store-3"), ("--ledger", "ledger-3/ledger.jsonl")])
+def test_the_third_versions_have_the_same_figures(third_versions, source):
+    (section,) = json.loads(nm_eval("report", "--json", *source).stdout)["graders"]
+    (row,) = section["candidates"]
+    assert section["grader_version"].startswith("hybrid:arbiter+one@")
+    assert (row["recall"], row["recall_range"], row["unsettled"]) == (None, [0.5, 1], 1)
+
+
+def test_the_third_versions_keep_verdicts_open_pairs_and_the_judges_cost(third_versions):
+    lines = read_ledgers([third_versions / "ledger-3/ledger.jsonl"]).results
+    with Store(third_versions / "store-3") as store:
+        assert {result.score for result in store.results()} == {line.score for line in lines}
+        assert [call.usage.cost_usd for call in store.charges()] == [0.01, None]
+        assert store.runs()[0].graders == tuple(line.score.grader_version for line in lines[:2])
+    assert [verdict.same for verdict in lines[1].score.verdicts] == [True]
+    assert (len(lines[3].score.open_pairs), lines[3].is_unedited) == (1, True)
+    assert "out of patience" in lines[3].score.judge_error
