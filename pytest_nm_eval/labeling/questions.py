@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.commits import Commits, open_commits
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.controls import controls_matching
-from pytest_nm_eval.grading.plain import Place
+from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
@@ -166,6 +166,9 @@ class CodeReader:
         label = Gold.model_validate({**place, "description": words or remark.description})
         try:
             self.commits(case)
-            return controls_matching([label], self._diff(case.id), case.manifest.intent)[0]
+            diff, intent = self._diff(case.id), case.manifest.intent
         except NmEvalError:
             return ()
+        # Only a copy matches without a judge or a person, so the slow check is seldom needed.
+        is_copy = plain(label.description) in plain(f"{diff} {intent}")
+        return controls_matching([label], diff, intent)[0] if is_copy else ()

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 
 import pytest
 from adjudicating import CENTS, apply, pending, store_reviews
@@ -95,3 +96,27 @@ def test_show_calls_an_unsettled_issue_neither_found_nor_missed(case):
     (review,) = json.loads(nm_eval("show", "bill", "--json").stdout)["reviews"]
     assert (review["outcome"], review["missed"]) == ("pending", [])
     assert review["unsettled"][0]["may_be"] == [LIKELY["description"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("judge_says_same", [True, False])
+def test_a_person_overrules_a_judge_for_good(case, tmp_path, judge_says_same):
+    script = tmp_path / "judge.py"
+    script.write_text(f"print('{json.dumps({'same': [[0, 0]] * judge_says_same})}')")
+    judge = ("--judge", "j+m", "--command", f"j={sys.executable} -S {script}")
+
+    def judged():
+        report = json.loads(nm_eval("regrade", *judge, "--json").stdout)
+        return report["graders"][0]["candidates"][0]["recall"]
+
+    store(case, [LIKELY])
+    assert judged() == judge_says_same
+    if judge_says_same:
+        (entry,) = pending("--matches", key="matches")
+        apply({**entry, "answer": "not-same", "not_same_as": BUG["id"]})
+    else:
+        (entry,) = pending()
+        assert entry["open_labels"] == []
+        apply({**entry, "answer": "same", "same_as": BUG["id"]})
+    assert "agrees with a person on 0 of 1 pair" in nm_eval("report").stdout
+    assert judged() == (not judge_says_same)
