@@ -1,4 +1,4 @@
-"""Finding every fault of a case, where reading it stops at the first."""
+"""Finding every fault of a case. Reading a case for a run stops at the first one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -40,7 +40,7 @@ class CheckResult(CommandResult):
 
 @dataclass
 class Checked:
-    """What is wrong with one case, and what may be. Paths are relative to its folder."""
+    """The faults and warnings of one case. Paths are relative to its folder."""
 
     folder: Path
     faults: list[str] = field(default_factory=list)

@@ -59,7 +59,7 @@ def make_bundle(git: Git, commits: Mapping[str, str], main: Collection[str]) -> 
     needs = {row[1:] for row in listed if row.startswith("-")}
     revisions = [*refs.values(), *(f"^{commit}" for commit in needs)]
     if not needs and main:
-        # The case of a first commit has commits of its own, around a tree of the main line.
+        # A first commit is stored as a new commit with an empty parent. Its files need no copy.
         tree = git.text("rev-parse", f"{commits['head']}^{{tree}}")
         roots = git.text("rev-list", "--max-parents=0", "--format=%T %H", *main).split("\n")
         needs = {root.split()[1] for root in roots if root.startswith(tree)}

@@ -1,4 +1,4 @@
-"""Removing the oldest cases that nothing and no one depends on."""
+"""Removing the oldest cases that nothing depends on."""
 
 from collections import Counter
 from collections.abc import Callable, Collection

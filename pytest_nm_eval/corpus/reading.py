@@ -8,7 +8,6 @@ import stat
 from collections.abc import Iterable
 from itertools import repeat
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 from pytest_nm_eval.corpus.git import Git
@@ -16,7 +15,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
 from pytest_nm_eval.corpus.written import content_of, patched_files, read_patch, tree_names
 from pytest_nm_eval.errors import NewerFormatError, NmEvalError
-from pytest_nm_eval.files import errors_naming, read_json
+from pytest_nm_eval.files import errors_naming, read_json, scratch_folder
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import (
     MANIFEST_VERSION,
@@ -283,7 +282,7 @@ def _captured_change(
     if paths or (manifest.is_linked and (folder / CHANGED_FILES).exists()):
         return tuple(map(str, paths)), manifest.changed_lines
     try:
-        with TemporaryDirectory(prefix="nm-eval-") as new:
+        with scratch_folder() as new:
             git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
             changes = git.changes(manifest.base, manifest.head)
     except NmEvalError as error:

@@ -1,4 +1,4 @@
-"""A corpus's `sample.json`. The answers to its draws are labels like any other."""
+"""A corpus's `sample.json`: the findings that `adjudicate --sample` drew."""
 
 import json
 

@@ -50,7 +50,7 @@ def refuse_no_mistakes_store(corpus: Corpus, home: Path | None = None) -> None:
 
 
 class CorpusWriter:
-    """The right to change a corpus, which `writing` gives to one process at a time."""
+    """Changes a corpus. `writing` gives one to a single process at a time."""
 
     def __init__(self, corpus: Corpus) -> None:
         self.corpus = corpus

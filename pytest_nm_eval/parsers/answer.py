@@ -42,19 +42,21 @@ _ANSWER_KEY = re.compile(
 _KEY_BEFORE = re.compile(r"""[{,]\s*["']\w+["']\s*:\s*\Z""")
 _LINE_START = re.compile(r"(?:\n|\A|```\w*)[ \t]*\Z")
 _LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z|```|\[\])")
-_OF_A_FORM = re.compile(r"\b(?:form|format|example|schema)\b", re.I)
-_SETTLING = re.compile(r"\b(?:final|corrected|revised) (?:answer|review|findings|result)\b", re.I)
-_UNREAL = re.compile(r"\b(?:if|had|would|otherwise)\b|'d\b", re.I)
+_ABOUT_THE_FORMAT = re.compile(r"\b(?:form|format|example|schema)\b", re.I)
+_CALLED_FINAL = re.compile(
+    r"\b(?:final|corrected|revised) (?:answer|review|findings|result)\b", re.I
+)
+_HYPOTHETICAL = re.compile(r"\b(?:if|had|would|otherwise)\b|'d\b", re.I)
 _TOO_DEEP = f"the answer is nested deeper than the limit of {limits.ANSWER_NESTING}"
 _MALFORMED = "the answer's JSON is cut off or malformed"
-# How far back the words before a piece of JSON are read.
-_LEAD = 200
+# How far back the words before a fragment of JSON are read.
+_LEAD_CHARACTERS = 200
 
 _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=unambiguous)
 
 
 class _Damage(Enum):
-    """What stands for a piece of JSON that cannot be read."""
+    """What stands for a fragment of JSON that cannot be read."""
 
     BROKEN_ANSWER = auto()
     # It stops before it shows whether it is an answer.
@@ -62,16 +64,16 @@ class _Damage(Enum):
     OTHER = auto()
 
 
-class _Given(Record):
+class _GivenFindings(Record):
     findings: tuple[Finding, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class _Piece:
+class _Fragment:
     """A JSON value among other text."""
 
     value: Any
-    # The text since the piece before it.
+    # The text since the fragment before it.
     lead: str
     ends_its_line: bool
 
@@ -79,22 +81,22 @@ class _Piece:
     def is_quoted(self) -> bool:
         """Whether it stands in a sentence, or after one such as "Without bugs I would say:"."""
         if self._lead_in.endswith(":"):
-            if _UNREAL.search(self._lead_in):
+            if _HYPOTHETICAL.search(self._lead_in):
                 return True
-            if _SETTLING.search(self._lead_in):
+            if _CALLED_FINAL.search(self._lead_in):
                 return not self.ends_its_line
-            if _OF_A_FORM.search(self._lead_in):
+            if _ABOUT_THE_FORMAT.search(self._lead_in):
                 return True
-        return not (self.ends_its_line and _LINE_START.search(self.lead[-_LEAD:]))
+        return not (self.ends_its_line and _LINE_START.search(self.lead[-_LEAD_CHARACTERS:]))
 
     @property
-    def is_a_form(self) -> bool:
-        """Whether a sentence about the answer's form goes on after it."""
-        return not self.ends_its_line and bool(_OF_A_FORM.search(self._lead_in))
+    def is_an_example(self) -> bool:
+        """Whether a sentence about the answer's format goes on after it."""
+        return not self.ends_its_line and bool(_ABOUT_THE_FORMAT.search(self._lead_in))
 
     @property
     def _lead_in(self) -> str:
-        lead = self.lead[-_LEAD:]
+        lead = self.lead[-_LEAD_CHARACTERS:]
         sentence = lead.rpartition("```")[0] or lead
         return sentence.strip().rpartition("\n")[2].rpartition(". ")[2]
 
@@ -109,7 +111,7 @@ def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
     for number, entry in enumerate(entries, 1):
         if entry is None:
             continue
-        # A line such as "unknown" is not worth a review that was paid for.
+        # A line such as "unknown" is dropped, so that it does not fail a paid review.
         if isinstance(line := value_of(entry, "line"), str) and not line.isdecimal():
             entry = entry | {"line": None}
         finding = Finding.read(entry, f"finding {number} of the answer")
@@ -131,7 +133,7 @@ def given_findings(given: Any, where: object) -> tuple[Finding, ...]:
         entries = entries_of(find_answer(given) if isinstance(given, str) else given)
     except NmEvalError as error:
         raise NmEvalError(f"{where}: findings: {error}") from error
-    findings = _Given.read({"findings": entries}, where).findings
+    findings = _GivenFindings.read({"findings": entries}, where).findings
     for index, (entry, finding) in enumerate(zip(entries, findings, strict=True)):
         if not finding.description.strip() and entry.keys() - Finding.model_fields.keys():
             raise NmEvalError(f"{where}: findings[{index}].description: is required")
@@ -145,16 +147,16 @@ def find_answer(text: str) -> Any:
         raise NmEvalError(f"the answer is larger than the limit of {limit} MiB")
     try:
         text = text.removeprefix("\ufeff")
-        answer = _whole(text)
+        answer = _as_json(text)
         if answer is _Damage.OTHER:
-            answer = _among_words(without_thinking(text).strip())
+            answer = _answer_in_prose(without_thinking(text).strip())
     except RecursionError:
         raise NmEvalError(_TOO_DEEP) from None
     _check_nesting(answer)
     return answer
 
 
-def _whole(text: str) -> Any:
+def _as_json(text: str) -> Any:
     try:
         return _DECODER.decode(text)
     except NmEvalError:
@@ -163,18 +165,18 @@ def _whole(text: str) -> Any:
         return _Damage.OTHER
 
 
-def _among_words(text: str) -> Any:
-    if (answer := _whole(text)) is not _Damage.OTHER:
+def _answer_in_prose(text: str) -> Any:
+    if (answer := _as_json(text)) is not _Damage.OTHER:
         return answer
     if not text:
         raise NmEvalError("the answer is empty")
     if _EMPTY_LISTS.fullmatch(text):
         return []
-    pieces = list(_pieces(text))
-    return _one_at_a_time(pieces) or _last_answer(pieces)
+    fragments = list(_fragments(text))
+    return _streamed_findings(fragments) or _last_answer(fragments)
 
 
-def _pieces(text: str) -> Iterator[_Piece]:
+def _fragments(text: str) -> Iterator[_Fragment]:
     """Each JSON value in the text, and the damage between them."""
     mender, position = Mender(text), 0
     for _ in range(limits.ANSWER_JSON_FRAGMENTS + 1):
@@ -185,9 +187,11 @@ def _pieces(text: str) -> Iterator[_Piece]:
         value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
         # After a key, it is a part of something larger that could not be read.
         if _looks_like_an_answer(value) or is_tool_entry(value):
-            after_a_key = _KEY_BEFORE.search(text, max(0, start.start() - _LEAD), start.start())
+            after_a_key = _KEY_BEFORE.search(
+                text, max(0, start.start() - _LEAD_CHARACTERS), start.start()
+            )
             value = _Damage.BROKEN_ANSWER if after_a_key else value
-        yield _Piece(value, lead, bool(_LINE_END.match(text, position)))
+        yield _Fragment(value, lead, bool(_LINE_END.match(text, position)))
     raise NmEvalError(
         f"the answer has more than the limit of {limits.ANSWER_JSON_FRAGMENTS:,} pieces of JSON"
     )
@@ -211,39 +215,46 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
         return _Damage.CUT_OFF if ends_too_soon(error) else _Damage.OTHER, end
 
 
-def _one_at_a_time(pieces: list[_Piece]) -> list[Any]:
+def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     """The findings of a tool that prints one on each line, or one page or report after another."""
-    if any(_looks_like_an_answer(piece.value) and not _is_batch(piece.value) for piece in pieces):
+    if any(
+        _looks_like_an_answer(fragment.value) and not _is_batch(fragment.value)
+        for fragment in fragments
+    ):
         return []
     # With words between them, pages are a model's drafts, and bare findings may be quotations.
-    is_bare = not any(piece.lead.strip("\r\n\t ") for piece in pieces[1:])
-    is_only_json = is_bare and not any(piece.lead for piece in pieces[:1])
+    is_bare = not any(fragment.lead.strip("\r\n\t ") for fragment in fragments[1:])
+    is_only_json = is_bare and not any(fragment.lead for fragment in fragments[:1])
     sure = [
-        piece
-        for piece in pieces
-        if is_tool_entry(piece.value)
-        or is_linter_batch(piece.value)
-        or (is_bare and (is_placed_entry(piece.value) or is_page(piece.value)))
+        fragment
+        for fragment in fragments
+        if is_tool_entry(fragment.value)
+        or is_linter_batch(fragment.value)
+        or (is_bare and (is_placed_entry(fragment.value) or is_page(fragment.value)))
     ]
     # Among the entries of a list that was cut off, it would not be alone on its line.
-    if not sure or (not is_only_json and any(piece.is_quoted for piece in sure)):
+    if not sure or (not is_only_json and any(fragment.is_quoted for fragment in sure)):
         return []
     # Whatever stands beside them is a finding too, even without a place.
     values = [
-        piece.value
-        for piece in pieces
-        if (is_only_json or not piece.is_quoted)
-        and (may_be_an_entry(piece.value) or _is_batch(piece.value) or is_placed_entry(piece.value))
+        fragment.value
+        for fragment in fragments
+        if (is_only_json or not fragment.is_quoted)
+        and (
+            may_be_an_entry(fragment.value)
+            or _is_batch(fragment.value)
+            or is_placed_entry(fragment.value)
+        )
     ]
-    if len(values) == 1 and _is_batch(values[0]) and pieces[-1].value != []:
+    if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:
         return []
-    if _damage(pieces) or not pieces[-1].ends_its_line:
+    if _damage(fragments) or not fragments[-1].ends_its_line:
         raise NmEvalError(_MALFORMED)
     return [entry for value in values for entry in (value if isinstance(value, list) else [value])]
 
 
-def _damage(pieces: list[_Piece]) -> set[_Damage]:
-    return {piece.value for piece in pieces if isinstance(piece.value, _Damage)}
+def _damage(fragments: list[_Fragment]) -> set[_Damage]:
+    return {fragment.value for fragment in fragments if isinstance(fragment.value, _Damage)}
 
 
 def _is_batch(value: Any) -> bool:
@@ -255,10 +266,10 @@ def _looks_like_an_answer(value: Any) -> bool:
     if is_sarif(value):
         return any(part(value, "runs", 0, key) is not None for key in ("results", "tool"))
     first = part(value if isinstance(value, list) else value_of(value, "items"), 0)
-    return _names_itself(value) or value_of(first, "description") is not None
+    return _has_answer_keys(value) or value_of(first, "description") is not None
 
 
-def _names_itself(value: Any) -> bool:
+def _has_answer_keys(value: Any) -> bool:
     """Whether it has keys that only an answer would have."""
     if isinstance(value, list):
         return is_placed_entry(part(value, 0))
@@ -268,35 +279,39 @@ def _names_itself(value: Any) -> bool:
     return has_findings or is_sarif(value) or tool_formats.is_review(value)
 
 
-def _last_answer(pieces: list[_Piece]) -> Any:
-    answers = [p for p in pieces if _looks_like_an_answer(p.value) or p.value == []]
+def _last_answer(fragments: list[_Fragment]) -> Any:
+    answers = [p for p in fragments if _looks_like_an_answer(p.value) or p.value == []]
     if not answers:
-        broken = _Damage.BROKEN_ANSWER in _damage(pieces)
+        broken = _Damage.BROKEN_ANSWER in _damage(fragments)
         raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
-    last = next(index for index, piece in enumerate(pieces) if piece is answers[-1])
-    end = pieces[-1]
-    began_another = end.value is _Damage.CUT_OFF and _LINE_START.search(end.lead[-_LEAD:])
-    if began_another or _Damage.BROKEN_ANSWER in _damage(pieces[last:]):
+    last = next(index for index, fragment in enumerate(fragments) if fragment is answers[-1])
+    end = fragments[-1]
+    began_another = end.value is _Damage.CUT_OFF and _LINE_START.search(
+        end.lead[-_LEAD_CHARACTERS:]
+    )
+    if began_another or _Damage.BROKEN_ANSWER in _damage(fragments[last:]):
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
-    meant = [p for p in answers if _names_itself(p.value) and (_is_filled(p) or not p.is_quoted)]
-    meant = [p for p in meant if not p.is_a_form] or meant
-    withdraws = not end.lead.strip() or _SETTLING.search(end.lead) or _are_lists(answers)
+    meant = [
+        p for p in answers if _has_answer_keys(p.value) and (_has_findings(p) or not p.is_quoted)
+    ]
+    meant = [p for p in meant if not p.is_an_example] or meant
+    withdraws = not end.lead.strip() or _CALLED_FINAL.search(end.lead) or _are_lists(answers)
     if end.value == [] and not end.is_quoted and withdraws:
         meant.append(end)
-    chosen = (meant or list(filter(_is_filled, answers)) or answers)[-1]
-    if not _is_filled(chosen) and _damage(pieces) - {_Damage.OTHER}:
+    chosen = (meant or list(filter(_has_findings, answers)) or answers)[-1]
+    if not _has_findings(chosen) and _damage(fragments) - {_Damage.OTHER}:
         raise NmEvalError(_MALFORMED)
     return chosen.value
 
 
-def _are_lists(pieces: list[_Piece]) -> bool:
-    return all(isinstance(piece.value, list) for piece in pieces)
+def _are_lists(fragments: list[_Fragment]) -> bool:
+    return all(isinstance(fragment.value, list) for fragment in fragments)
 
 
-def _is_filled(piece: _Piece) -> bool:
+def _has_findings(fragment: _Fragment) -> bool:
     try:
-        return bool(entries_of(piece.value))
+        return bool(entries_of(fragment.value))
     except NmEvalError:
         return True  # if it is the last, reading it says what is wrong
 

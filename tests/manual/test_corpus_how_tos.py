@@ -23,7 +23,7 @@ def test_from_a_repository_to_a_recall_figure(tmp_path):
     *start, replay = shell_blocks("docs/how-to/build-a-corpus.md")[0].splitlines()
     listing = "nm-eval adjudicate --json > answers.json"
     applying = "nm-eval adjudicate --apply answers.json"
-    assert "1 pending" in run_shell("\n".join([*start, listing]), tmp_path)
+    assert "1 question" in run_shell("\n".join([*start, listing]), tmp_path)
     answers = tmp_path / "answers.json"
     answers.write_text(answers.read_text().replace('"answer": null', '"answer": "real"'))
     assert "1 passed" in run_shell(f"{applying}\n{replay}", tmp_path)

@@ -77,7 +77,9 @@ class Workspace:
     def json(self, *args, status=0):
         printed = json.loads(self(*args, "--json", status=status).stdout)
         assert printed.pop("schema") == 1
-        return {key: value for key, value in printed.items() if key != "notes"}
+        if printed["notes"] == []:
+            del printed["notes"]
+        return printed
 
     def sql(self, statement, *values, database="state.sqlite"):
         with closing(sqlite3.connect(self.home / database)) as connection, connection:
