@@ -19,9 +19,7 @@ from pytest_nm_eval.labeling.rulings import read_rulings, record
 from pytest_nm_eval.labeling.sampling import draw_questions
 from pytest_nm_eval.report import adjudication
 from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
-from pytest_nm_eval.report.review import is_control
-from pytest_nm_eval.session.results import of_candidates
-from pytest_nm_eval.session.workspace import load
+from pytest_nm_eval.session.adjudicating import open_queue
 from pytest_nm_eval.text import counted
 
 
@@ -39,20 +37,10 @@ from pytest_nm_eval.text import counted
     metavar="N",
     help="Ask about N unmatched findings drawn at random, from which reports estimate precision.",
 )
-@click.option(
-    "--matches", is_flag=True, help="Ask about a grader's or judge's matches, to overrule."
-)
-@click.option(
-    "--candidate",
-    "names",
-    metavar="NAME",
-    multiple=True,
-    help="Ask only about this candidate's findings. Default: all but the controls'.",
-)
-@twin_option(
-    "grader", help="Use this grader's scores. Default: the newest that scored each review."
-)
-@twin_options("judge", "corpus", "repo", "store")
+@click.option("--matches", is_flag=True, help="Ask about a judge's or grader's matches.")
+@click.option("--candidate", "names", metavar="NAME", multiple=True, help="Ask only about it.")
+@twin_option("baseline", help="Also ask about this ledger. Default: the last run's baseline.")
+@twin_options("grader", "judge", "corpus", "repo", "store")
 @ledger_option
 @output_options
 def adjudicate_command(
@@ -69,6 +57,7 @@ def adjudicate_command(
 
     Each question is shown beside its code, the nearest labels and the keys that answer it, but
     without the candidate's name. Each answer is saved at once.
+    Controls are left out unless named.
 
     Without a terminal, save the output of --json, set each "answer" to "real", "false-positive",
     "same" (with a label's id in "same_as") or "not-same", and give the file to --apply.
@@ -78,13 +67,9 @@ def adjudicate_command(
     space, only_lists = open_workspace(cases="all", **options), as_list or output.form != "terminal"
     if answers or sample or not only_lists:
         refuse_no_mistakes_store(space.corpus)
-    loaded = load(space, ledgers, may_be_empty=True)
-    not_controls = [result for result in loaded.results if not is_control(result)]
-    results = of_candidates(loaded.results, names) if names else not_controls
-    queue = QuestionQueue(space.corpus, results, loaded.find_grader)
-    code = CodeReader(
-        Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()))
-    )
+    queue, notes = open_queue(space, ledgers, names, with_baseline=not sample)
+    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    code = CodeReader(Path(scratch))
     waiting: Waiting = queue.matches if matches else queue.questions
     if sample and not answers:
         waiting = _drawn(queue, sample)
@@ -95,15 +80,15 @@ def adjudicate_command(
         rulings = interview(queue, code, waiting)
     else:
         listing = _listing(waiting() if output.form == "json" else [], code)
-        output.print(listing.with_notes(*loaded.notes), adjudication.list_blocks(waiting()))
+        output.print(listing.with_notes(*notes), adjudication.list_blocks(waiting()))
         return
     left = queue.questions()
     saved = SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
-    output.print(saved.with_notes(*loaded.notes), adjudication.saved_blocks(rulings, left))
+    output.print(saved.with_notes(*notes), adjudication.saved_blocks(rulings, left))
     if sample and not answers and (drawn := len(waiting())):
         say(f"Until they are answered, {counted(drawn, 'drawn finding')} will count as false.")
         output.next_steps(space.corpus, f"nm-eval adjudicate --sample {drawn}")
-    elif rulings and loaded.results:
+    elif rulings and any(queue.results.values()):
         output.next_steps(space.corpus, "nm-eval report")
     elif any(ruling.answer == "real" for ruling in rulings):
         output.next_steps(space.corpus, "pytest --nm-eval-candidate=claude --nm-eval-cases=labeled")

@@ -18,12 +18,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.labeling.questions import CodeReader, NamedGold, Question
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, Edits, Ruling, record, take_back
-from pytest_nm_eval.report.adjudication import (
-    control_warning,
-    denied_labels,
-    outcome_of,
-    question_screen,
-)
+from pytest_nm_eval.report import adjudication
 
 # Delete arrives as ESC [ 3 ~, which must not count as the key 3.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:[\[O][0-9;]*[^0-9;]?|.)?")
@@ -129,16 +124,18 @@ class _Interview:
     def _show(self, question: Question, gold: Sequence[NamedGold], progress: str) -> None:
         width = max(min(shutil.get_terminal_size().columns, 100), 40)
         say()
-        for text, style in question_screen(question, self._code, gold, progress, width):
+        for text, style in adjudication.question_screen(
+            question, self._code, gold, progress, width
+        ):
             click.echo(text if os.environ.get("NO_COLOR") else style.render(text))
 
     def _save(self, ruling: Ruling) -> None:
         skipped = ruling.answer == "skip"
         self.done.append((ruling, {} if skipped else record(self._queue, self._code, [ruling])))
-        say("Skipped." if skipped else f"Saved: {outcome_of(ruling)}.")
+        say("Skipped." if skipped else f"Saved: {adjudication.outcome_of(ruling)}.")
         words = ruling.description
         if words and (controls := self._code.controls(ruling.question, words)):
-            warn(f"{control_warning(controls)} Press u to word it again.")
+            warn(f"{adjudication.control_warning(controls)} Press u to word it again.")
 
     def _undo(self) -> None:
         if not self.done:
@@ -157,6 +154,6 @@ def _rulings_by_key(question: Question, gold: Sequence[NamedGold]) -> dict[str, 
     rulings = {key: Ruling(question, answer) for key, answer in _ANSWERS.items()}
     for number, (name, _) in enumerate(gold, 1):
         rulings[str(number)] = Ruling(question, "same", [name])
-    if denied := denied_labels(question, gold):
+    if denied := adjudication.denied_labels(question, gold):
         rulings["n"] = Ruling(question, "not-same", list(denied.values()))
     return rulings

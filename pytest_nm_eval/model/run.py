@@ -14,6 +14,8 @@ class Run(Record):
     case_ids: tuple[str, ...]
     # Relative to the store, so that a project can move.
     corpus: str
+    # The gate's baseline, also relative to the store; empty if there was none.
+    baseline: str = ""
     # Equal for runs of the same cases, candidates and repeats.
     plan_id: str = ""
     # The earlier runs that it took reviews from.

@@ -1,5 +1,6 @@
 """A run: the controller's session from its start to its end, and getting one review for an item."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -172,6 +173,9 @@ class RunSession:
         settings, store = self.plan.settings, self._writer.store
         places = {
             "corpus": store.relative(Corpus(settings.corpus)),
+            "baseline": os.path.relpath(settings.baseline, settings.store)
+            if settings.baseline
+            else "",
             "scratch": str(temporary / settings.worktree_prefix),
         }
         state.run = state.run.model_copy(update=places)

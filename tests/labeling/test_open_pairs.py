@@ -7,10 +7,14 @@ import sys
 
 import pytest
 from adjudicating import CENTS, apply, pending, store_reviews
+from decided import write_ledger
+from scripted_project import words
 from support import BUG, FOUND, nm_eval, write_labels
 
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.grading import V5
+from pytest_nm_eval.grading import V4, V5
+from pytest_nm_eval.grading.grader import grade_review
+from pytest_nm_eval.model.review import Review
 
 OTHER = {**BUG, "id": "zero", "description": "share divides by zero when people is 0"}
 TRAP = {**BUG, "id": "trap", "kind": "false-positive", "description": "total may be negative"}
@@ -120,3 +124,32 @@ def test_a_person_overrules_a_judge_for_good(case, tmp_path, judge_says_same):
         apply({**entry, "answer": "same", "same_as": BUG["id"]})
     assert "agrees with a person on 0 of 1 pair" in nm_eval("report").stdout
     assert judged() == (not judge_says_same)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recorded_with", ["5", "4"])
+def test_the_questions_of_an_unsettled_gate_include_the_baselines(project, recorded_with):
+    project.cases(2)
+    project.reviewer('answer({**FOUND, "description": "pennies vanish"})')
+    elsewhere = ("--nm-eval-store=other", f"--nm-eval-grader={recorded_with}")
+    project.run("--nm-eval-ledger=baseline.jsonl", *elsewhere)
+    project.reviewer('answer({**FOUND, "description": "cents get lost"})')
+    gate = ("--nm-eval-baseline=baseline.jsonl", "--nm-eval-max-drop=0")
+    assert "answer the 4 questions" in words(project.run(*gate))
+    entries = pending()
+    assert len(entries) == len(pending("--baseline", "baseline.jsonl")) == 4
+    apply(*({**entry, "answer": "same", "same_as": BUG["id"]} for entry in entries))
+    assert project.run(*gate).ret == 0
+
+
+def test_reviews_that_an_earlier_release_graded_get_the_questions_that_compare_counts(case):
+    reviews = [
+        Review(case_id="bill", candidate=name, findings=findings, brief_fingerprint="0" * 16)
+        for name, findings in (("a+m", [LIKELY]), ("b+m", [CENTS]))
+    ]
+    ledger = write_ledger(
+        case / "old.jsonl", [grade_review(r, read_labels(case), V4) for r in reviews]
+    )
+    compared = json.loads(nm_eval("compare", "a+m", "b+m", "--ledger", ledger, "--json").stdout)
+    asked = [entry for entry in pending("--ledger", ledger) if entry["open_labels"]]
+    assert len(asked) == compared["graders"][0]["questions"] == 2
