@@ -43,9 +43,10 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
 
 
 def github_blocks(result: "GitHubImport") -> Iterator[Block]:
-    yield Paragraph(f"Read {counted(len(result.pulls), 'pull request')} of {result.repository}.")
-    yield Bullets([f"skipped #{p.number}: {reason}" for p in result.pulls for reason in p.skipped])
+    yield Paragraph(f"Read {counted(result.pull_requests, 'pull request')}.")
+    yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
     cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")
     known = f", {len(result.unchanged)} already there" if result.unchanged else ""
     yield Paragraph(f"Imported {cases} with {proposals}{known}, skipped {len(result.skipped)}.")
-    yield Bullets([f"recorded+{bot} reviewed {counted(n, 'case')}." for bot, n in result.bots])
+    bots = result.bots.items()
+    yield Bullets([f"recorded+{bot} reviewed {counted(count, 'case')}." for bot, count in bots])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel, Field, ValidationError, computed_field
+from pydantic import BaseModel, ValidationError
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits
@@ -51,36 +51,13 @@ class PullOutcome(BaseModel):
 class GitHubImport(CommandResult):
     """The result of `import github`."""
 
-    repository: str = Field(exclude=True)
-    pulls: list[PullOutcome] = Field(exclude=True)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def imported(self) -> list[str]:
-        return [case for pull in self.pulls for case in pull.imported]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def unchanged(self) -> list[str]:
-        return [case for pull in self.pulls for case in pull.unchanged]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def skipped(self) -> list[dict[str, str]]:
-        return [
-            {"pull_request": f"{self.repository}#{pull.number}", "reason": reason}
-            for pull in self.pulls
-            for reason in pull.skipped
-        ]
-
-    @property
-    def proposals(self) -> int:
-        return sum(pull.proposals for pull in self.pulls)
-
-    @property
-    def bots(self) -> list[tuple[str, int]]:
-        """Each bot with the number of cases that it reviewed, most first."""
-        return Counter(bot for pull in self.pulls for bot in pull.bots).most_common()
+    imported: list[str]
+    unchanged: list[str]
+    skipped: list[dict[str, str]]
+    pull_requests: int
+    proposals: int
+    # How many of the cases each bot reviewed, most first.
+    bots: dict[str, int]
 
 
 class Journal:
@@ -142,7 +119,18 @@ class Importer:
             if with_cases == limit:
                 break
         journal.finish()
-        return GitHubImport(repository=name, pulls=self.done)
+        return GitHubImport(
+            imported=[case for pull in self.done for case in pull.imported],
+            unchanged=[case for pull in self.done for case in pull.unchanged],
+            skipped=[
+                {"pull_request": f"{name}#{pull.number}", "reason": reason}
+                for pull in self.done
+                for reason in pull.skipped
+            ],
+            pull_requests=len(self.done),
+            proposals=sum(pull.proposals for pull in self.done),
+            bots=dict(Counter(bot for pull in self.done for bot in pull.bots).most_common()),
+        )
 
     def _import(self, discussion: Discussion) -> PullOutcome:
         outcome = PullOutcome(

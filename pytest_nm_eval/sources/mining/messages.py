@@ -18,12 +18,8 @@ def _words(alternatives: str) -> re.Pattern[str]:
 _TAGS = re.compile(
     r"^(?:\[[^\]]*\]:?|[\w./{},+-]+(?: ?\([^)]*\))?!?:(?=\s)|[A-Z]+-\d+\b|:\w+:|[^\w\s\"'`]|\s)*"
 )
+# Words that mark a fix: in a tag, in the sentence, by naming a failure, or by guarding against one.
 _FIX_TYPE = _words(r"(?:bug|hot)?fix(?:es|ed)?|bug|revert|\U0001f41b|\U0001f691")
-_OTHER_TYPE = re.compile(
-    r"^(?:(?:feat(?:ure)?|docs?|style|tests?|chore|refactor|perf|ci|build|release|deps)"
-    r"(?:\([^)]*\))?!?:|\w+\((?:deps|docs?|tests?|ci|lint|types)\)|(?:fixup|squash|amend)!)",
-    re.IGNORECASE,
-)
 _REPAIR = _words(
     r"(?:bug|hot|quick)?fix(?:es|ing)?|^fixed|fixed\W*$|bugs?|repair(?:s|ed)?"
     r"|^correct(?:s|ed)?|^resolve[sd]?|^patch(?:ed)?|^unbreak|^revert(?:s|ed)?|^roll(?:ed)? ?back"
@@ -48,9 +44,14 @@ _PRECAUTION = _words(
 _NEW_FEATURE = _words(
     r"^(?:add(?! back)|implement|introduce|create|support|document|test|bump)(?:s|e?d)?"
 )
-_UNDOING = _words(r"revert\w*|undo\w*|roll(?:ed)? ?back|back(?:ed)? out|reapply")
+_UNDOING = _words(r"revert\w*|undo\w*|restor\w+|roll(?:ed)? ?back|back(?:ed)? out|reapply")
 _REPAIR_IN_BODY = _words(r"fix(?:e[sd])?|closes|resolves|reported-by")
-# Repairs of something other than behaviour.
+# Changes to something other than behaviour.
+_OTHER_TYPE = re.compile(
+    r"^(?:(?:feat(?:ure)?|docs?|style|tests?|chore|refactor|perf|ci|build|release|deps)"
+    r"(?:\([^)]*\))?!?:|\w+\((?:deps|docs?|tests?|ci|lint|types)\)|(?:fixup|squash|amend)!)",
+    re.IGNORECASE,
+)
 _CHORE = _words(
     r"\w*lint(?:s|ers?|ing)?|flake8|mypy|pyright|pytype|clippy|rubocop|ruff|go ?vet|staticcheck"
     r"|shellcheck|checkstyle|sonar\w*|code ?(?:climate|quality|smells?)|deepsource|pre-commit"
@@ -68,6 +69,7 @@ _TESTS_OR_WORDING = _words(
     r"|typos?|spelling|grammar|wording|(?:log\w*|error|help|warning) (?:message|text)s?"
 )
 
+# How a message names other commits, branches and pull requests.
 _HASH = r"(?:commit:?\s+|https?://\S+/commit/)?`?(?P<hash>[0-9a-f]{7,64})\b`?"
 _TITLE = r"(?:\s+\([\"'“](?P<title>[^\0]{1,200}?)[\"'”]\))?"
 _REVERTED = re.compile(r"\breverts commit ([0-9a-f]{7,64})\b", re.IGNORECASE)
@@ -91,6 +93,7 @@ _PULLED = re.compile(
 )
 _MAIN_LINE = re.compile(r"(?:.*/)?(?:main|master|trunk|dev|develop(?:ment)?|stable|next|HEAD)")
 
+# For making a description of the bug from a message.
 _MAX_DESCRIPTION = 600
 _MIN_WORDS = 4
 _FIX_VERB = re.compile(

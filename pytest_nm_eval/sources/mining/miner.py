@@ -156,7 +156,7 @@ class Miner:
         found = [one for ref in fix.references if (one := history.resolve(fix, ref))]
         reverted = history.reverted_by(fix)
         if found and reverted not in found:
-            reverted = None
+            reverted = None  # the message blames another commit than the one that it reverts
         # A revert repairs all that the reverted commit did, so nothing needs to be traced.
         diff = history.diff(reverted.id, reverted.parents[0]) if reverted else history.diff_of(fix)
         if not diff.product_files:
@@ -167,7 +167,7 @@ class Miner:
             return SkipReason.COSMETIC
         if not (found or reverted) and any(ref.is_commit for ref in fix.references):
             return SkipReason.NAMED_IS_ABSENT
-        # The first line of every hunk comes before the second line of any.
+        # Only a few repairs are followed, so take the first line of every hunk first.
         repairs.sort(key=lambda repair: max(repair.site.line - repair.hunk.old.start, 0))
         # The revert of a fix only brought an older bug back.
         named = [reverted] if reverted else [c for c in found if not self._reverts_a_fix(c)]
@@ -259,9 +259,8 @@ class Miner:
         return reason or SkipReason.NAMED_IS_ELSEWHERE
 
     def _trace(self, fix: Fix) -> Outcome:
-        found = (
-            (repair, next(blame.authors(self.history, repair), None)) for repair in fix.repairs
-        )
+        history = self.history
+        found = ((repair, next(blame.authors(history, repair), None)) for repair in fix.repairs)
         steps = [(repair, step) for repair, step in found if step]
         if not steps:
             return SkipReason.NO_CULPRIT
@@ -273,6 +272,9 @@ class Miner:
             return SkipReason.NO_CULPRIT
         if why := self.why_no_case(fix.commit, culprit):
             return why
+        # This is a revert, whatever its message says.
+        if culprit.is_fix and history.diff_of(fix.commit).undoes(history.diff_of(culprit)):
+            return SkipReason.UNDOES_A_FIX
         if all(step.kind is EditKind.REWROTE for _, step in own):
             return SkipReason.ONLY_TOUCHED
         if any(blame.surroundings_similarity(r.site, step.site) < _UNCHANGED for r, step in own):

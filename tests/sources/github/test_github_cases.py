@@ -21,6 +21,9 @@ def test_a_case_is_the_change_and_the_title_as_the_reviewer_saw_them(team, histo
         "imported": [f"acme-shop-1-{at[:8]}" for at in (history.first, history.rebased)],
         "unchanged": [],
         "skipped": [],
+        "pull_requests": 1,
+        "proposals": 2,
+        "bots": {},
         "notes": [],
     }
     first, rebased = team.case(history.first), team.case(history.rebased)

@@ -60,9 +60,18 @@ def test_a_fix_that_is_made_again_between_two_units(repo, tmp_path, first, secon
         (FIX, f'Revert "{FIX} (#3)" (#4)\n\nReverts acme/shop#3', FIX, OTHER_WAY),
         (FIX, "Back out the paging change", "Fix paging\n\nFixes: {}", OTHER_WAY),
         (FIX, "Revert it\n\nThis reverts commit {}.", "Add a guide", WRONG),
+        (FIX, "Fix the extra page", FIX, RIGHT),
         ("Round up", 'Revert "Round up"\n\nThis reverts commit {}.', FIX, RIGHT),
     ],
-    ids=["same", "reapplied", "squashed", "by-hand", "never-again", "no-fix-at-first"],
+    ids=[
+        "same",
+        "reapplied",
+        "squashed",
+        "by-hand",
+        "never-again",
+        "unannounced",
+        "no-fix-at-first",
+    ],
 )
 def test_a_fix_that_was_reverted_is_never_blamed(repo, fix, revert, again, text):
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
