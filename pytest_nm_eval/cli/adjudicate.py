@@ -1,7 +1,6 @@
 """`nm-eval adjudicate`."""
 
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from pytest_nm_eval.cli.interview import Waiting, interview
 from pytest_nm_eval.cli.options import ledger_option, open_workspace, twin_option, twin_options
 from pytest_nm_eval.cli.output import Output, output_options, say
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
-from pytest_nm_eval.files import errors_naming, parse_json, read_json
+from pytest_nm_eval.files import errors_naming, parse_json, read_json, scratch_folder
 from pytest_nm_eval.labeling.questions import CodeReader, Question
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.labeling.rulings import read_rulings, record
@@ -68,7 +67,7 @@ def adjudicate_command(
     if answers or sample or not only_lists:
         refuse_no_mistakes_store(space.corpus)
     queue, notes = open_queue(space, ledgers, names, with_baseline=not sample)
-    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    scratch = click.get_current_context().with_resource(scratch_folder())
     code = CodeReader(Path(scratch))
     waiting: Waiting = queue.matches if matches else queue.questions
     if sample and not answers:

@@ -127,9 +127,6 @@ class Asker:
         """Wait for the calls that are being paid for, so that their answers are cached."""
         wait(self._running)
 
-    def ask_text(self, prompt: str, schema: Mapping[str, Any]) -> str:
-        return self._call(ModelQuestion(prompt, schema, dict), lambda r: without_thinking(r.answer))
-
     def _start(self, question: ModelQuestion[T]) -> Future[ModelAnswer[T]] | None:
         """The answer to come; None if the budget has no room for it."""
         future = Future[ModelAnswer[T]]()
@@ -193,20 +190,8 @@ class Asker:
         return None
 
     def _from_model(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
-        def keep(reply: Reply) -> ModelAnswer[T]:
-            data = find_answer_object(reply.answer, question)
-            model = one_line(scrub(reply.model or self.candidate.model), 100)
-            if file := self._cache_file(question):
-                with suppress(NmEvalError):  # a full disk must not cost the caller its answer
-                    write_json(file, {"answer": data, "model": model})
-            return ModelAnswer(question.read(data), model)
-
         with self._lock:
             self.asked += 1
-        return self._call(question, keep)
-
-    def _call(self, question: ModelQuestion[Any], keep: Callable[[Reply], T]) -> T:
-        """Try until a reply comes. `keep` gets it before the clean-up, which a kill may cut off."""
         for may_retry in tries(self.retries):
             if refusal := self.meter and self.meter.why_not_ask():
                 raise NmEvalError(refusal)
@@ -218,7 +203,8 @@ class Asker:
                 if change := self.agent.changed():
                     reply = Reply(error=change, error_kind="fatal")
                 if reply.error is None:
-                    return keep(reply)
+                    # Before the worktree is removed, so that a kill during that loses nothing.
+                    return self._read_and_cache(question, reply)
             if reply.error_kind == "fatal":
                 self._fatal = reply
             if reply.error_kind != "transient" or not may_retry:
@@ -226,6 +212,14 @@ class Asker:
             time.sleep(reply.wait)
         assert reply
         raise NmEvalError(one_line(scrub(reply.error or "")))
+
+    def _read_and_cache(self, question: ModelQuestion[T], reply: Reply) -> ModelAnswer[T]:
+        data = find_answer_object(reply.answer, question)
+        model = one_line(scrub(reply.model or self.candidate.model), 100)
+        if file := self._cache_file(question):
+            with suppress(NmEvalError):  # a full disk must not cost the caller its answer
+                write_json(file, {"answer": data, "model": model})
+        return ModelAnswer(question.read(data), model)
 
     def _request(self, question: ModelQuestion[T], worktree: Worktree) -> Request:
         commits = {"NM_EVAL_BASE": worktree.base, "NM_EVAL_HEAD": worktree.head}

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import read_json
+from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
 from pytest_nm_eval.session.corpus import diversified_ids
@@ -62,7 +61,7 @@ class Project:
         with self._opened({}) as (space, _):
             if not (given.get("candidate") or space.options.candidate):
                 raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
-        with TemporaryDirectory(prefix="nm-eval-") as scratch:
+        with scratch_folder() as scratch:
             file = Path(scratch) / "report.json"
             command = [sys.executable, "-P", "-m", "pytest", *pytest_arguments(given), *pytest_args]
             command += ["--json-report", f"--json-report-file={file}", "--json-report-summary"]

@@ -88,7 +88,9 @@ def test_a_request_that_is_too_large_fails_that_review(name, rig, server):
 
     reply = rig.ask(name)
 
-    assert (bool(reply.error), reply.error_kind) == (True, "error"), reply.error
+    # Codex drops the body of a 429, so this one looks like any other.
+    kind = "transient" if name == "codex" else "error"
+    assert (bool(reply.error), reply.error_kind) == (True, kind), reply.error
 
 
 @pytest.mark.parametrize("name", [pytest.param("pi", marks=pytest.mark.agents), "openai"])

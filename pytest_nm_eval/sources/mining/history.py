@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from rapidfuzz.distance import Indel
 
 from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 from pytest_nm_eval.sources.mining.code import Code, is_product_code, parse
 from pytest_nm_eval.sources.mining.messages import Commit, Reference, read_commits
@@ -230,7 +230,7 @@ def scratch_repository(git: Git, tip: str, fixes: int) -> Iterator[Git]:
     """
     commits = int(git.text("rev-list", "--count", tip, "--"))
     filters = ["--changed-paths"] if fixes * _COMMITS_PER_FIX >= commits else []
-    with tempfile.TemporaryDirectory(prefix="nm-eval-") as folder:
+    with scratch_folder() as folder:
         scratch = Git.borrowing(Path(folder), [git], git.shallow)
         if fixes:
             with suppress(GitError):
