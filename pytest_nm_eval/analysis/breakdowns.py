@@ -54,7 +54,9 @@ class Tally:
         self.issues += issues
 
     def add_score(self, score: Score) -> None:
-        self.add(score.true_positive, score.unsettled, score.true_issues)
+        self.found += score.true_positive
+        self.unsettled += score.unsettled
+        self.issues += score.true_issues
 
     @property
     def missed(self) -> int:

@@ -37,6 +37,7 @@ KIND_FILE = "corpus.json"
 KIND_VERSION = 1
 CHANGED_FILES = "original/changed-files.json"
 
+_ORIGINAL_ROUND = "original/round.json"
 _DAMAGED_CASES_SHOWN = 10
 _MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
 
@@ -67,18 +68,13 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     if folder.is_symlink():
         raise NmEvalError(f"{folder}: a case may not be a symbolic link; copy it here")
     manifest = read_manifest(folder)
-    gold = tuple(
-        label
-        if label.file == (file := plain_path(label.file))
-        else label.model_copy(update={"file": file})
-        for label in (() if as_unlabeled else read_labels(folder))
-    )
+    gold = () if as_unlabeled else _gold_of(folder)
     recordings = read_recordings(folder)
     recording = recordings.get(ORIGINAL)
     if manifest.reviewed_head_sha or manifest.base_sha:
         pool = _pool(corpus, folder, manifest)
         paths, lines = _captured_change(corpus, folder, manifest, pool)
-        code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
+        code = _captured_fingerprint(manifest)
     else:
         pool = None
         paths, lines, code = _written_change(folder)
@@ -99,6 +95,32 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
             severity=_severity(recording, recorded, gold),
             type=case.finding_type(gold, recorded or ()),
         ),
+    )
+
+
+def is_unchanged(folder: Path, gold: tuple[Gold, ...], code: str, strata: case.Strata) -> bool:
+    """Whether the case still has these labels, code and strata; False also where unsure.
+
+    It takes half the time of `read_case`, which is most of what a report costs.
+    """
+    # Without a recorded review, the labels decide the two strata that the code does not.
+    by_labels = _severity(None, None, gold), case.finding_type(gold, ())
+    if by_labels != (strata.severity, strata.type) or _existing_file(folder, _ORIGINAL_ROUND):
+        return False
+    if patch := _existing_file(folder, "change.patch"):
+        now = _written_fingerprint(folder, read_patch(patch))
+    else:
+        now = _captured_fingerprint(read_manifest(folder))
+    return now == code and _gold_of(folder) == gold
+
+
+def _gold_of(folder: Path) -> tuple[Gold, ...]:
+    """A case's labels, with their paths spelled as git spells them."""
+    return tuple(
+        label
+        if label.file == (file := plain_path(label.file))
+        else label.model_copy(update={"file": file})
+        for label in read_labels(folder)
     )
 
 
@@ -235,7 +257,7 @@ def read_recordings(folder: Path) -> dict[str, Recording]:
 
 
 def _original_recording(folder: Path) -> Recording | None:
-    answer = optional_json(folder, "original/round.json", dict).get("findings_json")
+    answer = optional_json(folder, _ORIGINAL_ROUND, dict).get("findings_json")
     if not answer and answer != []:
         return None
     baseline = optional_json(folder, "original/baseline.json", dict)
@@ -303,6 +325,12 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
         raise NmEvalError(f"{path}: {error}") from error
     if not changes:
         raise NmEvalError(f"{path}: holds no change; write it with `git diff`")
+    lines = sum(len(hunk.added) + len(hunk.removed) for file in changes for hunk in file.hunks)
+    code = _written_fingerprint(folder, patch)
+    return tuple(dict.fromkeys(change.path for change in changes)), lines, code
+
+
+def _written_fingerprint(folder: Path, patch: bytes) -> str:
     # Line ends are left out, so that a checkout which converts them holds the same case.
     digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
     if base := _existing_file(folder, "base"):
@@ -310,5 +338,8 @@ def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
             for name in tree_names(base):
                 digest.update(b"\0%b\0" % os.fsencode(name))
                 digest.update(content_of(f"{base}/{name}").replace(b"\r", b""))
-    lines = sum(len(hunk.added) + len(hunk.removed) for file in changes for hunk in file.hunks)
-    return tuple(dict.fromkeys(change.path for change in changes)), lines, digest.hexdigest()[:16]
+    return digest.hexdigest()[:16]
+
+
+def _captured_fingerprint(manifest: Manifest) -> str:
+    return fingerprint(manifest.base_sha, manifest.reviewed_head_sha)

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -36,7 +37,7 @@ Word = Annotated[str, AnyCase]
 
 def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
     """`parse(data)`, reused for equal JSON of the same kind. The value must be immutable."""
-    if not isinstance(data, dict | list):
+    if type(data) not in (dict, list):
         return parse(data)
     if (value := _recent.get(key := (kind, repr(data)))) is None:
         if len(_recent) >= _RECENT_VALUES:
@@ -45,8 +46,9 @@ def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
     return value
 
 
-# For a field that many records have alike, so that reading them takes less time and memory.
-Shared = WrapValidator(lambda data, parse, info: shared(info.field_name, data, parse))
+def shared_field(name: str) -> WrapValidator:
+    """For a field that many records have alike, so that they take less time and memory."""
+    return WrapValidator(partial(shared, name))
 
 
 class Record(BaseModel):

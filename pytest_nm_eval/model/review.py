@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pytest_nm_eval.model.case import Strata, same_brief
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.record import AnyCase, Record, Shared
+from pytest_nm_eval.model.record import AnyCase, Record, shared_field
 from pytest_nm_eval.model.usage import Usage
 
 # `transient` is worth another try, and `fatal` stops the candidate.
@@ -52,13 +52,13 @@ class Review(Record):
     setup_fingerprint: str = ""
     code_fingerprint: str = ""
     brief_fingerprint: str = ""
-    strata: Annotated[Strata | None, Shared] = None
+    strata: Annotated[Strata | None, shared_field("strata")] = None
 
     status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
     # None when the findings were not kept, so that no grader can score the review again.
-    findings: Annotated[tuple[Finding, ...] | None, Shared] = None
+    findings: Annotated[tuple[Finding, ...] | None, shared_field("findings")] = None
     # None if there are no findings, or the review was made before this was kept.
-    echo: Annotated[Echo | None, Shared] = None
+    echo: Annotated[Echo | None, shared_field("echo")] = None
     # The `file_marks` of its transcript's files, and whether the model saw no others.
     files_seen: str = ""
     tells_every_file: bool = False
@@ -68,7 +68,7 @@ class Review(Record):
     is_unread: bool = False
     output_tail: str | None = None
 
-    usage: Annotated[Usage, Shared] = Usage()
+    usage: Annotated[Usage, shared_field("usage")] = Usage()
     # The model that was served, where the agent tells.
     model: str | None = None
     agent_version: str | None = None

@@ -167,7 +167,8 @@ def load_all(
     options, corpus = space.options, space.corpus
     is_named = options.origins.get("corpus") == "command"
     corpora: dict[str, Corpus] = {}
-    loaded = Loaded(CaseFinder(lambda run_id: corpora.get(run_id, corpus)), space.find_grader)
+    finder = CaseFinder(lambda run_id: corpora.get(run_id, corpus))
+    loaded = Loaded(finder, space.find_grader)
     if is_named:
         corpus.case_folders()
     if ledgers:
@@ -192,7 +193,7 @@ def load_all(
         if not loaded.results and not may_be_empty:
             raise NmEvalError(f"{where} has no results on {what}; `nm-eval sets` shows the sets")
         loaded.notes.append(f"only {what} counts here")
-    current = under_current_labels(loaded.results, loaded.find_case, space.find_grader)
+    current = under_current_labels(loaded.results, finder, space.find_grader, finder.if_unchanged)
     loaded.results = current.results
     loaded.notes += current.notes
     return loaded

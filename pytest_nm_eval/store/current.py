@@ -1,17 +1,18 @@
-"""Stored results under today's cases. A score made under older labels is never handed on."""
+"""Stored results under the current cases. A score made under older labels is made again."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_case
+from pytest_nm_eval.corpus.reading import is_unchanged, read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
-from pytest_nm_eval.model.case import Case, same_brief
+from pytest_nm_eval.model.case import Case, CaseView, same_brief
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
@@ -20,24 +21,46 @@ from pytest_nm_eval.text import counted
 FindCase = Callable[[Review], Case | None]
 
 
+class _LazyCase(GitCaseView):
+    """A case that is read only once it is needed."""
+
+    def __init__(self, corpus: Corpus, folder: Path) -> None:
+        self._corpus, self.folder, self._files = corpus, folder, {}
+        # What it was last compared with, and whether it was the same.
+        self.checked: tuple[object, bool] = (None, False)
+
+    @cached_property
+    def case(self) -> Case:  # type: ignore[override]
+        return read_case(self._corpus, self.folder)
+
+
 class CaseFinder:
     """Finds a review's case in the corpus of its run, reading each case at most once."""
 
     def __init__(self, corpus_of: Callable[[str], Corpus]) -> None:
         """`corpus_of` takes a run's id."""
-        self._reader_of = cache(lambda run_id: self._reader(corpus_of(run_id)))
-        self._readers: dict[Corpus, Callable[[str], Case | None]] = {}
+        cases_in = cache(_cases_in)
+        self._cases_of_run = cache(lambda run_id: cases_in(corpus_of(run_id)))
 
     def __call__(self, review: Review) -> Case | None:
-        return self._reader_of(review.run_id)(review.case_id)
+        view = self._cases_of_run(review.run_id).get(review.case_id)
+        return view.case if view else None
 
-    def _reader(self, corpus: Corpus) -> Callable[[str], Case | None]:
-        if corpus not in self._readers:
-            folders = {f.name: f for f in corpus.case_folders()} if corpus.cases.is_dir() else {}
-            self._readers[corpus] = cache(
-                lambda case_id: read_case(corpus, folders[case_id]) if case_id in folders else None
-            )
-        return self._readers[corpus]
+    def if_unchanged(self, result: Result) -> CaseView | None:
+        """The result's case, if a quick check shows it to be as the result knows it."""
+        review = result.review
+        view = self._cases_of_run(review.run_id).get(review.case_id)
+        if view is None or result.gold is None or review.strata is None:
+            return None
+        known = result.gold, review.code_fingerprint, review.strata
+        if view.checked[0] != known:
+            view.checked = known, is_unchanged(view.folder, *known)
+        return view if view.checked[1] else None
+
+
+def _cases_in(corpus: Corpus) -> dict[str, _LazyCase]:
+    folders = corpus.case_folders() if corpus.cases.is_dir() else []
+    return {folder.name: _LazyCase(corpus, folder) for folder in folders}
 
 
 @dataclass
@@ -49,44 +72,40 @@ class Current:
 
 
 def under_current_labels(
-    stored: Sequence[Result], find_case: FindCase, find_grader: FindGrader
+    stored: Sequence[Result],
+    find_case: FindCase,
+    find_grader: FindGrader,
+    if_unchanged: Callable[[Result], CaseView | None] = lambda _: None,
 ) -> Current:
     """Each result scored again if its case's labels have changed since.
 
-    Where the case is not at hand, the labels of its newest result stand for today's.
+    Where the case is not at hand, the labels of its newest result are used.
     """
-    newest_gold = {_case_key(r.review): r.gold for r in stored if r.gold is not None}
+    newest_gold = cache(lambda: {_case_key(r.review): r.gold for r in stored if r.gold is not None})
     briefs = _briefs_that_count(stored, find_case)
     grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
     views: dict[int, GitCaseView] = {}
-    equal: dict[tuple[int, int], bool] = {}
-
-    def is_equal(stored: object, today: object) -> bool:
-        # The results of a case share these objects, so each pair is compared only once.
-        if (key := (id(stored), id(today))) not in equal:
-            equal[key] = stored == today
-        return equal[key]
-
     current = Current()
     absent, changed = set(), defaultdict(set)
     for result in stored:
-        review = result.review
-        case, view = find_case(review), None
+        review, gold = result.review, result.gold
+        view = if_unchanged(result)
+        case = None if view else find_case(review)
         if case and review.code_fingerprint not in ("", case.code_fingerprint):
-            changed["code"].add(review.review_id)
+            changed["code"].add(_review_key(review))
             continue
         if briefs and review.what_changed("", briefs.get(_case_key(review), "")):
-            changed["brief (its intent, rules or earlier rounds)"].add(review.review_id)
+            changed["brief (its intent, rules or earlier rounds)"].add(_review_key(review))
             continue
-        if case is None:
-            absent.add(review.case_id)
-        else:
+        if case:
+            gold = case.gold
             view = views.get(id(case)) or views.setdefault(id(case), GitCaseView(case))
-            if not is_equal(review.strata, case.strata):
+            if review.strata != case.strata:
                 review = review.model_copy(update={"strata": case.strata})
-        gold = case.gold if case else newest_gold.get(_case_key(review))
-        scored_under = gold if is_equal(result.gold, gold) else result.gold
-        result = Result(review, scored_under, result.score, view, result.is_unedited)
+        elif not view:
+            absent.add(review.case_id)
+            gold = newest_gold().get(_case_key(review))
+        result = Result(review, result.gold, result.score, view, result.is_unedited)
         current.results.append(rescored(result, grader_of(result.score.grader_version), gold))
     if absent:
         current.notes.append(
@@ -143,3 +162,8 @@ def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tu
 
 def _case_key(review: Review) -> tuple[str, str]:
     return review.case_id, review.code_fingerprint
+
+
+def _review_key(review: Review) -> tuple[object, ...]:
+    # A ledger from elsewhere may have no ids.
+    return review.review_id, review.case_id, review.candidate, review.repeat

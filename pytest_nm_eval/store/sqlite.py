@@ -305,14 +305,13 @@ class Store:
         gold = dict(self._db.rows("SELECT fingerprint, gold FROM labels", read=_read_labels))
         results = []
         for review in self.reviews(run_id):
-            scored = scores.pop(review.review_id, [])
-            results += [Result(review, gold.get(labels), score) for labels, score in scored]
-            versions = {score.grader_version for _, score in scored}
-            results += [
-                Result(review, None, Score(grader_version=version, ungraded="not graded yet"))
-                for version in graders.get(review.run_id, ())
-                if version not in versions
-            ]
+            scored = scores.pop(review.review_id, ())
+            for labels, score in scored:
+                results.append(Result(review, gold.get(labels), score))
+            for version in graders.get(review.run_id, ()):
+                if all(score.grader_version != version for _, score in scored):
+                    ungraded = Score(grader_version=version, ungraded="not graded yet")
+                    results.append(Result(review, None, ungraded))
         return results
 
     def verdict(self, key: str) -> bool | None:
