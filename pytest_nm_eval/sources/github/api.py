@@ -146,11 +146,12 @@ def _retry(announce: Callable[[str], None]) -> GithubRetry:
     """PyGithub's retries, which by themselves would wait silently and for any length of time."""
 
     class AnnouncedRetry(GithubRetry):
-        def increment(self, *args: Any, response: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+        def increment(self, *args: Any, **kwargs: Any) -> Any:
+            response = kwargs.get("response")
             # PyGithub reads the end of a rate limit only from a 403, and GitHub also sends 429.
             if response and response.status == 429 and "X-RateLimit-Reset" in response.headers:
                 response.status = 403
-            return super().increment(*args, response=response, **kwargs)
+            return super().increment(*args, **kwargs)
 
         def sleep(self, response: Any = None) -> None:
             seconds = self.get_backoff_time()

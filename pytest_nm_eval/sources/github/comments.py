@@ -105,8 +105,9 @@ def findings_by_bot(discussion: Discussion, commit: str, clone: Clone) -> dict[s
         named = _REVIEWED_COMMIT.findall(body) if note.user.is_bot else []
         if named and commit.startswith(named[-1]) and _FOUND_NOTHING.search(body):
             found.setdefault(note.user.name, [])
+    spoke = {review.user.name for review in discussion.reviews if review.commit_id == commit}
     for app in discussion.passed_checks(commit):
-        if re.fullmatch(_REVIEW_BOT, app):
+        if re.fullmatch(_REVIEW_BOT, app) and app not in spoke:
             found.setdefault(app, [])
     # Bots do not repeat themselves after a push, so an earlier comment holds while its line stays.
     moment = discussion.first_comment_at(commit)

@@ -164,10 +164,12 @@ def test_a_silent_bot_whose_check_passed_is_scored_as_empty(team, history):
         return {"app": {"slug": app}, "conclusion": conclusion, "output": output}
 
     runs = [run("cursor"), run("codecov"), run("qodo", "skipped"), run("claude", annotations=1)]
+    runs.append(run("greptile"))
+    refusal = review(history.first, "This is too large to review.", bot("greptile"))
     path = f"/repos/{NAME}/commits/{{}}/check-runs"
     team.github.routes[path.format(history.first)] = {"check_runs": runs}
     team.github.faults[path.format(history.rebased)] = [(403, {}, {"message": "Not accessible"})]
-    team.add(comment(history.first), comment(history.rebased))
+    team.add(comment(history.first), comment(history.rebased), reviews=[refusal])
     team.report()
     assert {name: list(fs) for name, fs in team.recorded(history.first).items()} == {"cursor": []}
     assert team.recorded(history.rebased) == {}
