@@ -124,9 +124,8 @@ class _Interview:
     def _show(self, question: Question, gold: Sequence[NamedGold], progress: str) -> None:
         width = max(min(shutil.get_terminal_size().columns, 100), 40)
         say()
-        for text, style in adjudication.question_screen(
-            question, self._code, gold, progress, width
-        ):
+        rows = adjudication.question_screen(question, self._code, gold, progress, width)
+        for text, style in rows:
             click.echo(text if os.environ.get("NO_COLOR") else style.render(text))
 
     def _save(self, ruling: Ruling) -> None:

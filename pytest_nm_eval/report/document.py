@@ -75,8 +75,10 @@ def percent_range(bounds: tuple[float, float] | None) -> str:
     """Two shares as `40-90%`, or as one percentage if they round alike."""
     if bounds is None:
         return WITHHELD
-    low, high = map(percent, bounds)
-    return high if low == high else f"{low.removesuffix('%')}-{high}"
+    if percent(bounds[0]) == percent(bounds[1]):
+        return percent(bounds[1])
+    # Only all reads as 100 at the low end, and only none as 0 at the high end.
+    return f"{min(100 * bounds[0], 99):.0f}-{max(100 * bounds[1], 1):.0f}%"
 
 
 def number(value: float | None, digits: int = 0) -> str:

@@ -16,6 +16,8 @@ from pytest_nm_eval.report.document import (
     Table,
     dollars,
     number,
+    percent,
+    percent_range,
 )
 from pytest_nm_eval.report.summary import false_alarms_text, precision_text, recall_text
 from pytest_nm_eval.text import counted, one_line
@@ -62,12 +64,13 @@ def _counts(summary: SetSummary) -> list[str]:
 
 
 def trials_blocks(trials: Trials) -> Iterator[Block]:
-    columns = ("run", "candidate", "reviews", "recall", "false alarms", "tokens", "cost", "grader")
+    columns = ("run", "candidate", "n", "recall", "false", "tokens", "cost", "grader")
     for section in trials.graders:
         yield Heading(f"Trials under {grader_title(section.grader_version)}")
         yield Table(columns, [_line(trial) for trial in section.trials], text_columns=2)
         notes = [f"{t.run_id or ''} {t.label}: {own}" for t in section.trials for own in _notes(t)]
         yield Bullets(notes, "warning")
+    yield Paragraph("n counts the reviews, and false the false alarms.", "muted")
 
 
 def _line(trial: Trial) -> list[str | Cell]:
@@ -76,7 +79,7 @@ def _line(trial: Trial) -> list[str | Cell]:
         trial.run_id or WITHHELD,
         trial.label,
         Cell(f"{trial.replays:,}{planned}", "warning" if planned else "plain"),
-        recall_text(trial.figures),
+        percent_range(trial.figures.recall_range) if trial.unsettled else percent(trial.recall, 1),
         false_alarms_text(trial.figures),
         number(trial.average_tokens),
         dollars(trial.total_cost_usd),

@@ -48,6 +48,8 @@ _FIGURE_NAMES = {
 }
 _DIMENSION_NAMES = {"gold_severity": "label severity", "gold_source": "label source"}
 _SAMPLE = "nm-eval adjudicate --sample N"
+# Comparing takes about three times as long as the figures do.
+_MOST_REVIEWS_TO_RANK = 5_000
 
 # A note's subject, and the rest of its sentence.
 _Note = tuple[str, str]
@@ -69,7 +71,9 @@ def summary_blocks(
             yield from main_blocks(cohort.rows)
             if detailed:
                 yield from detail_blocks(cohort.rows)
-            if gate is None:
+            if gate is None and sum(row.replays for row in cohort.rows) > _MOST_REVIEWS_TO_RANK:
+                yield Paragraph("For a verdict on this many reviews, run `nm-eval compare A B`.")
+            elif gate is None:
                 headline = Ranking(cohort, section.grader_version, prices, max_noise).headline
                 yield from (Paragraph(f"{headline.text}.", headline.tone), *headline.evidence)
     if detailed and report.sections:

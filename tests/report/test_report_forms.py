@@ -15,6 +15,7 @@ from pytest_nm_eval.report.document import (
     dollars,
     duration,
     percent,
+    percent_range,
 )
 from pytest_nm_eval.report.printers import to_csv, to_markdown, to_terminal
 
@@ -113,5 +114,7 @@ def test_csv_holds_no_formula_where_a_semicolon_separates():
 
 def test_rounding_never_claims_all_or_nothing():
     assert [percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
+    ranges = [(0.001, 0.4), (0, 0.001), (0.999, 1), (0.701, 0.702)]
+    assert list(map(percent_range, ranges)) == ["0-40%", "0-1%", "99-100%", "70%"]
     assert [dollars(amount) for amount in (0, 0.00001, 0.0042)] == ["$0.00", "<$0.0001", "$0.0042"]
     assert [duration(ms) for ms in (None, 40, 1500, 119_900)] == ["-", "40ms", "1.5s", "2m00s"]

@@ -29,6 +29,12 @@ def test_two_reviewers_get_one_table_a_verdict_and_a_next_step():
     assert "Next: label the 12 unmatched findings" in text
 
 
+def test_a_very_large_report_leaves_the_verdict_to_compare(monkeypatch):
+    monkeypatch.setattr("pytest_nm_eval.report.summary._MOST_REVIEWS_TO_RANK", 5)
+    text = screen(two_styles(3))
+    assert ("nm-eval compare A B" in text, "Against" in text) == (True, False)
+
+
 def test_no_figure_comes_from_no_data_and_no_word_needs_the_source():
     results = [result("c1", said="p", tokens=None), result("c2", gold="", tokens=None)]
     results += [result("c1", "loud", said="z" * 30)]

@@ -138,7 +138,7 @@ def _verdict(rankings: Sequence[Ranking]) -> tuple[str, Headline]:
     scope = f", on the selection {ranking.cohort.id}" if len(rankings) > 1 else ""
     text, tone, evidence = ranking.headline
     if way := summary.how_to_settle(ranking.cohort.rows):
-        evidence = [*evidence, Paragraph(f"To settle the rest, {way}.")]
+        evidence = [*evidence, Paragraph(f"Next: {way}.")]
     return grader_title(ranking.grader_version) + scope, Headline(text, tone, evidence)
 
 
