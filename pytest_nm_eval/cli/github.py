@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.report.mining import github_blocks
+from pytest_nm_eval.report.corpus import github_blocks
 from pytest_nm_eval.text import counted
 
 _INTERRUPTED = 130

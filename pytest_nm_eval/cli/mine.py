@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.report.mining import mining_blocks
+from pytest_nm_eval.report.corpus import mining_blocks
 from pytest_nm_eval.sources.mining.miner import Scope, SkipReason, Unit
 from pytest_nm_eval.sources.mining.run import MiningRun
 from pytest_nm_eval.text import counted, one_line

@@ -2,15 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.prune import PrunePlan
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph, dollars
 from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
 from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
 from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
-from pytest_nm_eval.text import counted
+from pytest_nm_eval.text import counted, one_line
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.sources.github.importing import GitHubImport
+    from pytest_nm_eval.sources.mining.run import MiningResult
 
 _PROTECTIONS = {
     "evaluated": "evaluated or being replayed",
@@ -98,3 +103,43 @@ def relabel_blocks(result: Relabeled) -> Iterator[Block]:
 def ingest_blocks(result: Ingested) -> Iterator[Block]:
     yield Paragraph(f"Added {counted(result.added, 'miss', 'misses')} to {result.case_id}.")
     yield Paragraph(f"The case has {counted(result.total, 'label')}.")
+
+
+def mining_blocks(result: "MiningResult") -> Iterator[Block]:
+    shown = [row for row in result.proposals if row.new or row.improved]
+    for row in shown:
+        yield Paragraph(f"{row.case_id} {row.file}:{row.line}")
+        yield Bullets([one_line("(needs words) " * row.needs_words + row.description, 76)])
+    new, known = sum(row.new for row in shown), len(result.proposals) - len(shown)
+    counts = [counted(new, "new proposal")]
+    counts += [f"{len(shown) - new} improved"] if len(shown) > new else []
+    counts += [f"{known} already known"] if known else []
+    fixes = counted(len(result.proposals) + len(result.passed_over), "fix", "fixes")
+    yield Paragraph(f"Read {fixes}: {', '.join(counts)}.")
+    reasons = Counter(row.reason for row in result.passed_over).most_common()
+    yield Bullets([f"{count} passed over: {reason}" for reason, count in reasons])
+    if vague := sum(row.needs_words for row in shown):
+        yield Paragraph(
+            f"For {vague}, the fix does not say what went wrong: word them, or use --with."
+        )
+    if answers := result.answers:
+        facts = [counted(answers.asked, "question")]
+        facts += [f"{answers.tokens:,} tokens"] if answers.tokens is not None else []
+        facts += [dollars(answers.cost_usd)] if answers.cost_usd is not None else []
+        facts += [f"{answers.cached} more from the cache"] if answers.cached else []
+        yield Paragraph(f"Model-labelled by {answers.candidate}: {', '.join(facts)}.")
+        if answers.doubted:
+            doubted = counted(answers.doubted, "waiting proposal")
+            yield Paragraph(f"The model doubts {doubted}, now last in the queue.")
+    if not result.proposals:
+        yield Paragraph("To make a case of a change that you choose, use `nm-eval add`.")
+
+
+def github_blocks(result: "GitHubImport") -> Iterator[Block]:
+    yield Paragraph(f"Read {counted(result.pull_requests, 'pull request')}.")
+    yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
+    cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")
+    known = f", {len(result.unchanged)} already there" if result.unchanged else ""
+    yield Paragraph(f"Imported {cases} with {proposals}{known}, skipped {len(result.skipped)}.")
+    bots = result.bots.items()
+    yield Bullets([f"recorded+{bot} reviewed {counted(count, 'case')}." for bot, count in bots])

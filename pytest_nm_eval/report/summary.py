@@ -27,8 +27,7 @@ from pytest_nm_eval.report.document import (
     percent,
     percent_range,
 )
-from pytest_nm_eval.report.gate import gate_blocks
-from pytest_nm_eval.report.verdict import Ranking, without_controls
+from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
 from pytest_nm_eval.text import counted
 
 LEGEND = (

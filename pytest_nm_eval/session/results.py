@@ -27,10 +27,10 @@ from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
-from pytest_nm_eval.report.gate import stored_gate_blocks
 from pytest_nm_eval.report.listings import trials_blocks
 from pytest_nm_eval.report.review import case_blocks, is_control, review_blocks, unsettled_labels
 from pytest_nm_eval.report.summary import summary_blocks
+from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.settings import check_page

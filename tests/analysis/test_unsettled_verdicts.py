@@ -20,8 +20,8 @@ from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs
 from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks
-from pytest_nm_eval.report.gate import gate_blocks
 from pytest_nm_eval.report.printers import to_terminal
+from pytest_nm_eval.report.verdict import gate_blocks
 
 
 def worded(label, text, **place):

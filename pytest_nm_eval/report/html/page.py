@@ -27,12 +27,11 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report import document, summary
 from pytest_nm_eval.report.document import Heading, Paragraph
-from pytest_nm_eval.report.gate import gate_blocks
 from pytest_nm_eval.report.html.cases import CasePage, GradedReview, case_pages
 from pytest_nm_eval.report.html.code import DIFF_CHARACTERS
 from pytest_nm_eval.report.html.overview import grid_of, plot_of
 from pytest_nm_eval.report.review import outcome_of
-from pytest_nm_eval.report.verdict import Headline, Ranking
+from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
 

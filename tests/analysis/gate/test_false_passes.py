@@ -13,8 +13,8 @@ from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.run import Run
-from pytest_nm_eval.report.gate import gate_blocks, stored_gate_blocks
 from pytest_nm_eval.report.printers import to_terminal
+from pytest_nm_eval.report.verdict import gate_blocks, stored_gate_blocks
 
 
 def plan(cases, **today):

@@ -10,8 +10,8 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.report.gate import gate_blocks
 from pytest_nm_eval.report.printers import to_terminal
+from pytest_nm_eval.report.verdict import gate_blocks
 
 
 def shown(verdict):
