@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.grading.rescore import one_per_review
+from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.report.review import is_control
 from pytest_nm_eval.session.results import of_candidates
