@@ -9,6 +9,7 @@ class Run(Record):
 
     id: str
     started_at: float
+    # A judge's name, such as `hybrid:claude+opus@1a2b3c4d`, records the run's judge.
     graders: tuple[GraderVersion, ...]
     planned: dict[str, int]
     case_ids: tuple[str, ...]
@@ -22,5 +23,5 @@ class Run(Record):
     continues: tuple[str, ...] = ()
     # How the user narrowed the plan, such as `-k 'lang[go]'`.
     subset: str = ""
-    # How the paths of its worktrees began, for clearing them after a crash.
+    # The prefix of its worktrees' paths, so that they can be removed after a crash.
     scratch: str = ""

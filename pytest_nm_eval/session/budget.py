@@ -12,7 +12,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.report.document import dollars
 from pytest_nm_eval.session.options import Options
 
-# Sums of cents fall just short in floating point: 0.1 eight times is under 0.8.
+# In floating point, 0.1 added eight times is just under 0.8.
 _ROUNDING = 1e-9
 
 

@@ -54,7 +54,7 @@ class RunState:
     # An earlier run whose whole plan this one takes over.
     finishes_run: str | None = None
     # Whether it takes all that run's reviews too, leaving nothing there to resume.
-    empties_it: bool = False
+    takes_all_its_reviews: bool = False
     notes: list[str] = field(default_factory=list)
 
     def in_this_run(self, review: Review) -> Review:
@@ -198,7 +198,10 @@ def _continue(state: RunState, source: _EarlierRun) -> None:
     elif set(run.case_ids) <= set(ours.case_ids) and all(
         count <= ours.planned.get(name, count) for name, count in run.planned.items()
     ):
-        state.finishes_run, state.empties_it = run.id, len(source.reusable) == source.count
+        state.finishes_run, state.takes_all_its_reviews = (
+            run.id,
+            len(source.reusable) == source.count,
+        )
 
 
 def _earlier_runs(state: RunState, store: Store) -> list[_EarlierRun]:

@@ -39,7 +39,7 @@ from pytest_nm_eval.session.resuming import (
     new_state,
     resume,
 )
-from pytest_nm_eval.store.sqlite import Store, take_in_rescued
+from pytest_nm_eval.store.sqlite import Store, import_rescued
 from pytest_nm_eval.text import counted
 
 # How often a waiting worker asks whether the run still wants its review.
@@ -91,7 +91,7 @@ class RunSession:
         if Store.exists(settings.store):
             self.store = store = self._writer.store
             if writes:
-                _tidy(store)
+                _clean_up(store)
             (resume if settings.resume or is_retry else mention_unfinished)(state, store)
         elif settings.resume:
             state.notes.append(NOTHING_TO_RESUME)
@@ -180,7 +180,7 @@ class RunSession:
         }
         state.run = state.run.model_copy(update=places)
         self._writer.open(state.run, state.earlier)
-        if state.finishes_run and state.empties_it:
+        if state.finishes_run and state.takes_all_its_reviews:
             store.close_run(state.finishes_run)
 
     def _keep(self, name: str, results: list[Result]) -> None:
@@ -301,9 +301,9 @@ def _has_changed(case: Case, corpus: Corpus) -> bool:
     return now.code_fingerprint != case.code_fingerprint
 
 
-def _tidy(store: Store) -> None:
+def _clean_up(store: Store) -> None:
     """Import the rescued reviews of runs that died, and remove their worktrees."""
-    take_in_rescued(store)
+    import_rescued(store)
     for run in store.unfinished_runs():
         if run.scratch and not store.is_live(run.id):
             clear_leftovers(Path(run.scratch))

@@ -1,8 +1,9 @@
-"""The ledger: one self-contained JSON line for each result, fit to commit."""
+"""The ledger: one self-contained JSON line for each result, safe to commit."""
 
 import fcntl
 import json
 import os
+import sys
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ _SCORE_KEYS = tuple(Score.model_fields)
 
 def ledger_line(result: Result) -> dict[str, Any]:
     """A result as plain JSON: its user properties, then all that a later grader needs."""
-    # Raw output is for finding a fault, and has no place in a file that is committed.
+    # Raw output is only for debugging, and does not belong in a file that is committed.
     review = result.review.model_dump(
         mode="json", exclude_defaults=True, exclude={"usage", "output_tail"}
     )
@@ -143,10 +144,10 @@ def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
     """The names as `Candidate.parse` spells them, so that their reviews pool."""
     names = {}
     if isinstance(agent := line.get("agent"), str):
-        names["agent"] = agent.lower()
+        names["agent"] = sys.intern(agent.lower())
     if isinstance(candidate := line.get("candidate"), str) and "+" in candidate:
         agent, _, rest = candidate.partition("+")
-        names["candidate"] = f"{agent.lower()}+{rest}"
+        names["candidate"] = sys.intern(f"{agent.lower()}+{rest}")
     return names
 
 

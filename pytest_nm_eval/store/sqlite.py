@@ -85,14 +85,14 @@ class Database:
         self, query: str, *values: object, read: Callable[..., Any] | None = None
     ) -> list[Any]:
         """Each row or, to spare memory, only what `read` makes of its columns."""
-        with self._lock, self.explained():
+        with self._lock, self.translating_errors():
             rows = self._db.execute(query, values)
             return list(starmap(read, rows) if read else rows)
 
     @contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        # Only what was paid for waits for the disk; the rest can be made again.
-        with self._lock, self.explained():
+        # Only data that was paid for is synced to disk. The rest can be computed again.
+        with self._lock, self.translating_errors():
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             if self.version < STORE_VERSION:
                 self._db.executescript(_SCHEMA)
@@ -101,8 +101,8 @@ class Database:
                 yield self._db
 
     def restore(self) -> bool:
-        """Write the file again if it has been removed, which the open connection outlives."""
-        with self._lock, self.explained():
+        """If the file was deleted, write it again from the open connection, which still has it."""
+        with self._lock, self.translating_errors():
             if self._file.exists() and self._file.stat().st_ino == self._inode:
                 return False
             with closing(sqlite3.connect("")) as copy:
@@ -118,7 +118,7 @@ class Database:
             return True
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, ValidationError, json.JSONDecodeError, zlib.error) as error:
@@ -135,9 +135,9 @@ class Database:
 
     def _connect(self) -> None:
         folder = self._folder
-        with errors_naming(folder), self.explained():
+        with errors_naming(folder), self.translating_errors():
             folder.mkdir(parents=True, exist_ok=True)
-            # Two first runs would otherwise race to switch the journal, which does not wait.
+            # Switching to WAL does not wait for a lock, so two first runs would race.
             with FileLock(folder / "setup.lock"):
                 if not (folder / ".gitignore").exists():
                     (folder / ".gitignore").write_text("*\n")
@@ -328,7 +328,7 @@ class Store:
         if self._db.version < 2:
             return None
         query = "SELECT transcript FROM transcripts WHERE review_id = ?"
-        with self._db.explained():
+        with self._db.translating_errors():
             for (packed,) in self._db.rows(query, review.review_id):
                 return Transcript.model_validate_json(zlib.decompress(packed))
         return None
@@ -362,7 +362,7 @@ def _read_labels(fingerprint: str, text: str) -> tuple[str, tuple[Gold, ...]]:
 
 
 def rescue(review: Review, store_folder: Path) -> Path:
-    """The ledger that now holds the review: in the store's folder or, failing that, elsewhere."""
+    """Save a review that the database could not take in a ledger, and return its path."""
     name = f"{_RESCUE_PREFIX}{review.run_id}.jsonl"
     line = [Result(review, None, Score(ungraded="not graded yet"))]
     try:
@@ -372,7 +372,7 @@ def rescue(review: Review, store_folder: Path) -> Path:
     return path
 
 
-def take_in_rescued(store: Store) -> None:
+def import_rescued(store: Store) -> None:
     """Move the reviews that the store's ended runs left outside it into the store."""
     ours = {run.id for run in store.runs()}
     for folder in (store.folder, Path(tempfile.gettempdir())):
