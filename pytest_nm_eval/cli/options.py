@@ -111,7 +111,6 @@ repo_option = click.option(
     default=".",
     help="The git repository, which is only read. Default: the one around here.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 ledger_option = click.option(
     "--ledger", "ledgers", type=FILE, multiple=True, help="Read this ledger, not the store."
 )

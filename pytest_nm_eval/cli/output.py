@@ -6,13 +6,13 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import click
 
-from pytest_nm_eval.cli.options import configuration, json_option
+from pytest_nm_eval.cli.options import configuration
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.pools import pool_warnings
 from pytest_nm_eval.model.command_result import CommandResult
@@ -31,10 +31,6 @@ def warn(text: str) -> None:
     click.echo(f"warning: {printable(text)}", err=True)
 
 
-def say_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, allow_nan=False))
-
-
 @dataclass(frozen=True)
 class Output:
     """The form that the user asked for."""
@@ -49,35 +45,11 @@ class Output:
         Without `wrap_logs`, a sentence stays on one line in a file or a pipe, to be found by grep.
         """
         if self.form == "json":
-            say_json(result.to_json())
+            click.echo(json.dumps(result.to_json(), indent=2, allow_nan=False))
             for note in result.notes:
                 warn(note)
-        else:
-            self.show(list(blocks), {}, result.notes, wrap_logs=wrap_logs)
-
-    def next_steps(self, corpus: Corpus, *commands: str) -> None:
-        """Suggest what to run next, on a terminal only."""
-        if self.form == "terminal":
-            say_next(corpus, *commands)
-
-    def show(
-        self,
-        blocks: Iterable[Block],
-        as_json: dict[str, Any],
-        notes: Sequence[str] = (),
-        *,
-        wrap_logs: bool = True,
-    ) -> None:
-        """Print a command's result. `notes`, such as those from loading, come after it.
-
-        In JSON they join the key `notes`, and are repeated on standard error.
-        """
-        if self.form == "json":
-            say_json({**as_json, "notes": [*as_json.get("notes", ()), *notes]})
-            for note in notes:
-                warn(note)
             return
-        blocks = [*blocks, *(Paragraph(f"Note: {note}", "warning") for note in notes)]
+        blocks = [*blocks, *(Paragraph(f"Note: {note}", "warning") for note in result.notes)]
         if self.form == "markdown":
             click.echo(to_markdown(blocks))
         else:
@@ -86,11 +58,22 @@ class Output:
             width = shutil.get_terminal_size().columns if wraps else sys.maxsize
             click.echo(to_terminal(blocks, width=width, color=color))
 
+    def next_steps(self, corpus: Corpus, *commands: str) -> None:
+        """Suggest commands to run next, naming the corpus unless they would find it."""
+        if self.form != "terminal":
+            return
+        is_default = configuration().options().corpus.resolve() == corpus.root.resolve()
+        say("Next:")
+        for command in commands:
+            option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
+            suffix = "" if is_default else f" {option}={shlex.quote(shown_path(corpus))}"
+            say(f"  {command}{suffix}")
+
 
 def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command --json and --markdown as one argument, `output`."""
 
-    @json_option
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     @click.option("--markdown", is_flag=True, help="Print Markdown.")
     @functools.wraps(command)
     def with_output(as_json: bool, markdown: bool, **options: Any) -> Any:
@@ -112,17 +95,6 @@ def warn_of_pools(corpus: Corpus) -> None:
     """For a command that brings cases in: say if the corpus would be better linked."""
     for warning in pool_warnings(corpus):
         warn(warning)
-
-
-def say_next(corpus: Corpus, *commands: str) -> None:
-    """Print `nm-eval` or `pytest` commands, naming the corpus unless they would find it."""
-    found = configuration().options().find_corpus()
-    say("Next:")
-    for command in commands:
-        if found.root.resolve() != corpus.root.resolve():
-            option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
-            command += f" {option}={shlex.quote(shown_path(corpus))}"
-        say(f"  {command}")
 
 
 _Item = TypeVar("_Item")

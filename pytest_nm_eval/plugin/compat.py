@@ -2,7 +2,7 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,11 +34,9 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def ini_file_with_our_options(folder: Path) -> Path | None:
-    """The ini file that plain `pytest` would read in a folder, if it sets any of our options."""
-    file, values = locate_config(folder, [folder])[1:3]
-    sets_ours = any(key.startswith("nm_eval_") for key in values)
-    return file if sets_ours or "--nm-eval-" in str(values.get("addopts")) else None
+def find_ini_file(folder: Path) -> tuple[Path | None, Mapping[str, object]]:
+    """The ini file that plain `pytest` would read in a folder, and its values."""
+    return locate_config(folder, [folder])[1:3]
 
 
 def load_root_conftest(config: pytest.Config) -> None:

@@ -19,7 +19,8 @@ from pytest_nm_eval.plugin.items import Items, scores_in
 from pytest_nm_eval.session.budget import read_budget
 from pytest_nm_eval.session.coordinator import ResultWriter, RunCoordinator
 from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.options import OptionReader
+from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS
+from pytest_nm_eval.session.options import OptionReader, Options
 from pytest_nm_eval.session.plan import Plan, make_plan
 from pytest_nm_eval.session.run import RunSession, Selection
 from pytest_nm_eval.session.settings import Settings, read_settings
@@ -39,23 +40,26 @@ def start_run(config: pytest.Config) -> bool:
         compat.move_cache(config, compat.temporary_folder(config) / "cache")
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with _as_usage_error():
-        _check_ini_file(config)
         options = OptionReader(config, config.option, config.invocation_params.dir).read()
+        _check_ini_file(config, options)
         if settings := read_settings(options, paths, config.rootpath, _reports(config)):
             _register(config, settings)
     return settings is not None
 
 
-def _check_ini_file(config: pytest.Config) -> None:
+def _check_ini_file(config: pytest.Config, options: Options) -> None:
     """pytest looks for its ini file from any argument that is a path, even an option's value."""
-    ours = compat.ini_file_with_our_options(config.invocation_params.dir)
-    if ours is None or ours == config.inipath or config.option.inifilename:
+    file, values = compat.find_ini_file(config.invocation_params.dir)
+    if file == config.inipath or config.option.inifilename:
         return
-    if not (config.inipath and compat.ini_file_with_our_options(config.inipath.parent)):
-        raise NmEvalError(
-            f"a path among the arguments led pytest away from {ours}, so its nm-eval options, "
-            f"such as a gate or a budget, would not hold; add -c {ours}"
-        )
+    addopts = str(values.get("addopts"))
+    for name in (*GATE_OPTIONS, "max_cost", "max_tokens", "judge"):
+        is_set = f"nm_eval_{name}" in values or f"--nm-eval-{FLAGS[name].name}" in addopts
+        if is_set and name not in options.origins:
+            raise NmEvalError(
+                f"a path among the arguments led pytest away from {file}, so its "
+                f"{FLAGS[name].name} would not apply; add -c {file}"
+            )
 
 
 def _register(config: pytest.Config, settings: Settings) -> None:

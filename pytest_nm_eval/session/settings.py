@@ -245,7 +245,8 @@ def _stored_data(kind: OutputKind, path: Path) -> str | None:
     """What shows that the place holds data, also of a corpus or store that is not in use now."""
     real = _real(path)
     if kind != "report" and in_no_mistakes_home(real):
-        return "it is in a no-mistakes home, where nothing is written; name another place"
+        option = " with --nm-eval-store" if kind == "store" else ""
+        return f"it is in a no-mistakes home, where nothing is written; name another place{option}"
     if _is_in_corpus(real):
         return "it is part of a corpus; name another place"
     if not real.is_file() or not real.stat().st_size:

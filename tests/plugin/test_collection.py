@@ -63,7 +63,9 @@ def test_a_path_into_a_no_mistakes_home_writes_nothing_there(pytester, nm_home):
     options = ("-p", "no:randomly", "--nm-eval-candidate=recorded+original", nm_home / "eval")
     refused = pytester.runpytest_subprocess(*options)
     assert (refused.ret, "--nm-eval-store" in words(refused)) == (4, True)
-    result = pytester.runpytest_subprocess(*options, "--nm-eval-store=results")
+    result = pytester.runpytest_subprocess(
+        *options, "--nm-eval-store=results", "--nm-eval-grader=4"
+    )
     assert (sum(result.parseoutcomes().values()), result.parseoutcomes()["pending"]) == (22, 10)
     assert snapshot(nm_home) == before
 
@@ -153,6 +155,7 @@ nm_eval_candidate =
 nm_eval_repeats = 2
 nm_eval_cases = LABELED
 nm_eval_strict = True
+nm_eval_sandbox = Off
 nm_eval_ledger = out/ledger.jsonl
 """
     (project.path / "tox.ini").write_bytes(ini.replace("\n", "\r\n").encode())

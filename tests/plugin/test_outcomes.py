@@ -196,7 +196,7 @@ def test_a_judge_is_asked_once_for_each_pair_on_any_worker(project):
     (project.path / "verdict").write_text("hard to say")
     assert project.run(*judged).ret == 5
     assert project.outcomes() == ["pending", "pending"]
-    (project.path / "verdict").write_text('{"same": true}')
+    (project.path / "verdict").write_text('{"same": [[0, 0]]}')
     project.run(*judged)
     assert project.outcomes() == ["passed", "passed"]
     (project.path / "calls").unlink()
