@@ -41,7 +41,7 @@ _SECTIONS = {
     "Run and grade reviews": {
         "run": _Entry("run", "Review the cases with each candidate, through pytest."),
         "regrade": _Entry("results", "Grade the stored reviews again, calling no reviewer."),
-        "score": _Entry("score", "Grade findings that were made elsewhere."),
+        "score": _Entry("results", "Grade findings that were made elsewhere."),
     },
     "Read the results": {
         "report": _Entry("results", "Print the figures of each candidate."),

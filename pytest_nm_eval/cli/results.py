@@ -1,5 +1,6 @@
-"""The commands that read stored results, from `nm-eval report` to `nm-eval gate`."""
+"""The commands that grade and read reviews, such as `nm-eval report`, `gate` and `score`."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import click
 
 from pytest_nm_eval.cli.options import FILE, ledger_option, workspace_options
 from pytest_nm_eval.cli.output import Output, output_options, warn
+from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
-from pytest_nm_eval.session.option_fields import SOURCE
+from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import printable
 
@@ -157,4 +159,37 @@ def regrade_command(space: Workspace, output: Output) -> None:
     output.print(*shown)
     rows = (row for grader in shown.result.to_json()["graders"] for row in grader["candidates"])
     if any(row["judge_errors"] for row in rows):
+        sys.exit(1)
+
+
+@click.command("score")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@workspace_options("grader", *JUDGE, "store")
+def score_command(file: Path, space: Workspace) -> None:
+    """Grade findings that were made anywhere.
+
+    FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
+    Gold needs no id, and its kind defaults to true-positive. The findings may be in any shape
+    that a reviewer may print. Add the change as "diff" and "intent", so that paths are resolved
+    against it and what a finding only repeats from it earns nothing.
+
+    Each review gets a line of JSON with its counts and matches. If the grader gives no score,
+    the counts are null and "ungraded" says why. If a judge leaves pairs unsettled, "judge_error"
+    says why. Both make the exit status 1. Only a judge uses the store, for its verdicts.
+    """
+    complete = True
+    choice = space.grader_choice
+    grader = space.paid_grader(choice.names[0])
+    if choice.source:
+        click.echo(printable(f"note: {choice.describe()}"), err=True)
+    for note in (*choice.notes, *space.registry.warnings):
+        warn(note)
+    for number, line in numbered_lines(file):
+        where = f"{'standard input' if str(file) == '-' else file}, line {number}"
+        score = results.score_line(grader, parse_json_line(line, where), where)
+        click.echo(json.dumps(results.score_json(score)))
+        if reason := score.ungraded or score.judge_error:
+            warn(f"{where} is {'ungraded' if score.ungraded else 'unsettled'}: {reason}")
+            complete = False
+    if not complete:
         sys.exit(1)

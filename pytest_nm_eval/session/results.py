@@ -1,11 +1,14 @@
-"""The commands on stored results. `nm-eval` prints what they return, and Python gets its JSON."""
+"""The commands that grade and read reviews. `nm-eval` prints their results; Python gets JSON."""
 
 import difflib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
+from pydantic import BeforeValidator
+
+from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
@@ -13,18 +16,23 @@ from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.grading.grader import Grader
+from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
+from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
 from pytest_nm_eval.grading.rescore import (
     one_per_review,
     with_matches,
 )
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
+from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import parse_grader_version
+from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
 from pytest_nm_eval.report.listings import trials_blocks
@@ -45,6 +53,8 @@ from pytest_nm_eval.session.workspace import (
 from pytest_nm_eval.store.current import under_grader
 
 _LABEL_KEYS = {"id", "file", "line", "description"}
+
+_SHOWN_IF_SET = {"likely_found", "open_pairs", "judge_error", "doubts", "unreadable"}
 
 _Result = TypeVar("_Result", bound=CommandResult, covariant=True)
 
@@ -252,3 +262,55 @@ def _as_json(label: str, result: Result, transcript: Transcript | None) -> dict[
             for own in unsettled_labels(result).values()
         ],
     }
+
+
+def _at_most(limit: int) -> BeforeValidator:
+    def check(entries: Any) -> Any:
+        if isinstance(entries, list) and len(entries) > limit:
+            raise ValueError(f"has {len(entries):,} entries; the limit is {limit:,}")
+        return entries
+
+    return BeforeValidator(check)
+
+
+class _ScoreInput(TypedRecord):
+    gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
+    findings: tuple[Finding, ...]
+    diff: str = ""
+    intent: str = ""
+
+
+def score_line(grader: Grader, data: Any, where: str) -> Score:
+    """Grade one line of the input of `nm-eval score`."""
+    review = _read_score_input(data, where)
+    findings = list(review.findings)
+    if review.diff:
+        known = KnownPaths.of_diff(review.diff, [label.file for label in review.gold if label.file])
+        findings = list(map(known.resolved, findings))
+    findings = list(map(scrubbed, findings))
+    echo = echo_of(findings, review.diff, review.intent) if "echo" in needs(grader) else None
+    return grade_safely(grader, review.gold, findings, Context(echo, diff=review.diff))
+
+
+def _read_score_input(data: Any, where: str) -> _ScoreInput:
+    if isinstance(data, dict):
+        # Go writes null for an empty list. A key that is left out is more likely misspelt.
+        empty = (key for key in data if data[key] is None and key.lower() in ("gold", "findings"))
+        data = data | {key: [] for key in empty}
+        given = (key for key in data if key.strip().lower() == "findings")
+        data = data | {key: given_findings(data[key], where) for key in given}
+    return _ScoreInput.read(data, where)
+
+
+def score_json(score: Score) -> dict[str, Any]:
+    """The line that `nm-eval score` prints."""
+    counts = (*COUNTS, "unsettled")
+    if score.ungraded:
+        figures = dict.fromkeys((*counts, "matches")) | {"ungraded": score.ungraded}
+    else:
+        figures = score.model_dump(mode="json", include={*counts, "matches", "keyword_flags"})
+        for match in figures["matches"] or ():
+            if match["probability"] is None:
+                del match["probability"]
+        figures |= score.model_dump(include=_SHOWN_IF_SET, exclude_defaults=True)
+    return {"grader_version": score.grader_version, **figures}
