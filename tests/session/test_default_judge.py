@@ -88,6 +88,7 @@ def test_without_a_model_there_is_no_judge_and_the_item_is_pending(project, aske
     assert asked() == []
 
 
+@pytest.mark.slow
 def test_the_option_names_the_judge_and_the_next_run_keeps_it(project, asked):
     assert "the judge is yes+x" in words(project.run("--nm-eval-judge=yes+x"))
     assert project.outcomes() == ["passed"]
@@ -108,6 +109,7 @@ def test_the_first_built_in_model_judges_without_its_prompt(project, asked, mode
     }
 
 
+@pytest.mark.slow
 def test_a_named_grader_pays_for_no_judge(project, asked, model_requests):
     project.run("--nm-eval-judge=yes+x")
     configure(project, "nm_eval_grader = 4")
@@ -124,6 +126,7 @@ def test_a_judge_that_cannot_be_meant_is_refused_before_any_review(project, aske
     assert (result.ret, project.calls(), asked()) == (4, [], [])
 
 
+@pytest.mark.slow
 def test_the_baseline_outranks_the_last_run_and_costs_nothing(project, asked):
     project.run("--nm-eval-judge=yes+x", "--nm-eval-ledger=base.jsonl", "--nm-eval-store=other")
     project.run("--nm-eval-judge=yes+y")
@@ -144,6 +147,7 @@ def test_a_baseline_can_name_a_judge_but_not_define_one(project, asked, judge):
     assert (result.ret, len(project.calls()), asked()) == (4, 1, ["x"])
 
 
+@pytest.mark.slow
 def test_a_last_judge_that_is_gone_is_passed_over_aloud(project, asked, tmp_path):
     project.run(
         f"--nm-eval-command=once={sys.executable} {tmp_path}/yes.py", "--nm-eval-judge=once+x"
@@ -152,6 +156,7 @@ def test_a_last_judge_that_is_gone_is_passed_over_aloud(project, asked, tmp_path
     assert graders(project.report()["nm_eval"]) == ["5"]
 
 
+@pytest.mark.slow
 def test_the_estimate_and_the_budget_include_the_judge(project, asked):
     first = words(project.run("--nm-eval-judge=yes+x"))
     assert "1 review to make by 1 candidate, and up to 1 call to the judge" in first
@@ -169,6 +174,7 @@ def test_workers_take_the_judge_that_the_controller_chose(project, asked):
     assert project.report()["nm_eval"]["judges"][0]["calls"] == 2
 
 
+@pytest.mark.slow
 def test_reading_a_mixed_store_spends_nothing_and_compares_under_one_grader(project, asked):
     project.run("--nm-eval-grader=4", models="a")
     project.run(models="b")
@@ -197,6 +203,7 @@ def test_word_matching_decides_only_where_it_was_asked_for(project, asked):
     assert graders(printed("report", "--ledger", "out.jsonl")) == ["4"]
 
 
+@pytest.mark.slow
 def test_a_typed_judge_is_asked_about_the_two_sides_alone_and_only_once(project, asked):
     project.run(models="abc")
     paid = printed("compare", "bot+a", "bot+b", "--judge", "yes+x")
