@@ -15,7 +15,7 @@ from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.sources.github.clone import Clone, LaterChanges
-from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Review
+from pytest_nm_eval.sources.github.pulls import Comment, Discussion, PullReview
 from pytest_nm_eval.text import one_line
 
 # GitHub's limit for a comment.
@@ -124,7 +124,7 @@ def is_bot_finding(comment: Comment, discussion: Discussion) -> bool:
     return is_reviewer and comment.in_reply_to_id is None
 
 
-def _is_bot_review(review: Review, discussion: Discussion) -> bool:
+def _is_bot_review(review: PullReview, discussion: Discussion) -> bool:
     if not review.user.is_bot or discussion.pull.is_by(review.user) or review.state == "PENDING":
         return False
     # GitHub wraps each reply in a review of its own, at whatever commit is the newest.

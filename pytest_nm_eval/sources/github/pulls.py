@@ -100,7 +100,7 @@ class Comment(IssueComment):
     side: str = ""
 
 
-class Review(IssueComment):
+class PullReview(IssueComment):
     commit_id: Hash = ""
     state: str = ""
     submitted_at: AwareDatetime | None = None
@@ -154,8 +154,8 @@ class Discussion:
         return self._rows(Comment, "pulls", "comments")
 
     @cached_property
-    def reviews(self) -> list[Review]:
-        return self._rows(Review, "pulls", "reviews")
+    def reviews(self) -> list[PullReview]:
+        return self._rows(PullReview, "pulls", "reviews")
 
     @cached_property
     def conversation(self) -> list[IssueComment]:

@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 from pytest_nm_eval.sources.mining.code import Code, is_product_code, parse
-from pytest_nm_eval.sources.mining.messages import Commit, Reference, read_commits
+from pytest_nm_eval.sources.mining.messages import Commit, CommitReference, read_commits
 
 _MAX_FILE = 400_000
 # A line with this share of tokens in common counts as the same line in another commit.
@@ -91,7 +91,7 @@ class History:
     def diff_of(self, commit: Commit) -> Diff:
         return self.diff(commit.parents[0], commit.id)
 
-    def resolve(self, commit: Commit, reference: Reference) -> Commit | None:
+    def resolve(self, commit: Commit, reference: CommitReference) -> Commit | None:
         """The earlier commit that a message names by hash, by title or as a pull request."""
         named = self.commit(reference.name) if reference.is_commit else None
         if named and named != commit and self.git.merge_base(named.id, commit.id) == named.id:
@@ -134,7 +134,9 @@ class History:
         """The commit that a revert undoes: the one that it names, or else the inverse change."""
         if not (commit.may_revert and commit.parents):
             return None
-        named = self.resolve(commit, Reference(commit.reverted, "")) if commit.reverted else None
+        named = (
+            self.resolve(commit, CommitReference(commit.reverted, "")) if commit.reverted else None
+        )
         if named and named.parents:
             return named
         # Reverts made by hand or squashed by GitHub name no hash.

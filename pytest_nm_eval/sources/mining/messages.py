@@ -136,7 +136,7 @@ _CODE = re.compile(r"`[^`]*`|\S*[_(=\[{/]\S*|\b\w+\.\w\S*|\b[a-z]+[A-Z]\w*")
 _NO_PROSE = re.compile(r"^(?: {2,}|\t|```|[$>#]|-{3})")
 
 
-class Reference(NamedTuple):
+class CommitReference(NamedTuple):
     """A change that a message blames."""
 
     # A hash, or a pull request as `#12`.
@@ -181,11 +181,12 @@ class Commit:
         return bool(self.reverted or _UNDOING.search(self.subject))
 
     @cached_property
-    def references(self) -> list[Reference]:
+    def references(self) -> list[CommitReference]:
         """The changes that the message blames, as in `Fixes: 0123abc`. Trailers outrank prose."""
         found = list(_TRAILER.finditer(self.message)) or _IN_PROSE.finditer(self.message)
         return [
-            Reference(m["hash"] or m["pull"], " ".join((m["title"] or "").split())) for m in found
+            CommitReference(m["hash"] or m["pull"], " ".join((m["title"] or "").split()))
+            for m in found
         ]
 
     @property

@@ -12,9 +12,10 @@ VERSION_2 = STORED / "proposals-2"
 
 
 @pytest.mark.parametrize("folder", [VERSION_1, VERSION_2], ids=["1", "2"])
-def test_each_version_opens_and_is_written_back_as_it_was(folder, tmp_path):
+def test_each_version_opens_and_is_written_back_whole(folder, tmp_path):
     write_proposals(tmp_path, read_proposals(folder))
-    assert (tmp_path / PROPOSALS_FILE).read_text() == (folder / PROPOSALS_FILE).read_text()
+    before, after = (json.loads((one / PROPOSALS_FILE).read_text()) for one in (folder, tmp_path))
+    assert after == before | {"version": 2}
 
 
 def test_proposals_rank_by_their_evidence_and_lower_without_words():
