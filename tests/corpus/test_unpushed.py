@@ -145,6 +145,7 @@ def test_the_repository_around_the_corpus_is_linked_and_another_is_copied(repo, 
 
 
 @pytest.mark.parametrize("kind", ["--linked", "--pooled"])
+@pytest.mark.slow
 def test_cases_that_carry_their_commits_stay_small(repo, kind):
     commit(repo, "Grow", {"data": random.Random(0).randbytes(200_000).hex()})
     if kind == "--linked":
@@ -181,6 +182,7 @@ def as_an_older_release_stored_it(repo, kind):
 @pytest.mark.parametrize(
     ("old", "new"), [("pooled", "--linked"), ("linked", "--linked"), ("linked", "--pooled")]
 )
+@pytest.mark.slow
 def test_converting_drops_what_an_older_release_kept(repo, old, new):
     secret, root = as_an_older_release_stored_it(repo, old)
     before = diff_in(root), read_cases(Corpus(root))[0].code_fingerprint

@@ -26,8 +26,9 @@ def test_from_a_repository_to_a_recall_figure(tmp_path):
     assert "1 question" in run_shell("\n".join([*start, listing]), tmp_path)
     answers = tmp_path / "answers.json"
     answers.write_text(answers.read_text().replace('"answer": null', '"answer": "real"'))
-    assert "1 pending" in run_shell(f"{applying}\n{replay}\n{listing}", tmp_path)
+    # A run in which every item is pending exits with 5.
+    assert "1 pending" in run_shell(f"{applying}\n{replay} || [ $? = 5 ]\n{listing}", tmp_path)
     answers.write_text(answers.read_text().replace('"answer": null', '"answer": "same"'))
-    run_shell(applying, tmp_path)
+    assert "1 passed" in run_shell(f"{applying}\n{replay}", tmp_path)
     report = json.loads(run_shell("nm-eval report --json", tmp_path))
     assert report["graders"][0]["candidates"][0]["recall"] == 1
