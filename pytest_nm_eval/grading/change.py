@@ -1,10 +1,10 @@
 """Telling which of a finding's words come from the diff or the intent."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _STEMS_IN_A_COPY, _PIECES_IN_A_COPY = 4, 3
 _PIECES_IN_A_LIST = 4
 # Words above this frequency in a sentence are treated as separators.
 _SEPARATOR_FREQUENCY = 0.2
+_LINES_AROUND, _PLACES_TRIED = 4, 50
 
 Triple = tuple[str, ...]
 
@@ -100,26 +101,46 @@ def copies_among(
 ) -> Iterator[Finding]:
     """The findings that quote one hunk or the intent and add no word, not even a "not".
 
-    A terse finding may use only words of the change, so it takes a whole line or a longer quote.
+    A terse finding may use only words of the change, so they must also keep the change's order.
     """
-    lines, hunks, intended = _lines_and_hunks(diff, intent)
+    hunks, intended = _words_by_hunk(diff), set(_words(intent))
+    lines = _Lines(f"{diff}\n{intent}")
     for finding in findings:
         text = "\n".join((finding.description, finding.cause, finding.fix))
         words = set(_words(text)) - intended
         if any(words <= hunk for hunk in hunks) and (
-            lines.issuperset(map(_words, text.splitlines()))
-            or any(change.quoted(change.pieces(sentence)) for sentence in sentences_in(text))
+            any(change.quoted(change.pieces(sentence)) for sentence in sentences_in(text))
+            or all(lines.have_in_order(_words(part)) for part in re.split(r"\. |\n", text))
         ):
             yield finding
 
 
 @lru_cache(maxsize=2)
-def _lines_and_hunks(
-    diff: str, intent: str
-) -> tuple[set[tuple[str, ...]], list[set[str]], set[str]]:
-    """The words of each line, of each hunk and of the intent."""
-    lines = set(map(_words, ("", intent, *intent.splitlines(), *diff.splitlines())))
-    return lines, [set(_words(hunk)) for hunk in diff.split("\n@@")], set(_words(intent))
+def _words_by_hunk(diff: str) -> list[set[str]]:
+    return [set(_words(hunk)) for hunk in diff.split("\n@@")]
+
+
+class _Lines:
+    def __init__(self, text: str) -> None:
+        self._lines = text.splitlines()
+
+    @cached_property
+    def _numbers_of(self) -> defaultdict[str, list[int]]:
+        numbers = defaultdict[str, list[int]](list)
+        for number, line in enumerate(self._lines):
+            for word in set(_words(line)):
+                numbers[word].append(number)
+        return numbers
+
+    def have_in_order(self, words: Sequence[str]) -> bool:
+        """Whether a few neighbouring lines have these words in this order, with gaps or not."""
+        rarest = min((self._numbers_of[word] for word in words), key=len, default=[0])
+        for number in rarest[:_PLACES_TRIED]:
+            near = self._lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND + 1]
+            ahead = iter(_words("\n".join(near)))
+            if all(word in ahead for word in words):
+                return True
+        return False
 
 
 def _words(text: str) -> tuple[str, ...]:

@@ -76,6 +76,11 @@ def test_what_only_repeats_the_change_is_no_match(control):
     assert counts(graded([MEAN], *findings)) == (0, 0, 1)
 
 
+@pytest.mark.parametrize("text", ["for in values return sum", "Def mean. For value", "len values"])
+def test_the_words_of_a_few_lines_in_their_order_are_no_match(text):
+    assert counts(graded([MEAN], said(text))) == (0, 0, 1)
+
+
 @pytest.mark.parametrize(
     ("finding", "tier"),
     [(said(MEAN.description.upper()), "exact-text"), (said("Crashes.", id="F1"), "exact-id")],
