@@ -24,7 +24,7 @@ from pytest_nm_eval.text import one_line
     is_flag=False,
     flag_value="",
     metavar="[CANDIDATE]",
-    help="Check this judge instead; with no value, the one that a run would use.",
+    help="Check this judge instead; with no value, that of the options, baseline or last run.",
 )
 @twin_options("command", "input", "sandbox", "store")
 @output_options

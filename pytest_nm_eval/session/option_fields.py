@@ -65,7 +65,7 @@ class OptionFields:
         str | None,
         Option("CANDIDATE", "Ask this model which findings match a label; `none` for no judge."),
     ] = None
-    strict: Annotated[bool, Option("", "Let missed items fail the run.")] = False
+    strict: Annotated[bool, Option("", "Let missed and unsettled items fail the run.")] = False
     timeout: Annotated[float, Option("SECONDS", "The time limit of one try.", gt=0)] = 1800
     retries: Annotated[int, Option("N", "Further tries after a transient error.", ge=0)] = 2
     sandbox: Annotated[
