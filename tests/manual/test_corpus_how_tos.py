@@ -28,7 +28,10 @@ def test_from_a_repository_to_a_recall_figure(tmp_path):
     answers.write_text(answers.read_text().replace('"answer": null', '"answer": "real"'))
     # A run in which every item is pending exits with 5.
     assert "1 pending" in run_shell(f"{applying}\n{replay} || [ $? = 5 ]\n{listing}", tmp_path)
-    answers.write_text(answers.read_text().replace('"answer": null', '"answer": "same"'))
+    (labels,) = tmp_path.glob("corpus_fixtures/cases/*/labels.json")
+    (label,) = json.loads(labels.read_text())["findings"]
+    same = answers.read_text().replace('"answer": null', '"answer": "same"')
+    answers.write_text(same.replace('"same_as": null', f'"same_as": "{label["id"]}"'))
     assert "1 passed" in run_shell(f"{applying}\n{replay}", tmp_path)
     report = json.loads(run_shell("nm-eval report --json", tmp_path))
     assert report["graders"][0]["candidates"][0]["recall"] == 1
