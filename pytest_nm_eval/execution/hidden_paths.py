@@ -15,8 +15,6 @@ from pytest_nm_eval.corpus.layout import default_no_mistakes_home
 from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.files import pytest_folder
 
-# In the temporary folder: rescued ledgers, and cases that some command has open.
-_STRAYS = ("unsaved-*.jsonl", "nm-eval-????????")
 # Never hidden, though each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
 _SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
 
@@ -94,10 +92,8 @@ class HiddenPaths:
         return type(self)(self.answers, self.trees | _real([shared]), self.exempt)
 
     def current_answers(self) -> frozenset[Path]:
-        """`answers`, and what any run has left in the temporary folder by now."""
-        strays = _real(p for name in _STRAYS for p in Path(tempfile.gettempdir()).glob(name))
-        in_use = {folder for tree in self.trees for folder in (tree, *tree.parents)}
-        return self.answers | (strays - in_use)
+        """`answers`, and the ledgers that any run has rescued to the temporary folder by now."""
+        return self.answers | _real(Path(tempfile.gettempdir()).glob("unsaved-*.jsonl"))
 
 
 def hidden_paths(
