@@ -19,7 +19,7 @@ def test_getting_started(tmp_path):
 
 def test_add_a_reviewer(tmp_path):
     printed = run_shell("".join(shell_blocks("docs/how-to/add-a-reviewer.md")), tmp_path)
-    assert re.search(r"^mine\+v1 +10 +0 ", printed, re.MULTILINE)
+    assert "mine+v1 found 0 of 12 true issues in 10 cases" in printed
 
 
 def test_the_readme_shows_what_its_commands_print(tmp_path):

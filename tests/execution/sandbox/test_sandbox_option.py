@@ -148,7 +148,8 @@ def test_a_run_hides_all_its_files_wherever_they_lie(project, tmp_path, monkeypa
     monkeypatch.setenv("PRY", json.dumps(hidden | {"input": f"{project.path}/rules"}))
     mode = "off" if mechanism == "none" else "require"
 
-    project.run(*options, f"--nm-eval-baseline={tmp_path}/baseline", f"--nm-eval-sandbox={mode}")
+    gate = (f"--nm-eval-baseline={tmp_path}/baseline", "--nm-eval-max-drop=0")
+    project.run(*options, *gate, f"--nm-eval-sandbox={mode}")
 
     line = ledger(files["ledger"])[-1]
     found = {finding["description"] for finding in line["findings"]}
