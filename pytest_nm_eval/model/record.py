@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import marshal
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -24,7 +25,7 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _RECENT_VALUES = 1024
 
 _Value = TypeVar("_Value")
-_recent: dict[tuple[object, str], Any] = {}
+_recent: dict[tuple[object, bytes], Any] = {}
 
 
 def _lowered(value: Any) -> Any:
@@ -37,9 +38,12 @@ Word = Annotated[str, AnyCase]
 
 def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
     """`parse(data)`, reused for equal JSON of the same kind. The value must be immutable."""
-    if type(data) not in (dict, list):
+    try:
+        # The quickest way to a hashable key. Version 2 gives equal bytes for equal values.
+        key = kind, marshal.dumps(data, 2)
+    except ValueError:  # it holds records already
         return parse(data)
-    if (value := _recent.get(key := (kind, repr(data)))) is None:
+    if (value := _recent.get(key)) is None:
         if len(_recent) >= _RECENT_VALUES:
             _recent.clear()
         value = _recent[key] = parse(data)
