@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,8 +108,11 @@ def write_html(
     frame, left_out, pages = _templates().get_template("report.html"), Counter[str](), {}
     room = PAGE_BYTES - _NOTICE_BYTES - _size(frame.render(content, pages=[], left_out=left_out))
     # Small cases go first, and pass on the room that they do not need.
+    level = 0
     for done, case in enumerate(sorted(cases, key=_bulk)):
-        pages[case.id], lacking = _fitted(case, room // (len(cases) - done), find_transcript)
+        # The case before was about as large, so far more detail than it got will not fit.
+        levels, share = _LEVELS[max(level - 1, 0) :], room // (len(cases) - done)
+        pages[case.id], lacking, level = _fitted(case, levels, share, find_transcript)
         left_out.update(lacking)
         room -= _size(pages[case.id])
     in_order = [Markup(pages[case.id]) for case in cases]
@@ -148,9 +151,11 @@ def _bulk(case: CasePage) -> int:
     return said + sum(len(line.text) + 40 for lines in case.code.files.values() for line in lines)
 
 
-def _fitted(case: CasePage, room: int, find: FindTranscript | None) -> tuple[str, list[str]]:
-    """The case in `room` bytes, and the parts that it lacks for that."""
-    for level in _LEVELS:
+def _fitted(
+    case: CasePage, levels: Sequence[DetailLevel], room: int, find: FindTranscript | None
+) -> tuple[str, list[str], int]:
+    """The case in `room` bytes, the parts that it lacks for that, and the index of its level."""
+    for level in levels:
         reviews = [own for column in case.columns for own in column.newest(level.reviews)]
         plain = _render(case, level, reviews, {}, 0, lacks_steps=bool(find and reviews))
         if (spare := room - _size(plain[0])) >= 0:
@@ -164,9 +169,9 @@ def _fitted(case: CasePage, room: int, find: FindTranscript | None) -> tuple[str
     while asked and each >= _LEAST_STEPS // 4:
         richer = _render(case, level, reviews, transcripts, each, len(asked) < len(reviews))
         if _size(richer[0]) <= room:
-            return richer
+            return *richer, _LEVELS.index(level)
         each //= 2
-    return plain
+    return *plain, _LEVELS.index(level)
 
 
 def _render(
@@ -223,6 +228,8 @@ def _size(page: str) -> int:
     return len(page.encode(errors="backslashreplace"))
 
 
+# Cached, since a case is rendered several times and masking is slow.
+@lru_cache(maxsize=4096)
 def _shortened(text: str, characters: int) -> str:
     return scrub(text, characters) + (" [...]" if len(text) > characters else "")
 
