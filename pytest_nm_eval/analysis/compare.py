@@ -36,7 +36,7 @@ from pytest_nm_eval.analysis.scenarios import (
     ways_out,
     without_failures,
 )
-from pytest_nm_eval.analysis.stats.paired import (
+from pytest_nm_eval.analysis.stats import (
     LEVEL,
     Difference,
     PairedSample,

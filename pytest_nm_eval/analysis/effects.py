@@ -20,8 +20,7 @@ from pytest_nm_eval.analysis.scenarios import (
     ways_out,
     without_failures,
 )
-from pytest_nm_eval.analysis.stats.intervals import Interval
-from pytest_nm_eval.analysis.stats.paired import LEVEL, PairedSample, p_of_change, with_test
+from pytest_nm_eval.analysis.stats import LEVEL, Interval, PairedSample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
 from pytest_nm_eval.model.command_result import CommandResult

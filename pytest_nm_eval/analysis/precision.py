@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import graded, group
-from pytest_nm_eval.analysis.stats.intervals import Interval, StratumSample, Total, estimate_total
+from pytest_nm_eval.analysis.stats import Interval, StratumSample, Total, estimate_total
 from pytest_nm_eval.grading.plain import NEAR_LINES, plain
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Wording

@@ -11,8 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.pairing import CasePair
-from pytest_nm_eval.analysis.stats.intervals import Interval
-from pytest_nm_eval.analysis.stats.paired import Difference, PairedSample, estimate
+from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result

@@ -7,9 +7,15 @@ from operator import attrgetter
 
 from pydantic import Field, InstanceOf, computed_field
 
-from pytest_nm_eval.analysis.breakdowns import Breakdowns, Slice, Steadiness, misses_by_reason
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
-from pytest_nm_eval.analysis.figures import Figures, figures_of
+from pytest_nm_eval.analysis.figures import (
+    Breakdowns,
+    Figures,
+    Slice,
+    Steadiness,
+    figures_of,
+    misses_by_reason,
+)
 from pytest_nm_eval.analysis.grouping import (
     Variant,
     by_candidate,
@@ -21,7 +27,7 @@ from pytest_nm_eval.analysis.grouping import (
 from pytest_nm_eval.analysis.noise import floods_among
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.runs import missing_replays, run_starts
-from pytest_nm_eval.analysis.stats.intervals import Interval
+from pytest_nm_eval.analysis.stats import Interval
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.misses import Reason

@@ -14,7 +14,7 @@ from pytest_nm_eval.analysis.effects import Effect, Effects, EffectsReport, Esti
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Change
 from pytest_nm_eval.analysis.scenarios import RecallRange
-from pytest_nm_eval.analysis.stats.paired import Difference
+from pytest_nm_eval.analysis.stats import Difference
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import (

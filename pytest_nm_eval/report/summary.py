@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from pytest_nm_eval.analysis.breakdowns import DIMENSIONS, Slice, Steadiness
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable
-from pytest_nm_eval.analysis.figures import Figures
+from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadiness
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
 from pytest_nm_eval.analysis.scenarios import ways_out

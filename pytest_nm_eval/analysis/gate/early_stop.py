@@ -15,7 +15,7 @@ from pytest_nm_eval.analysis.gate.verdict import NEED_JUDGED, ROUNDING, too_few_
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.noise import noise_limit
 from pytest_nm_eval.analysis.scenarios import counts_of
-from pytest_nm_eval.analysis.stats.paired import PairedSample, p_of_fall
+from pytest_nm_eval.analysis.stats import PairedSample, p_of_fall
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.record import fingerprint

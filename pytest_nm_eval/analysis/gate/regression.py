@@ -24,7 +24,7 @@ from pytest_nm_eval.analysis.scenarios import (
     recall_samples,
     scenarios_of,
 )
-from pytest_nm_eval.analysis.stats.paired import (
+from pytest_nm_eval.analysis.stats import (
     Difference,
     PairedSample,
     detectable_fall,

@@ -11,7 +11,7 @@ from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Changes
 from pytest_nm_eval.analysis.scenarios import RecallRange
-from pytest_nm_eval.analysis.stats.paired import Difference
+from pytest_nm_eval.analysis.stats import Difference
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record

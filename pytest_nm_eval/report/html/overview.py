@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.breakdowns import STRATA
+from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.grouping import by_grader, version_order
 from pytest_nm_eval.analysis.summary import Row
 from pytest_nm_eval.grading.rescore import default_version

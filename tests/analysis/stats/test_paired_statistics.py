@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
-from pytest_nm_eval.analysis.stats.paired import (
+from pytest_nm_eval.analysis.stats import (
     LEVEL,
     PairedSample,
     detectable_fall,

@@ -4,7 +4,7 @@ from statistics import fmean
 import pytest
 from scipy.stats import binomtest
 
-from pytest_nm_eval.analysis.stats.intervals import recall_interval
+from pytest_nm_eval.analysis.stats import recall_interval
 
 
 @pytest.mark.parametrize(("found", "cases"), [(0, 2), (7, 10), (30, 30)])

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from pytest_nm_eval.analysis.stats.intervals import StratumSample, estimate_total
+from pytest_nm_eval.analysis.stats import StratumSample, estimate_total
 
 
 @pytest.mark.parametrize(("size", "drawn"), [(1, 1), (7, 3), (30, 10), (60, 5), (45, 40)])

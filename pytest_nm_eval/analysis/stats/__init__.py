@@ -1,1 +1,0 @@
-"""Pure numbers: the paired test, and intervals."""
