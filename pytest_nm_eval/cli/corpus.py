@@ -238,7 +238,7 @@ def sets_command(
     tune is the rest of the labeled cases. In a no-mistakes home nothing is saved. No path, URL,
     diff or finding is printed.
     """
-    graders = open_workspace(store=store).paid_grader
+    graders = open_workspace(store=store).registry.grader
     result = pin_sets(corpus, store, graders, grader_name=grader_name, size=size, refresh=refresh)
     output.print(result, set_blocks(result.sets, result.size, result.grader_version))
     for warning in result.warnings:

@@ -179,7 +179,7 @@ def score_command(file: Path, space: Workspace) -> None:
     """
     complete = True
     choice = space.grader_choice
-    grader = space.paid_grader(choice.names[0])
+    grader = space.registry.grader(choice.names[0])
     if choice.source:
         click.echo(printable(f"note: {choice.describe()}"), err=True)
     for note in (*choice.notes, *space.registry.warnings):

@@ -27,10 +27,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.nm_eval_candidate or _ini_candidates(early_config):
-        from pytest_nm_eval.session.settings import outside_cases
+        from pytest_nm_eval.session.settings import locate
 
+        # A path into a case is replaced by its corpus, so that no case's conftest is loaded.
         here = early_config.invocation_params.dir
-        options.file_or_dir = [outside_cases(arg, here) for arg in options.file_or_dir]
+        located = {arg: locate(arg, here) for arg in options.file_or_dir}
+        options.file_or_dir = [str(found[0]) if found else arg for arg, found in located.items()]
 
 
 # By now xdist has decided whether this process leads workers, but has not yet started them.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,9 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def find_ini_file(folder: Path) -> tuple[Path | None, Mapping[str, object]]:
-    """The ini file that plain `pytest` would read in a folder, and its values."""
-    return locate_config(folder, [folder])[1:3]
+def find_ini_file(folder: Path) -> Path | None:
+    """The ini file that plain `pytest` would read in a folder."""
+    return locate_config(folder, [folder])[1]
 
 
 def load_root_conftest(config: pytest.Config) -> None:

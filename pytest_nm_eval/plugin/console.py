@@ -52,7 +52,7 @@ class Console:
 
     def opened(self, state: RunState) -> None:
         """Say what is about to be spent, and what the user should know before it is."""
-        self._left = {replay.name for replay in self._session.to_make()}
+        self._left = {replay.name for replay in state.to_make()}
         self._to_make = len(self._left)
         self._started = self._last_progress = time.monotonic()
         if self._config.option.verbose >= 0:
@@ -153,7 +153,7 @@ def _plan_line(session: RunSession, state: RunState) -> str:
     """What is about to be spent."""
     if not session.plan.cases:
         return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
-    replays, store = session.to_make(), session.store
+    replays, store = state.to_make(), session.store
     line = f"{counted(len(replays), 'review')} to make by {counted(len(state.cases), 'candidate')}"
     names = [replay.ready.name for replay in replays]
     # A judge gets at most one call a review, and none where there is no label.

@@ -16,12 +16,8 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.console import Console, header
 from pytest_nm_eval.plugin.items import Items, scores_in
-from pytest_nm_eval.session.budget import read_budget
-from pytest_nm_eval.session.coordinator import ResultWriter, RunCoordinator
 from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS
-from pytest_nm_eval.session.options import OptionReader, Options
-from pytest_nm_eval.session.plan import Plan, make_plan
+from pytest_nm_eval.session.options import Configuration, Options, pytest_sources, read_options
 from pytest_nm_eval.session.run import RunSession, Selection
 from pytest_nm_eval.session.settings import Settings, read_settings
 from pytest_nm_eval.store.ledger import ledger_line
@@ -38,47 +34,34 @@ def start_run(config: pytest.Config) -> bool:
     if in_no_mistakes_home(config.rootpath):
         # A path into the home made it pytest's rootdir, and with that the place of its cache.
         compat.move_cache(config, compat.temporary_folder(config) / "cache")
+    here = config.invocation_params.dir
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with _as_usage_error():
-        options = OptionReader(config, config.option, config.invocation_params.dir).read()
-        _check_ini_file(config, options)
-        if settings := read_settings(options, paths, config.rootpath, _reports(config)):
-            _register(config, settings)
-    return settings is not None
+        settings = read_settings(_options(config), paths, here, config.rootpath)
+        if settings is None:
+            return False
+        controller = Controller(config, settings)
+        plan, coordinator = controller.session.plan, controller.session.coordinator
+        plugins = [controller, Items(config, plan, coordinator, controller.open)]
+        if config.pluginmanager.has_plugin("dsession"):
+            from pytest_nm_eval.plugin.distribution import Distribution
 
-
-def _check_ini_file(config: pytest.Config, options: Options) -> None:
-    """pytest looks for its ini file from any argument that is a path, even an option's value."""
-    file, values = compat.find_ini_file(config.invocation_params.dir)
-    if file == config.inipath or config.option.inifilename:
-        return
-    addopts = str(values.get("addopts"))
-    for name in (*GATE_OPTIONS, "max_cost", "max_tokens", "judge"):
-        is_set = f"nm_eval_{name}" in values or f"--nm-eval-{FLAGS[name].name}" in addopts
-        if is_set and name not in options.origins:
-            raise NmEvalError(
-                f"a path among the arguments led pytest away from {file}, so its "
-                f"{FLAGS[name].name} would not apply; add -c {file}"
-            )
-
-
-def _register(config: pytest.Config, settings: Settings) -> None:
-    writer = ResultWriter(settings.store, settings.ledger)
-    coordinator = RunCoordinator(writer, read_budget(settings, settings.prices))
-    plan = make_plan(settings, config.hook, coordinator)
-    controller = Controller(config, plan, coordinator)
-    plugins = [controller, Items(config, plan, coordinator, controller.open)]
-    if config.pluginmanager.has_plugin("dsession"):
-        from pytest_nm_eval.plugin.distribution import Distribution
-
-        plugins.append(Distribution(config, controller))
+            plugins.append(Distribution(config, controller))
     for plugin in plugins:
         config.pluginmanager.register(plugin)
+    return True
 
 
-def _reports(config: pytest.Config) -> tuple[Path, ...]:
+def _options(config: pytest.Config) -> Options:
+    here = config.invocation_params.dir
+    sources = pytest_sources(config, config.option, here)
+    # pytest looks for its ini file from any argument that is a path, even an option's value. If
+    # that led it elsewhere, the working folder's gate, budget and sandbox must still apply.
+    if not config.option.inifilename and compat.find_ini_file(here) not in (None, config.inipath):
+        sources[:0] = Configuration(here, config.option.override_ini or ()).sources
     named = filter(None, (config.getoption(option, None) for option in _REPORT_OPTIONS))
-    return tuple(config.invocation_params.dir / Path(name).expanduser() for name in named)
+    reports = tuple(here / Path(name).expanduser() for name in named)
+    return read_options(sources).model_copy(update={"reports": reports})
 
 
 @contextmanager
@@ -91,9 +74,9 @@ def _as_usage_error() -> Iterator[None]:
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, plan: Plan, coordinator: RunCoordinator) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
-        self.session = RunSession(plan, coordinator, self._show_to_plugins)
+        self.session = RunSession(settings, config.hook, self._show_to_plugins)
         self.console = Console(config, self.session)
         # Each review's name by its item's id, which other plugins may have changed.
         self.names: Mapping[str, str] = {}
@@ -102,16 +85,16 @@ class Controller:
     def pytest_report_header(self) -> list[str]:
         return list(map(printable, header(self.session.plan)))
 
-    def open(self, selection: Selection, names: Mapping[str, str]) -> None:
+    def open(self, selection: Selection) -> None:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
         if self.session.state:
             return
-        self.names = names
+        self.names = selection.items
         with _as_usage_error():
             temporary = compat.temporary_folder(self._config) if self._runs_items else None
             self.console.opened(self.session.open(selection, temporary, self.console.packed))
-            if self._runs_items:
-                self.session.watch_gate()
+            if self._runs_items and self.session.gating:
+                self.session.gating.watch()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and (scores := scores_in(report)):

@@ -20,12 +20,12 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.items import ItemEnding, Items, ending_of, not_run
-from pytest_nm_eval.session.coordinator import Coordinator, Go
+from pytest_nm_eval.session.coordinator import Coordinator, Permit
 from pytest_nm_eval.session.option_fields import FLAGS
 from pytest_nm_eval.session.options import path_from
-from pytest_nm_eval.session.plan import make_plan
+from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.run import Selection
-from pytest_nm_eval.session.settings import Settings, read_targets
+from pytest_nm_eval.session.settings import Settings, locate
 from pytest_nm_eval.text import printable
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Distribution:
         self._config, self._controller = config, controller
         self._plan, self._coordinator = controller.session.plan, controller.session.coordinator
         self._fingerprints = self._plan.fingerprints()
-        self._selected: dict[str, tuple[Selection, dict[str, str]]] = {}
+        self._selected: dict[str, Selection] = {}
         self._channels: list[execnet.Channel] = []
         self._refused: dict[str, str] = {}
         self._last_loss: object = None
@@ -70,6 +70,7 @@ class Distribution:
             "channel": channel,
             "settings": self._plan.settings.model_dump_json(),
             "folder": str(self._config.invocation_params.dir),
+            "fingerprints": self._fingerprints,
         }
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -81,7 +82,7 @@ class Distribution:
             self._controller.console.warn(refusal)
             node.shutdown()
         elif selected := self._selected.pop(node.gateway.id, None):
-            self._controller.open(*selected)
+            self._controller.open(selected)
 
     def pytest_runtest_logstart(self) -> None:
         self._scheduling = True
@@ -131,46 +132,30 @@ class Distribution:
         self._config.hook.pytest_runtest_logreport(report=call)
 
     def _serve(self, worker: str, channel: execnet.Channel, request: Sequence[Any]) -> None:
-        answer = self._answer(worker, request)
-        with suppress(OSError):  # the worker died while it waited
-            channel.send(answer)
-
-    def _answer(self, worker: str, request: Sequence[Any]) -> object:
+        answer = None
         match request:
             case ("call", method, arguments):
                 parameters, returned = _codecs(method)
-                answer = getattr(self._coordinator, method)(*parameters.validate_json(arguments))
-                return returned.dump_json(answer)
-            case ("select", selection, names):
-                self._selected[worker] = Selection.model_validate_json(selection), names
-            case ("verify", theirs) if theirs != self._fingerprints:
-                self._refused[worker] = self._differences(theirs)
+                value = getattr(self._coordinator, method)(*parameters.validate_json(arguments))
+                answer = returned.dump_json(value)
+            case ("select", selection):
+                self._selected[worker] = Selection.model_validate_json(selection)
             case ("refuse", reason):
                 self._refused[worker] = reason
-        return None
-
-    def _differences(self, theirs: dict[str, str]) -> str:
-        ours = self._fingerprints
-        names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
-        more = ", ..." if len(names) > _DIFFERENCES_SHOWN else ""
-        return (
-            f"it differs from the controller in {', '.join(names[:_DIFFERENCES_SHOWN])}{more}; "
-            "copy the controller's to it"
-        )
+        with suppress(OSError):  # the worker died while it waited
+            channel.send(answer)
 
     def _for_workers(self, args: Iterable[object]) -> tuple[str, ...]:
         """The arguments less our bare paths, which xdist refuses to send to another disk."""
         kept: list[str] = []
+        here = self._config.invocation_params.dir
         for arg in map(str, args):
             previous = kept[-1] if kept else ""
             if previous in _FLAGS_WITH_VALUE:
                 kept[-1] = f"{previous}={arg}"
-            elif arg not in self._config.option.file_or_dir or not self._is_target(arg):
+            elif arg not in self._config.option.file_or_dir or not locate(arg, here):
                 kept.append(arg)
         return tuple(kept)
-
-    def _is_target(self, arg: str) -> bool:
-        return read_targets([arg], self._config.invocation_params.dir).corpus is not None
 
 
 @cache
@@ -190,8 +175,8 @@ class RemoteCoordinator:
         self._reviewing = False
         channel.setcallback(self._receive, endmarker=_CLOSED)
 
-    def select(self, selection: Selection, names: Mapping[str, str]) -> None:
-        self.send("select", selection.model_dump_json(), dict(names))
+    def select(self, selection: Selection) -> None:
+        self.send("select", selection.model_dump_json())
 
     def __getattr__(self, method: str) -> Any:
         parameters, returned = _codecs(method)
@@ -200,7 +185,7 @@ class RemoteCoordinator:
             self._reviewing &= method not in ("begin", "record", "halt")
             answer = self.send("call", method, parameters.dump_json(arguments))
             value = returned.validate_json(answer)
-            self._reviewing |= isinstance(value, Go)
+            self._reviewing |= isinstance(value, Permit) and value.is_granted
             return value
 
         return call
@@ -223,7 +208,7 @@ class RemoteCoordinator:
 
 def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
     """Collect the controller's plan here, or tell the controller why that cannot be done."""
-    coordinator = RemoteCoordinator(orders["channel"])
+    coordinator: Any = RemoteCoordinator(orders["channel"])
     settings = Settings.model_validate_json(orders["settings"])
     here = config.invocation_params.dir
     try:
@@ -232,13 +217,22 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
             "command": [(line, f if f.is_dir() else here) for line, f in settings.command],
             "input": [(line, f if f.is_dir() else here) for line, f in settings.input],
         }
-        plan = make_plan(settings.model_copy(update=own), config.hook, coordinator)
+        plan = Plan(settings.model_copy(update=own), config.hook, coordinator)
+        _check_alike(plan.fingerprints(), orders["fingerprints"])
     except NmEvalError as error:
         coordinator.send("refuse", str(error))
         compat.collect_only_from(config, [])
     else:
-        coordinator.send("verify", plan.fingerprints())
         config.pluginmanager.register(Items(config, plan, coordinator, coordinator.select))
+
+
+def _check_alike(ours: Mapping[str, str], theirs: Mapping[str, str]) -> None:
+    if names := [name for name in {**theirs, **ours} if ours.get(name) != theirs.get(name)]:
+        more = ", ..." if len(names) > _DIFFERENCES_SHOWN else ""
+        raise NmEvalError(
+            f"it differs from the controller in {', '.join(names[:_DIFFERENCES_SHOWN])}{more}; "
+            "copy the controller's to it"
+        )
 
 
 def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:

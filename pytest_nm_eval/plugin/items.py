@@ -4,7 +4,7 @@ import faulthandler
 import shlex
 import signal
 import threading
-from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,12 +18,11 @@ from pytest_nm_eval.model.result import Outcome, Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.report.review import failure_text, reason_line
-from pytest_nm_eval.session.coordinator import Coordinator, Refuse
+from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.run import ReviewRunner, Selection
+from pytest_nm_eval.session.run import NotRunError, ReviewRunner, Selection
 
-# Takes the selection, and each review's name by its item's id.
-Announce = Callable[[Selection, Mapping[str, str]], None]
+Announce = Callable[[Selection], None]
 
 _FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect"}
 # The attribute of a pytest report that carries the outcome and the scores, as plain JSON.
@@ -123,14 +122,13 @@ class Items:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
-        names = {item.nodeid: item.name for item in session.items if isinstance(item, ReviewItem)}
         # A worker must announce before xdist does, and the controller after "collected N items".
         is_worker = hasattr(self._config, "workerinput")
         if is_worker:
-            self._announce(self._selection(names.values()), names)
+            self._announce(self._selection(session))
         yield
         if not is_worker:
-            self._announce(self._selection(names.values()), names)
+            self._announce(self._selection(session))
 
     # pytest-timeout would kill a review that is paid for. Reviews have --nm-eval-timeout.
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -161,12 +159,14 @@ class Items:
         if replay.lacks_recording:
             return not_run(replay, "the case has no recorded review")
         faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` may end the process
-        done = self._runner.run(replay)
-        if isinstance(done, Refuse):
-            return not_run(replay, f"not run: {done.reason}")
-        return ending_of(done.results, strict=self.plan.settings.strict, kept=done.kept)
+        try:
+            results, kept = self._runner.run(replay)
+        except NotRunError as reason:
+            return not_run(replay, f"not run: {reason}")
+        return ending_of(results, strict=self.plan.settings.strict, kept=kept)
 
-    def _selection(self, due: Iterable[str]) -> Selection:
+    def _selection(self, session: pytest.Session) -> Selection:
+        due = {item.nodeid: item.name for item in session.items if isinstance(item, ReviewItem)}
         option = self._config.getoption
         filters = [
             f"{flag} {shlex.quote(text)}"
@@ -174,12 +174,12 @@ class Items:
             if (value := option(name, None))
             for text in ([value] if isinstance(value, str) else value)
         ]
-        chosen = due = tuple(due)
+        chosen = tuple(due.values())
         if due and option("lf", False):
             chosen = tuple(self._before_retry)
         elif due and option("stepwise", False) and not (option("keyword") or option("deselect")):
             chosen = tuple(self.plan.replays)
-        return Selection(chosen=chosen, due=due, filters=tuple(filters))
+        return Selection(chosen=chosen, items=due, filters=tuple(filters))
 
     @cached_property
     def _runner(self) -> ReviewRunner:
@@ -191,10 +191,8 @@ class ReviewCorpus(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         plan = self.items.plan
-        keywords: dict[str, set[str]] = {}
+        keywords = {case.id: _keywords(case, plan.sets) for case in plan.cases}
         for replay in plan.replays.values():
-            if replay.case.id not in keywords:
-                keywords[replay.case.id] = _keywords(replay.case, plan.sets)
             node_id = f"{plan.settings.id_prefix}::{replay.name}"
             item = ReviewItem.from_parent(self, name=replay.name, nodeid=node_id, replay=replay)
             item.extra_keyword_matches = keywords[replay.case.id]
@@ -237,9 +235,6 @@ def _interrupt_on_termination(config: pytest.Config) -> None:
         return
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
-            previous = signal.signal(number, signal.default_int_handler)
-            config.add_cleanup(partial(_set_handler, number, previous))
-
-
-def _set_handler(number: int, handler: Any) -> None:
-    signal.signal(number, handler)
+            signal.signal(number, signal.default_int_handler)
+            restore: Callable[[], Any] = partial(signal.signal, number, signal.SIG_DFL)
+            config.add_cleanup(restore)

@@ -1,8 +1,6 @@
 """What a run has spent, against what it may."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.execution.replay import ReadyCandidate
@@ -16,16 +14,14 @@ from pytest_nm_eval.session.options import Options
 _ROUNDING = 1e-9
 
 
-@dataclass
 class Budget:
-    """`tokens` and `cost` are None until a review reports them."""
-
-    max_tokens: int | None = None
-    max_cost: float | None = None
-    prices: PriceTable | None = None
-    tokens: int | None = None
-    cost: float | None = None
-    warnings: dict[str, None] = field(default_factory=dict)
+    def __init__(self, options: Options) -> None:
+        self.max_tokens, self.max_cost, file = options.max_tokens, options.max_cost, options.prices
+        self.prices = PriceTable.read(read_json(file), file) if file else None
+        # None until a review reports them.
+        self.tokens: int | None = None
+        self.cost: float | None = None
+        self.warnings: dict[str, None] = {}
 
     def foresee(self, candidates: Iterable[ReadyCandidate]) -> None:
         """Warn of the agents that are known to report nothing that a limit could count."""
@@ -61,11 +57,6 @@ class Budget:
             way_out = "; give its price with --nm-eval-prices" if tokens else ""
             warning = f"the cost budget cannot be held: {candidate} reports no usage in dollars"
             self.warnings[warning + way_out] = None
-
-
-def read_budget(options: Options, prices: Path | None) -> Budget:
-    table = PriceTable.read(read_json(prices), prices) if prices else None
-    return Budget(options.max_tokens, options.max_cost, table)
 
 
 def amounts(cost: float | None, tokens: float | None) -> str:

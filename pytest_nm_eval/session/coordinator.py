@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import TypeVar
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.asking import Meter
 from pytest_nm_eval.execution.replay import Try, name_of
-from pytest_nm_eval.grading.judge import JudgeCache
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
@@ -19,6 +17,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget
+from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.resuming import RunState
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 from pytest_nm_eval.store.sqlite import Store, rescue
@@ -30,47 +29,27 @@ _VARYING_DETAIL = re.compile(r"\b(?![45]\d\d\b)[\w-]*\d[\w-]*")
 _Value = TypeVar("_Value")
 
 
-class Go(Record):
-    """Make the review; but with a `wait`, ask again after so many seconds."""
+class Permit(Record):
+    """The answer to a request to make a review. With no field set, it is "go ahead"."""
 
-    kind: Literal["go"] = "go"
+    # Ask again after so many seconds.
     wait: float = 0
-    # Its earlier answer, which can now be read, so that no one need be asked.
+    # An earlier answer that can now be read, so that the reviewer need not be asked.
     stored: Transcript | None = None
+    # With either of these, no review is to be made.
+    reuse: Review | None = None
+    refusal: str | None = None
+
+    @property
+    def is_granted(self) -> bool:
+        return not (self.reuse or self.refusal)
 
 
-class Reuse(Record):
-    kind: Literal["reuse"] = "reuse"
-    review: Review
+class Coordinator:
+    """It lives in the controller. Each xdist worker's calls arrive on a thread of its own."""
 
-
-class Refuse(Record):
-    kind: Literal["refuse"] = "refuse"
-    reason: str
-
-
-Permit = Go | Reuse | Refuse
-
-
-class Coordinator(JudgeCache, Meter, Protocol):
-    def begin(self, name: str) -> Permit:
-        """What to do about the review of this name."""
-        ...
-
-    def record(self, made: Try) -> Review:
-        """The review as a part of the run. It is on disk by the time this returns."""
-        ...
-
-    def halt(self, reason: str) -> None:
-        """Let no further review start."""
-        ...
-
-
-class RunCoordinator:
-    """The controller's coordinator. Each worker's requests arrive on a thread of its own."""
-
-    def __init__(self, writer: "ResultWriter", budget: Budget) -> None:
-        self.writer, self.budget = writer, budget
+    def __init__(self, options: Options) -> None:
+        self.writer, self.budget = ResultWriter(options.store, options.ledger), Budget(options)
         self._lock = threading.Lock()
         self._state: RunState | None = None
         self._halted: str | None = None
@@ -90,10 +69,9 @@ class RunCoordinator:
         self._state, self._breaker = state, CircuitBreaker(state.earlier)
         self.reviews = {name_of(review): review for review in state.earlier}
         self.charges = list(state.charges)
-        for review in state.earlier:
-            self.budget.spend(review)
-        for call in state.charges:
-            self.budget.spend(call)
+        paid: list[Review | ModelCall] = [*state.earlier, *state.charges]
+        for each in paid:
+            self.budget.spend(each)
 
     @property
     def refusal(self) -> str | None:
@@ -102,22 +80,25 @@ class RunCoordinator:
         return self._halted or failure or self.budget.exhausted
 
     def halt(self, reason: str) -> None:
+        """Let no further review start."""
         self._halted = self._halted or reason
 
     def begin(self, name: str) -> Permit:
+        """What to do about the review of this name."""
         assert self._state
         with self._lock:
             earlier = self.reviews.get(name)
             if earlier and not earlier.failed:
-                return Reuse(review=earlier)
+                return Permit(reuse=earlier)
             if stored := self._state.readable.pop(name, None):
-                return Go(stored=stored)
+                return Permit(stored=stored)
             candidate = self._state.replays[name].ready.name
             if reason := f"{candidate} was stopped" if candidate in self.stopped else self.refusal:
-                return Refuse(reason=reason)
-            return Go(wait=max(0, self._retry_at.get(candidate, 0) - time.monotonic()))
+                return Permit(refusal=reason)
+            return Permit(wait=max(0, self._retry_at.get(candidate, 0) - time.monotonic()))
 
     def record(self, made: Try) -> Review:
+        """The review as a part of the run. It is on disk by the time this returns."""
         assert self._state
         with self._lock:
             review, candidate = self._state.in_this_run(made.review), made.review.candidate
@@ -142,7 +123,7 @@ class RunCoordinator:
         with self._lock:
             self.budget.spend(call)
             self.charges.append(call.model_copy(update={"run_id": self._state.run.id}))
-            self.writer.add_charge(self.charges[-1])
+            self.writer.in_store(lambda store: store.add_charge(self.charges[-1]))
 
     def why_not_ask(self) -> str | None:
         reason = self.budget.exhausted
@@ -151,10 +132,10 @@ class RunCoordinator:
 
     def verdict(self, key: str) -> bool | None:
         known = self.baseline_verdicts.get(key)
-        return self.writer.verdict(key) if known is None else known
+        return self.writer.in_store(lambda store: store.verdict(key)) if known is None else known
 
     def add_verdict(self, key: str, same: bool) -> None:
-        self.writer.add_verdict(key, same)
+        self.writer.in_store(lambda store: store.add_verdict(key, same))
 
 
 class CircuitBreaker:
@@ -213,10 +194,10 @@ class ResultWriter:
         self.store.add_reviews(reviews)
 
     def add_review(self, review: Review, transcript: Transcript | None = None) -> None:
-        self._in_store(lambda store: store.add_reviews([review]))
+        self.in_store(lambda store: store.add_reviews([review]))
         if not self.store_failed:
             if transcript:
-                self._in_store(lambda store: store.add_transcript(review, transcript))
+                self.in_store(lambda store: store.add_transcript(review, transcript))
             return
         try:
             path = rescue(review, self._folder)
@@ -227,22 +208,10 @@ class ResultWriter:
             self.errors[note] = None
 
     def add_results(self, results: Sequence[Result]) -> None:
-        self._in_store(lambda store: store.add_scores(results))
+        self.in_store(lambda store: store.add_scores(results))
         if self._ledger and not self._ledger.exists():
             self._in_ledger, self._ledger_was_removed = set(), True
         self._append(results)
-
-    def add_charge(self, call: ModelCall) -> None:
-        self._in_store(lambda store: store.add_charge(call))
-
-    def transcript(self, review: Review) -> Transcript | None:
-        return self._in_store(lambda store: store.transcript(review))
-
-    def verdict(self, key: str) -> bool | None:
-        return self._in_store(lambda store: store.verdict(key))
-
-    def add_verdict(self, key: str, same: bool) -> None:
-        self._in_store(lambda store: store.add_verdict(key, same))
 
     def finish(self, run: Run, results: Sequence[Result], *, is_whole: bool) -> None:
         """Restore a removed store or ledger, and close the run if nothing is left to do."""
@@ -251,7 +220,7 @@ class ResultWriter:
             self._in_ledger = _keys_in(self._ledger) if self._ledger.exists() else set()
             self._append(results)
         closes = is_whole and not self.errors
-        self._in_store(lambda store: store.close_run(run.id) if closes else None)
+        self.in_store(lambda store: store.close_run(run.id) if closes else None)
 
     def close(self) -> None:
         if "store" in vars(self):
@@ -265,7 +234,8 @@ class ResultWriter:
             except NmEvalError as error:
                 self.errors[f"the ledger is incomplete: {error}; resuming completes it"] = None
 
-    def _in_store(self, use: Callable[[Store], _Value]) -> _Value | None:
+    def in_store(self, use: Callable[[Store], _Value]) -> _Value | None:
+        """What `use` returns, or None once the store has failed."""
         if self.store_failed:
             return None
         try:

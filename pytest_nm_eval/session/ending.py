@@ -1,7 +1,7 @@
-"""How a run ended: its figures, what it lacks, and its exit status."""
+"""The verdicts on a run: its gate, what it lacks, and its exit status."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,9 @@ from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict, parse_floors
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.corpus.commits import GitCaseView
+from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.resuming import RunState
@@ -24,22 +26,14 @@ from pytest_nm_eval.text import counted
 OK, FAILED, CUT_SHORT, NOTHING_GRADED = 0, 1, 2, 5
 
 
-@dataclass(kw_only=True)
+@dataclass
 class RunEnding:
     state: RunState
+    coordinator: Coordinator
     # By replay name, under the grader that decides outcomes.
     deciding: Mapping[str, Result]
     report: Report
     verdict: GateVerdict | None
-    # The error that stopped a candidate, by its name.
-    stopped: Mapping[str, str]
-    # Why no further review was allowed to start, if none was.
-    refusal: str | None
-    # What could not be written.
-    write_errors: Collection[str]
-    # The names of the reviews that have an item. A retry is judged on more than these.
-    due: Collection[str]
-    refused_a_judge: bool = False
     html: Path | None = None
 
     @cached_property
@@ -55,7 +49,8 @@ class RunEnding:
     @property
     def is_whole(self) -> bool:
         """Whether resuming would have nothing to do."""
-        return not (self.not_run or "failed" in self.outcomes or self.write_errors or self.ungraded)
+        errors = self.coordinator.writer.errors
+        return not (self.not_run or "failed" in self.outcomes or errors or self.ungraded)
 
     @cached_property
     def ungraded(self) -> int:
@@ -73,9 +68,9 @@ class RunEnding:
         if failed_items and (self.deciding or status == FAILED):
             return FAILED
         if (
-            any(name in self.state.replays and name not in self.deciding for name in self.due)
-            or (self.refused_a_judge and self.ungraded)
-            or self.write_errors
+            any(name in self.state.due and name not in self.deciding for name in self.state.replays)
+            or (self.coordinator.refused_a_judge and self.ungraded)
+            or self.coordinator.writer.errors
             or "failed" in self.outcomes
             or status == CUT_SHORT
         ):
@@ -85,21 +80,17 @@ class RunEnding:
 
     def shortfalls(self) -> list[str]:
         """What the run lacks and why, a sentence each."""
-        lines = [f"{name} was stopped: {error}" for name, error in self.stopped.items()]
+        stopped, refusal = self.coordinator.stopped, self.coordinator.refusal
+        lines = [f"{name} was stopped: {error}" for name, error in stopped.items()]
+        why = f": {refusal}" if refusal else ""
         if self.not_run:
             each = ", ".join(f"{count:,} of {name}" for name, count in self.not_run.items())
-            total = counted(self.not_run.total(), "review")
-            lines.append(
-                f"{total} not run"
-                + (f" ({each})" if len(self.state.cases) > 1 else "")
-                + (f": {self.refusal}" if self.refusal else "")
-            )
+            whose = f" ({each})" if len(self.state.cases) > 1 else ""
+            lines.append(f"{counted(self.not_run.total(), 'review')} not run{whose}{why}")
         if self.ungraded:
-            lines.append(
-                f"{counted(self.ungraded, 'review')} not fully graded"
-                + (f": {self.refusal}" if self.refused_a_judge and self.refusal else "")
-            )
-        return [*lines, *self.write_errors]
+            why = why if self.coordinator.refused_a_judge else ""
+            lines.append(f"{counted(self.ungraded, 'review')} not fully graded{why}")
+        return [*lines, *self.coordinator.writer.errors]
 
     def to_json(self) -> dict[str, Any]:
         """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
@@ -107,9 +98,9 @@ class RunEnding:
         return self.report.to_json() | gate
 
 
-def read_gate(baseline: Path | None, options: Options) -> tuple[Gate, list[str]]:
+def read_gate(options: Options) -> tuple[Gate, list[str]]:
     """The gate that the options set, with notes on its baseline's file."""
-    ledger = read_ledgers([baseline]) if baseline else None
+    ledger = read_ledgers([options.baseline]) if options.baseline else None
     gate = Gate(
         baseline=ledger.results if ledger else None,
         max_drop=options.max_drop,
@@ -120,57 +111,43 @@ def read_gate(baseline: Path | None, options: Options) -> tuple[Gate, list[str]]
 
 
 class Gating:
-    """The gate's part in a run: before it, during it and after it. Without a gate, it is idle."""
+    """The gate's part in a run: before it, during it and after it."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._grader = plan, plan.graders[0]
-        settings = plan.settings
-        self._gate: Gate | None = None
-        self._notes: list[str] = []
-        if settings.gated:
-            self._gate, self._notes = read_gate(settings.baseline, settings)
+    def __init__(self, plan: Plan, state: RunState, coordinator: Coordinator) -> None:
+        """Raises NmEvalError if the baseline cannot judge the selected reviews."""
+        self._plan, self._state, self._coordinator = plan, state, coordinator
+        self._grader, self._repeats = plan.graders[0], plan.settings.repeats
         self._early_stop: EarlyStop | None = None
         self._stopped_early = False
-
-    def check(self, state: RunState) -> None:
-        """Raises NmEvalError if the baseline cannot judge the selected reviews."""
-        if self._gate:
-            state.notes += self._notes
-            state.notes += self._gate.check_plan(
-                _planned_cases(state),
-                self._plan.find_free_grader(self._grader.version) or self._grader,
-                state.earlier,
-                repeats=self._plan.settings.repeats,
-                subset=state.run.subset,
-            )
-
-    def watch(self, state: RunState) -> None:
-        """Get ready to stop early. This scores the baseline, for which a judge is paid."""
-        settings = self._plan.settings
-        if self._gate and settings.stop_early:
-            self._early_stop = EarlyStop(
-                self._gate, self._grader, _planned_cases(state), settings.repeats, state.earlier
-            )
-
-    def observe(self, result: Result) -> str | None:
-        """Why the run should end now, if it should."""
-        reason = self._early_stop.observe(result) if self._early_stop else None
-        self._stopped_early |= reason is not None
-        return reason
-
-    def judge(self, results: Sequence[Result], state: RunState) -> GateVerdict | None:
-        if self._gate is None:
-            return None
-        grader, cut_short = self._grader, len(results) < len(state.replays)
-        if cut_short:
-            # The gate fails whatever a judge would say of the baseline, so none is paid.
-            grader = self._plan.find_free_grader(grader.version) or grader
-        stopped_early = self._stopped_early and cut_short
-        # A candidate that had nothing to answer with must not pass by being absent.
-        planned = dict.fromkeys(state.unrecorded, 0) | state.run.planned
-        return self._gate.judge(
-            results, grader, planned, stopped_early=stopped_early, subset=state.run.subset
+        self._gate, notes = read_gate(plan.settings)
+        if plan.grader_choice.judges:
+            # So that a finding which the baseline has too gets the same verdict.
+            for result in self._gate.baseline or ():
+                coordinator.baseline_verdicts.update(verdicts_of(result))
+        cases, free = _planned_cases(state), plan.free(self._grader)
+        state.notes += notes + self._gate.check_plan(
+            cases, free, state.earlier, repeats=self._repeats, subset=state.run.subset
         )
+
+    def watch(self) -> None:
+        """Get ready to stop early. This scores the baseline, for which a judge is paid."""
+        if self._plan.settings.stop_early and self._state.replays and not self._coordinator.refusal:
+            cases, earlier = _planned_cases(self._state), self._state.earlier
+            self._early_stop = EarlyStop(self._gate, self._grader, cases, self._repeats, earlier)
+
+    def observe(self, result: Result) -> None:
+        if self._early_stop and (reason := self._early_stop.observe(result)):
+            self._stopped_early = True
+            self._coordinator.halt(f"the gate has surely failed: {reason}")
+
+    def judge(self, results: Sequence[Result]) -> GateVerdict:
+        run, cut_short = self._state.run, len(results) < len(self._state.replays)
+        # A run cut short fails whatever a judge would say of the baseline, so none is paid.
+        grader = self._plan.free(self._grader) if cut_short else self._grader
+        # A candidate that had nothing to answer with must not pass by being absent.
+        planned = dict.fromkeys(self._state.unrecorded, 0) | run.planned
+        early = self._stopped_early and cut_short
+        return self._gate.judge(results, grader, planned, stopped_early=early, subset=run.subset)
 
 
 def _planned_cases(state: RunState) -> PlannedCases:

@@ -3,9 +3,9 @@
 import argparse
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, NamedTuple, get_origin
 
 import pytest
 from pydantic import ValidationError
@@ -36,17 +36,22 @@ class Options(OptionFields, Record):
     """Every option, validated. Each path already starts from the folder where it was written."""
 
     project: Path
-    # The folder that typed paths start from.
-    here: Path
-    # Where each option that has a value was given.
+    # For each option that has a value: how it was given, and the folder that its paths start from.
     origins: dict[str, Origin]
+    folders: dict[str, Path]
+    # The reports that pytest and other plugins write during a run, which hold scores too.
+    reports: tuple[Path, ...] = ()
 
     def is_typed(self, name: str) -> bool:
         return self.origins.get(name, "ini") != "ini"
 
-    def path_in(self, name: str, text: object) -> Path:
-        """The path that `text`, a part of the option `name`, stands for."""
-        return path_from(self.here if self.is_typed(name) else self.project, text)
+    def inputs_of(self, command: str) -> list[Path]:
+        """The files and folders that `input` names for this command."""
+        return [
+            path_from(folder, line.partition("=")[2].strip())
+            for line, folder in self.input
+            if defined_name(line) == command
+        ]
 
     def find_corpus(self, *, own: bool = False) -> Corpus:
         """With `own`, the default is never the no-mistakes home, where nothing is written."""
@@ -59,94 +64,101 @@ class Options(OptionFields, Record):
         return bool(self.baseline or self.fail_under or self.max_noise is not None)
 
 
-class OptionReader:
-    """Reads `Options` from a pytest configuration and its parsed command line."""
+class Source(NamedTuple):
+    """The option values from one place, by field name."""
 
-    def __init__(self, config: pytest.Config, flags: argparse.Namespace, here: Path) -> None:
-        self._config, self._flags, self._here = config, vars(flags), here
-        root = config.rootpath
-        # Without a project file, pytest derives its rootdir from the paths, and it may be anywhere.
-        is_marked = config.inipath or config.option.rootdir or (root / "setup.py").is_file()
-        self.project = root if is_marked else config.invocation_params.dir
+    origin: Origin
+    folder: Path
+    values: Mapping[str, Any]
+    file: Path | None = None
 
-    def read(self, **given: Any) -> Options:
-        """`given` are a command's own options, by field name. None and () count as not given."""
-        values: dict[str, Any] = {
-            "store": self.project / OptionFields.store,
-            "corpus": default_corpus(self.project).root,
-        }
-        origins: dict[str, Origin] = {}
-        for name in FLAGS:
-            layers: dict[Origin, Any] = {
-                "ini": self._from_ini(name),
-                "pytest": self._flags.get(f"nm_eval_{name}"),
-                "command": given.get(name),
-            }
-            for origin, value in layers.items():
-                if value not in (None, ()):
-                    values[name] = self._parse(name, origin, value, values.get(name, ()))
-                    origins[name] = origin
-        places = {"project": self.project, "here": self._here, "origins": origins}
-        try:
-            return Options.model_validate(values | places)
-        except ValidationError as invalid:
-            error = invalid.errors()[0]
-            name, problem = str(error["loc"][0]), error["msg"].removeprefix("Input ")
-            where = self._spelling(name, origins[name])
-            raise NmEvalError(f"{where}: {problem} (got {error['input']!r})") from invalid
+    def spelling(self, name: str) -> str:
+        if self.origin == "ini":
+            return f"{self.file or 'the ini file'}: nm_eval_{name}"
+        return f"--{'nm-eval-' if self.origin == 'pytest' else ''}{FLAGS[name].name}"
 
-    def _parse(self, name: str, origin: Origin, value: Any, earlier: Sequence[Definition]) -> Any:
-        flag, folder = FLAGS[name], self.project if origin == "ini" else self._here
+    def parse(self, name: str, earlier: Sequence[Definition]) -> Any:
+        flag, value = FLAGS[name], self.values[name]
         texts = [str(each) for each in (as_list(value) if flag.is_repeatable else [value])]
         # An unset variable in a CI job gives an empty value, and its gate would pass on nothing.
         if not all(map(str.strip, texts)):
-            where = self._spelling(name, origin)
-            raise NmEvalError(f"{where} is empty; give it a value, or leave it out")
+            raise NmEvalError(f"{self.spelling(name)} is empty; give it a value, or leave it out")
         if flag.type is Path:
-            paths = [path_from(folder, text) for text in texts]
+            paths = [path_from(self.folder, text) for text in texts]
             return paths if flag.is_repeatable else paths[0]
         if flag.type == Definition:
             # Definitions add up: a later one replaces only those of the same NAME.
             replaced = set(map(defined_name, texts))
             kept = [each for each in earlier if defined_name(each[0]) not in replaced]
-            return [*kept, *((text, folder) for text in texts)]
+            return [*kept, *((text, self.folder) for text in texts)]
         if get_origin(flag.type) is Literal:
             return texts[0].strip().lower()
         return texts if flag.is_repeatable else value
 
-    def _from_ini(self, name: str) -> Any:
-        try:
-            value = self._config.getini(f"nm_eval_{name}")
-        except (TypeError, ValueError, pytest.UsageError) as error:
-            raise NmEvalError(f"{self._spelling(name, 'ini')}: {error}") from error
-        return None if value in ("", []) else value
 
-    def _spelling(self, name: str, origin: Origin) -> str:
-        if origin == "ini":
-            return f"{self._config.inipath or 'the ini file'}: nm_eval_{name}"
-        return f"--{'nm-eval-' if origin == 'pytest' else ''}{FLAGS[name].name}"
+def pytest_sources(config: pytest.Config, flags: argparse.Namespace, here: Path) -> list[Source]:
+    """A pytest configuration's ini file, then its parsed command line."""
+    root = config.rootpath
+    # Without a project file, pytest derives its rootdir from the paths, and it may be anywhere.
+    is_marked = config.inipath or config.option.rootdir or (root / "setup.py").is_file()
+    values: dict[str, Any] = {}
+    ini = Source("ini", root if is_marked else config.invocation_params.dir, values, config.inipath)
+    for name in FLAGS:
+        try:
+            if (value := config.getini(f"nm_eval_{name}")) not in (None, "", []):
+                values[name] = value
+        except (TypeError, ValueError, pytest.UsageError) as error:
+            raise NmEvalError(f"{ini.spelling(name)}: {error}") from error
+    return [ini, Source("pytest", here, {n: getattr(flags, f"nm_eval_{n}") for n in FLAGS})]
+
+
+def read_options(sources: Sequence[Source]) -> Options:
+    """A later source wins over an earlier one. None and () count as not given."""
+    # The project is that of the last ini file that sets an option, or else of the last one.
+    ini_files = [source for source in reversed(sources) if source.origin == "ini"]
+    project = max(ini_files, key=lambda source: bool(source.values)).folder
+    values: dict[str, Any] = {
+        "project": project,
+        "store": project / OptionFields.store,
+        "corpus": default_corpus(project).root,
+    }
+    used: dict[str, Source] = {}
+    for source in sources:
+        for name, value in source.values.items():
+            if value not in (None, ()):
+                values[name], used[name] = source.parse(name, values.get(name, ())), source
+    values["origins"] = {name: source.origin for name, source in used.items()}
+    values["folders"] = {name: source.folder for name, source in used.items()}
+    try:
+        return Options.model_validate(values)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name, problem = str(error["loc"][0]), error["msg"].removeprefix("Input ")
+        where = used[name].spelling(name)
+        raise NmEvalError(f"{where}: {problem} (got {error['input']!r})") from invalid
 
 
 class Configuration:
-    """What plain `pytest` would find in a folder, for the commands and for Python."""
+    """What plain `pytest` would find in a folder. `overrides` are values of its `-o`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
         config = _parsed(folder, _INI_ALONE, autoload=False)
-        self._added = _added_options(config)
-        if overrides := [f"--override-ini={text}" for text in self._added.overrides]:
-            config = _parsed(folder, [*overrides, *_INI_ALONE], autoload=False)
+        self._folder, self._added = folder, _added_options(config)
+        if args := [f"--override-ini={text}" for text in (*self._added.overrides, *overrides)]:
+            config = _parsed(folder, [*args, *_INI_ALONE], autoload=False)
         # The folder stays relative, so that messages show a path as it was typed.
-        self._reader = OptionReader(config, self._added, folder)
+        self.sources = pytest_sources(config, self._added, folder)
 
     def options(self, **given: Any) -> Options:
-        return self._reader.read(**given)
+        """`given` are a command's own options, by field name."""
+        return read_options([*self.sources, Source("command", self._folder, given)])
 
     def hooks(self) -> Any:
         """The hooks, with the installed plugins and the project's conftests loaded."""
         args = [f"--import-mode={self._added.import_mode}"]
         args += [part for name in self._added.plugins for part in ("-p", name)]
         # From the root, since a conftest further down may be code under review.
-        return _parsed(self._reader.project, args, autoload=True).hook
+        return _parsed(self.sources[0].folder, args, autoload=True).hook
 
 
 def _parsed(folder: Path, args: Sequence[str], *, autoload: bool) -> pytest.Config:

@@ -1,12 +1,9 @@
 """A run's plan: its reviews and its graders, with all checked that can be without spending."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_nm_eval.agents.headless import check_setup
 from pytest_nm_eval.agents.no_model import check_is_recorded, recording_name
@@ -18,7 +15,7 @@ from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import ReadyCandidate, Replay, name_of
-from pytest_nm_eval.grading.grader import FindGrader, Grader, grade_review, with_echo
+from pytest_nm_eval.grading.grader import Grader, grade_review, with_echo
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import labels_fingerprint
@@ -26,41 +23,41 @@ from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.session.corpus import diversified_ids
-from pytest_nm_eval.session.judge import GraderChoice, choose_graders
-from pytest_nm_eval.session.registry import (
-    ProjectPaths,
-    Registry,
-    command_agents,
-    refuse_own_output,
-)
+from pytest_nm_eval.session.registry import JudgeRecords, Registry
 from pytest_nm_eval.session.settings import Settings
 
-if TYPE_CHECKING:
-    from pytest_nm_eval.session.coordinator import Coordinator
 
-
-@dataclass(frozen=True)
 class Plan:
-    """All replays, before pytest's `-k` and the like select among them."""
+    """Every review that the settings call for, before pytest's `-k` and the like select some."""
 
-    settings: Settings
-    candidates: Sequence[ReadyCandidate]
-    grader_choice: GraderChoice
-    graders: Sequence[Grader]
-    find_free_grader: FindGrader
-    cases: Sequence[Case]
-    # The ids of each set's cases.
-    sets: Mapping[str, set[str]]
-    # By name. The candidates take turns, so that a run cut short has the same cases for each.
-    replays: Mapping[str, Replay]
-    # For the user, before anything is spent.
-    notes: Sequence[str] = ()
-    _last_view: list[GitCaseView] = field(default_factory=list)
+    def __init__(self, settings: Settings, hooks: Any, records: JudgeRecords) -> None:
+        """Raises NmEvalError if the settings cannot be carried out."""
+        self.registry = registry = Registry(settings, lambda: hooks, records)
+        self.candidates = [_ready(each, settings, registry) for each in settings.candidates]
+        _ = registry.plugin_graders  # so that a badly named one is refused now
+        self.grader_choice = choice = registry.choose_graders(settings.candidates)
+        self.graders = list({g.version: g for g in map(registry.grader, choice.names)}.values())
+        # Workers get these settings, so they use the same judge without reading the store.
+        self.settings = settings.model_copy(update={"grader": choice.names, "judge": None})
+        corpus = Corpus(settings.corpus, settings.repo)
+        chosen, whole = _read(corpus, settings.names)
+        for candidate in settings.candidates:
+            check_is_recorded(candidate, whole)
+        members = sets_of(chosen, diversified_ids(corpus, whole))
+        self.cases = members[settings.cases]
+        # The ids of each set's cases.
+        self.sets = {name: {case.id for case in own} for name, own in members.items()}
+        self.replays = _replays(self.cases, self.candidates, settings)
+        self._last_view: GitCaseView | None = None
+
+    def free(self, grader: Grader) -> Grader:
+        """The grader at no cost: a judge answers from its cache alone."""
+        return self.registry.free_grader(grader.version) or grader
 
     def graded(self, review: Review, *, free: bool = False) -> list[Result]:
-        """The review under each grader. With `free`, a judge answers from its cache alone."""
+        """The review under each grader. With `free`, no judge is paid."""
         case = self.replays[name_of(review)].case
-        graders = [self.find_free_grader(g.version) or g if free else g for g in self.graders]
+        graders = map(self.free, self.graders) if free else self.graders
         return [grade_review(review, case.gold, grader, self.view(case)) for grader in graders]
 
     def with_echo(self, review: Review) -> Review:
@@ -68,9 +65,9 @@ class Plan:
 
     def view(self, case: Case) -> GitCaseView:
         """The last one is kept, since a case's reviews come one after another."""
-        if not self._last_view or self._last_view[0].case is not case:
-            self._last_view[:] = [GitCaseView(case)]
-        return self._last_view[0]
+        if not self._last_view or self._last_view.case is not case:
+            self._last_view = GitCaseView(case)
+        return self._last_view
 
     def fingerprints(self) -> dict[str, str]:
         """What a worker must have in common with the controller, each under a name to show."""
@@ -94,42 +91,6 @@ class Plan:
         return cases | commands | shared
 
 
-def make_plan(settings: Settings, hooks: Any, coordinator: "Coordinator") -> Plan:
-    """Raises NmEvalError if the settings cannot be carried out."""
-    refuse_own_output(settings.input, settings.outputs)
-    commands = command_agents(settings.command, settings.input)
-    results = [settings.baseline, *settings.outputs]
-    paths = ProjectPaths(settings.project, settings.corpus, settings.store, settings.repo, results)
-    registry = Registry(lambda: hooks, lambda: commands, lambda: paths)
-    candidates = [_ready(candidate, settings, registry) for candidate in settings.candidates]
-    _ = registry.plugin_graders  # so that a badly named one is refused now
-    choice = choose_graders(settings, registry, settings.candidates)
-    # Workers get these settings, so they use the same judge without reading the store.
-    settings = settings.model_copy(update={"grader": choice.names, "judge": None})
-    named = [registry.grader(name, coordinator, settings, coordinator) for name in choice.names]
-    corpus = Corpus(settings.corpus, settings.repo)
-    chosen, whole = _read(corpus, settings.names)
-    for candidate in settings.candidates:
-        check_is_recorded(candidate, whole)
-    members = sets_of(chosen, diversified_ids(corpus, whole))
-    cases = members[settings.cases]
-    ordered = list(_replays(cases, candidates, settings.repeats))
-    if settings.stop_early:
-        ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
-    replays = {replay.name: replay for replay in ordered}
-    return Plan(
-        settings=settings,
-        candidates=candidates,
-        grader_choice=choice,
-        graders=list({grader.version: grader for grader in named}.values()),
-        find_free_grader=partial(registry.free_grader, verdicts=coordinator),
-        cases=cases,
-        sets={name: {case.id for case in own} for name, own in members.items()},
-        replays=replays if settings.names is None else _named(replays, settings.names),
-        notes=[*choice.notes, *registry.warnings],
-    )
-
-
 def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:
     agent = registry.agent(candidate.agent)
     setup = settings.setups.get(candidate.name)
@@ -141,7 +102,7 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
         agent.check(candidate),
         agent.fingerprint,
         setup=setup,
-        sandbox=registry.sandbox(agent, settings.sandbox),
+        sandbox=registry.sandbox(agent),
         hidden=registry.hidden,
         recording_name=recording_name(candidate),
     )
@@ -158,27 +119,26 @@ def _read(corpus: Corpus, names: Sequence[str] | None) -> tuple[list[Case], list
         if case_id not in folders:
             raise NmEvalError(f"{corpus.root} has no case {case_id!r}")
     chosen = read_cases(corpus, map(folders.pop, ids))
-    return chosen, [*chosen, *_readable(corpus, folders.values())]
-
-
-def _readable(corpus: Corpus, folders: Iterable[Path]) -> Iterator[Case]:
-    for folder in folders:
+    whole = list(chosen)
+    for folder in folders.values():
         with suppress(NmEvalError):
-            yield read_case(corpus, folder)
+            whole.append(read_case(corpus, folder))
+    return chosen, whole
 
 
 def _replays(
-    cases: Iterable[Case], candidates: Sequence[ReadyCandidate], repeats: int
-) -> Iterator[Replay]:
+    cases: Iterable[Case], candidates: Sequence[ReadyCandidate], settings: Settings
+) -> dict[str, Replay]:
+    """By name. The candidates take turns, so that a run cut short has the same cases for each."""
+    ordered: list[Replay] = []
     for case in cases:
         brief = read_brief(case)
-        for repeat in range(1, repeats + 1):
-            yield from (Replay(case, brief, ready, repeat) for ready in candidates)
-
-
-def _named(replays: Mapping[str, Replay], names: Sequence[str]) -> dict[str, Replay]:
-    for name in names:
+        for repeat in range(1, settings.repeats + 1):
+            ordered += (Replay(case, brief, ready, repeat) for ready in candidates)
+    if settings.stop_early:
+        ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
+    replays, wanted = {replay.name: replay for replay in ordered}, set(settings.names or ())
+    for name in settings.names or ():
         if "[" in name and name not in replays:
             raise NmEvalError(f"the plan has no item {name}; `--collect-only -q` lists them")
-    wanted = set(names)
-    return {name: r for name, r in replays.items() if name in wanted or r.case.id in wanted}
+    return {n: r for n, r in replays.items() if not wanted or wanted & {n, r.case.id}}

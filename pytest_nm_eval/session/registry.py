@@ -1,14 +1,14 @@
-"""Finding agents and graders by name."""
+"""Finding agents and graders by name, and choosing the judge."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import product
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from pytest_nm_eval import agents, grading
 from pytest_nm_eval.agents.command import CommandAgent
+from pytest_nm_eval.agents.headless import HeadlessAgent
+from pytest_nm_eval.agents.openai import OpenAI
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
@@ -16,101 +16,95 @@ from pytest_nm_eval.execution.hidden_paths import HiddenPaths, hidden_paths
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox import Sandbox, SandboxPolicy
 from pytest_nm_eval.grading.grader import Grader
-from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName
+from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName, judge_of
 from pytest_nm_eval.grading.rescore import UnaskedGrader
+from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.session.option_fields import Definition
-from pytest_nm_eval.session.options import Options, defined_name, path_from
+from pytest_nm_eval.session.options import Options, defined_name
+from pytest_nm_eval.store.ledger import read_ledgers
+from pytest_nm_eval.store.sqlite import Store
 
 _ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
+# A command may put the model's name into a shell line, so a file may name only a plain one.
+_PLAIN_MODEL = re.compile(r"[\w.:/@\[\]-]+")
 
 
-@dataclass(frozen=True)
-class ProjectPaths:
-    """Where the answers are, which agents must not see."""
+class JudgeRecords(JudgeCache, Meter, Protocol):
+    """Keeps a judge's verdicts, and holds its calls to a budget."""
 
-    project: Path
-    corpus: Path
-    store: Path
-    repos: Sequence[Path]
-    # Ledgers and reports.
-    results: Sequence[Path | None]
+
+class GraderChoice(NamedTuple):
+    """The graders to use, by name. `source` says how their judge was chosen, if by default."""
+
+    names: tuple[str, ...]
+    source: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def judges(self) -> list[Candidate]:
+        return list(dict.fromkeys(filter(None, map(judge_of, self.names))))
+
+    def describe(self) -> str:
+        if not self.judges:
+            is_default = self.names == (str(V5.version),)
+            return "no judge" + ("; --nm-eval-judge names one" if is_default else "")
+        names = " and ".join(judge.name for judge in self.judges)
+        return f"the judge is {names}" + (f", {self.source}" if self.source else "")
 
 
 class Registry:
     """The agents and graders that one process knows."""
 
-    def __init__(
-        self,
-        hooks: Callable[[], Any],
-        commands: Callable[[], Mapping[str, Agent]],
-        paths: Callable[[], ProjectPaths],
-    ) -> None:
-        """Each is called once at most, and never for a built-in grader."""
-        self._load_hooks, self._load_commands, self._paths = hooks, commands, cache(paths)
-        self._policy: SandboxPolicy | None = None
-        self._hidden: HiddenPaths | None = None
+    def __init__(self, options: Options, hooks: Callable[[], Any], records: JudgeRecords) -> None:
+        """`hooks` runs conftests, so it is called only for an agent or a plugin's grader."""
+        self._options, self._hooks, self._records = options, cache(hooks), records
+        # Finding the paths that could give the answer away runs git, so it is put off.
+        self.hidden = cache(self._hidden_paths)
+        self._policy = SandboxPolicy(options.sandbox, self.hidden)
 
     def agent(self, name: str) -> Agent:
-        if agent := self._commands.get(name) or self._agents.get(name):
+        if agent := self._agents.get(name):
             return agent
         own = f"--nm-eval-command='{name}=COMMAND LINE'"
         if name.partition(":")[0] in _ONLY_IN_NO_MISTAKES:
             raise NmEvalError(f"there is no adapter for the agent {name!r}; run it with {own}")
-        known = ", ".join(sorted({*self._agents, *self._commands}))
+        known = ", ".join(sorted(self._agents))
         raise NmEvalError(f"unknown agent {name!r}; use one of {known}, or define it with {own}")
 
-    def asker(self, candidate: Candidate, options: Options, meter: Meter) -> Asker:
+    def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, which is checked first."""
         if candidate.setup:
             raise NmEvalError(f"{candidate.name}: only a reviewer takes setup=; leave it out here")
         agent = self.agent(candidate.agent)
         agent.check(candidate)
-        paths = self._paths()
+        options = self._options
         return Asker(
             agent,
             candidate,
             options.timeout,
             options.retries,
-            meter,
-            sandbox=self.sandbox(agent, options.sandbox),
-            cache=paths.store / "answers",
-            environment=reviewer_environment([paths.corpus, paths.store]),
+            self._records,
+            sandbox=self.sandbox(agent),
+            cache=options.store / "answers",
+            environment=reviewer_environment([options.corpus, options.store]),
         )
 
-    def fingerprint(self, candidate: Candidate) -> str:
-        """What defines the candidate's agent beyond its name; empty if it is not known here."""
-        agent = self._commands.get(candidate.agent) or self._agents.get(candidate.agent)
-        return agent.fingerprint if agent else ""
-
-    def sandbox(self, agent: Agent, mode: str) -> Sandbox | None:
+    def sandbox(self, agent: Agent) -> Sandbox | None:
         """What confines the agent, be it a reviewer or a judge."""
-        self._policy = self._policy or SandboxPolicy(mode, self.hidden)
         return self._policy.sandbox_for(agent.sandbox_needs, agent.readable)
-
-    def hidden(self) -> HiddenPaths:
-        """The paths that could give the answer away. Finding them runs git, so it is put off."""
-        at = self._paths()
-        results = [at.store, *at.results]
-        self._hidden = self._hidden or hidden_paths(at.project, at.corpus, at.repos, results)
-        return self._hidden
 
     @property
     def warnings(self) -> list[str]:
         """About the agents that have had to go without a sandbox."""
-        return self._policy.warnings if self._policy else []
+        return self._policy.warnings
 
-    def grader(
-        self, name: int | str | None, verdicts: JudgeCache, options: Options, meter: Meter
-    ) -> Grader:
-        """The grader that a user names; None names the newest. A judge may be asked, at a cost."""
-        if name is None:
-            return grading.BUILT_IN[-1]
+    def grader(self, name: int | str) -> Grader:
+        """The grader that a user names. A judge may be asked, at a cost."""
         if judge := JudgeName.parse(name):
-            asker = self.asker(judge.candidate, options, meter)
-            return JudgeGrader(judge.today(asker.fingerprint), asker.ask, verdicts)
-        if grader := self.free_grader(parse_grader_version(name), verdicts):
+            asker = self.asker(judge.candidate)
+            return JudgeGrader(judge.today(asker.fingerprint), asker.ask, self._records)
+        if grader := self.free_grader(parse_grader_version(name)):
             return grader
         known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]
         raise NmEvalError(
@@ -118,21 +112,61 @@ class Registry:
             "or judge:<candidate> or hybrid:<candidate>"
         )
 
-    def free_grader(self, version: int | str, verdicts: JudgeCache) -> Grader | None:
+    def free_grader(self, version: int | str) -> Grader | None:
         """The grader of stored scores, if it is at hand. A judge answers from its cache alone."""
         if judge := JudgeName.parse(version):
             if judge.is_retired:
                 way_out = f"run `nm-eval regrade --grader {judge.short}`"
                 return UnaskedGrader(version, f"is of an earlier release; {way_out}")
-            named = judge if judge.fingerprint else judge.today(self.fingerprint(judge.candidate))
-            return JudgeGrader(named, None, verdicts)
+            if not judge.fingerprint:
+                agent = self._agents.get(judge.candidate.agent)
+                judge = judge.today(agent.fingerprint if agent else "")
+            return JudgeGrader(judge, None, self._records)
         built_in = (grader for grader in grading.BUILT_IN if grader.version == version)
         return next(built_in, None) or self.plugin_graders.get(version)
+
+    def choose_graders(self, reviewers: Sequence[Candidate] = ()) -> GraderChoice:
+        """The graders that the options name; else `hybrid:` with the judge; else grader 5."""
+        if choice := named_graders(self._options):
+            for judge in choice.judges:
+                self._judge_agent(judge)
+            return choice
+        notes = []
+        for source, judge in _earlier_judges(self._options):
+            try:
+                if judge.prompt or judge.setup or not _PLAIN_MODEL.fullmatch(judge.model):
+                    raise NmEvalError(
+                        "a stored file may name only an agent, a plain model name and an effort"
+                    )
+                self._judge_agent(judge).check(judge)
+                return GraderChoice((f"hybrid:{judge.name}",), f"as in {source}")
+            except NmEvalError as error:
+                problem = f"the judge of {source}, {judge.name}, cannot be used: {error}"
+                # Another judge would have to be paid for the whole baseline.
+                if source == "the baseline":
+                    raise NmEvalError(f"{problem}. Or name another judge, or `none`") from error
+                notes.append(problem)
+        for reviewer in reviewers:
+            if _is_built_in_model(self.agent(reviewer.agent)):
+                bare = reviewer.model_copy(update={"prompt": None, "setup": None})
+                return GraderChoice((f"hybrid:{bare.name}",), "the run's first model", tuple(notes))
+        return GraderChoice((str(V5.version),), notes=tuple(notes))
+
+    def _judge_agent(self, judge: Candidate) -> Agent:
+        agent = self.agent(judge.agent)
+        if agent in agents.BUILT_IN and not _is_built_in_model(agent):
+            raise NmEvalError(f"{agent.name} cannot be a judge; name a model, such as claude+haiku")
+        return agent
+
+    def _hidden_paths(self) -> HiddenPaths:
+        at = self._options
+        results = [at.store, at.baseline, at.ledger, at.html, *at.reports]
+        return hidden_paths(at.project, at.corpus, at.repo, results)
 
     @cached_property
     def plugin_graders(self) -> dict[int | str, Grader]:
         graders: dict[int | str, Grader] = {}
-        for group in reversed(self._hooks.pytest_nm_eval_graders()):
+        for group in reversed(self._hooks().pytest_nm_eval_graders()):
             for grader in group:
                 # Numbers are kept for the built-in graders, those to come too.
                 numbered = str(parse_grader_version(grader.version)).isdecimal()
@@ -144,55 +178,63 @@ class Registry:
         return graders
 
     @cached_property
-    def _hooks(self) -> Any:
-        return self._load_hooks()
-
-    @cached_property
-    def _commands(self) -> Mapping[str, Agent]:
-        return self._load_commands()
-
-    @cached_property
     def _agents(self) -> dict[str, Agent]:
-        offered = (agents.BUILT_IN, *reversed(self._hooks.pytest_nm_eval_agents()))
+        offered = (agents.BUILT_IN, *reversed(self._hooks().pytest_nm_eval_agents()))
         found = [agent for group in offered for agent in group]
         for agent in found:
             if not isinstance(agent, Agent):
                 raise NmEvalError(f"a plugin's agent must subclass pytest_nm_eval.Agent: {agent!r}")
-        return {agent.name.lower(): agent for agent in found}
+        return {agent.name.lower(): agent for agent in found} | command_agents(self._options)
 
 
-def command_agents(
-    commands: Sequence[Definition], inputs: Sequence[Definition] = ()
-) -> dict[str, CommandAgent]:
+def command_agents(options: Options) -> dict[str, Agent]:
     """The commands that the options define, by name."""
-    agents: dict[str, CommandAgent] = {}
-    for line, folder in commands:
-        agent = CommandAgent.parse(line, folder, _inputs_of(defined_name(line), inputs))
-        if agents.setdefault(agent.name, agent) is not agent:
-            raise NmEvalError(f"the command {agent.name!r} is defined twice")
-    for line, _ in inputs:
-        if defined_name(line) not in agents or not line.partition("=")[2].strip():
+    names = [defined_name(line) for line, _ in options.command]
+    for line, _ in options.input:
+        if defined_name(line) not in names or not line.partition("=")[2].strip():
             raise NmEvalError(
                 f"input {line!r}: write NAME=PATH, where NAME is a command that is defined"
-                + (f" ({', '.join(agents)})" if agents else " with --nm-eval-command")
+                + (f" ({', '.join(names)})" if names else " with --nm-eval-command")
             )
-    return agents
+    commands: dict[str, Agent] = {}
+    for line, folder in options.command:
+        agent = CommandAgent.parse(line, folder, options.inputs_of(defined_name(line)))
+        if commands.setdefault(agent.name, agent) is not agent:
+            raise NmEvalError(f"the command {agent.name!r} is defined twice")
+    return commands
 
 
-def _inputs_of(name: str, inputs: Sequence[Definition]) -> list[Path]:
-    return [
-        path_from(folder, line.partition("=")[2].strip())
-        for line, folder in inputs
-        if defined_name(line) == name and line.partition("=")[2].strip()
-    ]
+def named_graders(options: Options) -> GraderChoice | None:
+    """What the options `grader` and `judge` ask for; None if neither is given."""
+    if options.judge is None:
+        return GraderChoice(options.grader) if options.grader else None
+    wants_none = options.judge.strip().lower() == "none"
+    if not options.grader:
+        return GraderChoice((str(V5.version) if wants_none else f"hybrid:{options.judge}",))
+    used = _first_judge(options.grader)
+    if wants_none and used:
+        raise NmEvalError(f"the judge is `none`, but a grader would ask {used.name}; drop one")
+    if wants_none or used == Candidate.parse(options.judge):
+        return GraderChoice(options.grader)
+    unused = f"the judge {options.judge} is not asked, since a grader is named"
+    return GraderChoice(options.grader, notes=(unused,))
 
 
-def refuse_own_output(inputs: Sequence[Definition], outputs: Sequence[Path]) -> None:
-    """An input that each run changes would let no review be used again."""
-    for line, _ in inputs:
-        for path, output in product(_inputs_of(defined_name(line), inputs), outputs):
-            if output.resolve().is_relative_to(path.resolve()):
-                raise NmEvalError(
-                    f"the input {path} holds {output}, which the run writes; name only what the "
-                    "command reads"
-                )
+def _earlier_judges(options: Options) -> Iterator[tuple[str, Candidate]]:
+    if options.baseline and options.baseline.is_file():
+        results = reversed(read_ledgers([options.baseline]).results)
+        if judge := _first_judge(dict.fromkeys(r.score.grader_version for r in results)):
+            yield "the baseline", judge
+    if Store.exists(options.store):
+        with Store(options.store) as store:
+            last = store.runs()[-1:]
+        if judge := _first_judge(version for run in last for version in run.graders):
+            yield "the last run", judge
+
+
+def _first_judge(graders: Iterable[int | str]) -> Candidate | None:
+    return next(filter(None, map(judge_of, graders)), None)
+
+
+def _is_built_in_model(agent: Agent) -> bool:
+    return agent in agents.BUILT_IN and isinstance(agent, HeadlessAgent | OpenAI)

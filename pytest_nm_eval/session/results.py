@@ -41,7 +41,7 @@ from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate
-from pytest_nm_eval.session.settings import check_page
+from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.session.workspace import (
     Workspace,
     add_default_grader,
@@ -75,7 +75,8 @@ class CaseWithReviews(CommandResult):
 
 def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown[Report]:
     if html is not None:
-        check_page(html, space.options, ledgers)
+        read = [("ledger", path) for path in (*ledgers, space.options.ledger)]
+        check_outputs([("HTML page", html)], space.options, read)
     loaded, prices = load(space, ledgers), space.budget.prices
     add_default_grader(space, loaded, to_compare=False)
     figures = summarize(
@@ -137,8 +138,8 @@ def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> S
     if run is not None and not run.strip():
         raise NmEvalError("--run is empty; give it a value, or leave it out")
     options, baseline = space.options, space.options.baseline
-    limits, notes = read_gate(baseline, options)
-    if not (baseline or options.fail_under or options.max_noise is not None):
+    limits, notes = read_gate(options)
+    if not options.gated:
         raise NmEvalError("give --baseline FILE, --fail-under FIGURE=VALUE, or both")
     if baseline and not run and {path.resolve() for path in ledgers} == {baseline.resolve()}:
         raise NmEvalError(
@@ -161,7 +162,7 @@ def regrade(space: Workspace) -> Shown[Report]:
     """Score the stored reviews with the options' graders, and keep the scores."""
     loaded = load_all(space)
     results: dict[int | str, list[Result]] = {}
-    for grader in space.graders():
+    for grader in map(space.registry.grader, space.grader_choice.names):
         graded = under_grader(loaded.results, grader, space.track)
         space.store.add_scores(graded.results)
         results[grader.version] = graded.results

@@ -46,6 +46,8 @@ class RunState:
     cohorts: Mapping[str, str]
     # For each candidate, the selected replays that are skipped for lack of a recorded review.
     unrecorded: Counter[str]
+    # The names of the replays that have an item: fewer than all in a retry of what failed.
+    due: set[str] = field(default_factory=set)
     earlier: list[Review] = field(default_factory=list)
     # What the judges of those reviews cost.
     charges: list[ModelCall] = field(default_factory=list)
@@ -75,6 +77,10 @@ class RunState:
         return _what_changed(review, self.replays[name_of(review)]) is None
 
     def to_make(self) -> list[Replay]:
+        """The replays that this run's items will have to pay for."""
+        return [replay for replay in self.missing() if replay.name in self.due]
+
+    def missing(self) -> list[Replay]:
         """The replays that still need a review."""
         done = {name_of(review) for review in self.earlier if not review.failed}
         done.update(self.readable)
@@ -161,13 +167,13 @@ def resume(state: RunState, store: Store) -> None:
     for review in state.earlier:
         if review.failed and (transcript := _now_readable(review, store)):
             state.readable[name_of(review)] = transcript
-    reused = counted(len(state.replays) - len(state.to_make()), "review")
+    reused = counted(len(state.replays) - len(state.missing()), "review")
     state.notes.append(f"resuming run {best.run.id}: {reused} reused")
     if state.readable:
         answers = counted(len(state.readable), "stored answer")
         state.notes.append(f"{answers} that could not be read before can be now, at no cost")
     state.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
-    if not state.to_make():
+    if not state.missing():
         is_command = any(review.command_fingerprint for review in state.earlier)
         state.notes.append(
             "no review is made: all figures come from earlier reviews; for new ones, leave out "
@@ -198,10 +204,8 @@ def _continue(state: RunState, source: _EarlierRun) -> None:
     elif set(run.case_ids) <= set(ours.case_ids) and all(
         count <= ours.planned.get(name, count) for name, count in run.planned.items()
     ):
-        state.finishes_run, state.takes_all_its_reviews = (
-            run.id,
-            len(source.reusable) == source.count,
-        )
+        state.finishes_run = run.id
+        state.takes_all_its_reviews = len(source.reusable) == source.count
 
 
 def _earlier_runs(state: RunState, store: Store) -> list[_EarlierRun]:
@@ -222,7 +226,11 @@ def _newest_first(state: RunState, store: Store) -> Iterator[_EarlierRun]:
         if not (same or (run.plan_id and unfinished.intersection((run.id, *run.continues)))):
             continue
         reviews = store.reviews(run.id)
-        source = _classify(run, run.id not in unfinished, reviews, state)
+        source = _EarlierRun(run, run.id not in unfinished, len(reviews))
+        for review in reviews:
+            if replay := state.replays.get(name_of(review)):
+                what = _what_changed(review, replay)
+                (source.stale[what] if what else source.reusable).append(review)
         is_complete = same and is_complete_run(run, reviews)
         if is_complete and has_newer_attempt:
             return
@@ -231,15 +239,6 @@ def _newest_first(state: RunState, store: Store) -> Iterator[_EarlierRun]:
         if is_complete:
             return
         has_newer_attempt |= same
-
-
-def _classify(run: Run, finished: bool, reviews: Sequence[Review], state: RunState) -> _EarlierRun:
-    source = _EarlierRun(run, finished, len(reviews))
-    for review in reviews:
-        if replay := state.replays.get(name_of(review)):
-            what = _what_changed(review, replay)
-            (source.stale[what] if what else source.reusable).append(review)
-    return source
 
 
 def _what_changed(review: Review, replay: Replay) -> str | None:

@@ -1,11 +1,19 @@
-"""A run: the controller's session from its start to its end, and getting one review for an item."""
+"""One run, from the plugin to the review.
+
+1. The plugin makes a `RunSession`. Its `Plan` lists the reviews, and pytest gets an item for each.
+2. After collection, `RunSession.open` finds the reviews to reuse and checks the baseline.
+3. Each item calls `ReviewRunner.run`, perhaps in an xdist worker. That asks the `Coordinator` for a
+   permit, makes the review, has the coordinator store it, and grades it.
+4. The item's report carries its scores to `RunSession.take`.
+5. `RunSession.end` gives the figures and the gate's verdict.
+"""
 
 import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NoReturn
 
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.corpus.layout import Corpus
@@ -21,24 +29,12 @@ from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.session.coordinator import (
-    Coordinator,
-    Go,
-    Permit,
-    Refuse,
-    Reuse,
-    RunCoordinator,
-)
+from pytest_nm_eval.session import resuming
+from pytest_nm_eval.session.coordinator import Coordinator, Permit
 from pytest_nm_eval.session.ending import Gating, RunEnding
-from pytest_nm_eval.session.judge import baseline_verdicts
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.resuming import (
-    NOTHING_TO_RESUME,
-    RunState,
-    mention_unfinished,
-    new_state,
-    resume,
-)
+from pytest_nm_eval.session.resuming import RunState
+from pytest_nm_eval.session.settings import Settings
 from pytest_nm_eval.store.sqlite import Store, import_rescued
 from pytest_nm_eval.text import counted
 
@@ -51,8 +47,8 @@ class Selection(Record):
 
     # Those that the user chose.
     chosen: tuple[str, ...]
-    # Those of them that have an item: fewer in a retry of what failed.
-    due: tuple[str, ...]
+    # Those that have an item, by the item's id: fewer in a retry of what failed.
+    items: dict[str, str]
     # How the user chose, if that was not by the set or by paths.
     filters: tuple[str, ...] = ()
 
@@ -60,18 +56,15 @@ class Selection(Record):
 class RunSession:
     """The whole run, in the one process that stores and judges its results."""
 
-    def __init__(
-        self, plan: Plan, coordinator: RunCoordinator, watch: Callable[[Result], None]
-    ) -> None:
+    def __init__(self, settings: Settings, hooks: Any, watch: Callable[[Result], None]) -> None:
         """`watch` is given each result once it is stored."""
-        self.plan, self.coordinator, self._watch = plan, coordinator, watch
-        self._writer, self._gating = coordinator.writer, Gating(plan)
-        if plan.grader_choice.judges:
-            coordinator.baseline_verdicts = baseline_verdicts(plan.settings)
+        self.coordinator = Coordinator(settings)
+        self.plan = plan = Plan(settings, hooks, self.coordinator)
+        self._writer, self._watch = self.coordinator.writer, watch
         self.state: RunState | None = None
         self.store: Store | None = None
+        self.gating: Gating | None = None
         self._sample = read_sample(Corpus(plan.settings.corpus))
-        self._due: Sequence[str] = ()
         # By name, one for each grader.
         self._results: dict[str, list[Result]] = {}
 
@@ -81,10 +74,13 @@ class RunSession:
         """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
         plan, settings = self.plan, self.plan.settings
         chosen = [plan.replays[name] for name in selection.chosen]
-        state = new_state(chosen, [g.version for g in plan.graders], self._subset(selection))
-        state.notes += plan.notes
+        state = resuming.new_state(
+            chosen, [g.version for g in plan.graders], self._subset(selection)
+        )
+        state.due = set(selection.items.values())
+        state.notes += [*plan.grader_choice.notes, *plan.registry.warnings]
         writes = temporary is not None and bool(state.replays)
-        is_retry = len(selection.due) < len(selection.chosen)
+        is_retry = len(state.due) < len(selection.chosen)
         if is_retry:
             planned = counted(len(state.replays), "review")
             state.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
@@ -92,30 +88,20 @@ class RunSession:
             self.store = store = self._writer.store
             if writes:
                 _clean_up(store)
-            (resume if settings.resume or is_retry else mention_unfinished)(state, store)
+            if settings.resume or is_retry:
+                resuming.resume(state, store)
+            else:
+                resuming.mention_unfinished(state, store)
         elif settings.resume:
-            state.notes.append(NOTHING_TO_RESUME)
-        self._gating.check(state)
+            state.notes.append(resuming.NOTHING_TO_RESUME)
+        if settings.gated:
+            self.gating = Gating(plan, state, self.coordinator)
         if temporary and writes:
-            due = set(selection.due)
-            cases = {each.case.id: each.case for each in state.to_make() if each.name in due}
-            prepare(list(cases.values()), packed)
+            prepare(list({each.case.id: each.case for each in state.to_make()}.values()), packed)
             self._begin(state, temporary)
         self.coordinator.open(state)
-        self.state, self._due = state, selection.due
+        self.state = state
         return state
-
-    def to_make(self) -> list[Replay]:
-        """The reviews that this run's items will have to pay for."""
-        due = set(self._due)
-        return (
-            [replay for replay in self.state.to_make() if replay.name in due] if self.state else []
-        )
-
-    def watch_gate(self) -> None:
-        """Get ready to stop early, which may cost a judge's fee."""
-        if self.state and self.state.replays and not self.coordinator.refusal:
-            self._gating.watch(self.state)
 
     def take(self, name: str, scores: Sequence[Score]) -> None:
         """Keep the scores that an item gave to its review."""
@@ -123,8 +109,8 @@ class RunSession:
         view = self.plan.view(case)
         review = self.plan.with_echo(review)
         self._keep(name, [Result(review, case.gold, score, view) for score in scores])
-        if reason := self._gating.observe(self._results[name][0]):
-            self.coordinator.halt(f"the gate has surely failed: {reason}")
+        if self.gating:
+            self.gating.observe(self._results[name][0])
 
     def end(self) -> RunEnding:
         state, coordinator = self.state, self.coordinator
@@ -135,7 +121,8 @@ class RunSession:
                 self._keep(name, self.plan.graded(review, free=True))
         by_name = {name: self._results[name] for name in state.replays if name in self._results}
         results = [result for own in by_name.values() for result in own]
-        verdict = self._gating.judge([own[0] for own in by_name.values()], state)
+        deciding = {name: own[0] for name, own in by_name.items()}
+        verdict = self.gating.judge(list(deciding.values())) if self.gating else None
         report = summarize(
             results,
             prices=coordinator.budget.prices,
@@ -143,17 +130,7 @@ class RunSession:
             max_noise=self.plan.settings.max_noise,
             calls=coordinator.charges,
         )
-        ending = RunEnding(
-            state=state,
-            deciding={name: own[0] for name, own in by_name.items()},
-            report=report,
-            verdict=verdict,
-            stopped=coordinator.stopped,
-            refusal=coordinator.refusal,
-            write_errors=self._writer.errors,
-            due=self._due,
-            refused_a_judge=coordinator.refused_a_judge,
-        )
+        ending = RunEnding(state, coordinator, deciding, report, verdict)
         if path := self.plan.settings.html:
             self._write_html(path, results, ending)
         if state.replays:
@@ -171,11 +148,10 @@ class RunSession:
 
     def _begin(self, state: RunState, temporary: Path) -> None:
         settings, store = self.plan.settings, self._writer.store
+        baseline = os.path.relpath(settings.baseline, settings.store) if settings.baseline else ""
         places = {
             "corpus": store.relative(Corpus(settings.corpus)),
-            "baseline": os.path.relpath(settings.baseline, settings.store)
-            if settings.baseline
-            else "",
+            "baseline": baseline,
             "scratch": str(temporary / settings.worktree_prefix),
         }
         state.run = state.run.model_copy(update=places)
@@ -203,7 +179,7 @@ class RunSession:
                 prices=self.coordinator.budget.prices,
                 sample=self._sample,
                 max_noise=self.plan.settings.max_noise,
-                find_transcript=self._writer.transcript,
+                find_transcript=lambda r: self._writer.in_store(lambda store: store.transcript(r)),
             )
         except NmEvalError as error:
             self._writer.errors[f"the HTML report was not written: {error}"] = None
@@ -211,11 +187,8 @@ class RunSession:
             ending.html = path
 
 
-class Reviewed(NamedTuple):
-    # One for each grader.
-    results: list[Result]
-    # The worktree, if a failure left one to look at.
-    kept: Path | None
+class NotRunError(Exception):
+    """Why an item gets no review."""
 
 
 class ReviewRunner:
@@ -236,36 +209,36 @@ class ReviewRunner:
     def close(self) -> None:
         self._replayer.close()
 
-    def run(self, replay: Replay) -> Reviewed | Refuse:
-        """The last try's review, graded, or why no try may start."""
-        review: Review | None = None
-        kept = None
+    def run(self, replay: Replay) -> tuple[list[Result], Path | None]:
+        """The last try's result under each grader, and the worktree if a failure left one."""
+        review = kept = None
         for may_retry in tries(self._plan.settings.retries):
-            permit = self._permit(replay)
-            if isinstance(permit, Go):
-                if reason := self._what_changed(replay):
-                    return self._halt(reason)
-                try:
-                    review, kept = self._replayer.try_once(
-                        replay,
-                        partial(self._record, replay.case),
-                        may_retry=may_retry,
-                        stored=permit.stored,
-                    )
-                except NoRoomError as error:
-                    return self._halt(str(error))
-                planned = (replay.case.code_fingerprint, replay.ready.command_fingerprint)
-                if (review.code_fingerprint, review.command_fingerprint) != planned:
-                    return self._halt(self._what_changed(replay) or f"{replay.name} was edited")
-                if review.error_kind == "transient":
-                    continue
-            elif isinstance(permit, Reuse):
-                review = permit.review
-            elif review is None:
-                return permit
-            break
-        assert review
-        return Reviewed(self._plan.graded(review), kept)
+            while (permit := self._coordinator.begin(replay.name)).wait:
+                time.sleep(min(permit.wait, _LONGEST_SLEEP_SECONDS))
+            if not permit.is_granted:
+                review = permit.reuse or review
+                break
+            review, kept = self._try(replay, permit, may_retry=may_retry)
+            if review.error_kind != "transient":
+                break
+        if review is None:
+            raise NotRunError(permit.refusal)
+        return self._plan.graded(review), kept
+
+    def _try(self, replay: Replay, permit: Permit, may_retry: bool) -> tuple[Review, Path | None]:
+        if reason := self._what_changed(replay):
+            self._halt(reason)
+        record = partial(self._record, replay.case)
+        try:
+            review, kept = self._replayer.try_once(
+                replay, record, may_retry=may_retry, stored=permit.stored
+            )
+        except NoRoomError as error:
+            self._halt(str(error))
+        planned = (replay.case.code_fingerprint, replay.ready.command_fingerprint)
+        if (review.code_fingerprint, review.command_fingerprint) != planned:
+            self._halt(self._what_changed(replay) or f"{replay.name} was edited")
+        return review, kept
 
     def _what_changed(self, replay: Replay) -> str | None:
         if _has_changed(replay.case, self._corpus):
@@ -280,14 +253,9 @@ class ReviewRunner:
             made = made.model_copy(update={"review": review})
         return self._coordinator.record(made)
 
-    def _halt(self, reason: str) -> Refuse:
+    def _halt(self, reason: str) -> NoReturn:
         self._coordinator.halt(reason)
-        return Refuse(reason=reason)
-
-    def _permit(self, replay: Replay) -> Permit:
-        while isinstance(permit := self._coordinator.begin(replay.name), Go) and permit.wait:
-            time.sleep(min(permit.wait, _LONGEST_SLEEP_SECONDS))
-        return permit
+        raise NotRunError(reason)
 
 
 def _has_changed(case: Case, corpus: Corpus) -> bool:

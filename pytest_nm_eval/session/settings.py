@@ -14,13 +14,13 @@ from pytest_nm_eval.execution.prompt import read_instructions
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.session.options import Options
+from pytest_nm_eval.session.options import Options, defined_name, path_from
 from pytest_nm_eval.store.ledger import is_ledger
 from pytest_nm_eval.store.sqlite import FILE_NAME
 
 # A `report` is one that pytest or another plugin writes.
 OutputKind = Literal["store", "ledger", "HTML page", "report"]
+Output = tuple[OutputKind, Path | None]
 # A file or folder, after what to call it in a message.
 Input = tuple[str, Path | None]
 
@@ -34,98 +34,54 @@ class Settings(Options):
     candidates: tuple[Candidate, ...]
     # By candidate name, so that a worker needs neither the prompt's file nor the set-up's.
     instructions: dict[str, str]
-    setups: dict[str, Setup] = Field(default_factory=dict)
+    setups: dict[str, Setup]
     # The case ids and item names that paths select; None for the whole corpus.
-    names: tuple[str, ...] | None = None
+    names: tuple[str, ...] | None
     # pytest's path arguments that lead to ordinary tests.
-    other_args: tuple[str, ...] = ()
+    other_args: tuple[str, ...]
     # What item ids start with: the corpus as the controller sees it.
-    id_prefix: str = "cases"
+    id_prefix: str
     # What the names of this run's worktrees start with, to tell them from another run's.
     worktree_prefix: str = Field(default_factory=lambda: f"review-{secrets.token_hex(3)}")
 
-    # The reports that pytest and other plugins write, which hold scores too.
-    reports: tuple[Path, ...] = ()
 
-    @property
-    def outputs(self) -> list[Path]:
-        """The files and folders that the run writes its results to."""
-        return list(filter(None, (self.store, self.ledger, self.html, *self.reports)))
-
-
-class Targets(Record):
-    """`names` holds case ids and item names; None selects the whole corpus."""
-
-    corpus: Path | None = None
-    names: tuple[str, ...] | None = None
-    other_args: tuple[str, ...] = ()
-
-
-def read_settings(
-    options: Options, paths: Sequence[str], rootdir: Path, reports: tuple[Path, ...]
-) -> Settings | None:
+def read_settings(options: Options, args: Sequence[str], here: Path, root: Path) -> Settings | None:
     """The run's settings; None if the ini file names the candidates and the paths no case."""
-    targets = read_targets(paths, options.here)
-    named = options.corpus
-    corpus = targets.corpus or named
-    if not _reaches(corpus, targets, options):
+    located = {arg: found for arg in args if (found := locate(arg, here))}
+    others = tuple(arg for arg in args if arg not in located)
+    corpus = _corpus_of({corpus for corpus, _ in located.values()}, options)
+    is_named = located or options.is_typed("corpus") or not args
+    if not (is_named or any(corpus.resolve().is_relative_to((here / a).resolve()) for a in others)):
         if not options.is_typed("candidate"):
             return None
         raise NmEvalError(
-            f"{' '.join(paths)} holds no case for --nm-eval-candidate; "
+            f"{' '.join(args)} holds no case for --nm-eval-candidate; "
             "name a corpus or a case, or leave the path out"
         )
-    if options.is_typed("corpus") and named.resolve() != corpus.resolve():
-        raise NmEvalError(f"--nm-eval-corpus names {named}, but the path leads into {corpus}")
-    candidates = _candidates(options)
+    if options.max_drop is not None and not options.baseline:
+        raise NmEvalError("--nm-eval-max-drop needs --nm-eval-baseline, to measure the drop from")
+    if options.stop_early and not options.gated:
+        raise NmEvalError("--nm-eval-stop-early needs --nm-eval-baseline or --nm-eval-fail-under")
+    candidates, folder = _candidates(options), options.folders["candidate"]
+    prompts = {c.name: path_from(folder, c.prompt) for c in candidates if c.prompt}
+    setups = {c.name: path_from(folder, c.setup) for c in candidates if c.setup}
+    names = tuple(name for _, name in located.values())
     settings = Settings(
         **dict(options) | {"corpus": corpus},
-        candidates=tuple(candidates),
-        instructions={c.name: _instructions(c, options) for c in candidates},
+        candidates=candidates,
+        instructions={c.name: read_instructions(prompts.get(c.name)) for c in candidates},
         setups={
-            c.name: Setup.from_folder(
-                options.path_in("candidate", c.setup), [corpus, options.store]
-            )
-            for c in candidates
-            if c.setup
+            name: Setup.from_folder(at, [corpus, options.store]) for name, at in setups.items()
         },
-        names=targets.names,
-        other_args=targets.other_args,
-        id_prefix=_id_prefix(corpus, rootdir),
-        reports=reports,
+        names=names if names and all(names) else None,
+        other_args=others,
+        id_prefix=_id_prefix(corpus, root),
     )
-    _check_together(settings)
-    _check_outputs(settings)
+    _check_run_outputs(settings, prompts.values(), setups.values())
     return settings
 
 
-def read_targets(args: Sequence[str], here: Path) -> Targets:
-    """The arguments, split into those that lead into a corpus and all others."""
-    corpora, names, others = set(), [], []
-    for arg in args:
-        if found := _locate(arg, here):
-            corpora.add(found[0])
-            names.append(found[1])
-        else:
-            others.append(arg)
-    if len(corpora) > 1:
-        raise NmEvalError(
-            f"one run takes one corpus, not {' and '.join(map(str, sorted(corpora)))}"
-        )
-    return Targets(
-        corpus=next(iter(corpora), None),
-        names=tuple(names) if names and all(names) else None,
-        other_args=tuple(others),
-    )
-
-
-def outside_cases(arg: str, here: Path) -> str:
-    """The argument or, if it leads into a corpus, that corpus: no case's conftest is loaded."""
-    found = _locate(arg, here)
-    return str(found[0]) if found else arg
-
-
-def _locate(arg: str, here: Path) -> tuple[Path, str] | None:
+def locate(arg: str, here: Path) -> tuple[Path, str] | None:
     """The corpus that an argument leads into, and the case or item that it names, if any."""
     text, _, item = arg.partition("::")
     path = (here / text).resolve()
@@ -140,36 +96,28 @@ def _locate(arg: str, here: Path) -> tuple[Path, str] | None:
     return None
 
 
-def _reaches(corpus: Path, targets: Targets, options: Options) -> bool:
-    """Whether the path arguments, if there are any, leave the corpus in the run."""
-    others = [(options.here / arg).resolve() for arg in targets.other_args]
-    return bool(
-        targets.corpus
-        or options.is_typed("corpus")
-        or not others
-        or any(map(corpus.resolve().is_relative_to, others))
-    )
+def _corpus_of(reached: set[Path], options: Options) -> Path:
+    """The corpus that the path arguments lead into, or else that of the options."""
+    if len(reached) > 1:
+        listed = " and ".join(map(str, sorted(reached)))
+        raise NmEvalError(f"one run takes one corpus, not {listed}")
+    corpus, named = next(iter(reached), options.corpus), options.corpus
+    if options.is_typed("corpus") and named.resolve() != corpus.resolve():
+        raise NmEvalError(f"--nm-eval-corpus names {named}, but the path leads into {corpus}")
+    return corpus
 
 
-def _candidates(options: Options) -> list[Candidate]:
+def _candidates(options: Options) -> tuple[Candidate, ...]:
+    candidates = tuple(map(Candidate.parse, options.candidate))
     spelled: dict[str, str] = {}
-    candidates = []
-    for text in options.candidate:
-        candidate = Candidate.parse(text)
+    for candidate, text in zip(candidates, options.candidate, strict=True):
         if candidate.name in spelled:
             raise NmEvalError(
                 f"the candidates {spelled[candidate.name]!r} and {text!r} would both be named "
                 f"{candidate.name}; drop one, or rename its prompt file or set-up"
             )
         spelled[candidate.name] = text
-        candidates.append(candidate)
     return candidates
-
-
-def _instructions(candidate: Candidate, options: Options) -> str:
-    if candidate.prompt is None:
-        return read_instructions(None)
-    return read_instructions(options.path_in("candidate", candidate.prompt))
 
 
 def _id_prefix(corpus: Path, root: Path) -> str:
@@ -179,41 +127,19 @@ def _id_prefix(corpus: Path, root: Path) -> str:
     return corpus.relative_to(root).as_posix() if corpus.is_relative_to(root) else corpus.name
 
 
-def _check_together(settings: Settings) -> None:
-    if settings.max_drop is not None and not settings.baseline:
-        raise NmEvalError("--nm-eval-max-drop needs --nm-eval-baseline, to measure the drop from")
-    if settings.stop_early and not settings.gated:
-        raise NmEvalError("--nm-eval-stop-early needs --nm-eval-baseline or --nm-eval-fail-under")
+def _check_run_outputs(options: Options, prompts: Iterable[Path], setups: Iterable[Path]) -> None:
+    # An input that each run changes would let no review be used again.
+    commands = {defined_name(line) for line, _ in options.input if line.partition("=")[2].strip()}
+    read = [("input", path) for name in commands for path in options.inputs_of(name)]
+    # A set-up may hold the store, since it is copied without it.
+    check_outputs([("store", options.store)], options, read)
+    read += [("prompt", path) for path in prompts] + [("set-up", path) for path in setups]
+    written: list[Output] = [("ledger", options.ledger), ("HTML page", options.html)]
+    written += [("report", path) for path in options.reports]
+    check_outputs(written, options, read)
 
 
-def _check_outputs(settings: Settings) -> None:
-    """Raise if the run would write over something that it reads, or over stored data."""
-    inputs = [
-        (name, settings.path_in("candidate", path))
-        for candidate in settings.candidates
-        for name, path in (("prompt", candidate.prompt), ("set-up", candidate.setup))
-        if path
-    ]
-    own: list[tuple[OutputKind, Path | None]] = [
-        ("ledger", settings.ledger),
-        ("HTML page", settings.html),
-    ]
-    own += [("report", path) for path in settings.reports]
-    check_outputs([("store", settings.store)], settings)
-    check_outputs(own, settings, inputs)
-
-
-def check_page(page: Path, options: Options, ledgers: Iterable[Path] = ()) -> None:
-    """Raise unless a command that reads these ledgers may write its HTML page there."""
-    read = [("ledger", path) for path in (*ledgers, options.ledger)]
-    check_outputs([("HTML page", page)], options, read)
-
-
-def check_outputs(
-    outputs: Iterable[tuple[OutputKind, Path | None]],
-    options: Options,
-    inputs: Iterable[Input] = (),
-) -> None:
+def check_outputs(outputs: Iterable[Output], options: Options, inputs: Iterable[Input]) -> None:
     """Raise unless each output can be written without harm to the others or to the inputs."""
     taken: list[Input] = [("baseline", options.baseline), ("prices file", options.prices), *inputs]
     taken += [("store", options.store / name) for name in _STORE_FILES]
@@ -221,22 +147,19 @@ def check_outputs(
         if path is None:
             continue
         with errors_naming(path):
-            if (
-                problem := _clash(path, taken)
-                or _stored_data(kind, path)
-                or _unwritable(kind, path)
-            ):
-                raise NmEvalError(f"{path} cannot be written as the {kind}: {problem}")
+            problem = _clash(path, taken) or _stored_data(kind, path) or _unwritable(kind, path)
+        if problem:
+            raise NmEvalError(f"{path} cannot be written as the {kind}: {problem}")
         taken.append((kind, path))
 
 
 def _clash(path: Path, taken: Iterable[Input]) -> str | None:
     real = _real(path)
-    for name, other in taken:
+    for name, other in ((name, other) for name, other in taken if other):
         # `samefile` also sees hard links, and letter case on a disk that ignores it.
-        if other and (real == _real(other) or (real.exists() and _is_same(real, other))):
+        if real == _real(other) or (real.exists() and other.exists() and real.samefile(other)):
             return f"it is also the {name}; give each a file of its own"
-        if other and real.is_relative_to(_real(other)):
+        if real.is_relative_to(_real(other)):
             return f"it is inside the {name} {other}; name another place"
     return None
 
@@ -281,10 +204,6 @@ def _unwritable(kind: OutputKind, path: Path) -> str | None:
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         return "no file can be made there; name another"
     return None
-
-
-def _is_same(path: Path, other: Path) -> bool:
-    return other.exists() and path.samefile(other)
 
 
 def _real(path: Path) -> Path:

@@ -29,11 +29,10 @@ from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
-from pytest_nm_eval.session.budget import Budget, amounts, read_budget
+from pytest_nm_eval.session.budget import Budget, amounts
 from pytest_nm_eval.session.corpus import diversified_ids
-from pytest_nm_eval.session.judge import GraderChoice, choose_graders, named_graders
 from pytest_nm_eval.session.options import Configuration
-from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents
+from pytest_nm_eval.session.registry import GraderChoice, Registry, named_graders
 from pytest_nm_eval.store.current import CaseFinder, FindCase, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
@@ -48,14 +47,10 @@ class Workspace:
     def __init__(self, configuration: Configuration, track: Track = iter, **given: Any) -> None:
         """`given` are options by their field names. `track` may show the progress of grading."""
         self.track = track
-        self.options = options = configuration.options(**given)
-        self.registry = Registry(
-            configuration.hooks,
-            lambda: command_agents(options.command, options.input),
-            self._paths,
-        )
+        self.options = configuration.options(**given)
+        self.registry = Registry(self.options, configuration.hooks, self)
         # It gives a grader that costs nothing to ask, or None for one that is not installed.
-        self.find_grader: FindGrader = cache(lambda name: self.registry.free_grader(name, self))
+        self.find_grader: FindGrader = cache(self.registry.free_grader)
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
         self._opened = ExitStack()
@@ -74,7 +69,7 @@ class Workspace:
 
     @cached_property
     def budget(self) -> Budget:
-        return read_budget(self.options, self.options.prices)
+        return Budget(self.options)
 
     @property
     def store(self) -> Store:
@@ -88,25 +83,13 @@ class Workspace:
 
     @cached_property
     def grader_choice(self) -> GraderChoice:
-        return choose_graders(self.options, self.registry)
-
-    def graders(self) -> list[Grader]:
-        """Those that the options name, or the default one. A judge among them is paid."""
-        return [self.paid_grader(name) for name in self.grader_choice.names]
-
-    def paid_grader(self, name: int | str) -> Grader:
-        return self.registry.grader(name, self, self.options, self)
+        return self.registry.choose_graders()
 
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
-        asker = self.registry.asker(candidate, self.options, self)
+        asker = self.registry.asker(candidate)
         asker.spending = self.budget
         return asker
-
-    def _paths(self) -> ProjectPaths:
-        options = self.options
-        results = [options.ledger, options.baseline, options.html]
-        return ProjectPaths(options.project, options.corpus, options.store, options.repo, results)
 
     def transcript(self, review: Review) -> Transcript | None:
         return self.store.transcript(review) if self.has_store else None
@@ -285,7 +268,7 @@ def _typed_judge(
     if judge.candidate != Candidate.parse(space.options.judge or ""):
         return None
     try:
-        return space.paid_grader(name)
+        return space.registry.grader(name)
     except NmEvalError as error:
         if not _newest_judge(stored, judge.short):
             raise
@@ -298,7 +281,7 @@ def _free_grader(space: Workspace, name: int | str, stored: Sequence[Result]) ->
     if (judge := JudgeName.parse(name)) and not judge.fingerprint:
         name = _newest_judge(stored, judge.short) or name
     # A judge always has a free form, so the second call can only raise "unknown grader".
-    return space.find_grader(name) or space.paid_grader(name)
+    return space.find_grader(name) or space.registry.grader(name)
 
 
 def _newest_judge(results: Sequence[Result], short_name: str = "") -> int | str | None:

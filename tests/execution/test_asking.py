@@ -18,8 +18,8 @@ from pytest_nm_eval.execution.asking import Asker, find_answer_object
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.session.options import Options
-from pytest_nm_eval.session.registry import ProjectPaths, Registry, command_agents
+from pytest_nm_eval.session.options import Configuration
+from pytest_nm_eval.session.registry import Registry
 
 CANDIDATE = Candidate.parse("model+m")
 
@@ -163,10 +163,10 @@ diff = ["git", "diff", "--name-only", os.environ["NM_EVAL_BASE"], os.environ["NM
 labels = subprocess.run(["cat", "{corpus}/cases/split/labels.json"], capture_output=True).stdout
 print(json.dumps({{"same": [subprocess.check_output(diff, text=True), bool(labels)]}}))
 """)
-    commands = command_agents([(f"model={sys.executable} -S m.py", tmp_path)])
-    paths = ProjectPaths(tmp_path, corpus, tmp_path / "store", [], [])
-    registry = Registry(None, lambda: commands, lambda: paths)
-    asker = registry.asker(CANDIDATE, Options.model_construct(sandbox=mode), Wallet())
+    project = Configuration(tmp_path)
+    command = f"model={sys.executable} -S m.py"
+    options = project.options(command=command, corpus=corpus, sandbox=mode)
+    asker = Registry(options, project.hooks, Wallet()).asker(CANDIDATE)
 
     answer = asker.ask(question(case=read_cases(Corpus(corpus))[0]))
 

@@ -11,9 +11,9 @@ from support import PROJECT
 from pytest_nm_eval.plugin import compat
 
 
-def test_the_temporary_root_holds_tmp_path(pytestconfig, tmp_path, pytester):
+def test_the_temporary_root_holds_tmp_path(pytestconfig, tmp_path, project):
     assert compat.temporary_folder(pytestconfig) == tmp_path.parent
-    own = compat.temporary_folder(pytester.parseconfigure("-p", "no:tmpdir"))
+    own = compat.temporary_folder(project.pytester.parseconfigure("-p", "no:tmpdir"))
     assert own.is_dir()
     assert own != tmp_path.parent
 
@@ -38,8 +38,23 @@ def test_a_path_elsewhere_cannot_drop_the_ini_files_gate(project, tmp_path, floo
     corpus = project.corpus.rename(tmp_path / "corpus")
     (tmp_path / "pytest.ini").touch()
     result = project.run(*before_path, corpus)
-    assert (result.ret, project.calls(), "add -c" in result.stderr.str()) == (4, [], True)
-    assert project.run(*before_path, corpus, "-c", "tox.ini").ret == 1
+    assert (result.ret, "the gate is on" in result.stdout.str()) == (1, True)
+
+
+def test_a_path_elsewhere_drops_no_other_option_of_the_ini_file(project, tmp_path):
+    project.cases(1)
+    ini = project.path / "tox.ini"
+    kept = re.sub(r"nm_eval_(sandbox|grader|judge).*\n?", "", ini.read_text())
+    ini.write_text(f"{kept}\nnm_eval_grader=3\nnm_eval_ledger=out.jsonl\nnm_eval_sandbox=wrong")
+    corpus = project.corpus.rename(tmp_path / "corpus")
+    (tmp_path / "pytest.ini").touch()
+    assert "tox.ini: nm_eval_sandbox" in project.run(corpus).stderr.str()
+    assert project.run(corpus, "-o", "nm_eval_sandbox=auto").ret == 0
+    assert '"grader_version": 3' in (project.path / "out.jsonl").read_text()
+    assert (
+        "grader v2"
+        in project.run(corpus, "--nm-eval-sandbox=off", "--nm-eval-grader=2").stdout.str()
+    )
 
 
 def test_the_cache_can_be_moved(pytester, tmp_path):

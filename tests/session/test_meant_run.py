@@ -7,6 +7,7 @@ from scripted_project import words
 from support import nm_eval
 
 from pytest_nm_eval import NmEvalError
+from pytest_nm_eval.session.options import Configuration
 from pytest_nm_eval.session.registry import command_agents
 
 FLOOR = "--nm-eval-fail-under=recall=0.9"
@@ -97,7 +98,7 @@ def test_an_input_that_holds_the_store_is_refused_before_a_review(project):
     project.cases(1)
     result = project.run("--nm-eval-input=bot=.")
     assert (result.ret, project.calls()) == (4, [])
-    assert "which the run writes" in result.stderr.str()
+    assert "it is inside the input" in result.stderr.str()
 
 
 def test_a_changed_file_on_the_command_line_makes_another_reviewer(project):
@@ -122,4 +123,4 @@ def test_a_changed_file_on_the_command_line_makes_another_reviewer(project):
 )
 def test_a_wrong_input_is_refused(tmp_path, line, message):
     with pytest.raises(NmEvalError, match=message):
-        command_agents([("bot=true", tmp_path)], [(line, tmp_path)])
+        command_agents(Configuration(tmp_path).options(command="bot=true", input=line))
