@@ -26,7 +26,7 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import find_answer
-from pytest_nm_eval.parsers.entries import is_linter_report
+from pytest_nm_eval.parsers.tool_formats import is_linter_report
 
 # Tools create these as a side effect, so they do not count as a change to an input.
 _IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}

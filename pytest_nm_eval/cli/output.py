@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar
 import click
 
 from pytest_nm_eval.cli.options import configuration
+from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.pools import pool_warnings
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.report.document import Block, Paragraph
 from pytest_nm_eval.report.printers import to_markdown, to_terminal

@@ -3,11 +3,13 @@
 import json
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, TypeAdapter
 
-from pytest_nm_eval.corpus.reading import case_file, optional_json
+from pytest_nm_eval.corpus.layout import case_file
+from pytest_nm_eval.corpus.reading import optional_json
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.case import Case
@@ -17,38 +19,32 @@ from pytest_nm_eval.model.record import TypedRecord, fingerprint
 
 REVIEW = "review"
 
-# The keys and types that no-mistakes accepts in a stored answer.
-_FINDING_TEXTS = ("id", "severity", "file", "description", "action", "source", "review_scope")
-_FINDING: dict[str, Any] = {
-    **dict.fromkeys((*_FINDING_TEXTS, "user_instructions", "category"), str),
-    "line": int,
-    "requires_human_review": bool,
-}
-_ANSWER: dict[str, Any] = {
-    **dict.fromkeys(("summary", "risk_level", "risk_rationale", "risk_scope"), str),
-    "findings": [_FINDING],
-    "items": [_FINDING],
-    "tested": [str],
-    "testing_summary": str,
-    "artifacts": [{}],
-}
-
+_IDS = TypeAdapter(list[str | None], config=ConfigDict(defer_build=True))
 _BINDING_SOURCES = ("agent", "rerun")
 _FIX_TRIGGERS = ("auto_fix", "user_fix")
 
 
-@dataclass(frozen=True)
-class RoundFinding:
+class _Strict(TypedRecord):
+    """JSON as no-mistakes reads it: one value of the wrong type makes the whole text unreadable."""
+
+    model_config = ConfigDict(strict=True, coerce_numbers_to_str=False)
+
+
+class RoundFinding(_Strict):
     """A finding of a recorded round, with its text untouched."""
 
     id: str = ""
     severity: str = ""
     file: str = ""
-    line: int = 0
+    line: Annotated[int, Field(gt=-(2**63), lt=2**63)] = 0
     description: str = ""
     action: str = ""
     source: str = ""
     review_scope: str = ""
+    user_instructions: str = ""
+    category: str = ""
+    # What older releases of no-mistakes wrote instead of `action`.
+    requires_human_review: bool | None = None
 
     @property
     def key(self) -> str:
@@ -64,53 +60,42 @@ class RoundFinding:
         return self.action in ("", "ask-user")
 
     def as_finding(self) -> Finding:
-        return Finding.read({**vars(self), "line": self.line or None}, f"finding {self.id}")
+        return Finding.read({**self.model_dump(), "line": self.line or None}, f"finding {self.id}")
 
     def as_gold(self, kind: Kind, source: str) -> Gold:
         remark = self.as_finding().model_dump(include=set(Remark.model_fields))
         return Gold(**remark, kind=kind, source=source)
 
 
+class _Answer(_Strict):
+    findings: list[RoundFinding | None] = Field(default_factory=list)
+    items: list[RoundFinding | None] = Field(default_factory=list)
+    # Never used, but their types count.
+    summary: str = ""
+    risk_level: str = ""
+    risk_rationale: str = ""
+    risk_scope: str = ""
+    testing_summary: str = ""
+    artifacts: list[dict[str, Any] | None] = Field(default_factory=list)
+    tested: list[str | None] = Field(default_factory=list)
+
+
 def parse_findings(text: str) -> tuple[RoundFinding, ...] | None:
     """The findings in a stored text; None if no-mistakes could not read it."""
-    answer = _parsed(text, _ANSWER)
-    if answer is None:
-        return None
-    return tuple(map(_raised, answer.get("findings") or answer.get("items") or ()))
-
-
-def parse_ids(text: str) -> list[str]:
-    """The ids of a stored selection; none if it cannot be read."""
-    return _parsed(text, [str]) or []
-
-
-def _raised(fields: dict[str, Any]) -> RoundFinding:
-    if not fields.get("action") and "requires_human_review" in fields:
-        fields["action"] = "ask-user" if fields["requires_human_review"] else "auto-fix"
-    return RoundFinding(**{key: fields[key] for key in (*_FINDING_TEXTS, "line") if key in fields})
-
-
-def _parsed(text: str, shape: Any) -> Any:
     try:
         # `int` refuses NaN and Infinity, which are not JSON.
-        return _validated(json.loads(text, parse_constant=int), shape)
+        value = json.loads(text, parse_constant=int)
+        answer = _Answer.model_validate({} if value is None else value)
     except (ValueError, RecursionError):
         return None
+    return tuple(_with_action(one or RoundFinding()) for one in answer.findings or answer.items)
 
 
-def _validated(value: Any, shape: Any) -> Any:
-    """The known parts of a value, with null as the empty value of its type."""
-    kind: Any = shape if isinstance(shape, type) else type(shape)
-    if value is None:
-        return kind()
-    if type(value) is not kind or (kind is int and not abs(value) < 2**63):
-        raise ValueError("wrong type")
-    if kind is list:
-        return [_validated(item, shape[0]) for item in value]
-    if kind is dict:
-        given = ((key.lower(), item) for key, item in value.items() if item is not None)
-        return {key: _validated(item, shape[key]) for key, item in given if key in shape}
-    return value
+def _with_action(finding: RoundFinding) -> RoundFinding:
+    if finding.action or finding.requires_human_review is None:
+        return finding
+    action = "ask-user" if finding.requires_human_review else "auto-fix"
+    return finding.model_copy(update={"action": action})
 
 
 def _as_text(value: Any) -> Any:
@@ -164,7 +149,11 @@ class Round(PipelineRecord):
         return parse_findings(self.user_findings_json) or ()
 
     def selected_ids(self) -> list[str]:
-        return parse_ids(self.selected_finding_ids)
+        """The ids of the findings that were selected for fixing; none if they cannot be read."""
+        try:
+            return [id_ or "" for id_ in _IDS.validate_json(self.selected_finding_ids)]
+        except ValueError:
+            return []
 
     def selected(self) -> list[RoundFinding]:
         """The findings that were sent to the fixer, in the order of selection."""
@@ -232,14 +221,16 @@ class Brief:
 def read_brief(case: Case) -> Brief:
     """The brief of a case. Raises NmEvalError, naming the file, if a part of it is damaged."""
     manifest, paths = case.manifest, case.changed_paths
-    config = _repo_config(case)
+    file = case_file(case.folder, "config/repo-config.yaml")
+    config = _RepoConfig.read(parse_config(read_text(file), file) if file.exists() else {}, file)
     ignored = tuple(filter(None, map(str.strip, config.ignore_patterns)))
     rules = (
         PathRule(pattern, text, tuple(path for path in paths if matches(pattern, path)))
         for rule in config.review.path_instructions
         if (pattern := rule.path.strip()) and (text := rule.instructions.strip())
     )
-    this, earlier = _rounds(case)
+    rounds = read_review_rounds(case.folder)
+    this = read_round(case.folder) if rounds else Round()
     fix_start = manifest.starting_head_sha if this.trigger in _FIX_TRIGGERS else None
     return Brief(
         branch="" if case.id in manifest.branch else manifest.branch,
@@ -250,7 +241,7 @@ def read_brief(case: Case) -> Brief:
         everything_is_ignored=bool(paths)
         and all(any(matches(pattern, path) for pattern in ignored) for path in paths),
         rules=tuple(dict.fromkeys(rule for rule in rules if rule.files)),
-        earlier_rounds=earlier,
+        earlier_rounds=tuple(r for r in rounds if r.round < this.round),
         fix_started_at=fix_start and manifest.stored(fix_start),
         original_fix_start=fix_start,
     )
@@ -282,20 +273,14 @@ def parse_config(text: str, where: object) -> dict[str, Any]:
     return config or {}
 
 
-def _repo_config(case: Case) -> _RepoConfig:
-    path = case_file(case.folder, "config/repo-config.yaml")
-    return _RepoConfig.read(parse_config(read_text(path), path) if path.exists() else {}, path)
+def read_round(folder: Path) -> Round:
+    """The round that a case was captured from; an empty one for any other case."""
+    name = "original/round.json"
+    return Round.read(optional_json(folder, name, dict), folder / name)
 
 
-def _rounds(case: Case) -> tuple[Round, tuple[Round, ...]]:
-    """The round under review, and the review rounds before it."""
-    listed = optional_json(case.folder, "original/rounds.json", list)
-    if not listed:
-        return Round(), ()
-    folder = case.folder / "original"
-    this = Round.read(
-        optional_json(case.folder, "original/round.json", dict), folder / "round.json"
-    )
-    rounds = (Round.read(entry, folder / "rounds.json") for entry in listed)
-    earlier = (r for r in rounds if r.step_name == REVIEW and r.round < this.round)
-    return this, tuple(sorted(earlier, key=lambda r: r.round))
+def read_review_rounds(folder: Path) -> list[Round]:
+    """All review rounds of the run that a case was captured from, in order."""
+    name = "original/rounds.json"
+    rounds = (Round.read(row, folder / name) for row in optional_json(folder, name, list))
+    return sorted((r for r in rounds if r.step_name == REVIEW), key=lambda r: r.round)

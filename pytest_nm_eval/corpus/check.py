@@ -1,26 +1,44 @@
 """Finding every fault of a case. Reading a case for a run stops at the first one."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus import reading
-from pytest_nm_eval.corpus.commits import Commits, open_commits, written_commits
-from pytest_nm_eval.corpus.git import Git, GitError, lines_of
-from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import needed_commits, require_commits, stranded
+from pytest_nm_eval.corpus.commits import (
+    Commits,
+    open_commits,
+    require_committable,
+    written_commits,
+)
+from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.layout import Corpus, case_file
+from pytest_nm_eval.corpus.links import (
+    is_stranded,
+    main_line_tips,
+    needed_commits,
+    repositories,
+    repository_around,
+    require_commits,
+)
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
+from pytest_nm_eval.corpus.writing import POOL_REFS
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.parsers.answer import read_answer
+from pytest_nm_eval.parsers.json_text import value_of
+
+LARGE_FILE_BYTES = 50_000_000
 
 
 class Problem(Record):
@@ -72,13 +90,10 @@ class Checker:
 
     def check(self, folder: Path) -> Checked:
         checked = Checked(folder)
-        if folder.is_symlink():
-            with checked.collecting_faults():
-                reading.read_case(self._corpus, folder)
-            return checked
-        case = None
         with checked.collecting_faults():
-            case = reading.read_case(self._corpus, folder, as_unlabeled=True)
+            checked.case = reading.read_case(self._corpus, folder, as_unlabeled=True)
+        if folder.is_symlink():
+            return checked
         _check_labels(checked)
         remarks: dict[str, Remark] = dict(checked.gold)
         with checked.collecting_faults():
@@ -86,32 +101,36 @@ class Checker:
                 if not proposal.rejected:
                     remarks[f"{PROPOSALS_FILE}: proposals[{index}]"] = proposal
         with checked.collecting_faults():
-            _check_recording(checked)
+            checked.warnings += _unreadable_recordings(folder)
         with scratch_folder() as scratch, checked.collecting_faults():
-            if commits := self._open(checked, case, Path(scratch)):
+            if commits := self._open(checked, Path(scratch)):
                 faults = ((where, misplaced(remark, commits)) for where, remark in remarks.items())
                 checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
                 checked.diff = commits.diff() if checked.gold else ""
-        if case is not None:
-            checked.case = case.model_copy(update={"gold": tuple(checked.gold.values())})
         return checked
 
-    def _open(self, checked: Checked, case: Case | None, scratch: Path) -> Commits | None:
-        if case is None:
+    @cached_property
+    def _main_line(self) -> tuple[list[Git], set[str]]:
+        """The repositories at hand, and the tips of their main lines."""
+        clones = repositories(self._corpus)
+        return clones, main_line_tips(clones)
+
+    def _open(self, checked: Checked, scratch: Path) -> Commits | None:
+        if (case := checked.case) is None:
             # A patch can be tried whatever is wrong with the manifest.
             blamed = any(fault.startswith("change.patch") for fault in checked.faults)
-            if blamed or not (checked.folder / "change.patch").exists():
-                return None
-            return written_commits(checked.folder, scratch)
+            has_patch = (checked.folder / "change.patch").exists()
+            return written_commits(checked.folder, scratch) if has_patch and not blamed else None
         commits = open_commits(case, scratch)
-        if not case.is_written:
-            with checked.collecting_faults():
+        with checked.collecting_faults():
+            require_committable(case)
+            if not case.is_written:
                 self._check_objects(case, commits.git, commits.head)
-                if stranded([case]):
-                    checked.warnings.append(
-                        "the shared main line lacks its commits, so other clones do too, and "
-                        "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
-                    )
+            if case.manifest.is_linked and is_stranded(case, *self._main_line):
+                checked.warnings.append(
+                    "the shared main line lacks its commits, so other clones do too, and "
+                    "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
+                )
         return commits
 
     def _check_objects(self, case: Case, git: Git, head: str) -> None:
@@ -120,9 +139,8 @@ class Checker:
         if start and git.commit(start) is None:
             raise NmEvalError(f"manifest.json: starting_head_sha: {store} lacks {start}")
         whole = self._whole[case.pool, case.manifest.shallow]
-        wanted = lines_of([head, *(f"^{known}" for known in git.present(whole))])
         try:
-            git.run("rev-list", "--objects", "--quiet", "--stdin", stdin=wanted)
+            git.rev_list([head], git.present(whole), "--objects", "--quiet")
         except GitError as error:
             require_commits([case])
             raise NmEvalError(f"{store} lacks objects of this case: {error}") from error
@@ -138,13 +156,12 @@ def misplaced(remark: Remark, commits: Commits) -> str | None:
         return f"end_line: {end_line} comes before line {line}"
     if not (file := plain_path(remark.file)):
         return None
-    # A label may be about a file that the change deletes.
-    text = commits.file(file)
-    text = commits.file(file, commits.base) if text is None and _is_deleted(file, commits) else text
-    if text is None:
-        # A submodule, or a name that is not UTF-8 and so cannot be asked for.
-        is_changed = file in commits.git.changes(commits.base, commits.head)
-        return None if is_changed else f"file: there is no {file!r} after the change"
+    if (text := commits.file(file)) is None:
+        if file not in commits.git.changes(commits.base, commits.head):
+            return f"file: there is no {file!r} after the change"
+        # The change deletes it; or it is a submodule, or has a name that is not UTF-8.
+        if (text := commits.file(file, commits.base)) is None:
+            return None
     length = text.count("\n") + 1
     for name, number in (("line", line), ("end_line", end_line)):
         if number > length:
@@ -152,18 +169,26 @@ def misplaced(remark: Remark, commits: Commits) -> str | None:
     return None
 
 
-def _is_deleted(file: str, commits: Commits) -> bool:
-    deleted = commits.git.diff(commits.base, commits.head, "--name-only", "-z", "--diff-filter=D")
-    return file in deleted.split("\0")
+def _read_labels(checked: Checked) -> None:
+    """Read each label alone, since one that cannot be read must not hide the others' faults."""
+    if not (path := case_file(checked.folder, "labels.json")).exists():
+        return
+    data = reading.read_labels_json(path)
+    checked.warnings += reading.left_out_keys(checked.folder)
+    rows = value_of(data, "findings")
+    if isinstance(rows, list) and len(rows) <= limits.GOLD_PER_CASE:
+        for index, row in enumerate(rows):
+            where = f"labels.json: findings[{index}]"
+            with checked.collecting_faults():
+                checked.gold[where] = Gold.read(row, where)
+                reading.require_content(checked.gold[where], where)
+        data = {key: value for key, value in data.items() if value is not rows}
+    Labels.read(data, path)
 
 
 def _check_labels(checked: Checked) -> None:
     with checked.collecting_faults():
-        checked.gold = _by_place(reading.read_labels(checked.folder))
-        checked.warnings += reading.left_out_keys(checked.folder)
-    if not checked.gold:
-        with checked.collecting_faults():
-            _check_each_label(checked)
+        _read_labels(checked)
     for id_, count in Counter(label.id for label in checked.gold.values() if label.id).items():
         if count > 1:
             checked.faults.append(f"labels.json: duplicate id: {count} labels are called {id_!r}")
@@ -184,30 +209,33 @@ def _check_labels(checked: Checked) -> None:
             )
 
 
-def _by_place(gold: Sequence[Gold]) -> dict[str, Gold]:
-    return {f"labels.json: findings[{index}]": label for index, label in enumerate(gold)}
-
-
-def _check_each_label(checked: Checked) -> None:
-    """One label that cannot be read must not hide the faults of the others."""
-    path = reading.case_file(checked.folder, "labels.json")
-    data = reading.read_labels_json(path) if path.exists() else None
-    rows = data.get("findings") if isinstance(data, dict) else None
-    if not isinstance(rows, list) or len(rows) > limits.GOLD_PER_CASE:
-        return
-    checked.faults = [f for f in checked.faults if not f.startswith("labels.json: findings[")]
-    for index, row in enumerate(rows):
-        where = f"labels.json: findings[{index}]"
-        with checked.collecting_faults():
-            checked.gold[where] = label = Gold.read(row, where)
-            if not (label.description.strip() or label.cause_words or label.id):
-                raise NmEvalError(f"{where}.description: is required")
-
-
-def _check_recording(checked: Checked) -> None:
-    for name, recording in reading.read_recordings(checked.folder).items():
+def _unreadable_recordings(folder: Path) -> Iterator[str]:
+    for name, recording in reading.read_recordings(folder).items():
         try:
             read_answer(recording.answer)
         except NmEvalError as error:
             file = "original/round.json" if name == ORIGINAL else f"recorded/{name}.json"
-            checked.warnings.append(f"{file}: recorded+{name} will fail: {error}")
+            yield f"{file}: recorded+{name} will fail: {error}"
+
+
+def pool_warnings(corpus: Corpus) -> list[str]:
+    """Why the corpus would be better linked, if it would."""
+    pools = sorted((corpus.root / "pools").glob("*.git"))
+    if not pools or corpus.belongs_to_no_mistakes:
+        return []
+    way_out = "`nm-eval convert --linked` points at the commits instead"
+    warnings = []
+    refs = (ref for pool in pools for ref in pool.glob(f"{POOL_REFS}/*/*") if ref.is_file())
+    pinned = re.findall(r"\b[0-9a-f]{40}\b", " ".join(r.read_text(errors="replace") for r in refs))
+    if (holder := repository_around(corpus.root)) and holder.present(pinned):
+        warnings.append(
+            "the corpus copies the history of the repository that holds it, so once it is "
+            f"committed, each new case copies the copies too. {way_out}"
+        )
+    packs = (file for pool in pools for file in pool.glob("objects/pack/*"))
+    if (size := max((file.stat().st_size for file in packs), default=0)) > LARGE_FILE_BYTES:
+        warnings.append(
+            f"a file in the corpus's pools has {size / 1e6:.0f} MB, and forges warn of files over "
+            f"{LARGE_FILE_BYTES / 1e6:.0f} MB or refuse them. {way_out}"
+        )
+    return warnings

@@ -1,5 +1,8 @@
-"""A case's change as two git commits, whichever way the case holds its code."""
+"""A case's change as two git commits: linked, pooled, or made of `base/` and `change.patch`."""
 
+import codecs
+import hashlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -8,19 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.git import Git, GitError, ignored_files
+from pytest_nm_eval.corpus.layout import case_file, existing_file
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
-from pytest_nm_eval.corpus.reading import case_file
-from pytest_nm_eval.corpus.written import (
-    line_end_variants,
-    patched_files,
-    read_patch,
-    submodules_before,
-    tree_names,
-)
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming, scratch_folder
+from pytest_nm_eval.errors import NmEvalError, prefixed
+from pytest_nm_eval.files import errors_naming, read_bytes, scratch_folder
 from pytest_nm_eval.model.case import Case, CaseView
+from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 
 # Files keep their bytes, and diffs show their lines, whatever the project's .gitattributes say.
 VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
@@ -35,6 +33,13 @@ IDENTITY = {
         ("DATE", "1700000000 +0000"),
     )
 }
+
+_FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*$", re.MULTILINE)
+_SUBMODULE_MODE = re.compile(r"(?:index \S+|deleted file mode) 160000")
+_OLD_COMMIT = re.compile(r"-Subproject commit ([0-9a-f]{40})")
+
+# Tools leave these behind, and they are no part of the project.
+_IGNORED_NAMES = frozenset({".git", "__pycache__", ".DS_Store"})
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Commits:
         """A file's text after the change (or at `commit`); None if there is no such file."""
         try:
             return self.git.text("cat-file", "blob", f"{commit or self.head}:{path}")
-        except (GitError, ValueError):
+        except GitError:
             return None
 
 
@@ -68,8 +73,7 @@ def open_commits(case: Case, scratch: Path) -> Commits:
         git = Git.borrowing(scratch, [Git(case.pool)], shallow_of(case))
     else:
         return written_commits(case.folder, scratch)
-    base = git.merge_base(manifest.base, manifest.head)
-    if base is not None:
+    if base := git.merge_base(manifest.base, manifest.head):
         return Commits(git, base, manifest.head)
     require_commits([case])
     where = case.folder / "manifest.json"
@@ -79,63 +83,9 @@ def open_commits(case: Case, scratch: Path) -> Commits:
     raise NmEvalError(f"{where}: base_sha: shares no history with reviewed_head_sha")
 
 
-def shallow_of(case: Case) -> frozenset[str]:
-    """The commits at which the case's history may be cut off."""
-    return Git(case.pool).shallow if case.pool else frozenset(case.manifest.shallow)
-
-
-def written_commits(folder: Path, scratch: Path) -> Commits:
-    """The commits of the written case in `folder`, made in the new folder `scratch`."""
-    git = Git.create(scratch).using(**IDENTITY)
-    (git.git_dir / "info").mkdir()
-    (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    path = case_file(folder, "change.patch")
-    patch = read_patch(path)
-    _add_tree(git, case_file(folder, "base").absolute())
-    try:
-        for name, commit in submodules_before(patch).items():
-            git.run("update-index", "--add", "--replace", "--cacheinfo", "160000", commit, name)
-        base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
-        _apply(Commits(git, base, base), patch)
-    except ValueError as error:
-        raise NmEvalError(f"{path}: does not apply to base/: {error}") from error
-    return Commits(
-        git, base, git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
-    )
-
-
-def _add_tree(git: Git, tree: Path) -> None:
-    # git keeps no empty folder, so a case that only adds files may come without base/.
-    if not tree.is_dir():
-        return
-    # Named one by one, since `git add` would follow a nested `.git` to wherever it points.
-    with errors_naming(tree):
-        names = b"".join(os.fsencode(name) + b"\0" for name in tree_names(tree))
-    try:
-        git.using(GIT_WORK_TREE=tree).run("update-index", "--add", "-z", "--stdin", stdin=names)
-    except GitError as error:
-        raise NmEvalError(f"{tree}: {error}") from error
-
-
-def _apply(start: Commits, patch: bytes) -> None:
-    # Only the index changes, so no path in the patch can reach a file. Unless told to expect
-    # hunks without context, git puts their lines at the end of the file.
-    command = ["apply", "--cached", "--whitespace=nowarn", "--unidiff-zero"]
-    if not all(file.has_prefix for file in patched_files(patch)):
-        command.append("-p0")
-    refusals = []
-    for variant in line_end_variants(patch, lambda name: "\r\n" in (start.file(name) or "")):
-        try:
-            start.git.run(*command, stdin=variant)
-        except GitError as error:
-            refusals.append(str(error))
-        else:
-            return
-    hint = "; write it with `git diff --binary`" if "binary patch" in refusals[0] else ""
-    raise GitError(refusals[0] + hint)
-
-
 class GitCaseView(CaseView):
+    """Reads a case's diff and files through git, each at most once."""
+
     def __init__(self, case: Case) -> None:
         self.case = case
         self._files: dict[str, str | None] = {}
@@ -161,3 +111,139 @@ class GitCaseView(CaseView):
     def _commits(self) -> Iterator[Commits]:
         with scratch_folder() as scratch:
             yield open_commits(self.case, Path(scratch) / "git")
+
+
+def shallow_of(case: Case) -> frozenset[str]:
+    """The commits at which the case's history may be cut off."""
+    return Git(case.pool).shallow if case.pool else frozenset(case.manifest.shallow)
+
+
+def written_commits(folder: Path, scratch: Path) -> Commits:
+    """The commits of the written case in `folder`, made in the new folder `scratch`."""
+    git = Git.create(scratch).using(**IDENTITY)
+    (git.git_dir / "info").mkdir()
+    (git.git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
+    patch = read_patch(path := case_file(folder, "change.patch"))
+    # git keeps no empty folder, so a case that only adds files may come without base/.
+    if (tree := case_file(folder, "base").absolute()).is_dir():
+        with errors_naming(tree), prefixed(tree):
+            # Named one by one, since `git add` would follow a nested `.git` to wherever it points.
+            names = b"".join(os.fsencode(name) + b"\0" for name in _tree_names(tree))
+            git.using(GIT_WORK_TREE=tree).run("update-index", "--add", "-z", "--stdin", stdin=names)
+    with prefixed(f"{path}: does not apply to base/"):
+        _add_submodules(git, patch)
+        base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
+        _apply(Commits(git, base, base), patch)
+    head = git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
+    return Commits(git, base, head)
+
+
+def written_fingerprint(folder: Path, patch: bytes) -> str:
+    # Line ends are left out, so that a checkout which converts them holds the same case.
+    digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
+    if base := existing_file(folder, "base"):
+        with errors_naming(base):
+            for name in _tree_names(base):
+                digest.update(b"\0%b\0" % os.fsencode(name))
+                digest.update(_content_of(f"{base}/{name}").replace(b"\r", b""))
+    return digest.hexdigest()[:16]
+
+
+def require_committable(case: Case) -> None:
+    """Raise if a `.gitignore` in `base/` would keep a file out of the commit that adds the case.
+
+    It outranks the corpus's own `.gitignore`, and other clones would review different code.
+    """
+    base = case.folder / "base"
+    if not (base.is_dir() and any(name.endswith(".gitignore") for name in _tree_names(base))):
+        return
+    ignored = ignored_files(case.folder)
+    lost = ignored.intersection(_tree_names(base, "base/"))
+    # A case that is ignored as a whole is not meant to be committed.
+    if lost and "manifest.json" not in ignored:
+        raise NmEvalError(
+            f"{case.folder / min(lost)}: git ignores it, so other clones would lack it. Run "
+            "`git add --force` on the case's base/ folder, or delete the file"
+        )
+
+
+def read_patch(path: Path) -> bytes:
+    """A patch file's content, without the byte order mark or lost last newline of an editor."""
+    patch = read_bytes(path, limits.PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise NmEvalError(f"{path}: is UTF-16; write it with `git diff --output=change.patch`")
+    if b"\n" not in patch and b"\r" in patch:
+        raise NmEvalError(f"{path}: its lines end with CR alone; save it with LF line ends")
+    if patch.endswith(b"\n"):
+        return patch
+    return patch + (b"\r\n" if _was_saved_as_crlf(patch) else b"\n")
+
+
+def patched_files(patch: bytes) -> list[FileDiff]:
+    """The files that a patch changes. Raises if git would apply only a part of it."""
+    return read_diff(patch.decode(errors="replace"), strict=True)
+
+
+def _add_submodules(git: Git, patch: bytes) -> None:
+    """Add each submodule that the patch moves or removes, which no plain folder can hold."""
+    for file in reversed(patched_files(patch)):
+        old = _OLD_COMMIT.match("".join(row for hunk in file.hunks for row in hunk.rows))
+        if old and any(map(_SUBMODULE_MODE.fullmatch, file.headers)):
+            entry = ("160000", old[1], file.old_path)
+            git.run("update-index", "--add", "--replace", "--cacheinfo", *entry)
+
+
+def _apply(start: Commits, patch: bytes) -> None:
+    # Only the index changes, so no path in the patch can reach a file. Unless told to expect
+    # hunks without context, git puts their lines at the end of the file.
+    command = ["apply", "--cached", "--whitespace=nowarn", "--unidiff-zero"]
+    if not all(file.has_prefix for file in patched_files(patch)):
+        command.append("-p0")
+    patch = patch.replace(b"\r\n", b"\n") if _was_saved_as_crlf(patch) else patch
+    try:
+        start.git.run(*command, stdin=patch)
+    except GitError as error:
+        try:
+            start.git.run(*command, stdin=_with_line_ends_of(start, patch))
+        except GitError:
+            hint = "; write it with `git diff --binary`" if "binary patch" in str(error) else ""
+            raise GitError(f"{error}{hint}") from error
+
+
+def _with_line_ends_of(start: Commits, patch: bytes) -> bytes:
+    """The patch with the line ends of the files that it changes, which an editor may have lost."""
+    rows = patch.split(b"\n")
+    for file in patched_files(patch):
+        end = b"\r" if file.old_path and "\r\n" in (start.file(file.old_path) or "") else b""
+        for hunk in file.hunks:
+            for index in range(hunk.offset, hunk.offset + len(hunk.rows)):
+                if rows[index].startswith(b"\\"):  # the line before has no end at all
+                    rows[index - 1] = rows[index - 1].removesuffix(b"\r")
+                else:
+                    rows[index] = (rows[index].removesuffix(b"\r") or b" ") + end
+    return b"\n".join(rows)
+
+
+def _was_saved_as_crlf(patch: bytes) -> bool:
+    # git ends its own lines with LF, so CRLF on a header means that the whole file was converted.
+    header = _FIRST_HEADER.search(patch)
+    return header is not None and header[0].endswith(b"\r")
+
+
+def _tree_names(folder: Path | str, prefix: str = "") -> Iterator[str]:
+    """The path of each file and link, in a fixed order. No link is followed."""
+    with os.scandir(folder) as scan:
+        entries = sorted((e for e in scan if e.name not in _IGNORED_NAMES), key=lambda e: e.name)
+    for entry in entries:
+        if entry.is_symlink() or entry.is_file():
+            yield prefix + entry.name
+        elif entry.is_dir():
+            yield from _tree_names(entry.path, f"{prefix}{entry.name}/")
+
+
+def _content_of(path: Path | str) -> bytes:
+    """What git keeps of a file or a link: its bytes, or where it points."""
+    if os.path.islink(path):  # noqa: PTH114 (making a Path takes longer than reading the file)
+        return os.fsencode(Path(path).readlink())
+    with io.FileIO(path) as file:
+        return file.readall()

@@ -10,12 +10,15 @@ from pathlib import Path
 from pytest_nm_eval.corpus import links
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.history import pushed_tips, without_unpushed_history
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import BUNDLE_FILE, repositories
-from pytest_nm_eval.corpus.pools import pin_commits
 from pytest_nm_eval.corpus.reading import CHANGED_FILES, CorpusKind, optional_json, read_cases
-from pytest_nm_eval.corpus.writing import CorpusWriter, pushed_by_pipeline, storage_of, writing
+from pytest_nm_eval.corpus.writing import (
+    CorpusWriter,
+    pin_commits,
+    pushed_by_pipeline,
+    storage_of,
+    writing,
+)
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, write_json
 from pytest_nm_eval.model.case import Case, Manifest
@@ -35,77 +38,75 @@ class Converted(CommandResult):
 def convert(corpus: Corpus, kind: CorpusKind, watched: Watched = iter) -> Converted:
     corpus.case_folders()  # a misspelt corpus must not be made
     with writing(corpus) as writer:
-        count = (_to_linked if kind == "linked" else _to_pooled)(writer, watched)
+        conversion = _Conversion(writer, watched)
+        count = conversion.to_linked() if kind == "linked" else conversion.to_pooled()
     return Converted(kind=kind, converted=count)
 
 
-def _to_linked(writer: CorpusWriter, watched: Watched) -> int:
-    """Link the pooled cases, and mend the bundles that hold too little or too much; count both."""
-    cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
-    pushed, stranded = pushed_tips(clones), {case.id for case in links.stranded(cases)}
-    planned = []
-    for case in watched([case for case in cases if not case.is_written]):
-        old = links.read_bundle(case.folder)
-        if not (case.pool or old.pack or case.id in stranded):
-            continue
-        git = _with_clones(writer, case, clones)
-        known = pushed | pushed_by_pipeline(case.folder, case.manifest)
-        manifest, bundle = links.link(case.manifest, git, clones, known)
-        has_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
-        if has_history and not any(clone.commit(manifest.base_sha) for clone in clones):
-            raise NmEvalError(
-                f"no repository at hand has the history of {case.id}; {links.NAME_THE_REPOSITORY}"
-            )
-        is_same = manifest.rewritten == case.manifest.rewritten and not _replaced(old, manifest)
-        if case.pool or case.id in stranded or not is_same:
-            _note_changed_files(case, git)
-            planned.append((case, manifest, bundle, git))
-    # The pools may be the only whole copy.
-    for shallow in {manifest.shallow for _, manifest, _, _ in planned}:
-        tips = [t for _, m, b, _ in planned if m.shallow == shallow for t in links.needs_of(m, b)]
-        git = Git.borrowing(writer.scratch(), clones, shallow)
-        links.require_history(git, tips, clones, "--objects")
-    writer.set_kind(linked=True)
-    for case, manifest, bundle, git in planned:
-        # Until the manifest changes, the bundle has the commits that it names too.
-        old_commits = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
-        both = {k: v for k, v in old_commits.items() if git.commit(v)} | manifest.pinned_commits
-        meanwhile = bundle if case.pool else links.make_bundle(git, both, bundle.needs)
-        links.keep_bundle(case.folder, meanwhile)
-        _note_storage(case.folder, manifest)
-        links.keep_bundle(case.folder, bundle)
-    for repo in {case.manifest.repo_fingerprint for case in cases if not case.is_written}:
-        writer.discard(writer.corpus.pool(repo))
-    return len(planned)
+class _Conversion:
+    def __init__(self, writer: CorpusWriter, watched: Watched) -> None:
+        self._writer, self._watched = writer, watched
+        self._cases = [case for case in read_cases(writer.corpus) if not case.is_written]
+        self._clones = links.repositories(writer.corpus)
+        self._pushed = links.pushed_tips(self._clones)
 
+    def to_linked(self) -> int:
+        """Link the pooled cases, and mend bundles that hold too little or too much; count both."""
+        writer, clones, main = self._writer, self._clones, links.main_line_tips(self._clones)
+        planned = []
+        for case in self._watched(self._cases):
+            git, pushed = self._open(case)
+            old = links.read_bundle(case.folder)
+            must_change = case.pool or links.is_stranded(case, clones, main)
+            if not (must_change or old.pack):
+                continue
+            manifest, bundle = links.link(case.manifest, git, clones, pushed)
+            has_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
+            if has_history and not any(clone.commit(manifest.base_sha) for clone in clones):
+                raise NmEvalError(
+                    f"no repository at hand has the history of {case.id}; "
+                    f"{links.NAME_THE_REPOSITORY}"
+                )
+            dropped = {*old.refs.values()} - {*manifest.pinned_commits.values()}
+            if must_change or dropped or manifest.rewritten != case.manifest.rewritten:
+                _note_changed_files(case, git)
+                planned.append((case, manifest, bundle, git))
+        # The pools may be the only whole copy.
+        for shallow in {manifest.shallow for _, manifest, _, _ in planned}:
+            tips = [links.needs_of(m, b) for _, m, b, _ in planned if m.shallow == shallow]
+            git = Git.borrowing(writer.scratch(), clones, shallow)
+            links.require_history(git, set[str]().union(*tips), clones, "--objects")
+        writer.set_kind(linked=True)
+        for case, manifest, bundle, git in planned:
+            # Until the manifest changes, the bundle has the commits that it names too.
+            former = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
+            both = {k: v for k, v in former.items() if git.commit(v)} | manifest.pinned_commits
+            (bundle if case.pool else links.make_bundle(git, both, bundle.needs)).write(case.folder)
+            _note_storage(case.folder, manifest)
+            bundle.write(case.folder)
+        for case in self._cases:
+            writer.discard(writer.corpus.pool(case.manifest.repo_fingerprint))
+        return len(planned)
 
-def _to_pooled(writer: CorpusWriter, watched: Watched) -> int:
-    """Copy the linked cases' history into pools, and count the cases."""
-    cases, clones = read_cases(writer.corpus), repositories(writer.corpus)
-    linked = [case for case in cases if case.manifest.is_linked]
-    links.require_commits(linked)
-    pushed = pushed_tips(clones)
-    for case in watched(linked):
-        git = _with_clones(writer, case, clones)
-        known = pushed | pushed_by_pipeline(case.folder, case.manifest)
-        manifest = without_unpushed_history(case.manifest, git, known)
-        pin_commits(writer, manifest, git)
-        _note_storage(case.folder, manifest.model_copy(update={"linked": False, "shallow": ()}))
-    for case in cases:
-        (case.folder / BUNDLE_FILE).unlink(missing_ok=True)
-    writer.set_kind(linked=False)
-    return len(linked)
+    def to_pooled(self) -> int:
+        """Copy the linked cases' history into pools, and count the cases."""
+        linked = [case for case in self._cases if case.manifest.is_linked]
+        links.require_commits(linked)
+        for case in self._watched(linked):
+            git, pushed = self._open(case)
+            manifest = links.without_unpushed_history(case.manifest, git, pushed)
+            pin_commits(self._writer, manifest, git)
+            _note_storage(case.folder, manifest.model_copy(update={"linked": False, "shallow": ()}))
+        for case in self._cases:
+            (case.folder / links.BUNDLE_FILE).unlink(missing_ok=True)
+        self._writer.set_kind(linked=False)
+        return len(linked)
 
-
-def _with_clones(writer: CorpusWriter, case: Case, clones: Sequence[Git]) -> Git:
-    """A scratch repository with the objects of the case and of the clones."""
-    git = open_commits(case, writer.scratch()).git
-    return Git.borrowing(writer.scratch(), [git, *clones], git.shallow)
-
-
-def _replaced(bundle: links.Bundle, manifest: Manifest) -> set[str]:
-    """The commits that the bundle was made for, and that the case no longer keeps."""
-    return {*bundle.refs.values()} - {*manifest.pinned_commits.values()}
+    def _open(self, case: Case) -> tuple[Git, set[str]]:
+        """A scratch repository with the objects of the case and the clones, and the pushed tips."""
+        own = open_commits(case, self._writer.scratch()).git
+        git = Git.borrowing(self._writer.scratch(), [own, *self._clones], own.shallow)
+        return git, self._pushed | pushed_by_pipeline(case.folder, case.manifest)
 
 
 def _note_storage(folder: Path, manifest: Manifest) -> None:

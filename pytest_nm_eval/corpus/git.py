@@ -200,6 +200,16 @@ class Git:
         listing = self.text("cat-file", "--batch-check", stdin=asked) if asked else ""
         return {row.split()[0] for row in listing.splitlines() if row.split()[1] == kind}
 
+    def rev_list(self, tips: Iterable[str], excluded: Iterable[str], *options: str) -> list[str]:
+        """What `git rev-list` prints for the history of `tips`, less that of `excluded`."""
+        revisions = lines_of([*tips, *(f"^{commit}" for commit in excluded)])
+        return self.text("rev-list", *options, "--stdin", stdin=revisions).splitlines()
+
+    def parents(self, commit: str) -> set[str]:
+        """The parents that a commit names, which `git log` hides at a shallow boundary."""
+        header = self.text("cat-file", "commit", commit).partition("\n\n")[0]
+        return set(re.findall(r"^parent (\w+)$", header, re.MULTILINE))
+
     def shallow_behind(self, *commits: str) -> list[str]:
         """Where the history of these commits is cut off."""
         ends = self.text("rev-list", "--max-parents=0", *commits) if self.shallow else ""
@@ -228,6 +238,16 @@ class Git:
                 _, path = next(fields), next(fields)
             changed[path] = 0 if added == "-" else int(added) + int(deleted)
         return changed
+
+
+def ignored_files(folder: Path) -> set[str]:
+    """The uncommitted files under `folder` that a `.gitignore` matches; none outside a clone."""
+    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-per-directory=.gitignore"]
+    try:
+        names = _run(["-c", "core.fsmonitor=", *listing], _ambient(), folder)
+    except GitError:
+        return set()
+    return set(os.fsdecode(names).split("\0")[:-1])
 
 
 def git_version() -> str:
@@ -279,7 +299,7 @@ def _run(
             stderr=subprocess.PIPE,
             check=False,
         )
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the latter for a NUL in a file's name
         raise GitError(f"cannot run git: {error}") from error
     if done.returncode:
         said = "; ".join(done.stderr.decode(errors="replace").strip().splitlines()[-3:])

@@ -1,6 +1,9 @@
 """Where a corpus is, and where things are in it."""
 
+import hashlib
 import os
+import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,3 +64,30 @@ def default_corpus(project: Path) -> Corpus:
     own = Corpus(project / DEFAULT_FOLDER)
     theirs = Corpus(default_no_mistakes_home() / "eval")
     return theirs if not own.root.is_dir() and theirs.cases.is_dir() else own
+
+
+def repo_fingerprint(url: str) -> str:
+    """What stands for a repository, so that its URL and credentials are never stored."""
+    redacted = re.sub(r"^([A-Za-z][A-Za-z0-9+.-]*://)[^/?#]*@", r"\1redacted@", url)
+    return hashlib.sha256(redacted.encode()).hexdigest()
+
+
+def case_file(folder: Path, name: str) -> Path:
+    """The path of a case's file, refused if a link could lead it out of the case."""
+    return existing_file(folder, name) or folder / name
+
+
+def existing_file(folder: Path, name: str) -> Path | None:
+    """As `case_file`, but None if it is not there."""
+    # Plain strings and one system call a part, since a report reads every case of a corpus.
+    path = str(folder)
+    for part in name.split("/"):
+        try:
+            mode = os.lstat(path := f"{path}/{part}").st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:  # reading it gives the error, with the file's name
+            break
+        if stat.S_ISLNK(mode):
+            raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
+    return folder / name

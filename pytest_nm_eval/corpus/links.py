@@ -1,24 +1,39 @@
-"""Linked cases, which point at the commits of a repository instead of copying them."""
+"""Which commits a case keeps, and how a linked case finds them in a repository or its bundle.
+
+A corpus is shared, and a commit that was never pushed may hold what its author has since removed.
+So of such commits a case keeps only those under review, rewritten to follow each other directly.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, git_version, lines_of
-from pytest_nm_eval.corpus.history import main_line_tips, without_unpushed_history
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_bytes, scratch_folder, write_bytes
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.text import counted
 
 BUNDLE_FILE = "commits.bundle"
+NAME_THE_REPOSITORY = "name a full clone with --nm-eval-repo=PATH, or nm_eval_repo in the ini file"
 
 _SIGNATURE = "# v2 git bundle"
+# The limit for a bundle that builds on no commit of the repository: it copies a whole project.
+_STANDALONE_BYTES = limits.MIB
+_USUAL_MAIN_LINES = ("main", "master", "trunk", "develop")
+_LOCAL = "refs/heads/"
+_REMOTE = re.compile(r"refs/remotes/[^/]+/")
+_ORIGIN = "refs/remotes/origin/"
+# The remote that no-mistakes adds is a folder on this machine.
+_GATE = "refs/remotes/no-mistakes/"
+# A signature would not hold for other parents.
+_PARENTS_AND_SIGNATURES = re.compile(rb"^(?:parent|gpgsig\S*|mergetag) .*\n(?: .*\n)*", re.M)
 
 
 class Bundle(NamedTuple):
@@ -28,11 +43,15 @@ class Bundle(NamedTuple):
     refs: Mapping[str, str] = {}
     pack: bytes = b""
 
-    def to_bytes(self) -> bytes:
+    def write(self, folder: Path) -> None:
+        """Make it the bundle of the case in `folder`. An empty one takes no file."""
+        if not self.pack:
+            (folder / BUNDLE_FILE).unlink(missing_ok=True)
+            return
         # Written here, since `git bundle` wants refs and the user's repository is only read.
         refs = (f"{commit} refs/heads/{name}" for name, commit in self.refs.items())
         needs = (f"-{commit}" for commit in sorted(self.needs))
-        return lines_of([_SIGNATURE, *needs, *refs, ""]) + self.pack
+        write_bytes(folder / BUNDLE_FILE, lines_of([_SIGNATURE, *needs, *refs, ""]) + self.pack)
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -51,8 +70,7 @@ def read_bundle(folder: Path) -> Bundle:
 
 def make_bundle(git: Git, commits: Mapping[str, str], main: Collection[str]) -> Bundle:
     """What the named commits add to the history of the tips in `main`; empty if nothing."""
-    revisions = [*commits.values(), *(f"^{tip}" for tip in main)]
-    listed = git.text("rev-list", "--boundary", "--stdin", stdin=lines_of(revisions)).split()
+    listed = git.rev_list(commits.values(), main, "--boundary")
     refs = {name: commit for name, commit in commits.items() if commit in listed}
     if not refs:
         return Bundle()
@@ -72,15 +90,6 @@ def make_bundle(git: Git, commits: Mapping[str, str], main: Collection[str]) -> 
     return Bundle(frozenset(needs), refs, git.run(*packing, stdin=lines_of(revisions)))
 
 
-def unpack(bundle: Bundle, git: Git, folder: Path) -> None:
-    try:
-        git.run("index-pack", "--stdin", "--fix-thin", stdin=bundle.pack)
-    except GitError as error:
-        raise NmEvalError(
-            f"{folder / BUNDLE_FILE}: cannot be read ({error}); restore it from version control"
-        ) from error
-
-
 def repository_around(path: Path) -> Git | None:
     try:
         return Git.discover(next(p for p in (path, *path.absolute().parents) if p.is_dir()))
@@ -94,9 +103,89 @@ def repositories(corpus: Corpus) -> list[Git]:
     return list({git.git_dir: git for git in found if git}.values())
 
 
-# Such a bundle is a copy of a whole project.
-_UNANCHORED_BYTES = limits.MIB
-NAME_THE_REPOSITORY = "name a full clone with --nm-eval-repo=PATH, or nm_eval_repo in the ini file"
+def pushed_tips(clones: Iterable[Git]) -> set[str]:
+    """The tips of the remotes' branches. A bare repository without remotes is one itself."""
+    tips = set[str]()
+    for clone in clones:
+        branches = _branches(clone)
+        remote = {commit for ref, commit in branches.items() if _REMOTE.match(ref)}
+        if not remote and clone.text("rev-parse", "--is-bare-repository") == "true":
+            remote = set(branches.values())
+        tips |= remote
+    return tips
+
+
+def main_line_tips(clones: Iterable[Git]) -> set[str]:
+    """The tips of the branch that every clone has: the remote's, or without one the local one."""
+    return {tip for clone in clones if (tip := _main_line_tip(clone))}
+
+
+def _branches(clone: Git) -> dict[str, str]:
+    listing = clone.text(
+        "for-each-ref", "--format=%(refname) %(objectname)", _LOCAL, "refs/remotes"
+    )
+    rows = (row.split(" ") for row in listing.split("\n") if row)
+    return {ref: commit for ref, commit in rows if not ref.startswith(_GATE)}
+
+
+def _main_line_tip(clone: Git) -> str | None:
+    branches = _branches(clone)
+    remotes = sorted({found[0] for ref in branches if (found := _REMOTE.match(ref))})
+    place = _ORIGIN if _ORIGIN in remotes else next(iter(remotes), _LOCAL)
+    for name in ("HEAD", *_USUAL_MAIN_LINES):
+        if place + name in branches:
+            return branches[place + name]
+    # Whichever branch it is, it holds what all of them share.
+    tips = {commit for ref, commit in branches.items() if ref.startswith(place)}
+    with suppress(GitError):
+        return clone.text("merge-base", "--octopus", *(tips or ["HEAD"]))
+    return None
+
+
+def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[str]) -> Manifest:
+    """The case with nothing before or between its commits that the tips in `pushed` lack.
+
+    Rewritten commits are made in `git`, which must be a scratch repository.
+    """
+    ends = {manifest.base_sha, manifest.reviewed_head_sha}
+    if git.present(ends) == ends:
+        manifest = manifest.model_copy(update={"rewritten": {}})
+    pushed = git.present(pushed)
+    rows = git.rev_list([manifest.base, manifest.head], pushed, "--parents")
+    unpushed = {commit: parents for commit, *parents in map(str.split, rows)}
+    rewritten, previous = _commits_to_keep(manifest, git), None
+    for name, commit in rewritten.items():
+        if any(parent in unpushed and parent != previous for parent in unpushed.get(commit, ())):
+            rewritten[name] = _with_parent(git, commit, previous or git.merge_base(commit, *pushed))
+        previous = rewritten[name]
+    changed = {name: commit for name, commit in rewritten.items() if commit != name}
+    # No review needs these two, so they are kept only if that adds nothing unpushed.
+    spare = {
+        field: ""
+        for field in ("head_sha", "trusted_config_sha")
+        if (commit := getattr(manifest, field)) not in rewritten
+        and not (commit and git.merge_base(commit, *pushed) == commit)
+    }
+    return manifest.model_copy(update={"rewritten": changed, **spare})
+
+
+def _commits_to_keep(manifest: Manifest, git: Git) -> dict[str, str]:
+    """By their ids in the manifest, oldest first: the base, the start of a fix, and the head."""
+    base = git.merge_base(manifest.base, manifest.head) or manifest.base
+    commits = {manifest.base_sha: base}
+    start = manifest.stored(manifest.starting_head_sha)
+    if start and git.merge_base(start, manifest.head) == start != git.merge_base(start, base):
+        commits[manifest.starting_head_sha] = start
+    return commits | {manifest.reviewed_head_sha: manifest.head}
+
+
+def _with_parent(git: Git, commit: str, parent: str | None) -> str:
+    """A commit with the same files, people, dates and message, and this parent alone."""
+    header, _, message = git.run("cat-file", "commit", commit).partition(b"\n\n")
+    tree, rest = _PARENTS_AND_SIGNATURES.sub(b"", header + b"\n").split(b"\n", 1)
+    parents = lines_of([f"parent {parent}"] if parent else [])
+    content = b"%b\n%b%b\n%b" % (tree, parents, rest, message)
+    return git.text("hash-object", "-w", "-t", "commit", "--literally", "--stdin", stdin=content)
 
 
 def link(
@@ -113,7 +202,7 @@ def link(
     manifest = without_unpushed_history(manifest, git, {*pushed, *main})
     commits = manifest.pinned_commits
     bundle = make_bundle(git, commits, main)
-    if len(bundle.to_bytes()) > (limits.FILE_BYTES if bundle.needs else _UNANCHORED_BYTES):
+    if len(bundle.pack) > (limits.FILE_BYTES - limits.MIB if bundle.needs else _STANDALONE_BYTES):
         way_out = "name the main line with `git remote set-head origin BRANCH`"
         raise NmEvalError(
             f"{manifest.id}: no main line at hand reaches {len(bundle.pack) / limits.MIB:.0f} MiB "
@@ -124,13 +213,6 @@ def link(
     return manifest.model_copy(update={"linked": True, "shallow": shallow}), bundle
 
 
-def keep_bundle(folder: Path, bundle: Bundle) -> None:
-    if bundle.pack:
-        write_bytes(folder / BUNDLE_FILE, bundle.to_bytes())
-    else:
-        (folder / BUNDLE_FILE).unlink(missing_ok=True)
-
-
 def open_linked(corpus: Corpus, folder: Path, manifest: Manifest, scratch: Path) -> Git:
     """A repository in the new folder `scratch` that has the case's commits."""
     clones, bundle = repositories(corpus), read_bundle(folder)
@@ -139,7 +221,8 @@ def open_linked(corpus: Corpus, folder: Path, manifest: Manifest, scratch: Path)
     if lacking := needs - git.present(needs):
         raise NmEvalError(_why_lacking(clones, [manifest], lacking))
     if bundle.pack:
-        unpack(bundle, git, folder)
+        with prefixed(f"{folder / BUNDLE_FILE}: is damaged; restore it from version control"):
+            git.run("index-pack", "--stdin", "--fix-thin", stdin=bundle.pack)
     return git
 
 
@@ -171,7 +254,7 @@ def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> Non
 def require_history(git: Git, tips: Iterable[str], clones: Sequence[Git], *options: str) -> None:
     """Raise unless `git`, which borrows from `clones`, has all that the tips reach."""
     try:
-        git.run("rev-list", "--quiet", "--stdin", *options, stdin=lines_of(tips))
+        git.rev_list(tips, (), "--quiet", *options)
     except GitError as error:
         raise NmEvalError(
             _why_incomplete(clones) or f"{_names(clones)} lacks objects of linked cases: {error}"
@@ -183,20 +266,11 @@ def needed_commits(case: Case) -> set[str]:
     return needs_of(case.manifest, read_bundle(case.folder))
 
 
-def stranded(cases: Sequence[Case]) -> list[Case]:
-    """The linked cases of one corpus that need commits which the main line lacks."""
-    needs = {case.id: needed_commits(case) for case in cases if case.manifest.is_linked}
-    if not needs:
-        return []
-    clones = repositories(corpus_of(cases[0]))
+def is_stranded(case: Case, clones: Sequence[Git], main: Collection[str]) -> bool:
+    """Whether a linked case takes commits from the clones that the tips in `main` do not reach."""
     with scratch_folder() as scratch:
-        git = Git.borrowing(
-            Path(scratch), clones, {commit for clone in clones for commit in clone.shallow}
-        )
-        wanted = git.present(set[str]().union(*needs.values()))
-        revisions = lines_of([*wanted, *(f"^{tip}" for tip in main_line_tips(clones))])
-        off = set(git.text("rev-list", "--stdin", stdin=revisions).split()) if wanted else set()
-    return [case for case in cases if off.intersection(needs.get(case.id, ()))]
+        git = Git.borrowing(Path(scratch), clones, {one for c in clones for one in c.shallow})
+        return bool(git.rev_list(git.present(needed_commits(case)), main, "-n1"))
 
 
 def corpus_of(case: Case) -> Corpus:

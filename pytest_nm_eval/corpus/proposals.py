@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.reading import case_file, read_versioned
+from pytest_nm_eval.corpus.layout import case_file
+from pytest_nm_eval.corpus.reading import read_versioned
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.finding import Line, Remark
 from pytest_nm_eval.model.record import AnyCase, TypedRecord

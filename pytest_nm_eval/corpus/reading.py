@@ -1,21 +1,21 @@
 """Reading cases from their folders. A damaged case is named with its file and field."""
 
 import difflib
-import hashlib
 import json
-import os
-import stat
 from collections.abc import Iterable
-from itertools import repeat
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from pytest_nm_eval.corpus.commits import (
+    patched_files,
+    read_patch,
+    written_fingerprint,
+)
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.layout import Corpus, case_file, existing_file
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
-from pytest_nm_eval.corpus.written import content_of, patched_files, read_patch, tree_names
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
-from pytest_nm_eval.files import errors_naming, read_json, scratch_folder
+from pytest_nm_eval.errors import NmEvalError, prefixed
+from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import (
     MANIFEST_VERSION,
@@ -31,6 +31,7 @@ from pytest_nm_eval.model.gold import LABELS_VERSION, OLDEST_LABELS_VERSION, Gol
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
+from pytest_nm_eval.parsers.json_text import value_of
 from pytest_nm_eval.text import counted
 
 KIND_FILE = "corpus.json"
@@ -71,12 +72,12 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     gold = () if as_unlabeled else _gold_of(folder)
     recordings = read_recordings(folder)
     recording = recordings.get(ORIGINAL)
+    pool = None
     if manifest.reviewed_head_sha or manifest.base_sha:
         pool = _pool(corpus, folder, manifest)
         paths, lines = _captured_change(corpus, folder, manifest, pool)
-        code = _captured_fingerprint(manifest)
+        code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
     else:
-        pool = None
         paths, lines, code = _written_change(folder)
     recorded = recorded_findings(recording)
     return Case(
@@ -105,12 +106,13 @@ def is_unchanged(folder: Path, gold: tuple[Gold, ...], code: str, strata: case.S
     """
     # Without a recorded review, the labels decide the two strata that the code does not.
     by_labels = _severity(None, None, gold), case.finding_type(gold, ())
-    if by_labels != (strata.severity, strata.type) or _existing_file(folder, _ORIGINAL_ROUND):
+    if by_labels != (strata.severity, strata.type) or existing_file(folder, _ORIGINAL_ROUND):
         return False
-    if patch := _existing_file(folder, "change.patch"):
-        now = _written_fingerprint(folder, read_patch(patch))
+    if patch := existing_file(folder, "change.patch"):
+        now = written_fingerprint(folder, read_patch(patch))
     else:
-        now = _captured_fingerprint(read_manifest(folder))
+        manifest = read_manifest(folder)
+        now = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
     return now == code and _gold_of(folder) == gold
 
 
@@ -137,13 +139,18 @@ def is_linked(corpus: Corpus) -> bool:
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:
     """A case's gold exactly as its file has it; empty if it is unlabeled."""
-    if not (path := _existing_file(folder, "labels.json")):
+    if not (path := existing_file(folder, "labels.json")):
         return ()
     gold = Labels.read(read_labels_json(path), path).findings
     for index, label in enumerate(gold):
-        if not (label.description.strip() or label.cause_words or label.id):
-            raise NmEvalError(f"{path}: findings[{index}].description: is required")
+        require_content(label, f"{path}: findings[{index}]")
     return gold
+
+
+def require_content(label: Gold, where: str) -> None:
+    """Raise if the label has nothing that a finding could match."""
+    if not (label.description.strip() or label.cause_words or label.id):
+        raise NmEvalError(f"{where}.description: is required")
 
 
 def recorded_findings(recording: Recording | None) -> tuple[Finding, ...] | None:
@@ -154,30 +161,9 @@ def recorded_findings(recording: Recording | None) -> tuple[Finding, ...] | None
         return None
 
 
-def case_file(folder: Path, name: str) -> Path:
-    """The path of a case's file, refused if a link could lead it out of the case."""
-    return _existing_file(folder, name) or folder / name
-
-
-def _existing_file(folder: Path, name: str) -> Path | None:
-    """As `case_file`, but None if it is not there."""
-    # Plain strings and one system call a part, since a report reads every case of a corpus.
-    path = str(folder)
-    for part in name.split("/"):
-        try:
-            mode = os.lstat(path := f"{path}/{part}").st_mode
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError:  # reading it gives the error, with the file's name
-            break
-        if stat.S_ISLNK(mode):
-            raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
-    return folder / name
-
-
 def optional_json(folder: Path, name: str, kind: type) -> Any:
     """The list or object in a file that a case need not have; an empty one if it is absent."""
-    path = _existing_file(folder, name)
+    path = existing_file(folder, name)
     value = path and read_json(path)
     if value is not None and not isinstance(value, kind):
         raise NmEvalError(f"{path}: should hold {'a list' if kind is list else 'an object'}")
@@ -187,45 +173,37 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
 def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
     """The value in a JSON file, refused unless its version is from `oldest` to `newest`."""
     data = read_json(path)
-    for key, value in data.items() if isinstance(data, dict) else ():
-        if key.strip().lower() == "version" and value is not None:
-            try:
-                check_version(value, oldest, path)
-            except NewerFormatError:
-                if float(value) > (known := newest or oldest):
-                    check_version(value, known, path)
+    if (version := value_of(data, "version")) is not None:
+        check_version(version, newest or oldest, path, oldest=oldest)
     return data
 
 
 def read_labels_json(path: Path) -> Any:
     """The value in a file of labels. Keys that only a newer no-mistakes knows are left out."""
-    return _without_their_new_keys(path)[0]
+    data = read_versioned(path, OLDEST_LABELS_VERSION, LABELS_VERSION)
+    for row, key in _newer_keys(data, path):
+        del row[key]
+    return data
 
 
 def left_out_keys(folder: Path) -> list[str]:
     """A warning for each key that `read_labels` leaves out of a case of no-mistakes."""
-    path = case_file(folder, "labels.json")
-    keys = sorted(_without_their_new_keys(path)[1]) if path.exists() else []
-    return [f"labels.json: the unknown key {key[:60]!r} is left out" for key in keys]
+    path = existing_file(folder, "labels.json")
+    keys = {key for _, key in _newer_keys(read_json(path), path)} if path else ()
+    return [f"labels.json: the unknown key {key[:60]!r} is left out" for key in sorted(keys)]
 
 
-def _without_their_new_keys(path: Path) -> tuple[Any, set[str]]:
-    data = read_versioned(path, OLDEST_LABELS_VERSION, LABELS_VERSION)
-    rows = data.get("findings") if isinstance(data, dict) else None
-    if not isinstance(rows, list):
-        return data, set()
+def _newer_keys(data: Any, path: Path) -> list[tuple[Any, str]]:
+    """Each unknown key with its object. Outside no-mistakes none counts: it is likelier a typo."""
+    rows = value_of(data, "findings")
     unknown = [
         (row, key)
-        for row, known in [(data, _FILE_KEYS), *zip(rows, repeat(_LABEL_KEYS))]
+        for row in ([data, *rows] if isinstance(rows, list) else ())
         for key in (row if isinstance(row, dict) else ())
-        if key.strip().lower() not in known
+        if key.strip().lower() not in (_FILE_KEYS if row is data else _LABEL_KEYS)
     ]
-    # In a file that a person wrote, it is more likely a slip, and is refused.
-    if not unknown or not Corpus(path.absolute().parent.parent.parent).belongs_to_no_mistakes:
-        return data, set()
-    for row, key in unknown:
-        del row[key]
-    return data, {key for _, key in unknown}
+    is_theirs = unknown and Corpus(path.absolute().parent.parent.parent).belongs_to_no_mistakes
+    return unknown if is_theirs else []
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -247,7 +225,7 @@ def read_manifest(folder: Path) -> Manifest:
 def read_recordings(folder: Path) -> dict[str, Recording]:
     """A case's recorded reviews, by name."""
     recordings = {}
-    recorded = _existing_file(folder, "recorded")
+    recorded = existing_file(folder, "recorded")
     for name in sorted(path.stem for path in recorded.glob("*.json")) if recorded else ():
         path = case_file(folder, f"recorded/{name}.json")
         recordings[name.lower()] = Recording.read(read_versioned(path, RECORDING_VERSION), path)
@@ -262,15 +240,9 @@ def _original_recording(folder: Path) -> Recording | None:
         return None
     baseline = optional_json(folder, "original/baseline.json", dict)
     where = folder / "original/baseline.json"
-    reported = baseline.get("tokens_reported", True)
-    return Recording.read(
-        {
-            "answer": answer if isinstance(answer, str) else json.dumps(answer),
-            "usage": Usage.read(baseline if reported else {}, where),
-            "duration_ms": baseline.get("duration_ms"),
-        },
-        where,
-    )
+    text = answer if isinstance(answer, str) else json.dumps(answer)
+    usage = Usage.read(baseline if baseline.get("tokens_reported", True) else {}, where)
+    return Recording.read({**baseline, "answer": text, "usage": usage}, where)
 
 
 def _severity(
@@ -278,9 +250,7 @@ def _severity(
 ) -> str:
     if recording is None:
         return case.highest_severity([label.severity for label in gold if label.is_true_issue])
-    if recorded is None:
-        return "unknown"
-    return case.highest_severity([finding.severity for finding in recorded])
+    return "unknown" if recorded is None else case.highest_severity([f.severity for f in recorded])
 
 
 def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path | None:
@@ -303,43 +273,23 @@ def _captured_change(
     # A round of no-mistakes may have changed nothing.
     if paths or (manifest.is_linked and (folder / CHANGED_FILES).exists()):
         return tuple(map(str, paths)), manifest.changed_lines
-    try:
-        with scratch_folder() as new:
-            git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
-            changes = git.changes(manifest.base, manifest.head)
-    except NmEvalError as error:
-        raise NmEvalError(f"{folder / 'manifest.json'}: reviewed_head_sha: {error}") from error
+    with prefixed(f"{folder / 'manifest.json'}: reviewed_head_sha"), scratch_folder() as new:
+        git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
+        changes = git.changes(manifest.base, manifest.head)
     return tuple(changes), sum(changes.values())
 
 
 def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:
-    if not (path := _existing_file(folder, "change.patch")):
+    if not (path := existing_file(folder, "change.patch")):
         raise NmEvalError(
             f"{folder / 'change.patch'}: is missing. A case needs base/ and change.patch, "
             "or base_sha and reviewed_head_sha in manifest.json"
         )
     patch = read_patch(path)
-    try:
+    with prefixed(path):
         changes = patched_files(patch)
-    except NmEvalError as error:
-        raise NmEvalError(f"{path}: {error}") from error
     if not changes:
         raise NmEvalError(f"{path}: holds no change; write it with `git diff`")
     lines = sum(len(hunk.added) + len(hunk.removed) for file in changes for hunk in file.hunks)
-    code = _written_fingerprint(folder, patch)
+    code = written_fingerprint(folder, patch)
     return tuple(dict.fromkeys(change.path for change in changes)), lines, code
-
-
-def _written_fingerprint(folder: Path, patch: bytes) -> str:
-    # Line ends are left out, so that a checkout which converts them holds the same case.
-    digest = hashlib.sha256(patch.replace(b"\r", b"").strip())
-    if base := _existing_file(folder, "base"):
-        with errors_naming(base):
-            for name in tree_names(base):
-                digest.update(b"\0%b\0" % os.fsencode(name))
-                digest.update(content_of(f"{base}/{name}").replace(b"\r", b""))
-    return digest.hexdigest()[:16]
-
-
-def _captured_fingerprint(manifest: Manifest) -> str:
-    return fingerprint(manifest.base_sha, manifest.reviewed_head_sha)

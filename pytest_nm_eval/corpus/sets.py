@@ -109,7 +109,7 @@ def _oldest_first(pin: Pin) -> tuple[int, str]:
 
 
 def _key(stratum: Strata) -> str:
-    return "\0".join((stratum.repo, stratum.lang, stratum.size, stratum.severity, stratum.type))
+    return "\0".join(vars(stratum).values())
 
 
 def _first_of_each_stratum(pins: Iterable[Pin]) -> list[Pin]:

@@ -1,22 +1,26 @@
-"""Changing a corpus so that each case is there whole or not at all."""
+"""Changing a corpus's cases and pools, so that each case is there whole or not at all."""
 
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.history import pushed_tips, without_unpushed_history
+from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import keep_bundle, link, repositories, repository_around
-from pytest_nm_eval.corpus.pools import pin_commits
+from pytest_nm_eval.corpus.links import (
+    link,
+    pushed_tips,
+    repositories,
+    repository_around,
+    without_unpushed_history,
+)
 from pytest_nm_eval.corpus.reading import (
     KIND_FILE,
     KIND_VERSION,
@@ -30,6 +34,10 @@ from pytest_nm_eval.files import errors_naming, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
+POOL_REFS = "refs/no-mistakes/eval"
+
+_PACKS_BEFORE_MERGING = 5
+_STAGING = ".staging"
 _HOUSEKEEPING = {
     ".gitignore": "# A case needs every file, whatever the project around it ignores.\n!*\n"
     "__pycache__/\n.DS_Store\n/.lock\n/.staging/\n",
@@ -54,15 +62,10 @@ class CorpusWriter:
 
     def __init__(self, corpus: Corpus) -> None:
         self.corpus = corpus
-        self._staging = corpus.root / ".staging"
 
     @cached_property
     def _repositories(self) -> list[Git]:
         return repositories(self.corpus)
-
-    @cached_property
-    def _repository_around(self) -> Git | None:
-        return repository_around(self.corpus.root)
 
     def set_kind(self, *, linked: bool) -> None:
         """Decide how new cases hold their commits."""
@@ -74,7 +77,7 @@ class CorpusWriter:
 
     def scratch(self) -> Path:
         """A new folder on the corpus's disk, which is gone when the lock is given back."""
-        folder = self._staging / uuid.uuid4().hex
+        folder = self.corpus.root / _STAGING / uuid.uuid4().hex
         folder.mkdir(parents=True)
         return folder
 
@@ -97,7 +100,7 @@ class CorpusWriter:
             clones = [*self._repositories, *sources] if kind else self._repositories
             git = Git.borrowing(self.scratch(), [source, *clones], source.shallow)
             stored, bundle = link(manifest, git, clones, pushed)
-            keep_bundle(folder, bundle)
+            bundle.write(folder)
         else:
             git = Git.borrowing(self.scratch(), [source], source.shallow)
             stored = without_unpushed_history(manifest, git, pushed)
@@ -108,7 +111,7 @@ class CorpusWriter:
 
     def _surrounds(self, manifest: Manifest, source: Git) -> bool:
         """Whether the repository around the corpus is the source, or a full clone of it."""
-        if (around := self._repository_around) is None:
+        if (around := repository_around(self.corpus.root)) is None:
             return False
         if any(around.objects.samefile(origin.objects) for origin in source.origins):
             return True
@@ -121,12 +124,7 @@ class CorpusWriter:
     def add_labels(self, case_id: str, offered: Sequence[Gold]) -> int:
         """Give a case those of the labels that it lacks, and count them. None is replaced."""
         known = read_labels(self.corpus.cases / case_id)
-        seen = {identity(label) for label in known}
-        new = []
-        for label in offered:
-            if identity(label) not in seen:
-                seen.add(identity(label))
-                new.append(label)
+        new = labels_not_in(known, offered)
         if new:
             self.write_labels(case_id, [*known, *new])
         return len(new)
@@ -147,9 +145,6 @@ class CorpusWriter:
         if folder.exists():
             folder.rename(self.scratch() / folder.name)
 
-    def clear_scratch(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
-
 
 @contextmanager
 def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
@@ -165,16 +160,19 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
             try:
                 yield writer
             finally:
-                writer.clear_scratch()
+                shutil.rmtree(corpus.root / _STAGING, ignore_errors=True)
 
 
 def pushed_by_pipeline(folder: Path, manifest: Manifest) -> set[str]:
     """The commits of a captured case that no-mistakes fetched from the remote, or pushed there."""
-    if not manifest.source_round_id:
-        return set()
+    head = manifest.head_sha if has_completed(folder, "push") else ""
+    return {manifest.trusted_config_sha, head} - {""} if manifest.source_round_id else set()
+
+
+def has_completed(folder: Path, step: str) -> bool:
+    """Whether the run of no-mistakes that a case was captured from completed this step."""
     steps = (s for s in optional_json(folder, "original/steps.json", list) if isinstance(s, dict))
-    was_pushed = any((s.get("name"), s.get("status")) == ("push", "completed") for s in steps)
-    return {manifest.trusted_config_sha, manifest.head_sha if was_pushed else ""} - {""}
+    return any((s.get("name"), s.get("status")) == (step, "completed") for s in steps)
 
 
 def storage_of(manifest: Manifest) -> dict[str, Any]:
@@ -182,9 +180,17 @@ def storage_of(manifest: Manifest) -> dict[str, Any]:
     return {name: getattr(manifest, name) for name in ("linked", "shallow", "rewritten")}
 
 
-def identity(label: Gold) -> Hashable:
-    """What makes two labels the same one, here as in no-mistakes."""
-    return label.id.strip() or (label.kind, label.source, label.file, label.line, label.description)
+def labels_not_in(known: Iterable[Gold], offered: Iterable[Gold]) -> list[Gold]:
+    """The offered labels that are new, each once. Where a label has an id, that decides."""
+
+    def identity(g: Gold) -> Hashable:
+        return g.id.strip() or (g.kind, g.source, g.file, g.line, g.description)
+
+    seen, new = set(map(identity, known)), dict[Hashable, Gold]()
+    for label in offered:
+        if identity(label) not in seen:
+            new.setdefault(identity(label), label)
+    return list(new.values())
 
 
 def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
@@ -192,3 +198,80 @@ def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
     labels = {"version": LABELS_VERSION, "findings": [label.to_json() for label in gold]}
     Labels.read(labels, f"the labels of {case_id}")
     return labels
+
+
+def pin_commits(writer: CorpusWriter, manifest: Manifest, source: Git) -> None:
+    """Copy a case's commits and their history into its pool, each under a ref of the case."""
+    path = writer.corpus.pool(manifest.repo_fingerprint).absolute()
+    commits = manifest.pinned_commits
+    is_new = not path.exists()
+    pool = Git.create(writer.scratch()) if is_new else _open_pool(path)
+    _copy_missing_objects(writer, source, pool, set(commits.values()))
+    # Loose refs, written as files: they keep refs/ from being empty, which git would not commit,
+    # and they leave no lock behind when the process is killed.
+    for name, commit in commits.items():
+        write_text(pool.git_dir / _ref_folder(manifest.id) / name, commit + "\n")
+    # Each case brings a pack with whole copies of its changed files. Merged, they become deltas,
+    # and the large first pack is left alone.
+    if len(list(pool.git_dir.glob("objects/pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
+        with suppress(GitError):  # the pool is sound without it
+            pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")
+    if is_new:
+        path.parent.mkdir(exist_ok=True)
+        pool.git_dir.rename(path)
+
+
+def release_commits(writer: CorpusWriter, fingerprint: str, case_id: str) -> None:
+    """Drop a case's refs. Its objects stay, since most are other cases' history too."""
+    pool = _open_pool(writer.corpus.pool(fingerprint).absolute())
+    folder = _ref_folder(case_id)
+    writer.discard(pool.git_dir / folder)
+    if (pool.git_dir / "packed-refs").exists():
+        packed = pool.run("for-each-ref", "--format=delete %(refname)", folder)
+        pool.run("update-ref", "--stdin", stdin=packed)
+
+
+def _open_pool(path: Path) -> Git:
+    # A corpus that went through git has lost the folders that were empty.
+    for folder in ("refs", "objects/pack"):
+        (path / folder).mkdir(parents=True, exist_ok=True)
+    return Git(path)
+
+
+def _ref_folder(case_id: str) -> str:
+    # A case id may hold what a ref may not.
+    safe = re.sub(r"[^A-Za-z0-9_-]", lambda char: f"%{ord(char[0]):x}", case_id)
+    return f"{POOL_REFS}/{safe}"
+
+
+def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: set[str]) -> None:
+    known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
+    # Where the pool's history is cut off, a deeper source fills in what lies behind.
+    shallow = set(pool.shallow)
+    behind = source.present(parent for one in pool.present(shallow) for parent in pool.parents(one))
+    revisions = [
+        *(f"--shallow {commit}" for commit in source.present(shallow)),
+        *(wanted | behind),
+        # The source lacks the rewritten commits of other cases, but has their files.
+        *(f"^{id_}" for id_ in source.present(known) | source.present(known, "tree")),
+    ]
+    with (writer.scratch() / "pack").open("w+b") as pack:
+        source.run(
+            "pack-objects", "--revs", "--stdout", "-q", stdin=lines_of(revisions), stdout=pack
+        )
+        pack.seek(8)  # the number of objects follows the signature and the version
+        if int.from_bytes(pack.read(4)):
+            # Marked before the objects arrive, so that a crash leaves no boundary unmarked.
+            shallow |= source.shallow - pool.present(source.shallow)
+            _write_boundary(pool, shallow)
+            with Path(pack.name).open("rb") as stream:
+                pool.run("index-pack", "--stdin", stdin=stream)
+    parents = {commit: pool.parents(commit) for commit in pool.present(shallow)}
+    _write_boundary(pool, {commit for commit, own in parents.items() if own - pool.present(own)})
+
+
+def _write_boundary(pool: Git, shallow: set[str]) -> None:
+    if not shallow:
+        (pool.git_dir / "shallow").unlink(missing_ok=True)
+    elif shallow != pool.shallow:
+        write_text(pool.git_dir / "shallow", "".join(f"{commit}\n" for commit in sorted(shallow)))

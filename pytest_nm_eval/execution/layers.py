@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.commits import open_commits, shallow_of
+from pytest_nm_eval.corpus.commits import open_commits, require_committable, shallow_of
 from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
 from pytest_nm_eval.errors import NmEvalError
@@ -133,9 +133,11 @@ def prepare(
     """Make the layers that the cases lack, oldest first, so that each packs only what it adds.
 
     `progress` gets the layers made and their number, and is not called if there are none to make.
-    It raises only if a linked case's history is not at hand; other faults are left to the review.
+    It raises only if a case's code is not at hand, or would not reach other clones.
     """
     require_commits(cases)
+    for case in cases:
+        require_committable(case)
     started, layers = time.time(), cached_layers()
     with scratch_folder() as scratch:
         heads = _heads(cases, layers, Path(scratch))

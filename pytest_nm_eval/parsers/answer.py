@@ -11,22 +11,20 @@ from enum import Enum, auto
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.parsers import tool_formats
-from pytest_nm_eval.parsers.entries import (
+from pytest_nm_eval.parsers.json_text import Mender, unambiguous, value_of, without_thinking
+from pytest_nm_eval.parsers.tool_formats import (
     entries_of,
+    has_answer_keys,
     is_linter_batch,
     is_page,
     is_placed_entry,
     is_tool_entry,
+    looks_like_an_answer,
     may_be_an_entry,
-    value_of,
 )
-from pytest_nm_eval.parsers.json_text import Mender, unambiguous, without_thinking
-from pytest_nm_eval.parsers.sarif import is_sarif
-from pytest_nm_eval.parsers.tool_formats import part
 from pytest_nm_eval.text import ends_too_soon
 
 _JSON_START = re.compile(
@@ -87,7 +85,11 @@ class _Fragment:
                 return not self.ends_its_line
             if _ABOUT_THE_FORMAT.search(self._lead_in):
                 return True
-        return not (self.ends_its_line and _LINE_START.search(self.lead[-_LEAD_CHARACTERS:]))
+        return not (self.ends_its_line and self.starts_its_line)
+
+    @property
+    def starts_its_line(self) -> bool:
+        return bool(_LINE_START.search(self.lead[-_LEAD_CHARACTERS:]))
 
     @property
     def is_an_example(self) -> bool:
@@ -129,10 +131,8 @@ def given_findings(given: Any, where: object) -> tuple[Finding, ...]:
 
     Each keeps its place in the list, and one with only a finding's own keys needs no description.
     """
-    try:
+    with prefixed(f"{where}: findings"):
         entries = entries_of(find_answer(given) if isinstance(given, str) else given)
-    except NmEvalError as error:
-        raise NmEvalError(f"{where}: findings: {error}") from error
     findings = _GivenFindings.read({"findings": entries}, where).findings
     for index, (entry, finding) in enumerate(zip(entries, findings, strict=True)):
         if not finding.description.strip() and entry.keys() - Finding.model_fields.keys():
@@ -186,7 +186,7 @@ def _fragments(text: str) -> Iterator[_Fragment]:
         lead = text[position : start.start()]
         value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
         # After a key, it is a part of something larger that could not be read.
-        if _looks_like_an_answer(value) or is_tool_entry(value):
+        if looks_like_an_answer(value) or is_tool_entry(value):
             after_a_key = _KEY_BEFORE.search(
                 text, max(0, start.start() - _LEAD_CHARACTERS), start.start()
             )
@@ -205,7 +205,7 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
         raise
     except ValueError as error:
         mended = mender.value_at(start.start())
-        if mended and (_looks_like_an_answer(mended[0]) or is_placed_entry(mended[0])):
+        if mended and (looks_like_an_answer(mended[0]) or is_placed_entry(mended[0])):
             return mended
         end = max(getattr(error, "pos", len(text)), start.end())
         if _ANSWER_KEY.search(text, start.start(), max(end, mender.read_up_to)):
@@ -217,10 +217,7 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
 
 def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     """The findings of a tool that prints one on each line, or one page or report after another."""
-    if any(
-        _looks_like_an_answer(fragment.value) and not _is_batch(fragment.value)
-        for fragment in fragments
-    ):
+    if any(looks_like_an_answer(f.value) and not _is_batch(f.value) for f in fragments):
         return []
     # With words between them, pages are a model's drafts, and bare findings may be quotations.
     is_bare = not any(fragment.lead.strip("\r\n\t ") for fragment in fragments[1:])
@@ -237,14 +234,9 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
         return []
     # Whatever stands beside them is a finding too, even without a place.
     values = [
-        fragment.value
-        for fragment in fragments
-        if (is_only_json or not fragment.is_quoted)
-        and (
-            may_be_an_entry(fragment.value)
-            or _is_batch(fragment.value)
-            or is_placed_entry(fragment.value)
-        )
+        value
+        for value in (f.value for f in fragments if is_only_json or not f.is_quoted)
+        if may_be_an_entry(value) or _is_batch(value) or is_placed_entry(value)
     ]
     if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:
         return []
@@ -261,52 +253,29 @@ def _is_batch(value: Any) -> bool:
     return is_linter_batch(value) or is_page(value)
 
 
-def _looks_like_an_answer(value: Any) -> bool:
-    """A review's prose also quotes JSON from the code, such as `{"items": []}`."""
-    if is_sarif(value):
-        return any(part(value, "runs", 0, key) is not None for key in ("results", "tool"))
-    first = part(value if isinstance(value, list) else value_of(value, "items"), 0)
-    return _has_answer_keys(value) or value_of(first, "description") is not None
-
-
-def _has_answer_keys(value: Any) -> bool:
-    """Whether it has keys that only an answer would have."""
-    if isinstance(value, list):
-        return is_placed_entry(part(value, 0))
-    if tool_formats.is_rdjson(value):
-        return tool_formats.is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
-    has_findings = isinstance(value, dict) and "findings" in map(str.lower, value)
-    return has_findings or is_sarif(value) or tool_formats.is_review(value)
-
-
 def _last_answer(fragments: list[_Fragment]) -> Any:
-    answers = [p for p in fragments if _looks_like_an_answer(p.value) or p.value == []]
+    answers = [p for p in fragments if looks_like_an_answer(p.value) or p.value == []]
     if not answers:
         broken = _Damage.BROKEN_ANSWER in _damage(fragments)
         raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
     last = next(index for index, fragment in enumerate(fragments) if fragment is answers[-1])
     end = fragments[-1]
-    began_another = end.value is _Damage.CUT_OFF and _LINE_START.search(
-        end.lead[-_LEAD_CHARACTERS:]
-    )
+    began_another = end.value is _Damage.CUT_OFF and end.starts_its_line
     if began_another or _Damage.BROKEN_ANSWER in _damage(fragments[last:]):
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
     meant = [
-        p for p in answers if _has_answer_keys(p.value) and (_has_findings(p) or not p.is_quoted)
+        p for p in answers if has_answer_keys(p.value) and (_has_findings(p) or not p.is_quoted)
     ]
     meant = [p for p in meant if not p.is_an_example] or meant
-    withdraws = not end.lead.strip() or _CALLED_FINAL.search(end.lead) or _are_lists(answers)
+    are_lists = all(isinstance(fragment.value, list) for fragment in answers)
+    withdraws = not end.lead.strip() or _CALLED_FINAL.search(end.lead) or are_lists
     if end.value == [] and not end.is_quoted and withdraws:
         meant.append(end)
     chosen = (meant or list(filter(_has_findings, answers)) or answers)[-1]
     if not _has_findings(chosen) and _damage(fragments) - {_Damage.OTHER}:
         raise NmEvalError(_MALFORMED)
     return chosen.value
-
-
-def _are_lists(fragments: list[_Fragment]) -> bool:
-    return all(isinstance(fragment.value, list) for fragment in fragments)
 
 
 def _has_findings(fragment: _Fragment) -> bool:

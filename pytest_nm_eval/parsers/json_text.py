@@ -35,6 +35,50 @@ _SKELETON = re.compile(r'[{}\[\]]|"#\d+"')
 # Twice what an answer takes that has as many findings as a review may, each with every key.
 _MOST_TOKENS = 64 * limits.FINDINGS_PER_REVIEW
 
+_NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
+_TAG = re.compile(
+    rf"(?P<opening><{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷|<\|channel\|>analysis"
+    r"|<\|channel>thought|<\|begin_of_thought\|>|<\|START_THINKING\|>|\AThinking\.\.\.\r?\n(?!\s*[`{\[]))"
+    rf"|(?P<closing></{_NAME} ?>|\[/THINK\]|◁/think▷|<\|channel\|>final"
+    r"|<channel\|>|<\|end_of_thought\|>|<\|END_THINKING\|>|(?<=\n)\.\.\.done thinking\.)",
+    re.IGNORECASE,
+)
+# A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.
+_VALUE = r"""["']\s*+:\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,}\]])"""
+_TAG_OR_VALUE = re.compile(f"{_TAG.pattern}|{_VALUE}", re.IGNORECASE | re.DOTALL)
+_QUOTES = ("``", '""', "''")
+_WORD_BEFORE = re.compile(r"[\w,] \Z")
+_SENTENCE_GOES_ON = re.compile(
+    r"[.,;]| (?:(?:tag|block|token|marker|section)s?|and|or|from|in|is|as|to|before|after)\b"
+)
+
+
+def part(value: Any, *steps: str | int) -> Any:
+    """What stands at these keys and indexes. None if a step leads nowhere."""
+    for step in steps:
+        if isinstance(value, dict) and isinstance(step, str):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and 0 <= step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def value_of(mapping: Any, key: str) -> Any:
+    """What an object has under a key in any letter case. None if it is no object."""
+    if not isinstance(mapping, dict):
+        return None
+    return next((v for name, v in reversed(mapping.items()) if name.strip().lower() == key), None)
+
+
+def check_count(findings: int) -> None:
+    """Refuse more findings than a review may have, before any work is spent on them."""
+    if findings > limits.FINDINGS_PER_REVIEW:
+        raise NmEvalError(
+            f"the answer has {findings:,} findings; the limit is {limits.FINDINGS_PER_REVIEW:,}"
+        )
+
 
 class Mender:
     """Mends values in one text. All its tries together read the text a bounded number of times."""
@@ -111,24 +155,6 @@ def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if any(value != lists[0] for value in lists[1:]):
         raise NmEvalError("the answer holds several different lists of findings")
     return dict(pairs)
-
-
-_NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
-_TAG = re.compile(
-    rf"(?P<opening><{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷|<\|channel\|>analysis"
-    r"|<\|channel>thought|<\|begin_of_thought\|>|<\|START_THINKING\|>|\AThinking\.\.\.\r?\n(?!\s*[`{\[]))"
-    rf"|(?P<closing></{_NAME} ?>|\[/THINK\]|◁/think▷|<\|channel\|>final"
-    r"|<channel\|>|<\|end_of_thought\|>|<\|END_THINKING\|>|(?<=\n)\.\.\.done thinking\.)",
-    re.IGNORECASE,
-)
-# A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.
-_VALUE = r"""["']\s*+:\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,}\]])"""
-_TAG_OR_VALUE = re.compile(f"{_TAG.pattern}|{_VALUE}", re.IGNORECASE | re.DOTALL)
-_QUOTES = ("``", '""', "''")
-_WORD_BEFORE = re.compile(r"[\w,] \Z")
-_SENTENCE_GOES_ON = re.compile(
-    r"[.,;]| (?:(?:tag|block|token|marker|section)s?|and|or|from|in|is|as|to|before|after)\b"
-)
 
 
 def without_thinking(text: str) -> str:

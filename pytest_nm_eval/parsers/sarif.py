@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.parsers.tool_formats import check_count, part
+from pytest_nm_eval.parsers.json_text import check_count, part
 from pytest_nm_eval.text import one_line
 
 _SEVERITY_OF_LEVEL = {"error": "error", "warning": "warning", "note": "info", "none": "info"}

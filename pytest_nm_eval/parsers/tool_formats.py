@@ -1,18 +1,22 @@
-"""Findings as other tools print them: Codex, reviewdog and GitHub's review comments."""
+"""From JSON in any known shape to entries with a finding's keys.
+
+The shapes are our own, and those of SARIF, reviewdog, Codex and GitHub's review comments.
+"""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers.diff import end_of_hunk
+from pytest_nm_eval.parsers.json_text import check_count, part, value_of
+from pytest_nm_eval.parsers.sarif import is_sarif, sarif_findings
 
 _PRIORITY_TAG = re.compile(r"\s*\[P(\d)\]\s*")
 _SEVERITY_OF_PRIORITY = {"0": "error", "1": "error", "2": "warning", "3": "info"}
 # Protocol buffers may print an enum by its number.
 _SEVERITIES = {"1": "error", "2": "warning", "3": "info"}
-DIAGNOSTIC_KEYS = {
+_DIAGNOSTIC_KEYS = {
     *("message", "location", "severity", "source", "code", "suggestions"),
     *("original_output", "originalOutput", "related_locations", "relatedLocations"),
 }
@@ -26,34 +30,136 @@ _LINE_IN_A_LOCATION = (
 )
 
 
-def part(value: Any, *steps: str | int) -> Any:
-    """What stands at these keys and indexes. None if a step leads nowhere."""
-    for step in steps:
-        if isinstance(value, dict) and isinstance(step, str):
-            value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and 0 <= step < len(value):
-            value = value[step]
-        else:
-            return None
-    return value
+# What models and small scripts write in the place of our keys.
+_OTHER_NAMES = {
+    "file": ("path", "file_path", "filepath", "filename"),
+    "line": ("lines", "line_number", "start_line", "line_start", "line_range"),
+    "description": ("message", "body", "comment"),
+}
+_ENTRY_KEYS = {*_OTHER_NAMES, "error"}.union(*_OTHER_NAMES.values(), _DIAGNOSTIC_KEYS)
+_NUMBER = re.compile(r"\d+")
 
 
-def check_count(findings: int) -> None:
-    """Refuse more findings than a review may have, before any work is spent on them."""
-    if findings > limits.FINDINGS_PER_REVIEW:
-        raise NmEvalError(
-            f"the answer has {findings:,} findings; the limit is {limits.FINDINGS_PER_REVIEW:,}"
-        )
+def entries_of(answer: Any, root: str = "") -> list[Any]:
+    """An answer's findings, not yet checked. `root` is the folder that was reviewed, if known."""
+    if is_sarif(answer):
+        return sarif_findings(answer, root)
+    entries = []
+    for value in _rdjson_diagnostics(answer) if is_rdjson(answer) else _listed(answer):
+        # A list may hold whole reports, such as one from each linter.
+        if _is_report(value) and not _has_all(value, "description"):
+            entries += entries_of(value, root)
+        # A comment that answers another is no finding.
+        elif not (_is_comment(value) and value.get("in_reply_to_id") is not None):
+            entries.append(_entry(value))
+    check_count(len(entries))
+    return entries
 
 
-def is_codex_finding(value: Any) -> bool:
+def is_linter_report(answer: Any) -> bool:
+    """Whether the answer is in a shape of linters, which exit with 1 when they find something."""
+    values = answer if isinstance(answer, list) else [answer]
+    return any(_is_report(value) or is_diagnostic(value) for value in values)
+
+
+def is_linter_batch(value: Any) -> bool:
+    """Whether this is a report or a list that only a linter would print, maybe one of several."""
+    return _is_report(value) or part(value, 0, "location") is not None
+
+
+def is_page(value: Any) -> bool:
+    """Whether this is a list of findings with another tool's keys, maybe one of several."""
+    return is_placed_entry(first := part(value, 0)) and value_of(first, "description") is None
+
+
+def may_be_an_entry(value: Any) -> bool:
+    """Whether this has any key of a finding, or reports an error in the place of one."""
+    return isinstance(value, dict) and not _ENTRY_KEYS.isdisjoint(map(str.lower, value))
+
+
+def is_tool_entry(value: Any) -> bool:
+    """Whether this is a finding of a tool that prints them one, or one page, at a time."""
+    return is_diagnostic(value) or _is_comment(value)
+
+
+def is_placed_entry(value: Any) -> bool:
+    """Whether this has the keys of a finding about a file, which data from the code seldom has."""
+    return (
+        is_tool_entry(value) or _is_codex_finding(value) or _has_all(value, "file", "description")
+    )
+
+
+def _is_report(value: Any) -> bool:
+    return is_sarif(value) or is_rdjson(value)
+
+
+def _has_all(value: Any, *keys: str) -> bool:
+    return all(any(value_of(value, name) for name in (key, *_OTHER_NAMES[key])) for key in keys)
+
+
+def _listed(answer: Any) -> list[Any]:
+    if is_review(answer):
+        return list(answer["comments"])
+    if isinstance(answer, list):
+        # `gh api --paginate --slurp` prints a list of pages.
+        if answer and all(isinstance(page, list) for page in answer):
+            return [entry for page in answer for entry in page]
+        return answer
+    if not (isinstance(answer, dict) and {"findings", "items"} & set(map(str.lower, answer))):
+        if is_placed_entry(answer):
+            return [answer]
+        raise NmEvalError('the answer is JSON, but has no "findings"')
+    # `items` is the older name in no-mistakes, which also writes null for an empty list.
+    for entries in (value_of(answer, "findings"), value_of(answer, "items")):
+        if entries is not None and not isinstance(entries, list):
+            raise NmEvalError('the answer\'s "findings" is not a list')
+        if entries:
+            return entries
+    if any(value_of(answer, key) for key in ("error", "errors", "is_error")):
+        raise NmEvalError("the answer reports an error instead of findings")
+    return []
+
+
+def _entry(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    if not value_of(entry, "description"):
+        if is_diagnostic(entry):
+            return _reviewdog_finding(entry)
+        if _is_codex_finding(entry):
+            return _codex_finding(entry)
+        if _is_comment(entry):
+            return _github_finding(entry)
+    entry = {name.strip().lower(): value for name, value in entry.items() if value is not None}
+    for key, names in _OTHER_NAMES.items():
+        other = next((name for name in names if name in entry), None)
+        if other and key not in entry and (key == "line" or isinstance(entry[other], str)):
+            entry[key] = entry.pop(other)
+    entry = _place_in(entry.get("location")) | entry
+    if "line" in entry:
+        entry["line"] = _first_line(entry["line"])
+    return entry
+
+
+def _first_line(lines: Any) -> Any:
+    """The first of lines given as a list, a range or words."""
+    if isinstance(lines, dict):
+        lines = value_of(lines, "start")
+    while isinstance(lines, list):
+        lines = lines[0] if lines else None
+    if isinstance(lines, str):
+        return number[0] if (number := _NUMBER.search(lines)) else lines
+    return lines
+
+
+def _is_codex_finding(value: Any) -> bool:
     """Whether a JSON value is one of the `findings` of Codex's review object."""
     return isinstance(value, dict) and (
         "code_location" in value or ({"title", "body"} <= value.keys() and "priority" in value)
     )
 
 
-def codex_finding(entry: dict[str, Any]) -> dict[str, Any]:
+def _codex_finding(entry: dict[str, Any]) -> dict[str, Any]:
     """The entry with a finding's keys. Its title and body make the description."""
     title, body = (str(entry.get(key) or "") for key in ("title", "body"))
     tag = _PRIORITY_TAG.match(title)
@@ -85,10 +191,10 @@ def is_diagnostic(value: Any) -> bool:
         return True
     # It needs no location, but a message alone is more likely a server's error.
     has_details = any(isinstance(value.get(key), dict) for key in ("location", "source", "code"))
-    return value.keys() <= DIAGNOSTIC_KEYS and (has_details or "severity" in value)
+    return value.keys() <= _DIAGNOSTIC_KEYS and (has_details or "severity" in value)
 
 
-def rdjson_diagnostics(report: dict[str, Any]) -> list[Any]:
+def _rdjson_diagnostics(report: dict[str, Any]) -> list[Any]:
     """The report's diagnostics. Those that name no severity get the report's."""
     diagnostics = report.get("diagnostics")
     if not isinstance(diagnostics, list | None):
@@ -97,15 +203,13 @@ def rdjson_diagnostics(report: dict[str, Any]) -> list[Any]:
         raise NmEvalError("the answer reports an error instead of findings")
     check_count(len(diagnostics or ()))
     usual = _severity(report.get("severity"))
-    return [
-        one | {"severity": _severity(one.get("severity")) or usual}
-        if isinstance(one, dict)
-        else one
-        for one in diagnostics or ()
-    ]
+    for one in diagnostics or ():
+        if isinstance(one, dict):
+            one["severity"] = _severity(one.get("severity")) or usual
+    return diagnostics or []
 
 
-def reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
+def _reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
     """One diagnostic, with a finding's keys."""
     lines = part(diagnostic, "location", "range")
     end = part(lines, "end", "line")
@@ -113,7 +217,7 @@ def reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
     if isinstance(end, int) and part(lines, "end", "column") == 1:
         end -= 1
     return {
-        **place_in(diagnostic.get("location")),
+        **_place_in(diagnostic.get("location")),
         "end_line": end,
         "description": diagnostic["message"],
         "severity": _severity(diagnostic.get("severity")),
@@ -121,7 +225,7 @@ def reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def place_in(location: Any) -> dict[str, Any]:
+def _place_in(location: Any) -> dict[str, Any]:
     """The file and the line in a linter's `location`, as far as it has them."""
     file = part(location, "path") or part(location, "file")
     line = next(filter(None, (part(location, *keys) for keys in _LINE_IN_A_LOCATION)), None)
@@ -133,14 +237,9 @@ def _severity(given: Any) -> str | None:
     return word if word in _SEVERITIES.values() else _SEVERITIES.get(word)
 
 
-def is_comment(value: Any) -> bool:
+def _is_comment(value: Any) -> bool:
     """Whether a JSON value is a review comment."""
     return isinstance(part(value, "path"), str) and isinstance(part(value, "body"), str)
-
-
-def is_reply(value: Any) -> bool:
-    """Whether a JSON value is a comment that answers another, and so is no finding."""
-    return is_comment(value) and value.get("in_reply_to_id") is not None
 
 
 def is_review(value: Any) -> bool:
@@ -148,10 +247,10 @@ def is_review(value: Any) -> bool:
     comments = part(value, "comments")
     if not isinstance(comments, list) or "findings" in value:
         return False
-    return is_comment(comments[0]) if comments else "event" in value
+    return _is_comment(comments[0]) if comments else "event" in value
 
 
-def github_finding(comment: dict[str, Any]) -> dict[str, Any]:
+def _github_finding(comment: dict[str, Any]) -> dict[str, Any]:
     """The comment with a finding's keys."""
     first, last = lines_of(comment)
     return {
@@ -175,3 +274,21 @@ def lines_of(comment: Mapping[str, Any]) -> tuple[Any, Any]:
     if not last or comment.get("side") == "LEFT":
         first, last = None, end_of_hunk(str(comment.get("diff_hunk") or ""))
     return first if first and comment.get("start_side") != "LEFT" else last, last
+
+
+def looks_like_an_answer(value: Any) -> bool:
+    """A review's prose also quotes JSON from the code, such as `{"items": []}`."""
+    if is_sarif(value):
+        return any(part(value, "runs", 0, key) is not None for key in ("results", "tool"))
+    first = part(value if isinstance(value, list) else value_of(value, "items"), 0)
+    return has_answer_keys(value) or value_of(first, "description") is not None
+
+
+def has_answer_keys(value: Any) -> bool:
+    """Whether it has keys that only an answer would have."""
+    if isinstance(value, list):
+        return is_placed_entry(part(value, 0))
+    if is_rdjson(value):
+        return is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
+    has_findings = isinstance(value, dict) and "findings" in map(str.lower, value)
+    return has_findings or is_sarif(value) or is_review(value)

@@ -1,7 +1,7 @@
 """Cases from AACR-Bench: pull requests whose review comments experts judged right or wrong."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +10,7 @@ from pydantic import Field
 
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.pools import repo_fingerprint
+from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
@@ -67,10 +66,6 @@ class PullRequest:
         return f"aacr-{self.repo.lower().replace('/', '-')}-{self.number}"
 
 
-class _UnavailableError(NmEvalError):
-    """A pull request that the given repository cannot supply."""
-
-
 class SkippedPull(Record):
     pull_request: str
     reason: str
@@ -99,13 +94,18 @@ def import_aacr(
     unused = sorted(clones.keys() - {pull.repo.lower() for pull in pulls})
     result = AacrImport(notes=tuple(f"the files hold no pull request of {r}" for r in unused))
     for pull in watched(pulls):
-        try:
-            if pull.repo.lower() not in clones:
-                raise _UnavailableError(NO_CLONE)
-            is_new = _import_pull_request(corpus, clones[pull.repo.lower()], pull)
-            (result.imported if is_new else result.unchanged).append(pull.case_id)
-        except _UnavailableError as reason:
-            result.skipped.append(SkippedPull(pull_request=pull.name, reason=str(reason)))
+        git = clones.get(pull.repo.lower())
+        change = _change(git, pull) if git else NO_CLONE
+        if isinstance(change, ReviewedChange):
+            try:
+                with writing(corpus) as writer:
+                    frozen = freeze(writer, change, list(pull.gold.values()))
+                is_new = frozen.is_new or frozen.labels
+                (result.imported if is_new else result.unchanged).append(change.name)
+                continue
+            except GitError as error:
+                change = f"the repository lacks part of its history: {error}"
+        result.skipped.append(SkippedPull(pull_request=pull.name, reason=change))
     return result
 
 
@@ -122,12 +122,12 @@ def _clones(repos: Sequence[str]) -> dict[str, Git]:
 def read_pull_requests(positive: Path | None, negative: Path | None) -> list[PullRequest]:
     """The pull requests of the two files, joined."""
     pulls: dict[str, PullRequest] = {}
-    files: list[tuple[Path | None, Kind]] = [
-        (positive, "true-positive"),
-        (negative, "false-positive"),
-    ]
-    for path, kind in files:
-        for where, entry in _entries(path) if path else ():
+    files: dict[Kind, Path | None] = {"true-positive": positive, "false-positive": negative}
+    for kind, path in files.items():
+        if not isinstance(rows := read_json(path) if path else [], list):
+            raise NmEvalError(f"{path}: should hold a list of pull requests")
+        for count, row in enumerate(rows, 1):
+            entry = _AacrRow.read(row, where := f"{path}, entry {count}")
             repo, number = _PULL_REQUEST.findall(entry.githubprurl)[0]
             read = PullRequest(repo, int(number), entry.source_commit, entry.target_commit)
             pull = pulls.setdefault(read.case_id, read)
@@ -139,39 +139,23 @@ def read_pull_requests(positive: Path | None, negative: Path | None) -> list[Pul
     return list(pulls.values())
 
 
-def _import_pull_request(corpus: Corpus, git: Git, pull: PullRequest) -> bool:
-    """Make its case, or add the labels that the case lacks. False if nothing was new."""
+def _change(git: Git, pull: PullRequest) -> ReviewedChange | str:
+    """What the pull request changes, or why the repository cannot supply it."""
     head, tip = git.commit(pull.head), git.commit(pull.base)
     if head is None:
-        raise _UnavailableError(
-            f"the repository lacks {pull.head[:10]}; fetch pull/{pull.number}/head"
-        )
+        return f"the repository lacks {pull.head[:10]}; fetch pull/{pull.number}/head"
     if tip is None:
-        raise _UnavailableError(f"the repository lacks the base commit {pull.base[:10]}")
+        return f"the repository lacks the base commit {pull.base[:10]}"
     if (base := git.merge_base(tip, head)) is None:
-        raise _UnavailableError("its commits share no history here; run `git fetch --unshallow`")
+        return "its commits share no history here; run `git fetch --unshallow`"
     repo = repo_fingerprint(f"https://github.com/{pull.repo.lower()}")
     # The data states no intent, so its published figures were made without one.
     change = ReviewedChange(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
     try:
         manifest_of(change)
     except NmEvalError as error:
-        raise _UnavailableError(str(error).partition(";")[0]) from error
-    with writing(corpus) as writer:
-        try:
-            frozen = freeze(writer, change, list(pull.gold.values()))
-        except GitError as error:
-            raise _UnavailableError(f"the repository lacks part of its history: {error}") from error
-    return frozen.is_new or frozen.labels > 0
-
-
-def _entries(path: Path) -> Iterator[tuple[str, _AacrRow]]:
-    data = read_json(path)
-    if not isinstance(data, list):
-        raise NmEvalError(f"{path}: should hold a list of pull requests")
-    for number, row in enumerate(data, 1):
-        where = f"{path}, entry {number}"
-        yield where, _AacrRow.read(row, where)
+        return str(error).partition(";")[0]
+    return change
 
 
 def _gold(comment: _AacrComment, kind: Kind, repo: str) -> Gold:

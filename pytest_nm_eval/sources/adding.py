@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.corpus.reading import read_labels, read_labels_json
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.execution.findings import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
 from pytest_nm_eval.model.case import Manifest
@@ -24,13 +24,14 @@ from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind, Labels
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.parsers.answer import find_answer
-from pytest_nm_eval.parsers.entries import entries_of, is_linter_report, value_of
+from pytest_nm_eval.parsers.json_text import value_of
+from pytest_nm_eval.parsers.tool_formats import entries_of, is_linter_report
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import find_change, freeze, manifest_of, storable
 from pytest_nm_eval.text import one_line
 
 # What `adjudicate` adds to a label.
-_ADJUDICATED_KEYS = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
+_ADJUDICATED = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
 
 TYPED_FORM = "'FILE:LINE: TEXT'"
 
@@ -63,7 +64,7 @@ def add_change(
 ) -> Added:
     """Freeze a commit or a range. If its case is there already, only the new gold is added."""
     with scratch_folder() as scratch:
-        change = find_change(git, revisions, Path(scratch))
+        change = find_change(git, revisions, Path(scratch), corpus)
         change = replace(
             change,
             name=change.name if case_id is None else case_id,
@@ -88,9 +89,7 @@ def _refuse_clashing_ids(known: Sequence[Gold], given: Sequence[Gold]) -> None:
     by_id = {label.id: label for label in known}
     for label in given:
         twin = by_id.setdefault(label.id, label)
-        if twin.model_dump(exclude=_ADJUDICATED_KEYS) != label.model_dump(
-            exclude=_ADJUDICATED_KEYS
-        ):
+        if twin.model_dump(exclude=_ADJUDICATED) != label.model_dump(exclude=_ADJUDICATED):
             raise NmEvalError(
                 f"the case would have two different labels with the id {label.id!r}; "
                 "give this one another id, or edit the case's labels.json"
@@ -134,46 +133,33 @@ def _is_labels_json(data: Any) -> bool:
     return value_of(data, "version") is not None and not is_linter_report(data)
 
 
-def _as_labels(data: Any, where: object) -> Any:
-    """What `labels.json` would hold. An unknown key stays, to be refused as a likely slip."""
-    if _is_labels_json(data):
-        return data
-    is_one_label = isinstance(data, dict) and not _LISTS.intersection(map(str.lower, data))
-    try:
-        entries = entries_of([data] if is_one_label and not is_linter_report(data) else data)
-    except NmEvalError as error:
-        raise NmEvalError(f"{where}: {error}") from error
-    return {"findings": [_without_finding_keys(entry) for entry in entries]}
-
-
-def _without_finding_keys(entry: Any) -> Any:
-    return (
-        {k: v for k, v in entry.items() if k not in _FINDING_KEYS}
-        if isinstance(entry, dict)
-        else entry
-    )
-
-
 def _read_gold(data: Any, where: object) -> list[Gold]:
-    """The labels in `data`, each with an id and a source."""
-    labels = Labels.read(_as_labels(data, where), where)
+    """The labels in `data`, each with an id and a source. An unknown key is refused."""
+    if not _is_labels_json(data):
+        is_one_label = isinstance(data, dict) and not _LISTS.intersection(map(str.lower, data))
+        with prefixed(where):
+            rows = entries_of([data] if is_one_label and not is_linter_report(data) else data)
+        for row in rows:
+            for key in _FINDING_KEYS if isinstance(row, dict) else ():
+                row.pop(key, None)
+        data = {"findings": rows}
     gold = []
-    for index, label in enumerate(labels.findings):
+    for index, label in enumerate(Labels.read(data, where).findings):
         if not (label.description.strip() or label.cause_words):
             raise NmEvalError(f"{where}: findings[{index}].description: is required")
-        label = label.model_copy(
-            update={"file": plain_path(label.file), "description": scrub(label.description)}
-        )
+        tidy = {"file": plain_path(label.file), "description": scrub(label.description)}
+        label = label.model_copy(update=tidy | {"source": label.source or "added"})
         made_id = f"added-{fingerprint(label.place, label.description, *label.cause_words)[:10]}"
-        gold.append(
-            label.model_copy(update={"id": label.id or made_id, "source": label.source or "added"})
-        )
+        gold.append(label.model_copy(update={"id": label.id or made_id}))
     return gold
 
 
 def copy_examples(corpus: Corpus) -> tuple[int, int]:
     """How many examples were copied, and how many were left out since their id is taken."""
-    examples = _shipped().case_folders()
+    # A wheel holds them inside the package, and a checkout beside it.
+    shipped = _PACKAGE / "examples"
+    shipped = shipped if (shipped / "cases").is_dir() else _PACKAGE.parent / DEFAULT_FOLDER
+    examples = Corpus(shipped).case_folders()
     with writing(corpus) as writer:
         absent = [folder for folder in examples if not writer.has_case(folder.name)]
         for folder in absent:
@@ -182,11 +168,3 @@ def copy_examples(corpus: Corpus) -> tuple[int, int]:
             shutil.copytree(folder, draft, ignore=shutil.ignore_patterns("__pycache__"))
             draft.rename(corpus.cases / folder.name)
     return len(absent), len(examples) - len(absent)
-
-
-def _shipped() -> Corpus:
-    # A wheel holds them inside the package, and a checkout beside it.
-    for root in (_PACKAGE / "examples", _PACKAGE.parent / DEFAULT_FOLDER):
-        if (root / "cases").is_dir():
-            return Corpus(root)
-    raise NmEvalError("this installation lacks the example cases; install pytest-nm-eval again")

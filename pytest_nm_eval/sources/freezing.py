@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import IDENTITY, Commits
 from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.links import pushed_tips
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import CHANGED_FILES, read_manifest
 from pytest_nm_eval.corpus.writing import CorpusWriter
@@ -31,10 +33,18 @@ _URL = re.compile(rf"\b[a-z][a-z0-9+.-]{{1,20}}://{_REST}|\b[\w.-]{{1,64}}@[\w.-
 _DISK_ROOTS = ("home", "Users", "root", "tmp", "var", "opt", "mnt", "srv", "usr", "etc", "private")
 
 
-def commit_messages(git: Git, head: str, base: str | None) -> list[str]:
-    """The messages of a change, oldest first, without their trailers. There is at least one."""
-    commits = ("--no-merges", head, f"^{base}") if base else (head,)
-    return _messages(git, *commits) or _messages(git, "--no-walk", head)
+def _commit_messages(git: Git, head: str, base: str | None) -> list[str]:
+    """The messages of a change, oldest first, without their trailers. There is at least one.
+
+    Of the commits that no remote has, only the head counts: a corpus holds nothing of the others.
+    """
+    commits = git.rev_list([head], [base] if base else [], "--no-merges", "--reverse")
+    if commits != [head]:
+        unpushed = set(git.rev_list([head], {base or head, *pushed_tips(git.origins)})) - {head}
+        commits = [commit for commit in commits if commit not in unpushed]
+    layout = ("--no-walk=unsorted", "--no-commit-header", "--encoding=UTF-8", "--format=%B%x00")
+    listing = git.text("rev-list", *layout, *(commits[:_MOST_MESSAGES] or [head]), "--")
+    return [without_trailers(text) for text in listing.split("\0")[:-1]]
 
 
 def without_trailers(message: str) -> str:
@@ -51,18 +61,12 @@ def storable(text: str, git: Git) -> str:
     return re.sub(on_disk, lambda path: ".../" + re.split(r"[/\\]", path[0])[-1], text)
 
 
-def _messages(git: Git, *commits: str) -> list[str]:
-    layout = ("--no-commit-header", "--encoding=UTF-8", "--format=%B%x00", "--reverse")
-    listing = git.text("rev-list", *layout, *commits, "--")
-    return [without_trailers(text) for text in listing.split("\0")[:-1][:_MOST_MESSAGES]]
-
-
 @dataclass(frozen=True)
 class ReviewedChange:
     """What is to be reviewed: `head` against its ancestor `base`."""
 
     commits: Commits
-    # The id of its case, which is the same whenever it is frozen again.
+    # The id of its case.
     name: str
     intent: str
     # Stands for the repository. Default: its first commit does.
@@ -84,26 +88,28 @@ class Frozen(NamedTuple):
     proposals: int
 
 
-def find_change(git: Git, revisions: str, scratch: Path) -> ReviewedChange:
+def find_change(
+    git: Git, revisions: str, scratch: Path, corpus: Corpus | None = None
+) -> ReviewedChange:
     """A commit against its first parent, or `BASE..HEAD` from where the two part.
 
     A first commit is given an empty parent, which lasts as long as the folder `scratch`.
+    If `corpus` has a case of the change, the change is named after that case.
     """
     start, dots, end = revisions.replace("...", "..").partition("..")
     head = _commit(git, (end if dots else start) or "HEAD")
     base = parent = git.commit(f"{head}^")
     if dots and (base := git.merge_base(_commit(git, start or "HEAD"), head)) is None:
         raise NmEvalError(f"{revisions}: the two ends share no history in this repository")
-    messages = commit_messages(git, head, base)
-    name = f"{_slug(storable(messages[0], git))}-{head[:8]}"
-    if base and base != parent:
-        name += f"-from-{base[:8]}"
-    intent = storable("\n\n".join(messages), git)
+    intent = storable("\n\n".join(_commit_messages(git, head, base)), git)
+    ending = f"-{head[:8]}-from-{base[:8]}" if base and base != parent else f"-{head[:8]}"
+    # The words of the name change once the commits before the head are pushed.
+    known = sorted(corpus.cases.glob(f"*{ending}")) if corpus else []
+    names = (path.name for path in known if read_manifest(path).base_sha == base)
+    name = next(names, _slug(intent) + ending)
     if base:
         return ReviewedChange(Commits(git, base, head), name, intent)
-    return ReviewedChange(
-        _with_empty_parent(git, head, scratch), name, intent, repo=fingerprint(head)
-    )
+    return ReviewedChange(_with_empty_parent(git, head, scratch), name, intent, fingerprint(head))
 
 
 def freeze(
@@ -175,7 +181,7 @@ def _slug(message: str) -> str:
 
 
 def _with_empty_parent(git: Git, head: str, scratch: Path) -> Commits:
-    if "\nparent " in git.text("cat-file", "commit", head).partition("\n\n")[0]:
+    if git.parents(head):
         raise NmEvalError(
             f"this clone is too shallow to hold the parent of {head[:8]}; "
             "run `git fetch --unshallow`"

@@ -5,7 +5,7 @@ import pytest
 from histories import as_if_killed, freeze_all, holdings, make_history
 from support import BUG, commit, git, nm_eval, snapshot, write_case, write_labels
 
-from pytest_nm_eval.corpus import pools
+from pytest_nm_eval.corpus import check
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_linked, read_cases
@@ -108,5 +108,5 @@ def test_a_pool_in_its_own_repository_or_with_a_large_file_is_warned_of(tmp_path
     for command in ("add", "check"):
         assert "convert --linked" in nm_eval(command).stderr
     assert nm_eval("add", "--corpus", tmp_path / "outside").stderr == ""
-    monkeypatch.setattr(pools, "LARGE_FILE_BYTES", 100)
+    monkeypatch.setattr(check, "LARGE_FILE_BYTES", 100)
     assert "forges" in nm_eval("check", "--corpus", tmp_path / "outside").stderr

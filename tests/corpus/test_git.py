@@ -38,6 +38,20 @@ def test_attributes_do_not_hide_the_changed_lines(tmp_path, attribute, is_writte
             assert "b/logo.png differ" in diff
 
 
+def test_a_case_that_its_own_gitignore_would_cut_short_is_refused(project):
+    project.cases(1)
+    (base,) = project.path.glob("corpus_fixtures/cases/*/base")
+    (base / ".gitignore").write_text("*.cfg\n")
+    (base / "app.cfg").write_text("needed\n")
+    assert nm_eval("check").exit_code == 0  # there is no repository to commit it to
+    commit(project.path, "Keep the case", {})
+    assert "base/app.cfg: git ignores it" in nm_eval("check").stdout
+    result = project.run()
+    assert (result.ret, project.calls(), "git add --force" in words(result)) == (4, [], True)
+    git(project.path, "add", "--force", base)
+    assert nm_eval("check").exit_code == 0
+
+
 @pytest.fixture
 def old_git(tmp_path, monkeypatch):
     (program := tmp_path / "bin/git").parent.mkdir()

@@ -89,7 +89,7 @@ def test_gold_in_other_letter_case_and_with_numbers_as_text(case):
         ("labels.json", '{"version": 5, "labels": {}}', "format version 5 is newer.*upgrade"),
         ("manifest.json", '{"Version": 5.0}', "format version 5 is newer.*upgrade"),
         ("manifest.json", '{"version": 1}', "version: 1 is too old"),
-        ("manifest.json", '{"version": "two"}', "version: should be 2"),
+        ("manifest.json", '{"version": "two"}', "version: should be 4"),
         ("manifest.json", '{"version": 2, "id": "other"}', "id: 'other' should be the folder's"),
         ("manifest.json", '{"version": 2, "id": "a/b"}', "id: should be up to 200 letters"),
         ("manifest.json", '{"version": 2, "id": "a", "intnet": "x"}', ".*did you mean 'intent'"),

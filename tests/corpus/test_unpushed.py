@@ -2,12 +2,13 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 
 import pytest
 from histories import as_if_killed, holdings, objects_in
-from support import PROJECT, commit, git, nm_eval
+from support import PROJECT, commit, git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
@@ -82,6 +83,41 @@ def test_nothing_between_or_before_base_and_head_is_kept(repo, change, kind, has
     (held,) = holdings(Corpus(root), repo.parent).values()
     assert (git(repo, "rev-parse", "main^") in held) == (has_remote or kind == "--linked")
     assert nm_eval("check").stdout == "Checked 1 case: no faults.\n"
+
+
+def stored_text(root):
+    return repr(snapshot(root)).lower()
+
+
+def test_an_unpushed_message_stays_out_and_pushing_makes_no_second_case(repo):
+    publish(repo)
+    git(repo, "switch", "-c", "work")
+    commit(repo, "Log in with hunter2", {"login.py": "x\n"})
+    commit(repo, "Finish", {"calc.py": "a = 'done'\n"})
+    nm_eval("add", "main..work")
+    assert "hunter2" not in stored_text(repo / "corpus_fixtures")
+    git(repo, "push", "origin", "work")
+    assert "Already have" in nm_eval("add", "main..work").stdout
+    nm_eval("add", "main..work", "--id", "pushed")
+    intents = {case.manifest.intent for case in read_cases(Corpus(repo / "corpus_fixtures"))}
+    assert intents == {"Finish", "Log in with hunter2\n\nFinish"}
+
+
+@pytest.mark.parametrize(("kind", "unit"), [("--linked", "merge"), ("--pooled", "commit")])
+def test_mining_keeps_a_password_in_an_unpushed_commit_out(repo, kind, unit):
+    publish(repo)
+    git(repo, "switch", "-c", "work")
+    secret, root = slip(repo), repo / "corpus_fixtures"
+    code = "def pages(items, size):\n    count = len(items)\n    return {} // size\n"
+    commit(repo, "Count pages", {"pages.py": code.format("count")})
+    git(repo, "switch", "main")
+    git(repo, "merge", "--no-ff", "-m", "Merge branch 'work'", "work")
+    commit(repo, "Fix the lost last page", {"pages.py": code.format("(count + size - 1)")})
+    nm_eval("init", kind)
+    assert nm_eval("mine", "--unit", unit).exit_code == 0
+    assert "+    return count // size" in diff_in(root)
+    assert not secret & stored_objects(root, repo)
+    assert not re.search("hunter2|try.it", stored_text(root))
 
 
 def test_a_merged_local_branch_leaves_no_commit_behind_its_merge(repo):

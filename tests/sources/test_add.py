@@ -60,7 +60,7 @@ def test_a_range_starts_at_the_merge_base(repo, dots):
     commit(repo, "Move on", {"a.py": "a = 2\n"})
     nm_eval("add", f"main{dots}feature")
     (case,) = cases(repo)
-    assert (case.changed_paths, case.manifest.intent) == (("c.py", "d.py"), "Add c\n\nAdd d")
+    assert (case.changed_paths, case.manifest.intent) == (("c.py", "d.py"), "Add d")
 
 
 def test_the_first_commit_is_a_change_from_nothing(repo):

@@ -16,7 +16,7 @@ from github.Requester import Requester
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
-from pytest_nm_eval.parsers.tool_formats import part
+from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.scrub import MASK
 from pytest_nm_eval.text import one_line
 

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, AwareDatetime
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.parsers.tool_formats import part
+from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.sources.github.api import Api, ForbiddenError, NotFoundError
 from pytest_nm_eval.text import one_line
 

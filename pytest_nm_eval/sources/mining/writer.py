@@ -107,7 +107,7 @@ class ProposalWriter:
         if {("+" if row[:1] == "-" else "-") + row[1:] for row in rows} in self._fix_diffs:
             return SkipReason.UNDOES_A_FIX
         # The folder is needed only for a first commit, which is never a culprit.
-        change = find_change(self._git, bug.commit, Path(tempfile.gettempdir()))
+        change = find_change(self._git, bug.commit, Path(tempfile.gettempdir()), self._corpus)
         is_new = True
         if not self._dry_run:
             with writing(self._corpus) as writer:

@@ -11,12 +11,11 @@ from pydantic import Field
 
 from pytest_nm_eval.corpus.brief import REVIEW, Round, parse_findings
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.pools import repo_fingerprint
+from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import write_json, write_text
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
@@ -33,7 +32,6 @@ from pytest_nm_eval.sources.no_mistakes.home import (
     Home,
     PipelineHistory,
     PipelineRun,
-    PipelineStep,
     Repo,
     database_copy,
     holdout_of,
@@ -121,21 +119,14 @@ def capture_all(
     with _capturing(home, corpus) as capture:
         capture.pruned, result = pruned_ids(corpus), capture.result
         for run_id in watched(capture.history.run_ids()):
-            try:
+            with capture.going_on(run_id):
                 capture.run(run_id)
-            except NothingToCaptureError as why:
-                skipped = SkippedRun(run_id=run_id, reason=why.reason, detail=why.detail)
-                result.skipped.append(skipped)
-            except NmEvalError as error:
-                result.faults.append(RunFault(run_id=run_id, error=str(error)))
-        try:
+        with capture.going_on(None), prefixed("cannot prune"):
             cap = home.settings().max_cases if max_cases is None else max_cases
             holdout, in_use = holdout_of(corpus), cases_in_use()
             plan = plan_prune(corpus, holdout, cap, in_use, labels_by_a_person, only_captured=True)
             prune(capture.writer, plan)
             result.pruned.extend(plan.removed)
-        except NmEvalError as error:
-            result.faults.append(RunFault(run_id=None, error=f"cannot prune: {error}"))
     return result
 
 
@@ -143,17 +134,14 @@ def relabel(home: Home, corpus: Corpus, run_id: str | None, watched: Watched = i
     """Bring the gold of one run's cases up to date, or that of all captured cases."""
     refuse_no_mistakes_store(corpus, home.root)
     captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
-    result = Relabeled()
     with _capturing(home, corpus) as capture:
         known = [each for each in capture.history.run_ids() if each in captured_runs]
         for each in watched(known if run_id is None else [run_id]):
-            try:
+            with capture.going_on(each):
                 if run := capture.history.run(each):
                     for round_ in run.review_rounds:
-                        _relabel_case(capture.writer, run, round_, result)
-            except NmEvalError as error:
-                result.faults.append(RunFault(run_id=each, error=str(error)))
-    return result
+                        capture.relabel(run, round_)
+    return Relabeled(**dict(capture.result))
 
 
 def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> Ingested:
@@ -194,6 +182,16 @@ class _Capture:
     pruned: Container[str] = ()
     result: Captured = field(default_factory=Captured)
 
+    @contextmanager
+    def going_on(self, run_id: str | None) -> Iterator[None]:
+        """Note an error of the block in the result, instead of raising it."""
+        try:
+            yield
+        except NothingToCaptureError as why:
+            self.result.skipped.append(SkippedRun(run_id=run_id or "", **vars(why)))
+        except NmEvalError as error:
+            self.result.faults.append(RunFault(run_id=run_id, error=str(error)))
+
     def run(self, run_id: str) -> PipelineRun:
         """Capture each round. The cases made before a refusal or an error stay."""
         run = self.history.run(run_id)
@@ -201,103 +199,99 @@ class _Capture:
             raise NmEvalError(f"there is no such run in {self.history.home.state}")
         if run.repo is None:
             raise NmEvalError("its repository is no longer known to no-mistakes")
-        if run.review is None:
+        if not run.review.name:
             raise NothingToCaptureError("no-review-step")
         if not run.review_rounds:
             raise NothingToCaptureError("no-review-rounds")
-        for round_ in run.answered_rounds:
-            self._round(run, run.repo, run.review, round_)
         if not run.answered_rounds:
             raise NothingToCaptureError("no-findings-recorded")
+        for round_ in run.answered_rounds:
+            self._round(run, run.repo, round_)
         return run
 
-    def _round(self, run: PipelineRun, repo: Repo, step: PipelineStep, round_: Round) -> None:
+    def relabel(self, run: PipelineRun, round_: Round) -> None:
+        """Make the gold of the round's case follow the run. What a person put there stays."""
         case_id = run.case_id(round_)
-        gold = recorded_gold(step, round_, run.row.pr_state)
-        if step.status in _PARKED and not gold:
+        if not self.writer.has_case(case_id):
+            return
+        folder = self.writer.corpus.cases / case_id
+        kept = list(dict.fromkeys(labels_by_a_person(folder)))
+        gold = kept + new_labels(kept, recorded_gold(run.review, round_, run.row.pr_state))
+        if Counter(gold) == Counter(read_labels(folder)):
+            self.result.unchanged.append(case_id)
+        else:
+            self.writer.write_labels(case_id, gold)
+            self.result.relabeled.append(case_id)
+
+    def _round(self, run: PipelineRun, repo: Repo, round_: Round) -> None:
+        case_id = run.case_id(round_)
+        gold = recorded_gold(run.review, round_, run.row.pr_state)
+        if run.review.status in _PARKED and not gold:
             raise NothingToCaptureError("parked-without-decision")
         if not round_.has_provenance:
             raise NothingToCaptureError("no-provenance")
         # An existing case needs no gate repository, which may have dropped an old run's commits.
         if self.writer.has_case(case_id):
-            _relabel_case(self.writer, run, round_, self.result)
-            return
-        if case_id in self.pruned and all(label.source in INFERRED for label in gold):
-            return
-        gate = self._gate(repo)
-        configs = {
-            name: self.history.mask.config(text, f"the {name} of round {round_.round}")
-            for name, text in (
-                ("global.yaml", round_.global_config_yaml),
-                ("repo-config.yaml", round_.repo_config_yaml),
-            )
-        }
-        commits = _commits(gate, run, round_)
-        changes = gate.changes(commits["base_sha"], commits["reviewed_head_sha"])
-        manifest = _manifest(run, repo, round_, commits, changes)
-        with self.writer.new_case(manifest, gold, gate) as folder:
-            for name, text in configs.items():
-                write_text(folder / "config" / name, text)
-            for name, content in _originals(run, step, round_, list(changes)).items():
-                write_json(folder / "original" / name, content)
-        self.result.captured.append(case_id)
+            self.relabel(run, round_)
+        elif case_id not in self.pruned or any(label.source not in INFERRED for label in gold):
+            self._new_case(run, repo, round_, gold)
+            self.result.captured.append(case_id)
 
-    def _gate(self, repo: Repo) -> Git:
-        path = self.history.home.gate(repo.id)
-        if not path.is_dir():
-            raise NmEvalError(f"its gate repository {path} is missing")
-        return Git(path.absolute())
+    def _new_case(self, run: PipelineRun, repo: Repo, round_: Round, gold: list[Gold]) -> None:
+        gate = Git(self.history.home.root.absolute() / "repos" / f"{repo.id}.git")
+        if not gate.git_dir.is_dir():
+            raise NmEvalError(f"its gate repository {gate.git_dir} is missing")
+        where = f"round {round_.round}"
+        with prefixed(where):
+            commits = _commits(gate, run, round_)
+        changes = gate.changes(commits["base_sha"], commits["reviewed_head_sha"])
+        fields = {
+            **run.row.model_dump(),
+            **commits,
+            "version": MANIFEST_VERSION,
+            "id": run.case_id(round_),
+            "source_run_id": run.row.id,
+            "source_round_id": round_.id,
+            "captured_at": int(time.time()),
+            "repo_fingerprint": repo_fingerprint(repo.upstream_url),
+            "default_branch": repo.default_branch,
+            "changed_files": len(changes),
+            "changed_lines": sum(changes.values()),
+        }
+        configs = {"global": round_.global_config_yaml, "repo-config": round_.repo_config_yaml}
+        originals = {
+            "run": run.row.as_stored(),
+            "steps": [each.as_stored() for each in run.steps],
+            "rounds": [each.as_stored() for each in run.rounds],
+            "round": round_.as_stored(),
+            "decision": decision(run.review, round_),
+            "baseline": _baseline(run, round_),
+            "changed-files": list(changes),
+            "invocations": [each.as_stored() for each in run.invocations],
+        }
+        with self.writer.new_case(Manifest.read(fields, where), gold, gate) as folder:
+            for name, text in configs.items():
+                masked = self.history.mask.config(text, f"the {name}.yaml of {where}")
+                write_text(folder / f"config/{name}.yaml", masked)
+            for name, content in originals.items():
+                write_json(folder / f"original/{name}.json", content)
 
 
 def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:
-    recorded = {
+    """The manifest's commit ids, by key."""
+    commits = {
         "reviewed_head_sha": round_.reviewed_head_sha.strip() or run.row.head_sha,
         "head_sha": run.row.head_sha,
         "trusted_config_sha": round_.trusted_config_sha,
     }
-    commits = {}
-    for name, sha in recorded.items():
+    for name, sha in commits.items():
         if (commit := gate.commit(sha.strip())) is None:
-            raise NmEvalError(f"round {round_.round}: the gate repository lacks {name} {sha}")
+            raise NmEvalError(f"the gate repository lacks {name} {sha}")
         commits[name] = commit
     base = gate.merge_base(commits["reviewed_head_sha"], commits["trusted_config_sha"])
     if (base := base or gate.commit(run.row.base_sha)) is None:
-        raise NmEvalError(f"round {round_.round}: its change has no base in the gate repository")
+        raise NmEvalError("its change has no base in the gate repository")
     return {**commits, "base_sha": base, "starting_head_sha": round_.starting_head_sha.strip()}
-
-
-def _manifest(
-    run: PipelineRun, repo: Repo, round_: Round, commits: dict[str, str], changes: dict[str, int]
-) -> Manifest:
-    fields = {
-        **run.row.model_dump(),
-        **commits,
-        "version": MANIFEST_VERSION,
-        "id": run.case_id(round_),
-        "source_run_id": run.row.id,
-        "source_round_id": round_.id,
-        "captured_at": int(time.time()),
-        "repo_fingerprint": repo_fingerprint(repo.upstream_url),
-        "default_branch": repo.default_branch,
-        "changed_files": len(changes),
-        "changed_lines": sum(changes.values()),
-    }
-    return Manifest.read(fields, f"round {round_.round}")
-
-
-def _originals(
-    run: PipelineRun, step: PipelineStep, round_: Round, paths: list[str]
-) -> dict[str, Any]:
-    return {
-        "run.json": run.row.as_stored(),
-        "steps.json": [each.as_stored() for each in run.steps],
-        "rounds.json": [each.as_stored() for each in run.rounds],
-        "round.json": round_.as_stored(),
-        "decision.json": decision(step, round_),
-        "baseline.json": _baseline(run, round_),
-        "changed-files.json": paths,
-        "invocations.json": [each.as_stored() for each in run.invocations],
-    }
 
 
 def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
@@ -313,25 +307,10 @@ def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
     }
 
 
-def _relabel_case(writer: CorpusWriter, run: PipelineRun, round_: Round, result: Relabeled) -> None:
-    """Make the gold of the round's case follow the run's state. What a person put there stays."""
-    case_id = run.case_id(round_)
-    if run.review is None or not writer.has_case(case_id):
-        return
-    folder = writer.corpus.cases / case_id
-    kept = list(dict.fromkeys(labels_by_a_person(folder)))
-    gold = kept + new_labels(kept, recorded_gold(run.review, round_, run.row.pr_state))
-    if Counter(gold) == Counter(read_labels(folder)):
-        result.unchanged.append(case_id)
-    else:
-        writer.write_labels(case_id, gold)
-        result.relabeled.append(case_id)
-
-
 def _green_case(run: PipelineRun) -> str:
     last = run.answered_rounds[-1]
     findings = parse_findings(last.findings_json)
-    if run.review and run.review.status != "completed":
+    if run.review.status != "completed":
         problem = f"the step is {run.review.status}, not completed"
     elif findings is None:
         problem = "the answer of its last round cannot be read"

@@ -1,12 +1,12 @@
 """What was decided about a review round, and the gold that no-mistakes takes from that."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding
-from pytest_nm_eval.corpus.reading import optional_json, read_labels
-from pytest_nm_eval.corpus.writing import identity
+from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding, read_review_rounds, read_round
+from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.writing import has_completed, labels_not_in
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.case import Case
@@ -91,8 +91,7 @@ def _judged(
 
 def labels_by_a_person(folder: Path) -> list[Gold]:
     """A case's labels, less those that were inferred from a merge and not touched since."""
-    where = "original/round.json"
-    recorded = Round.read(optional_json(folder, where, dict), folder / where)
+    recorded = read_round(folder)
     findings = [*recorded.raised(), *recorded.user_findings()]
 
     def is_inferred(label: Gold) -> bool:
@@ -108,14 +107,9 @@ def labels_by_a_person(folder: Path) -> list[Gold]:
 
 def new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
     """The offered labels whose id is not there yet, and whose finding no one has judged here."""
-    known = {identity(label) for label in present}
     judged = {_wording(label) for label in present if label.source not in KINDS}
     judged |= {(plain_path(w.file), w.description) for label in present for w in label.same_as}
-    new: dict[Hashable, Gold] = {}
-    for label in offered:
-        if identity(label) not in known and _wording(label) not in judged:
-            new.setdefault(identity(label), label)
-    return list(new.values())
+    return labels_not_in(present, (label for label in offered if _wording(label) not in judged))
 
 
 def _wording(label: Gold) -> tuple[str, str]:
@@ -124,24 +118,13 @@ def _wording(label: Gold) -> tuple[str, str]:
 
 def doubtful_gold(case: Case) -> list[str]:
     """Warnings about a captured case's gold; none for a case from elsewhere."""
-    if not case.manifest.source_round_id:
-        return []
-    where = case.folder / "original"
-    rounds = [
-        Round.read(row, where / "rounds.json")
-        for row in optional_json(case.folder, "original/rounds.json", list)
-    ]
-    steps = [
-        PipelineStep.read(row, where / "steps.json")
-        for row in optional_json(case.folder, "original/steps.json", list)
-    ]
-    reviews = [round_ for round_ in rounds if round_.step_name == REVIEW]
-    own = next((r for r in reviews if r.id == case.manifest.source_round_id), None)
-    if own is None:
+    round_id = case.manifest.source_round_id
+    reviews = read_review_rounds(case.folder) if round_id else []
+    if (own := next((r for r in reviews if r.id == round_id), None)) is None:
         return []
     if later := [round_ for round_ in reviews if round_.round > own.round]:
         return list(_fixed_later(case.gold, later))
-    completed = any(step.name == REVIEW and step.status == "completed" for step in steps)
+    completed = has_completed(case.folder, REVIEW)
     return list(_unnoticed_approval(case.gold, own)) if completed else []
 
 
@@ -161,12 +144,8 @@ def _fixed_later(gold: Sequence[Gold], later: Sequence[Round]) -> Iterator[str]:
 def _same_issue(label: Gold, finding: RoundFinding) -> bool:
     from rapidfuzz import fuzz, utils
 
-    return label.file == plain_path(finding.file) and (
-        fuzz.token_set_ratio(
-            label.description, finding.description, processor=utils.default_process
-        )
-        >= _SAME_ISSUE
-    )
+    texts = map(utils.default_process, (label.description, finding.description))
+    return label.file == plain_path(finding.file) and fuzz.token_set_ratio(*texts) >= _SAME_ISSUE
 
 
 def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:

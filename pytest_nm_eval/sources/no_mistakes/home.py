@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,9 +48,6 @@ class Home:
     def corpus(self) -> Corpus:
         return Corpus(self.root / "eval")
 
-    def gate(self, repo_id: str) -> Path:
-        return self.root / "repos" / f"{repo_id}.git"
-
     def mask(self, state: "DatabaseCopy | None") -> Mask:
         """The mask that also knows the home's own repositories."""
         repos = state.rows("repos") if state else []
@@ -69,8 +66,8 @@ class DatabaseCopy:
     """The tables of a database whose columns differ from one release to the next."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        connection.row_factory = sqlite3.Row
-        connection.text_factory = _text
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.row_factory, connection.text_factory = sqlite3.Row, _text
         self._connection = connection
 
     def rows(self, table: str, order: str = "1", **equal: str) -> list[dict[str, Any]]:
@@ -103,7 +100,6 @@ def database_copy(path: Path) -> Iterator[DatabaseCopy]:
             _copy_between_checkpoints(path.resolve(), copy)
         try:
             with closing(sqlite3.connect(copy)) as connection:
-                connection.execute("PRAGMA synchronous = OFF")
                 yield DatabaseCopy(connection)
         except sqlite3.Error as error:
             raise NmEvalError(f"{path}: cannot be read: {error}") from error
@@ -216,8 +212,9 @@ class PipelineRun:
     invocations: list[AgentCall]
 
     @property
-    def review(self) -> PipelineStep | None:
-        return next((step for step in self.steps if step.name == REVIEW), None)
+    def review(self) -> PipelineStep:
+        """The review step, or one without a name if the run has none."""
+        return next((step for step in self.steps if step.name == REVIEW), PipelineStep())
 
     @property
     def review_rounds(self) -> list[Round]:
@@ -246,25 +243,23 @@ class PipelineHistory:
 
     def run(self, run_id: str) -> PipelineRun | None:
         """The run with this id; None if there is none."""
-        found = self._state.rows("runs", id=run_id)
-        if not found:
+        rows = self._state.rows
+        if not (found := rows("runs", id=run_id)):
             return None
-        row = self._read(RunRow, found[0])
-        repos = self._state.rows("repos", id=row.repo_id)
-        step_rows = self._state.rows("step_results", "step_order", run_id=run_id)
-        steps = [self._read(PipelineStep, step) for step in step_rows]
+        (row,) = self._read(RunRow, found)
+        steps = self._read(PipelineStep, rows("step_results", "step_order", run_id=run_id))
         rounds = [
-            self._read(Round, {**round_, "step_name": step.name})
+            round_ | {"step_name": step.name}
             for step in steps
-            for round_ in self._state.rows("step_rounds", "round", step_result_id=step.id)
+            for round_ in rows("step_rounds", "round", step_result_id=step.id)
         ]
-        calls = self._state.rows("agent_invocations", "started_at, id", run_id=run_id)
-        invocations = [self._read(AgentCall, call) for call in calls]
-        repo = self._read(Repo, repos[0]) if repos else None
-        return PipelineRun(row, repo, steps, rounds, invocations)
+        calls = self._read(AgentCall, rows("agent_invocations", "started_at, id", run_id=run_id))
+        repos = self._read(Repo, rows("repos", id=row.repo_id))
+        return PipelineRun(row, next(iter(repos), None), steps, self._read(Round, rounds), calls)
 
-    def _read(self, kind: type[_Record], row: Mapping[str, Any]) -> _Record:
-        return kind.read(self.mask.record(row), f"{self.home.state.name}: row {row.get('id')}")
+    def _read(self, kind: type[_Record], rows: list[dict[str, Any]]) -> list[_Record]:
+        name = self.home.state.name
+        return [kind.read(self.mask.record(row), f"{name}: row {row.get('id')}") for row in rows]
 
 
 def holdout_of(corpus: Corpus) -> Holdout:

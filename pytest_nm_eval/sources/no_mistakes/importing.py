@@ -1,8 +1,8 @@
 """Importing the eval store of no-mistakes: cases into a corpus, evaluations into a store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,9 +11,8 @@ from pydantic import ConfigDict, Field
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.reading import (
-    case_file,
     left_out_keys,
     read_case,
     read_labels,
@@ -31,7 +30,6 @@ from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.model.result import Result
@@ -46,6 +44,7 @@ from pytest_nm_eval.store.sqlite import Store
 
 # The home's labels at the last import, so that one that was removed here does not come back.
 _SEEN = "original/imported-labels.json"
+_EVALUATIONS = "evals/*/*/repeat-*.json"
 
 _GRADER_VERSION = 1
 # no-mistakes gives reviewers another prompt, so their reviews must never pool with ours.
@@ -67,6 +66,14 @@ class NoMistakesImport(CommandResult):
     faults: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
 
+    @contextmanager
+    def noting_faults(self, prefix: str = "") -> Iterator[None]:
+        """Note an error as a fault, and go on after the block."""
+        try:
+            yield
+        except NmEvalError as error:
+            self.faults.append(f"{prefix}{error}")
+
 
 def import_eval_store(
     home: Home,
@@ -83,55 +90,53 @@ def import_eval_store(
             f"{home.root} has no eval/cases/ folder. Name a no-mistakes home with --nm-home, "
             "or make cases from its runs with `nm-eval capture --all`"
         )
-    imported = NoMistakesImport()
-    mask = _mask_for(home)
+    # The import needs the pipeline's database only to mask the names of its repositories.
+    with database_copy(home.state) if home.state.is_file() else nullcontext() as state:
+        mask = home.mask(state)
+    imported, evaluations = NoMistakesImport(), []
     with Store(store) as results, writing(corpus) as writer:
         pinned = read_holdout(corpus).case_ids
-        try:
+        with imported.noting_faults("the pins were not copied: "):
             _copy_pins(writer, home)
-        except NmEvalError as error:
-            imported.faults.append(f"the pins were not copied: {error}")
         imported.pins = len(read_holdout(corpus).case_ids - pinned)
-        evaluations = []
         for folder in watched(home.corpus.case_folders()):
-            try:
+            with imported.noting_faults(f"case {folder.name}: "):
                 case = read_case(home.corpus, folder)
                 _import_case(writer, case, mask, imported)
-            except NmEvalError as error:
-                imported.faults.append(f"case {folder.name}: {error}")
-            else:
                 imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
-                evaluations += _evaluations(case, mask, imported.faults)
+                for path in sorted(folder.glob(_EVALUATIONS)):
+                    with imported.noting_faults():
+                        evaluations.append(_read_evaluation(case, path, mask))
         imported.evaluations = _store_evaluations(results, evaluations, home.corpus, corpus)
     return imported
 
 
 def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMistakesImport) -> None:
-    if not writer.has_case(case.id):
-        _copy_case(writer, case, mask)
-        imported.cases += 1
-    elif labels := _copy_new_labels(writer, case.folder, mask):
-        imported.labels += labels
-    else:
-        imported.unchanged += 1
-
-
-def _evaluations(case: Case, mask: Mask, faults: list[str]) -> list[Result]:
-    results = []
-    for path in _evaluation_files(case.folder):
-        try:
-            results.append(_read_evaluation(case, path, mask))
-        except NmEvalError as error:
-            faults.append(str(error))
-    return results
-
-
-def _mask_for(home: Home) -> Mask:
-    """The mask for a home, whose pipeline database an import does not need."""
-    if not home.state.is_file():
-        return home.mask(None)
-    with database_copy(home.state) as state:
-        return home.mask(state)
+    """Copy a case with its commits, or else the labels that it has gained since the last import."""
+    folder, ours = case.folder, writer.corpus.cases / case.id
+    gold = tuple(Gold.read(mask.record(label.to_json()), folder) for label in read_labels(folder))
+    if writer.has_case(case.id):
+        path = case_file(ours, _SEEN)
+        seen = Labels.read(read_labels_json(path) if path.exists() else {}, path).findings
+        offered = new_labels(read_labels(ours), [label for label in gold if label not in seen])
+        imported.labels += writer.add_labels(case.id, offered)
+        imported.unchanged += not offered
+        if gold and gold != seen:
+            write_json(path, labels_json(gold, case.id))
+        return
+    if case.pool is None:
+        raise NmEvalError("no-mistakes did not capture this case; copy it by hand")
+    manifest = Manifest.read(mask.record(case.manifest.model_dump()), folder)
+    with writer.new_case(manifest, gold, Git(case.pool.absolute())) as copy:
+        for path in folder.glob("config/*.yaml"):
+            name = f"config/{path.name}"
+            write_text(copy / name, mask.config(read_text(case_file(folder, name)), path))
+        for path in folder.glob("original/*.json"):
+            name = f"original/{path.name}"
+            write_json(copy / name, _masked(read_json(case_file(folder, name)), mask))
+        if gold:
+            write_json(copy / _SEEN, labels_json(gold, case.id))
+    imported.cases += 1
 
 
 def _copy_pins(writer: CorpusWriter, home: Home) -> None:
@@ -150,48 +155,6 @@ def _copy_pins(writer: CorpusWriter, home: Home) -> None:
             return
         holdout = ours.model_copy(update={"pins": (*ours.pins, *new)})
     write_holdout(writer, holdout)
-
-
-def _copy_case(writer: CorpusWriter, case: Case, mask: Mask) -> None:
-    """Copy a case that the corpus lacks, with its commits."""
-    folder = case.folder
-    if case.pool is None:
-        raise NmEvalError("no-mistakes did not capture this case; copy it by hand")
-    manifest = Manifest.read(mask.record(case.manifest.model_dump()), folder)
-    gold = _their_labels(folder, mask)
-    with writer.new_case(manifest, gold, Git(case.pool.absolute())) as copy:
-        for name in _files(folder, "config/*.yaml"):
-            path = case_file(folder, name)
-            write_text(copy / name, mask.config(read_text(path), path))
-        for name in _files(folder, "original/*.json"):
-            write_json(copy / name, _masked(read_json(case_file(folder, name)), mask))
-        _note_seen(copy, gold)
-
-
-def _copy_new_labels(writer: CorpusWriter, folder: Path, mask: Mask) -> int:
-    """Add to our case the labels that theirs has gained since the last import; count them."""
-    ours = writer.corpus.cases / folder.name
-    path = case_file(ours, _SEEN)
-    seen = Labels.read(read_labels_json(path) if path.exists() else {}, path).findings
-    theirs = _their_labels(folder, mask)
-    offered = new_labels(read_labels(ours), [label for label in theirs if label not in seen])
-    added = writer.add_labels(folder.name, offered)
-    if theirs != seen:
-        _note_seen(ours, theirs)
-    return added
-
-
-def _their_labels(folder: Path, mask: Mask) -> tuple[Gold, ...]:
-    return tuple(Gold.read(mask.record(label.to_json()), folder) for label in read_labels(folder))
-
-
-def _note_seen(folder: Path, gold: Sequence[Gold]) -> None:
-    if gold:
-        write_json(case_file(folder, _SEEN), labels_json(gold, folder.name))
-
-
-def _files(folder: Path, pattern: str) -> list[str]:
-    return [path.relative_to(folder).as_posix() for path in folder.glob(pattern)]
 
 
 def _masked(content: Any, mask: Mask) -> Any:
@@ -222,20 +185,24 @@ class _Session(TypedRecord):
 
 def evaluations_in_place(cases: Sequence[Case]) -> list[Result]:
     """What no-mistakes stored in these cases' folders, if they are in its home."""
-    return [_read_evaluation(c, p, Mask()) for c in cases for p in _evaluation_files(c.folder)]
-
-
-def _evaluation_files(case_folder: Path) -> list[Path]:
-    return sorted(case_folder.glob("evals/*/*/repeat-*.json"))
+    files = ((case, path) for case in cases for path in sorted(case.folder.glob(_EVALUATIONS)))
+    return [_read_evaluation(case, path, Mask()) for case, path in files]
 
 
 def _read_evaluation(case: Case, path: Path, mask: Mask) -> Result:
     """One evaluation with the counts that it got then, under labels that it does not name."""
     data = read_json(path)
     evaluation = _Evaluation.read(mask.record(data) if isinstance(data, dict) else data, path)
+    named: dict[str, Any] = {"candidate": evaluation.candidate}
+    with suppress(NmEvalError):
+        parsed = Candidate.parse(evaluation.candidate)
+        named = {"candidate": parsed.name, "agent": parsed.agent, "effort": parsed.effort}
+        named["requested_model"] = parsed.model
+    raised = parse_findings(evaluation.findings_json)
+    kept = (f.as_finding() for f in raised or () if f.review_scope != "pipeline-owned-delivery")
     review = Review(
         **evaluation.model_dump(include={"status", "repeat", "started_at", "duration_ms", "model"}),
-        **_candidate(evaluation.candidate),
+        **named,
         review_id=evaluation.id,
         run_id=evaluation.session_id,
         case_id=case.id,
@@ -243,7 +210,7 @@ def _read_evaluation(case: Case, path: Path, mask: Mask) -> Result:
         prompt_fingerprint=_PROMPT,
         code_fingerprint=case.code_fingerprint,
         strata=case.strata,
-        findings=_findings(evaluation),
+        findings=None if raised is None else tuple(kept),
         error=evaluation.error and evaluation.error[: limits.TEXT_CHARACTERS],
         error_kind="error" if evaluation.status == "failed" else None,
         usage=Usage.read(data if evaluation.tokens_reported else {}, path),
@@ -262,56 +229,27 @@ def _store_evaluations(
     known_runs = {run.id for run in store.runs()}
     added = 0
     for run_id, session in sessions.items():
-        run = _run(run_id, [result.review for result in session], theirs, store.relative(ours))
-        stored = {review.review_id for review in store.reviews(run_id)}
-        new = [result for result in session if result.review.review_id not in stored]
+        reviews = [result.review for result in session]
+        # Where the session's file is lost, its evaluations stand for its plan.
+        plan = _Session()
+        with suppress(NmEvalError):
+            path = case_file(theirs.root, f"sessions/{run_id}.json")
+            plan = _Session.read(read_json(path), path)
+        planned = len(plan.case_ids) * plan.repeats or len(reviews)
         if run_id not in known_runs:
+            run = Run(
+                id=run_id,
+                started_at=min(review.started_at for review in reviews),
+                graders=(_GRADER_VERSION,),
+                planned={review.candidate: planned for review in reviews},
+                case_ids=plan.case_ids or tuple(sorted({review.case_id for review in reviews})),
+                corpus=store.relative(ours),
+            )
             store.add_run(run, finished=True)
-        if new:
+        stored = {review.review_id for review in store.reviews(run_id)}
+        if new := [result for result in session if result.review.review_id not in stored]:
             # Scores first: after a crash, a review that is there has its score.
             store.add_scores(new)
-            store.add_reviews(
-                r.review.model_copy(update={"planned": run.planned[r.review.candidate]})
-                for r in new
-            )
+            store.add_reviews(r.review.model_copy(update={"planned": planned}) for r in new)
         added += len(new)
     return added
-
-
-def _candidate(spelling: str) -> dict[str, Any]:
-    try:
-        candidate = Candidate.parse(spelling)
-    except NmEvalError:
-        return {"candidate": spelling}
-    return {
-        "candidate": candidate.name,
-        "agent": candidate.agent,
-        "requested_model": candidate.model,
-        "effort": candidate.effort,
-    }
-
-
-def _findings(evaluation: _Evaluation) -> tuple[Finding, ...] | None:
-    if not evaluation.findings_json.strip():
-        return None
-    raised = parse_findings(evaluation.findings_json)
-    if raised is None:
-        return None
-    return tuple(f.as_finding() for f in raised if f.review_scope != "pipeline-owned-delivery")
-
-
-def _run(run_id: str, reviews: Sequence[Review], theirs: Corpus, corpus: str) -> Run:
-    # Where the session's file is lost, its evaluations stand for its plan.
-    session = _Session()
-    with suppress(NmEvalError):
-        path = case_file(theirs.root, f"sessions/{run_id}.json")
-        session = _Session.read(read_json(path), path)
-    planned = len(session.case_ids) * session.repeats or len(reviews)
-    return Run(
-        id=run_id,
-        started_at=min(review.started_at for review in reviews),
-        graders=(_GRADER_VERSION,),
-        planned={review.candidate: planned for review in reviews},
-        case_ids=session.case_ids or tuple(sorted({review.case_id for review in reviews})),
-        corpus=corpus,
-    )

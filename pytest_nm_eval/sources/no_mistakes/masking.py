@@ -27,10 +27,13 @@ _REMOTE = re.compile(
 _ANY_URL = re.compile(rf"{_SCHEME}{_REST}+")
 _ANY_FOLDER = re.compile(rf"(?:{_PATH_START}/|\b[A-Za-z]:[\\/])(?:[\w.@+~-]+[\\/])+")
 
+_JSON_KEYS = ("findings_json", "user_findings_json")
 _AGENT_KEYS = ("agent", "agent_args_override", "agent_config", "agent_path_override")
 # Any other text in a configuration may be a command line with a token in it.
 _PATTERN_KEYS = ("ignore_patterns", "path")
 _TEXT_KEYS = ("instructions", "log_level", "review_agent_timeout")
+
+_Masker = Callable[[str], str]
 
 
 class Mask:
@@ -56,12 +59,10 @@ class Mask:
         """A run, step, round, invocation, label or evaluation, with its free text masked."""
         step = record.get("step_name") or record.get("name") or REVIEW
         words = self.prose if step == REVIEW else self.output
-        masks: dict[str, Callable[[str], str]] = {
+        masks: dict[str, _Masker] = {
             **dict.fromkeys(("description", "intent", "fix_summary"), words),
             **dict.fromkeys(("error", "file", "model", "agent"), self.output),
-            **dict.fromkeys(
-                ("findings_json", "user_findings_json"), lambda text: self._json(text, words)
-            ),
+            **dict.fromkeys(_JSON_KEYS, lambda text: self._json(text, words)),
         }
         return {
             key: masks[key](value) if key in masks and isinstance(value, str) else value
@@ -92,7 +93,7 @@ class Mask:
             return value
         return self.prose(value) if key in _TEXT_KEYS and isinstance(value, str) else ""
 
-    def _json(self, text: str, words: Callable[[str], str]) -> str:
+    def _json(self, text: str, words: _Masker) -> str:
         try:
             value = json.loads(text)
             masked = self._strings(value, words)
@@ -100,14 +101,10 @@ class Mask:
             return words(text)
         return text if masked == value else json.dumps(masked, ensure_ascii=False)
 
-    def _strings(self, value: Any, words: Callable[[str], str]) -> Any:
+    def _strings(self, value: Any, words: _Masker) -> Any:
         if isinstance(value, dict):
             # Selections name findings by id, so an id must stay as it is.
-            special: dict[str, Callable[[str], str]] = {
-                "id": str,
-                "file": self.output,
-                "path": self.output,
-            }
+            special: dict[str, _Masker] = {"id": str, "file": self.output, "path": self.output}
             return {k: self._strings(v, special.get(k.lower(), words)) for k, v in value.items()}
         if isinstance(value, list):
             return [self._strings(item, words) for item in value]

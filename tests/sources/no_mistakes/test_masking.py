@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from pytest_nm_eval.corpus.pools import repo_fingerprint
+from pytest_nm_eval.corpus.layout import repo_fingerprint
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 

@@ -11,9 +11,8 @@ from support import commit, git, nm_eval
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import read_bundle
-from pytest_nm_eval.corpus.pools import pin_commits, release_commits
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import pin_commits, release_commits, writing
 from pytest_nm_eval.model.case import Manifest
 
 # The command, in a process that is killed outright just before its Nth rename.
