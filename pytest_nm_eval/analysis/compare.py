@@ -1,41 +1,33 @@
 """Should one switch from candidate A to candidate B? Every difference is B minus A."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Literal, NamedTuple
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, version_order
+from pytest_nm_eval.analysis.grouping import (
+    by_candidate,
+    by_grader,
+    variant_labels,
+    variants_named,
+    version_order,
+)
 from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, check_max_noise, herding_of, too_noisy
 from pytest_nm_eval.analysis.pairing import (
     CasePair,
-    Changes,
+    PairedFigures,
     Pairing,
-    changes_of,
+    gap_notes,
     pair_cases,
-    recall_together,
     under_one_grader,
 )
-from pytest_nm_eval.analysis.scenarios import (
-    RecallRange,
-    Scenario,
-    false_positive_samples,
-    generous_samples,
-    nearest_zero,
-    noises_in,
-    open_questions,
-    recall_range,
-    recall_samples,
-    scenarios_of,
-    ways_out,
-    without_failures,
-)
+from pytest_nm_eval.analysis.runs import start_of
+from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
 from pytest_nm_eval.analysis.stats import (
     LEVEL,
     Difference,
@@ -48,7 +40,6 @@ from pytest_nm_eval.analysis.stats import (
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.label_origin import was_raised_by
 from pytest_nm_eval.model.record import Record
@@ -92,13 +83,12 @@ class Together(Record):
     tokens: float | None
 
 
-class Comparison(Changes):
-    """Two candidates under one grader, on the cases that both ran. What is not known is None."""
+class Comparison(PairedFigures):
+    """Two candidates under one grader, on the cases that both ran."""
 
     grader_version: int | str
-    a: Annotated[str, Field(exclude=True)]
-    b: Annotated[str, Field(exclude=True)]
-    cases: int
+    a: str = Field(exclude=True)
+    b: str = Field(exclude=True)
     verdict: Advice
     reason: str
     # The side that costs less for as much recall.
@@ -109,12 +99,8 @@ class Comparison(Changes):
     more_cases: int | None
     questions: int
     ways_out: str | None
-    # Labels that are left out until the findings of these sides are judged.
-    labels_left_out: int
+    # The sides whose findings must be judged before every label counts.
     needs_judging: list[str]
-    recall: Difference | None
-    recall_range: RecallRange | None
-    false_positives: Difference | None
     noise: Difference | None
     tokens: Difference | None
     cost_usd: Difference | None
@@ -122,7 +108,6 @@ class Comparison(Changes):
     together: Together
     own_gold: OwnGold | None
     herding: dict[str, Herding | None]
-    notes: list[str]
 
 
 class Comparisons(CommandResult):
@@ -147,12 +132,10 @@ def compare_by_grader(
 ) -> Comparisons:
     check_max_noise(max_noise)
     first, second = by_grader(a.results), by_grader(b.results)
-    sections = [
-        compare(
-            Side(a.label, first.get(v, [])), Side(b.label, second.get(v, [])), v, prices, max_noise
-        )
-        for v in sorted(first.keys() | second.keys(), key=version_order)
-    ]
+    sections = []
+    for version in sorted(first.keys() | second.keys(), key=version_order):
+        sides = Side(a.label, first.get(version, [])), Side(b.label, second.get(version, []))
+        sections.append(compare(*sides, version, prices, max_noise))
     notes = [
         f"{side.label} holds more than one grader version "
         f"({', '.join(map(grader_title, versions))}); each has its own verdict"
@@ -171,18 +154,17 @@ def compare(
 ) -> Comparison:
     """The comparison of results that all have this grader version."""
     pairing, names = pair_cases(a.results, b.results), (a.label, b.label)
-    pairs, scenarios = pairing.pairs, scenarios_of(pairing.pairs)
-    verdict, reason, recall, false, floods = decision = _decide(scenarios, names, max_noise)
-    completed = [own for pair in pairs if (own := pair.completed())]
-    tokens = _per_review(completed, lambda result: result.review.usage.tokens)
-    cost = _per_review(completed, lambda result: cost_of(result.review, prices))
+    pairs, scenarios = pairing.pairs, pairing.scenarios
+    verdict, reason, recall, false, floods = decision = _decide(pairing, names, max_noise)
+    tokens = _per_review(pairs, lambda result: result.review.usage.tokens)
+    cost = _per_review(pairs, lambda result: cost_of(result.review, prices))
     more_cases = cheaper = None
     if not pairs:
         absent = next((side.label for side in (a, b) if not side.results), None)
         reason = f"{absent} has no results under this grader" if absent else "no case in common"
     elif recall and not _direction(recall):
         if verdict == "inconclusive" and not floods:
-            more_cases = _more_cases(recall_samples(scenarios[0]), recall)
+            more_cases = _more_cases(scenarios[0].recall(), recall)
         saving = _saving(names, scenarios, {"dollars": cost, "tokens": tokens})
         if saving and saving[0] not in floods:
             cheaper, reason = saving[0], "{}, and {} is cheaper, by {}".format(reason, *saving)
@@ -200,32 +182,24 @@ def compare(
         more_cases=more_cases,
         questions=open_questions(paired),
         ways_out=ways_out(paired) if verdict == "unsettled" else None,
-        labels_left_out=pairing.excluded_labels,
         needs_judging=[names[side] for side in sorted(pairing.unjudged_sides)],
         recall=recall,
-        recall_range=recall_range(scenarios),
         false_positives=false,
-        noise=_per_review(completed, lambda result: result.score.pending),
+        noise=_per_review(pairs, lambda result: result.score.pending),
         tokens=tokens,
         cost_usd=cost,
-        duration_ms=_per_review(completed, lambda result: result.review.duration_ms),
-        together=Together(
-            recall=recall_together(pairs),
-            cost_usd=cost and cost.before + cost.after,
-            tokens=tokens and tokens.before + tokens.after,
-        ),
+        duration_ms=_per_review(pairs, lambda result: result.review.duration_ms),
+        together=_together(pairs, cost, tokens),
         own_gold=_own_gold(pairs, decision, names, max_noise),
         herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
         notes=[*notes, *_notes(a, b, pairing)],
-        **changes_of(pairs),
+        **pairing.figures(),
     )
 
 
-def _decide(
-    scenarios: Sequence[Scenario], names: Sequence[str], max_noise: float | None
-) -> _Decision:
+def _decide(pairing: Pairing, names: Sequence[str], max_noise: float | None) -> _Decision:
     """The verdict that holds in every scenario, with its most cautious figures."""
-    each = [_decide_one(scenario, names, max_noise) for scenario in scenarios]
+    each = [_decide_one(own, pairing.pairs, names, max_noise) for own in pairing.scenarios]
     floods = {n: why for n, why in each[0].floods.items() if all(n in d.floods for d in each)}
     false = nearest_zero([decision.false_positives for decision in each])
     if len({decision.verdict for decision in each}) > 1:
@@ -238,24 +212,26 @@ def _decide(
     return _Decision(each[0].verdict, reason, nearest_zero([d.recall for d in each]), false, floods)
 
 
-def _decide_one(scenario: Scenario, names: Sequence[str], max_noise: float | None) -> _Decision:
+def _decide_one(
+    scenario: Scenario, pairs: Sequence[CasePair], names: Sequence[str], max_noise: float | None
+) -> _Decision:
     a, b = names
-    recall = with_test(recall_samples(scenario), limit=1)
+    recall = with_test(scenario.recall(), limit=1)
     # No review raises more false positives than its case has labels for.
-    most = max((case.pair.label_counts[1] for case in scenario), default=0)
-    false = with_test(false_positive_samples(scenario), limit=most)
-    floods = too_noisy(dict(zip(names, noises_in(scenario), strict=True)), max_noise)
+    most = max((case.false_labels for case in scenario.cases), default=0)
+    false = with_test(scenario.false_positives(), limit=most)
+    floods = too_noisy(dict(zip(names, scenario.noises(), strict=True)), max_noise)
     verdict, reason = _by_the_tests(recall, false, b)
     winner = {"adopt": b, "reject": a}.get(verdict, b if _direction(recall) > 0 else None)
     loser = int(winner == a)
     doubt = None
     if winner in floods:
         doubt = f"{winner} leads, but is too noisy"
-    elif winner and _direction(recall) and _is_slighted_bot(scenario, loser):
+    elif winner and _direction(recall) and _may_lack_labels(scenario, pairs, loser):
         doubt = f"the lead may rest on findings of {names[loser]} that have no label"
     elif verdict == "adopt":
-        # A lapsed login on one side says nothing of how well the other reviews.
-        completed = with_test(recall_samples(without_failures(scenario)))
+        # Failures on one side, as from an expired login, do not show that the other is better.
+        completed = with_test(scenario.without_failures().recall())
         if _by_the_tests(completed, false, b)[0] != "adopt":
             doubt = "the lead rests on failed reviews; run them again"
     return _Decision("inconclusive" if doubt else verdict, doubt or reason, recall, false, floods)
@@ -294,16 +270,15 @@ def _is_hosted_bot(result: Result) -> bool:
     return name.startswith("recorded+") and name != "recorded+original"
 
 
-def _is_slighted_bot(scenario: Scenario, side: int) -> bool:
+def _may_lack_labels(scenario: Scenario, pairs: Sequence[CasePair], side: int) -> bool:
     """Whether the losing side is an imported bot that would not lose if its findings had labels.
 
     People do not repeat what a bot has said, so labels from their comments lack what it found.
     """
-    pairs = [case.pair for case in scenario]
     return (
         _is_hosted_bot((pairs[0].after if side else pairs[0].before)[0])
         and any(label.source.startswith("comment") for pair in pairs for label in pair.gold)
-        and _direction(with_test(generous_samples(scenario, side))) != (-1 if side else 1)
+        and _direction(with_test(scenario.found_at_most(side))) != (-1 if side else 1)
     )
 
 
@@ -311,7 +286,7 @@ def _own_gold(
     pairs: Sequence[CasePair], whole: _Decision, names: Sequence[str], max_noise: float | None
 ) -> OwnGold | None:
     """None where the results do not tell their labels, or which of them they matched."""
-    if not pairs or any(any(pair.label_counts) and not pair.gold for pair in pairs):
+    if not pairs or any(pair.has_labels and not pair.gold for pair in pairs):
         return None
     raised = [
         [{i for i, g in enumerate(pair.gold) if was_raised_by(g, side)} for side in pair.reviews]
@@ -319,11 +294,9 @@ def _own_gold(
     ]
     without = whole
     if any(map(any, raised)):
-        rest = [
-            replace(p, excluded=p.excluded.union(*own))
-            for p, own in zip(pairs, raised, strict=True)
-        ]
-        without = _decide(scenarios_of(rest), names, max_noise)
+        both = zip(pairs, raised, strict=True)
+        rest = Pairing([replace(pair, excluded=pair.excluded.union(*own)) for pair, own in both])
+        without = _decide(rest, names, max_noise)
     return OwnGold(
         labels=sum(len(pair.gold) for pair in pairs),
         from_a=sum(len(from_a) for from_a, _ in raised),
@@ -334,18 +307,29 @@ def _own_gold(
     )
 
 
-def _per_review(
-    pairs: Sequence[CasePair], measure: Callable[[Result], float | None]
-) -> Difference | None:
-    """None if a review lacks the measure, since the rest could flatter."""
+def _together(
+    pairs: Sequence[CasePair], cost: Difference | None, tokens: Difference | None
+) -> Together:
+    """Its recall is None unless every true issue is known by its label, and settled."""
+    changes = (c for pair in pairs if pair.gold for c in pair.changes() if c.is_true_issue)
+    found = [1 - (1 - change.before) * (1 - change.after) for change in changes]
+    is_known = found and len(found) == sum(pair.counts.issues for pair in pairs)
+    return Together(
+        recall=fmean(found) if is_known else None,
+        cost_usd=cost and cost.before + cost.after,
+        tokens=tokens and tokens.before + tokens.after,
+    )
+
+
+def _per_review(pairs: Sequence[CasePair], measure: Callable[[Result], Any]) -> Difference | None:
+    """A measure of completed reviews; None if one of them lacks it, as the rest could mislead."""
     samples = []
     for pair in pairs:
-        before = [value for r in pair.before if (value := measure(r)) is not None]
-        after = [value for r in pair.after if (value := measure(r)) is not None]
-        if len(before) + len(after) < len(pair.before) + len(pair.after):
-            return None
-        samples.append(PairedSample(before, after))
-    return with_interval(samples)
+        before = [measure(result) for result in pair.before if not result.review.failed]
+        after = [measure(result) for result in pair.after if not result.review.failed]
+        if before and after:
+            samples.append(PairedSample(before, after))
+    return None if any(None in (*s.before, *s.after) for s in samples) else with_interval(samples)
 
 
 def _saving(
@@ -355,8 +339,8 @@ def _saving(
     for unit, cost in costs.items():
         if cost and not math.isclose(cost.before, cost.after, rel_tol=_SAME_COST):
             side, sign = (names[1], -1) if cost.difference < 0 else (names[0], 1)
-            views = [*scenarios, *map(without_failures, scenarios)]
-            found = filter(None, map(recall_samples, views))
+            views = [*scenarios, *map(Scenario.without_failures, scenarios)]
+            found = filter(None, map(Scenario.recall, views))
             if any(sign * estimate(own).difference >= WORTH_SHOWING for own in found):
                 return None
             return side, f"{abs(cost.difference) / max(cost.before, cost.after):.0%} in {unit}"
@@ -376,10 +360,8 @@ def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
     for side, alone in ((a, pairing.only_before), (b, pairing.only_after)):
         if alone and a.results and b.results:
             yield f"{counted(len(alone), 'case')} left out, which only {side.label} ran"
-        if failed := sum(r.review.failed and r.review.case_id in paired for r in side.results):
-            yield f"{counted(failed, 'failed review')} of {side.label} counted as finding nothing"
-        if ungraded := sum(bool(result.score.ungraded) for result in side.results):
-            yield f"{counted(ungraded, 'ungraded review')} of {side.label} left out"
+        counting = [r for r in side.results if r.review.case_id in paired or r.score.ungraded]
+        yield from gap_notes(side.label, counting)
         if paired and _is_hosted_bot(side.results[0]):
             yield (
                 "people do not repeat what a bot has said, so labels from their comments lack what "
@@ -391,56 +373,30 @@ def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
 
 def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) -> list[Side]:
     """Sides A and B of results that come oldest first. One name twice means its two variants."""
-    pools = by_candidate(results, variant_labels(results))
-    sides = [Side(label, own) for label, own in pools.items()]
-    chosen = [_with_matches(side, find_grader) for side in _chosen(a, b, sides, results)]
-    alike, notes = under_one_grader({s.label: list(s.results) for s in chosen}, find_grader)
-    first, second = alike.items()
-    return [Side(*first, notes), Side(*second)]
-
-
-def _chosen(a: str, b: str, sides: Sequence[Side], oldest_first: list[Result]) -> list[Side]:
-    first, second = _named(a, sides), _named(b, sides)
-    if [side.label for side in first] == [side.label for side in second] and len(first) == 2:
-        return sorted(first, key=lambda side: oldest_first.index(side.results[0]))
-    for text, found in ((a, first), (b, second)):
+    labels = variant_labels(results)
+    pools = by_candidate(results, labels)
+    first, second = ([labels[v] for v in variants_named(name, labels)] for name in (a, b))
+    if first == second and len(first) == 2:
+        first, second = first[:1], first[1:]
+    for name, found in ((a, first), (b, second)):
         if len(found) > 1:
             raise NmEvalError(
-                f"{text} ran with several prompts, commands or set-ups, which are never pooled; "
-                f"name one of {', '.join(map(_dated, found))}"
+                f"{name} ran with several prompts, commands or set-ups, which are never pooled; "
+                f"name one of {', '.join(_dated(label, pools[label]) for label in found)}"
             )
-    if first[0].label == second[0].label:
-        raise NmEvalError(f"A and B are both {first[0].label}; name two candidates")
-    return first + second
+    if first == second:
+        raise NmEvalError(f"A and B are both {first[0]}; name two candidates")
+    chosen = {own: [_with_matches(r, find_grader) for r in pools[own]] for own in first + second}
+    alike, notes = under_one_grader(chosen, find_grader)
+    return [Side(first[0], alike[first[0]], notes), Side(second[0], alike[second[0]])]
 
 
-def _named(text: str, sides: Sequence[Side]) -> list[Side]:
-    """The side with this label, or all variants of this candidate, in either of its spellings."""
-    spellings = [text]
-    with suppress(NmEvalError):
-        spellings.append(Candidate.parse(text).name)
-    for name in spellings:
-        if found := [s for s in sides if name in (s.label, s.results[0].review.candidate)]:
-            return found
-    known = ", ".join(side.label for side in sides)
-    raise NmEvalError(f"no results of the candidate {text}; there are results of {known}")
+def _dated(label: str, results: Sequence[Result]) -> str:
+    last = start_of([max(result.review.started_at for result in results)])
+    return f"{label} (last run {last.astimezone():%Y-%m-%d %H:%M})" if last else label
 
 
-def _dated(side: Side) -> str:
-    last = max(result.review.started_at for result in side.results)
-    with suppress(OverflowError, OSError):
-        if last:
-            return (
-                f"{side.label} (last run {time.strftime('%Y-%m-%d %H:%M', time.localtime(last))})"
-            )
-    return side.label
-
-
-def _with_matches(side: Side, find_grader: FindGrader) -> Side:
+def _with_matches(result: Result, find_grader: FindGrader) -> Result:
     """Where a ledger line tells no matches, find them, unless that would change its counts."""
-    results = []
-    for result in side.results:
-        again = with_matches(result, find_grader(result.score.grader_version))
-        agrees = again is result or again.properties() == result.properties()
-        results.append(again if agrees else result)
-    return Side(side.label, results)
+    again = with_matches(result, find_grader(result.score.grader_version))
+    return again if again is result or again.properties() == result.properties() else result

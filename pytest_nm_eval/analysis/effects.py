@@ -5,21 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
 from pytest_nm_eval.analysis.noise import Herding, herding_of
-from pytest_nm_eval.analysis.pairing import CasePair, pair_cases, under_one_grader
-from pytest_nm_eval.analysis.scenarios import (
-    Scenario,
-    nearest_zero,
-    recall_samples,
-    scenarios_of,
-    ways_out,
-    without_failures,
-)
+from pytest_nm_eval.analysis.pairing import CasePair, gap_notes, pair_cases, under_one_grader
+from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, scenarios_of, ways_out
 from pytest_nm_eval.analysis.stats import LEVEL, Interval, PairedSample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
@@ -27,10 +20,11 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.text import counted
 
 # A dimension and its value, such as ("lang", "go"); None stands for all cases.
 Stratum = tuple[str, str] | None
+# A factor, its level before, and its level after.
+Contrast = tuple[str, str, str]
 
 DEFAULT = "default"
 # Most agents bring their own models, so the two often cannot be varied apart.
@@ -51,14 +45,6 @@ class Factors(NamedTuple):
     effort: str
     prompt: str
     setup: str
-
-
-class Contrast(NamedTuple):
-    """A change of one factor from one level to another."""
-
-    factor: str
-    before: str
-    after: str
 
 
 class Estimate(Record):
@@ -86,8 +72,8 @@ class StratumEffect(Estimate):
 
 class Effect(Estimate):
     factor: str
-    from_level: Annotated[str, Field(serialization_alias="from")]
-    to_level: Annotated[str, Field(serialization_alias="to")]
+    from_level: str = Field(serialization_alias="from")
+    to_level: str = Field(serialization_alias="to")
     strata: list[StratumEffect]
 
 
@@ -131,12 +117,12 @@ def contrasts_of(factors: Mapping[str, Factors]) -> dict[Contrast, list[tuple[st
         before, after = factors[first], factors[second]
         names = [n for n in Factors._fields if getattr(before, n) != getattr(after, n)]
         if len(names) == 1 or names == ["agent", "model"]:
-            levels = ("+".join(getattr(own, name) for name in names) for own in (before, after))
-            found[Contrast(" and ".join(names), *levels)].append((first, second))
+            old, new = ("+".join(getattr(own, name) for name in names) for own in (before, after))
+            found[" and ".join(names), old, new].append((first, second))
     kept = list(Factors._fields)
-    if not {"agent", "model"} <= {contrast.factor for contrast in found}:
+    if not {"agent", "model"} <= {factor for factor, _, _ in found}:
         kept.insert(2, AGENT_AND_MODEL)
-    return {c: found[c] for factor in kept for c in found if c.factor == factor}
+    return {c: found[c] for factor in kept for c in found if c[0] == factor}
 
 
 def _named_levels(review: Review) -> Factors:
@@ -174,11 +160,12 @@ def _section(
     factors = factors_of(pools)
     contrasts, measured = contrasts_of(factors), {}
     for contrast, sides in contrasts.items():
-        pairings = [pair_cases(pools[a], pools[b]) for a, b in sides]
-        notes += [
-            n for own, names in zip(pairings, sides, strict=True) for n in own.label_notes(names)
-        ]
-        if by_stratum := _by_stratum(pair for own in pairings for pair in own.pairs):
+        pairs = []
+        for a, b in sides:
+            pairing = pair_cases(pools[a], pools[b])
+            pairs += pairing.pairs
+            notes += pairing.label_notes((a, b))
+        if by_stratum := _by_stratum(pairs):
             measured[contrast] = by_stratum
         else:
             notes.append("{} from {} to {}: no case in common has a true issue".format(*contrast))
@@ -186,26 +173,28 @@ def _section(
     share = _OVERALL_SHARE if strata else 1
     effects = [
         Effect(
-            factor=contrast.factor,
-            from_level=contrast.before,
-            to_level=contrast.after,
+            factor=factor,
+            from_level=before,
+            to_level=after,
             strata=[
                 StratumEffect(dimension=s[0], value=s[1], **_estimate(own[s], (1 - share) / strata))
                 for s in sorted(filter(None, own))
             ],
             **_estimate(own[None], share / len(measured)),
         )
-        for contrast, own in measured.items()
+        for (factor, before, after), own in measured.items()
     ]
     if any(own.unsettled for effect in effects for own in (effect, *effect.strata)):
         way_out = ways_out([result for own in pools.values() for result in own])
         notes.append(f"to settle the unsettled effects, {way_out}")
+    notes += _factor_notes(factors, contrasts)
+    notes += [note for label, own in pools.items() for note in gap_notes(label, own)]
     return Effects(
         grader_version=version,
         comparisons=len(effects) + strata,
         effects=effects,
         herding={name: herding_of(own) for name, own in pools.items()},
-        notes=list(dict.fromkeys([*notes, *_notes(pools, factors, contrasts)])),
+        notes=list(dict.fromkeys(notes)),
     )
 
 
@@ -213,7 +202,7 @@ def _by_stratum(pairs: Iterable[CasePair]) -> dict[Stratum, list[CasePair]]:
     """The pairs that have a true issue, under each stratum of their case."""
     found: dict[Stratum, list[CasePair]] = defaultdict(list)
     for pair in pairs:
-        if pair.label_counts[0]:
+        if pair.counts.issues:
             for stratum in (None, *(pair.after[-1].review.strata or ())):
                 found[stratum].append(pair)
     cases = {stratum: len({pair.case_id for pair in own}) for stratum, own in found.items()}
@@ -224,9 +213,9 @@ def _by_stratum(pairs: Iterable[CasePair]) -> dict[Stratum, list[CasePair]]:
 def _samples(scenario: Scenario) -> list[PairedSample]:
     """One sample for each case, however many pairs of candidates ran it."""
     by_case = defaultdict(list)
-    for case in scenario:
-        by_case[case.pair.case_id].append(case)
-    return [_merged(recall_samples(own)) for own in by_case.values()]
+    for case, sample in zip(scenario.cases, scenario.recall(), strict=True):
+        by_case[case.case_id].append(sample)
+    return [_merged(samples) for samples in by_case.values()]
 
 
 def _merged(samples: Sequence[PairedSample]) -> PairedSample:
@@ -239,13 +228,12 @@ def _merged(samples: Sequence[PairedSample]) -> PairedSample:
 
 def _estimate(pairs: Sequence[CasePair], share: float) -> dict[str, Any]:
     """The fields of `Estimate`, for a comparison that has this share of the error rate."""
-    scenarios = scenarios_of(pairs)
     figures, p_values, signs = [], [], set()
-    for scenario in scenarios:
+    for scenario in scenarios_of([pair.counts for pair in pairs]):
         recall = with_test(_samples(scenario), level=LEVEL * share, limit=1)
         assert recall is not None
-        # A lapsed login is no effect, so it must show without the failed reviews too.
-        p_value = max(recall.p_value or 0, p_of_change(_samples(without_failures(scenario))))
+        # An effect must also show without the failed reviews, which may be an expired login.
+        p_value = max(recall.p_value or 0, p_of_change(_samples(scenario.without_failures())))
         figures.append(recall)
         p_values.append(min(1.0, p_value / share))
         signs.add(math.copysign(p_values[-1] <= LEVEL, recall.difference))
@@ -259,20 +247,11 @@ def _estimate(pairs: Sequence[CasePair], share: float) -> dict[str, Any]:
     }
 
 
-def _notes(
-    pools: Mapping[str, Sequence[Result]],
-    factors: Mapping[str, Factors],
-    contrasts: Iterable[Contrast],
-) -> Iterator[str]:
+def _factor_notes(factors: Mapping[str, Factors], contrasts: Iterable[Contrast]) -> Iterator[str]:
     varied = [n for n in Factors._fields if len({getattr(own, n) for own in factors.values()}) > 1]
     if not varied:
         yield f"no factor varies: run candidates that differ in one of {', '.join(Factors._fields)}"
-    isolated = {contrast.factor for contrast in contrasts}
+    isolated = {factor for factor, _, _ in contrasts}
     for factor in varied:
         if factor not in isolated:
             yield f"{factor} never varies alone, so its own effect cannot be told from the others'"
-    for label, pool in pools.items():
-        if failed := sum(result.review.failed for result in pool):
-            yield f"{counted(failed, 'failed review')} of {label} counted as finding nothing"
-        if ungraded := sum(bool(result.score.ungraded) for result in pool):
-            yield f"{counted(ungraded, 'ungraded review')} of {label} left out"

@@ -2,9 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -64,6 +67,18 @@ def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:
     return {
         v: v.candidate if counts[v.candidate] == 1 else f"{v.candidate}:{v.mark}" for v in variants
     }
+
+
+def variants_named(name: str, labels: Mapping[Variant, str]) -> list[Variant]:
+    """The variant with this label, or all those of this candidate, in either of its spellings."""
+    spellings = [name]
+    with suppress(NmEvalError):
+        spellings.append(Candidate.parse(name).name)
+    for spelling in spellings:
+        if found := [v for v, label in labels.items() if spelling in (label, v.candidate)]:
+            return found
+    known = ", ".join(sorted(labels.values()))
+    raise NmEvalError(f"no results of the candidate {name}; there are results of {known}")
 
 
 def by_candidate(

@@ -1,15 +1,25 @@
-"""Two sides' results lined up by case, on the labels that are fair to both, and what changed."""
+"""Two sides' results lined up by case, on the labels that are fair to both, and what changed.
+
+`compare`, `effects` and the gate all start from here.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean
-from typing import Annotated
+from typing import Any
 
-from pydantic import Field, computed_field
+from pydantic import Field
 
 from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded
+from pytest_nm_eval.analysis.scenarios import (
+    CaseCounts,
+    Scenario,
+    all_matched,
+    counts_of,
+    scenarios_of,
+)
+from pytest_nm_eval.analysis.stats import Difference, Interval, estimate
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import (
     WITHOUT_CHANGE,
@@ -32,6 +42,48 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
 
+Pools = dict[str, list[Result]]
+
+
+class Change(Record):
+    """The share of reviews that matched a label on each side.
+
+    `gold` is None where only counts were kept; the figures are then the whole case's.
+    """
+
+    case_id: str
+    issue: str | None
+    description: str | None
+    before: float
+    after: float
+    gold: Gold | None = Field(exclude=True)
+    is_true_issue: bool = Field(exclude=True)
+    # Matches and reviews before, then matches and reviews after.
+    counts: tuple[int, int, int, int] = Field(exclude=True)
+
+
+class RecallRange(Record):
+    """The lowest and highest values that the open pairs allow."""
+
+    before: Interval
+    after: Interval
+    difference: Interval
+
+
+class PairedFigures(Record):
+    """What both `compare` and the gate report of two sides. What is not known is None."""
+
+    cases: int
+    recall: Difference | None
+    recall_range: RecallRange | None
+    false_positives: Difference | None
+    # Each list starts with the largest gap.
+    lost: list[Change]
+    won: list[Change]
+    false_positives_raised: list[Change]
+    labels_left_out: int
+    notes: list[str]
+
 
 @dataclass(frozen=True)
 class CasePair:
@@ -51,24 +103,59 @@ class CasePair:
         return gold if gold and is_known else ()
 
     @cached_property
-    def label_counts(self) -> tuple[int, int]:
-        """How many true issues and how many false-positive labels enter the tests."""
+    def counts(self) -> CaseCounts:
+        """The labels and the matches that enter the tests."""
+        results, split = (*self.before, *self.after), len(self.before)
         if self.gold:
             kinds = [g.is_true_issue for i, g in enumerate(self.gold) if i not in self.excluded]
-            return kinds.count(True), kinds.count(False)
-        scores = [result.score for result in (*self.before, *self.after)]
-        false = max(max(score.false_positive_gold, score.false_positive) for score in scores)
-        return max(score.true_issues for score in scores), false
+            issues, false = kinds.count(True), kinds.count(False)
+        else:
+            issues = max(result.score.true_issues for result in results)
+            false = max(max(r.score.false_positive_gold, r.score.false_positive) for r in results)
+        counts = counts_of(results, self.excluded)
+        return CaseCounts(self.case_id, issues, false, counts[:split], counts[split:])
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.gold or self.counts.issues or self.counts.false_labels)
 
     @property
     def reviews(self) -> list[list[Review]]:
         return [[result.review for result in side] for side in (self.before, self.after)]
 
-    def completed(self) -> "CasePair | None":
-        """The pair without its failed reviews; None if that leaves a side empty."""
-        before = [result for result in self.before if not result.review.failed]
-        after = [result for result in self.after if not result.review.failed]
-        return replace(self, before=before, after=after) if before and after else None
+    def changes(self) -> Iterator[Change]:
+        """One for each label that is not excluded and has no open pair, even if it is level."""
+        before, after = ([result.score for result in side] for side in (self.before, self.after))
+        if self.gold:
+            matched = [Counter(m.gold for s in x for m in s.matches or ()) for x in (before, after)]
+            skipped = self.excluded.union(p.gold for s in before + after for p in s.open_pairs)
+            for index, label in enumerate(self.gold):
+                if index not in skipped:
+                    yield self._change(
+                        [side[index] for side in matched], 1, label.is_true_issue, label
+                    )
+        elif not any(score.unsettled for score in before + after):
+            if issues := self.counts.issues:
+                found = [sum(s.true_positive for s in side) for side in (before, after)]
+                yield self._change(found, issues, True)
+            if false := self.counts.false_labels:
+                raised = [sum(s.false_positive for s in side) for side in (before, after)]
+                yield self._change(raised, false, False)
+
+    def _change(
+        self, matches: list[int], labels: int, is_issue: bool, gold: Gold | None = None
+    ) -> Change:
+        counts = matches[0], labels * len(self.before), matches[1], labels * len(self.after)
+        return Change(
+            case_id=self.case_id,
+            issue=gold and gold.id,
+            description=gold and gold.description,
+            before=counts[0] / counts[1],
+            after=counts[2] / counts[3],
+            gold=gold,
+            is_true_issue=is_issue,
+            counts=counts,
+        )
 
 
 @dataclass
@@ -86,6 +173,45 @@ class Pairing:
     @property
     def excluded_labels(self) -> int:
         return sum(len(pair.excluded) for pair in self.pairs)
+
+    @cached_property
+    def scenarios(self) -> list[Scenario]:
+        return scenarios_of([pair.counts for pair in self.pairs])
+
+    @cached_property
+    def recall_range(self) -> RecallRange | None:
+        """None where no true issue is unsettled."""
+        cases = [pair.counts for pair in self.pairs]
+        if not any(counts.open_issues for case in cases for counts in case.before + case.after):
+            return None
+        ends = Scenario(cases), self.all_matched(), self.scenarios[0], self.scenarios[-1]
+        low, high, worst, best = (estimate(scenario.recall()) for scenario in ends)
+        return RecallRange(
+            before=(low.before, high.before),
+            after=(low.after, high.after),
+            difference=(worst.difference, best.difference),
+        )
+
+    def all_matched(self) -> Scenario:
+        """The scenario in which every open pair is the same issue."""
+        cases = [
+            c._replace(before=[*map(all_matched, c.before)], after=[*map(all_matched, c.after)])
+            for c in (pair.counts for pair in self.pairs)
+        ]
+        return Scenario(cases)
+
+    def figures(self) -> dict[str, Any]:
+        """The fields of `PairedFigures` that need no test."""
+        changes = [c for pair in self.pairs for c in pair.changes() if c.before != c.after]
+        changes.sort(key=lambda change: -round(abs(change.after - change.before), 9))
+        risen = [change for change in changes if change.after > change.before]
+        return {
+            "recall_range": self.recall_range,
+            "labels_left_out": self.excluded_labels,
+            "lost": [c for c in changes if c.is_true_issue and c.after < c.before],
+            "won": [change for change in risen if change.is_true_issue],
+            "false_positives_raised": [change for change in risen if not change.is_true_issue],
+        }
 
     def label_notes(self, names: Sequence[str]) -> list[str]:
         """Why labels are excluded, and what would make them count."""
@@ -112,14 +238,13 @@ def pair_cases(
     )
     for case_id in (case_id for case_id in first if case_id in second):
         form = newest_form([*first[case_id], *second[case_id]])
-        pair = CasePair(case_id, of_form(first[case_id], *form), of_form(second[case_id], *form))
-        completed = (r for r in (*pair.before, *pair.after) if not r.review.failed)
-        if not pair.before:
-            pairing.changed[case_id] = other_form(first[case_id], *form)
-        elif len({result.score.true_issues for result in completed}) > 1:
+        (old, reason), (new, _) = of_form(first[case_id], form), of_form(second[case_id], form)
+        if not old:
+            pairing.changed[case_id] = reason
+        elif len({r.score.true_issues for r in old + new if not r.review.failed}) > 1:
             pairing.changed[case_id] = "the labels have changed"
         else:
-            pairing.pairs.append(pair)
+            pairing.pairs.append(CasePair(case_id, old, new))
     alone = [first[c] for c in pairing.only_before] + [second[c] for c in pairing.only_after]
     skipped_unlabeled |= not all(results[-1].has_gold for results in alone)
     _exclude_unfair_labels(pairing, skipped_unlabeled=skipped_unlabeled)
@@ -134,14 +259,10 @@ def newest_form(results: Sequence[Result]) -> tuple[str, str]:
     return code, brief
 
 
-def of_form(results: Iterable[Result], code: str, brief: str) -> list[Result]:
-    """The reviews of a case as it was with these fingerprints."""
-    return [result for result in results if not result.review.what_changed(code, brief)]
-
-
-def other_form(results: Sequence[Result], code: str, brief: str) -> str:
-    """Why `of_form` leaves none of the results."""
-    return f"the {results[-1].review.what_changed(code, brief)} has changed"
+def of_form(results: Sequence[Result], form: tuple[str, str]) -> tuple[list[Result], str]:
+    """The reviews of a case as it was with these fingerprints, and the reason if there are none."""
+    alike = [result for result in results if not result.review.what_changed(*form)]
+    return alike, "" if alike else f"the {results[-1].review.what_changed(*form)} has changed"
 
 
 def _exclude_unfair_labels(pairing: Pairing, *, skipped_unlabeled: bool) -> None:
@@ -183,90 +304,6 @@ def _has_unjudged(pair: CasePair, side: int) -> bool:
     )
 
 
-class Change(Record):
-    """How often a label was matched on each side.
-
-    `gold` is None where only counts were kept; the figures are then the whole case's.
-    """
-
-    case_id: str
-    gold: Annotated[Gold | None, Field(exclude=True)]
-    # Matches and reviews before, then matches and reviews after.
-    counts: Annotated[tuple[int, int, int, int], Field(exclude=True)]
-    issue: str | None
-    description: str | None
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def before(self) -> float:
-        return self.counts[0] / self.counts[1]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def after(self) -> float:
-        return self.counts[2] / self.counts[3]
-
-
-class Changes(Record):
-    """The labels that the sides matched unequally often. Each list starts with the largest gap."""
-
-    lost: list[Change]
-    won: list[Change]
-    false_positives_raised: list[Change]
-
-
-def changes_of(pairs: Iterable[CasePair]) -> dict[str, list[Change]]:
-    """The fields of `Changes`. A label that is excluded or has an open pair is not listed."""
-    lost, won, raised = list[Change](), list[Change](), list[Change]()
-    for pair in pairs:
-        for is_issue, gold, counts in _match_counts(pair):
-            shift = counts[2] * counts[1] - counts[0] * counts[3]
-            if shift > 0 or (shift and is_issue):
-                change = Change(
-                    case_id=pair.case_id,
-                    gold=gold,
-                    counts=counts,
-                    issue=gold and gold.id,
-                    description=gold and gold.description,
-                )
-                (lost if shift < 0 else won if is_issue else raised).append(change)
-    for own in (lost, won, raised):
-        own.sort(key=lambda change: -round(abs(change.after - change.before), 9))
-    return {"lost": lost, "won": won, "false_positives_raised": raised}
-
-
-def recall_together(pairs: Sequence[CasePair]) -> float | None:
-    """The recall of one review by each side, taken together.
-
-    None unless every true issue is known by its label, and settled.
-    """
-    issues = [c for pair in pairs for is_issue, gold, c in _match_counts(pair) if is_issue and gold]
-    if not issues or len(issues) < sum(pair.label_counts[0] for pair in pairs):
-        return None
-    return fmean(1 - (1 - c[0] / c[1]) * (1 - c[2] / c[3]) for c in issues)
-
-
-def _match_counts(pair: CasePair) -> Iterator[tuple[bool, Gold | None, tuple[int, int, int, int]]]:
-    """For each settled label: whether it is a true issue, the label, and `Change.counts`."""
-    scores = [[result.score for result in side] for side in (pair.before, pair.after)]
-    sizes = len(pair.before), len(pair.after)
-    if pair.gold:
-        before, after = (Counter(m.gold for s in own for m in s.matches or ()) for own in scores)
-        skipped = pair.excluded.union(p.gold for own in scores for s in own for p in s.open_pairs)
-        for index, label in enumerate(pair.gold):
-            if index not in skipped:
-                yield label.is_true_issue, label, (before[index], sizes[0], after[index], sizes[1])
-    elif not any(score.unsettled for own in scores for score in own):
-        for labels, key in zip(pair.label_counts, ("true_positive", "false_positive"), strict=True):
-            first, second = (sum(getattr(score, key) for score in own) for own in scores)
-            if labels:
-                counts = first, labels * sizes[0], second, labels * sizes[1]
-                yield key == "true_positive", None, counts
-
-
-Pools = dict[str, list[Result]]
-
-
 def under_one_grader(pools: Pools, find_grader: FindGrader) -> tuple[Pools, list[str]]:
     """The pools fit to compare, and notes on what that took.
 
@@ -305,3 +342,11 @@ def _lacking(results: Sequence[Result], grader: Grader) -> list[Result]:
 def without_change_notes(results: Sequence[Result]) -> list[str]:
     cases = {result.review.case_id for result in results if result.score.without_change}
     return [f"{counted(len(cases), 'case')} {WITHOUT_CHANGE}"] if cases else []
+
+
+def gap_notes(label: str, results: Sequence[Result]) -> Iterator[str]:
+    """What became of a side's failed and ungraded reviews."""
+    if failed := sum(result.review.failed for result in results):
+        yield f"{counted(failed, 'failed review')} of {label} counted as finding nothing"
+    if ungraded := sum(bool(result.score.ungraded) for result in results):
+        yield f"{counted(ungraded, 'ungraded review')} of {label} left out"

@@ -1,150 +1,138 @@
-"""The counts that a test runs on, for each extreme way in which the open pairs could fall.
+"""The counts that a test runs on, for each extreme way in which the open pairs could be settled.
 
-The paired test is monotone in each case's difference, so a verdict that holds at the extremes
-holds between them. One wording falls the same way on both sides.
+An open pair is a finding and a label that may or may not be the same issue. The paired test is
+monotone in each case's difference, so a verdict that holds at the extremes holds between them.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.pairing import CasePair
-from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate
+from pytest_nm_eval.analysis.stats import Difference, PairedSample
 from pytest_nm_eval.grading.assignment import assign
-from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.text import counted
 
 # A review's open pairs of one kind: for each finding, its labels' indexes and the pairs' keys.
+# It is sorted, so that it is equal for reviews with the same wordings.
 _OpenPairs = tuple[tuple[tuple[int, str], ...], ...]
-# With more shared pairs than this in a case, the exact search gives way to a wider bound.
+# If the sides share more open pairs than this in a case, a wider bound replaces the exact search.
 _SEARCHED_PAIRS = 8
 
 
 class Counts(NamedTuple):
-    """One review's findings that are true issues, false positives and neither."""
+    """One review's findings, how many are true issues and false positives, and how many may be."""
 
-    found: int
-    false: int
-    unmatched: int
+    findings: int = 0
+    found: int = 0
+    false: int = 0
+    open_issues: _OpenPairs = ()
+    open_false: _OpenPairs = ()
     failed: bool = False
+
+    @property
+    def unmatched(self) -> int:
+        return max(0, self.findings - self.found - self.false)
+
+    def settled(self, found: int, false: int) -> "Counts":
+        """The counts once the open pairs have added this many matches of each kind."""
+        return Counts(self.findings, self.found + found, self.false + false, failed=self.failed)
 
 
 class CaseCounts(NamedTuple):
-    pair: CasePair
+    """A case's true issues and false-positive labels, and its reviews on two sides."""
+
+    case_id: str
+    issues: int
+    false_labels: int
     before: list[Counts]
     after: list[Counts]
 
 
-Scenario = Sequence[CaseCounts]
+class Scenario(NamedTuple):
+    """The cases, with their open pairs settled in one way. Side 0 is before, and 1 after."""
 
+    cases: Sequence[CaseCounts]
 
-class RecallRange(Record):
-    """The lowest and highest values that the open pairs allow."""
-
-    before: Interval
-    after: Interval
-    difference: Interval
-
-
-def counts_of(
-    result: Result, excluded: Collection[int] = (), *, issues: bool = False, false: bool = False
-) -> Counts:
-    """A review's counts, if its open pairs with true `issues` or `false` labels all match."""
-    found = _matches(_open_pairs(result, excluded, of_issues=True)) if issues else 0
-    raised = _matches(_open_pairs(result, excluded, of_issues=False)) if false else 0
-    return _counts(result, excluded, found, raised)
-
-
-def counts_of_each(
-    results: Sequence[Result], excluded: Collection[int] = (), *, issues: bool = False
-) -> list[Counts]:
-    """`counts_of` for the reviews of one case."""
-    distinct, order = _distinct(results)
-    counts = [counts_of(result, excluded, issues=issues) for result in distinct]
-    return [counts[index] for index in order]
-
-
-def scenarios_of(pairs: Sequence[CasePair]) -> list[Scenario]:
-    """The extremes, the worst for the `after` side first. Just one where no pair is open."""
-    open_kinds = [_open_kinds(pair) for pair in pairs]
-    kinds = set[bool]().union(*open_kinds)
-    settled = {
-        index: _case_counts(pair, 0, 0) for index, pair in enumerate(pairs) if not open_kinds[index]
-    }
-    return [
-        [settled.get(index) or _case_counts(p, issues, false) for index, p in enumerate(pairs)]
-        for issues in ((-1, 1) if True in kinds else (0,))
-        for false in ((1, -1) if False in kinds else (0,))
-    ]
-
-
-def without_failures(scenario: Scenario) -> Scenario:
-    cases = (
-        CaseCounts(pair, [c for c in before if not c.failed], [c for c in after if not c.failed])
-        for pair, before, after in scenario
-    )
-    return [case for case in cases if case.before and case.after]
-
-
-def recall_samples(scenario: Scenario) -> list[PairedSample]:
-    """True issues found, of those that each case has. A failed review has found none."""
-    return [
-        PairedSample([c.found for c in before], [c.found for c in after], issues)
-        for pair, before, after in scenario
-        if (issues := pair.label_counts[0])
-    ]
-
-
-def generous_samples(scenario: Scenario, side: int) -> list[PairedSample]:
-    """True issues found, if every unmatched finding of a side (0 before, 1 after) were one."""
-    return [
-        PairedSample(
-            [c.found + c.unmatched * (side == 0) for c in before],
-            [c.found + c.unmatched * (side == 1) for c in after],
+    def without_failures(self) -> "Scenario":
+        cases = (
+            case._replace(before=_completed(case.before), after=_completed(case.after))
+            for case in self.cases
         )
-        for _, before, after in scenario
-    ]
+        return Scenario([case for case in cases if case.before and case.after])
+
+    def recall(self) -> list[PairedSample]:
+        """True issues found, of those that each case has. A failed review has found none."""
+        return [
+            PairedSample([c.found for c in case.before], [c.found for c in case.after], case.issues)
+            for case in self.cases
+            if case.issues
+        ]
+
+    def found_at_most(self, side: int) -> list[PairedSample]:
+        """True issues found, if every unmatched finding of that side were one."""
+        return [
+            PairedSample(
+                [c.found + c.unmatched * (side == 0) for c in case.before],
+                [c.found + c.unmatched * (side == 1) for c in case.after],
+            )
+            for case in self.cases
+        ]
+
+    def false_positives(self) -> list[PairedSample]:
+        """False positives raised by completed reviews, in the cases that have such labels."""
+        labeled = Scenario([case for case in self.cases if case.false_labels])
+        return [
+            PairedSample([c.false for c in case.before], [c.false for c in case.after])
+            for case in labeled.without_failures().cases
+        ]
+
+    def noises(self) -> tuple[float, float]:
+        before = mean_noise(counts for case in self.cases for counts in case.before)
+        return before, mean_noise(counts for case in self.cases for counts in case.after)
 
 
-def false_positive_samples(scenario: Scenario) -> list[PairedSample]:
-    """False positives raised by completed reviews, in the cases that have such labels."""
-    labeled = [case for case in scenario if case.pair.label_counts[1]]
+def counts_of(results: Iterable[Result], excluded: Collection[int] = ()) -> list[Counts]:
+    """The counts of each review of a case, without the labels that have `excluded` indexes."""
+    known, counts = dict[int, Counts](), []
+    for result in results:
+        # Repeats often share one score object, which is then read once.
+        key = id(result if result.score.matches is None or result.review.failed else result.score)
+        counts.append(known.get(key) or known.setdefault(key, _counts(result, excluded)))
+    return counts
+
+
+@lru_cache(maxsize=1024)
+def all_matched(counts: Counts) -> Counts:
+    """The counts if every open pair turns out to be the same issue."""
+    return counts.settled(_matches(counts.open_issues), _matches(counts.open_false))
+
+
+def mean_noise(reviews: Iterable[Counts]) -> float:
+    """Unmatched findings for each completed review."""
+    return fmean([counts.unmatched for counts in _completed(reviews)] or [0])
+
+
+def scenarios_of(cases: Sequence[CaseCounts]) -> list[Scenario]:
+    """The extremes, the worst for the `after` side first. Just one where no pair is open."""
+    has_open_issues = any(c.open_issues for case in cases for c in case.before + case.after)
+    has_open_false = any(c.open_false for case in cases for c in case.before + case.after)
     return [
-        PairedSample([c.false for c in before], [c.false for c in after])
-        for _, before, after in without_failures(labeled)
+        Scenario([_extreme(case, issues, false) for case in cases])
+        for issues in ((-1, 1) if has_open_issues else (1,))
+        for false in ((1, -1) if has_open_false else (1,))
     ]
 
 
-def noises_in(scenario: Scenario) -> list[float]:
-    """Unmatched findings for each completed review, before and after."""
-    sides = (case.before for case in scenario), (case.after for case in scenario)
-    return [fmean([c.unmatched for own in s for c in own if not c.failed] or [0]) for s in sides]
-
-
-def nearest_zero(figures: Sequence[Difference | None]) -> Difference | None:
-    """Of a figure's values in the scenarios, the most cautious; None if its sign is open."""
+def nearest_zero(figures: Iterable[Difference | None]) -> Difference | None:
+    """Of a figure's values in the scenarios, the most cautious; None if their signs differ."""
     known = [figure for figure in figures if figure]
     if not known or min(f.difference for f in known) < 0 < max(f.difference for f in known):
         return None
     return min(known, key=lambda figure: abs(figure.difference))
-
-
-def recall_range(scenarios: Sequence[Scenario]) -> RecallRange | None:
-    """None where no true issue is unsettled."""
-    pairs = [case.pair for case in scenarios[0]]
-    if len(scenarios) == 1 or not any(True in _open_kinds(pair) for pair in pairs):
-        return None
-    low, high = (
-        estimate(recall_samples([_all_alike(pair, issues=issues) for pair in pairs]))
-        for issues in (False, True)
-    )
-    worst, best = (estimate(recall_samples(scenarios[end])).difference for end in (0, -1))
-    return RecallRange(
-        before=(low.before, high.before), after=(low.after, high.after), difference=(worst, best)
-    )
 
 
 def open_questions(results: Iterable[Result]) -> int:
@@ -169,74 +157,58 @@ def ways_out(results: Sequence[Result]) -> str:
     return f"{judge}, or answer {questions} of `nm-eval adjudicate`"
 
 
-def _distinct(results: Iterable[Result]) -> tuple[list[Result], list[int]]:
-    """One result for each score object, which repeats often share, and each result's index."""
-    indexes, distinct, order = dict[int, int](), list[Result](), list[int]()
-    for result in results:
-        key = id(result if result.score.matches is None or result.review.failed else result.score)
-        if key not in indexes:
-            indexes[key] = len(distinct)
-            distinct.append(result)
-        order.append(indexes[key])
-    return distinct, order
-
-
-def _open_pairs(result: Result, excluded: Collection[int], *, of_issues: bool) -> _OpenPairs:
-    """In a form that is equal for reviews with the same wordings, whatever their order."""
-    score, gold = result.score, result.gold
+def _counts(result: Result, excluded: Collection[int]) -> Counts:
+    score, gold = result.score, result.gold or ()
+    if result.review.failed:
+        return Counts(failed=True)
+    found, false = score.true_positive, score.false_positive
+    findings = found + false + score.pending
+    if excluded:
+        kinds = [gold[m.gold].is_true_issue for m in score.matches or () if m.gold not in excluded]
+        found, false = kinds.count(True), kinds.count(False)
     if not (score.open_pairs and gold):
         # A record that kept only its counts shares no pair with another.
-        return tuple(((n, f"{id(result)} {n}"),) for n in range(score.unsettled * of_issues))
-    by_finding = defaultdict(list)
+        unknown = tuple(((n, f"{id(result)} {n}"),) for n in range(score.unsettled))
+        return Counts(findings, found, false, unknown)
+    of_issues, of_false = (defaultdict[int, list[tuple[int, str]]](list) for _ in range(2))
     for pair in score.open_pairs:
-        if gold[pair.gold].is_true_issue == of_issues and pair.gold not in excluded:
+        if pair.gold not in excluded:
+            by_finding = of_issues if gold[pair.gold].is_true_issue else of_false
             by_finding[pair.finding].append((pair.gold, pair.key))
-    return tuple(sorted(tuple(sorted(own)) for own in by_finding.values()))
+    return Counts(findings, found, false, _sorted(of_issues.values()), _sorted(of_false.values()))
 
 
-def _open_kinds(pair: CasePair) -> set[bool]:
-    """True if a true issue that counts is open, and False if a false-positive label is."""
-    kinds = set()
-    for result in _distinct((*pair.before, *pair.after))[0]:
-        if result.score.open_pairs and (gold := result.gold):
-            kinds |= {gold[g].is_true_issue for g in result.score.open_labels - pair.excluded}
-        elif result.score.unsettled:
-            kinds.add(True)
-    return kinds
+def _completed(reviews: Iterable[Counts]) -> list[Counts]:
+    return [counts for counts in reviews if not counts.failed]
 
 
-def _all_alike(pair: CasePair, *, issues: bool) -> CaseCounts:
-    both = counts_of_each((*pair.before, *pair.after), pair.excluded, issues=issues)
-    return CaseCounts(pair, both[: len(pair.before)], both[len(pair.before) :])
+def _sorted(findings: Iterable[list[tuple[int, str]]]) -> _OpenPairs:
+    return tuple(sorted(tuple(sorted(pairs)) for pairs in findings))
 
 
-def _case_counts(pair: CasePair, issues: int, false: int) -> CaseCounts:
+def _extreme(case: CaseCounts, issues: int, false: int) -> CaseCounts:
     """Each sign says which side gets the most matches of that kind: 1 after, -1 before."""
-    (results, order), split = _distinct((*pair.before, *pair.after)), len(pair.before)
+    if not any(c.open_issues or c.open_false for c in case.before + case.after):
+        return case
     # Integer weights, so that what is as common on both sides cancels exactly.
-    weights = [0] * len(results)
-    for position, index in enumerate(order):
-        weights[index] += -len(pair.after) if position < split else split
-
-    def matches(sign: int, *, of_issues: bool) -> list[int]:
-        if not sign:
-            return [0] * len(results)
-        each = [_open_pairs(result, pair.excluded, of_issues=of_issues) for result in results]
-        gains = Counter[_OpenPairs]()
-        for own, weight in zip(each, weights, strict=True):
-            gains[own] += sign * weight
-        best = _best_matches(gains)
-        return [best.get(own, 0) for own in each]
-
-    more = zip(
-        results, matches(issues, of_issues=True), matches(false, of_issues=False), strict=True
-    )
-    counts = [_counts(result, pair.excluded, found, raised) for result, found, raised in more]
-    return CaseCounts(pair, [counts[i] for i in order[:split]], [counts[i] for i in order[split:]])
+    weights = Counter({c: -n * len(case.after) for c, n in Counter(case.before).items()})
+    weights.update({c: n * len(case.before) for c, n in Counter(case.after).items()})
+    issue_gains, false_gains = Counter[_OpenPairs](), Counter[_OpenPairs]()
+    for counts, weight in weights.items():
+        issue_gains[counts.open_issues] += issues * weight
+        false_gains[counts.open_false] += false * weight
+    found, raised = _best_matches(issue_gains), _best_matches(false_gains)
+    new = {c: c.settled(found.get(c.open_issues, 0), raised.get(c.open_false, 0)) for c in weights}
+    return case._replace(before=[new[c] for c in case.before], after=[new[c] for c in case.after])
 
 
 def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
-    """Each review's matches, if the pairs fall so that matches times gains add up to the most."""
+    """Each review's matches, with the pairs settled so that the sum of matches * gains is largest.
+
+    Pairs with one key have the same wording, so they are settled alike in every review.
+    """
+    if not any(gains):
+        return {}
     wanted, unwanted = +gains, -gains
     helps, hurts = (
         {key for own in side for finding in own for _, key in finding}
@@ -267,17 +239,3 @@ def _matches(pairs: _OpenPairs, same: Collection[str] | None = None) -> int:
         if same is None or key in same
     ]
     return len(assign(dict.fromkeys(edges, (1,))) if len(edges) > 1 else edges)
-
-
-def _counts(result: Result, excluded: Collection[int], found: int, false: int) -> Counts:
-    """The settled counts, with this many more true issues `found` and `false` positives."""
-    score, gold = result.score, result.gold or ()
-    if result.review.failed:
-        return Counts(0, 0, 0, failed=True)
-    if excluded:
-        kinds = [gold[m.gold].is_true_issue for m in score.matches or () if m.gold not in excluded]
-        found, false = found + kinds.count(True), false + kinds.count(False)
-    else:
-        found, false = found + score.true_positive, false + score.false_positive
-    findings = score.true_positive + score.false_positive + score.pending
-    return Counts(found, false, max(0, findings - found - false))

@@ -12,8 +12,7 @@ from pytest_nm_eval.analysis.compare import (
 )
 from pytest_nm_eval.analysis.effects import Effect, Effects, EffectsReport, Estimate
 from pytest_nm_eval.analysis.noise import Herding
-from pytest_nm_eval.analysis.pairing import Change
-from pytest_nm_eval.analysis.scenarios import RecallRange
+from pytest_nm_eval.analysis.pairing import Change, RecallRange
 from pytest_nm_eval.analysis.stats import Difference
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title

@@ -14,7 +14,6 @@ from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.analysis.pairing import pair_cases
-from pytest_nm_eval.analysis.scenarios import recall_range, scenarios_of
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs
@@ -188,7 +187,7 @@ def test_the_range_holds_every_way_in_which_the_pairs_can_fall(seed, searched, m
 
     falls = [set(c) for n in range(len(keys) + 1) for c in itertools.combinations(keys, n)]
     differences = [(found(sides[1], same) - found(sides[0], same)) / 2 for same in falls]
-    bounds = recall_range(scenarios_of(pair_cases(*sides).pairs))
+    bounds = pair_cases(*sides).recall_range
     low, high = bounds.difference if bounds else differences * 2
     assert low - 1e-9 <= min(differences) <= max(differences) <= high + 1e-9
     if searched:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
-from pytest_nm_eval.analysis.pairing import newest_form, of_form, other_form
+from pytest_nm_eval.analysis.pairing import newest_form, of_form
 from pytest_nm_eval.analysis.runs import coverage, subset_of, without_run
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
@@ -192,8 +192,7 @@ def _check_usable(name: str, results: Sequence[Result], grader: Grader) -> None:
 def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> None:
     case_id = lines[0].review.case_id
     current = reference.current[case_id]
-    form = current.code_fingerprint, current.brief_fingerprint
-    alike = of_form(lines, *form)
+    alike, change = of_form(lines, (current.code_fingerprint, current.brief_fingerprint))
     # Counted as misses, its own failures would lower the bar.
     completed = [result for result in alike if not result.review.failed]
     scored = reference.cases[case_id] = list(_rescored(completed, current, grader))
@@ -201,7 +200,7 @@ def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> 
         made = {result.review.repeat for result in completed}
         reference.failed += len({result.review.repeat for result in alike} - made)
     if not alike:
-        reference.left_out[case_id] = other_form(lines, *form)
+        reference.left_out[case_id] = change
     elif not scored:
         reference.left_out[case_id] = "its reviews failed"
     elif not graded(scored):

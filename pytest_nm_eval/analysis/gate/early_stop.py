@@ -6,7 +6,6 @@ Every open pair is taken in the run's favour, so nothing that is unsettled can s
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
@@ -14,7 +13,7 @@ from pytest_nm_eval.analysis.gate.regression import EARLY_STOP_LEVEL, RECALL_LEV
 from pytest_nm_eval.analysis.gate.verdict import NEED_JUDGED, ROUNDING, too_few_judged
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.noise import noise_limit
-from pytest_nm_eval.analysis.scenarios import counts_of
+from pytest_nm_eval.analysis.scenarios import all_matched, counts_of, mean_noise
 from pytest_nm_eval.analysis.stats import PairedSample, p_of_fall
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
@@ -86,7 +85,7 @@ class _Watch:
         self._excluded, before = {}, {}
         for case_id, own in (baseline or {}).items():
             self._excluded[case_id] = favoring(own[-1].gold or (), [r.review for r in own], ())
-            before[case_id] = [counts_of(result, self._excluded[case_id]) for result in own]
+            before[case_id] = counts_of(own, self._excluded[case_id])
         self._labels = {case_id: case.gold or () for case_id, case in cases.items()}
         self._issues = {c: sum(g.is_true_issue for g in own) for c, own in self._labels.items()}
         self._before = {c: [n.found for n in own] for c, own in before.items() if self._labels[c]}
@@ -101,11 +100,11 @@ class _Watch:
         self._most_judged, self._unmatched = repeats * sum(map(len, self._labels.values())), 0
         # The cases on which the gate measures noise, and how much all their reviews may hold.
         self._noise_cases = set(before if limits.max_noise is None else cases)
-        usual = fmean([counts.unmatched for own in before.values() for counts in own] or [0])
+        usual = mean_noise(counts for own in before.values() for counts in own)
         self._noise_left = noise_limit(usual, limits.max_noise) * repeats * len(self._noise_cases)
 
     def check_noise(self, result: Result) -> str | None:
-        case_id, best = result.review.case_id, counts_of(result, issues=True, false=True)
+        case_id, best = result.review.case_id, all_matched(*counts_of([result]))
         self._most_judged -= len(self._labels[case_id]) - best.found - best.false
         self._unmatched += best.unmatched
         self._noise_left -= best.unmatched * (case_id in self._noise_cases)
@@ -118,14 +117,13 @@ class _Watch:
 
     def check_recall(self, result: Result) -> str | None:
         case_id = result.review.case_id
-        missed = (self._issues[case_id] - counts_of(result, issues=True).found) / self._repeats
+        missed = (self._issues[case_id] - all_matched(*counts_of([result])).found) / self._repeats
         self._missed += missed
         if self._has_baseline and not self._before:
             return "it has no case in common with the baseline"
         if case_id in self._before:
-            self._found[case_id].append(
-                counts_of(result, self._excluded[case_id], issues=True).found
-            )
+            (counts,) = counts_of([result], self._excluded[case_id])
+            self._found[case_id].append(all_matched(counts).found)
             self._best_gain -= missed
             if self._is_lower_beyond_chance(case_id):
                 return "its recall is lower than the baseline's, beyond chance"

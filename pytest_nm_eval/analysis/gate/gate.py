@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import fmean
 
 from pytest_nm_eval.analysis.figures import figures_of
 from pytest_nm_eval.analysis.gate.baseline import Baseline, CurrentCase, UnfitBaselineError
@@ -36,7 +35,7 @@ from pytest_nm_eval.analysis.noise import (
     too_noisy,
 )
 from pytest_nm_eval.analysis.runs import last_runs, missing_by_candidate, run_starts, subset_of
-from pytest_nm_eval.analysis.scenarios import counts_of, ways_out
+from pytest_nm_eval.analysis.scenarios import all_matched, counts_of, mean_noise, ways_out
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
 from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
@@ -271,11 +270,11 @@ def _cut_short(made: int, planned: int) -> list[Failure]:
 
 
 def _over_max_noise(results: Sequence[Result], max_noise: float) -> Iterator[Failure]:
-    completed = [result for result in graded(results) if not result.review.failed]
-    least = fmean([counts_of(r, issues=True, false=True).unmatched for r in completed] or [0])
+    counts = [own for case in by_case(graded(results)).values() for own in counts_of(case)]
+    least = mean_noise(map(all_matched, counts))
     if reason := too_noisy({"": least}, max_noise).get(""):
         yield flood_failure(reason)
-    elif noise_of(completed) > max_noise:
+    elif mean_noise(counts) > max_noise:
         yield Failure(kind="unsettled", message="whether it is too noisy")
 
 

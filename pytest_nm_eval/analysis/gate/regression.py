@@ -1,29 +1,15 @@
 """Whether a run is worse than its baseline, however the open pairs fall."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.gate.baseline import (
-    NOT_RUN,
-    Reference,
-    UnfitBaselineError,
-)
+from pytest_nm_eval.analysis.gate.baseline import NOT_RUN, Reference, UnfitBaselineError
 from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
-from pytest_nm_eval.analysis.pairing import changes_of, pair_cases, without_change_notes
-from pytest_nm_eval.analysis.scenarios import (
-    Scenario,
-    counts_of_each,
-    false_positive_samples,
-    generous_samples,
-    nearest_zero,
-    noises_in,
-    recall_range,
-    recall_samples,
-    scenarios_of,
-)
+from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
+from pytest_nm_eval.analysis.scenarios import Scenario, all_matched, counts_of, nearest_zero
 from pytest_nm_eval.analysis.stats import (
     Difference,
     PairedSample,
@@ -69,16 +55,11 @@ def check_power(
 
     Each case comes with the baseline's results, and the number of the run's repeats.
     """
-    samples = [_most_to_lose(results, repeats) for results, repeats in cases]
-    if not any(_labels(results[-1], of_issues=True) for results, _ in cases):
-        # Without true issues, all that can be lost is the avoiding of false positives.
-        samples = [
-            PairedSample(
-                [_labels(r, of_issues=False) - r.score.false_positive for r in own], [0] * n
-            )
-            for own, n in cases
-        ]
-    elif not any(sample.difference for sample in samples):
+    # Without true issues, all that can be lost is the avoiding of false positives.
+    has_issues = any(_labels(results[-1], of_issues=True) for results, _ in cases)
+    to_lose = _found_at_most if has_issues else _avoided
+    samples = [PairedSample(to_lose(results), [0] * repeats) for results, repeats in cases]
+    if has_issues and not any(sample.difference for sample in samples):
         fault = "it found no true issue in these cases, so no reviewer could do worse"
         raise UnfitBaselineError(candidate, fault, "record a better one, or gate on a floor alone")
     if limits.max_drop is None and not limits.floors and not has_power(samples, RECALL_LEVEL):
@@ -108,33 +89,30 @@ def against_baseline(
         both[: len(results)],
         skipped_unlabeled=not all(reference.recorded[case_id].has_gold for case_id in skipped),
     )
-    labeled = [pair for pair in pairing.pairs if pair.excluded or any(pair.label_counts)]
+    labeled = [pair for pair in pairing.pairs if pair.has_labels]
     if labeled and subset is not None:
         reference.check({pair.case_id: pair.before for pair in labeled}, subset)
         check_power(reference.candidate, [(p.before, len(p.after)) for p in labeled], limits)
-    scenarios = scenarios_of(pairing.pairs)
-    recalls, falses, failures = zip(*(_test(own, limits) for own in scenarios), strict=True)
-    at_most = [_most_to_lose(pair.before, len(pair.after), pair.excluded) for pair in labeled]
-    can_test = has_power(at_most, RECALL_LEVEL)
+    scenarios, has_excluded = pairing.scenarios, pairing.excluded_labels > 0
+    tests = [_test(scenario, limits, has_excluded=has_excluded) for scenario in scenarios]
+    recalls, falses, failures = zip(*tests, strict=True)
+    can_test = has_power(pairing.all_matched().recall(), RECALL_LEVEL)
     found = _in_all(failures)
     if not labeled:
         message = "no case in common with the baseline could be compared"
         found = [Failure(kind="no_common_case", message=message)]
-    elif pairing.excluded_labels and not can_test and subset is not None:
-        whole = scenarios_of([replace(pair, excluded=frozenset()) for pair in pairing.pairs])
-        found += _in_all([list(_test_on_own_labels(own)) for own in whole])
-    compared = {pair.case_id for pair in labeled}
-    left_out = {pair.case_id: "no labels" for pair in pairing.pairs if pair.case_id not in compared}
+    elif has_excluded and not can_test and subset is not None:
+        whole = Pairing([replace(pair, excluded=frozenset()) for pair in pairing.pairs])
+        found += _in_all([list(_test_on_own_labels(own)) for own in whole.scenarios])
+    left_out = {pair.case_id: "no labels" for pair in pairing.pairs if not pair.has_labels}
     left_out |= dict.fromkeys(pairing.only_before, "not graded in this run")
     reasons = Counter((reference.left_out | left_out | pairing.changed).values())
-    bounds = recall_range(scenarios)
-    samples = recall_samples(scenarios[0]) if can_test and not bounds else None
+    samples = scenarios[0].recall() if can_test and not pairing.recall_range else None
     is_unsettled = any(failure.kind == "unsettled" for failure in found)
     standing = AgainstBaseline(
         candidate=reference.candidate,
         cases=len(labeled),
-        recall=None if bounds and is_unsettled else nearest_zero(recalls),
-        recall_range=bounds,
+        recall=None if pairing.recall_range and is_unsettled else nearest_zero(recalls),
         false_positives=nearest_zero(falses),
         detectable_drop=detectable_fall(samples, RECALL_LEVEL) if samples else None,
         too_few_cases=subset is not None and not can_test,
@@ -142,7 +120,6 @@ def against_baseline(
         left_out=reasons.total(),
         left_out_reasons=reasons,
         labels_gone=[] if subset is None else reference.labels_gone(subset),
-        labels_left_out=pairing.excluded_labels,
         new_cases=sum(case_id not in reference.left_out for case_id in pairing.only_after),
         notes=[
             *pairing.label_notes(("the baseline", "this run")),
@@ -150,7 +127,7 @@ def against_baseline(
             *reference.notes,
         ],
         results=[result for pair in pairing.pairs for result in pair.before],
-        **changes_of(labeled),
+        **pairing.figures(),
     )
     return standing, found
 
@@ -169,13 +146,16 @@ def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
     ]
 
 
-def _most_to_lose(
-    results: Sequence[Result], repeats: int, excluded: Set[int] = frozenset()
-) -> PairedSample:
-    """A case against a run that finds nothing. What is unsettled or unscored counts as found."""
-    counts = zip(results, counts_of_each(results, excluded, issues=True), strict=True)
-    found = [_labels(r, of_issues=True) if r.score.ungraded else own.found for r, own in counts]
-    return PairedSample(found, [0] * repeats)
+def _found_at_most(results: Sequence[Result]) -> list[int]:
+    """Each review's true issues found, if all that is unsettled or unscored is found."""
+    return [
+        _labels(result, of_issues=True) if result.score.ungraded else all_matched(counts).found
+        for result, counts in zip(results, counts_of(results), strict=True)
+    ]
+
+
+def _avoided(results: Sequence[Result]) -> list[int]:
+    return [_labels(result, of_issues=False) - result.score.false_positive for result in results]
 
 
 def _labels(result: Result, *, of_issues: bool) -> int:
@@ -185,10 +165,10 @@ def _labels(result: Result, *, of_issues: bool) -> int:
 
 
 def _test(
-    scenario: Scenario, limits: Limits
+    scenario: Scenario, limits: Limits, *, has_excluded: bool
 ) -> tuple[Difference | None, Difference | None, list[Failure]]:
     """Recall, false positives and the failures in one scenario."""
-    found, raised = recall_samples(scenario), false_positive_samples(scenario)
+    found, raised = scenario.recall(), scenario.false_positives()
     recall = false = None
     failures = []
     if found:
@@ -206,11 +186,10 @@ def _test(
         false = estimate(raised, p_value=(p_value := p_of_rise(raised)))
         # Where too few cases differ for recall to be significant, this test takes its share.
         can_fall = sum(sample.difference != 0 for sample in found) >= fewest_cases(RECALL_LEVEL)
-        can_fall |= any(case.pair.excluded for case in scenario)
-        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
+        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall or has_excluded else RECALL_LEVEL):
             message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
             failures.append(Failure(kind="false_positive_rise", message=message))
-    noises = dict(zip(("the baseline", "the run"), noises_in(scenario), strict=True))
+    noises = dict(zip(("the baseline", "the run"), scenario.noises(), strict=True))
     if limits.max_noise is None and (reason := too_noisy(noises, None).get("the run")):
         failures.append(flood_failure(reason))
     return recall, false, failures
@@ -221,8 +200,8 @@ def _test_on_own_labels(scenario: Scenario) -> Iterator[Failure]:
 
     An unchanged reviewer misses some of them, and reports as many issues that have no label yet.
     """
-    recall = estimate(recall_samples(scenario) or [PairedSample([0], [0])])
-    if p_of_fall(generous_samples(scenario, side=1)) <= RECALL_LEVEL:
+    recall = estimate(scenario.recall() or [PairedSample([0], [0])])
+    if p_of_fall(scenario.found_at_most(side=1)) <= RECALL_LEVEL:
         message = "recall dropped significantly, even if every unmatched finding is a true issue"
         yield Failure(kind="recall_drop", message=message)
     elif recall.after < _LEAST_FOUND_AGAIN * recall.before:

@@ -9,9 +9,7 @@ from pydantic import Field, InstanceOf, PlainSerializer, computed_field
 
 from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.analysis.noise import Herding
-from pytest_nm_eval.analysis.pairing import Changes
-from pytest_nm_eval.analysis.scenarios import RecallRange
-from pytest_nm_eval.analysis.stats import Difference
+from pytest_nm_eval.analysis.pairing import PairedFigures
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
@@ -71,14 +69,10 @@ class FloorCheck(Record):
     failure: Annotated[Failure | None, Field(exclude=True)]
 
 
-class AgainstBaseline(Changes):
+class AgainstBaseline(PairedFigures):
     """A candidate beside the baseline's. The p-values are one-sided."""
 
     candidate: str
-    cases: int
-    recall: Difference | None
-    recall_range: RecallRange | None
-    false_positives: Difference | None
     detectable_drop: float | None
     # Whether the cases are too few for the test of recall.
     too_few_cases: bool
@@ -86,9 +80,7 @@ class AgainstBaseline(Changes):
     left_out: int
     left_out_reasons: dict[str, int]
     labels_gone: list[str]
-    labels_left_out: int
     new_cases: int
-    notes: list[str]
     # The baseline's results as they were compared.
     results: Annotated[list[InstanceOf[Result]], Field(exclude=True)]
 
@@ -191,10 +183,8 @@ def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
         message = f"{name} is withheld, so it cannot meet {limit}: {reason}"
         failure = Failure(kind="withheld", message=message)
     elif bounds[1] < floor - ROUNDING:
-        at_most = "at most " * (bounds[0] < bounds[1])
-        failure = Failure(
-            kind="floor", message=f"{name} is {at_most}{bounds[1]:.4g}, under {limit}"
-        )
+        highest = "at most " * (bounds[0] < bounds[1]) + f"{bounds[1]:.4g}"
+        failure = Failure(kind="floor", message=f"{name} is {highest}, under {limit}")
     elif bounds[0] < floor - ROUNDING or too_few:
         failure = Failure(kind="unsettled", message=f"whether {name} meets {limit}")
     return FloorCheck(
