@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
+from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.interview import Waiting, interview
-from pytest_nm_eval.cli.options import ledger_option, open_workspace, twin_option, twin_options
-from pytest_nm_eval.cli.output import Output, output_options, say
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json, scratch_folder
 from pytest_nm_eval.labeling.questions import CodeReader, Question
@@ -18,7 +17,7 @@ from pytest_nm_eval.labeling.rulings import read_rulings, record
 from pytest_nm_eval.labeling.sampling import draw_questions
 from pytest_nm_eval.report import adjudication
 from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
-from pytest_nm_eval.session.adjudicating import open_queue
+from pytest_nm_eval.session.results import open_queue
 from pytest_nm_eval.text import counted
 
 _FIRST_RUN = "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled"
@@ -29,30 +28,26 @@ _FIRST_RUN = "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled"
 @click.option(
     "--apply",
     "answers",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    type=options.FILE_OR_STDIN,
     help="Save the answers in this file (- is standard input), or none if one is wrong.",
 )
-@click.option(
+@options.count(
     "--sample",
-    type=click.IntRange(min=1),
-    metavar="N",
     help="Ask about N unmatched findings drawn at random, from which reports estimate precision.",
 )
 @click.option("--matches", is_flag=True, help="Ask about a judge's or grader's matches.")
 @click.option("--candidate", "names", metavar="NAME", multiple=True, help="Ask only about it.")
-@twin_option("baseline", help="Also ask about this ledger. Default: the last run's baseline.")
-@twin_options("grader", "judge", "corpus", "repo", "store")
-@ledger_option
-@output_options
+@options.twin("baseline", help="Also ask about this ledger. Default: the last run's baseline.")
+@options.twins("grader", "judge", "corpus", "repo", "store")
+@options.ledger
+@output.formats
 def adjudicate_command(
     as_list: bool,
     answers: Path | None,
     sample: int | None,
     matches: bool,
     names: tuple[str, ...],
-    ledgers: tuple[Path, ...],
-    output: Output,
-    **options: Any,
+    **given: Any,
 ) -> None:
     """Settle the unsettled pairs, and turn proposals and unmatched findings into labels.
 
@@ -65,10 +60,11 @@ def adjudicate_command(
     """
     if sample and matches:
         raise click.UsageError("give only one of --sample and --matches")
-    space, only_lists = open_workspace(cases="all", **options), as_list or output.form != "terminal"
+    space = options.open_workspace(cases="all", **given)
+    only_lists = as_list or output.form() != "terminal"
     if answers or sample or not only_lists:
         refuse_no_mistakes_store(space.corpus)
-    queue, notes = open_queue(space, ledgers, names, with_baseline=not sample)
+    queue, notes = open_queue(space, names, with_baseline=not sample)
     scratch = click.get_current_context().with_resource(scratch_folder())
     code = CodeReader(Path(scratch))
     waiting: Waiting = queue.matches if matches else queue.questions
@@ -80,14 +76,16 @@ def adjudicate_command(
     elif not only_lists and _has_terminal() and waiting():
         rulings = interview(queue, code, waiting)
     else:
-        listing = _listing(waiting() if output.form == "json" else [], code)
-        output.print(listing.with_notes(*notes), adjudication.list_blocks(waiting()))
+        listing = _listing(waiting() if output.form() == "json" else [], code)
+        output.show(listing.with_notes(*notes), adjudication.list_blocks(waiting()))
         return
     left = queue.questions()
     saved = SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
-    output.print(saved.with_notes(*notes), adjudication.saved_blocks(rulings, left))
+    output.show(saved.with_notes(*notes), adjudication.saved_blocks(rulings, left))
     if sample and not answers and (drawn := len(waiting())):
-        say(f"Until they are answered, {counted(drawn, 'drawn finding')} will count as false.")
+        output.say(
+            f"Until they are answered, {counted(drawn, 'drawn finding')} will count as false."
+        )
         output.next_steps(space.corpus, f"nm-eval adjudicate --sample {drawn}")
     elif rulings and any(queue.results.values()):
         output.next_steps(space.corpus, "nm-eval report")

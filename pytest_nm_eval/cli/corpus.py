@@ -2,36 +2,17 @@
 
 import shlex
 import sys
-from functools import partial
 from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.no_mistakes import home_option
-from pytest_nm_eval.cli.options import (
-    FILE,
-    corpus_option,
-    open_workspace,
-    own_corpus_option,
-    repo_option,
-    repos_option,
-    store_option,
-)
-from pytest_nm_eval.cli.output import (
-    Output,
-    output_options,
-    say,
-    shown_path,
-    tracked,
-    warn,
-    warn_of_pools,
-)
+from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.corpus.convert import convert
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks
 from pytest_nm_eval.report.document import Paragraph
@@ -56,13 +37,13 @@ from pytest_nm_eval.text import counted
     help="Point at commits, or copy their history. Default: link to the repository around the "
     "corpus, and copy from any other.",
 )
-@own_corpus_option
+@options.own_corpus
 def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
     """Make a corpus, empty or with the example cases.
 
     A case that is already there is never changed, so it is safe to run this again.
     """
-    where, existed = shown_path(corpus), corpus.cases.is_dir()
+    where, existed = output.shown_path(corpus), corpus.cases.is_dir()
     with writing(corpus) as writer:
         if linked and not is_linked(corpus) and any(corpus.root.glob("pools/*")):
             raise NmEvalError(f"{where} has pooled cases; run `nm-eval convert --linked`")
@@ -72,24 +53,24 @@ def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
     if examples:
         copied, kept = copy_examples(corpus)
         rest = f"; left {kept} already there unchanged" if kept else ""
-        say(f"Copied {counted(copied, 'example case')} to {where}{rest}.")
-        say("A model wrote and labelled them: use them to try the tool, not to rank models.")
-        Output().next_steps(
+        output.say(f"Copied {counted(copied, 'example case')} to {where}{rest}.")
+        output.say("A model wrote and labelled them: use them to try the tool, not to rank models.")
+        output.next_steps(
             corpus, "pytest --nm-eval-candidate=recorded+original --nm-eval-candidate=ruff+default"
         )
         return
     if existed:
-        say(f"{where} is already a {kind}, with {counted(cases, 'case')}.")
+        output.say(f"{where} is already a {kind}, with {counted(cases, 'case')}.")
     else:
-        say(f"Made an empty {kind} in {where}.")
-    Output().next_steps(
+        output.say(f"Made an empty {kind} in {where}.")
+    output.next_steps(
         corpus, "pytest --nm-eval-candidate=ruff+default" if cases else "nm-eval mine"
     )
 
 
 @click.command("add")
 @click.argument("revisions", metavar="[COMMIT | BASE..HEAD]", default="HEAD")
-@repo_option
+@options.repo
 @click.option("--id", "case_id", help="The case's id. Default: made of the subject and the commit.")
 @click.option("--intent", help="What the change is meant to do. Default: its commit messages.")
 @click.option(
@@ -106,9 +87,9 @@ def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
     metavar=TYPED_FORM,
     help="A complaint that would be wrong. Repeatable.",
 )
-@click.option("--gold-file", type=FILE, help="Labels, as in labels.json or as a JSON list.")
-@own_corpus_option
-@output_options
+@click.option("--gold-file", type=options.FILE, help="Labels, as in labels.json or as a JSON list.")
+@options.own_corpus
+@output.formats
 def add_command(
     revisions: str,
     repo: Path,
@@ -118,14 +99,12 @@ def add_command(
     false_positives: tuple[str, ...],
     gold_file: Path | None,
     corpus: Corpus,
-    output: Output,
 ) -> None:
     """Freeze a commit (HEAD by default) or a range as a case.
 
     A range is taken from the merge base, as a pull request shows it. Lines in gold are those
     after the change. Adding the same change again only adds the gold that is new.
     """
-    refuse_no_mistakes_store(corpus)
     gold = read_gold_file(gold_file) if gold_file else []
     for text in true_issues:
         gold += read_typed_gold(text, "true-positive", "--gold")
@@ -133,8 +112,8 @@ def add_command(
         gold += read_typed_gold(text, "false-positive", "--false-positive")
     git = Git.discover(repo)
     result = add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
-    warn_of_pools(corpus)
-    output.print(result, added_blocks(result), wrap_logs=False)
+    output.warn_of_pools(corpus)
+    output.show(result, added_blocks(result), wrap_logs=False)
     command = "pytest --nm-eval-candidate=ruff+default"
     if result.manifest.is_linked and git not in repositories(corpus):
         command += f" --nm-eval-repo={shlex.quote(str(repo))}"
@@ -143,10 +122,10 @@ def add_command(
 
 @click.command("check")
 @click.argument("case_ids", metavar="[CASE]...", nargs=-1)
-@corpus_option
-@repos_option
-@output_options
-def check_command(case_ids: tuple[str, ...], corpus: Corpus, output: Output) -> None:
+@options.corpus
+@options.repos
+@output.formats
+def check_command(case_ids: tuple[str, ...], corpus: Corpus) -> None:
     """Verify every case, or those named, and list every fault.
 
     It checks that the files can be read, the commits are at hand, the patch applies, the
@@ -154,9 +133,9 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus, output: Output) -> 
     words. It warns of each label that control+echo or control+intent matches. It exits 1 on a
     fault; a warning does not change the exit status.
     """
-    result = check_corpus(corpus, case_ids, partial(tracked, description="Checking cases"))
-    warn_of_pools(corpus)
-    output.print(result, check_blocks(result), wrap_logs=False)
+    result = check_corpus(corpus, case_ids, output.progress("Checking cases"))
+    output.warn_of_pools(corpus)
+    output.show(result, check_blocks(result), wrap_logs=False)
     if result.faults:
         sys.exit(1)
 
@@ -164,10 +143,10 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus, output: Output) -> 
 @click.command("convert")
 @click.option("--linked", is_flag=True, help="Point at the repository's commits; drop the pools.")
 @click.option("--pooled", is_flag=True, help="Copy the history in, so that it needs no repository.")
-@own_corpus_option
-@repos_option
-@output_options
-def convert_command(linked: bool, pooled: bool, corpus: Corpus, output: Output) -> None:
+@options.own_corpus
+@options.repos
+@output.formats
+def convert_command(linked: bool, pooled: bool, corpus: Corpus) -> None:
     """Make a pooled corpus linked, or a linked one pooled.
 
     Every stored result stays valid. If it is interrupted, run it again. On a linked corpus,
@@ -175,27 +154,27 @@ def convert_command(linked: bool, pooled: bool, corpus: Corpus, output: Output) 
     """
     if linked == pooled:
         raise click.UsageError("give --linked or --pooled")
-    watched = partial(tracked, description="Converting")
+    watched = output.progress("Converting")
     result = convert(corpus, "linked" if linked else "pooled", watched)
-    said = f"Converted {counted(result.converted, 'case')}; {shown_path(corpus)} is {result.kind}."
-    output.print(result, [Paragraph(said)], wrap_logs=False)
-    warn_of_pools(corpus)
+    where = output.shown_path(corpus)
+    said = f"Converted {counted(result.converted, 'case')}; {where} is {result.kind}."
+    output.show(result, [Paragraph(said)], wrap_logs=False)
+    output.warn_of_pools(corpus)
 
 
 @click.command("prune")
-@click.option(
+@options.count(
     "--max-cases",
-    type=int,
-    metavar="N",
+    least=None,
     help="Keep N cases, or all with 0. Default: the no-mistakes home's eval.max_cases, else 200.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
-@home_option
-@corpus_option
-@store_option
-@output_options
+@options.home
+@options.corpus
+@options.store
+@output.formats
 def prune_command(
-    max_cases: int | None, dry_run: bool, home: Home, corpus: Corpus, store: Path, output: Output
+    max_cases: int | None, dry_run: bool, home: Home, corpus: Corpus, store: Path
 ) -> None:
     """Remove the oldest cases until the corpus is within a cap.
 
@@ -203,15 +182,14 @@ def prune_command(
     pinned, was written or labeled by a person, or has mined proposals.
     """
     plan = prune_corpus(corpus, store, home, max_cases, dry_run=dry_run)
-    output.print(plan, prune_blocks(plan), wrap_logs=False)
+    output.show(plan, prune_blocks(plan), wrap_logs=False)
 
 
 @click.command("sets")
-@click.option(
+@options.count(
     "--size",
     "--cap",
-    type=click.IntRange(min=0),
-    metavar="N",
+    least=0,
     help="Hold out at most N cases from now on; 0 takes one of each stratum. At first 32.",
 )
 @click.option("--refresh", is_flag=True, help="Forget the pins, and choose the holdout anew.")
@@ -221,16 +199,11 @@ def prune_command(
     metavar="N",
     help="Score with this grader. Default: that of the last stored review, else the newest.",
 )
-@corpus_option
-@store_option
-@output_options
+@options.corpus
+@options.store
+@output.formats
 def sets_command(
-    size: int | None,
-    refresh: bool,
-    grader_name: str | None,
-    corpus: Corpus,
-    store: Path,
-    output: Output,
+    size: int | None, refresh: bool, grader_name: str | None, corpus: Corpus, store: Path
 ) -> None:
     """Show the sets all, labeled, diversified and tune, and pin the holdout.
 
@@ -238,8 +211,7 @@ def sets_command(
     tune is the rest of the labeled cases. In a no-mistakes home nothing is saved. No path, URL,
     diff or finding is printed.
     """
-    graders = open_workspace(store=store).registry.grader
+    graders = options.open_workspace(store=store).registry.grader
     result = pin_sets(corpus, store, graders, grader_name=grader_name, size=size, refresh=refresh)
-    output.print(result, set_blocks(result.sets, result.size, result.grader_version))
-    for warning in result.warnings:
-        warn(warning)
+    output.show(result, set_blocks(result.sets, result.size, result.grader_version))
+    output.warn(*result.warnings)

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from pytest_nm_eval.cli.options import open_workspace, twin_option, twin_options
-from pytest_nm_eval.cli.output import Output, output_options
+from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, Table
 from pytest_nm_eval.session.doctor import (
     AgentCheck,
@@ -19,16 +18,16 @@ from pytest_nm_eval.text import one_line
 
 
 @click.command()
-@twin_option(
+@options.twin(
     "judge",
     is_flag=False,
     flag_value="",
     metavar="[CANDIDATE]",
     help="Check this judge instead; with no value, that of the options, baseline or last run.",
 )
-@twin_options("command", "input", "sandbox", "store")
-@output_options
-def doctor_command(output: Output, judge: str | None, **given: Any) -> None:
+@options.twins("command", "input", "sandbox", "store")
+@output.formats
+def doctor_command(judge: str | None, **given: Any) -> None:
     """List the built-in agents and the sandboxes, and whether each works here.
 
     Each CLI on PATH is asked for its version. No model is asked, so logins are not checked.
@@ -39,10 +38,10 @@ def doctor_command(output: Output, judge: str | None, **given: Any) -> None:
     """
     if judge is None:
         machine = check_machine()
-        output.print(machine, _machine_blocks(machine))
+        output.show(machine, _machine_blocks(machine))
     else:
-        check = check_judge(open_workspace(judge=judge or None, **given))
-        output.print(check, _judge_blocks(check))
+        check = check_judge(options.open_workspace(judge=judge or None, **given))
+        output.show(check, _judge_blocks(check))
 
 
 def _machine_blocks(machine: MachineCheck) -> Iterator[Block]:

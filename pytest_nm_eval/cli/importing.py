@@ -1,7 +1,8 @@
-"""`nm-eval import`: cases that were labelled elsewhere."""
+"""The commands that take cases and gold from elsewhere: import, capture, relabel and miss."""
 
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -9,28 +10,35 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.no_mistakes import end_with_faults, home_option
-from pytest_nm_eval.cli.options import (
-    FILE,
-    own_corpus_option,
-    repo_option,
-    repos_option,
-    store_option,
-)
-from pytest_nm_eval.cli.output import Output, output_options, tracked, warn, warn_of_pools
+from pytest_nm_eval.cli import options, output
+from pytest_nm_eval.cli.main import INTERRUPTED
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.report.corpus import aacr_blocks, github_blocks, import_blocks
+from pytest_nm_eval.model.finding import SEVERITIES
+from pytest_nm_eval.report.corpus import (
+    aacr_blocks,
+    capture_blocks,
+    github_blocks,
+    import_blocks,
+    ingest_blocks,
+    relabel_blocks,
+)
+from pytest_nm_eval.session.corpus import cases_in_use
 from pytest_nm_eval.sources.aacr import import_aacr
+from pytest_nm_eval.sources.no_mistakes.capture import (
+    RunFault,
+    capture_all,
+    capture_run,
+    ingest,
+    relabel,
+)
+from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
-from pytest_nm_eval.text import counted
-
-_INTERRUPTED = 130
+from pytest_nm_eval.text import counted, printable
 
 
 @click.group("import")
@@ -50,23 +58,13 @@ def _date(_: click.Context, __: click.Parameter, given: str | None) -> datetime 
 
 @import_command.command("github")
 @click.argument("name", metavar="OWNER/NAME")
-@repo_option
-@click.option(
-    "--pr",
-    "numbers",
-    type=click.IntRange(min=1),
-    multiple=True,
-    metavar="N",
-    help="Only this pull request. Repeatable.",
-)
+@options.repo
+@options.count("--pr", "numbers", multiple=True, help="Only this pull request. Repeatable.")
 @click.option(
     "--since", metavar="DATE", callback=_date, help="Only those that were active since then."
 )
-@click.option(
-    "--limit",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Stop when N pull requests have given a case. The latest come first.",
+@options.count(
+    "--limit", help="Stop when N pull requests have given a case. The latest come first."
 )
 @click.option("--fetch", is_flag=True, help="Fetch the commits that the clone lacks, by hash.")
 @click.option(
@@ -75,8 +73,8 @@ def _date(_: click.Context, __: click.Parameter, given: str | None) -> datetime 
     metavar="URL",
     help="For GitHub Enterprise: https://HOST/api/v3.",
 )
-@own_corpus_option
-@output_options
+@options.own_corpus
+@output.formats
 def github_command(
     name: str,
     repo: Path,
@@ -86,7 +84,6 @@ def github_command(
     fetch: bool,
     api_url: str,
     corpus: Corpus,
-    output: Output,
 ) -> None:
     """Make a case of each commit that a pull request's reviewers commented on.
 
@@ -98,23 +95,24 @@ def github_command(
     from pytest_nm_eval.sources.github.api import Api
     from pytest_nm_eval.sources.github.importing import Importer
 
-    refuse_no_mistakes_store(corpus)
     git = Git.discover(repo)
     with closing(Api(api_url, lambda line: click.echo(line, err=True))) as api:
         importer = Importer(api, name, git, corpus, fetch=fetch)
         try:
             pulls = importer.repository.pulls(numbers, since)
             # With a limit, the later pages may never be needed.
-            result = importer.run(tracked(pulls if limit else list(pulls), "Importing"), limit)
+            result = importer.run(
+                output.progress("Importing")(pulls if limit else list(pulls)), limit
+            )
         except (NmEvalError, KeyboardInterrupt) as error:
             if importer.done:
                 done = counted(len(importer.done), "pull request")
                 click.echo(f"Stopped after {done}. The same command goes on from there.", err=True)
             if isinstance(error, KeyboardInterrupt):
-                sys.exit(_INTERRUPTED)
+                sys.exit(INTERRUPTED)
             raise
-    warn_of_pools(corpus)
-    output.print(result, github_blocks(result))
+    output.warn_of_pools(corpus)
+    output.show(result, github_blocks(result))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
         commands += [f"pytest --nm-eval-candidate=recorded+{bot}" for bot in result.bots][:1]
@@ -124,31 +122,34 @@ def github_command(
 
 
 @import_command.command("no-mistakes")
-@home_option
-@own_corpus_option
-@repos_option
-@store_option
-@output_options
-def _no_mistakes_command(home: Home, corpus: Corpus, store: Path, output: Output) -> None:
+@options.home
+@options.own_corpus
+@options.repos
+@options.store
+@output.formats
+def _no_mistakes_command(home: Home, corpus: Corpus, store: Path) -> None:
     """Copy the eval store of no-mistakes: cases, commits, pins and evaluations.
 
     The evaluations become results of grader v1. Importing again adds only what is new there,
     and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
     the rest is copied.
     """
-    result = import_eval_store(home, corpus, store, partial(tracked, description="Importing"))
-    for text in result.warnings:
-        warn(text)
-    warn_of_pools(corpus)
-    output.print(result, import_blocks(result), wrap_logs=False)
+    result = import_eval_store(home, corpus, store, output.progress("Importing"))
+    output.warn(*result.warnings)
+    output.warn_of_pools(corpus)
+    output.show(result, import_blocks(result), wrap_logs=False)
     if result.evaluations:
         output.next_steps(corpus, "nm-eval report")
-    end_with_faults(result.faults)
+    _end_with_faults(result.faults)
 
 
 @import_command.command("aacr")
-@click.option("--positive", type=FILE, help="The correct comments: they become true issues.")
-@click.option("--negative", type=FILE, help="The incorrect comments: they become false positives.")
+@click.option(
+    "--positive", type=options.FILE, help="The correct comments: they become true issues."
+)
+@click.option(
+    "--negative", type=options.FILE, help="The incorrect comments: they become false positives."
+)
 @click.option(
     "--repo",
     "repos",
@@ -157,23 +158,121 @@ def _no_mistakes_command(home: Home, corpus: Corpus, store: Path, output: Output
     metavar="OWNER/NAME=PATH",
     help="A clone, bare or not, that holds the commits. Repeatable.",
 )
-@own_corpus_option
-@output_options
+@options.own_corpus
+@output.formats
 def _aacr_command(
-    positive: Path | None,
-    negative: Path | None,
-    repos: tuple[str, ...],
-    corpus: Corpus,
-    output: Output,
+    positive: Path | None, negative: Path | None, repos: tuple[str, ...], corpus: Corpus
 ) -> None:
     """Make a case of each pull request of AACR-Bench.
 
     Nothing is fetched: a pull request whose commits the clone lacks is named and skipped.
     Importing again adds only what is new.
     """
-    watched = partial(tracked, description="Importing")
-    result = import_aacr(corpus, positive, negative, repos, watched)
-    warn_of_pools(corpus)
-    output.print(result, aacr_blocks(result), wrap_logs=False)
+    result = import_aacr(corpus, positive, negative, repos, output.progress("Importing"))
+    output.warn_of_pools(corpus)
+    output.show(result, aacr_blocks(result), wrap_logs=False)
     if result.imported:
         output.next_steps(corpus, "nm-eval check")
+
+
+@click.command("capture")
+@click.argument("run_id", required=False)
+@click.option("--all", "every_run", is_flag=True, help="Capture every run, then prune.")
+@options.count(
+    "--max-cases",
+    least=None,
+    help="With --all: keep N captured cases, or all with 0. Default: the home's eval.max_cases.",
+)
+@options.home
+@options.own_corpus
+@options.repos
+@options.store
+@output.formats
+def capture_command(
+    run_id: str | None,
+    every_run: bool,
+    max_cases: int | None,
+    home: Home,
+    corpus: Corpus,
+    store: Path,
+) -> None:
+    """Freeze each review round of a no-mistakes run as a case, with its gold.
+
+    A case that is already there only has its gold brought up to date. --all suits a hook or a
+    timer: a run with nothing to capture is skipped, and a fault makes the exit status 1 without
+    stopping the other runs.
+    """
+    if every_run == (run_id is not None):
+        raise click.UsageError("give a RUN_ID or --all")
+    if max_cases is not None and not every_run:
+        raise click.UsageError("--max-cases goes with --all")
+    if run_id is not None:
+        result = capture_run(home, corpus, run_id)
+    else:
+        watched = output.progress("Capturing")
+        result = capture_all(home, corpus, max_cases, partial(cases_in_use, store), watched)
+    output.warn_of_pools(corpus)
+    output.show(result, capture_blocks(result), wrap_logs=False)
+    _end_with_faults(result.faults)
+
+
+@click.command("relabel")
+@click.argument("run_id", required=False)
+@options.home
+@options.corpus
+@output.formats
+def relabel_command(run_id: str | None, home: Home, corpus: Corpus) -> None:
+    """Bring the gold of captured cases up to date, for one run or for all.
+
+    A merge adds the gold that follows from it, and a merge undone takes that away. A label
+    that a person made or edited always stays.
+    """
+    result = relabel(home, corpus, run_id, output.progress("Relabeling"))
+    output.show(result, relabel_blocks(result), wrap_logs=False)
+    if run_id is not None and not (result.relabeled or result.unchanged or result.faults):
+        output.warn(f"run {run_id} is unknown, or has no case in the corpus")
+    _end_with_faults(result.faults)
+
+
+@click.group("miss")
+def miss_command() -> None:
+    """Record a bug that a review let through."""
+
+
+@miss_command.command("ingest")
+@click.argument("run_id")
+@click.option(
+    "--finding",
+    "findings",
+    multiple=True,
+    required=True,
+    metavar="JSON",
+    help='A miss: {"id", "description"}, and "file", "line", "severity" if known. Repeatable.',
+)
+@options.home
+@options.corpus
+@output.formats
+def ingest_command(run_id: str, findings: Sequence[str], home: Home, corpus: Corpus) -> None:
+    """Add false-negative gold to a run whose review passed green.
+
+    The run is captured first, and the misses go to the case of its last review round. A miss
+    whose id the case already has is ignored.
+    """
+    misses = [parse_miss(text, f"--finding {number}") for number, text in enumerate(findings, 1)]
+    result = ingest(home, corpus, run_id, misses)
+    output.show(result, ingest_blocks(result), wrap_logs=False)
+    if ignored := len(misses) - result.added:
+        output.warn(f"ignored {counted(ignored, 'miss', 'misses')} whose id the case already has")
+    for miss in misses:
+        if miss.severity not in SEVERITIES:
+            output.warn(
+                f"{miss.id}: the severity {miss.severity!r} is none of {', '.join(SEVERITIES)}"
+            )
+
+
+def _end_with_faults(faults: Sequence[RunFault | str]) -> None:
+    """Name what failed while the rest went on, and exit with status 1 if anything did."""
+    for fault in faults:
+        click.echo(f"Error: {printable(str(fault))}", err=True)
+    if faults:
+        sys.exit(1)

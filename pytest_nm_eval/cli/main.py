@@ -12,6 +12,8 @@ from pytest_nm_eval.text import printable
 
 # The same status that pytest gives to a wrong option.
 USAGE_ERROR = 4
+# The status that a shell gives after Ctrl-C.
+INTERRUPTED = 130
 # At Python's usual rate, the garbage collector takes a third of the time to load results.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
@@ -31,12 +33,12 @@ _SECTIONS = {
         "add": _Entry("corpus", "Save a commit or a range as a case."),
         "mine": _Entry("mine", "Propose cases from the bugs that a history fixed."),
         "import": _Entry("importing", "Import cases from GitHub, no-mistakes or AACR-Bench."),
-        "capture": _Entry("no_mistakes", "Save the review rounds of no-mistakes runs as cases."),
+        "capture": _Entry("importing", "Save the review rounds of no-mistakes runs as cases."),
     },
     "Label cases": {
         "adjudicate": _Entry("adjudicate", "Decide which findings and proposals are real bugs."),
-        "miss": _Entry("no_mistakes", "Record a bug that a no-mistakes review let through."),
-        "relabel": _Entry("no_mistakes", "Update the labels of captured cases."),
+        "miss": _Entry("importing", "Record a bug that a no-mistakes review let through."),
+        "relabel": _Entry("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
         "run": _Entry("run", "Review the cases with each candidate, through pytest."),

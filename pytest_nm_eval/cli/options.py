@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from pytest_nm_eval.corpus.layout import Corpus
     from pytest_nm_eval.session.options import Configuration
     from pytest_nm_eval.session.workspace import Workspace
+    from pytest_nm_eval.sources.no_mistakes.home import Home
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
-FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
+FILE_OR_STDIN = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+_REPOSITORY = click.Path(exists=True, file_okay=False, path_type=Path)
 # By metavar. They give text, so that an empty value is not read as the current folder.
 _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=False)}
 _FOR_STORED_RESULTS = {"corpus": {"help": "Take the labels from here. Default: each run's corpus."}}
@@ -36,7 +39,7 @@ def configuration() -> "Configuration":
     return found
 
 
-def twin_option(name: str, **changes: Any) -> Callable[[Command], Command]:
+def twin(name: str, **changes: Any) -> Decorator:
     """The click option for a field of `Options`, which validates the value later."""
     flag = FLAGS[name]
     settings: dict[str, Any] = {"help": flag.help, "multiple": flag.is_repeatable}
@@ -47,45 +50,51 @@ def twin_option(name: str, **changes: Any) -> Callable[[Command], Command]:
     return click.option(f"--{flag.name}", **settings | changes)
 
 
-def twin_options(*names: str) -> Callable[[Command], Command]:
+def twins(*names: str) -> Decorator:
     def decorate(command: Command) -> Command:
         for name in reversed(names):
-            command = twin_option(name)(command)
+            command = twin(name)(command)
         return command
 
     return decorate
 
 
+def count(*names: str, least: int | None = 1, most: int | None = None, **others: Any) -> Decorator:
+    """An option that takes a whole number."""
+    kind = int if least is None else click.IntRange(least, most)
+    return click.option(*names, type=kind, metavar="N", show_default=True, **others)
+
+
 def open_workspace(**given: Any) -> "Workspace":
     """The project under these options, open until the running command ends."""
     # Imported late: it loads every agent and grader, which most commands do not need.
-    from pytest_nm_eval.cli.output import tracked
+    from pytest_nm_eval.cli.output import progress
     from pytest_nm_eval.session.workspace import Workspace
 
-    space = Workspace(configuration(), lambda results: tracked(results, "Grading"), **given)
+    space = Workspace(configuration(), progress("Grading"), **given)
     return click.get_current_context().with_resource(space)
 
 
-def workspace_options(*names: str) -> Callable[[Command], Command]:
-    """Give a command these twins of pytest's options as one argument, `space`."""
+def workspace(*names: str) -> Decorator:
+    """Give a command these twins of pytest's options, and any `--ledger`, as `space`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_space(**options: Any) -> Any:
-            space = open_workspace(**{name: options.pop(name) for name in names})
-            return command(space=space, **options)
+            given = {name: options.pop(name, ()) for name in (*names, "ledgers")}
+            return command(space=open_workspace(**given), **options)
 
         for name in reversed(names):
-            twin_option(name, **_FOR_STORED_RESULTS.get(name, {}))(with_space)
+            twin(name, **_FOR_STORED_RESULTS.get(name, {}))(with_space)
         return with_space
 
     return decorate
 
 
-def repos_option(command: Command) -> Command:
+def repos(command: Command) -> Command:
     """Add the repositories that `--repo` names to the command's `corpus`."""
 
-    @twin_option("repo", type=click.Path(exists=True, file_okay=False, path_type=Path))
+    @twin("repo", type=_REPOSITORY)
     @functools.wraps(command)
     def with_repos(*, corpus: "Corpus", repo: tuple[Path, ...], **others: Any) -> None:
         command(corpus=replace(corpus, repos=(*repo, *corpus.repos)), **others)
@@ -93,24 +102,37 @@ def repos_option(command: Command) -> Command:
     return with_repos
 
 
-corpus_option = twin_option(
-    "corpus", callback=lambda _, __, given: configuration().options(corpus=given).find_corpus()
-)
+def _own_corpus(_: click.Context, __: click.Parameter, given: str | None) -> "Corpus":
+    from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
+
+    refuse_no_mistakes_store(found := configuration().options(corpus=given).find_corpus(own=True))
+    return found
+
+
+def _home(_: click.Context, __: click.Parameter, given: Path | None) -> "Home":
+    from pytest_nm_eval.corpus.layout import default_no_mistakes_home
+    from pytest_nm_eval.sources.no_mistakes.home import Home
+
+    return Home((given or default_no_mistakes_home()).expanduser())
+
+
+corpus = twin("corpus", callback=lambda _, __, v: configuration().options(corpus=v).find_corpus())
 # For a command that brings cases in, where the no-mistakes home is never the place.
-own_corpus_option = twin_option(
-    "corpus",
-    callback=lambda _, __, given: configuration().options(corpus=given).find_corpus(own=True),
-    help="The corpus. Default: corpus_fixtures/.",
-)
-store_option = twin_option(
-    "store", callback=lambda _, __, given: configuration().options(store=given).store
-)
-repo_option = click.option(
+own_corpus = twin("corpus", callback=_own_corpus, help="The corpus. Default: corpus_fixtures/.")
+store = twin("store", callback=lambda _, __, given: configuration().options(store=given).store)
+repo = click.option(
     "--repo",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=_REPOSITORY,
     default=".",
     help="The git repository, which is only read. Default: the one around here.",
 )
-ledger_option = click.option(
+home = click.option(
+    "--nm-home",
+    "home",
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=_home,
+    help="The no-mistakes home, which is only read. Default: $NM_HOME, else ~/.no-mistakes.",
+)
+ledger = click.option(
     "--ledger", "ledgers", type=FILE, multiple=True, help="Read this ledger, not the store."
 )

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from pytest_nm_eval.cli.options import FILE, ledger_option, workspace_options
-from pytest_nm_eval.cli.output import Output, output_options, warn
+from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
@@ -17,57 +16,52 @@ from pytest_nm_eval.text import printable
 
 
 @click.command("report")
-@workspace_options(*SOURCE, "cases", "prices")
-@ledger_option
-@click.option("--html", type=FILE, help="Also write the report as one page that works offline.")
-@output_options
-def report_command(
-    space: Workspace, ledgers: tuple[Path, ...], html: Path | None, output: Output
-) -> None:
+@options.workspace(*SOURCE, "cases", "prices")
+@options.ledger
+@click.option(
+    "--html", type=options.FILE, help="Also write the report as one page that works offline."
+)
+@output.formats
+def report_command(space: Workspace, html: Path | None) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
     Each selection of cases and repeats gets a table of recall, precision, false alarms and
     cost, followed by the details. A figure without evidence is a dash, with the reason.
     """
-    output.print(*results.report(space, ledgers, html))
+    output.show(*results.report(space, html))
     if html is not None:
         click.echo(printable(f"Wrote {html}"), err=True)
 
 
 @click.command("trials")
-@workspace_options(*SOURCE, "prices")
-@ledger_option
+@options.workspace(*SOURCE, "prices")
+@options.ledger
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every column.")
-@output_options
-def trials_command(
-    space: Workspace, ledgers: tuple[Path, ...], as_csv: bool, output: Output
-) -> None:
+@output.formats
+def trials_command(space: Workspace, as_csv: bool) -> None:
     """List a row for each run, candidate and grader, the oldest run first.
 
     n counts the reviews, tokens are per review, and cost is the whole trial's. A dash means
     that a figure is not known.
     """
-    if as_csv and output.form != "terminal":
+    if as_csv and output.form() != "terminal":
         raise click.UsageError("give only one of --csv, --json and --markdown")
-    trials, blocks = results.trials(space, ledgers)
+    trials, blocks = results.trials(space)
     if not as_csv:
-        output.print(trials, blocks)
+        output.show(trials, blocks)
         return
     rows = [trial.model_dump(by_alias=True) for own in trials.graders for trial in own.trials]
     click.echo(to_csv(rows), nl=False)
-    for note in trials.notes:
-        warn(note)
+    output.warn(*trials.notes)
 
 
 @click.command("compare")
 @click.argument("a")
 @click.argument("b")
-@workspace_options(*SOURCE, "cases", "prices", "max_noise")
-@ledger_option
-@output_options
-def compare_command(
-    a: str, b: str, space: Workspace, ledgers: tuple[Path, ...], output: Output
-) -> None:
+@options.workspace(*SOURCE, "cases", "prices", "max_noise")
+@options.ledger
+@output.formats
+def compare_command(a: str, b: str, space: Workspace) -> None:
     """Say whether to switch from candidate A to candidate B.
 
     The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
@@ -78,37 +72,32 @@ def compare_command(
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
     older with the newer.
     """
-    output.print(*results.compare(space, ledgers, a, b))
+    output.show(*results.compare(space, a, b))
 
 
 @click.command("effects")
-@workspace_options(*SOURCE, "cases")
-@ledger_option
-@output_options
-def effects_command(space: Workspace, ledgers: tuple[Path, ...], output: Output) -> None:
+@options.workspace(*SOURCE, "cases")
+@options.ledger
+@output.formats
+def effects_command(space: Workspace) -> None:
     """Show the effect on recall of each factor that varies: agent, model, effort, prompt, set-up.
 
     An effect is paired by case, between candidates that differ in that factor alone, and is
     given overall and by stratum. Intervals and p-values allow for the number of comparisons.
     """
-    output.print(*results.effects(space, ledgers))
-
-
-_GATE_FAILED = 1
+    output.show(*results.effects(space))
 
 
 @click.command("gate")
-@workspace_options("baseline", "max_drop", "max_noise", "fail_under", *SOURCE, "cases")
-@ledger_option
+@options.workspace("baseline", "max_drop", "max_noise", "fail_under", *SOURCE, "cases")
+@options.ledger
 @click.option(
     "--run",
     metavar="ID",
     help="A run's id, `latest` or `all`. Default: a store's latest run, or all of a ledger.",
 )
-@output_options
-def gate_command(
-    space: Workspace, ledgers: tuple[Path, ...], run: str | None, output: Output
-) -> None:
+@output.formats
+def gate_command(space: Workspace, run: str | None) -> None:
     """Fail, with exit status 1, if stored results are worse than a baseline or under a floor.
 
     The gate fails on a significant paired drop in recall, a rise in false alarms, or too much
@@ -117,54 +106,47 @@ def gate_command(
 
     An option that is not given has the value of its twin in pytest's ini file.
     """
-    shown = results.gate(space, ledgers, run)
-    output.print(*shown)
+    shown = results.gate(space, run)
+    output.show(*shown)
     if not shown.result.passed:
-        sys.exit(_GATE_FAILED)
+        sys.exit(1)
 
 
 @click.command("show")
 @click.argument("case")
 @click.option("--candidate", metavar="NAME", help="Show only this candidate's reviews.")
 @click.option("--full", is_flag=True, help="Shorten nothing, and add answers and tools' output.")
-@workspace_options(*SOURCE)
-@ledger_option
-@output_options
-def show_command(
-    case: str,
-    candidate: str | None,
-    full: bool,
-    space: Workspace,
-    ledgers: tuple[Path, ...],
-    output: Output,
-) -> None:
+@options.workspace(*SOURCE)
+@options.ledger
+@output.formats
+def show_command(case: str, candidate: str | None, full: bool, space: Workspace) -> None:
     """Print a case's gold, and each review of it with its steps.
 
     Each miss has the reason that the evidence supports: the review failed; the file was never
     opened or shown; it was seen, and nothing was said there; or what was said did not match.
     """
-    output.print(*results.show(space, ledgers, Path(case).name, candidate, full=full))
+    output.show(*results.show(space, Path(case).name, candidate, full=full))
 
 
 @click.command("regrade")
-@workspace_options(*SOURCE, "prices")
-@output_options
-def regrade_command(space: Workspace, output: Output) -> None:
+@options.workspace(*SOURCE, "prices")
+@output.formats
+def regrade_command(space: Workspace) -> None:
     """Score the stored reviews again, and keep the scores.
 
     No reviewer is called. The judge, by default that of the baseline or the last run, is asked
     about the pairs that it has not yet seen. If it leaves a pair unanswered, the exit status is 1.
     """
     shown = results.regrade(space)
-    output.print(*shown)
+    output.show(*shown)
     rows = (row for grader in shown.result.to_json()["graders"] for row in grader["candidates"])
     if any(row["judge_errors"] for row in rows):
         sys.exit(1)
 
 
 @click.command("score")
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@workspace_options("grader", *JUDGE, "store")
+@click.argument("file", type=options.FILE_OR_STDIN)
+@options.workspace("grader", *JUDGE, "store")
 def score_command(file: Path, space: Workspace) -> None:
     """Grade findings that were made anywhere.
 
@@ -182,14 +164,13 @@ def score_command(file: Path, space: Workspace) -> None:
     grader = space.registry.grader(choice.names[0])
     if choice.source:
         click.echo(printable(f"note: {choice.describe()}"), err=True)
-    for note in (*choice.notes, *space.registry.warnings):
-        warn(note)
+    output.warn(*choice.notes, *space.registry.warnings)
     for number, line in numbered_lines(file):
         where = f"{'standard input' if str(file) == '-' else file}, line {number}"
         score = results.score_line(grader, parse_json_line(line, where), where)
         click.echo(json.dumps(results.score_json(score)))
         if reason := score.ungraded or score.judge_error:
-            warn(f"{where} is {'ungraded' if score.ungraded else 'unsettled'}: {reason}")
+            output.warn(f"{where} is {'ungraded' if score.ungraded else 'unsettled'}: {reason}")
             complete = False
     if not complete:
         sys.exit(1)

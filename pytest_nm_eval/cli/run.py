@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pytest_nm_eval.cli.options import configuration, twin_options
+from pytest_nm_eval.cli.options import configuration, twins
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.session.option_fields import FLAGS, pytest_arguments
 
@@ -15,7 +15,7 @@ _MAY_NAME_CANDIDATES = ("--nm-eval-candidate", "-c", "--config-file", "-o", "--o
 
 
 @click.command("run", context_settings={"ignore_unknown_options": True})
-@twin_options(*FLAGS)
+@twins(*FLAGS)
 @click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)
 def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
     """Review the cases with each candidate, through pytest.

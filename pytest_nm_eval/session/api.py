@@ -3,8 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ class Project:
 
     def cases(self, **options: Any) -> list[ReviewCase]:
         """The corpus's cases, or those of the set that `cases` names."""
-        with self._opened(options, "corpus", "repo", "cases") as (space, _):
+        with self._opened(options, "corpus", "repo", "cases") as space:
             corpus = space.corpus
             cases = read_cases(corpus)
             chosen = sets_of(cases, diversified_ids(corpus, cases))[space.options.cases]
@@ -58,7 +57,7 @@ class Project:
         It returns the run's report with `exit_status`, and with pytest's text as `output`.
         """
         given = _known(options, FLAGS)
-        with self._opened({}) as (space, _):
+        with self._opened({}) as space:
             if not (given.get("candidate") or space.options.candidate):
                 raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with scratch_folder() as scratch:
@@ -73,35 +72,30 @@ class Project:
 
     def results(self, **options: Any) -> list[dict[str, Any]]:
         """A ledger line for each stored review and grader, under today's labels."""
-        with self._opened(options, *_SOURCE) as opened:
-            return [ledger_line(result) for result in load(*opened, may_be_empty=True).results]
+        with self._opened(options, *_SOURCE) as space:
+            return [ledger_line(result) for result in load(space, may_be_empty=True).results]
 
     def report(self, **options: Any) -> dict[str, Any]:
         """What `nm-eval report --json` prints."""
         html = options.pop("html", None)
-        with self._opened(options, *_SOURCE, "prices") as opened:
-            return results.report(*opened, html and path_from(self.path, html)).result.to_json()
+        with self._opened(options, *_SOURCE, "prices") as space:
+            return results.report(space, html and path_from(self.path, html)).result.to_json()
 
     def compare(self, a: str, b: str, **options: Any) -> dict[str, Any]:
         """What `nm-eval compare A B --json` prints."""
-        with self._opened(options, *_SOURCE, "prices", "max_noise") as opened:
-            return results.compare(*opened, a, b).result.to_json()
+        with self._opened(options, *_SOURCE, "prices", "max_noise") as space:
+            return results.compare(space, a, b).result.to_json()
 
     def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
         limits = ("baseline", "max_drop", "max_noise", "fail_under")
-        with self._opened(options, *_SOURCE, *limits) as opened:
-            return results.gate(*opened, run).result.to_json()
+        with self._opened(options, *_SOURCE, *limits) as space:
+            return results.gate(space, run).result.to_json()
 
-    @contextmanager
-    def _opened(
-        self, options: dict[str, Any], *names: str
-    ) -> Iterator[tuple[Workspace, list[Path]]]:
-        """The project as it is now, and the ledgers to read."""
+    def _opened(self, options: dict[str, Any], *names: str) -> Workspace:
         given = _known(options, names)
         ledgers = [path_from(self.path, text) for text in as_list(given.pop("ledger", []))]
-        with Workspace(Configuration(self.path), **given) as space:
-            yield space, ledgers
+        return Workspace(Configuration(self.path), ledgers=ledgers, **given)
 
 
 def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

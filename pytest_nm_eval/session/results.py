@@ -1,6 +1,7 @@
 """The commands that grade and read reviews. `nm-eval` prints their results; Python gets JSON."""
 
 import difflib
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +19,13 @@ from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
+from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.grading.rescore import (
     one_per_review,
     with_matches,
 )
+from pytest_nm_eval.grading.settling import V5
+from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
@@ -43,6 +47,7 @@ from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.session.workspace import (
+    Loaded,
     Workspace,
     add_default_grader,
     load,
@@ -73,18 +78,18 @@ class CaseWithReviews(CommandResult):
     reviews: list[dict[str, Any]]
 
 
-def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) -> Shown[Report]:
+def report(space: Workspace, html: Path | None = None) -> Shown[Report]:
     if html is not None:
-        read = [("ledger", path) for path in (*ledgers, space.options.ledger)]
+        read = [("ledger", path) for path in (*space.ledgers, space.options.ledger)]
         check_outputs([("HTML page", html)], space.options, read)
-    loaded, prices = load(space, ledgers), space.budget.prices
+    loaded, prices = load(space), space.budget.prices
     add_default_grader(space, loaded, to_compare=False)
     figures = summarize(
         loaded.results,
         prices=prices,
         sample=loaded.sample,
         max_noise=space.options.max_noise,
-        calls=[] if ledgers else space.store.charges(),
+        calls=[] if space.ledgers else space.store.charges(),
     )
     if html is not None:
         from pytest_nm_eval.report.html import write_html
@@ -105,8 +110,8 @@ def report(space: Workspace, ledgers: Sequence[Path], html: Path | None = None) 
     return Shown(figures.with_notes(*loaded.notes), blocks)
 
 
-def compare(space: Workspace, ledgers: Sequence[Path], a: str, b: str) -> Shown[CommandResult]:
-    loaded = load_all(space, ledgers, cases=space.options.cases)
+def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
+    loaded = load_all(space, space.ledgers, cases=space.options.cases)
     sides = [_results_of(name, loaded.results) for name in (a, b)]
     if all(sides):
         names = {result.review.candidate for side in sides for result in side}
@@ -127,26 +132,26 @@ def _results_of(label: str, results: Sequence[Result]) -> list[Result]:
     return [result for result in results if result.review.candidate in names]
 
 
-def effects(space: Workspace, ledgers: Sequence[Path]) -> Shown[CommandResult]:
-    loaded = load(space, ledgers)
+def effects(space: Workspace) -> Shown[CommandResult]:
+    loaded = load(space)
     add_default_grader(space, loaded, to_compare=True)
     sections = effects_of(loaded.results, space.find_grader)
     return Shown(sections.with_notes(*loaded.notes), effects_blocks(sections))
 
 
-def gate(space: Workspace, ledgers: Sequence[Path], run: str | None = None) -> Shown[GateReport]:
+def gate(space: Workspace, run: str | None = None) -> Shown[GateReport]:
     if run is not None and not run.strip():
         raise NmEvalError("--run is empty; give it a value, or leave it out")
     options, baseline = space.options, space.options.baseline
     limits, notes = read_gate(options)
     if not options.gated:
         raise NmEvalError("give --baseline FILE, --fail-under FIGURE=VALUE, or both")
-    if baseline and not run and {path.resolve() for path in ledgers} == {baseline.resolve()}:
+    if baseline and not run and {path.resolve() for path in space.ledgers} == {baseline.resolve()}:
         raise NmEvalError(
             f"{baseline} is both the baseline and the ledger to judge, so it could not fail; "
             "give each a file of its own, or name the judged run with --run"
         )
-    loaded = load_all(space, ledgers, cases=options.cases)
+    loaded = load_all(space, space.ledgers, cases=options.cases)
     # The gate itself asks the judge, and only about the baseline and the run that it judges.
     paid = under_chosen_graders(space, loaded, pays=False).paid_judge
 
@@ -182,17 +187,17 @@ def regrade(space: Workspace) -> Shown[Report]:
     return Shown(figures.with_notes(*loaded.notes), blocks)
 
 
-def trials(space: Workspace, ledgers: Sequence[Path]) -> Shown[Trials]:
-    loaded = load(space, ledgers)
+def trials(space: Workspace) -> Shown[Trials]:
+    loaded = load(space)
     found = trials_of(loaded.results, prices=space.budget.prices)
     return Shown(found.with_notes(*loaded.notes), trials_blocks(found))
 
 
 def show(
-    space: Workspace, ledgers: Sequence[Path], case_id: str, candidate: str | None, *, full: bool
+    space: Workspace, case_id: str, candidate: str | None, *, full: bool
 ) -> Shown[CommandResult]:
     """With `full`, the text leaves nothing out. The JSON never does."""
-    loaded = load(space, ledgers, may_be_empty=True, case_id=case_id)
+    loaded = load(space, may_be_empty=True, case_id=case_id)
     first = space.options.grader[0] if space.options.grader else None
     results = [
         with_matches(result, space.find_grader(result.score.grader_version))
@@ -220,6 +225,35 @@ def show(
     fields = {"intent": intent, "gold": [label.to_json() for label in gold], "reviews": reviews}
     shown = CaseWithReviews(case_id=case_id, **scrub_json(fields))
     return Shown(shown.with_notes(*loaded.notes, *notes), blocks)
+
+
+def open_queue(
+    space: Workspace, names: Sequence[str], *, with_baseline: bool
+) -> tuple[QuestionQueue, list[str]]:
+    """The questions on the named candidates, or on all but the controls; and notes on loading."""
+    loaded = load(space, may_be_empty=True)
+    # The same scores that `compare` uses, so that the questions it counts are the ones asked.
+    add_default_grader(space, loaded, to_compare=bool(loaded.results))
+    versions = list(dict.fromkeys(result.score.grader_version for result in loaded.results))
+    settling = next((own for own in versions if own == V5.version or judge_of(own)), None)
+    results = one_per_review(loaded.results, settling)
+    if with_baseline and (settling or not versions) and (path := _baseline(space, loaded)):
+        # A gate also waits for the baseline's open pairs, and its reviews may be in no store here.
+        known = {result.review.review_id for result in results} - {""}
+        recorded = load_all(space, [path], may_be_empty=True).results
+        recorded = [result for result in recorded if result.review.review_id not in known]
+        results += under_grader(recorded, loaded.find_grader(settling or V5.version) or V5).results
+    results = of_candidates(results, names) if names else [r for r in results if not is_control(r)]
+    return QuestionQueue(space.corpus, results, loaded.find_grader), loaded.notes
+
+
+def _baseline(space: Workspace, loaded: Loaded) -> Path | None:
+    """The baseline that the options name, else that of the last run."""
+    path = space.options.baseline
+    if path is None and loaded.runs and (last := loaded.runs[-1].baseline):
+        path = Path(os.path.normpath(space.options.store / last))
+    is_typed = space.options.origins.get("baseline") == "command"
+    return path if path and (is_typed or path.is_file()) else None
 
 
 def of_candidates(results: Sequence[Result], names: Sequence[str]) -> list[Result]:

@@ -44,9 +44,16 @@ Track = Callable[[list[Result]], Iterable[Result]]
 class Workspace:
     """It is also a judge's cache and meter. The store is made once there is something to keep."""
 
-    def __init__(self, configuration: Configuration, track: Track = iter, **given: Any) -> None:
-        """`given` are options by their field names. `track` may show the progress of grading."""
-        self.track = track
+    def __init__(
+        self,
+        configuration: Configuration,
+        track: Track = iter,
+        ledgers: Sequence[Path] = (),
+        **given: Any,
+    ) -> None:
+        """`ledgers` are read in place of the store. `given` are options by their field names."""
+        # `track` may show the progress of grading.
+        self.track, self.ledgers = track, ledgers
         self.options = configuration.options(**given)
         self.registry = Registry(self.options, configuration.hooks, self)
         # It gives a grader that costs nothing to ask, or None for one that is not installed.
@@ -129,12 +136,10 @@ class Loaded:
         return read_sample(*self.corpora)
 
 
-def load(
-    space: Workspace, ledgers: Sequence[Path] = (), *, may_be_empty: bool = False, case_id: str = ""
-) -> Loaded:
+def load(space: Workspace, *, may_be_empty: bool = False, case_id: str = "") -> Loaded:
     """The results of the ledgers or else the store, on the options' set and under their graders."""
     cases = "all" if case_id else space.options.cases
-    loaded = load_all(space, ledgers, cases=cases, may_be_empty=may_be_empty, case_id=case_id)
+    loaded = load_all(space, space.ledgers, cases=cases, may_be_empty=may_be_empty, case_id=case_id)
     return under_chosen_graders(space, loaded)
 
 
