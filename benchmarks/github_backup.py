@@ -23,7 +23,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_cases
 
-sys.path.append(str(Path(__file__).parents[1] / "tests/sources/github"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/sources/forges"))
 from github_server import GitHub
 
 NAME = "backup/code"

@@ -92,14 +92,14 @@ def github_command(
     read. Importing again adds only what is new, and goes on where an import stopped.
     """
     # Imported late, because PyGithub is slow to load.
-    from pytest_nm_eval.sources.github.api import Api
-    from pytest_nm_eval.sources.github.importing import Importer
+    from pytest_nm_eval.sources.forges.github import GitHub
+    from pytest_nm_eval.sources.forges.importing import Importer
 
     git = Git.discover(repo)
-    with closing(Api(api_url, lambda line: click.echo(line, err=True))) as api:
-        importer = Importer(api, name, git, corpus, fetch=fetch)
+    with closing(GitHub(name, api_url, lambda line: click.echo(line, err=True))) as forge:
+        importer = Importer(forge, git, corpus, fetch=fetch)
         try:
-            pulls = importer.repository.pulls(numbers, since)
+            pulls = forge.pulls(numbers, since)
             # With a limit, the later pages may never be needed.
             result = importer.run(
                 output.progress("Importing")(pulls if limit else list(pulls)), limit

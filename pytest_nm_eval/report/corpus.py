@@ -14,7 +14,7 @@ from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
 from pytest_nm_eval.text import counted, one_line
 
 if TYPE_CHECKING:
-    from pytest_nm_eval.sources.github.importing import GitHubImport
+    from pytest_nm_eval.sources.forges.importing import ForgeImport
     from pytest_nm_eval.sources.mining.run import MiningResult
 
 _PROTECTIONS = {
@@ -135,7 +135,7 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
         yield Paragraph("To make a case of a change that you choose, use `nm-eval add`.")
 
 
-def github_blocks(result: "GitHubImport") -> Iterator[Block]:
+def github_blocks(result: "ForgeImport") -> Iterator[Block]:
     yield Paragraph(f"Read {counted(result.pull_requests, 'pull request')}.")
     yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
     cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")

@@ -1,12 +1,13 @@
-"""A client for GitHub's REST API that sends the token to one host only."""
+"""Reading pull requests through GitHub's REST API. The token is sent to one host only."""
 
 import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from datetime import datetime
+from typing import Any, TypeVar, cast
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -17,8 +18,18 @@ from github.Requester import Requester
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.parsers.json_text import part
+from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.scrub import MASK
+from pytest_nm_eval.sources.forges import (
+    Comment,
+    Discussion,
+    Pull,
+    ReviewThread,
+    SkippedError,
+)
 from pytest_nm_eval.text import one_line
+
+_Said = TypeVar("_Said", bound=Comment)
 
 # GitHub's rate limits last an hour at most. It asks for a minute's wait where it names no time.
 _LONGEST_WAIT, _DEFAULT_WAIT = 3_900, 60
@@ -27,6 +38,10 @@ _MAX_REDIRECTS = 5
 _VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_REPOSITORY = re.compile(r"\w[\w-]{0,38}/(?!\.+\Z)[\w.-]{1,100}", re.ASCII)
+# Copilot signs its reviews with one login, and their comments with another.
+_SAME_BOT = {"copilot-pull-request-reviewer": "copilot"}
+_DELETED_ACCOUNT = "ghost"
 
 
 class NotFoundError(NmEvalError):
@@ -37,11 +52,127 @@ class ForbiddenError(NmEvalError):
     """The token may not read this."""
 
 
-class Api(Requester):
-    """Makes GET requests, with PyGithub's paging and retries. `tell` is told of each wait."""
+class GitHub:
+    """The repository OWNER/NAME as a `Forge`. `tell` is told of each wait. Close it after use."""
+
+    def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
+        self.name, self.url = name.strip().removesuffix(".git"), checked_api_url(url)
+        if not _REPOSITORY.fullmatch(self.name):
+            raise NmEvalError(f"{one_line(name, 60)!r} should be OWNER/NAME")
+        self._api, self._root = _Api(self.url, tell), f"/repos/{self.name}"
+
+    def close(self) -> None:
+        self._api.close()
+
+    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
+        path = f"{self._root}/pulls"
+        named = [self._api.requestJsonAndCheck("GET", f"{path}/{n}")[1] for n in numbers]
+        for row in named or self._api.rows(f"{path}?state=all&sort=updated&direction=desc"):
+            pull = _pull_request(row)
+            if not (since and pull.updated_at and pull.updated_at < since):
+                yield pull
+            elif not named:
+                return
+
+    def discussion(self, pull: Pull) -> Discussion:
+        def rows(section: str, name: str) -> list[Any]:
+            try:
+                found = list(self._api.rows(f"{self._root}/{section}/{pull.number}/{name}"))
+            except NotFoundError as error:
+                if (section, name) == ("pulls", "comments"):
+                    raise SkippedError("GitHub does not find its comments") from error
+                return []  # a case needs only the comments on lines
+            if name == "events" or pull.author == _DELETED_ACCOUNT:
+                return found
+            return [row for row in found if _account(row)["author"] != pull.author]
+
+        comments, reviews = rows("pulls", "comments"), rows("pulls", "reviews")
+        threads = [_thread(row) for row in comments if row.get("in_reply_to_id") is None]
+        summaries = [_comment(Comment, row) for row in reviews if _is_review(row, comments)]
+        if not (threads or any(summary.is_bot for summary in summaries)):
+            return Discussion(threads, summaries)  # it gives no case, so save two requests
+        conversation = [_comment(Comment, row) for row in rows("issues", "comments")]
+        old_titles = [
+            (changed, str(title))
+            for event in rows("issues", "events")
+            if (title := part(event, "rename", "from"))
+            and (changed := _comment(Comment, event).time)
+        ]
+        return Discussion(threads, summaries, conversation, old_titles)
+
+    def passed_checks(self, commit: str) -> set[str]:
+        passed, failed = set[str](), set[str]()
+        with suppress(NotFoundError, ForbiddenError):  # not every token may read checks
+            for run in self._api.rows(f"{self._root}/commits/{commit}/check-runs", "check_runs"):
+                annotations = part(run, "output", "annotations_count")
+                is_clean = run.get("conclusion") == "success" and not annotations
+                (passed if is_clean else failed).add(str(part(run, "app", "slug")))
+        return passed - failed
+
+
+def _account(row: Any) -> dict[str, Any]:
+    login = str(part(row, "user", "login") or _DELETED_ACCOUNT)
+    is_bot = part(row, "user", "type") == "Bot" or login.endswith("[bot]")
+    bot = login.lower().removesuffix("[bot]")
+    return {"author": _SAME_BOT.get(bot, bot) if is_bot else login, "is_bot": is_bot}
+
+
+def _pull_request(row: Any) -> Pull:
+    # Before the merge, `merge_commit_sha` names a test merge.
+    is_merged = part(row, "merged") or part(row, "merged_at")
+    fields = {
+        **{key: part(row, key) for key in ("number", "title", "updated_at")},
+        "author": _account(row)["author"],
+        "base_branch": part(row, "base", "ref"),
+        "base": part(row, "base", "sha"),
+        "head": part(row, "head", "sha"),
+        "merge_commit": part(row, "merge_commit_sha") if is_merged else "",
+    }
+    return Pull.read(fields, "a pull request from GitHub")
+
+
+def _comment(kind: type[_Said], row: dict[str, Any], **fields: Any) -> _Said:
+    when = row.get("submitted_at") or row.get("created_at")
+    shared = {"body": row.get("body"), "commit": row.get("commit_id"), "time": when}
+    try:
+        return kind.read(_account(row) | shared | fields, "a comment from GitHub")
+    except NmEvalError as error:
+        raise SkippedError(str(error)) from error
+
+
+def _thread(row: dict[str, Any]) -> ReviewThread:
+    line, end_line = lines_of(row)
+    return _comment(
+        ReviewThread,
+        row,
+        # `commit_id` moves with later pushes.
+        commit=row.get("original_commit_id"),
+        id=f"github-{row.get('id')}",
+        url=row.get("html_url"),
+        path=row.get("path"),
+        line=line,
+        end_line=end_line,
+        hunk=row.get("diff_hunk"),
+        is_on_removed_line=row.get("side") == "LEFT",
+    )
+
+
+def _is_review(row: dict[str, Any], comments: list[dict[str, Any]]) -> bool:
+    """Whether what GitHub lists as a review shows that someone read its commit."""
+    if row.get("state") == "PENDING":
+        return False
+    # GitHub wraps each reply in a review of its own, at whatever commit is the newest.
+    if own := [c for c in comments if c.get("pull_request_review_id", "") == row.get("id")]:
+        opening = (c for c in own if c.get("in_reply_to_id") is None)
+        return any(c.get("original_commit_id") == row.get("commit_id") for c in opening)
+    # A workflow that approves without a word has read no code.
+    return _account(row)["author"] != "github-actions" or bool(str(row.get("body") or "").strip())
+
+
+class _Api(Requester):
+    """Makes GET requests, with PyGithub's paging and retries."""
 
     def __init__(self, url: str, tell: Callable[[str], None]) -> None:
-        url = checked_api_url(url)
         token = find_token(url)
         advice = "" if token else " A token in GH_TOKEN raises it."
         client = Github(
@@ -55,9 +186,6 @@ class Api(Requester):
         )
         super().__init__(**client.requester.kwargs)
         self._token = token
-
-    def get(self, path: str) -> Any:
-        return self.requestJsonAndCheck("GET", path)[1]
 
     def rows(self, path: str, key: str = "items") -> Iterator[Any]:
         """The rows of a list, or of the list under `key`. A page is fetched when it is needed."""

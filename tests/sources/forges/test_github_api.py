@@ -9,8 +9,8 @@ from github_team import NAME, TOKEN, comment
 from support import snapshot
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.github import api
-from pytest_nm_eval.sources.github.api import checked_api_url, find_token
+from pytest_nm_eval.sources.forges import github
+from pytest_nm_eval.sources.forges.github import checked_api_url, find_token
 
 PULLS = f"/repos/{NAME}/pulls"
 BAD_GATEWAY = (502, {}, "<html>Bad Gateway</html>")
@@ -22,7 +22,7 @@ def waits(monkeypatch):
         slept = []  # noqa: RUF012
         sleep = slept.append
 
-    monkeypatch.setattr(api, "time", Clock)
+    monkeypatch.setattr(github, "time", Clock)
     return Clock.slept
 
 
@@ -55,7 +55,7 @@ def test_an_import_goes_on_where_it_stopped(team, history, monkeypatch, how):
         def interrupt(_):
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(api.time, "sleep", interrupt)
+        monkeypatch.setattr(github.time, "sleep", interrupt)
     done = team.run()
     assert done.exit_code == (4 if how == "fault" else 130)
     assert "Stopped after 2 pull requests. The same command goes on" in done.stderr

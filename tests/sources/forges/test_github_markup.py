@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_nm_eval.sources.github.comments import bot_text, folded_findings
+from pytest_nm_eval.sources.forges.comments import bot_text, folded_findings
 
 SAID = "Short page\n\nThe slice in `page()` ends early."
 PROMPT = "<details>\n<summary>🤖 Prompt</summary>\n\n```\nFix it.\n```\n\nNow.\n\n</details>"

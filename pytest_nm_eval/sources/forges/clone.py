@@ -9,9 +9,8 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers.diff import Hunk, end_of_hunk, read_diff, renames
-from pytest_nm_eval.parsers.tool_formats import lines_of
+from pytest_nm_eval.sources.forges import Pull, ReviewThread, SkippedError
 from pytest_nm_eval.sources.freezing import storable
-from pytest_nm_eval.sources.github.pulls import Comment, Pull, SkippedError
 from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
@@ -44,43 +43,44 @@ class Clone:
 
     def later(self, pull: Pull, then: Commits) -> "LaterChanges | None":
         """From that change to the pull request's last state. None if the clone lacks that."""
-        last = next(filter(self._has, (pull.head.sha, pull.merged_as)), None)
+        last = next(filter(self._has, (pull.head, pull.merge_commit)), None)
         return LaterChanges(then, last, self._base(pull, last) or then.base) if last else None
 
-    def lines_of(self, comment: Comment) -> tuple[int | None, int | None]:
-        """A comment's first and last line, checked against the file that it was made on."""
-        first, last = lines_of(comment.model_dump())
-        commit = comment.original_commit_id
-        text = Commits(self.git, commit, commit).file(comment.path)
+    def lines_of(self, thread: ReviewThread) -> tuple[int | None, int | None]:
+        """A thread's first and last line, checked against the file that it was opened on."""
+        first, last, text = thread.line, thread.end_line, self._file(thread.commit, thread.path)
         if not (text and first and last):
             return None, None
         lines = dict(enumerate(text.removesuffix("\n").split("\n"), 1))
-        # On some old comments GitHub's number is wrong, while the hunk ends at the right line.
-        quoted, end = comment.diff_hunk.rpartition("\n")[2][1:], end_of_hunk(comment.diff_hunk)
+        # On some old comments the host's number is wrong, while the hunk ends at the right line.
+        quoted, end = thread.hunk.rpartition("\n")[2][1:], end_of_hunk(thread.hunk)
         if end and first == last and lines.get(last) != quoted == lines.get(end):
             return end, end
         return max(1, min(first, last, len(lines))), max(1, min(last, len(lines)))
 
-    def follow(self, comment: Comment, commit: str) -> int | None:
-        """The line of `commit` that has the code of an earlier comment, if that is unchanged."""
-        # A comment's hunk ends at its line, and GitHub shows the last four lines with it.
-        rows = [row for row in comment.diff_hunk.split("\n") if row[:1] in ("+", " ")][-4:]
+    def follow(self, thread: ReviewThread, commit: str) -> int | None:
+        """The line of `commit` that has the code of an earlier thread, if that is unchanged."""
+        # The commented line and the three before it are enough to recognise the place.
+        rows = [row for row in thread.hunk.split("\n") if row[:1] in ("+", " ")][-4:]
         quoted = "".join(f"\n{row[1:]}" for row in rows) + "\n"
-        text = f"\n{Commits(self.git, commit, commit).file(comment.path) or ''}\n"
-        if not rows or comment.side == "LEFT" or text.count(quoted) != 1:
+        text = f"\n{self._file(commit, thread.path)}\n"
+        if not rows or thread.is_on_removed_line or text.count(quoted) != 1:
             return None
         return text.count("\n", 0, text.index(quoted)) + len(rows)
+
+    def _file(self, commit: str, path: str) -> str:
+        return Commits(self.git, commit, commit).file(path) or ""
 
     def _base(self, pull: Pull, commit: str) -> str | None:
         """The commit's merge base with the base branch as it was before the merge.
 
-        `base.sha` may be older than a later rebase, so the branch just before the merge counts too.
+        `pull.base` may be older than a rebase, so the branch just before the merge counts too.
         """
-        tips = [pull.base.sha] if self._has(pull.base.sha) else []
+        tips = [pull.base] if self._has(pull.base) else []
         # After a fast-forward, that parent would be a commit of the pull request itself.
-        if pull.merged_as not in ("", pull.head.sha) and self.git.commit(f"{pull.merged_as}^"):
-            tips.append(f"{pull.merged_as}^")
-        return self._fork(commit, tips) or self._fork(commit, self._branches(pull.base.ref))
+        if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):
+            tips.append(f"{pull.merge_commit}^")
+        return self._fork(commit, tips) or self._fork(commit, self._branches(pull.base_branch))
 
     def _fork(self, commit: str, tips: list[str]) -> str | None:
         forks = {self.git.merge_base(tip, commit) or commit for tip in tips} - {commit}
@@ -120,11 +120,6 @@ class Clone:
             self._fetch_errors[commit] = one_line(storable(said, self.git), 160) or "git gave up"
 
 
-def _touches(hunk: Hunk, first: int, last: int) -> bool:
-    """Whether it changes one of these lines, or adds lines between two of them."""
-    return hunk.old.start <= last and first < hunk.old.stop
-
-
 class LaterChanges:
     """What a pull request changed after one of its commits, apart from what a rebase brought."""
 
@@ -136,7 +131,9 @@ class LaterChanges:
     def change_to(self, path: str, first: int | None, last: int | None) -> str:
         """The pull request's later change to these lines, or to the file if there are none."""
         hunks = self._own_hunks(path)
-        return "".join(h.text for h in hunks if not (first and last) or _touches(h, first, last))
+        if first and last:
+            hunks = [hunk for hunk in hunks if hunk.old.start <= last and first < hunk.old.stop]
+        return "".join(hunk.text for hunk in hunks)
 
     def _find_own_hunks(self, path: str) -> list[Hunk]:
         # A rebase also brings others' changes to the base branch, which answer no comment.
@@ -155,8 +152,7 @@ class LaterChanges:
 
     @cached_property
     def _renames(self) -> dict[str, str]:
-        diff = self._then.git.diff(self._then.head, self.last, "-M", "--diff-filter=R")
-        return renames(diff)
+        return renames(self._then.git.diff(self._then.head, self.last, "-M", "--diff-filter=R"))
 
 
 def _remote_of(git: Git, name: str) -> str:

@@ -1,7 +1,7 @@
 """Making a case of each commit of a pull request that was commented on."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,17 +21,15 @@ from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
-from pytest_nm_eval.sources.github.api import Api
-from pytest_nm_eval.sources.github.clone import Clone
-from pytest_nm_eval.sources.github.comments import (
+from pytest_nm_eval.sources.forges import Discussion, Forge, Pull, ReviewThread, SkippedError
+from pytest_nm_eval.sources.forges.clone import Clone
+from pytest_nm_eval.sources.forges.comments import (
     findings_by_bot,
     folded_findings,
-    is_bot_finding,
     is_person_remark,
     proposal_of,
 )
-from pytest_nm_eval.sources.github.pulls import Comment, Discussion, Pull, Repository, SkippedError
+from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
 
 _UPDATED_WHEN_ACTED_ON = {"evidence", "notes", "fix_commit", "fix_diff"}
 
@@ -48,8 +46,8 @@ class PullOutcome(BaseModel):
     bots: list[str] = []
 
 
-class GitHubImport(CommandResult):
-    """The result of `import github`."""
+class ForgeImport(CommandResult):
+    """The result of importing pull requests."""
 
     imported: list[str]
     unchanged: list[str]
@@ -96,113 +94,112 @@ class Journal:
 
 
 class Importer:
-    """Brings the pull requests of the repository OWNER/NAME into a corpus."""
+    """Brings a repository's pull requests into a corpus."""
 
-    def __init__(self, api: Api, name: str, git: Git, corpus: Corpus, *, fetch: bool) -> None:
-        self.repository = Repository(api, name.strip().removesuffix(".git"))
-        self.clone = Clone(git, self.repository.name, fetch=fetch)
-        self.corpus = corpus
-        # The pull requests read so far, also after an error.
-        self.done: list[PullOutcome] = []
+    def __init__(self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool) -> None:
+        self._forge, self._corpus, self._clone = forge, corpus, Clone(git, forge.name, fetch=fetch)
+        # The pull requests read so far, by number, also after an error.
+        self.done: dict[int, PullOutcome] = {}
 
-    def run(self, pulls: Iterable[Pull], limit: int | None) -> GitHubImport:
+    def run(self, pulls: Iterable[Pull], limit: int | None) -> ForgeImport:
         """Import each in turn, until `limit` of them have given a case."""
-        name = self.repository.name
-        source = (self.repository.api.base_url, name.lower(), self.clone.remote or "")
-        journal, with_cases = Journal(self.corpus, *source), 0
-        for pull in pulls:
+        name, with_cases = self._forge.name, 0
+        journal = Journal(self._corpus, self._forge.url, name.lower(), self._clone.remote or "")
+        # Activity during the import shifts the host's pages, so a pull request can come twice.
+        for pull in (pull for pull in pulls if pull.number not in self.done):
             if (outcome := journal.earlier(pull)) is None:
-                outcome = self._import(Discussion(self.repository, pull))
-                journal.add(outcome)
-            self.done.append(outcome)
+                journal.add(outcome := self._import(pull))
+            self.done[pull.number] = outcome
             with_cases += bool(outcome.imported or outcome.unchanged)
             if with_cases == limit:
                 break
         journal.finish()
-        return GitHubImport(
-            imported=[case for pull in self.done for case in pull.imported],
-            unchanged=[case for pull in self.done for case in pull.unchanged],
+        done = self.done.values()
+        return ForgeImport(
+            imported=[case for pull in done for case in pull.imported],
+            unchanged=[case for pull in done for case in pull.unchanged],
             skipped=[
                 {"pull_request": f"{name}#{pull.number}", "reason": reason}
-                for pull in self.done
+                for pull in done
                 for reason in pull.skipped
             ],
-            pull_requests=len(self.done),
-            proposals=sum(pull.proposals for pull in self.done),
-            bots=dict(Counter(bot for pull in self.done for bot in pull.bots).most_common()),
+            pull_requests=len(done),
+            proposals=sum(pull.proposals for pull in done),
+            bots=dict(Counter(bot for pull in done for bot in pull.bots).most_common()),
         )
 
-    def _import(self, discussion: Discussion) -> PullOutcome:
-        outcome = PullOutcome(
-            number=discussion.pull.number, updated_at=str(discussion.pull.updated_at)
-        )
+    def _import(self, pull: Pull) -> PullOutcome:
+        outcome = PullOutcome(number=pull.number, updated_at=str(pull.updated_at))
         try:
-            commits = _commented_commits(discussion)
+            discussion = self._forge.discussion(pull)
         except SkippedError as reason:
-            commits, outcome.skipped = {}, [str(reason)]
-        for commit, remarks in commits.items():
+            return outcome.model_copy(update={"skipped": [str(reason)]})
+        for commit, remarks in _commented_commits(discussion).items():
             try:
-                self._make_case(discussion, commit, remarks, outcome)
+                change = self._change(pull, commit, discussion.old_title_at(commit) or pull.title)
+                checks = self._forge.passed_checks(commit)
+                later = self._clone.later(pull, change.commits) if remarks else None
+                offered = filter(None, (proposal_of(one, self._clone, later) for one in remarks))
+                by_bot = findings_by_bot(discussion, commit, checks, self._clone)
+                self._write(change, list(offered), by_bot, outcome)
             except SkippedError as reason:
                 outcome.skipped.append(str(reason))
             except GitError as error:
                 outcome.skipped.append(f"the clone lacks history of {commit[:10]}: {error}")
         return outcome
 
-    def _make_case(
-        self, discussion: Discussion, commit: str, remarks: list[Comment], outcome: PullOutcome
+    def _change(self, pull: Pull, commit: str, title: str) -> ReviewedChange:
+        if not commit:
+            raise SkippedError("some comments do not say which commit they were made on")
+        name = f"{self._forge.name.lower().replace('/', '-')}-{pull.number}-{commit[:8]}"
+        self._clone.need(commit)
+        git = self._clone.git
+        if (folder := self._corpus.cases / name).exists():
+            # It stays as it was frozen, even if the pull request has been given another base.
+            manifest = read_manifest(folder)
+            return ReviewedChange(Commits(git, manifest.base_sha, commit), name, manifest.intent)
+        change = ReviewedChange(self._clone.commits_at(pull, commit), name, storable(title, git))
+        if not change.lines:
+            raise SkippedError(f"{commit[:10]} changes nothing")
+        return change
+
+    def _write(
+        self,
+        change: ReviewedChange,
+        offered: list[Proposal],
+        by_bot: dict[str, list[Finding]],
+        outcome: PullOutcome,
     ) -> None:
-        change = self._change(discussion, commit)
-        by_bot = findings_by_bot(discussion, commit, self.clone)
         most_findings = max(map(len, by_bot.values()), default=0)
-        if len(remarks) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:
+        if len(offered) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:
+            commit = change.commits.head
             raise SkippedError(f"{commit[:10]} has more comments than the limit of a case")
-        later = self.clone.later(discussion.pull, change.commits) if remarks else None
-        offered = list(filter(None, (proposal_of(one, self.clone, later) for one in remarks)))
         recordings = {
             name: _recording(findings)
             for name, findings in by_bot.items()
             if name != ORIGINAL and name.isascii() and name.replace("-", "").isalnum()
         }
-        with writing(self.corpus) as writer:
+        with writing(self._corpus) as writer:
             is_new = freeze(writer, change).is_new
-            added, changed = _propose(self.corpus.cases / change.name, offered)
+            added, changed = _propose(self._corpus.cases / change.name, offered)
             recorded = [writer.write_recording(change.name, *one) for one in recordings.items()]
         has_news = is_new or changed or any(recorded)
         (outcome.imported if has_news else outcome.unchanged).append(change.name)
         outcome.proposals += added
         outcome.bots += recordings
 
-    def _change(self, discussion: Discussion, commit: str) -> ReviewedChange:
-        pull = discussion.pull
-        if not commit:
-            raise SkippedError("GitHub does not say which commit some comments were made on")
-        name = f"{self.repository.name.lower().replace('/', '-')}-{pull.number}-{commit[:8]}"
-        self.clone.need(commit)
-        if (folder := self.corpus.cases / name).exists():
-            # It stays as it was frozen, even if the pull request has been given another base.
-            manifest = read_manifest(folder)
-            return ReviewedChange(
-                Commits(self.clone.git, manifest.base_sha, commit), name, manifest.intent
-            )
-        title = storable(discussion.title_at(commit), self.clone.git)
-        change = ReviewedChange(self.clone.commits_at(pull, commit), name, title)
-        if not change.lines:
-            raise SkippedError(f"{commit[:10]} changes nothing")
-        return change
 
-
-def _commented_commits(discussion: Discussion) -> dict[str, list[Comment]]:
-    """Each commit in which a person or a bot found something, with the people's comments."""
-    commits: dict[str, list[Comment]] = defaultdict(list)
-    for comment in discussion.comments:
-        if is_person_remark(comment, discussion):
-            commits[comment.original_commit_id].append(comment)
-        elif is_bot_finding(comment, discussion):
-            commits.setdefault(comment.original_commit_id, [])
-    for review in discussion.reviews:
-        if review.user.is_bot and any(folded_findings(review.body)):
-            commits.setdefault(review.commit_id, [])
+def _commented_commits(discussion: Discussion) -> dict[str, list[ReviewThread]]:
+    """Each commit in which a person or a bot found something, with the people's threads."""
+    commits: dict[str, list[ReviewThread]] = {}
+    for thread in discussion.threads:
+        if is_person_remark(thread, discussion):
+            commits.setdefault(thread.commit, []).append(thread)
+        elif thread.is_bot:
+            commits.setdefault(thread.commit, [])
+    for summary in discussion.summaries:
+        if summary.is_bot and any(folded_findings(summary.body)):
+            commits.setdefault(summary.commit, [])
     return commits
 
 

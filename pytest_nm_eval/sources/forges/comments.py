@@ -11,14 +11,13 @@ from markdown_it.token import Token
 
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.sources.forges import Discussion, ReviewThread
+from pytest_nm_eval.sources.forges.clone import Clone, LaterChanges
 from pytest_nm_eval.sources.freezing import storable
-from pytest_nm_eval.sources.github.clone import Clone, LaterChanges
-from pytest_nm_eval.sources.github.pulls import Comment, Discussion, PullReview
 from pytest_nm_eval.text import one_line
 
-# GitHub's limit for a comment.
+# The rest of a longer comment is not read.
 _LONGEST_BODY = 65_536
 
 _MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -86,56 +85,38 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 
 
-def findings_by_bot(discussion: Discussion, commit: str, clone: Clone) -> dict[str, list[Finding]]:
+def findings_by_bot(
+    discussion: Discussion, commit: str, passed_checks: set[str], clone: Clone
+) -> dict[str, list[Finding]]:
     """The findings of each bot that reviewed this commit; an empty list if it found nothing."""
     found: dict[str, list[Finding]] = defaultdict(list)
-    inline = [c for c in discussion.comments if is_bot_finding(c, discussion)]
-    for comment in inline:
-        if comment.original_commit_id == commit:
-            line = lines_of(comment.model_dump())[0]
-            found[comment.user.name] += _finding(comment.path, line, comment.body)
-    for review in discussion.reviews:
-        if review.commit_id == commit and _is_bot_review(review, discussion):
-            found[review.user.name] += folded_findings(review.body)
-            found[review.user.name] = found[review.user.name] or _prose_findings(review.body)
+    threads = [thread for thread in discussion.threads if thread.is_bot]
+    summaries = [one for one in discussion.summaries if one.is_bot and one.commit == commit]
+    for thread in threads:
+        if thread.commit == commit:
+            found[thread.author] += _finding(thread.path, thread.line, thread.body)
+    for summary in summaries:
+        bot, opening = summary.author, bot_text(summary.body).text.partition("\n\n")[0]
+        if bot in found or not _DID_NOT_REVIEW.search(opening):
+            found[bot] += folded_findings(summary.body)
+            found[bot] = found[bot] or _prose_findings(summary.body)
     # Some bots post a review only when they find something. Scoring them only there would flatter
     # them, so a note in the conversation or a passed check counts as an empty review.
     for note in discussion.conversation:
         body = note.body[:_LONGEST_BODY]
-        named = _REVIEWED_COMMIT.findall(body) if note.user.is_bot else []
+        named = _REVIEWED_COMMIT.findall(body) if note.is_bot else []
         if named and commit.startswith(named[-1]) and _FOUND_NOTHING.search(body):
-            found.setdefault(note.user.name, [])
-    spoke = {review.user.name for review in discussion.reviews if review.commit_id == commit}
-    for app in discussion.passed_checks(commit):
-        if re.fullmatch(_REVIEW_BOT, app) and app not in spoke:
+            found.setdefault(note.author, [])
+    for app in sorted(passed_checks - {summary.author for summary in summaries}):
+        if re.fullmatch(_REVIEW_BOT, app):
             found.setdefault(app, [])
     # Bots do not repeat themselves after a push, so an earlier comment holds while its line stays.
-    moment = discussion.first_comment_at(commit)
-    for comment in inline:
-        is_earlier = moment and comment.created_at and comment.created_at < moment
-        if is_earlier and comment.user.name in found and (line := clone.follow(comment, commit)):
-            found[comment.user.name] += _finding(comment.path, line, comment.body)
+    reviewed = discussion.first_review_of(commit)
+    for thread in threads:
+        is_earlier = reviewed and thread.time and thread.time < reviewed
+        if is_earlier and thread.author in found and (line := clone.follow(thread, commit)):
+            found[thread.author] += _finding(thread.path, line, thread.body)
     return {name: list(dict.fromkeys(findings)) for name, findings in found.items()}
-
-
-def is_bot_finding(comment: Comment, discussion: Discussion) -> bool:
-    """Whether a bot opens a thread on someone else's change."""
-    is_reviewer = comment.user.is_bot and not discussion.pull.is_by(comment.user)
-    return is_reviewer and comment.in_reply_to_id is None
-
-
-def _is_bot_review(review: PullReview, discussion: Discussion) -> bool:
-    if not review.user.is_bot or discussion.pull.is_by(review.user) or review.state == "PENDING":
-        return False
-    # GitHub wraps each reply in a review of its own, at whatever commit is the newest.
-    own = [c for c in discussion.comments if c.pull_request_review_id == review.id]
-    if own:
-        at_commit = (c for c in own if c.original_commit_id == review.commit_id)
-        return any(is_bot_finding(comment, discussion) for comment in at_commit)
-    # A workflow that approves without a word has read no code.
-    if review.user.name == "github-actions" and not review.body.strip():
-        return False
-    return not _DID_NOT_REVIEW.search(bot_text(review.body).text.partition("\n\n")[0])
 
 
 def _prose_findings(body: str) -> list[Finding]:
@@ -178,31 +159,28 @@ def _finding(file: str, line: int | None, body: str) -> list[Finding]:
     return [Finding(file=file, line=line, description=description, severity=severity, fix=fix)]
 
 
-def is_person_remark(comment: Comment, discussion: Discussion) -> bool:
-    """Whether a person opens a thread on someone else's change, and is not calling a bot."""
-    body = comment.body.strip()
-    if comment.user.is_bot or comment.in_reply_to_id is not None or not body:
+def is_person_remark(thread: ReviewThread, discussion: Discussion) -> bool:
+    """Whether a person opened the thread, and not to call a bot."""
+    body = thread.body.strip()
+    if thread.is_bot or not body or _COMMAND.match(body[:200]):
         return False
-    if discussion.pull.is_by(comment.user) or _COMMAND.match(body[:200]):
-        return False
-    called = _MENTION.match(body)
-    speakers = (said.user for said in (*discussion.comments, *discussion.reviews)) if called else ()
-    return not any(called and user.is_bot and user.name == called[1].lower() for user in speakers)
+    bots = (said.author for said in (*discussion.threads, *discussion.summaries) if said.is_bot)
+    return not ((called := _MENTION.match(body)) and called[1].lower() in bots)
 
 
-def proposal_of(comment: Comment, clone: Clone, later: LaterChanges | None) -> Proposal | None:
+def proposal_of(thread: ReviewThread, clone: Clone, later: LaterChanges | None) -> Proposal | None:
     """The comment at its lines. None if nothing is left of it without its markup."""
-    words = person_text(comment.body)
-    if not (words.text or words.code or "```" in comment.body):
+    words = person_text(thread.body)
+    if not (words.text or words.code or "```" in thread.body):
         return None
-    first, last = clone.lines_of(comment)
-    change = later.change_to(comment.path, first, last) if later else ""
+    first, last = clone.lines_of(thread)
+    change = later.change_to(thread.path, first, last) if later else ""
     notes = [] if later else ["The clone lacks the last commit, so a later change is unknown."]
     if words.text and words.code:
         notes.append(f"It came with this code: {one_line(scrub(words.code), 400)}")
     return Proposal(
-        id=f"github-{comment.id}",
-        file=comment.path,
+        id=thread.id,
+        file=thread.path,
         line=first,
         end_line=last if last != first else None,
         description=storable(words.text or f"Suggested: {words.code or 'remove this'}", clone.git),
@@ -211,8 +189,8 @@ def proposal_of(comment: Comment, clone: Clone, later: LaterChanges | None) -> P
         notes=tuple(notes),
         fix_commit=later.last if later and change else "",
         fix_diff=scrub(change),
-        author=one_line(comment.user.login, 100),
-        url=one_line(comment.html_url, 300) if comment.html_url.startswith("https://") else "",
+        author=one_line(thread.author, 100),
+        url=one_line(thread.url, 300) if thread.url.startswith("https://") else "",
     )
 
 

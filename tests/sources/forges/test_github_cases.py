@@ -228,7 +228,7 @@ def test_a_pull_request_with_unreadable_comments_costs_only_itself(team, history
     team.add(comment(history.first, original_line="x"), number=2)
     report = team.report()
     assert len(report["imported"]) == 1
-    assert "original_line" in report["skipped"][0]["reason"]
+    assert "line: Input should be a valid integer" in report["skipped"][0]["reason"]
 
 
 @pytest.mark.parametrize(

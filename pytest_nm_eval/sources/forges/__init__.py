@@ -1,0 +1,92 @@
+"""Importing pull requests from a code host. Each host's module yields the records defined here."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, NamedTuple, Protocol
+
+from pydantic import AfterValidator, AwareDatetime
+
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.record import TypedRecord
+
+# A hash is passed to git as an argument, so anything that is not one counts as absent.
+Hash = Annotated[str, AfterValidator(lambda v: v if re.fullmatch("[0-9a-f]{40}", v) else "")]
+
+
+class SkippedError(NmEvalError):
+    """A pull request, or one commit of it, that cannot become a case. The rest goes on."""
+
+
+class Pull(TypedRecord):
+    number: int
+    title: str = ""
+    author: str
+    updated_at: AwareDatetime | None = None
+    base_branch: str = ""
+    base: Hash = ""
+    head: Hash = ""
+    # Empty until it is merged.
+    merge_commit: Hash = ""
+
+
+class Comment(TypedRecord):
+    """Something said on a pull request. `commit` is what it is about, if the host says so."""
+
+    # The login. A bot's is in lower case, as it stands in `recorded+LOGIN`.
+    author: str
+    is_bot: bool
+    body: str = ""
+    commit: Hash = ""
+    time: AwareDatetime | None = None
+
+
+class ReviewThread(Comment):
+    """The comment that opens a thread on a file, at the lines that the file has in `commit`."""
+
+    # Unique among all hosts, such as `github-12`.
+    id: str
+    url: str = ""
+    path: str
+    line: int | None = None
+    end_line: int | None = None
+    # The diff that is shown with the comment. It ends at the comment's line.
+    hunk: str = ""
+    is_on_removed_line: bool = False
+
+
+class Discussion(NamedTuple):
+    """What others than its author said on a pull request."""
+
+    threads: Sequence[ReviewThread]
+    # The text of each review as a whole.
+    summaries: Sequence[Comment]
+    conversation: Sequence[Comment] = ()
+    # When the title was changed, and what it was until then.
+    old_titles: Sequence[tuple[datetime, str]] = ()
+
+    def first_review_of(self, commit: str) -> datetime | None:
+        times = (said.time for said in (*self.threads, *self.summaries) if said.commit == commit)
+        return min(filter(None, times), default=None)
+
+    def old_title_at(self, commit: str) -> str | None:
+        """The title when the commit was reviewed: a later one may tell what the review found."""
+        reviewed = self.first_review_of(commit)
+        titles = (title for end, title in sorted(self.old_titles) if end >= (reviewed or end))
+        return next(titles, None)
+
+
+class Forge(Protocol):
+    """One repository on a code host. `name` is like OWNER/NAME, and `url` is that of the API."""
+
+    name: str
+    url: str
+
+    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
+        """Those with these numbers, or else all, the most recently active first."""
+
+    def discussion(self, pull: Pull) -> Discussion:
+        """Raises SkippedError if it cannot be read."""
+
+    def passed_checks(self, commit: str) -> set[str]:
+        """The apps whose checks of this commit all passed without a remark."""

@@ -1,1 +1,0 @@
-"""Cases, proposals and bots' reviews from GitHub's pull requests."""
