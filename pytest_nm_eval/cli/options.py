@@ -75,14 +75,14 @@ def open_workspace(**given: Any) -> "Workspace":
     return click.get_current_context().with_resource(space)
 
 
-def workspace(*names: str) -> Decorator:
+def workspace(*names: str, **fixed: Any) -> Decorator:
     """Give a command these twins of pytest's options, and any `--ledger`, as `space`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_space(**options: Any) -> Any:
             given = {name: options.pop(name, ()) for name in (*names, "ledgers")}
-            return command(space=open_workspace(**given), **options)
+            return command(space=open_workspace(**given, **fixed), **options)
 
         for name in reversed(names):
             twin(name, **_FOR_STORED_RESULTS.get(name, {}))(with_space)

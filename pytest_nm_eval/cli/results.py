@@ -129,7 +129,7 @@ def show_command(case: str, candidate: str | None, full: bool, space: Workspace)
 
 
 @click.command("regrade")
-@options.workspace(*SOURCE, "prices")
+@options.workspace(*SOURCE, "prices", cases="all")
 @output.formats
 def regrade_command(space: Workspace) -> None:
     """Score the stored reviews again, and keep the scores.

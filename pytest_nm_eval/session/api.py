@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import results
-from pytest_nm_eval.session.corpus import diversified_ids
-from pytest_nm_eval.session.option_fields import FLAGS, SOURCE, as_list, pytest_arguments
+from pytest_nm_eval.session.corpus import cases_of_set
+from pytest_nm_eval.session.option_fields import (
+    FLAGS,
+    GATE_OPTIONS,
+    SOURCE,
+    as_list,
+    pytest_arguments,
+)
 from pytest_nm_eval.session.options import Configuration, path_from
-from pytest_nm_eval.session.workspace import Workspace, load
+from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.ledger import ledger_line
 
 _SOURCE = (*SOURCE, "ledger", "cases")
@@ -46,9 +50,7 @@ class Project:
     def cases(self, **options: Any) -> list[ReviewCase]:
         """The corpus's cases, or those of the set that `cases` names."""
         with self._opened(options, "corpus", "repo", "cases") as space:
-            corpus = space.corpus
-            cases = read_cases(corpus)
-            chosen = sets_of(cases, diversified_ids(corpus, cases))[space.options.cases]
+            chosen = cases_of_set(space.corpus, space.options.cases)
             return [ReviewCase(case.id, case.manifest.intent, case.gold) for case in chosen]
 
     def run(self, *pytest_args: str, **options: Any) -> dict[str, Any]:
@@ -57,9 +59,8 @@ class Project:
         It returns the run's report with `exit_status`, and with pytest's text as `output`.
         """
         given = _known(options, FLAGS)
-        with self._opened({}) as space:
-            if not (given.get("candidate") or space.options.candidate):
-                raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
+        if not (given.get("candidate") or Configuration(self.path).options().candidate):
+            raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with scratch_folder() as scratch:
             file = Path(scratch) / "report.json"
             command = [sys.executable, "-P", "-m", "pytest", *pytest_arguments(given), *pytest_args]
@@ -73,7 +74,7 @@ class Project:
     def results(self, **options: Any) -> list[dict[str, Any]]:
         """A ledger line for each stored review and grader, under today's labels."""
         with self._opened(options, *_SOURCE) as space:
-            return [ledger_line(result) for result in load(space, may_be_empty=True).results]
+            return list(map(ledger_line, results.load(space, may_be_empty=True).results))
 
     def report(self, **options: Any) -> dict[str, Any]:
         """What `nm-eval report --json` prints."""
@@ -88,8 +89,7 @@ class Project:
 
     def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
-        limits = ("baseline", "max_drop", "max_noise", "fail_under")
-        with self._opened(options, *_SOURCE, *limits) as space:
+        with self._opened(options, *_SOURCE, *GATE_OPTIONS) as space:
             return results.gate(space, run).result.to_json()
 
     def _opened(self, options: dict[str, Any], *names: str) -> Workspace:

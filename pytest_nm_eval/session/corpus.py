@@ -78,6 +78,11 @@ def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
     return assign_holdout(holdout_of(corpus), cases).case_ids
 
 
+def cases_of_set(corpus: Corpus, name: str) -> Sequence[Case]:
+    cases = read_cases(corpus)
+    return sets_of(cases, diversified_ids(corpus, cases))[name]
+
+
 def pin_sets(
     corpus: Corpus,
     store: Path,

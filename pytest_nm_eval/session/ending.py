@@ -76,7 +76,13 @@ class RunEnding:
         ):
             return CUT_SHORT
         # A gate can pass on items that are all pending, if they are unsettled alike on both sides.
-        return OK if self.verdict or self.outcomes & {"passed", "missed"} else NOTHING_GRADED
+        if self.verdict:
+            return OK
+        scores = [result.score for result in self.deciding.values()]
+        if any(score.judge_error for score in scores):
+            return FAILED
+        is_graded = self.outcomes & {"passed", "missed"} or any(s.open_pairs for s in scores)
+        return OK if is_graded else NOTHING_GRADED
 
     def shortfalls(self) -> list[str]:
         """What the run lacks and why, a sentence each."""

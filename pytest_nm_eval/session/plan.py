@@ -36,7 +36,7 @@ class Plan:
         self.candidates = [_ready(each, settings, registry) for each in settings.candidates]
         _ = registry.plugin_graders  # so that a badly named one is refused now
         self.grader_choice = choice = registry.choose_graders(settings.candidates)
-        self.graders = list({g.version: g for g in map(registry.grader, choice.names)}.values())
+        self.graders = registry.graders(choice)
         # Workers get these settings, so they use the same judge without reading the store.
         self.settings = settings.model_copy(update={"grader": choice.names, "judge": None})
         corpus = Corpus(settings.corpus, settings.repo)

@@ -112,6 +112,10 @@ class Registry:
             "or judge:<candidate> or hybrid:<candidate>"
         )
 
+    def graders(self, choice: GraderChoice) -> list[Grader]:
+        """Each of them once, however it is spelled."""
+        return list({g.version: g for g in map(self.grader, choice.names)}.values())
+
     def free_grader(self, version: int | str) -> Grader | None:
         """The grader of stored scores, if it is at hand. A judge answers from its cache alone."""
         if judge := JudgeName.parse(version):

@@ -3,11 +3,10 @@
 import difflib
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
@@ -16,6 +15,7 @@ from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
+from pytest_nm_eval.corpus.sample import read_sample
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
@@ -26,6 +26,7 @@ from pytest_nm_eval.grading.rescore import (
 )
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
@@ -46,15 +47,7 @@ from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.settings import check_outputs
-from pytest_nm_eval.session.workspace import (
-    Loaded,
-    Workspace,
-    add_default_grader,
-    load,
-    load_all,
-    spending_notes,
-    under_chosen_graders,
-)
+from pytest_nm_eval.session.workspace import StoredResults, Workspace
 from pytest_nm_eval.store.current import under_grader
 
 _LABEL_KEYS = {"id", "file", "line", "description"}
@@ -78,19 +71,16 @@ class CaseWithReviews(CommandResult):
     reviews: list[dict[str, Any]]
 
 
+def load(space: Workspace, **narrowing: Any) -> StoredResults:
+    return StoredResults(space, space.ledgers, **narrowing).use_chosen_graders()
+
+
 def report(space: Workspace, html: Path | None = None) -> Shown[Report]:
     if html is not None:
         read = [("ledger", path) for path in (*space.ledgers, space.options.ledger)]
         check_outputs([("HTML page", html)], space.options, read)
-    loaded, prices = load(space), space.budget.prices
-    add_default_grader(space, loaded, to_compare=False)
-    figures = summarize(
-        loaded.results,
-        prices=prices,
-        sample=loaded.sample,
-        max_noise=space.options.max_noise,
-        calls=[] if space.ledgers else space.store.charges(),
-    )
+    loaded, prices, max_noise = load(space), space.budget.prices, space.options.max_noise
+    loaded.add_default_grader(to_compare=False)
     if html is not None:
         from pytest_nm_eval.report.html import write_html
 
@@ -100,41 +90,50 @@ def report(space: Workspace, html: Path | None = None) -> Shown[Report]:
             loaded.find_case,
             notes=loaded.notes,
             prices=prices,
-            sample=loaded.sample,
-            max_noise=space.options.max_noise,
+            sample=read_sample(*loaded.corpora),
+            max_noise=max_noise,
             find_transcript=space.transcript,
         )
-    blocks = summary_blocks(
-        figures, detailed=True, prices=prices, max_noise=space.options.max_noise
-    )
+    return _figures(space, loaded, [] if space.ledgers else space.store.charges(), detailed=True)
+
+
+def _figures(
+    space: Workspace, loaded: StoredResults, calls: Sequence[ModelCall], *, detailed: bool
+) -> Shown[Report]:
+    prices, noise = space.budget.prices, space.options.max_noise
+    sample = read_sample(*loaded.corpora)
+    figures = summarize(loaded.results, prices=prices, sample=sample, max_noise=noise, calls=calls)
+    blocks = summary_blocks(figures, detailed=detailed, prices=prices, max_noise=noise)
     return Shown(figures.with_notes(*loaded.notes), blocks)
 
 
 def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
-    loaded = load_all(space, space.ledgers, cases=space.options.cases)
-    sides = [_results_of(name, loaded.results) for name in (a, b)]
-    if all(sides):
-        names = {result.review.candidate for side in sides for result in side}
+    loaded = StoredResults(space, space.ledgers)
+    # A variant's label is its candidate's name with a suffix.
+    sides = [{*_spellings(label), label.rpartition(":")[0]} for label in (a, b)]
+    stored = {result.review.candidate for result in loaded.results}
+    if all(side & stored for side in sides):
+        names = sides[0] | sides[1]
         loaded.results = [r for r in loaded.results if r.review.candidate in names]
     else:
         sides_named(a, b, loaded.results, space.find_grader)  # raises, before a judge is paid
-    add_default_grader(space, under_chosen_graders(space, loaded), to_compare=True)
+    loaded.use_chosen_graders().add_default_grader(to_compare=True)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
     return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
 
 
-def _results_of(label: str, results: Sequence[Result]) -> list[Result]:
-    """Those of the candidate that `label` spells, with or without its variant's suffix."""
-    names = {label, label.rpartition(":")[0]}
-    with suppress(NmEvalError):
-        names.add(Candidate.parse(label).name)
-    return [result for result in results if result.review.candidate in names]
+def _spellings(name: str) -> set[str]:
+    """The name as it was typed and, if it is a candidate's, as reviews record it."""
+    try:
+        return {name, Candidate.parse(name).name}
+    except NmEvalError:
+        return {name}
 
 
 def effects(space: Workspace) -> Shown[CommandResult]:
     loaded = load(space)
-    add_default_grader(space, loaded, to_compare=True)
+    loaded.add_default_grader(to_compare=True)
     sections = effects_of(loaded.results, space.find_grader)
     return Shown(sections.with_notes(*loaded.notes), effects_blocks(sections))
 
@@ -151,40 +150,29 @@ def gate(space: Workspace, run: str | None = None) -> Shown[GateReport]:
             f"{baseline} is both the baseline and the ledger to judge, so it could not fail; "
             "give each a file of its own, or name the judged run with --run"
         )
-    loaded = load_all(space, space.ledgers, cases=options.cases)
+    loaded = StoredResults(space, space.ledgers)
     # The gate itself asks the judge, and only about the baseline and the run that it judges.
-    paid = under_chosen_graders(space, loaded, pays=False).paid_judge
+    paid = loaded.use_chosen_graders(pays=False).paid_judge
 
     def find_grader(version: int | str) -> Grader | None:
         return paid if paid and paid.version == version else space.find_grader(version)
 
     verdict = judge_stored(limits, loaded.results, loaded.runs, find_grader, run)
-    notes += [*loaded.notes, *spending_notes(space)]
+    notes += [*loaded.notes, *space.spending_notes()]
     return Shown(verdict.with_notes(*notes), stored_gate_blocks(verdict))
 
 
 def regrade(space: Workspace) -> Shown[Report]:
     """Score the stored reviews with the options' graders, and keep the scores."""
-    loaded = load_all(space)
-    results: dict[int | str, list[Result]] = {}
-    for grader in map(space.registry.grader, space.grader_choice.names):
-        graded = under_grader(loaded.results, grader, space.track)
-        space.store.add_scores(graded.results)
-        results[grader.version] = graded.results
-        loaded.notes += graded.notes
-    scored = [result for own in results.values() for result in own]
-    figures = summarize(
-        scored,
-        prices=space.budget.prices,
-        sample=loaded.sample,
-        max_noise=space.options.max_noise,
-        calls=space.charges,
-    )
+    loaded, scored = StoredResults(space, ()), list[Result]()
+    for grader in space.registry.graders(space.grader_choice):
+        space.store.add_scores(own := loaded.graded_by(grader))
+        scored += own
+    loaded.results = scored
     loaded.notes += [*space.grader_choice.notes, *space.budget.warnings, *space.registry.warnings]
     if (spent := space.why_not_ask()) and any(result.score.judge_error for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")
-    blocks = summary_blocks(figures, prices=space.budget.prices, max_noise=space.options.max_noise)
-    return Shown(figures.with_notes(*loaded.notes), blocks)
+    return _figures(space, loaded, space.charges, detailed=False)
 
 
 def trials(space: Workspace) -> Shown[Trials]:
@@ -233,21 +221,21 @@ def open_queue(
     """The questions on the named candidates, or on all but the controls; and notes on loading."""
     loaded = load(space, may_be_empty=True)
     # The same scores that `compare` uses, so that the questions it counts are the ones asked.
-    add_default_grader(space, loaded, to_compare=bool(loaded.results))
+    loaded.add_default_grader(to_compare=bool(loaded.results))
     versions = list(dict.fromkeys(result.score.grader_version for result in loaded.results))
     settling = next((own for own in versions if own == V5.version or judge_of(own)), None)
     results = one_per_review(loaded.results, settling)
     if with_baseline and (settling or not versions) and (path := _baseline(space, loaded)):
         # A gate also waits for the baseline's open pairs, and its reviews may be in no store here.
         known = {result.review.review_id for result in results} - {""}
-        recorded = load_all(space, [path], may_be_empty=True).results
+        recorded = StoredResults(space, [path], may_be_empty=True).results
         recorded = [result for result in recorded if result.review.review_id not in known]
-        results += under_grader(recorded, loaded.find_grader(settling or V5.version) or V5).results
+        results += under_grader(recorded, space.find_grader(settling or V5.version) or V5).results
     results = of_candidates(results, names) if names else [r for r in results if not is_control(r)]
-    return QuestionQueue(space.corpus, results, loaded.find_grader), loaded.notes
+    return QuestionQueue(space.corpus, results, space.find_grader), loaded.notes
 
 
-def _baseline(space: Workspace, loaded: Loaded) -> Path | None:
+def _baseline(space: Workspace, loaded: StoredResults) -> Path | None:
     """The baseline that the options name, else that of the last run."""
     path = space.options.baseline
     if path is None and loaded.runs and (last := loaded.runs[-1].baseline):
@@ -260,9 +248,7 @@ def of_candidates(results: Sequence[Result], names: Sequence[str]) -> list[Resul
     """The results of the named candidates. Raises NmEvalError for a name that has none."""
     labels, wanted = variant_labels(results), set[Variant]()
     for name in names:
-        spellings = {name}
-        with suppress(NmEvalError):
-            spellings.add(Candidate.parse(name).name)
+        spellings = _spellings(name)
         if not (own := {v for v, label in labels.items() if spellings & {label, v.candidate}}):
             known = ", ".join(labels.values()) or "nobody"
             raise NmEvalError(f"{name} made none of these reviews; {known} did")
@@ -299,17 +285,8 @@ def _as_json(label: str, result: Result, transcript: Transcript | None) -> dict[
     }
 
 
-def _at_most(limit: int) -> BeforeValidator:
-    def check(entries: Any) -> Any:
-        if isinstance(entries, list) and len(entries) > limit:
-            raise ValueError(f"has {len(entries):,} entries; the limit is {limit:,}")
-        return entries
-
-    return BeforeValidator(check)
-
-
 class _ScoreInput(TypedRecord):
-    gold: Annotated[tuple[Gold, ...], _at_most(limits.GOLD_PER_CASE)]
+    gold: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)]
     findings: tuple[Finding, ...]
     diff: str = ""
     intent: str = ""

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +11,6 @@ from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.analysis.grouping import by_grader
 from pytest_nm_eval.analysis.runs import on_cases
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.corpus.sample import read_sample
-from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
@@ -26,14 +22,13 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
-from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.session.budget import Budget, amounts
-from pytest_nm_eval.session.corpus import diversified_ids
+from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.options import Configuration
 from pytest_nm_eval.session.registry import GraderChoice, Registry, named_graders
-from pytest_nm_eval.store.current import CaseFinder, FindCase, under_current_labels, under_grader
+from pytest_nm_eval.store.current import CaseFinder, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
 from pytest_nm_eval.text import counted
@@ -98,6 +93,17 @@ class Workspace:
         asker.spending = self.budget
         return asker
 
+    def spending_notes(self) -> list[str]:
+        """What a judge has cost this command, and what the user should know of it."""
+        notes = [
+            f"the judge {bill.candidate} was paid for {counted(bill.calls, 'call')} "
+            f"({amounts(bill.cost_usd, bill.tokens) or 'no usage reported'})"
+            for bill in bills_of(self.charges, self.budget.prices)
+        ]
+        if self.charges and (spent := self.why_not_ask()):
+            notes.append(f"{spent}; run this again to go on, which asks nothing twice")
+        return [*notes, *self.budget.warnings, *self.registry.warnings]
+
     def transcript(self, review: Review) -> Transcript | None:
         return self.store.transcript(review) if self.has_store else None
 
@@ -117,131 +123,137 @@ class Workspace:
         return self.budget.exhausted
 
 
-@dataclass
-class Loaded:
-    """Results, oldest first, with notes for their reader."""
+class StoredResults:
+    """The results of the ledgers or else the store, oldest first, under today's labels."""
 
-    find_case: FindCase
-    find_grader: FindGrader
-    results: list[Result] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    # Empty when the results come from ledgers.
-    runs: list[Run] = field(default_factory=list)
-    corpora: list[Corpus] = field(default_factory=list)
-    # The judge that the command names, which may be asked.
-    paid_judge: Grader | None = None
+    def __init__(
+        self,
+        space: Workspace,
+        ledgers: Sequence[Path],
+        *,
+        may_be_empty: bool = False,
+        case_id: str = "",
+    ) -> None:
+        """Only those on the options' set of cases or, given a `case_id`, on that case."""
+        self._space, options, corpus = space, space.options, space.corpus
+        self.results: list[Result] = []
+        self.notes: list[str] = []
+        # Empty when the results come from ledgers.
+        self.runs: list[Run] = []
+        # The judge that the command names, which may be asked.
+        self.paid_judge: Grader | None = None
+        is_named = options.origins.get("corpus") == "command"
+        if is_named:
+            corpus.case_folders()  # so that a misspelt one is refused
+        if ledgers:
+            ledger = read_ledgers(ledgers)
+            self.results, self.notes = ledger.results, ledger.notes
+        elif space.has_store:
+            self.runs, self.results = space.store.runs(), space.store.results()
+        used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in self.runs}
+        by_run = {run: own for run, own in used.items() if not is_named and own.cases.is_dir()}
+        self.corpora = list(dict.fromkeys(by_run.values())) or [corpus]
+        self.find_case = finder = CaseFinder(lambda run_id: by_run.get(run_id, corpus))
+        where = ", ".join(map(str, ledgers or [options.store]))
+        if not self.results and not may_be_empty:
+            way_out = "run `pytest --nm-eval-candidate=...`"
+            raise NmEvalError("; ".join([f"no results in {where}", *self.notes, way_out]))
+        if case_id:
+            self.results = [r for r in self.results if r.review.case_id == case_id]
+        elif (name := options.cases) != "all":
+            ids = {case.id for own in self.corpora for case in cases_of_set(own, name)}
+            self.results, self.runs = on_cases(self.results, self.runs, name, ids)
+            what = f"the set {name} ({counted(len(ids), 'case')})"
+            if not self.results and not may_be_empty:
+                raise NmEvalError(
+                    f"{where} has no results on {what}; `nm-eval sets` shows the sets"
+                )
+            self.notes.append(f"only {what} counts here")
+        current = under_current_labels(self.results, finder, space.find_grader, finder.if_unchanged)
+        self.results = current.results
+        self.notes += current.notes
 
-    @property
-    def sample(self) -> Sample | None:
-        return read_sample(*self.corpora)
+    def graded_by(self, grader: Grader) -> list[Result]:
+        graded = under_grader(self.results, grader, self._space.track)
+        self.notes += graded.notes
+        return graded.results
 
+    def use_chosen_graders(self, *, pays: bool = True) -> Self:
+        """Only a judge that is typed on this command is paid, and only with `pays`."""
+        space, results = self._space, self.results
+        if choice := named_graders(space.options):
+            results = []
+            self.notes += choice.notes
+            for name in dict.fromkeys(map(parse_grader_version, choice.names)):
+                paid = self._typed_judge(name)
+                grader = paid or self._free_grader(name)
+                own = self.graded_by(
+                    grader if pays else space.find_grader(grader.version) or grader
+                )
+                if paid and pays and self.runs:
+                    space.store.add_scores(own)
+                self.paid_judge = self.paid_judge or paid
+                results += own
+        elif version := _newest_judge(results):
+            # A judge's score is grader 5's with its open pairs settled, so it replaces that one.
+            judged = {r.review.review_id for r in results if r.score.grader_version == version}
+            results = [
+                r
+                for r in results
+                if r.score.grader_version != V5.version or r.review.review_id not in judged
+            ]
+        if blind := {r.review.case_id for r in results if r.score.without_change}:
+            results = scored_alike(results, space.find_grader)
+            self.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
+        self.results = results
+        self.notes += space.spending_notes() if space.charges else []
+        return self
 
-def load(space: Workspace, *, may_be_empty: bool = False, case_id: str = "") -> Loaded:
-    """The results of the ledgers or else the store, on the options' set and under their graders."""
-    cases = "all" if case_id else space.options.cases
-    loaded = load_all(space, space.ledgers, cases=cases, may_be_empty=may_be_empty, case_id=case_id)
-    return under_chosen_graders(space, loaded)
+    def add_default_grader(self, *, to_compare: bool) -> None:
+        """Where runs were graded differently, also score every review with one grader, for free.
 
+        That is the newest judge, else grader 5. With `to_compare`, another grader's scores stay
+        only if it scored every review, so that no verdict rests on one that a side never chose.
+        """
+        if named_graders(self._space.options):
+            return
+        sections, default = by_grader(self.results), _newest_judge(self.results) or V5.version
+        if to_compare and _had_word_matching_by_default(self.results):
+            self.notes.append(
+                "an earlier release graded these by their words; --grader 4 shows that"
+            )
+            sections = {}
+        elif len(sections) < 2 or default not in sections:
+            return
+        graded = self.graded_by(self._free_grader(default))
+        kept = {
+            version
+            for version, own in sections.items()
+            if version not in (default, V5.version) and not (to_compare and len(own) < len(graded))
+        }
+        self.results = graded + [r for r in self.results if r.score.grader_version in kept]
 
-def load_all(
-    space: Workspace,
-    ledgers: Sequence[Path] = (),
-    *,
-    cases: str = "all",
-    may_be_empty: bool = False,
-    case_id: str = "",
-) -> Loaded:
-    """The results under each grader that has scored them."""
-    options, corpus = space.options, space.corpus
-    is_named = options.origins.get("corpus") == "command"
-    corpora: dict[str, Corpus] = {}
-    finder = CaseFinder(lambda run_id: corpora.get(run_id, corpus))
-    loaded = Loaded(finder, space.find_grader)
-    if is_named:
-        corpus.case_folders()
-    if ledgers:
-        ledger = read_ledgers(ledgers)
-        loaded.results, loaded.notes = ledger.results, ledger.notes
-    elif space.has_store:
-        loaded.runs, loaded.results = space.store.runs(), space.store.results()
-        used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in loaded.runs}
-        if not is_named:
-            corpora.update((run, own) for run, own in used.items() if own.cases.is_dir())
-    loaded.corpora = list(dict.fromkeys(corpora.values())) or [corpus]
-    where = ", ".join(map(str, ledgers or [options.store]))
-    if not loaded.results and not may_be_empty:
-        way_out = "run `pytest --nm-eval-candidate=...`"
-        raise NmEvalError("; ".join([f"no results in {where}", *loaded.notes, way_out]))
-    if case_id:
-        loaded.results = [r for r in loaded.results if r.review.case_id == case_id]
-    if cases != "all":
-        ids = {case_id for own in loaded.corpora for case_id in _members(own, cases)}
-        loaded.results, loaded.runs = on_cases(loaded.results, loaded.runs, cases, ids)
-        what = f"the set {cases} ({counted(len(ids), 'case')})"
-        if not loaded.results and not may_be_empty:
-            raise NmEvalError(f"{where} has no results on {what}; `nm-eval sets` shows the sets")
-        loaded.notes.append(f"only {what} counts here")
-    current = under_current_labels(loaded.results, finder, space.find_grader, finder.if_unchanged)
-    loaded.results = current.results
-    loaded.notes += current.notes
-    return loaded
+    def _typed_judge(self, name: int | str) -> Grader | None:
+        judge, options = JudgeName.parse(name), self._space.options
+        if judge is None or options.origins.get("judge") != "command":
+            return None
+        if judge.candidate != Candidate.parse(options.judge or ""):
+            return None
+        try:
+            return self._space.registry.grader(name)
+        except NmEvalError as error:
+            if not _newest_judge(self.results, judge.short):
+                raise
+            note = f"only the judge's stored verdicts count, since it cannot be asked: {error}"
+            self.notes.append(note)
+            return None
 
-
-def under_chosen_graders(space: Workspace, loaded: Loaded, *, pays: bool = True) -> Loaded:
-    """Only a judge that is typed on this command is paid, and only with `pays`."""
-    stored = loaded.results
-    if choice := named_graders(space.options):
-        loaded.results = []
-        loaded.notes += choice.notes
-        for name in dict.fromkeys(map(parse_grader_version, choice.names)):
-            paid = _typed_judge(space, name, stored, loaded.notes)
-            grader = paid or _free_grader(space, name, stored)
-            grader = grader if pays else space.find_grader(grader.version) or grader
-            graded = under_grader(stored, grader, space.track)
-            if paid and pays and loaded.runs:
-                space.store.add_scores(graded.results)
-            loaded.paid_judge = loaded.paid_judge or paid
-            loaded.results += graded.results
-            loaded.notes += graded.notes
-    elif version := _newest_judge(stored):
-        # A judge's score is grader 5's with its open pairs settled, so it takes that one's place.
-        judged = {r.review.review_id for r in stored if r.score.grader_version == version}
-        loaded.results = [
-            r
-            for r in stored
-            if r.score.grader_version != V5.version or r.review.review_id not in judged
-        ]
-    if blind := {r.review.case_id for r in loaded.results if r.score.without_change}:
-        loaded.results = scored_alike(loaded.results, space.find_grader)
-        loaded.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
-    loaded.notes += spending_notes(space) if space.charges else []
-    return loaded
-
-
-def add_default_grader(space: Workspace, loaded: Loaded, *, to_compare: bool) -> None:
-    """Where runs were graded differently, also score every review with one grader, for free.
-
-    That is the newest judge, else grader 5. With `to_compare`, another grader's scores stay only
-    if it scored every review, so that no verdict rests on a grader that one side never chose.
-    """
-    sections = by_grader(loaded.results)
-    default = _newest_judge(loaded.results) or V5.version
-    if named_graders(space.options):
-        return
-    if to_compare and _had_word_matching_by_default(loaded.results):
-        loaded.notes.append("an earlier release graded these by their words; --grader 4 shows that")
-        sections = {}
-    elif len(sections) < 2 or default not in sections:
-        return
-    graded = under_grader(loaded.results, _free_grader(space, default, ()), space.track)
-    kept = {
-        version
-        for version, own in sections.items()
-        if version not in (default, V5.version)
-        and not (to_compare and len(own) < len(graded.results))
-    }
-    loaded.results = graded.results + [r for r in loaded.results if r.score.grader_version in kept]
-    loaded.notes += graded.notes
+    def _free_grader(self, name: int | str) -> Grader:
+        """A judge that is named without its fingerprint is the one that graded last."""
+        if (judge := JudgeName.parse(name)) and not judge.fingerprint:
+            name = _newest_judge(self.results, judge.short) or name
+        # A judge always has a free form, so the second call can only raise "unknown grader".
+        return self._space.find_grader(name) or self._space.registry.grader(name)
 
 
 def _had_word_matching_by_default(results: Sequence[Result]) -> bool:
@@ -252,43 +264,6 @@ def _had_word_matching_by_default(results: Sequence[Result]) -> bool:
     )
 
 
-def spending_notes(space: Workspace) -> list[str]:
-    """What a judge has cost this command, and what the user should know of it."""
-    notes = [
-        f"the judge {bill.candidate} was paid for {counted(bill.calls, 'call')} "
-        f"({amounts(bill.cost_usd, bill.tokens) or 'no usage reported'})"
-        for bill in bills_of(space.charges, space.budget.prices)
-    ]
-    if space.charges and (spent := space.why_not_ask()):
-        notes.append(f"{spent}; run this again to go on, which asks nothing twice")
-    return [*notes, *space.budget.warnings, *space.registry.warnings]
-
-
-def _typed_judge(
-    space: Workspace, name: int | str, stored: Sequence[Result], notes: list[str]
-) -> Grader | None:
-    judge = JudgeName.parse(name)
-    if judge is None or space.options.origins.get("judge") != "command":
-        return None
-    if judge.candidate != Candidate.parse(space.options.judge or ""):
-        return None
-    try:
-        return space.registry.grader(name)
-    except NmEvalError as error:
-        if not _newest_judge(stored, judge.short):
-            raise
-        notes.append(f"only the judge's stored verdicts count, since it cannot be asked: {error}")
-        return None
-
-
-def _free_grader(space: Workspace, name: int | str, stored: Sequence[Result]) -> Grader:
-    """A judge that is named without its fingerprint is the one that graded last."""
-    if (judge := JudgeName.parse(name)) and not judge.fingerprint:
-        name = _newest_judge(stored, judge.short) or name
-    # A judge always has a free form, so the second call can only raise "unknown grader".
-    return space.find_grader(name) or space.registry.grader(name)
-
-
 def _newest_judge(results: Sequence[Result], short_name: str = "") -> int | str | None:
     """The last grader with a judge: of this name if one is given, else of today's release."""
     for version in dict.fromkeys(result.score.grader_version for result in reversed(results)):
@@ -296,8 +271,3 @@ def _newest_judge(results: Sequence[Result], short_name: str = "") -> int | str 
         if judge and (judge.short == short_name if short_name else not judge.is_retired):
             return version
     return None
-
-
-def _members(corpus: Corpus, name: str) -> list[str]:
-    cases = read_cases(corpus)
-    return [case.id for case in sets_of(cases, diversified_ids(corpus, cases))[name]]

@@ -93,7 +93,7 @@ def test_paths_are_compared_as_given():
         ({"gold": []}, "findings: is required"),
         ({"gold": [{"descripton": "x"}], "findings": []}, "did you mean 'description'?"),
         ({"gold": [], "findings": [{"line": "soon"}]}, "findings[0].line"),
-        ({"gold": [{}] * (limits.GOLD_PER_CASE + 1), "findings": []}, "the limit is 1,000"),
+        ({"gold": [{}] * (limits.GOLD_PER_CASE + 1), "findings": []}, "at most 1000 entries"),
         ({"gold": [], "findings": [{}] * (limits.FINDINGS_PER_REVIEW + 1)}, "the limit is 1,000"),
     ],
 )

@@ -194,7 +194,7 @@ def test_a_judge_is_asked_once_for_each_pair_on_any_worker(project):
     """)
     judged = ("--nm-eval-grader=judge:bot+judge", "-n", "2")
     (project.path / "verdict").write_text("hard to say")
-    assert project.run(*judged).ret == 5
+    assert project.run(*judged).ret == 1
     assert project.outcomes() == ["pending", "pending"]
     (project.path / "verdict").write_text('{"same": [[0, 0]]}')
     project.run(*judged)

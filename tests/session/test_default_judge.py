@@ -83,7 +83,8 @@ def recalls(report):
 
 
 def test_without_a_model_there_is_no_judge_and_the_item_is_pending(project, asked):
-    assert "no judge" in words(project.run())
+    result = project.run()
+    assert (result.ret, "no judge" in words(result)) == (0, True)
     assert (graders(project.report()["nm_eval"]), project.outcomes()) == (["5"], ["pending"])
     assert asked() == []
 

@@ -58,7 +58,8 @@ def test_a_judge_without_credit_is_asked_once_and_the_run_can_be_finished(projec
         answer({**FOUND, "description": "Cents vanish"})
     """)
     judged = ("--nm-eval-grader=judge:bot+judge", "--nm-eval-ledger=out.jsonl")
-    assert "the judge failed" in words(project.run(*judged))
+    result = project.run(*judged)
+    assert (result.ret, "the judge failed" in words(result)) == (1, True)
     assert project.outcomes() == ["pending", "pending"]
     assert [call["model"] for call in project.calls()] == ["a", "judge", "a"]
     (project.path / "credit").touch()
