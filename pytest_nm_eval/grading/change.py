@@ -144,7 +144,8 @@ class _Lines:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+", text.lower()))
+    # A terse finding, such as "values == []", may add nothing but a comparison or a value.
+    return tuple(re.findall(r"\w+|[=!<>]=|\[\]", text.lower()))
 
 
 @lru_cache(maxsize=256)

@@ -136,9 +136,21 @@ def score_matches(
 
     Raises ValueError unless the matches are one to one, between labels and findings that exist.
     """
+    matches = list(matches)
+    _check_indexes("label", [match.gold for match in matches], len(gold))
+    _check_indexes("finding", [match.finding for match in matches], len(findings))
+    return count_matches(version, gold, findings, matches, keyword_flags)
+
+
+def count_matches(
+    version: int | str,
+    gold: Sequence[Gold],
+    findings: Sequence[Finding],
+    matches: Iterable[Match],
+    keyword_flags: Iterable[KeywordFlags],
+) -> Score:
+    """`score_matches` without its check, so that one finding may match several labels."""
     ordered = tuple(sorted(matches, key=lambda match: match.gold))
-    _check_indexes("label", [match.gold for match in ordered], len(gold))
-    _check_indexes("finding", [match.finding for match in ordered], len(findings))
     true_issues = sum(label.is_true_issue for label in gold)
     found = [match for match in ordered if gold[match.gold].is_true_issue]
     exact = sum(match.tier in EXACT_TIERS for match in found)
@@ -150,7 +162,7 @@ def score_matches(
         false_negative=true_issues - len(found),
         false_positive=len(ordered) - len(found),
         false_positive_gold=len(gold) - true_issues,
-        pending=len(findings) - len(ordered),
+        pending=len(findings) - len({match.finding for match in ordered}),
         matches=ordered,
         keyword_flags=tuple(keyword_flags),
     )

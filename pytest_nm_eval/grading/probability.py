@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from posixpath import basename
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,19 +77,24 @@ class PairScorer:
     def related_pairs(self) -> Iterator[tuple[int, int, float]]:
         """The pairs worth asking about, by their given indexes, each label's likeliest first.
 
-        A finding is related if it is near the label, has a word in common with it, or is in
-        a language in which words tell nothing.
+        A finding is left out only if it is known to be far from the label, has no word in
+        common with it, and is in a language whose words can be compared with the label's.
         """
         said = [Text.of(f.description, f.cause, f.fix).terms.keys() for f in self.findings]
         for g, label in enumerate(self.gold):
             words = Text.of(label.description, *label.cause_words, *label.symptom_words).terms
-            here, chance = Place.of(label), self.probability[g].tolist()
+            chance = self.probability[g].tolist()
             is_possible = (self.unreadable[g] | (self.probability[g] >= _POSSIBLE)).tolist()
-            is_far = self._penalty[g].tolist()
             for f in sorted(range(len(said)), key=lambda f: -chance[f]):
-                is_near = here.in_same_file(self.places[f]) and not is_far[f]
-                if is_possible[f] or is_near or not said[f].isdisjoint(words):
+                if is_possible[f] or not (said[f].isdisjoint(words) and self._is_far(g, f)):
                     yield self.gold_order[g], self.finding_order[f], chance[f]
+
+    def _is_far(self, g: int, f: int) -> bool:
+        """False if either place is unknown. A file counts by its name, however its path begins."""
+        here, there = Place.of(self.gold[g]), self.places[f]
+        if basename(here.file) == basename(there.file):
+            there = there._replace(file=here.file)
+        return paraphrase.distance_penalty(self.gold[g], there) > 0
 
     def _measure(self) -> None:
         shape = len(self.gold), len(self.findings)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
-from pytest_nm_eval.grading.grader import Context, score_matches
+from pytest_nm_eval.grading.grader import EXACT_TIERS, Context, count_matches
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding, Remark
@@ -52,7 +52,11 @@ class ReviewPairs:
         # Each pair worth asking about, with v4's probability. A label's likeliest come first.
         self.questions: dict[Pair, float] = {}
         labels = set(range(len(gold))) - {match.gold for match in self._matches}
-        unknown = _distinct(findings, context.echo) - {f for _, f in known}
+        # A copy says no more than its label. A finding that a person has matched with one true
+        # issue may still report another.
+        closed = {f for (g, f), tier in known.items() if not self._may_share(g, tier)}
+        right = {f for g, f in known if gold[g].is_true_issue}
+        unknown = _distinct(findings, context.echo) - closed
         if labels and unknown:
             # The import is late because it brings in numpy and rapidfuzz.
             from pytest_nm_eval.grading.probability import PairScorer
@@ -62,6 +66,7 @@ class ReviewPairs:
                 (g, f): probability
                 for g, f, probability in self._scorer.related_pairs()
                 if g in labels and f in unknown and (g, f) not in denied
+                if gold[g].is_true_issue or f not in right
             }
 
     def score(self, version: int | str, verdicts: Mapping[Pair, bool]) -> Score:
@@ -72,12 +77,13 @@ class ReviewPairs:
         same = {pair for pair in self.questions if verdicts.get(pair)}
         # A finding is no false alarm while it may yet turn out to be a true issue.
         waiting = {(g, f) for g, f in same if not gold[g].is_true_issue and f in may_be_true}
-        matches = self._matches + self._assign(dict.fromkeys(same - waiting, "judge"))
+        taken = {match.finding for match in self._matches}
+        matches = self._matches + self._assign(dict.fromkeys(same - waiting, "judge"), taken)
         matched = {match.gold for match in matches}
         left = unanswered | waiting
         still_open = [pair for pair in self.questions if pair in left and pair[0] not in matched]
         unsettled = {g for g, _ in still_open if gold[g].is_true_issue}
-        score = score_matches(
+        score = count_matches(
             version, gold, findings, matches, tiers.KEYWORDS.flags(gold, findings)
         )
         return score.model_copy(
@@ -109,8 +115,15 @@ class ReviewPairs:
                 yield (g, f), tiers.ID_NEARBY.name
         yield from by_text
 
-    def _assign(self, tier_of: Mapping[Pair, str]) -> list[Match]:
-        """As many one-to-one matches as can be. A finding of a true issue is no false alarm."""
+    def _may_share(self, g: int, tier: str) -> bool:
+        """Whether the label may go to a finding that matches another label too."""
+        return self._gold[g].is_true_issue and tier not in EXACT_TIERS
+
+    def _assign(self, tier_of: Mapping[Pair, str], taken: Collection[int] = ()) -> list[Match]:
+        """A finding for as many labels as can be: one of its own if possible, else a shared one.
+
+        A finding of a true issue is no false alarm. Those in `taken` have a label already.
+        """
         gold, findings = self._gold, self._findings
         right = {f for g, f in tier_of if gold[g].is_true_issue}
         # The solver sees ranks by content, so that the order of the input breaks no tie.
@@ -120,11 +133,14 @@ class ReviewPairs:
             if gold[g].is_true_issue or f not in right
         }
         worths = {
-            ranks: (1, tier_of[g, f] != "same-as", _closeness(gold[g], findings[f]))
+            ranks: (f not in taken, 1, tier_of[g, f] != "same-as", _closeness(gold[g], findings[f]))
             for ranks, (g, f) in sorted(ranked.items())
         }
-        chosen = (ranked[ranks] for ranks in assign(worths))
-        return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen]
+        chosen = dict(ranked[ranks] for ranks in assign(worths))
+        for g, f in map(ranked.__getitem__, sorted(worths, key=worths.__getitem__, reverse=True)):
+            if self._may_share(g, tier_of[g, f]):
+                chosen.setdefault(g, f)
+        return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen.items()]
 
     def _likely_found(self, unsettled: set[int]) -> int:
         if not unsettled or self._scorer is None:

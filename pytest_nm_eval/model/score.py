@@ -96,6 +96,8 @@ class Score(Record):
     false_negative: Count = 0
     false_positive: Count = 0
     false_positive_gold: Count = 0
+    # Findings with no match. Since one finding may match two true issues, no sum of these counts
+    # need be the number of findings.
     pending: Count = 0
     # True issues that are neither found nor missed, because they have an open pair.
     unsettled: Count = 0

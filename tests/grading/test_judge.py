@@ -172,10 +172,20 @@ def test_a_flood_costs_one_call_of_bounded_size_and_what_is_left_stays_unsettled
     assert sum(map(len, asked)) <= limits.JUDGED_CHARACTERS
 
 
-def test_a_finding_said_twice_takes_one_label():
-    neighbour = Gold(file="a.py", line=32, description="Pages overlap.")
-    twice = [NINE.model_copy(update={"id": name}) for name in "ab"]
-    assert Judge(NINE).grade([SLICE, neighbour], twice).true_positive == 1
+def test_one_paragraph_about_two_issues_scores_as_two_findings_do():
+    gold = [SLICE, Gold(file="a.py", line=32, description="Pages overlap.")]
+    second = Finding(file="a.py", line=32, description="Rows come twice.")
+    for findings in ([NINE], [NINE, second]):
+        score = Judge(*findings).grade(gold, findings)
+        assert (score.true_positive, score.false_negative, score.pending) == (2, 0, 0)
+    confirmed = [ruled(SLICE, "same_as", NINE), gold[1]]
+    assert pairs(Judge(NINE).grade(confirmed, [NINE])) == [(0, 0, "same-as"), (1, 0, "judge")]
+
+
+def test_a_finding_said_twice_is_asked_about_once():
+    judge, twice = Judge(NINE), [NINE.model_copy(update={"id": name}) for name in "ab"]
+    score = judge.grade([SLICE], twice)
+    assert (score.true_positive, score.pending, judge.asked()) == (1, 1, [[NINE.description]])
 
 
 @pytest.mark.parametrize(

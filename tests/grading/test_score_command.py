@@ -38,7 +38,7 @@ def test_each_review_gets_a_line_and_nothing_is_stored(tmp_path):
         "keyword_flags": [],
     }
     assert (match["gold"], match["finding"], match["tier"]) == (0, 1, "exact-text")
-    assert (second["false_negative"], second["matches"]) == (1, [])
+    assert (second["unsettled"], second["matches"]) == (1, [])
     assert done.exit_code == 0
     assert list(tmp_path.iterdir()) == []
 

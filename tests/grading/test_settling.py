@@ -53,6 +53,10 @@ def counts(score):
         said("The report crashes when it is empty.", file="report.py"),
         said("Division durch null, wenn die Liste leer ist", file=""),
         said("count is never checked"),
+        said("ZeroDivisionError on [].", file="", line=None),
+        said("Crashes on [].", file="/work/tree/stats.py"),
+        said("Absturz bei []", file="", line=None),
+        said("values = []?"),
         said("the count is not checked: callers pass an empty list"),
     ],
     ids=lambda finding: finding.description[:30],
@@ -67,6 +71,26 @@ def test_words_settle_nothing(finding):
 )
 def test_a_finding_elsewhere_with_no_word_in_common_is_no_match(finding):
     assert counts(graded([MEAN], finding)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("unknown", [{"file": "", "line": None}, {"line": None}])
+def test_a_label_without_a_place_is_near_a_terse_finding(unknown):
+    label = MEAN.model_copy(update=unknown)
+    assert counts(graded([label], said("Crashes on [].", line=300))) == (0, 1, 0)
+
+
+def test_a_person_may_say_that_one_finding_reports_two_issues():
+    both = said("Crashes on [], and on None.")
+    same = {"same_as": [{"description": both.description}]}
+    first, none = Gold(**dict(MEAN) | same), Gold(**HERE, description="None is not handled.")
+    assert counts(graded([first, none], both)) == (1, 1, 0)
+    score = graded([first, Gold(**dict(none) | same), FALSE], both)
+    assert (counts(score), score.pending, score.open_pairs) == ((2, 0, 0), 0, ())
+
+
+@pytest.mark.parametrize("finding", [said(MEAN.description), said("Crashes.", id="F1")])
+def test_a_copy_or_an_id_earns_one_of_two_equal_labels(finding):
+    assert counts(graded([MEAN, MEAN.model_copy(update={"line": 4})], finding)) == (1, 0, 1)
 
 
 @pytest.mark.parametrize("control", ["echo", "intent"])
@@ -149,6 +173,9 @@ def test_no_verdict_leads_out_of_the_range():
         final = pairs.score(5, verdicts)
         questions += len(verdicts)
         assert final.open_pairs == ()
+        assert final.pending == len(findings) - len({match.finding for match in final.matches})
+        false = [match.finding for match in final.matches if not gold[match.gold].is_true_issue]
+        assert all([match.finding for match in final.matches].count(f) == 1 for f in false)
         for score in (pairs.score(5, {}), pairs.score(5, some)):
             assert 0 <= final.true_positive - score.true_positive <= score.unsettled
             assert score.false_positive <= final.false_positive
