@@ -170,12 +170,14 @@ def _counts(result: Result, excluded: Collection[int]) -> Counts:
         # A record that kept only its counts shares no pair with another.
         unknown = tuple(((n, f"{id(result)} {n}"),) for n in range(score.unsettled))
         return Counts(findings, found, false, unknown)
-    of_issues, of_false = (defaultdict[int, list[tuple[int, str]]](list) for _ in range(2))
-    for pair in score.open_pairs:
-        if pair.gold not in excluded:
-            by_finding = of_issues if gold[pair.gold].is_true_issue else of_false
-            by_finding[pair.finding].append((pair.gold, pair.key))
-    return Counts(findings, found, false, _sorted(of_issues.values()), _sorted(of_false.values()))
+    # A finding may be several true issues, so each such pair counts as a finding of its own.
+    of_issues, of_false = [], defaultdict[int, list[tuple[int, str]]](list)
+    for pair in (pair for pair in score.open_pairs if pair.gold not in excluded):
+        if gold[pair.gold].is_true_issue:
+            of_issues.append([(pair.gold, pair.key)])
+        else:
+            of_false[pair.finding].append((pair.gold, pair.key))
+    return Counts(findings, found, false, _sorted(of_issues), _sorted(of_false.values()))
 
 
 def _completed(reviews: Iterable[Counts]) -> list[Counts]:

@@ -136,7 +136,9 @@ def _overrules(ruling: Ruling, guessed: str, gold: Sequence[Gold]) -> bool:
     if label is None or ruling.answer == "not-same":
         return False
     if ruling.answer == "same":
-        return guessed not in ruling.labels
+        # A finding may report two true issues, so an open pair with another one stays open.
+        stays_open = label.is_true_issue and guessed in ruling.question.open_labels
+        return guessed not in ruling.labels and not stays_open
     # A finding that is called false may well be the same as a known false positive.
     return ruling.answer == "real" or label.is_true_issue
 

@@ -56,6 +56,18 @@ def test_one_yes_closes_the_other_pairs_of_the_label_and_holds_for_later_reviews
     assert (row()["recall"], row()["unsettled"]) == (1, 0)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_finding_can_be_answered_as_two_issues(case, order):
+    write_labels(case, [BUG, OTHER])
+    store(case, [CENTS])
+    assert row()["recall_range"] == [0, 1]
+    for label in [BUG, OTHER][::order]:
+        (entry,) = pending()
+        apply({**entry, "answer": "same", "same_as": label["id"]})
+    assert [row()[key] for key in ("recall", "precision", "precision_lower")] == [1, 1, 1]
+    assert (row()["pending"], row()["findings_per_review"]) == (0, 1)
+
+
 def test_one_no_rules_out_every_open_label(case, interview):
     write_labels(case, [BUG, OTHER, TRAP, {**OTHER, "id": "fourth", "description": "no rounding"}])
     store(case, [CENTS])
