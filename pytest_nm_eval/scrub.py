@@ -53,14 +53,25 @@ _PATTERNS = (
     r"\b(AIza[A-Za-z0-9_-]{35,})",
     r"(?<![\w-])(eyJ[\w=-]++\.[\w=-]+(?:\.[\w+/=-]+)?)",
     r"\bBearer ((?=[A-Za-z_.-]{0,80}\d)[A-Za-z0-9_.-]{20}[\w.+/=-]*)",
+    # A word after `Basic` is prose, so a capital or a digit must follow its first letter.
+    rf"""(?i:authorization){_IS}["']{{0,2}}(?i:basic|token) """
+    r"(\w[a-z]{0,80}[A-Z\d][\w+/=-]{4,})",
+    # A token in the place of a URL's user.
+    r"://((?=[A-Za-z_-]{0,80}\d)[\w-]{20,400})(?::x-oauth-basic|:)?@",
+    # The logins of Go's MySQL driver and of Oracle.
+    rf"""\w:{_NO_PLACEHOLDER}([^\s"'`]{{1,200}})@(?:tcp[46]?|unix)\(""",
+    rf"""(?i)(?::oracle:\w{{1,9}}:|\bsqlplus )\w{{1,99}}/{_NO_PLACEHOLDER}([^\s"'`]{{1,200}})@""",
     # A URL's password, which may hold `@` or `/`. Digits before a `/` are a port.
     rf"""://[^\s:/?#@]{{0,200}}:(?!\d*[/?#]){_NO_PLACEHOLDER}([^\s"'`]{{1,200}})@(?=[\w\[$])""",
     # A connection string's password, after another of its settings or before one.
     rf"(?i)(?:[?&]|=[^\s=;]{{0,200}}+; ?|{_SETTING}[^\s,]{{1,200}}+ +){_PASSWORD}",
     rf"(?i)\b{_PASSWORD}(?=[;&] ?[\w ]{{1,40}}=| +{_SETTING})",
+    # A lone one, where it cannot be code: it ends in `;`, is in braces, or has libpq's own name.
+    rf"(?i)\b(?=sslpassword=|\w{{3,8}}=(?:\{{|(?=[a-z]{{0,80}}\d)[^\s;.(]{{4,200}};)){_PASSWORD}",
+    # A quoted value under a telling name. A short one must hold a digit.
     r"(?i)(?:(?:api|auth|service|account|db|database|priv|private|client)_?key"
     rf"|(?:db|database|key)_?pass|passw(?:or)?d|pwd|secret)\w{{0,40}}{_IS}"
-    r"""["'`]{1,2}(\w[^"'`\n]{7,400})["'`]""",
+    r"""["'`]{1,2}(\w[^"'`\n]{7,400}|(?=[a-z]{0,6}\d)\w[^\s"'`]{3,6})["'`]""",
     # Under a vaguer name or without quotes, only a value that looks random.
     rf"(?i)(?:key|token|secret|pass|password|pwd){_IS}[\"']{{0,2}}"
     r"((?=[a-z_+/-]{0,80}\d)(?=[\w+/-]{0,80}?[a-z0-9]{16})[\w+/=-]{20,})",
@@ -154,13 +165,18 @@ def _patterns() -> list[re.Pattern[str]]:
         f"({re.escape(spelling)})"
         for name, value in os.environ.items()
         if _SECRET_VARIABLE.search(name) and len(value) >= 12
-        for spelling in (_unescaped(value), *_in_base64(os.fsencode(value)))
+        for spelling in _spellings(value)
     ]
     return [re.compile(pattern) for pattern in (*_PATTERNS, *own_secrets)]
 
 
-def _in_base64(secret: bytes) -> Iterator[str]:
-    """How it shows inside longer base64, such as a Basic login, at each of the three offsets."""
+def _spellings(value: str) -> Iterator[str]:
+    """The forms that a secret can have once the escapes around it are decoded."""
+    secret = os.fsencode(value)
+    # Escapes are decoded byte by byte, and a form's encoding turns a space into `+`.
+    for text in (value, secret.decode("latin-1")):
+        yield from {_unescaped(text), _unescaped(text).replace(" ", "+")}
+    # Inside longer base64, such as a Basic login, at each of the three offsets.
     for start in range(3):
         groups = (len(secret) - start) // 3
         yield base64.b64encode(secret[start : start + 3 * groups]).decode()

@@ -5,7 +5,7 @@ import json
 import random
 import re
 import string
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from support import PROJECT
@@ -40,6 +40,14 @@ KINDS = {
     "libpq": ("host=db user=app password=", MIXED, 6, ""),
     "libpq, first": ("password=", MIXED, 6, " dbname=shop"),
     "jdbc": ("jdbc:mysql://db/shop?user=app&password=", MIXED, 6, ""),
+    "odbc, alone": ("Pwd=7", MIXED, 7, ";"),
+    "odbc, alone in braces": ("Password={a;", MIXED, 8, "};"),
+    "libpq, a key's": ("sslpassword=", MIXED, 7, ""),
+    "go mysql": ("app:", MIXED, 8, "@tcp(db:3306)/shop"),
+    "oracle": ("jdbc:oracle:thin:scott/", MIXED, 8, "@db:1521"),
+    "url with a token for a user": ("https://7", MIXED, 30, "@git.invalid/shop"),
+    "basic": ("Authorization: Basic dX", MIXED, 20, "=="),
+    "short assignment": ('PASSWORD = "7', MIXED, 6, '"'),
     "assignment": ('api_key = "', MIXED, 24, '"'),
     "dotenv": ("DB_PASSWORD=", MIXED, 12, ""),
     "yaml": ("deploy_token: 7", MIXED, 31, ""),
@@ -176,3 +184,11 @@ def test_a_long_text_is_cut_at_the_limit():
     text = "first " + "word " * limits.TEXT_CHARACTERS + "last"
     assert scrub(text) == text[: limits.TEXT_CHARACTERS]
     assert scrub(text, keep_end=True) == text[-limits.TEXT_CHARACTERS :]
+
+
+@pytest.mark.parametrize("spell", [quote, quote_plus, json.dumps, lambda text: repr(text.encode())])
+def test_a_variables_value_is_masked_with_its_accents_and_spaces_escaped(monkeypatch, spell):
+    monkeypatch.setenv("MY_TOKEN", value := 'ab/marker+k&"é 99==')
+    monkeypatch.setattr(scrubbing, "_patterns", scrubbing._patterns.__wrapped__)
+
+    assert "marker" not in scrub(f"it has {spell(value)} in it")
