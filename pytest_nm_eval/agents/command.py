@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from pytest_nm_eval.agents.failures import AgentFailure
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
@@ -38,6 +40,10 @@ _OUTPUT = re.compile(r">|(?<![a-z])(tee|o|out(put)?|log(file)?s?|calls|cache|tra
 _LOADED = re.compile(
     rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
 )
+
+_IMPORTS_BY_NAME = re.compile(rb"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
+_IMPORTS_BY_PATH = re.compile(rb"spec_from_file_location|SourceFileLoader|run_path")
+_EXTENDS_PATH = re.compile(rb"sys\.path|addsitedir")
 
 _KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
@@ -60,7 +66,8 @@ class CommandAgent(Agent):
     argv: tuple[str, ...]
     fingerprint: str = ""
     readable: Sequence[Path] = ()
-    # The fingerprint of each of those files and folders, as it was at the start.
+    sandbox_needs: SandboxNeeds | None = None
+    # The fingerprint of each readable file and folder, as it was at the start.
     _contents: Mapping[Path, str] = field(default_factory=dict)
     loads_setup = True
 
@@ -74,13 +81,14 @@ class CommandAgent(Agent):
                 f"command {definition!r}: write NAME=COMMAND LINE, such as 'mine=python review.py'"
             )
         argv, scripts = _anchored(_split(name, line), cwd.absolute())
-        imports = _Imports(argv, [*scripts, *_named_in_arguments(argv[1:])])
+        read, written = _named_in_arguments(argv[1:])
+        imports = _Imports(argv, [*scripts, *read])
         contents = {path: _content_fingerprint(path) for path in (*imports.files, *inputs)}
         whole = fingerprint(line, *scripts.values())
         others = {contents[path] for path in contents if path in inputs or path not in scripts}
         if parts := sorted(others | imports.packages):
             whole = fingerprint(whole, *parts)
-        return cls(name, argv, whole, tuple(contents), contents)
+        return cls(name, argv, whole, tuple(contents), SandboxNeeds(outputs=written), contents)
 
     def changed(self) -> str | None:
         for path, content in self._contents.items():
@@ -96,11 +104,8 @@ class CommandAgent(Agent):
             problem = "is not executable" if os.path.isfile(program) else "was not found"
             raise NmEvalError(f"command {self.name!r}: the program {program!r} {problem}")
         script = self._interpreted
-        if (
-            script
-            and not script.startswith("-")
-            and not (script[0] == "/" and Path(script).exists())
-        ):
+        is_found = script.startswith("/") and os.path.lexists(script)
+        if script and not script.startswith("-") and not is_found:
             raise NmEvalError(f"command {self.name!r}: the script {script!r} was not found")
 
     def ask(self, request: Request) -> Reply:
@@ -117,11 +122,10 @@ class CommandAgent(Agent):
             request.setup.lay_over(request.worktree)
         done = request.run(self.argv, stdin=request.prompt, env=env)
         said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()
-        transcript = Transcript(steps=said)
         answer = None
         with suppress(NmEvalError):
             answer = find_answer(done.stdout)
-        usage = _usage(answer, done.stdout)
+        usage, transcript = _usage(answer, done.stdout), Transcript(steps=said)
         # Linters exit with 1 to say that they found something.
         has_failed = bool(done.stopped) or not (
             done.returncode == 0 or (done.returncode == 1 and is_linter_report(answer))
@@ -186,7 +190,8 @@ def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, 
     The command runs in the worktree, where a relative path would name the reviewed code.
     """
     argv, scripts = list(words), {}
-    argv[0] = str(_path(words[0], cwd) if "/" in words[0] else _on_path(words[0]))
+    if program := _path(words[0], cwd) if "/" in words[0] else shutil.which(words[0]):
+        argv[0] = str(Path(program).absolute())
     # A version manager's `python` is a script too, which differs between machines.
     script = None if _INTERPRETER.fullmatch(words[0]) else _script_text(Path(argv[0]))
     if script and script.startswith(b"#!"):
@@ -200,11 +205,6 @@ def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, 
                 scripts[path] = script
                 break
     return tuple(argv), scripts
-
-
-def _on_path(program: str) -> Path | str:
-    found = shutil.which(program)
-    return Path(found).absolute() if found else program
 
 
 def _path(word: str, cwd: Path) -> Path:
@@ -236,18 +236,23 @@ def _script_text(path: Path) -> bytes | None:
         return None if b"\0" in start else (start + file.read()).replace(b"\r\n", b"\n")
 
 
-def _named_in_arguments(arguments: Sequence[str]) -> Iterator[Path]:
-    """The files that the arguments name by an absolute path, less those that look like output."""
+def _named_in_arguments(arguments: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    """What the arguments name by an absolute path: text files to read, and places for output."""
     parts = [
         part
         for word in arguments
         for part in ([word] if os.path.lexists(word) else _ARGUMENT_PART.findall(word))
     ]
+    read, written = [], []
     for before, part in pairwise(["", *parts]):
         path, option = Path(part), "" if "/" in before else before
-        is_output = path.suffix not in _CODE and _OUTPUT.search(f"{option} {path.name}".lower())
-        if path.is_absolute() and path.suffix and not is_output and _script_text(path) is not None:
-            yield path
+        if not path.is_absolute():
+            continue
+        if path.suffix not in _CODE and _OUTPUT.search(f"{option} {path.name}".lower()):
+            written.append(path)
+        elif path.suffix and _script_text(path) is not None:
+            read.append(path)
+    return read, written
 
 
 class _Imports:
@@ -255,58 +260,92 @@ class _Imports:
 
     def __init__(self, argv: Sequence[str], scripts: Iterable[Path]) -> None:
         self.files = dict.fromkeys(scripts)
+        site = _site_packages(argv[0])
+        self._roots = {*(script.resolve().parent for script in self.files), *_python_path(site)}
+        self._modules = {f"{name}.__main__" for flag, name in pairwise(argv) if flag == "-m"}
+        waiting, find = list(self.files), cache(_module_files)
+        while True:
+            found = [file for script in waiting for file in self._loaded_by(script)]
+            # All are looked up again, since a later script may have extended the search path.
+            roots = frozenset(self._roots)
+            files_of = {name: find(name, roots) for name in sorted(self._modules)}
+            found += chain.from_iterable(files_of.values())
+            if not (waiting := [file for file in dict.fromkeys(found) if file not in self.files]):
+                break
+            self.files |= dict.fromkeys(waiting)
+        others = {name.partition(".")[0] for name, files in files_of.items() if not files}
         # The installed packages that are imported, such as `anthropic-0.40.0.dist-info`.
-        self.packages: set[str] = set()
-        self._site = _site_packages(argv[0])
-        beside = [script.resolve().parent for script in self.files]
-        self._roots = [*beside, *_python_path(self._site)]
-        modules = [name for flag, name in pairwise(argv) if flag == "-m"]
-        waiting = [*self.files, *(f for name in modules for f in self._find(f"{name}.__main__"))]
-        while waiting:
-            self.files[script := waiting.pop()] = None
-            if "node_modules" not in script.resolve().parts:
-                waiting += [file for file in self._loaded_by(script) if file not in self.files]
+        self.packages = {
+            path.name for name in others if site for path in site.glob(f"{name}-*.dist-info")
+        }
 
     def _loaded_by(self, script: Path) -> Iterator[Path]:
+        """The files that it loads by a path. Absolute imports are noted for a later search."""
         text, folder = _script_text(script) or b"", script.resolve().parent
-        first_line = text.partition(b"\n")[0]
-        if script.suffix == ".py" or re.match(rb"#!.*(python|uv run)", first_line):
-            for level, name in _imported_names(text):
-                above = [folder, *folder.parents][level - 1 : level]
-                yield from self._find(name, above if level else [*self._roots, folder])
-        elif script.suffix in _CODE or first_line.startswith(b"#!"):
-            for name in _LOADED.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
-                for ending in ("", ".js", ".ts", "/index.js"):
-                    paths = [Path(name + ending)] if name.startswith("/") else []
-                    paths.append((folder / (name.lstrip("/") + ending)).resolve())
-                    yield from (p for p in paths if p.suffix in _CODE and os.path.lexists(p))
-
-    def _find(self, module: str, roots: Sequence[Path] = ()) -> Iterator[Path]:
-        """The files of a module and of the packages around it."""
-        parts = module.split(".")
-        for root in roots or self._roots:
-            stems = [root.joinpath(*parts[: n + 1]) for n in range(len(parts))]
-            files = [file for s in stems for file in (s / "__init__.py", Path(f"{s}.py"))]
-            if found := list(filter(os.path.isfile, files)):
-                yield from found
-                return
-        if self._site:
-            self.packages.update(path.name for path in self._site.glob(f"{parts[0]}-*.dist-info"))
+        if "node_modules" in folder.parts:
+            return
+        if script.suffix == ".py" or re.match(rb"#!.*(python|uv run)", text):
+            nodes = _syntax_nodes(text)
+            if _EXTENDS_PATH.search(text):
+                self._roots |= _folders_named(nodes, folder)
+            for level, name in _imported_names(nodes, text):
+                yield from _module_files(name, [folder, *folder.parents][max(0, level - 1) :][:1])
+                if not level:
+                    self._modules.add(name)
+            if _IMPORTS_BY_PATH.search(text):
+                yield from _scripts_named(text, folder)
+        elif script.suffix in _CODE or text.startswith(b"#!"):
+            yield from _scripts_named(text, folder)
 
 
-def _imported_names(source: bytes) -> Iterator[tuple[int, str]]:
+def _scripts_named(text: bytes, folder: Path) -> Iterator[Path]:
+    for name in _LOADED.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
+        for ending in ("", ".js", ".ts", "/index.js"):
+            paths = [Path(name + ending)] if name.startswith("/") else []
+            paths.append((folder / (name.lstrip("/") + ending)).resolve())
+            yield from (p for p in paths if p.suffix in _CODE and os.path.isfile(p))
+
+
+def _module_files(module: str, roots: Iterable[Path]) -> list[Path]:
+    """The files of a module and of the packages around it, under each of the roots."""
+    parts = module.split(".")
+    stems = [root.joinpath(*parts[: n + 1]) for root in sorted(roots) for n in range(len(parts))]
+    return [f for s in stems for f in (s / "__init__.py", Path(f"{s}.py")) if os.path.isfile(f)]
+
+
+def _syntax_nodes(source: bytes) -> list[ast.AST]:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(SyntaxError, ValueError, RecursionError),
+    ):
+        return list(ast.walk(ast.parse(source)))
+    return []
+
+
+def _imported_names(nodes: list[ast.AST], source: bytes) -> Iterator[tuple[int, str]]:
     """Each name that may be a module, with the number of dots before it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return
-    for node in ast.walk(tree):
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             start = f"{node.module}." if node.module else ""
             yield from ((node.level, start + alias.name) for alias in node.names)
+    yield from ((len(dots), name.decode()) for dots, name in _IMPORTS_BY_NAME.findall(source))
+
+
+def _folders_named(nodes: list[ast.AST], folder: Path) -> set[Path]:
+    """The folders that a script in `folder` may add to `sys.path`.
+
+    They are its own, the two above it, and those that its strings lead to from these in turn.
+    """
+    found = {folder, *folder.parents[:2]}
+    constants = (node for node in nodes if isinstance(node, ast.Constant))
+    for node in sorted(constants, key=lambda node: (node.lineno, node.col_offset)):
+        if isinstance(node.value, str) and node.value.strip("/"):
+            names = (os.path.expanduser(node.value), node.value.lstrip("/"))  # noqa: PTH111
+            paths = (known / name for known in found for name in names)
+            found |= {path.resolve() for path in paths if os.path.isdir(path)}  # noqa: PTH112
+    return found
 
 
 def _site_packages(program: str) -> Path | None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -90,6 +91,10 @@ def _bubblewrap_launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
     for link in sorted(rules.links):
         if rules.at(link) == "none":
             words += ["--symlink", str(link.readlink()), str(link)]
+    # Last, when all is mounted. Otherwise a write to a hidden folder would be silently discarded.
+    for path, access in rules.changes():
+        if access == "none" and path.is_dir():
+            words += ["--remount-ro", str(path)]
     return [*words, "--"]
 
 
@@ -158,6 +163,8 @@ class SandboxNeeds:
 
     # The folders that it writes to, such as `$HOME/.codex`. They are made before it starts.
     state: Sequence[str] = ()
+    # The files and folders that its command line names for output.
+    outputs: Sequence[Path] = ()
     # Whether it confines its own commands with bubblewrap.
     own_sandbox: bool = False
     # Whether `auto` leaves it unconfined, since it reads only what it is given.
@@ -233,6 +240,12 @@ class Sandbox:
         keep(input_files(self.inputs), "read")
         keep(login_files(env, hidden.trees), usual)
         keep(state_folders(self.needs.state, env), "write")
+        for output in self.needs.outputs:
+            real = output.resolve()
+            if before.at(real) == "none" and answers.isdisjoint((real, *real.parents)):
+                with suppress(OSError):  # only what exists can be kept
+                    real.touch(exist_ok=False)
+        keep((path for path in self.needs.outputs if path.resolve() not in hidden.trees), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
         # Python finds a module by listing the folders on its path.
         modules = [path for path in map(Path.resolve, self.inputs) if _holds_python(path)]

@@ -26,6 +26,12 @@ SAY = f"print({json.dumps([FOUND])!r})\n"
         ("python r.py", {"r.py": "import a", "a/__init__.py": "from .b import *", "a/b.py": ""}),
         ("python bin/r.py", {"bin/r.py": "import far", "lib/far.py": ""}),
         ("python -m tool", {"lib/tool/__main__.py": "from . import x", "lib/tool/x.py": ""}),
+        ("python r.py", {"r.py": "importlib.import_module('a.b')", "a/b.py": ""}),
+        ("python r.py", {"r.py": "runpy.run_path(here / 'a/b.py')", "a/b.py": ""}),
+        ("python r.py", {"r.py": "sys.path.insert(0, 'HERE/a')\nimport b", "a/b.py": ""}),
+        ("python x/r.py", {"x/r.py": "sys.path += [join(x, '..', 'a')]\nimport b", "a/b.py": ""}),
+        ("python x/r.py", {"x/r.py": "sys.path.append(up.parent)\nimport b", "b.py": ""}),
+        ("python r.py", {"r.py": "import s, b", "s.py": "sys.path += [x + '/a']", "a/b.py": ""}),
         ("./r", {"r": "#!/usr/bin/env python3\nimport helper", "helper.py": ""}),
         ("sh r.sh", {"r.sh": '. "$(dirname "$0")/lib.sh"', "lib.sh": ""}),
         ("sh r.sh", {"r.sh": "python $DIR/r.py", "r.py": "import b", "b.py": ""}),
@@ -37,7 +43,9 @@ SAY = f"print({json.dumps([FOUND])!r})\n"
 def test_each_file_that_a_command_loads_is_a_part_of_it(tmp_path, monkeypatch, line, files):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
     definition = f"mine={line}".replace("HERE", str(tmp_path))
-    paths = [write(tmp_path / name, text) for name, text in files.items()]
+    paths = [
+        write(tmp_path / name, text.replace("HERE", str(tmp_path))) for name, text in files.items()
+    ]
     before = CommandAgent.parse(definition, tmp_path)
     write(tmp_path / "unrelated.py", "x = 1")
     assert before.changed() is None
@@ -148,3 +156,13 @@ def test_a_command_that_misses_a_hidden_file_is_told_what_to_declare(
 
     assert confined(f"{line} own.py").error.endswith(f"add '--nm-eval-input=own={rules}'")
     assert confined(f"{line} own.py", f"--nm-eval-input=own={rules}").error is None
+
+
+def test_a_write_to_the_project_arrives_if_the_line_names_it_and_else_fails(project, confined):
+    script = "import sys; open(sys.path[0] + '/own.log', 'a').write('call')"
+    write(project.path / "own.py", f"{script}\n{SAY}")
+    log = project.path / "own.log"
+
+    assert "own.log" in confined(f"{PYTHON} own.py").error
+    assert confined(f"{PYTHON} own.py {log}").error is None
+    assert log.read_text() == "call"
