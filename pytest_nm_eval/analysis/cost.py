@@ -95,7 +95,8 @@ class JudgeBill(Record):
 def bills_of(calls: Iterable[ModelCall], prices: PriceTable | None) -> list[JudgeBill]:
     by_judge = defaultdict(list)
     for call in calls:
-        by_judge[call.candidate].append(call)
+        if call.purpose == "judge":
+            by_judge[call.candidate].append(call)
     bills = []
     for name, own in by_judge.items():
         tokens = [n for call in own if (n := call.usage.tokens) is not None]

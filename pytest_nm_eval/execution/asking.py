@@ -199,7 +199,7 @@ class Asker:
                 break
             with _worktree_of(question.case) as worktree:
                 reply = ask_safely(self.agent, self._request(question, worktree))
-                self._charge(reply)
+                self._charge(question, reply)
                 if change := self.agent.changed():
                     reply = Reply(error=change, error_kind="fatal")
                 if reply.error is None:
@@ -236,9 +236,10 @@ class Asker:
             sandbox=self.sandbox and self.sandbox.for_review(worktree.folder.parent),
         )
 
-    def _charge(self, reply: Reply) -> None:
+    def _charge(self, question: ModelQuestion[T], reply: Reply) -> None:
         call = ModelCall(
             candidate=self.candidate.name,
+            purpose=question.purpose,
             requested_model=self.candidate.model,
             model=reply.model and one_line(scrub(reply.model), 200),
             usage=reply.usage,

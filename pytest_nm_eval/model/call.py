@@ -12,6 +12,8 @@ from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.usage import Usage
 
 T = TypeVar("T")
+# Why a model is asked: to judge findings, or for the command of that name.
+Purpose = Literal["judge", "mine", "verify", "plant"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class ModelQuestion(Generic[T]):
     case: Case | None = None
     # False for an answer that holds code, which masking would change.
     mask_secrets: bool = True
+    purpose: Purpose = "judge"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class ModelCall(Record):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     run_id: str = ""
     candidate: str
+    purpose: Purpose = "judge"
     requested_model: str = ""
     # The model that was served, if the agent tells.
     model: str | None = None

@@ -164,7 +164,7 @@ def _plan_line(session: RunSession, state: RunState) -> str:
     if store is None:
         return line
     prices = session.coordinator.budget.prices
-    calls = store.charges() if judges else []
+    calls = [call for call in store.charges() if call.purpose == "judge"] if judges else []
     parts = (
         forecast(names, lambda name: store.recent_reviews(name, _HISTORY), prices),
         forecast(

@@ -10,6 +10,7 @@ from support import write_case
 
 from pytest_nm_eval import Agent, Reply, Usage
 from pytest_nm_eval.agents.command import CommandAgent
+from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.errors import NmEvalError
@@ -171,3 +172,13 @@ print(json.dumps({{"same": [subprocess.check_output(diff, text=True), bool(label
     answer = asker.ask(question(case=read_cases(Corpus(corpus))[0]))
 
     assert answer.value == ["calc.py\n", mode == "off"]
+
+
+def test_only_a_judges_calls_are_on_its_bill():
+    wallet = Wallet()
+    asker = Asker(Model(), CANDIDATE, 60, meter=wallet)
+    asker.ask(question())
+    asker.ask(question(purpose="mine"))
+
+    assert [call.purpose for call in wallet.calls] == ["judge", "mine"]
+    assert [bill.calls for bill in bills_of(wallet.calls, None)] == [1]

@@ -14,6 +14,7 @@ from pytest_nm_eval import Agent, Reply, Usage, limits
 from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.session.coordinator import CircuitBreaker
 from pytest_nm_eval.store.sqlite import Store, StoreError
 
@@ -118,6 +119,19 @@ def test_five_cases_with_one_error_stop_the_candidate_and_resuming_gets_past_the
     assert "vendor+x was stopped: its reviews of 5 cases in a row failed alike" in words(result)
     vendor.run(project, "--nm-eval-resume")
     assert project.outcomes() == ["failed"] * 5 + ["passed"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "last"),
+    [(Step(kind="tool", tool="prompt"), "skipped"), (Step(kind="said", text="Hm."), "failed")],
+    ids=["silent", "after the model spoke"],
+)
+def test_five_timeouts_stop_the_candidate_only_if_they_were_silent(project, step, last):
+    project.cases(6)
+    transcript = Transcript(steps=(step,))
+    Vendor(Reply(error="it timed out", error_kind="timeout", transcript=transcript)).run(project)
+    assert project.outcomes() == ["failed"] * 5 + [last]
 
 
 def failure(case, error="HTTP 402", *, agents=True, **fields):

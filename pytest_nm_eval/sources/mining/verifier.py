@@ -111,7 +111,8 @@ class FixQuestion:
     prompt: str
 
     def for_model(self) -> ModelQuestion[FixAnswer]:
-        return ModelQuestion(self.prompt, _SCHEMA, partial(FixAnswer.read, where="the answer"))
+        read = partial(FixAnswer.read, where="the answer")
+        return ModelQuestion(self.prompt, _SCHEMA, read, purpose="mine")
 
 
 def question_about(miner: Miner, commit: str) -> FixQuestion | SkipReason:
