@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
@@ -17,33 +18,7 @@ _NAME = re.compile(r"[^\W\d]\w{2,}")
 _NAMES_IN_A_COMPLAINT = 12
 # With the most findings that a review may have, the answer stays within its own limit.
 _CHARACTERS_QUOTED = 600
-
-_COMPLAINTS = (
-    "may be null or undefined, and then the call crashes",
-    "is off by one, so the first or last element is skipped",
-    "divides by zero when the list is empty",
-    "is never closed after an error, so the resource leaks",
-    "is read and written by several threads without a lock",
-    "can block forever while the lock is held",
-    "is not awaited, so its failure goes unnoticed",
-    "catches the exception and reports success",
-    "discards the error that is returned",
-    "reaches a query or a page unescaped, which allows injection",
-    "lets any user in, since the owner is not checked",
-    "accepts negative or oversized input without validation",
-    "overflows, or is truncated by integer arithmetic",
-    "loses cents to floating point rounding",
-    "mixes local time with UTC",
-    "mixes seconds with milliseconds",
-    "changes the caller's object in place",
-    "removes entries from the collection while iterating over it",
-    "serves stale data, since the cache is not invalidated",
-    "keeps growing, since nothing is ever evicted",
-    "takes zero, false or an empty string for a missing value",
-    "compares numbers as strings, so the sort order is wrong",
-    "has an inverted condition",
-    "retries forever, with no delay",
-)
+_COMPLAINTS = Path(__file__).with_name("stock_complaints.txt").read_text("utf-8").splitlines()
 
 
 class _Hunk(NamedTuple):

@@ -131,26 +131,20 @@ def score_matches(
     findings: Sequence[Finding],
     matches: Iterable[Match],
     keyword_flags: Iterable[KeywordFlags] = (),
+    *,
+    share_findings: bool = False,
 ) -> Score:
     """The score that follows from the matches, so that a grader need only decide pairs.
 
     Raises ValueError unless the matches are one to one, between labels and findings that exist.
+    With `share_findings`, one finding may match several labels.
     """
-    matches = list(matches)
-    _check_indexes("label", [match.gold for match in matches], len(gold))
-    _check_indexes("finding", [match.finding for match in matches], len(findings))
-    return count_matches(version, gold, findings, matches, keyword_flags)
-
-
-def count_matches(
-    version: int | str,
-    gold: Sequence[Gold],
-    findings: Sequence[Finding],
-    matches: Iterable[Match],
-    keyword_flags: Iterable[KeywordFlags],
-) -> Score:
-    """`score_matches` without its check, so that one finding may match several labels."""
     ordered = tuple(sorted(matches, key=lambda match: match.gold))
+    labels, matched = ({m.gold for m in ordered}, {m.finding for m in ordered})
+    if labels.difference(range(len(gold))) or matched.difference(range(len(findings))):
+        raise ValueError("a match names a label or a finding that does not exist")
+    if len(labels) < len(ordered) or (len(matched) < len(ordered) and not share_findings):
+        raise ValueError("a label or a finding is matched twice; matches must be one to one")
     true_issues = sum(label.is_true_issue for label in gold)
     found = [match for match in ordered if gold[match.gold].is_true_issue]
     exact = sum(match.tier in EXACT_TIERS for match in found)
@@ -162,14 +156,7 @@ def count_matches(
         false_negative=true_issues - len(found),
         false_positive=len(ordered) - len(found),
         false_positive_gold=len(gold) - true_issues,
-        pending=len(findings) - len({match.finding for match in ordered}),
+        pending=len(findings) - len(matched),
         matches=ordered,
         keyword_flags=tuple(keyword_flags),
     )
-
-
-def _check_indexes(noun: str, indexes: Sequence[int], count: int) -> None:
-    if not all(0 <= index < count for index in indexes):
-        raise ValueError(f"a match names a {noun} that does not exist")
-    if len(set(indexes)) < len(indexes):
-        raise ValueError(f"a {noun} is matched twice; matches must be one to one")

@@ -74,6 +74,9 @@ class PairScorer:
         self.links = {tier: list(links) for tier, links in self._by_tier()}
         self.probability = self._with_certainties(self._estimated())
 
+    def likely(self) -> "LikelyMatches":
+        return LikelyMatches(self)
+
     def related_pairs(self) -> Iterator[tuple[int, int, float]]:
         """The pairs worth asking about, by their given indexes, each label's likeliest first.
 
@@ -143,6 +146,7 @@ class PairScorer:
         return flags
 
     def _likeness(self, wordings: Sequence[Wording]) -> Numbers:
+        """Each finding's cosine with the nearest of these wordings."""
         best = np.zeros(len(self.claims))
         for wording in wordings:
             text, place = Text.of(wording.description), Place(wording.file.strip())
@@ -198,6 +202,7 @@ class PairScorer:
                         yield g, f
 
     def _estimated(self) -> Numbers:
+        """The regression's probabilities, kept within the bounds that places and tiers set."""
         cosine, penalty, yes, no = self.cosine, self._penalty, self._accepted, self._rejected
         vague, by_a_tier = _log_odds(_AT_MOST_IF_VAGUE), _log_odds(_AT_LEAST_BY_A_TIER)
         odds = (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
-from pytest_nm_eval.grading.grader import EXACT_TIERS, Context, count_matches
+from pytest_nm_eval.grading.grader import EXACT_TIERS, Context, score_matches
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding, Remark
@@ -83,21 +83,18 @@ class ReviewPairs:
         left = unanswered | waiting
         still_open = [pair for pair in self.questions if pair in left and pair[0] not in matched]
         unsettled = {g for g, _ in still_open if gold[g].is_true_issue}
-        score = count_matches(
-            version, gold, findings, matches, tiers.KEYWORDS.flags(gold, findings)
-        )
-        return score.model_copy(
-            update={
-                "false_negative": score.false_negative - len(unsettled),
-                "unsettled": len(unsettled),
-                "likely_found": self._likely_found(unsettled),
-                "open_pairs": tuple(self._listed(still_open)),
-                "verdicts": tuple(
-                    JudgeVerdict(gold=g, finding=f, same=verdicts[g, f])
-                    for g, f in sorted(verdicts)
-                ),
-            }
-        )
+        flags = tiers.KEYWORDS.flags(gold, findings)
+        score = score_matches(version, gold, findings, matches, flags, share_findings=True)
+        likely = self._scorer.likely().matches() if self._scorer and unsettled else ()
+        said = (JudgeVerdict(gold=g, finding=f, same=verdicts[g, f]) for g, f in sorted(verdicts))
+        changes = {
+            "false_negative": score.false_negative - len(unsettled),
+            "unsettled": len(unsettled),
+            "likely_found": sum(match.gold in unsettled for match in likely),
+            "open_pairs": tuple(self._listed(still_open)),
+            "verdicts": tuple(said),
+        }
+        return score.model_copy(update=changes)
 
     def _known_pairs(self) -> Iterator[tuple[Pair, str]]:
         """The pairs that a person or an exact copy settles, each with its tier, weakest first."""
@@ -141,13 +138,6 @@ class ReviewPairs:
             if self._may_share(g, tier_of[g, f]):
                 chosen.setdefault(g, f)
         return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen.items()]
-
-    def _likely_found(self, unsettled: set[int]) -> int:
-        if not unsettled or self._scorer is None:
-            return 0
-        from pytest_nm_eval.grading.probability import LikelyMatches
-
-        return sum(match.gold in unsettled for match in LikelyMatches(self._scorer).matches())
 
     def _listed(self, pairs: Iterable[Pair]) -> Iterator[OpenPair]:
         by_label = defaultdict[int, list[int]](list)

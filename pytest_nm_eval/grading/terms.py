@@ -2,94 +2,19 @@
 
 import math
 import re
+import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pytest_nm_eval.grading.plain import lowered
 
-# These lists define graders 3 to 5, so changing one makes a new version.
-# They are model-written. A word stands for all its forms.
-
-# Grammar, and what reviewers say around any issue. These words weigh nothing.
-FILLER = """
-about above across after again against all almost along already also although always am among an
-and another any anything anyway are aren around as at be because been before behind being below
-beside between both but by can cannot could couldn did didn do does doesn doing don done down due
-during each eg either else elsewhere enough etc even ever every everything few for from further had
-has hasn have haven having he her here his how however ie if in inside into is isn it its itself
-just let ll many may maybe me might more most much must my neither no nor not now of off often on
-one onto or other otherwise our out over own per perhaps quite rather re really same several shall
-she should shouldn since so some something sometimes still such than that the their them then there
-therefore these they thing this those though through thus to too toward under unless until up upon
-us ve very via vs was wasn we well were what whatever when whenever where whereas whether which
-while who whose why will with within without won would wouldn yet you your
-
-able actual actually additionally advise affect agree anyone appear apply approach appropriate
-appropriately avoid bad believe best better blocker bug careful cause certain clarify clarity
-clearly code codebase come concern confirm consider correctly critical current currently definitely
-deserve discuss easier easily easy effectively ensure especially essentially everyone example
-explain feel fine fix follow furthermore general generally give given glad go good great happen
-happy hard harder help helpful honestly hope idea ideally impact important improve indeed instead
-intend intended intent intentional introduce issue keep kindly know lead like likely little look
-made maintain maintainability make matter mean mention minor moreover necessarily necessary need
-nice nit notice obvious occur okay ought overall particular please possible possibly potential
-potentially pr prefer pretty probably problem proper properly pull readability reason reasonable
-recommend reviewer risk say scenario see seem simple simply situation small solution someone
-somewhat soon suggest suggestion sure take tell thank think thought typically understand unexpected
-unexpectedly unintended usage use useful usually want way wonder work worth worthwhile
-"""
-
-# What could be said of any program. These words weigh less, and do not make a finding concrete.
-GENERIC = """
-accept access add address allow api application argument assert assertion assume atomic attribute
-behave behavior block boolean bound boundary branch break broad broken bypass cache call caller
-case catch change check class clean cleanup clear close comment commit compatibility compile
-complete concurrent condition config confuse consistent constant context contract correct corrupt
-cover coverage crash create data database dead debug default define dependency dereference detail
-developer dictionary diff different directly disable docstring document documentation duplicate
-early edge element empty enable entry environment error exception execute exist exit expect
-explicit fail failure fallback false feature field file first flag flaky format function future get
-guard handle handler hardcoded hide id ignore implement implementation import improper include
-incomplete inconsistent incorrect index inefficient initialize input instance insufficient
-interface invalid item key lack last leak leave level limit line list load lock log logic longer
-loop match memory merge message method mislead mismatch missing modify module multiple name never
-new note null number object old once only operation option order original output parameter pass
-path pattern perform performance permission place point pointer prevent previous process production
-project propagate provide query question race raise read reader receive redundant reference
-regression release rely remain remove replace request require resource response rest result return
-review right run runtime safe sanitize security service set share silently skip specific stale
-start state step store string support system team test thread throw time timeout true try two type
-typo uncaught unchecked undefined unhandled uninitialized unnecessary unreachable unsafe unused
-unvalidated update user valid validate validation value variable verify vulnerability write wrong
-zero
-"""
-
-# Each line holds words that reviewers use for one thing. They count as the first.
-SYNONYMS = """
-null nil none npe nullpointerexception nonetype nullptr
-concurrent concurrency simultaneous parallel
-lock mutex synchronize synchronization unsynchronized
-raise throw thrown threw
-wrong incorrect erroneous
-missing absent omit lack
-parameter argument param arg
-function method func
-call invoke invocation
-remove delete deletion removal
-typo misspell misspelt spelling
-stale outdated
-dictionary dict
-config configuration configure
-documentation docstring javadoc doc
-inconsistent inconsistency mismatch
-behavior behaviour
-initialize initialise init initialization
-database db
-id identifier
-"""
-
+_WORDS = tomllib.loads(Path(__file__).with_name("words.toml").read_text("utf-8"))
+FILLER, GENERIC, SYNONYMS = _WORDS["filler"], _WORDS["generic"], _WORDS["synonyms"]
+_ENGLISH = set(f"{FILLER} {GENERIC}".split()) - set(_WORDS["ambiguous"].split())
+_NOT_ENGLISH = set(_WORDS["other_languages"].split())
 
 # Weights are whole numbers, so that their sums are exact in any order.
 FULL_WEIGHT = 100
@@ -133,17 +58,6 @@ _KATAKANA = re.compile("[\u30a1-\u30fa][\u30a1-\u30fa\u30fc]+")
 
 _CODE = re.compile(r"`[^`]*`")
 _PLAIN_WORD = re.compile(r"(?<![\w./-])[^\W\d_\u3040-\u30ff\u3400-\u9fff]+(?![\w(/-]|\.\w)")
-# Model-written: common words of other languages in Latin letters that English prose lacks.
-_OTHER_GRAMMAR = """
-aber als auf aus avec bei beim bir bu cada ce cette chaque che com como con cuando dan dans das
-dass de del della dem den der des det die dla du een ein eine einem einen einer el elle em en es
-est esta este et fehlt het ikke il inget inte ist jamais jest jika karena kein keine la las le les
-los mai mit nach nadie ne nicht nie niet non nooit nunca och oder og ogni para pas pero por porque
-pour puede quand quando que qui se sempre si sich sie siempre sin sind sont su sur tidak um uma un
-una und une uno van ve veya viene vom von voor weil wenn werden wird wordt yang zu zum zur
-"""
-# English words that those languages have too, and that therefore tell nothing.
-_AMBIGUOUS = "a also am an as do error he in is me no of on per so to via was we will"
 _LEAST_WORDS_TO_TELL = 9
 _LONGEST_GRAMMAR_WORD = 4
 
@@ -164,16 +78,12 @@ Terms = dict[str, Term]
 
 def sentences(text: str) -> list[Terms]:
     """The terms of each sentence that has any, by their keys."""
-    return [terms for piece in split_sentences(text) if (terms := terms_in(piece))]
+    return [terms for piece in split_sentences(text) if (terms := _collected(_terms_in(piece)))]
 
 
 def split_sentences(text: str) -> list[str]:
     text = _CAPITALISED.sub(_with_lost_full_stop, text[:_CHARACTERS_READ])
     return _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
-
-
-def terms_in(sentence: str) -> Terms:
-    return _collected(_terms_in(sentence))
 
 
 def size(terms: Terms) -> int:
@@ -274,9 +184,8 @@ def _known_stems() -> tuple[set[str], set[str], dict[str, str]]:
 def language_of(text: str) -> Language:
     prose = _CODE.sub(" ", text).lower()
     words = _PLAIN_WORD.findall(prose)
-    known, other = _word_lists()
-    english = sum(word in known or word.removesuffix("s") in known for word in words)
-    foreign = sum(word in other or not word.isascii() for word in words)
+    english = sum(word in _ENGLISH or word.removesuffix("s") in _ENGLISH for word in words)
+    foreign = sum(word in _NOT_ENGLISH or not word.isascii() for word in words)
     if len(_UNSPACED_CHARACTER.findall(prose)) > 2 * len(words):
         return "japanese" if _HIRAGANA.search(prose) else "chinese"
     if foreign > english or (english == 0 and len(words) >= _LEAST_WORDS_TO_TELL):
@@ -286,12 +195,13 @@ def language_of(text: str) -> Language:
 
 def terms_of(sentence: str, language: Language = "english") -> Terms:
     """A sentence's terms. In a foreign one the short words are left out, as grammar mostly is."""
-    if sentence.isascii():
-        terms = terms_in(sentence)
-    else:
+    borrowed = {}
+    if not sentence.isascii():
         sentence = _UNSPACED_FILLER.sub(" ", sentence)
+        # Katakana spells the words that Japanese borrows, which are mostly technical.
         borrowed = {w: Term(FULL_WEIGHT, True, True, w) for w in _KATAKANA.findall(sentence)}
-        terms = terms_in(_KATAKANA.sub(" ", sentence)) | borrowed
+        sentence = _KATAKANA.sub(" ", sentence)
+    terms = _collected(_terms_in(sentence)) | borrowed
     if language == "foreign":
         return {key: term for key, term in terms.items() if not _is_short_word(term)}
     return terms
@@ -300,9 +210,3 @@ def terms_of(sentence: str, language: Language = "english") -> Terms:
 def _is_short_word(term: Term) -> bool:
     # A letter of Hangul, like those after it, is a whole syllable.
     return term.prose and len(term.spelling) <= _LONGEST_GRAMMAR_WORD and term.spelling < "\u3040"
-
-
-@cache
-def _word_lists() -> tuple[set[str], set[str]]:
-    english = set(f"{FILLER} {GENERIC}".split())
-    return english - set(_AMBIGUOUS.split()), set(_OTHER_GRAMMAR.split())

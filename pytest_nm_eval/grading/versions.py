@@ -42,10 +42,10 @@ class ProbabilityGrader:
     ) -> Score:
         if not gold or not findings:
             return score_matches(self.version, gold, findings, (), KEYWORDS.flags(gold, findings))
-        from pytest_nm_eval.grading.probability import LikelyMatches, PairScorer
+        from pytest_nm_eval.grading.probability import PairScorer
 
         scorer = PairScorer(gold, findings, context.echo if context else None)
-        likely = LikelyMatches(scorer)
+        likely = scorer.likely()
         flags = KEYWORDS.flags(gold, [c.finding for c in scorer.claims if not c.all_clear])
         score = score_matches(self.version, gold, findings, likely.matches(), flags)
         extras = {"doubts": tuple(likely.doubts()), "unreadable": likely.count_unreadable()}

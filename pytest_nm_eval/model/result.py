@@ -86,3 +86,11 @@ class Result:
             "model": review.model,
             "sandbox": review.sandbox,
         }
+
+
+@dataclass
+class NotedResults:
+    """Results, and what their reader should be told about them."""
+
+    results: list[Result] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

@@ -36,11 +36,16 @@ def grader_title(version: int | str) -> str:
     return f"grader v{version}" if isinstance(version, int) else f"grader {version}"
 
 
-class Match(Record):
-    """A gold label and a finding, by index, that are the same issue, and why."""
+class IndexedPair(Record):
+    """A gold label and a finding, each by its index."""
 
     gold: int
     finding: int
+
+
+class Match(IndexedPair):
+    """A pair that is the same issue, and why."""
+
     tier: str
     score: float = 1.0
     shared_words: tuple[str, ...] = ()
@@ -48,30 +53,22 @@ class Match(Record):
     probability: float | None = None
 
 
-class Doubt(Record):
-    """A label and a finding, by index, that the grader is not sure of, matched or not."""
+class Doubt(IndexedPair):
+    """A pair that grader 4 is not sure of, matched or not."""
 
-    gold: int
-    finding: int
     probability: float
 
 
-class OpenPair(Record):
-    """A label and a finding, by index, that nobody has settled as the same issue or not."""
+class OpenPair(IndexedPair):
+    """A pair that nobody has settled as the same issue or not."""
 
-    gold: int
-    finding: int
-    # Equal wherever this label meets this wording, so such pairs all fall the same way.
+    # Equal wherever this label meets this wording, so one answer settles all such pairs.
     key: str
     # Grader v4's estimate, for asking the likeliest first. It settles nothing.
     probability: float = 0
 
 
-class JudgeVerdict(Record):
-    """What a judge said of a label and a finding, by index."""
-
-    gold: int
-    finding: int
+class JudgeVerdict(IndexedPair):
     same: bool
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from pytest_nm_eval.corpus.reading import is_unchanged, read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import NotedResults, Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
@@ -63,20 +62,12 @@ def _cases_in(corpus: Corpus) -> dict[str, _LazyCase]:
     return {folder.name: _LazyCase(corpus, folder) for folder in folders}
 
 
-@dataclass
-class Current:
-    """Results fit to show, and what their reader should be told."""
-
-    results: list[Result] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
 def under_current_labels(
     stored: Sequence[Result],
     find_case: FindCase,
     find_grader: FindGrader,
     if_unchanged: Callable[[Result], CaseView | None] = lambda _: None,
-) -> Current:
+) -> NotedResults:
     """Each result scored again if its case's labels have changed since.
 
     Where the case is not at hand, the labels of its newest result are used.
@@ -85,7 +76,7 @@ def under_current_labels(
     briefs = _briefs_that_count(stored, find_case)
     grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
     views: dict[int, GitCaseView] = {}
-    current = Current()
+    current = NotedResults()
     absent, changed = set(), defaultdict(set)
     for result in stored:
         review, gold = result.review, result.gold
@@ -122,12 +113,12 @@ def under_grader(
     results: Iterable[Result],
     grader: Grader,
     watched: Callable[[list[Result]], Iterable[Result]] = iter,
-) -> Current:
+) -> NotedResults:
     """Each review once, scored by `grader` under the labels that its result carries.
 
     The reviews pass through `watched`, which may show progress.
     """
-    current = Current()
+    current = NotedResults()
     left_out = Counter[str]()
     for result in watched(one_per_review(results, grader.version)):
         scored = rescored(result, grader)

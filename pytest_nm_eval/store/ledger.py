@@ -6,7 +6,6 @@ import os
 import sys
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +14,9 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import check_version, shared
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import NotedResults, Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import JudgeVerdict, Match, OpenPair, Score
+from pytest_nm_eval.model.score import IndexedPair, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.text import ends_too_soon
 
@@ -38,26 +37,12 @@ def ledger_line(result: Result) -> dict[str, Any]:
     )
     score = result.score.model_dump(mode="json", exclude_defaults=True)
     gold = {} if result.gold is None else {"gold": [label.to_json() for label in result.gold]}
-    return {
-        "schema": LEDGER_VERSION,
-        **result.properties(),
-        **review,
-        **score,
-        **gold,
-    }
+    return {"schema": LEDGER_VERSION, **result.properties(), **review, **score, **gold}
 
 
-@dataclass
-class Ledger:
-    """What ledger files hold, and what the reader should be told about them."""
-
-    results: list[Result] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def read_ledgers(paths: Iterable[Path]) -> Ledger:
+def read_ledgers(paths: Iterable[Path]) -> NotedResults:
     """The results in the files. A result that is written twice counts once."""
-    ledger = Ledger()
+    ledger = NotedResults()
     known_gold: dict[str, tuple[Gold, ...]] = {}
     found: dict[object, Result] = {}
     for path in paths:
@@ -172,7 +157,7 @@ def _consistent(score: Score, gold: tuple[Gold, ...] | None, review: Review) -> 
         return Score(false_negative=score.true_issues, matches=(), **kept)
     labels, findings = range(len(gold or ())), range(len(review.gradable_findings or ()))
 
-    def exist(pairs: Iterable[Match | OpenPair | JudgeVerdict]) -> bool:
+    def exist(pairs: Iterable[IndexedPair]) -> bool:
         return all(pair.gold in labels and pair.finding in findings for pair in pairs)
 
     if not (exist(score.open_pairs) and exist(score.verdicts)):

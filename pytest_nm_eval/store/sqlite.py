@@ -100,6 +100,10 @@ class Database:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield self._db
 
+    def write(self, query: str, *values: object, durable: bool = False) -> None:
+        with self.writing(durable=durable) as db:
+            db.execute(query, values)
+
     def restore(self) -> bool:
         """If the file was deleted, write it again from the open connection, which still has it."""
         with self._lock, self.translating_errors():
@@ -199,11 +203,8 @@ class Store:
         return (self.folder / run.corpus).resolve()
 
     def add_run(self, run: Run, *, finished: bool = False) -> None:
-        with self._db.writing() as db:
-            db.execute(
-                "REPLACE INTO runs VALUES (?, ?, ?, ?)",
-                (run.id, run.plan_id, finished, run.model_dump_json()),
-            )
+        row = run.id, run.plan_id, finished, run.model_dump_json()
+        self._db.write("REPLACE INTO runs VALUES (?, ?, ?, ?)", *row)
 
     def runs(self) -> list[Run]:
         """Every run, oldest first. A resumed run counts from when it was resumed."""
@@ -211,8 +212,7 @@ class Store:
 
     def close_run(self, run_id: str) -> None:
         """Note that a run has nothing left to resume."""
-        with self._db.writing() as db:
-            db.execute("UPDATE runs SET finished = 1 WHERE id = ?", (run_id,))
+        self._db.write("UPDATE runs SET finished = 1 WHERE id = ?", run_id)
 
     def unfinished_runs(self) -> list[Run]:
         return self._records(Run, "SELECT run FROM runs WHERE NOT finished")
@@ -320,8 +320,7 @@ class Store:
         return bool(rows[0][0]) if rows else None
 
     def add_verdict(self, key: str, same: bool) -> None:
-        with self._db.writing(durable=True) as db:
-            db.execute("REPLACE INTO verdicts VALUES (?, ?)", (key, same))
+        self._db.write("REPLACE INTO verdicts VALUES (?, ?)", key, same, durable=True)
 
     def transcript(self, review: Review) -> Transcript | None:
         """The review's transcript, if one was kept."""
@@ -335,8 +334,7 @@ class Store:
 
     def add_transcript(self, review: Review, transcript: Transcript) -> None:
         packed = zlib.compress(transcript.model_dump_json(exclude_defaults=True).encode())
-        with self._db.writing() as db:
-            db.execute("REPLACE INTO transcripts VALUES (?, ?)", (review.review_id, packed))
+        self._db.write("REPLACE INTO transcripts VALUES (?, ?)", review.review_id, packed)
 
     def charges(self, run_ids: Container[str] | None = None) -> list[ModelCall]:
         """The calls to models other than for reviews, in these runs or ever."""
@@ -347,8 +345,7 @@ class Store:
 
     def add_charge(self, call: ModelCall) -> None:
         text = call.model_dump_json(exclude_defaults=True)
-        with self._db.writing(durable=True) as db:
-            db.execute("REPLACE INTO charges VALUES (?, ?)", (call.id, text))
+        self._db.write("REPLACE INTO charges VALUES (?, ?)", call.id, text, durable=True)
 
     def _run_lock(self, run_id: str) -> FileLock:
         return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)

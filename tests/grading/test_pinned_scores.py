@@ -30,7 +30,8 @@ def test_tier_and_score(row):
 
 
 def test_the_vocabulary_of_v3():
-    assert fingerprint(terms.FILLER, terms.GENERIC, terms.SYNONYMS) == "fb7b09b204918450"
+    lists = (terms.FILLER, terms.GENERIC, terms.SYNONYMS)
+    assert fingerprint(*(f"\n{words}" for words in lists)) == "fb7b09b204918450"
 
 
 def test_the_scores_of_v4_on_the_example_cases():
