@@ -65,7 +65,7 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
     # The labels that could be read, by their place in the file.
     gold: dict[str, Gold] = field(default_factory=dict)
-    # For further checks, as far as they could be read.
+    # For further checks, as far as they could be read. The case comes without its labels.
     case: Case | None = None
     diff: str = ""
 

@@ -17,7 +17,6 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_bytes, scratch_folder, write_bytes
 from pytest_nm_eval.model.case import Case, Manifest
-from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.text import counted
 
 BUNDLE_FILE = "commits.bundle"
@@ -286,19 +285,12 @@ def _why_lacking(clones: Sequence[Git], lost: Sequence[Manifest], commits: Colle
     what = f"cannot find commit {min(commits)[:10]} of the linked case {lost[0].id}{others}"
     if not clones:
         return f"{what}: the corpus is in no git repository; {NAME_THE_REPOSITORY}"
-    for clone in clones:
-        roots = clone.text("rev-list", "--max-parents=0", "--all").split()
-        if not clone.shallow and lost[0].repo_fingerprint in map(fingerprint, roots):
-            return (
-                f"{what}: the history of {clone.name} was rewritten, or is not up to date. Run "
-                "`git fetch`; or `nm-eval convert --linked` in a clone that still has the commit, "
-                "which bundles it; or remove the case"
-            )
     if any(clone.shallow for clone in clones):
         return f"{what}: {_why_incomplete(clones)}"
     return (
-        f"{what}: {_names(clones)} is another repository, or its history was rewritten; "
-        f"{NAME_THE_REPOSITORY}"
+        f"{what}: the history of {_names(clones)} was rewritten, or is not up to date. Run "
+        "`git fetch`, or `nm-eval convert --linked` in a clone that still has the commit. If the "
+        f"case is from another repository, {NAME_THE_REPOSITORY}"
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE
@@ -36,9 +36,6 @@ class PrunePlan(CommandResult):
     pruned: int
     left: int
     protected: dict[str, int]
-    cases: list[Case] = Field(exclude=True)
-    # The repositories that no case needs afterwards, by fingerprint.
-    unused_pools: set[str] = Field(exclude=True)
 
 
 def plan_prune(
@@ -71,7 +68,7 @@ def plan_prune(
 
     capped = [case for case in cases if case.manifest.source_round_id or not only_captured]
     excess = len(capped) - max_cases if max_cases > 0 else 0
-    remove: list[Case] = []
+    remove: list[str] = []
     protected = Counter[str]()
     for case in capped:
         if len(remove) >= excess:
@@ -79,31 +76,30 @@ def plan_prune(
         if reason := protection(case):
             protected[reason] += 1
         else:
-            remove.append(case)
-    going = Counter(case.manifest.repo_fingerprint for case in remove)
-    staying = Counter(case.manifest.repo_fingerprint for case in cases) - going
+            remove.append(case.id)
     return PrunePlan(
         max_cases=max_cases,
-        removed=[case.id for case in remove],
+        removed=remove,
         pruned=len(remove),
         left=len(capped) - len(remove),
         protected=dict(protected.most_common()),
-        cases=remove,
-        unused_pools=going.keys() - staying.keys(),
     )
 
 
 def prune(writer: CorpusWriter, plan: PrunePlan) -> None:
     """Carry out a plan that was made under the same lock."""
-    if captured := {case.id for case in plan.cases if case.manifest.source_round_id}:
+    cases, removed = read_cases(writer.corpus) if plan.removed else [], set(plan.removed)
+    going = [case for case in cases if case.id in removed]
+    if captured := {case.id for case in going if case.manifest.source_round_id}:
         pruned = _Pruned(case_ids=tuple(sorted(captured | pruned_ids(writer.corpus))))
         write_json(writer.corpus.root / _PRUNED_FILE, pruned.model_dump(mode="json"))
-    for case in plan.cases:
+    for case in going:
         writer.discard(case.folder)
         if case.pool:
             release_commits(writer, case.manifest.repo_fingerprint, case.id)
-    for fingerprint in plan.unused_pools:
-        writer.discard(writer.corpus.pool(fingerprint))
+    needed = {case.pool for case in cases if case.id not in removed}
+    for pool in filter(None, {case.pool for case in going} - needed):
+        writer.discard(pool)
 
 
 def pruned_ids(corpus: Corpus) -> set[str]:

@@ -42,16 +42,10 @@ class Holdout(TypedRecord):
         return frozenset(pin.case_id for pin in self.pins)
 
 
-def has_pin_file(corpus: Corpus) -> bool:
-    return (corpus.root / PINS_FILE).exists()
-
-
 def read_holdout(corpus: Corpus) -> Holdout:
     """The pins and the size as stored; no pins and the default size if nothing is."""
-    if not has_pin_file(corpus):
-        return Holdout()
     path = corpus.root / PINS_FILE
-    return Holdout.read(read_versioned(path, PINS_VERSION), path)
+    return Holdout.read(read_versioned(path, PINS_VERSION), path) if path.exists() else Holdout()
 
 
 def write_holdout(writer: CorpusWriter, holdout: Holdout) -> None:
@@ -76,7 +70,8 @@ def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Hol
     pins = sorted(valid.values(), key=_oldest_first)
     one_each = holdout.size == 0 or len(pins) > holdout.size
     if one_each:
-        pins = _first_of_each_stratum(pins)[: holdout.size or None]
+        oldest_of_each = {_key(pin.stratum): pin for pin in reversed(pins)}
+        pins = sorted(oldest_of_each.values(), key=_oldest_first)[: holdout.size or None]
     unpinned = _strata_without_a_pin(cases, pins)
     free = holdout.size - len(pins) if holdout.size else len(unpinned)
     shares = apportion([len(members) for members in unpinned], free, one_each=one_each)
@@ -110,13 +105,6 @@ def _oldest_first(pin: Pin) -> tuple[int, str]:
 
 def _key(stratum: Strata) -> str:
     return "\0".join(vars(stratum).values())
-
-
-def _first_of_each_stratum(pins: Iterable[Pin]) -> list[Pin]:
-    first: dict[str, Pin] = {}
-    for pin in pins:
-        first.setdefault(_key(pin.stratum), pin)
-    return list(first.values())
 
 
 def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:

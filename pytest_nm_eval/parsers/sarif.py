@@ -28,8 +28,6 @@ def sarif_findings(log: dict[str, Any], root: str = "") -> list[dict[str, Any]]:
     """The log's open problems, with a finding's keys. A tool that says it failed is an error."""
     try:
         runs = [_Run(run, root) for run in log["runs"] or ()]
-        for run in runs:
-            run.check_finished()
         if not runs:
             raise NmEvalError(_UNFINISHED)
         problems = [(run, r) for run in runs for r in run.data["results"] if _is_a_problem(r)]
@@ -59,8 +57,9 @@ class _Run:
         self._root = root
         self._calls = data.get("invocations") or []
         self._indexes: dict[tuple[int, str], dict[Any, Any]] = {}
+        self._check_finished()
 
-    def check_finished(self) -> None:
+    def _check_finished(self) -> None:
         # 3.20.21 and 3.20.22: a notification of level `error` means that the run failed.
         for note in (n for call in self._calls for k in _NOTIFICATIONS for n in call.get(k) or ()):
             component, descriptor = self._described(note.get("descriptor") or {}, "notifications")

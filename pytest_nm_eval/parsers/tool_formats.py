@@ -129,7 +129,9 @@ def _entry(entry: Any) -> Any:
         if _is_codex_finding(entry):
             return _codex_finding(entry)
         if _is_comment(entry):
-            return _github_finding(entry)
+            first, last = lines_of(entry)
+            place = {"file": entry["path"], "line": first, "end_line": last}
+            return place | {"description": entry["body"], "severity": entry.get("severity")}
     entry = {name.strip().lower(): value for name, value in entry.items() if value is not None}
     for key, names in _OTHER_NAMES.items():
         other = next((name for name in names if name in entry), None)
@@ -248,18 +250,6 @@ def is_review(value: Any) -> bool:
     if not isinstance(comments, list) or "findings" in value:
         return False
     return _is_comment(comments[0]) if comments else "event" in value
-
-
-def _github_finding(comment: dict[str, Any]) -> dict[str, Any]:
-    """The comment with a finding's keys."""
-    first, last = lines_of(comment)
-    return {
-        "file": comment["path"],
-        "line": first,
-        "end_line": last,
-        "description": comment["body"],
-        "severity": comment.get("severity"),
-    }
 
 
 def lines_of(comment: Mapping[str, Any]) -> tuple[Any, Any]:

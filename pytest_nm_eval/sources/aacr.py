@@ -19,7 +19,7 @@ from pytest_nm_eval.model.finding import Line, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind
 from pytest_nm_eval.model.record import Record, TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, manifest_of
+from pytest_nm_eval.sources.freezing import ReviewedChange, freeze
 
 CREDIT = (
     "AACR-Bench by Alibaba (Zhang et al., arXiv:2601.19494), Apache-2.0. "
@@ -152,10 +152,9 @@ def _change(git: Git, pull: PullRequest) -> ReviewedChange | str:
     # The data states no intent, so its published figures were made without one.
     change = ReviewedChange(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
     try:
-        manifest_of(change)
-    except NmEvalError as error:
-        return str(error).partition(";")[0]
-    return change
+        return change if change.lines else f"{base[:8]}..{head[:8]} changes nothing"
+    except GitError as error:
+        return str(error)
 
 
 def _gold(comment: _AacrComment, kind: Kind, repo: str) -> Gold:

@@ -13,7 +13,7 @@ from pydantic import Field
 from pytest_nm_eval.corpus.check import misplaced
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
-from pytest_nm_eval.corpus.reading import read_labels, read_labels_json
+from pytest_nm_eval.corpus.reading import read_labels, read_labels_json, read_manifest
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.execution.findings import KnownPaths
@@ -27,7 +27,7 @@ from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.json_text import value_of
 from pytest_nm_eval.parsers.tool_formats import entries_of, is_linter_report
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.freezing import find_change, freeze, manifest_of, storable
+from pytest_nm_eval.sources.freezing import find_change, freeze, storable
 from pytest_nm_eval.text import one_line
 
 # What `adjudicate` adds to a label.
@@ -71,16 +71,15 @@ def add_change(
             intent=change.intent if intent is None else storable(intent, git),
         )
         # Bad input is refused before the corpus is made.
-        folder = corpus.cases / manifest_of(change).id
+        folder = corpus.cases / change.manifest().id
         gold = list(map(KnownPaths.of_commits(change.commits).resolved, gold))
         for label in gold:
             if fault := misplaced(label, change.commits):
                 raise NmEvalError(f"the gold {one_line(label.description, 40)!r}: {fault}")
         _refuse_clashing_ids(read_labels(folder), gold)
+        if intent is not None and folder.exists() and read_manifest(folder).intent != change.intent:
+            raise NmEvalError(f"{folder} has another intent; edit it in manifest.json")
         with writing(corpus) as writer:
-            must_agree = intent is not None and writer.has_case(change.name)
-            if must_agree and freeze(writer, change).manifest.intent != change.intent:
-                raise NmEvalError(f"{folder} has another intent; edit it in manifest.json")
             manifest, is_new, _, _ = freeze(writer, change, list(dict.fromkeys(gold)))
     return Added(case_id=manifest.id, new=is_new, gold=len(read_labels(folder)), manifest=manifest)
 

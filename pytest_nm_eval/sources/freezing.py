@@ -78,6 +78,28 @@ class ReviewedChange:
         """Each changed path with its added and deleted lines."""
         return self.commits.git.changes(self.commits.base, self.commits.head)
 
+    def manifest(self) -> Manifest:
+        """The manifest of its case. Raises if the change is empty or its name is no id."""
+        commits = self.commits
+        if not self.lines:
+            raise NmEvalError(
+                f"{commits.base[:8]}..{commits.head[:8]} changes nothing; "
+                "name a commit, or a range as BASE..HEAD"
+            )
+        fields = {
+            "version": MANIFEST_VERSION,
+            "id": self.name,
+            "captured_at": int(time.time()),
+            "base_sha": commits.base,
+            "head_sha": commits.head,
+            "reviewed_head_sha": commits.head,
+            "intent": self.intent,
+            "changed_files": len(self.lines),
+            "changed_lines": sum(self.lines.values()),
+            "credit": self.credit,
+        }
+        return Manifest.read(fields, "the new case")
+
 
 class Frozen(NamedTuple):
     """The case, whether it is new, and how many labels and proposals it gained."""
@@ -120,7 +142,7 @@ def freeze(
 ) -> Frozen:
     """Make the change's case; if it is there, add the labels and proposals that it lacks."""
     commits, folder = change.commits, writer.corpus.cases / change.name
-    manifest = manifest_of(change)
+    manifest = change.manifest()
     if writer.has_case(change.name):
         old = read_manifest(folder)
         if (old.base_sha, old.reviewed_head_sha) != (commits.base, commits.head):
@@ -132,29 +154,6 @@ def freeze(
         write_json(draft / CHANGED_FILES, list(change.lines))
         proposed = _propose(draft, proposals)
     return Frozen(read_manifest(folder), True, len(gold), proposed)
-
-
-def manifest_of(change: ReviewedChange) -> Manifest:
-    """The manifest of the change's case. Raises if the change is empty or its name is no id."""
-    commits = change.commits
-    if not change.lines:
-        raise NmEvalError(
-            f"{commits.base[:8]}..{commits.head[:8]} changes nothing; "
-            "name a commit, or a range as BASE..HEAD"
-        )
-    fields = {
-        "version": MANIFEST_VERSION,
-        "id": change.name,
-        "captured_at": int(time.time()),
-        "base_sha": commits.base,
-        "head_sha": commits.head,
-        "reviewed_head_sha": commits.head,
-        "intent": change.intent,
-        "changed_files": len(change.lines),
-        "changed_lines": sum(change.lines.values()),
-        "credit": change.credit,
-    }
-    return Manifest.read(fields, "the new case")
 
 
 def _propose(folder: Path, offered: Sequence[Proposal]) -> int:

@@ -31,7 +31,7 @@ class EvalSettings(TypedRecord):
     """The `eval` section of the global configuration."""
 
     max_cases: int = 200
-    diversified_size: int | None = None
+    diversified_size: int = DEFAULT_SIZE
 
 
 @dataclass(frozen=True)
@@ -109,29 +109,26 @@ def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _log(database: Path) -> Path:
-    return database.with_name(f"{database.name}-wal")
-
-
 def _copy_between_checkpoints(path: Path, copy: Path) -> None:
     # A commit only appends to the log, and a torn last frame is ignored. Only a checkpoint can
     # spoil the copy, and that changes the database file or the log's header.
+    log, log_copy = Path(f"{path}-wal"), Path(f"{copy}-wal")
     for _ in range(_COPY_TRIES):
-        before = _checkpoint_marks(path)
+        before = _checkpoint_marks(path, log)
         shutil.copyfile(path, copy)
-        _log(copy).unlink(missing_ok=True)
+        log_copy.unlink(missing_ok=True)
         with suppress(FileNotFoundError):
-            shutil.copyfile(_log(path), _log(copy))
-        if _checkpoint_marks(path) == before:
+            shutil.copyfile(log, log_copy)
+        if _checkpoint_marks(path, log) == before:
             return
         time.sleep(0.05)
     raise NmEvalError(f"{path}: changes too fast to be read; try again")
 
 
-def _checkpoint_marks(path: Path) -> tuple[int, int, bytes]:
+def _checkpoint_marks(path: Path, log: Path) -> tuple[int, int, bytes]:
     header = b""
-    with suppress(FileNotFoundError), _log(path).open("rb") as log:
-        header = log.read(_WAL_HEADER_BYTES)
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        header = file.read(_WAL_HEADER_BYTES)
     status = path.stat()
     return status.st_mtime_ns, status.st_size, header
 
@@ -267,8 +264,7 @@ def holdout_of(corpus: Corpus) -> Holdout:
     if not corpus.belongs_to_no_mistakes:
         return read_holdout(corpus)
     size = Home(corpus.root.resolve().parent).settings().diversified_size
-    if size is None or size < 0:
-        size = DEFAULT_SIZE
+    size = DEFAULT_SIZE if size < 0 else size
     registry = corpus.root / "registry.sqlite"
     if not registry.exists():
         return Holdout(size=size)

@@ -18,7 +18,7 @@ from pytest_nm_eval.corpus.reading import (
     read_labels,
     read_labels_json,
 )
-from pytest_nm_eval.corpus.sets import has_pin_file, read_holdout, write_holdout
+from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import (
     CorpusWriter,
     labels_json,
@@ -95,10 +95,8 @@ def import_eval_store(
         mask = home.mask(state)
     imported, evaluations = NoMistakesImport(), []
     with Store(store) as results, writing(corpus) as writer:
-        pinned = read_holdout(corpus).case_ids
         with imported.noting_faults("the pins were not copied: "):
-            _copy_pins(writer, home)
-        imported.pins = len(read_holdout(corpus).case_ids - pinned)
+            imported.pins = _copy_pins(writer, home)
         for folder in watched(home.corpus.case_folders()):
             with imported.noting_faults(f"case {folder.name}: "):
                 case = read_case(home.corpus, folder)
@@ -139,22 +137,18 @@ def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMista
     imported.cases += 1
 
 
-def _copy_pins(writer: CorpusWriter, home: Home) -> None:
-    """Take over the holdout. A corpus that has its own gains only the pins of cases it lacks."""
-    holdout = holdout_of(home.corpus)
-    if has_pin_file(writer.corpus):
-        ours = read_holdout(writer.corpus)
-        new = [
-            pin
-            for pin in holdout.pins
-            if pin.case_id not in ours.case_ids
-            and not writer.has_case(pin.case_id)
-            and (home.corpus.cases / pin.case_id).is_dir()
-        ]
-        if not new:
-            return
-        holdout = ours.model_copy(update={"pins": (*ours.pins, *new)})
-    write_holdout(writer, holdout)
+def _copy_pins(writer: CorpusWriter, home: Home) -> int:
+    """Take over the holdout, and count the new pins. A corpus keeps any that it has."""
+    theirs, ours = holdout_of(home.corpus), read_holdout(writer.corpus)
+    if not (writer.corpus.root / PINS_FILE).exists():
+        write_holdout(writer, theirs)
+        return len(theirs.case_ids)
+    # A case that is here already and unpinned may have been tuned on.
+    arriving = {f.name for f in home.corpus.case_folders() if not writer.has_case(f.name)}
+    arriving -= ours.case_ids
+    if new := [pin for pin in theirs.pins if pin.case_id in arriving]:
+        write_holdout(writer, ours.model_copy(update={"pins": (*ours.pins, *new)}))
+    return len(new)
 
 
 def _masked(content: Any, mask: Mask) -> Any:
