@@ -1,14 +1,17 @@
-"""The figures of a pool of results. One that lacks evidence, or that open pairs decide, is None."""
+"""The figures of a pool of results, overall and broken down.
+
+A figure is None if it lacks evidence, or if unsettled pairs could still change it.
+"""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import graded
@@ -17,7 +20,7 @@ from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import COUNTS, KeywordFlags, Score
+from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")
@@ -41,141 +44,11 @@ class Steadiness(Record):
     always_found: int
     sometimes_found: int
     never_found: int
-    # Those that open pairs keep out of all three.
+    # Those that may belong to more than one of the three, since some review of them is unsettled.
     unsettled: int
     # The share that fared alike in every review; None while any is unsettled.
     agreement: float | None
     recall_by_repeat: dict[str, float | None]
-
-
-@dataclass(slots=True)
-class Tally:
-    """A count of true issues, once for each review."""
-
-    found: int = 0
-    unsettled: int = 0
-    issues: int = 0
-
-    def add(self, found: int, unsettled: int, issues: int = 1) -> None:
-        self.found += found
-        self.unsettled += unsettled
-        self.issues += issues
-
-    def add_score(self, score: Score) -> None:
-        self.found += score.true_positive
-        self.unsettled += score.unsettled
-        self.issues += score.true_issues
-
-    @property
-    def missed(self) -> int:
-        return self.issues - self.found - self.unsettled
-
-    @property
-    def recall(self) -> float | None:
-        return None if self.unsettled else share(self.found, self.issues)
-
-
-def share(part: float | None, whole: int) -> float | None:
-    """`part` of `whole`; None if either says nothing."""
-    return part / whole if whole and part is not None else None
-
-
-def recall_of(cases: Collection[Tally]) -> Slice | None:
-    """Recall over the cases; None if they have no true issue."""
-    total = Tally()
-    for case in cases:
-        total.add(case.found, case.unsettled, case.issues)
-    if not total.issues:
-        return None
-    # Sorted, so that the order of the results cannot change the rounding.
-    worst = best = recall_interval(sorted((case.found, case.issues) for case in cases))
-    if total.unsettled:
-        best = recall_interval(sorted((c.found + c.unsettled, c.issues) for c in cases))
-    return Slice(
-        cases=len(cases),
-        true_positive=total.found,
-        false_negative=total.missed,
-        unsettled=total.unsettled,
-        recall=total.recall,
-        recall_range=(total.found / total.issues, (total.found + total.unsettled) / total.issues),
-        interval=worst and best and (min(worst[0], best[0]), max(worst[1], best[1])),
-    )
-
-
-class Breakdowns:
-    """The true issues of graded results, tallied in one pass."""
-
-    def __init__(self, results: Sequence[Result]) -> None:
-        self._strata = defaultdict[tuple[str, Strata], Tally](Tally)
-        self._repeats = defaultdict[int, Tally](Tally)
-        # By case, and by the label's index, severity and source.
-        self._issues = defaultdict[tuple[str, int, str, str], Tally](Tally)
-        for result in results:
-            review, score = result.review, result.score
-            if not score.true_issues:
-                continue
-            self._repeats[review.repeat].add_score(score)
-            if review.strata:
-                self._strata[review.case_id, review.strata].add_score(score)
-            still_open = score.open_labels
-            for index, (label, finding) in enumerate(result.judged_gold()):
-                if label.is_true_issue:
-                    tally = self._issues[review.case_id, index, label.severity, label.source]
-                    tally.add(finding is not None, index in still_open)
-
-    def slices(self) -> dict[str, dict[str, Slice]]:
-        """For each of DIMENSIONS, the slice of each value."""
-        cases = defaultdict[tuple[str, str], dict[str, Tally]](lambda: defaultdict(Tally))
-
-        def count(dimension: str, value: str, case_id: str, tally: Tally) -> None:
-            cases[dimension, value][case_id].add(tally.found, tally.unsettled, tally.issues)
-
-        for (case_id, strata), tally in self._strata.items():
-            for name in STRATA:
-                count(name, getattr(strata, name), case_id, tally)
-        for (case_id, _, severity, source), tally in self._issues.items():
-            count("gold_severity", severity or "none", case_id, tally)
-            count("gold_source", _kind_of(source), case_id, tally)
-        slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
-        for (dimension, value), own in sorted(cases.items()):
-            if recall := recall_of(own.values()):
-                slices[dimension][value] = recall
-        return slices
-
-    def steadiness(self) -> Steadiness | None:
-        """How alike the reviews of a case are; None if there is nothing to compare."""
-        repeated = [tally for tally in self._issues.values() if tally.issues > 1]
-        if not repeated and len(self._repeats) < 2:
-            return None
-        always = sum(tally.found == tally.issues for tally in repeated)
-        never = sum(tally.missed == tally.issues for tally in repeated)
-        sometimes = sum(tally.found > 0 and tally.missed > 0 for tally in repeated)
-        unsettled = len(repeated) - always - never - sometimes
-        return Steadiness(
-            always_found=always,
-            sometimes_found=sometimes,
-            never_found=never,
-            unsettled=unsettled,
-            agreement=None if unsettled else share(always + never, len(repeated)),
-            recall_by_repeat={str(n): tally.recall for n, tally in sorted(self._repeats.items())},
-        )
-
-
-def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
-    """How many of the graded results' false negatives have each reason."""
-    counts = dict.fromkeys(EXPLANATIONS, 0)
-    for result in results:
-        if unexplained := result.score.false_negative:
-            for miss in misses_of(result):
-                counts[miss.reason] += 1
-                unexplained -= 1
-            counts["failed" if result.review.failed else "unknown"] += max(0, unexplained)
-    return counts
-
-
-def _kind_of(source: str) -> str:
-    """A source without its author, address or model, which would make a slice of each label."""
-    return source.partition(",")[0].partition(" by ")[0] or "none"
 
 
 class Figures(Record):
@@ -242,21 +115,12 @@ class Figures(Record):
     priced_replays: int
     average_duration_ms: float | None
 
+    # The range of each kind of precision and F1, by name.
+    ranges: dict[str, Interval | None] = Field(exclude=True)
+
     @property
     def true_issues(self) -> int:
         return self.true_positive + self.false_negative + self.unsettled
-
-    def range_of(self, name: str) -> Interval | None:
-        """The lowest and highest value that a figure can take once every pair is settled."""
-        if name in ("recall", "precision", "f1"):
-            known: Interval | None = getattr(self, f"{name}_range")
-            return known
-        if (value := getattr(self, name)) is None:
-            return None
-        if name not in ("precision_lower", "f1_lower"):
-            return value, value
-        counts = (self.true_positive, self.false_negative, self.false_positive, self.pending)
-        return value, getattr(_Confusion(*counts).at_best(self.unsettled), name) or 0
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -282,61 +146,47 @@ class Figures(Record):
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
 
 
-class _Confusion(NamedTuple):
-    found: int
-    missed: int
-    false: int
-    pending: int
+@dataclass(slots=True)
+class _Tally:
+    """A count of true issues, once for each review."""
 
-    def at_best(self, unsettled: int) -> "_Confusion":
-        """With every unsettled issue found."""
-        return self._replace(found=self.found + unsettled, pending=max(0, self.pending - unsettled))
+    found: int = 0
+    unsettled: int = 0
+    missed: int = 0
 
-    def at_worst(self, unsettled: int, unsettled_false: int) -> "_Confusion":
-        """With every unsettled issue missed, and every unsettled false positive raised."""
-        raised = min(unsettled_false, self.pending)
-        missed = self.missed + unsettled
-        return _Confusion(self.found, missed, self.false + raised, self.pending - raised)
+    def add(self, found: int, unsettled: int, missed: int) -> None:
+        self.found += found
+        self.unsettled += unsettled
+        self.missed += missed
 
     @property
-    def precision(self) -> float | None:
-        return share(self.found, self.found + self.false)
+    def issues(self) -> int:
+        return self.found + self.unsettled + self.missed
 
     @property
-    def precision_lower(self) -> float | None:
-        return share(self.found, self.found + self.false + self.pending)
-
-    @property
-    def f1(self) -> float | None:
-        return share(2 * self.found, 2 * self.found + self.missed + self.false)
-
-    @property
-    def f1_lower(self) -> float | None:
-        return share(2 * self.found, 2 * self.found + self.missed + self.false + self.pending)
+    def recall(self) -> float | None:
+        return None if self.unsettled else _share(self.found, self.issues)
 
 
 def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> Figures:
-    """The figures of results that may be pooled: see `analysis.grouping`."""
+    """The figures of results that have one grader and one variant of a candidate."""
     reviews = [result.review for result in results]
     scored = graded(results)
     labeled = [result for result in scored if result.has_gold]
     scores = [result.score for result in labeled]
     counts = {name: sum(map(attrgetter(name), scores)) for name in COUNTS}
     counts["pending"] = sum(result.score.pending for result in scored)
-    by_case = defaultdict[str, Tally](Tally)
-    for result in labeled:
-        by_case[result.review.case_id].add_score(result.score)
-    cases = [tally for tally in by_case.values() if tally.issues]
-    recall = recall_of(cases)
+    cases = _tallies(labeled, "case_id").values()
+    recall = _recall_of(cases) if cases else None
     found, unsettled = counts["true_positive"], sum(case.unsettled for case in cases)
     issues = sum(case.issues for case in cases)
     unsettled_false = sum(len(s.open_labels) - s.unsettled for s in scores if s.open_pairs)
-    known = _Confusion(found, counts["false_negative"], counts["false_positive"], counts["pending"])
-    worst, best = known.at_worst(unsettled, unsettled_false), known.at_best(unsettled)
-    precision_range = _range(worst.precision, best.precision)
-    # With nothing known to be false, F1 would be recall in a better light.
-    has_f1 = issues > 0 and counts["false_positive_gold"] > 0
-    f1_range = _range(worst.f1, best.f1) if has_f1 else None
+    ranges = _ranges(counts, unsettled, unsettled_false)
+    if not labeled:
+        ranges["precision_lower"] = None
+    if not (issues and counts["false_positive_gold"]):
+        # With nothing known to be false, F1 would be recall in a better light.
+        ranges |= {"f1": None, "f1_lower": None}
     flags = [flag for r in labeled if r.score.keyword_flags for flag in _keyword_flags(r)]
     doubts = [_doubtful(result) for result in labeled if result.score.doubts]
     tokens = [review.usage.tokens for review in reviews]
@@ -348,7 +198,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         cases=len({review.case_id for review in reviews}),
         repeats=len({review.repeat for review in reviews}),
         labeled_replays=len(labeled),
-        pending_cases=len({r.review.case_id for r in scored} - by_case.keys()),
+        pending_cases=len({r.review.case_id for r in scored} - {r.review.case_id for r in labeled}),
         ungraded=len(results) - len(scored),
         ungraded_reasons=Counter(filter(None, (r.score.ungraded for r in results))),
         **counts,
@@ -361,22 +211,23 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         recall=recall and recall.recall,
         recall_range=recall and recall.recall_range,
         recall_hint=(found + sum(s.likely_found for s in scores)) / issues if unsettled else None,
-        exact_recall=share(counts["true_positive_exact"], issues),
+        exact_recall=_share(counts["true_positive_exact"], issues),
         case_recall=None if unsettled else _mean([case.found / case.issues for case in cases]),
         interval=recall and recall.interval,
         # Whether there is a precision at all may itself depend on an open pair.
-        precision=_settled(precision_range) if known.precision is not None else None,
-        precision_range=precision_range,
-        f1=_settled(f1_range),
-        f1_range=f1_range,
-        precision_lower=worst.precision_lower if labeled else None,
-        f1_lower=worst.f1_lower if has_f1 else None,
+        precision=_settled(ranges["precision"]) if found + counts["false_positive"] else None,
+        precision_range=ranges["precision"],
+        f1=_settled(ranges["f1"]),
+        f1_range=ranges["f1"],
+        precision_lower=ranges["precision_lower"] and ranges["precision_lower"][0],
+        f1_lower=ranges["f1_lower"] and ranges["f1_lower"][0],
+        ranges=ranges,
         findings_per_review=_mean([r.finding_count for r in scored if not r.review.failed]),
         keyword_gold=len(flags),
         on_topic_rate=_mean([flag.on_topic for flag in flags]),
         cause_right_rate=_mean([flag.cause_right for flag in flags]),
-        average_tokens=share(_total(tokens), len(reviews)),
-        average_cost_usd=share(total_cost, len(reviews)),
+        average_tokens=_share(_total(tokens), len(reviews)),
+        average_cost_usd=_share(total_cost, len(reviews)),
         total_cost_usd=total_cost,
         replays_with_tokens=len(tokens) - tokens.count(None),
         replays_with_cost=len(costs) - costs.count(None),
@@ -385,13 +236,124 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     )
 
 
-def _range(worst: float | None, best: float | None) -> Interval | None:
-    """An end at which no finding would match any label counts as 0."""
-    return None if worst is None and best is None else (worst or 0, best or 0)
+def breakdowns_of(
+    results: Sequence[Result],
+) -> tuple[dict[str, dict[str, Slice]], Steadiness | None]:
+    """The slice of graded results for each value of each of DIMENSIONS, and their steadiness."""
+    issues = defaultdict[tuple[str, int, str, str], _Tally](_Tally)
+    for result in results:
+        still_open = result.score.open_labels
+        for index, (label, finding) in enumerate(result.judged_gold()):
+            if label.is_true_issue:
+                found, unsettled = finding is not None, index in still_open
+                tally = issues[result.review.case_id, index, label.severity, label.source]
+                tally.add(found, unsettled, not (found or unsettled))
+    cases = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
+    for (case_id, strata), own in _tallies(results, "case_id", "strata").items():
+        for key in strata or ():
+            cases[key][case_id].add(own.found, own.unsettled, own.missed)
+    for (case_id, _, severity, source), own in issues.items():
+        # A source's author, address or model would make a slice of each label.
+        kind = source.partition(",")[0].partition(" by ")[0]
+        for key in (("gold_severity", severity or "none"), ("gold_source", kind or "none")):
+            cases[key][case_id].add(own.found, own.unsettled, own.missed)
+    slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
+    for (dimension, value), by_case in sorted(cases.items()):
+        slices[dimension][value] = _recall_of(by_case.values())
+    return slices, _steadiness(issues.values(), _tallies(results, "repeat"))
+
+
+def _steadiness(issues: Iterable[_Tally], repeats: dict[int, _Tally]) -> Steadiness | None:
+    repeated = [tally for tally in issues if tally.issues > 1]
+    if not repeated and len(repeats) < 2:
+        return None
+    always = sum(tally.found == tally.issues for tally in repeated)
+    never = sum(tally.missed == tally.issues for tally in repeated)
+    sometimes = sum(tally.found > 0 and tally.missed > 0 for tally in repeated)
+    unsettled = len(repeated) - always - never - sometimes
+    return Steadiness(
+        always_found=always,
+        sometimes_found=sometimes,
+        never_found=never,
+        unsettled=unsettled,
+        agreement=None if unsettled else _share(always + never, len(repeated)),
+        recall_by_repeat={str(n): tally.recall for n, tally in sorted(repeats.items())},
+    )
+
+
+def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
+    """How many of the graded results' false negatives have each reason."""
+    counts = dict.fromkeys(EXPLANATIONS, 0)
+    for result in results:
+        if unexplained := result.score.false_negative:
+            for miss in misses_of(result):
+                counts[miss.reason] += 1
+                unexplained -= 1
+            counts["failed" if result.review.failed else "unknown"] += max(0, unexplained)
+    return counts
+
+
+def _recall_of(cases: Collection[_Tally]) -> Slice:
+    """Recall over cases that each have a true issue."""
+    total = _Tally()
+    for case in cases:
+        total.add(case.found, case.unsettled, case.missed)
+    # Sorted, so that the order of the results cannot change the rounding.
+    worst = best = recall_interval(sorted((case.found, case.issues) for case in cases))
+    if total.unsettled:
+        best = recall_interval(sorted((c.found + c.unsettled, c.issues) for c in cases))
+    return Slice(
+        cases=len(cases),
+        true_positive=total.found,
+        false_negative=total.missed,
+        unsettled=total.unsettled,
+        recall=total.recall,
+        recall_range=(total.found / total.issues, (total.found + total.unsettled) / total.issues),
+        interval=worst and best and (min(worst[0], best[0]), max(worst[1], best[1])),
+    )
+
+
+def _tallies(results: Iterable[Result], *fields: str) -> dict[Any, _Tally]:
+    """The true issues under each value of these fields of a review."""
+    tallies, key = defaultdict[Any, _Tally](_Tally), attrgetter(*fields)
+    for result in results:
+        if (score := result.score).true_issues:
+            tally = tallies[key(result.review)]
+            tally.add(score.true_positive, score.unsettled, score.false_negative)
+    return tallies
+
+
+def _ranges(
+    counts: dict[str, int], unsettled: int, unsettled_false: int
+) -> dict[str, Interval | None]:
+    """Precision and F1, from the worst way to settle the open pairs to the best."""
+    found, false, pending = counts["true_positive"], counts["false_positive"], counts["pending"]
+    missed, raised = counts["false_negative"], min(unsettled_false, pending)
+    worst = _ratios(found, missed + unsettled, false + raised, pending - raised)
+    best = _ratios(found + unsettled, missed, false, max(0, pending - unsettled))
+    # An end at which no finding would match any label counts as 0.
+    return {
+        name: None if worst[name] is best[name] is None else (worst[name] or 0, best[name] or 0)
+        for name in worst
+    }
+
+
+def _ratios(found: int, missed: int, false: int, pending: int) -> dict[str, float | None]:
+    return {
+        "precision": _share(found, found + false),
+        "precision_lower": _share(found, found + false + pending),
+        "f1": _share(2 * found, 2 * found + missed + false),
+        "f1_lower": _share(2 * found, 2 * found + missed + false + pending),
+    }
 
 
 def _settled(ends: Interval | None) -> float | None:
     return ends[0] if ends and ends[0] == ends[1] else None
+
+
+def _share(part: float | None, whole: int) -> float | None:
+    """None if the part is not known, or the whole is zero."""
+    return part / whole if whole and part is not None else None
 
 
 def _mean(values: Sequence[float]) -> float | None:
@@ -399,7 +361,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _total(values: Sequence[float | None]) -> float | None:
-    """The sum, if every part is known: a sum of some would flatter."""
+    """The sum, if every part is known: a partial sum would understate the cost."""
     known = [value for value in values if value is not None]
     return math.fsum(known) if known and len(known) == len(values) else None
 

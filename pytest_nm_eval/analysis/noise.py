@@ -1,7 +1,7 @@
 """Findings that say little: too many unmatched ones, and texts that recur across cases."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from statistics import fmean
 
 from pytest_nm_eval.errors import NmEvalError
@@ -33,13 +33,8 @@ def noise_limit(other: float, max_noise: float | None) -> float:
     return max(USUAL_NOISE, 2 * other) if max_noise is None else max_noise
 
 
-def floods_among(pools: Mapping[str, Sequence[Result]], max_noise: float | None) -> dict[str, str]:
-    """The reason for each side that is too noisy beside the quietest."""
-    return too_noisy({label: noise_of(own) for label, own in pools.items()}, max_noise)
-
-
 def too_noisy(noises: Mapping[str, float], max_noise: float | None) -> dict[str, str]:
-    """As `floods_among`, given each side's noise."""
+    """The reason for each side that is too noisy beside the quietest."""
     quietest = min(noises, key=noises.__getitem__, default="")
     least = noises.get(quietest, 0)
     limit = f"both {USUAL_NOISE} and twice the {least:.1f} of {quietest}"

@@ -1,7 +1,7 @@
 """Precision as one figure: the share of all findings that are real, estimated from a sample.
 
-A finding is real if it is the first of its review to state a true issue. Only drawn findings
-speak for the pending ones, so that it does not matter which others a person chose to judge.
+A finding is real if it is the first of its review to state a true issue. The unmatched ones are
+estimated only from those drawn at random, so it does not matter which others a person judged.
 """
 
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_nm_eval.analysis.grouping import graded, group
-from pytest_nm_eval.analysis.stats import Interval, StratumSample, Total, estimate_total
+from pytest_nm_eval.analysis.stats import Interval, StratumSample, estimate_total
 from pytest_nm_eval.grading.plain import NEAR_LINES, plain
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Wording
@@ -71,7 +71,7 @@ class _Group:
     drawn: _Answers = field(default_factory=Counter)
 
     def tally(self) -> StratumSample:
-        # Without a draw, or with nothing left to judge, each finding speaks for itself alone.
+        # Without a draw, or with nothing left to judge, the findings are counted, not sampled.
         seen = self.drawn if self.drawn and self.all[None] else self.all
         return StratumSample(self.all.total(), seen.total(), seen[True], seen[None], self.times)
 
@@ -85,8 +85,14 @@ def sampled_precision(results: Sequence[Result], sample: Sample | None) -> Sampl
     answered = sum(g.drawn[True] + g.drawn[False] for g in groups)
     if not (answered if pending else real + false):
         return None
-    total = _within(estimate_total(g.tally() for g in groups), real, real + pending)
-    estimate, low, high = (amount / (real + false + pending) for amount in total)
+    estimate, low, high = estimate_total(g.tally() for g in groups)
+    if high < real or low > real + pending:
+        low, high = real, real + pending
+    # The labels bound the true total, so to clip to those bounds only moves a figure toward it.
+    estimate, low, high = (
+        min(max(amount, real), real + pending) / (real + false + pending)
+        for amount in (estimate, low, high)
+    )
     return SampledPrecision(
         estimate,
         (low, high),
@@ -94,13 +100,6 @@ def sampled_precision(results: Sequence[Result], sample: Sample | None) -> Sampl
         unanswered=sum(g.drawn[None] for g in groups),
         left_out=sum(g.all[None] * g.times for g in groups if not g.drawn),
     )
-
-
-def _within(total: Total, least: int, most: int) -> Total:
-    """The total, kept to what the labels allow. That only moves it toward the truth."""
-    estimate, low, high = (min(max(amount, least), most) for amount in total)
-    is_refuted = total.high < least or total.low > most
-    return Total(estimate, least, most) if is_refuted else Total(estimate, low, high)
 
 
 def _groups(results: Sequence[Result], sample: Sample) -> list[_Group]:

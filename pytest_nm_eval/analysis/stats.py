@@ -1,4 +1,4 @@
-"""Statistics of a paired difference: a permutation test, an interval, and power.
+"""The paired permutation test with its power, and confidence intervals.
 
 The test assumes nothing about the shape of the data, so it holds with few cases, with ties, and
 for a reviewer that never varies.
@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 from pytest_nm_eval.model.record import Record
 
+Interval = tuple[float, float]
+
 LEVEL = 0.05
 POWER = 0.8
 
 _quantile = NormalDist().inv_cdf
+_Z = _quantile(1 - LEVEL / 2)
 
 # The differences that chance could give in one case, each with its probability.
 _Distribution = Sequence[tuple[float, float]]
@@ -50,7 +53,7 @@ class Difference(Record):
     before: float
     after: float
     difference: float
-    interval: tuple[float, float] | None = None
+    interval: Interval | None = None
     # None for a figure that is only estimated.
     p_value: float | None = None
 
@@ -142,10 +145,7 @@ def _lower_tail(
 
 
 def estimate(
-    samples: Sequence[PairedSample],
-    *,
-    interval: tuple[float, float] | None = None,
-    p_value: float | None = None,
+    samples: Sequence[PairedSample], interval: Interval | None = None, p_value: float | None = None
 ) -> Difference:
     """The figure on each side: the sum of the cases' means over the sum of their weights."""
     weight = sum(sample.weight for sample in samples)
@@ -180,7 +180,7 @@ def with_test(
             interval = min(low, 0.0), max(high, 0.0)
         else:
             interval = (max(low, 0.0), high) if _shift(samples) > 0 else (low, min(high, 0.0))
-    return estimate(samples, interval=interval, p_value=p_value)
+    return estimate(samples, interval, p_value)
 
 
 def fewest_cases(level: float) -> int:
@@ -200,7 +200,7 @@ def more_cases_to_show(samples: Sequence[PairedSample], size: float) -> int:
     count = len(samples)
     spread = max(1.0, sum(sample.difference**2 for sample in samples))
     error = math.sqrt(spread) / sum(sample.weight for sample in samples)
-    needed = count * ((_quantile(1 - LEVEL / 2) + _quantile(POWER)) * error / size) ** 2
+    needed = count * ((_Z + _quantile(POWER)) * error / size) ** 2
     return max(1, math.ceil(needed) - count)
 
 
@@ -210,7 +210,7 @@ def _shift(samples: Sequence[PairedSample]) -> float:
 
 
 def _standard_error(samples: Sequence[PairedSample], least_spread: float) -> float:
-    """Cases that all agree do not prove that the next would, hence the floor on their spread."""
+    """`least_spread` keeps it above zero where a few cases happen to differ by the same amount."""
     count, shift = len(samples), _shift(samples)
     spread = sum((sample.difference - shift * sample.weight) ** 2 for sample in samples)
     variance = max(spread, least_spread) * count / (count - 1)
@@ -219,7 +219,7 @@ def _standard_error(samples: Sequence[PairedSample], least_spread: float) -> flo
 
 def _interval(
     samples: Sequence[PairedSample], level: float, least_spread: float
-) -> tuple[float, float] | None:
+) -> Interval | None:
     if len(samples) < 2:
         return None
     from scipy.special import stdtrit
@@ -227,12 +227,6 @@ def _interval(
     reach = float(stdtrit(len(samples) - 1, 1 - level / 2)) * _standard_error(samples, least_spread)
     shift = _shift(samples)
     return shift - reach, shift + reach
-
-
-Interval = tuple[float, float]
-
-_Z = 1.959963984540054
-_TAIL = 0.025
 
 
 def recall_interval(cases: Collection[tuple[float, float]]) -> Interval | None:
@@ -278,14 +272,8 @@ class StratumSample(NamedTuple):
     weight: int = 1
 
 
-class Total(NamedTuple):
-    estimate: float
-    low: float
-    high: float
-
-
-def estimate_total(strata: Iterable[StratumSample]) -> Total:
-    """How many findings in all the strata are real, with a 95% interval.
+def estimate_total(strata: Iterable[StratumSample]) -> tuple[float, float, float]:
+    """How many findings in all the strata are real, and the ends of its 95% interval.
 
     An unanswered one counts as not real, except at the high end. Each stratum has an exact
     hypergeometric interval, and their margins are combined like independent standard errors.
@@ -303,7 +291,7 @@ def estimate_total(strata: Iterable[StratumSample]) -> Total:
         above += (weight * (excluded - _fewest(size, drawn, unreal))) ** 2
     # The truth is a whole number, which an end must not miss by a fraction.
     low, high = round(least - math.sqrt(below), 6), round(most + math.sqrt(above), 6)
-    return Total(least, math.floor(low), math.ceil(high))
+    return least, math.floor(low), math.ceil(high)
 
 
 def _fewest(size: int, drawn: int, seen: int) -> int:
@@ -315,7 +303,7 @@ def _fewest(size: int, drawn: int, seen: int) -> int:
             math.exp(_log_choose(held, n) + _log_choose(size - held, drawn - n) - every_draw)
             for n in range(seen, min(held, drawn) + 1)
         )
-        return sum(chances) > _TAIL
+        return sum(chances) > LEVEL / 2
 
     return seen + bisect_left(range(seen, size - (drawn - seen)), True, key=is_plausible)
 

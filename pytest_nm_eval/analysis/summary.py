@@ -9,10 +9,10 @@ from pydantic import Field, InstanceOf, computed_field
 
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
 from pytest_nm_eval.analysis.figures import (
-    Breakdowns,
     Figures,
     Slice,
     Steadiness,
+    breakdowns_of,
     figures_of,
     misses_by_reason,
 )
@@ -24,7 +24,7 @@ from pytest_nm_eval.analysis.grouping import (
     group,
     variant_labels,
 )
-from pytest_nm_eval.analysis.noise import floods_among
+from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.runs import missing_replays, run_starts
 from pytest_nm_eval.analysis.stats import Interval
@@ -149,14 +149,14 @@ def _cohort(
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
     # A candidate that never answered must not set the standard for how quiet one can be.
-    answering = {k: pool for k, pool in pools.items() if figures[k].findings_per_review is not None}
-    floods = floods_among(answering, max_noise)
+    answering = (label for label in pools if figures[label].findings_per_review is not None)
+    floods = too_noisy({label: noise_of(pools[label]) for label in answering}, max_noise)
     rows = []
     for label, pool in pools.items():
         variant, scored = Variant.of(pool[0].review), graded(pool)
         absent = sum(missing[run, variant] for run in {r.review.run_id for r in pool})
         incomplete = _why_incomplete(figures[label], cohort_cases=cases, absent=absent)
-        breakdowns, sampled = Breakdowns(scored), sampled_precision(pool, sample)
+        (breakdowns, steadiness), sampled = breakdowns_of(scored), sampled_precision(pool, sample)
         row = Row(
             **dict(figures[label]),
             **variant._asdict(),
@@ -168,8 +168,8 @@ def _cohort(
             missing_replays=absent,
             unranked=incomplete or _why_unranked(figures[label], is_flood=label in floods),
             misses=misses_by_reason(scored),
-            breakdowns=breakdowns.slices(),
-            steadiness=breakdowns.steadiness(),
+            breakdowns=breakdowns,
+            steadiness=steadiness,
             results=pool,
             incomplete=incomplete,
             flood=floods.get(label),

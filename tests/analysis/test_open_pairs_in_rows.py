@@ -100,7 +100,7 @@ def test_every_way_of_settling_the_pairs_stays_within_the_ranges(seed):
     for _ in range(10):
         after = figures(lambda: chance.choice(["same", "noise"]))
         for name in ("recall", "precision", "f1", "precision_lower", "f1_lower"):
-            low, high = before.range_of(name)
+            low, high = (before.ranges | {"recall": before.recall_range})[name]
             assert low <= (getattr(after, name) or 0) <= high
         assert before.recall in (None, after.recall)
         assert before.precision in (None, after.precision)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
@@ -10,6 +11,7 @@ from pytest_nm_eval.analysis.pairing import newest_form, of_form
 from pytest_nm_eval.analysis.runs import coverage, subset_of, without_run
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
+from pytest_nm_eval.grading.plain import NEAR_LINES
 from pytest_nm_eval.grading.rescore import one_per_review, rescored
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.gold import Gold
@@ -20,6 +22,8 @@ from pytest_nm_eval.text import counted, one_line
 
 NOT_RUN = "not in this run"
 _HOLDOUT_SETS = ("the set diversified", "the set tune")
+# An edited label is still the same label if this share of its words is unchanged.
+_SAME_WORDS = 0.5
 
 
 class UnfitBaselineError(NmEvalError):
@@ -66,7 +70,7 @@ class Reference:
         return graded(result for own in self.cases.values() for result in own)
 
     def check(self, compared: Mapping[str, Sequence[Result]], subset: str) -> None:
-        """Raise unless these of its results stand for both the run and the baseline."""
+        """Raise unless the `compared` results cover enough of the run, and of the baseline."""
         labeled = [case_id for case_id, case in self.current.items() if case.gold != ()]
         scored = sum(map(len, compared.values()))
         lacking = self.failed + sum(len(self.cases.get(c, ())) for c in labeled) - scored
@@ -138,17 +142,14 @@ class Baseline:
                 _add_case(reference, one_per_review(results, grader.version), grader)
             else:
                 reference.left_out[case_id] = NOT_RUN
-        notes = reference.notes
         if len(own) < len(self._by_name[name]):
-            notes.append(
-                f"the baseline holds several prompts or commands of {name}; the last counts"
-            )
+            note = f"the baseline holds several prompts or commands of {name}; the last counts"
+            reference.notes.append(note)
         if self._own_lines:
-            notes.append(
-                f"{counted(self._own_lines, 'line')} of the baseline left out: this run's own"
-            )
-        if reference.failed:
-            notes.append(f"{counted(reference.failed, 'failed review')} of the baseline left out")
+            lines = counted(self._own_lines, "line")
+            reference.notes.append(f"{lines} of the baseline left out: this run's own")
+        if failed := reference.failed:
+            reference.notes.append(f"{counted(failed, 'failed review')} of the baseline left out")
         return reference
 
     def _counterpart(self, candidate: str) -> tuple[str, list[Result]]:
@@ -193,7 +194,7 @@ def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> 
     case_id = lines[0].review.case_id
     current = reference.current[case_id]
     alike, change = of_form(lines, (current.code_fingerprint, current.brief_fingerprint))
-    # Counted as misses, its own failures would lower the bar.
+    # To count the baseline's failed reviews as misses would make it easier to pass.
     completed = [result for result in alike if not result.review.failed]
     scored = reference.cases[case_id] = list(_rescored(completed, current, grader))
     if current.gold != ():
@@ -227,10 +228,18 @@ def _answer(review: Review) -> Hashable:
 
 
 def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
-    """The labels that the case no longer has, by id or else by wording, as the same kind."""
+    """The labels that the case no longer has, or has only in a very different form."""
     if current is None or current == labels:
         return []
-    kept = {(g.is_true_issue, name) for g in current for name in (g.id, g.description) if name}
-    return [
-        g for g in labels if kept.isdisjoint((g.is_true_issue, n) for n in (g.id, g.description))
-    ]
+    return [old for old in labels if not any(_is_kept(old, new) for new in current)]
+
+
+def _is_kept(old: Gold, new: Gold) -> bool:
+    """An id alone proves nothing, since another issue may have been written under it."""
+    is_far = old.line and new.line and abs(old.line - new.line) > NEAR_LINES
+    if old.is_true_issue != new.is_true_issue or (old.file and old.file != new.file) or is_far:
+        return False
+    if old.description == new.description or not old.id or old.id != new.id:
+        return old.description == new.description
+    before, after = (label.description.casefold().split() for label in (old, new))
+    return SequenceMatcher(None, before, after).ratio() >= _SAME_WORDS

@@ -53,7 +53,7 @@ class EarlyStop:
         baseline = gate.baseline_for(reused)
         for name, cases in plan.items():
             before = by_case(baseline.reference(name, cases, grader).results) if baseline else None
-            self._watches[name] = _Watch(gate.limits, before, cases, repeats)
+            self._watches[name] = _Watch(gate, before, cases, repeats)
 
     def observe(self, result: Result) -> str | None:
         """The reason to stop, once the gate has surely failed."""

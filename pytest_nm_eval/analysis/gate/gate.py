@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from pytest_nm_eval.analysis.figures import figures_of
 from pytest_nm_eval.analysis.gate.baseline import Baseline, CurrentCase, UnfitBaselineError
@@ -49,27 +50,23 @@ from pytest_nm_eval.text import counted
 PlannedCases = Mapping[str, Mapping[str, CurrentCase]]
 
 _NAMED_CASES = 5
+_NO_REVIEW = Failure("cut_short", "no review was made, so there is nothing to judge")
 
 
-class Gate:
+@dataclass(kw_only=True)
+class Gate(Limits):
     """What a run must meet. `baseline` is a ledger as it was read; the gate scores it again."""
 
-    def __init__(
-        self,
-        *,
-        baseline: Sequence[Result] | None = None,
-        max_drop: float | None = None,
-        floors: Mapping[str, float] | None = None,
-        max_noise: float | None = None,
-    ) -> None:
-        if baseline is not None and not baseline:
+    baseline: Sequence[Result] | None = None
+
+    def __post_init__(self) -> None:
+        if self.baseline is not None and not self.baseline:
             raise NmEvalError("the baseline holds no results; write one with --nm-eval-ledger=FILE")
-        if max_drop is not None and baseline is None:
+        if self.max_drop is not None and self.baseline is None:
             raise NmEvalError("max-drop needs a baseline to drop from; name a ledger as baseline")
-        if max_drop is not None and not 0 <= max_drop <= 1:
-            raise NmEvalError(f"max-drop is from 0 to 1, with 0.05 for 5 points (got {max_drop:g})")
-        check_max_noise(max_noise)
-        self.baseline, self.limits = baseline, Limits(max_drop, floors or {}, max_noise)
+        if (drop := self.max_drop) is not None and not 0 <= drop <= 1:
+            raise NmEvalError(f"max-drop is from 0 to 1, with 0.05 for 5 points (got {drop:g})")
+        check_max_noise(self.max_noise)
 
     def baseline_for(self, judged: Iterable[Review]) -> Baseline | None:
         """The baseline of a run that has these reviews, which are never part of it."""
@@ -100,7 +97,7 @@ class Gate:
             if compared:
                 reference.check(compared, subset)
                 cases = [(own, repeats) for own in compared.values()]
-                check_power(reference.candidate, cases, self.limits)
+                check_power(reference.candidate, cases, self)
                 warnings += _baseline_warnings(compared.values())
             else:
                 warnings.append(
@@ -133,12 +130,12 @@ class Gate:
         if stopped_early:
             done = f"{len(results):,} of {counted(sum(planned.values()), 'review')}"
             message = f"stopped early, after {done}, as the gate had surely failed"
-            failures.append(Failure(kind="stopped_early", message=message))
+            failures.append(Failure("stopped_early", message))
         elif not results and not planned:
-            failures.append(_no_review())
+            failures.append(_NO_REVIEW)
         else:
             verdicts += [
-                CandidateVerdict(candidate=name, failures=_cut_short(0, count) or [_no_review()])
+                CandidateVerdict(candidate=name, failures=_cut_short(0, count) or [_NO_REVIEW])
                 for name, count in planned.items()
                 if name not in made
             ]
@@ -158,30 +155,30 @@ class Gate:
         failures: list[Failure],
         subset: str | None,
     ) -> CandidateVerdict:
-        standing, limits, notes = None, self.limits, []
+        standing, notes = None, []
         if baseline is not None:
             current = {case_id: CurrentCase.of(own) for case_id, own in by_case(results).items()}
             try:
                 reference = baseline.reference(results[0].review.candidate, current, grader)
-                standing, found = against_baseline(reference, results, grader, limits, subset)
+                standing, found = against_baseline(reference, results, grader, self, subset)
                 failures += found
             except UnfitBaselineError as error:
-                failures.append(Failure(kind="unfit_baseline", message=str(error)))
-        if limits.max_noise is not None:
-            failures += _over_max_noise(results, limits.max_noise)
+                failures.append(Failure("unfit_baseline", str(error)))
+        if self.max_noise is not None:
+            failures += _over_max_noise(results, self.max_noise)
         elif baseline is None and (noise := noise_of(results)) > USUAL_NOISE:
             notes.append(
                 f"{noise:.1f} findings a review match no label; without a baseline, only "
                 "max-noise limits them"
             )
-        figures = figures_of(results) if limits.floors else None
-        checks = [check_floor(*floor, figures) for floor in limits.floors.items() if figures]
+        figures = figures_of(results) if self.floors else None
+        checks = [check_floor(*floor, figures) for floor in self.floors.items() if figures]
         failures += [check.failure for check in checks if check.failure]
         sure = [failure for failure in failures if failure.kind != "unsettled"]
         if failures and not sure:
             questions = ", and ".join(dict.fromkeys(failure.message for failure in failures))
             way_out = ways_out([*results, *(standing.results if standing else ())])
-            sure = [Failure(kind="unsettled", message=f"it is unsettled {questions}: {way_out}")]
+            sure = [Failure("unsettled", f"it is unsettled {questions}: {way_out}")]
         return CandidateVerdict(
             candidate=label,
             failures=sure,
@@ -221,7 +218,7 @@ def judge_stored(
     sections = by_grader(judged) or {v: [] for record in records for v in record.graders}
     if not sections:
         raise NmEvalError("there are no results to judge")
-    # Anyone may have edited a ledger's counts, and to believe one side's would tilt the test.
+    # A ledger's counts may have been edited, so score it again, just as the baseline will be.
     afresh = not runs and gate.baseline is not None
     verdicts = []
     for version, own in sections.items():
@@ -260,13 +257,9 @@ def _baseline_warnings(cases: Iterable[Sequence[Result]]) -> Iterator[str]:
         )
 
 
-def _no_review() -> Failure:
-    return Failure(kind="cut_short", message="no review was made, so there is nothing to judge")
-
-
 def _cut_short(made: int, planned: int) -> list[Failure]:
     message = f"the run was cut short: {made:,} of {counted(planned, 'planned review')} came in"
-    return [Failure(kind="cut_short", message=message)] if made < planned else []
+    return [Failure("cut_short", message)] if made < planned else []
 
 
 def _over_max_noise(results: Sequence[Result], max_noise: float) -> Iterator[Failure]:
@@ -275,16 +268,15 @@ def _over_max_noise(results: Sequence[Result], max_noise: float) -> Iterator[Fai
     if reason := too_noisy({"": least}, max_noise).get(""):
         yield flood_failure(reason)
     elif mean_noise(counts) > max_noise:
-        yield Failure(kind="unsettled", message="whether it is too noisy")
+        yield Failure("unsettled", "whether it is too noisy")
 
 
 def _gaps(results: Sequence[Result]) -> Iterator[Failure]:
     if failed := [result for result in results if result.review.failed]:
-        message = f"{counted(len(failed), 'failed review')}: {_named(failed)}"
-        yield Failure(kind="failed_replay", message=message)
+        yield Failure("failed_replay", f"{counted(len(failed), 'failed review')}: {_named(failed)}")
     if ungraded := [r for r in results if r.score.ungraded and not r.review.failed]:
         count, reason = counted(len(ungraded), "ungraded review"), ungraded[0].score.ungraded
-        yield Failure(kind="ungraded", message=f"{count} ({reason}): {_named(ungraded)}")
+        yield Failure("ungraded", f"{count} ({reason}): {_named(ungraded)}")
 
 
 def _named(results: Sequence[Result]) -> str:

@@ -2,33 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
+from pytest_nm_eval.analysis import stats
 from pytest_nm_eval.analysis.gate.baseline import NOT_RUN, Reference, UnfitBaselineError
 from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
 from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
 from pytest_nm_eval.analysis.scenarios import Scenario, all_matched, counts_of, nearest_zero
-from pytest_nm_eval.analysis.stats import (
-    Difference,
-    PairedSample,
-    detectable_fall,
-    estimate,
-    fewest_cases,
-    has_power,
-    p_of_fall,
-    p_of_rise,
-)
+from pytest_nm_eval.analysis.stats import Difference, PairedSample
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.rescore import scored_alike
 from pytest_nm_eval.model.result import Result
 
-# These add up to 5%: the most that an unchanged reviewer risks in one run.
+# Significance levels. Their sum, 5%, is the chance that an unchanged reviewer fails a run.
 RECALL_LEVEL = 0.04
 FALSE_POSITIVE_LEVEL = 0.008
 EARLY_STOP_LEVEL = 0.002
-# A reviewer that matches less than this share of the baseline's own labels has shown nothing.
+# Where the labels came from the baseline's findings, a run must match this share of its count.
 _LEAST_FOUND_AGAIN = 1 / 3
 
 _OPEN_QUESTIONS = {
@@ -40,11 +31,12 @@ _OPEN_QUESTIONS = {
 }
 
 
-class Limits(NamedTuple):
+@dataclass(kw_only=True)
+class Limits:
     """The user's hard limits, which apply besides the tests."""
 
     max_drop: float | None = None
-    floors: Mapping[str, float] = {}
+    floors: Mapping[str, float] = field(default_factory=dict)
     max_noise: float | None = None
 
 
@@ -55,18 +47,18 @@ def check_power(
 
     Each case comes with the baseline's results, and the number of the run's repeats.
     """
-    # Without true issues, all that can be lost is the avoiding of false positives.
+    # Without true issues, a run can only be worse by raising false positives.
     has_issues = any(_labels(results[-1], of_issues=True) for results, _ in cases)
     to_lose = _found_at_most if has_issues else _avoided
     samples = [PairedSample(to_lose(results), [0] * repeats) for results, repeats in cases]
     if has_issues and not any(sample.difference for sample in samples):
         fault = "it found no true issue in these cases, so no reviewer could do worse"
         raise UnfitBaselineError(candidate, fault, "record a better one, or gate on a floor alone")
-    if limits.max_drop is None and not limits.floors and not has_power(samples, RECALL_LEVEL):
+    if limits.max_drop is None and not limits.floors and not stats.has_power(samples, RECALL_LEVEL):
         raise UnfitBaselineError(
             candidate,
             "these cases are too few to test, so even a reviewer that finds nothing would pass",
-            f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
+            f"add cases (it must find an issue in at least {stats.fewest_cases(RECALL_LEVEL)}) or "
             "repeats, or let max-drop or a floor decide",
         )
 
@@ -96,11 +88,10 @@ def against_baseline(
     scenarios, has_excluded = pairing.scenarios, pairing.excluded_labels > 0
     tests = [_test(scenario, limits, has_excluded=has_excluded) for scenario in scenarios]
     recalls, falses, failures = zip(*tests, strict=True)
-    can_test = has_power(pairing.all_matched().recall(), RECALL_LEVEL)
+    can_test = stats.has_power(pairing.all_matched().recall(), RECALL_LEVEL)
     found = _in_all(failures)
     if not labeled:
-        message = "no case in common with the baseline could be compared"
-        found = [Failure(kind="no_common_case", message=message)]
+        found = [Failure("no_common_case", "no case in common with the baseline could be compared")]
     elif has_excluded and not can_test and subset is not None:
         whole = Pairing([replace(pair, excluded=frozenset()) for pair in pairing.pairs])
         found += _in_all([list(_test_on_own_labels(own)) for own in whole.scenarios])
@@ -114,7 +105,7 @@ def against_baseline(
         cases=len(labeled),
         recall=None if pairing.recall_range and is_unsettled else nearest_zero(recalls),
         false_positives=nearest_zero(falses),
-        detectable_drop=detectable_fall(samples, RECALL_LEVEL) if samples else None,
+        detectable_drop=stats.detectable_fall(samples, RECALL_LEVEL) if samples else None,
         too_few_cases=subset is not None and not can_test,
         any_drop_fails=limits.max_drop == 0,
         left_out=reasons.total(),
@@ -133,14 +124,14 @@ def against_baseline(
 
 
 def flood_failure(reason: str) -> Failure:
-    return Failure(kind="flood", message=f"too noisy: {reason}. {UNJUDGED}")
+    return Failure("flood", f"too noisy: {reason}. {UNJUDGED}")
 
 
 def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
-    """The failures of every scenario, as the mildest has them. One that some lack is unsettled."""
+    """The failures that every scenario has, and an `unsettled` one for each that only some have."""
     kinds = Counter(failure.kind for failures in scenarios for failure in failures)
     return [failure for failure in scenarios[-1] if kinds[failure.kind] == len(scenarios)] + [
-        Failure(kind="unsettled", message=_OPEN_QUESTIONS[kind])
+        Failure("unsettled", _OPEN_QUESTIONS[kind])
         for kind, count in kinds.items()
         if count < len(scenarios)
     ]
@@ -172,23 +163,24 @@ def _test(
     recall = false = None
     failures = []
     if found:
-        recall = estimate(found, p_value=(p_value := p_of_fall(found)))
+        recall = stats.estimate(found, p_value=(p_value := stats.p_of_fall(found)))
         fell = f"recall dropped by {-100 * recall.difference:.1f} points"
         if p_value <= RECALL_LEVEL:
-            failures.append(Failure(kind="recall_drop", message=f"{fell}, which is significant"))
+            failures.append(Failure("recall_drop", f"{fell}, which is significant"))
         if limits.max_drop is not None and -recall.difference > limits.max_drop + ROUNDING:
             message = f"{fell}, more than the max-drop of {100 * limits.max_drop:g}"
-            failures.append(Failure(kind="max_drop", message=message))
+            failures.append(Failure("max_drop", message))
     elif limits.max_drop is not None:
         message = "recall is withheld: no case in common has a true issue that counts"
-        failures.append(Failure(kind="withheld", message=message))
+        failures.append(Failure("withheld", message))
     if raised:
-        false = estimate(raised, p_value=(p_value := p_of_rise(raised)))
-        # Where too few cases differ for recall to be significant, this test takes its share.
-        can_fall = sum(sample.difference != 0 for sample in found) >= fewest_cases(RECALL_LEVEL)
-        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall or has_excluded else RECALL_LEVEL):
+        false = stats.estimate(raised, p_value=(p_value := stats.p_of_rise(raised)))
+        # Where too few cases differ for recall to be significant, this test gets recall's level.
+        differing = sum(sample.difference != 0 for sample in found)
+        can_fall = has_excluded or differing >= stats.fewest_cases(RECALL_LEVEL)
+        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
             message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
-            failures.append(Failure(kind="false_positive_rise", message=message))
+            failures.append(Failure("false_positive_rise", message))
     noises = dict(zip(("the baseline", "the run"), scenario.noises(), strict=True))
     if limits.max_noise is None and (reason := too_noisy(noises, None).get("the run")):
         failures.append(flood_failure(reason))
@@ -200,14 +192,14 @@ def _test_on_own_labels(scenario: Scenario) -> Iterator[Failure]:
 
     An unchanged reviewer misses some of them, and reports as many issues that have no label yet.
     """
-    recall = estimate(scenario.recall() or [PairedSample([0], [0])])
-    if p_of_fall(scenario.found_at_most(side=1)) <= RECALL_LEVEL:
+    recall = stats.estimate(scenario.recall() or [PairedSample([0], [0])])
+    if stats.p_of_fall(scenario.found_at_most(side=1)) <= RECALL_LEVEL:
         message = "recall dropped significantly, even if every unmatched finding is a true issue"
-        yield Failure(kind="recall_drop", message=message)
+        yield Failure("recall_drop", message)
     elif recall.after < _LEAST_FOUND_AGAIN * recall.before:
         message = (
             "recall is withheld: the labels were made from the baseline's own findings, and this "
             "run matches under a third as many; judge its findings with `nm-eval adjudicate`, or "
             "record the baseline again"
         )
-        yield Failure(kind="withheld", message=message)
+        yield Failure("withheld", message)

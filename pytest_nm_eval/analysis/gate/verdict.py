@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -28,10 +29,10 @@ FIGURES = (
 # A figure that equals its limit meets it, however the two were rounded.
 ROUNDING = 1e-9
 
-# These are withheld together with another figure, and for its reason.
+# A figure that has no value borrows the explanation of this related one.
 _WITHHELD_WITH = {"exact_recall": "recall", "f1_lower": "f1"}
-# These leave unmatched findings out, so they say little unless this share of all is judged.
-NEED_JUDGED, LEAST_JUDGED = ("precision", "f1"), 0.2
+# These figures ignore unmatched findings, so they say little if most findings are unmatched.
+NEED_JUDGED = ("precision", "f1")
 
 FailureKind = Literal[
     "recall_drop",
@@ -50,7 +51,8 @@ FailureKind = Literal[
 ]
 
 
-class Failure(Record):
+@dataclass(frozen=True)
+class Failure:
     """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
 
     kind: FailureKind
@@ -66,7 +68,7 @@ class FloorCheck(Record):
     range: tuple[float, float] | None
     withheld: str | None
     met: bool
-    failure: Annotated[Failure | None, Field(exclude=True)]
+    failure: Failure | None = Field(exclude=True)
 
 
 class AgainstBaseline(PairedFigures):
@@ -82,7 +84,7 @@ class AgainstBaseline(PairedFigures):
     labels_gone: list[str]
     new_cases: int
     # The baseline's results as they were compared.
-    results: Annotated[list[InstanceOf[Result]], Field(exclude=True)]
+    results: InstanceOf[list[Result]] = Field(exclude=True)
 
 
 class CandidateVerdict(Record):
@@ -166,7 +168,8 @@ def parse_floors(texts: Iterable[str]) -> dict[str, float]:
 
 def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
     """A floor is met only if the lowest value that the open pairs allow meets it."""
-    bounds, value = figures.range_of(name), getattr(figures, name)
+    value, ranges = getattr(figures, name), figures.ranges | {"recall": figures.recall_range}
+    bounds = ranges.get(name, None if value is None else (value, value))
     reason = figures.withheld.get(_WITHHELD_WITH.get(name, name))
     judged = figures.true_positive + figures.false_positive
     still_open = figures.unsettled + figures.unsettled_false_positives
@@ -180,13 +183,12 @@ def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
     failure, limit = None, f"its floor of {floor:g}"
     if bounds is None:
         reason = reason or "no label has keywords"
-        message = f"{name} is withheld, so it cannot meet {limit}: {reason}"
-        failure = Failure(kind="withheld", message=message)
+        failure = Failure("withheld", f"{name} is withheld, so it cannot meet {limit}: {reason}")
     elif bounds[1] < floor - ROUNDING:
         highest = "at most " * (bounds[0] < bounds[1]) + f"{bounds[1]:.4g}"
-        failure = Failure(kind="floor", message=f"{name} is {highest}, under {limit}")
+        failure = Failure("floor", f"{name} is {highest}, under {limit}")
     elif bounds[0] < floor - ROUNDING or too_few:
-        failure = Failure(kind="unsettled", message=f"whether {name} meets {limit}")
+        failure = Failure("unsettled", f"whether {name} meets {limit}")
     return FloorCheck(
         figure=name,
         floor=floor,
@@ -199,4 +201,5 @@ def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
 
 
 def too_few_judged(judged: int, pending: int) -> bool:
-    return judged < LEAST_JUDGED * (judged + pending) - ROUNDING
+    """Whether under a fifth of the findings match a label."""
+    return 5 * judged < judged + pending

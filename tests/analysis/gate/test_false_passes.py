@@ -176,6 +176,19 @@ def test_a_label_that_is_gone_is_named_and_a_reworded_one_is_not():
     assert "gone since the baseline: - case-00: race" in words(shown(gate_blocks(verdict)))
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [{"description": "a timeout is ignored"}, {"line": 400}, {"file": "other.py"}],
+    ids=str,
+)
+def test_another_issue_under_an_old_id_is_a_label_that_is_gone(edit):
+    other = LEAK.model_copy(update=edit)
+    results = [result(n, [], (other,)) for n in range(3)] + finds(6, 6)[3:]
+    (failure,) = judge(finds(6, 6), results, max_drop=0).candidates[0].failures
+    assert failure.kind == "unfit_baseline"
+    assert "gone: case-00: leak, case-01: leak, case-02: leak" in failure.message
+
+
 def test_a_run_cut_short_is_not_told_to_add_cases():
     verdict = judge(finds(12, 12), finds(0, 2), planned={NAME: 12})
     assert kinds(verdict) == ["cut_short"]
