@@ -51,8 +51,9 @@ Advice = Literal["adopt", "reject", "inconclusive", "unsettled"]
 
 # A difference in recall below this is not worth the cases that it would take to show.
 WORTH_SHOWING = 0.05
-# Fewer cases than this say little of how much the next ones would vary.
+# From fewer cases than this, the number of further cases that are needed is only a rough guess.
 FEW_CASES = 10
+# Costs that differ by less than this share count as equal.
 _SAME_COST = 0.01
 
 

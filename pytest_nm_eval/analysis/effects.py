@@ -30,7 +30,7 @@ DEFAULT = "default"
 # Most agents bring their own models, so the two often cannot be varied apart.
 AGENT_AND_MODEL = "agent and model"
 NO_SETUP = "none"
-# The overall effects' share of the error rate. Strata are many, and would leave them little.
+# The overall effects' share of the 5% error rate. The many effects by stratum share the rest.
 _OVERALL_SHARE = 0.8
 _FINGERPRINTS = {
     "agent": "command_fingerprint",

@@ -290,7 +290,7 @@ def _exclude_unfair_labels(pairing: Pairing, *, skipped_unlabeled: bool) -> None
 
 
 def _has_unjudged(pair: CasePair, side: int) -> bool:
-    """Whether it has an unmatched finding. One that both sides share could favour neither."""
+    """Whether that side has an unmatched finding that is its own, and that nobody has judged."""
     own, other = (pair.after, pair.before) if side else (pair.before, pair.after)
     known = {finding.description for r in other for finding in r.pending_findings()}
     # A review that reports an issue twice has a finding left over, which needs no judging.

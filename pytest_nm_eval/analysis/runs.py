@@ -10,12 +10,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TypeVar
 
 from pytest_nm_eval.analysis.grouping import Variant, group, variant_key
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
+
+_Planned = TypeVar("_Planned", Review, Run)
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
@@ -23,21 +25,13 @@ _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
 _slot = attrgetter("case_id", "repeat")
 
 
-class Coverage(NamedTuple):
-    """How many reviews were planned, and how many of those failed or were never made."""
-
-    planned: int
-    failed: int
-    missing: int
-
-
 def is_complete_run(run: Run, reviews: Sequence[Review]) -> bool:
     """Whether the run made every review that it planned, failed ones included."""
     return Counter(run.planned) <= Counter(review.candidate for review in reviews)
 
 
-def coverage(results: Sequence[Result]) -> Coverage:
-    """How far one candidate's results fill their plans. A rerun fills the gaps of an older run."""
+def coverage(results: Sequence[Result]) -> tuple[int, int, int]:
+    """One candidate's planned, failed and missing reviews. A rerun fills an older run's gaps."""
     taken_over = {result.review.finishes_run for result in results}
     completed = {_slot(result.review) for result in results if not result.review.failed}
     planned = failed = missing = 0
@@ -48,7 +42,7 @@ def coverage(results: Sequence[Result]) -> Coverage:
         planned += size
         failed += len(made - completed)
         missing += size - len(made)
-    return Coverage(planned, failed, missing)
+    return planned, failed, missing
 
 
 def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
@@ -113,23 +107,16 @@ def start_of(times: Iterable[float]) -> datetime | None:
 def last_runs(results: Sequence[Result]) -> list[Result]:
     """The results, oldest first, without the cases that a later run reviewed again."""
     reviews = [result.review for result in results]
-    last = {(review.candidate, _slot(review)): review.run_id for review in reviews}
-    superseded = {
-        (review.run_id, review.candidate, review.case_id)
-        for review in reviews
-        if last[review.candidate, _slot(review)] != review.run_id
-    }
-    return [
-        result
-        for result, review in zip(results, reviews, strict=True)
-        if (review.run_id, review.candidate, review.case_id) not in superseded
-    ]
+    last = {(r.candidate, _slot(r)): r.run_id for r in reviews}
+    case_in_run = attrgetter("run_id", "candidate", "case_id")
+    superseded = {case_in_run(r) for r in reviews if last[r.candidate, _slot(r)] != r.run_id}
+    return [result for result in results if case_in_run(result.review) not in superseded]
 
 
 def without_run(results: Iterable[Result], reviews: Sequence[Review]) -> list[Result]:
     """The results that are no part of the run that made `reviews`.
 
-    A run that it took over is a part of it, unless that had another prompt or command.
+    A run that it resumed is a part of it, unless that had another prompt or command.
     """
     ids = {id_ for review in reviews for id_ in (review.review_id, *review.replaces) if id_}
     runs = {(run, Variant.of(r)) for r in reviews for run in (r.run_id, r.finishes_run) if run}
@@ -155,19 +142,16 @@ def on_cases(
         reviews = [result.review for result in pools.get(key, ())]
         planned[key] = _planned_in(ids, reviews, known.get(key[0]), key[1])
 
-    def subset(earlier: str) -> str:
-        return ", ".join(filter(None, (earlier, f"the set {name}")))
+    def limited(record: _Planned, count: int | dict[str, int]) -> _Planned:
+        subset = ", ".join(filter(None, (record.subset, f"the set {name}")))
+        return record.model_copy(update={"planned": count, "subset": subset})
 
-    def limited_review(review: Review) -> Review:
-        count = planned[review.run_id, review.candidate]
-        return review.model_copy(update={"planned": count, "subset": subset(review.subset)})
-
-    def limited_run(run: Run) -> Run:
-        counts = {candidate: planned[run.id, candidate] for candidate in run.planned}
-        return run.model_copy(update={"planned": counts, "subset": subset(run.subset)})
-
-    kept = [replace(r, review=limited_review(r.review)) for r in results if r.review.case_id in ids]
-    return kept, [limited_run(run) for run in runs]
+    kept = [
+        replace(r, review=limited(r.review, planned[r.review.run_id, r.review.candidate]))
+        for r in results
+        if r.review.case_id in ids
+    ]
+    return kept, [limited(run, {c: planned[run.id, c] for c in run.planned}) for run in runs]
 
 
 def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candidate: str) -> int:

@@ -9,7 +9,7 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 
-# In a smaller set, a majority says nothing.
+# A set with fewer cases than this is never reported as skewed toward one kind.
 _FEWEST_FOR_SKEW = 3
 # A language or repository with this share of the labeled cases should be in both halves.
 _MAJOR_SHARE = 0.25
@@ -96,7 +96,7 @@ def set_warnings(sets: Mapping[str, SetSummary]) -> Iterator[str]:
 
 
 def split_advice(size: int, labeled: int) -> str:
-    """It needs a refresh, since a new size alone adds no case to a stratum that has one."""
+    """The command that holds out `size` cases. Without --refresh, the old holdout would stay."""
     command = f"`nm-eval sets --size {size} --refresh`"
     return f"{command} holds out {size:,} and leaves {labeled - size:,} to tune on"
 

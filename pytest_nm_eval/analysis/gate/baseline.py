@@ -1,9 +1,10 @@
 """The reviews that a gate compares with: scoring them as the run's are, and checking their fit."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from operator import attrgetter
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
@@ -21,6 +22,8 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted, one_line
 
 NOT_RUN = "not in this run"
+# What a review's score depends on, besides its case.
+_answer = attrgetter("findings", "echo")
 _HOLDOUT_SETS = ("the set diversified", "the set tune")
 # An edited label is still the same label if this share of its words is unchanged.
 _SAME_WORDS = 0.5
@@ -68,6 +71,23 @@ class Reference:
     @property
     def results(self) -> list[Result]:
         return graded(result for own in self.cases.values() for result in own)
+
+    def add_case(self, case_id: str, lines: Sequence[Result], grader: Grader) -> None:
+        self.recorded[case_id] = lines[-1]
+        if (current := self.current.get(case_id)) is None:
+            self.left_out[case_id] = NOT_RUN
+            return
+        form = current.code_fingerprint, current.brief_fingerprint
+        alike, change = of_form(one_per_review(lines, grader.version), form)
+        # To count the baseline's failed reviews as misses would make it easier to pass.
+        completed = [result for result in alike if not result.review.failed]
+        scored = self.cases[case_id] = list(_rescored(completed, current, grader))
+        if current.gold != ():
+            made = {result.review.repeat for result in completed}
+            self.failed += len({result.review.repeat for result in alike} - made)
+        if not graded(scored):
+            reason = scored[0].score.ungraded if scored else change
+            self.left_out[case_id] = reason or "its reviews failed"
 
     def check(self, compared: Mapping[str, Sequence[Result]], subset: str) -> None:
         """Raise unless the `compared` results cover enough of the run, and of the baseline."""
@@ -137,11 +157,7 @@ class Baseline:
         _check_usable(name, own, grader)
         reference = Reference(name, current)
         for case_id, results in by_case(own).items():
-            reference.recorded[case_id] = results[-1]
-            if case_id in current:
-                _add_case(reference, one_per_review(results, grader.version), grader)
-            else:
-                reference.left_out[case_id] = NOT_RUN
+            reference.add_case(case_id, results, grader)
         if len(own) < len(self._by_name[name]):
             note = f"the baseline holds several prompts or commands of {name}; the last counts"
             reference.notes.append(note)
@@ -190,24 +206,6 @@ def _check_usable(name: str, results: Sequence[Result], grader: Grader) -> None:
         )
 
 
-def _add_case(reference: Reference, lines: Sequence[Result], grader: Grader) -> None:
-    case_id = lines[0].review.case_id
-    current = reference.current[case_id]
-    alike, change = of_form(lines, (current.code_fingerprint, current.brief_fingerprint))
-    # To count the baseline's failed reviews as misses would make it easier to pass.
-    completed = [result for result in alike if not result.review.failed]
-    scored = reference.cases[case_id] = list(_rescored(completed, current, grader))
-    if current.gold != ():
-        made = {result.review.repeat for result in completed}
-        reference.failed += len({result.review.repeat for result in alike} - made)
-    if not alike:
-        reference.left_out[case_id] = change
-    elif not scored:
-        reference.left_out[case_id] = "its reviews failed"
-    elif not graded(scored):
-        reference.left_out[case_id] = scored[0].score.ungraded or ""
-
-
 def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> Iterator[Result]:
     """A free grader scores each distinct answer once, whichever side or repeat gave it."""
     gold, case = current.gold, current.case
@@ -221,10 +219,6 @@ def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> 
             yield (result := rescored(replace(line, case=case), grader, gold, check=True))
             if can_reuse and line.review.findings is not None:
                 scores[answer] = result.score
-
-
-def _answer(review: Review) -> Hashable:
-    return review.findings, review.echo
 
 
 def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:

@@ -13,7 +13,7 @@ from pytest_nm_eval.analysis.gate.regression import EARLY_STOP_LEVEL, RECALL_LEV
 from pytest_nm_eval.analysis.gate.verdict import NEED_JUDGED, ROUNDING, too_few_judged
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.noise import noise_limit
-from pytest_nm_eval.analysis.scenarios import all_matched, counts_of, mean_noise
+from pytest_nm_eval.analysis.scenarios import Counts, all_matched, counts_of, mean_noise
 from pytest_nm_eval.analysis.stats import PairedSample, p_of_fall
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
@@ -21,7 +21,7 @@ from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 
-# The e-value's alternative: the odds of finding an issue fell by this factor, about 25 points.
+# The drop that the sequential test is tuned for: about 25 points, as a factor on the odds.
 _ODDS = math.exp(-1.3)
 # Each pass over the cases may spend this share of the error rate that the earlier ones left.
 _PASS_SHARE = 0.8
@@ -65,8 +65,7 @@ class EarlyStop:
         elif result.score.ungraded:
             reason = f"its review of {review.case_id} could not be graded"
         else:
-            watch = self._watches[review.candidate]
-            reason = watch.check_recall(result) or watch.check_noise(result)
+            reason = self._watches[review.candidate].observe(result)
         return reason and f"{review.candidate}: {reason}"
 
 
@@ -98,26 +97,14 @@ class _Watch:
         self._best_gain = sum(self._at_best(case_id).difference for case_id in self._before)
 
         self._most_judged, self._unmatched = repeats * sum(map(len, self._labels.values())), 0
-        # The cases on which the gate measures noise, and how much all their reviews may hold.
+        # The cases on which the gate measures noise, and how many unmatched findings they may have.
         self._noise_cases = set(before if limits.max_noise is None else cases)
         usual = mean_noise(counts for own in before.values() for counts in own)
         self._noise_left = noise_limit(usual, limits.max_noise) * repeats * len(self._noise_cases)
 
-    def check_noise(self, result: Result) -> str | None:
+    def observe(self, result: Result) -> str | None:
         case_id, best = result.review.case_id, all_matched(*counts_of([result]))
-        self._most_judged -= len(self._labels[case_id]) - best.found - best.false
-        self._unmatched += best.unmatched
-        self._noise_left -= best.unmatched * (case_id in self._noise_cases)
-        if self._noise_left < -ROUNDING:
-            return "it is too noisy, even if the other reviews have no unmatched finding"
-        needs_judged = any(name in self._limits.floors for name in NEED_JUDGED)
-        if needs_judged and too_few_judged(self._most_judged, self._unmatched):
-            return "fewer than a fifth of its findings will be judged, too few for the floor"
-        return None
-
-    def check_recall(self, result: Result) -> str | None:
-        case_id = result.review.case_id
-        missed = (self._issues[case_id] - all_matched(*counts_of([result])).found) / self._repeats
+        missed = (self._issues[case_id] - best.found) / self._repeats
         self._missed += missed
         if self._has_baseline and not self._before:
             return "it has no case in common with the baseline"
@@ -127,7 +114,18 @@ class _Watch:
             self._best_gain -= missed
             if self._is_lower_beyond_chance(case_id):
                 return "its recall is lower than the baseline's, beyond chance"
-        return self._out_of_reach() if missed else None
+        return (self._out_of_reach() if missed else None) or self._too_noisy(case_id, best)
+
+    def _too_noisy(self, case_id: str, best: Counts) -> str | None:
+        self._most_judged -= len(self._labels[case_id]) - best.found - best.false
+        self._unmatched += best.unmatched
+        self._noise_left -= best.unmatched * (case_id in self._noise_cases)
+        if self._noise_left < -ROUNDING:
+            return "it is too noisy, even if the other reviews have no unmatched finding"
+        needs_judged = any(name in self._limits.floors for name in NEED_JUDGED)
+        if needs_judged and too_few_judged(self._most_judged, self._unmatched):
+            return "fewer than a fifth of its findings will be judged, too few for the floor"
+        return None
 
     def _out_of_reach(self) -> str | None:
         """Why the gate would fail even if every remaining review found every issue."""
