@@ -13,6 +13,7 @@ from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import (
     by_candidate,
     by_grader,
+    start_of,
     variant_labels,
     variants_named,
     version_order,
@@ -26,7 +27,6 @@ from pytest_nm_eval.analysis.pairing import (
     pair_cases,
     under_one_grader,
 )
-from pytest_nm_eval.analysis.runs import start_of
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
 from pytest_nm_eval.analysis.stats import (
     LEVEL,

@@ -1,8 +1,15 @@
-"""Which results may be pooled: those of one grader version and one variant of a candidate."""
+"""Which results belong together, by grader, variant, case and run, and what each run lacks.
 
+Only results of one grader and one variant may be pooled. A store has a record of each run. A ledger
+has none, so every review repeats its run's plan, and only this module reads those fields.
+"""
+
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,8 +18,15 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.run import Run
 
 _Key = TypeVar("_Key", bound=Hashable)
+_Planned = TypeVar("_Planned", Review, Run)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
+# A review's place in its candidate's plan.
+_slot = attrgetter("case_id", "repeat")
 
 
 class Variant(NamedTuple):
@@ -96,3 +110,143 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 def graded(results: Iterable[Result]) -> list[Result]:
     """The results whose counts mean something."""
     return [result for result in results if not result.score.ungraded]
+
+
+def is_complete_run(run: Run, reviews: Sequence[Review]) -> bool:
+    """Whether the run made every review that it planned, failed ones included."""
+    return Counter(run.planned) <= Counter(review.candidate for review in reviews)
+
+
+def coverage(results: Sequence[Result]) -> tuple[int, int, int]:
+    """One candidate's planned, failed and missing reviews. A rerun fills an older run's gaps."""
+    taken_over = {result.review.finishes_run for result in results}
+    completed = {_slot(result.review) for result in results if not result.review.failed}
+    planned = failed = missing = 0
+    for own in group(results, lambda result: result.review.cohort).values():
+        made = {_slot(result.review) for result in own}
+        plans = {r.review.planned or 0 for r in own if r.review.run_id not in taken_over}
+        size = max([len(made), *plans])
+        planned += size
+        failed += len(made - completed)
+        missing += size - len(made)
+    return planned, failed, missing
+
+
+def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
+    """How many planned reviews are absent, for each run id and variant that was cut short.
+
+    Give it one grader's results: a run that was resumed under another has fewer under this one.
+    """
+    missing = Counter[tuple[str, Variant]]()
+    runs = group(results, lambda result: (result.review.run_id, variant_key(result)))
+    taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
+    for (run_id, variant), own in runs.items():
+        if (run_id, variant) not in taken_over:
+            planned = max({result.review.planned or 0 for result in own})
+            missing[run_id, Variant(*variant)] = planned - len({_slot(r.review) for r in own})
+    return +missing
+
+
+def missing_by_candidate(
+    results: Sequence[Result], runs: Sequence[Run], grader_version: int | str
+) -> Counter[str]:
+    """How many planned reviews each candidate lacks under a grader, given all the runs' results.
+
+    The records of the runs also know of a candidate that never got to make a review.
+    """
+    by_reviews, by_records = Counter[str](), Counter[str]()
+    scored = (result for result in results if result.score.grader_version == grader_version)
+    for (_, variant), count in missing_replays(scored).items():
+        by_reviews[variant.candidate] += count
+    reviews = {result.review.review_id: result.review for result in results}
+    made = Counter((review.run_id, review.candidate) for review in reviews.values())
+    for run in runs:
+        for candidate, planned in run.planned.items():
+            by_records[candidate] += max(0, planned - made[run.id, candidate])
+    return by_reviews | by_records
+
+
+def subset_of(results: Iterable[Result], runs: Sequence[Run] = ()) -> str:
+    """How the user narrowed the runs' plans; empty if they took the whole corpus."""
+    ways = [run.subset for run in runs if run.subset] or (r.review.subset for r in results)
+    return "; ".join(filter(None, dict.fromkeys(ways)))
+
+
+def run_starts(results: Iterable[Result], runs: Sequence[Run] = ()) -> dict[str, datetime | None]:
+    """When each run began, if that is known, oldest first."""
+    if runs:
+        return {run.id: start_of([run.started_at]) for run in runs}
+    by_run = group(results, lambda result: result.review.run_id)
+    times = {run: [result.review.started_at for result in own] for run, own in by_run.items()}
+    order = list(times)
+    # Ledgers can be joined in any order, so the clock decides if every run has a time.
+    if all(map(any, times.values())):
+        order.sort(key=lambda run: max(times[run]))
+    return {run: start_of(times[run]) for run in order}
+
+
+def start_of(times: Iterable[float]) -> datetime | None:
+    """The earliest of the times that are known and fit a calendar."""
+    known = [time for time in times if 0 < time < _LATEST]
+    return _EPOCH + timedelta(seconds=min(known)) if known else None
+
+
+def last_runs(results: Sequence[Result]) -> list[Result]:
+    """The results, oldest first, without the cases that a later run reviewed again."""
+    reviews = [result.review for result in results]
+    last = {(r.candidate, _slot(r)): r.run_id for r in reviews}
+    case_in_run = attrgetter("run_id", "candidate", "case_id")
+    superseded = {case_in_run(r) for r in reviews if last[r.candidate, _slot(r)] != r.run_id}
+    return [result for result in results if case_in_run(result.review) not in superseded]
+
+
+def without_run(results: Iterable[Result], reviews: Sequence[Review]) -> list[Result]:
+    """The results that are no part of the run that made `reviews`.
+
+    A run that it resumed is a part of it, unless that had another prompt or command.
+    """
+    ids = {id_ for review in reviews for id_ in (review.review_id, *review.replaces) if id_}
+    runs = {(run, Variant.of(r)) for r in reviews for run in (r.run_id, r.finishes_run) if run}
+    return [
+        result
+        for result in results
+        if ids.isdisjoint((result.review.review_id, *result.review.replaces))
+        and (result.review.run_id, variant_key(result)) not in runs
+    ]
+
+
+def on_cases(
+    results: Sequence[Result], runs: Sequence[Run], name: str, case_ids: Collection[str]
+) -> tuple[list[Result], list[Run]]:
+    """The results and runs limited to the set `name`, with plans that count only its cases.
+
+    A ledger does not say which reviews a run lacks, so there they are taken to be in the set.
+    """
+    ids, known = set(case_ids), {run.id: run for run in runs}
+    pools = group(results, lambda result: (result.review.run_id, result.review.candidate))
+    planned = Counter[tuple[str, str]]()
+    for key in pools.keys() | {(run.id, candidate) for run in runs for candidate in run.planned}:
+        reviews = [result.review for result in pools.get(key, ())]
+        planned[key] = _planned_in(ids, reviews, known.get(key[0]), key[1])
+
+    def limited(record: _Planned, count: int | dict[str, int]) -> _Planned:
+        subset = ", ".join(filter(None, (record.subset, f"the set {name}")))
+        return record.model_copy(update={"planned": count, "subset": subset})
+
+    kept = [
+        replace(r, review=limited(r.review, planned[r.review.run_id, r.review.candidate]))
+        for r in results
+        if r.review.case_id in ids
+    ]
+    return kept, [limited(run, {c: planned[run.id, c] for c in run.planned}) for run in runs]
+
+
+def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candidate: str) -> int:
+    made = {_slot(review) for review in reviews}
+    inside = sum(case_id in ids for case_id, _ in made)
+    whole = max([run.planned.get(candidate, 0) if run else 0, *(r.planned or 0 for r in reviews)])
+    planned = inside + max(0, whole - len(made))
+    if run and run.case_ids:
+        repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
+        return min(planned, repeats * len(ids.intersection(run.case_ids)))
+    return planned

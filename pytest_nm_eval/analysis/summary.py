@@ -22,11 +22,12 @@ from pytest_nm_eval.analysis.grouping import (
     by_grader,
     graded,
     group,
+    missing_replays,
+    run_starts,
     variant_labels,
 )
 from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
-from pytest_nm_eval.analysis.runs import missing_replays, run_starts
 from pytest_nm_eval.analysis.stats import Interval
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult

@@ -30,7 +30,7 @@ class Review(Record):
     # The same for reviews of one selection of cases and repeats.
     cohort: str = "legacy-unmatched"
 
-    # A ledger has no record of a run, so each review repeats these for `analysis/runs.py`:
+    # A ledger has no record of a run, so each review repeats these for `analysis/grouping.py`:
     # how many reviews the run planned for this candidate, how the user narrowed that plan,
     # and the earlier run whose whole plan it took over.
     planned: int | None = None

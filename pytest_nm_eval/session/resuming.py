@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pytest_nm_eval.analysis.runs import is_complete_run
+from pytest_nm_eval.analysis.grouping import is_complete_run
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Replay, name_of
 from pytest_nm_eval.model.call import ModelCall

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_nm_eval.analysis.cost import bills_of
-from pytest_nm_eval.analysis.grouping import by_grader
-from pytest_nm_eval.analysis.runs import on_cases
+from pytest_nm_eval.analysis.grouping import by_grader, on_cases
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker

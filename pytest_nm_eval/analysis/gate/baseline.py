@@ -7,9 +7,16 @@ from difflib import SequenceMatcher
 from operator import attrgetter
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import Variant, by_case, graded, group
+from pytest_nm_eval.analysis.grouping import (
+    Variant,
+    by_case,
+    coverage,
+    graded,
+    group,
+    subset_of,
+    without_run,
+)
 from pytest_nm_eval.analysis.pairing import newest_form, of_form
-from pytest_nm_eval.analysis.runs import coverage, subset_of, without_run
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
 from pytest_nm_eval.grading.plain import NEAR_LINES

@@ -26,6 +26,10 @@ from pytest_nm_eval.analysis.grouping import (
     by_grader,
     graded,
     group,
+    last_runs,
+    missing_by_candidate,
+    run_starts,
+    subset_of,
     variant_labels,
 )
 from pytest_nm_eval.analysis.noise import (
@@ -35,7 +39,6 @@ from pytest_nm_eval.analysis.noise import (
     noise_of,
     too_noisy,
 )
-from pytest_nm_eval.analysis.runs import last_runs, missing_by_candidate, run_starts, subset_of
 from pytest_nm_eval.analysis.scenarios import all_matched, counts_of, mean_noise, ways_out
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money

@@ -9,7 +9,7 @@ from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, re
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.gate import Gate, judge_stored
-from pytest_nm_eval.analysis.runs import on_cases
+from pytest_nm_eval.analysis.grouping import on_cases
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.run import Run
