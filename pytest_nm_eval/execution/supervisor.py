@@ -2,35 +2,34 @@
 
 It has a session of its own, so it survives whatever kills pytest, and cleans up when its socket
 to pytest closes. On Linux it adopts orphans, so a descendant cannot leave by `setsid` or a double
-fork. Run as a script, it imports nothing of the package.
+fork. Requests and replies are pickles on standard input and output, which are both that socket.
+Run as a script, it imports nothing of the package.
 """
 
 import ctypes
-import json
 import os
+import pickle
 import select
 import shutil
 import signal
-import socket
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from io import BufferedReader, BufferedWriter
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 2.0
 _ADOPTS_ORPHANS = sys.platform == "linux"
-
-
-class _SocketClosedError(Exception):
-    """pytest has ended."""
+_MIB = 1 << 20
 
 
 def main() -> None:
     if _ADOPTS_ORPHANS:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    channel = socket.socket(fileno=sys.stdin.fileno())
     child_ended, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -38,60 +37,89 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     folders = set()
     try:
-        with suppress(_SocketClosedError, ConnectionError):
-            while True:
-                message, fds = _receive(channel)
-                if "remove" in message:
-                    folders.add(message["remove"])
-                elif "keep" in message:
-                    folders.discard(message["keep"])
-                elif "argv" in message:
-                    reply = _run(message, fds, channel, child_ended)
-                    channel.sendall(json.dumps(reply).encode() + b"\n")
+        while True:  # until the socket closes, which raises EOFError
+            request, argument = pickle.load(sys.stdin.buffer)
+            if request == "remove":
+                folders.add(argument)
+            elif request == "keep":
+                folders.discard(argument)
+            else:
+                pickle.dump(_run(argument, child_ended), sys.stdout.buffer)
+                sys.stdout.flush()
     finally:
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
-    size, fds, _, _ = socket.recv_fds(channel, 4, 3)
-    body = b""
-    while len(body) < int.from_bytes(size):
-        if not (chunk := channel.recv(int.from_bytes(size) - len(body))):
-            raise _SocketClosedError
-        body += chunk
-    if not body:
-        raise _SocketClosedError
-    return json.loads(body), fds
-
-
-def _run(
-    job: dict[str, Any], fds: list[int], channel: socket.socket, child_ended: int
-) -> dict[str, Any]:
+def _run(job: dict[str, Any], child_ended: int) -> dict[str, Any]:
+    """The fields of a `Finished`, or the `error` that kept the program from starting."""
     try:
         program = subprocess.Popen(
             job["argv"],
             cwd=job["cwd"],
             env=job["env"],
-            stdin=fds[0],
-            stdout=fds[1],
-            stderr=fds[2],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
         return {"error": str(error)}
-    finally:
-        for fd in fds:
-            os.close(fd)
+    deadline, stdout, stderr = time.monotonic() + job["timeout"], bytearray(), bytearray()
     try:
-        while program.poll() is None:
-            if channel.fileno() in select.select([channel.fileno(), child_ended], [], [])[0]:
-                _receive(channel)  # during a run, the only message is "stop"
+        # A thread for each pipe, so that the program never blocks on one.
+        _in_thread(_feed, program.stdin, job["stdin"])
+        readers = (
+            _in_thread(_read_output, program.stdout, stdout, job["limit"], job["ignored"]),
+            _in_thread(_read_errors, program.stderr, stderr),
+        )
+        while (is_running := program.poll() is None) and time.monotonic() < deadline:
+            if len(stdout) > job["limit"]:
                 break
-            os.read(child_ended, 4096)
+            ready = select.select([sys.stdin, child_ended], [], [], 0.1)[0]
+            if sys.stdin in ready:  # pytest sends nothing during a run, so it has ended
+                raise EOFError
+            if ready:
+                os.read(child_ended, 4096)
     finally:
         _end_descendants(program)
-    return {"returncode": program.returncode}
+    for reader in readers:
+        reader.join(_GRACE_SECONDS)  # a descendant that escaped may hold the pipe open
+    overflowed = len(stdout) > job["limit"]
+    return {
+        "returncode": program.returncode,
+        "stdout": stdout.decode(errors="replace"),
+        "stderr": stderr.decode(errors="replace"),
+        "timed_out": is_running and not overflowed,
+        "overflowed": overflowed,
+    }
+
+
+def _in_thread(function: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _feed(pipe: BufferedWriter, text: bytes) -> None:
+    with suppress(BrokenPipeError), pipe:
+        pipe.write(text)
+
+
+def _read_output(
+    pipe: BufferedReader, kept: bytearray, limit: int, ignored: tuple[bytes, ...]
+) -> None:
+    with pipe:
+        while len(kept) <= limit and (part := (pipe.readline if ignored else pipe.read1)(_MIB)):
+            if not part.startswith(ignored):
+                kept += part
+
+
+def _read_errors(pipe: BufferedReader, end: bytearray) -> None:
+    with pipe:
+        while part := pipe.read1():
+            end += part
+            del end[:-_MIB]
 
 
 def _end_descendants(program: "subprocess.Popen[bytes]") -> None:
@@ -115,9 +143,8 @@ def _end_descendants(program: "subprocess.Popen[bytes]") -> None:
         time.sleep(0.01)
         if program.poll() is not None:
             _has_children()
-        known = {p for p in known if p.is_running()} | set(
-            psutil.Process().children(recursive=True)
-        )
+        known = {process for process in known if process.is_running()}
+        known.update(psutil.Process().children(recursive=True))
         # Give up on a process that survives SIGKILL, such as another user's.
         if not known or time.monotonic() > deadline + _GRACE_SECONDS:
             program.wait()
