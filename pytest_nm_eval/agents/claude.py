@@ -7,18 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total
-from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import (
-    CliCall,
-    CliOutput,
-    HeadlessAgent,
-    home,
-    option,
-    shield,
-)
+from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
@@ -41,6 +33,7 @@ _LOGIN_SETTINGS = (
     "forceLoginOrgUUID",
     "modelOverrides",
 )
+_RETRIES = "CLAUDE_CODE_MAX_RETRIES"
 _MESSAGE_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MODEL_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _FATAL_CODES = ("usage_limit_reached", "authentication_failed", "billing_error", "model_not_found")
@@ -87,9 +80,7 @@ class Claude(HeadlessAgent):
             *("--json-schema", json.dumps(request.schema)),
         ]
         env = {
-            "CLAUDE_CODE_MAX_RETRIES": request.environment.get(
-                "CLAUDE_CODE_MAX_RETRIES", str(OWN_RETRIES)
-            ),
+            _RETRIES: request.environment.get(_RETRIES, str(OWN_RETRIES)),
             **{name: str(value.value) for name, value in settings["env"].members.items()},
             # An `@path` in the prompt would otherwise be read, even outside the worktree.
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": None if request.setup else "1",
@@ -98,25 +89,40 @@ class Claude(HeadlessAgent):
         }
         return CliCall(arguments, prompt, env)
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
+    def read(self, events: Events, request: Request) -> Reply:
         result = events.last("result")
-        messages = [event["message"] for event in events.of("assistant")]
-        served = [message for message in messages if message["model"].text != "<synthetic>"]
-        structured = result["structured_output"].value
-        return CliOutput(
-            complete=bool(result),
+        served, structured = _served(events), result["structured_output"].value
+        return Reply(
             answer=result["result"].text if structured is None else json.dumps(structured),
             usage=_run_usage(result) if result else _usage_so_far(served, events),
             model=last(served)["model"].text or None,
-            failure=_failure(result, events) if result["is_error"] else None,
         )
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        result, last_message = events.last("result"), events.last("assistant")
+        if not result["is_error"]:
+            return None if result else BROKEN_OFF
+        subtype, text = result["subtype"].text, result["result"].text
+        reason = text or "; ".join(error.text for error in result["errors"]) or subtype
+        if {result["api_error"].text, last_message["error"].text}.intersection(_FATAL_CODES):
+            return AgentFailure(reason, "fatal")
+        status, message = result["api_error_status"].count, last_message["message"]
+        is_the_models = message in _served(events) and text == text_of(message["content"])
+        if subtype.startswith("error_max") or (text and is_the_models and status is None):
+            return AgentFailure(reason)
+        if _SPENT.match(reason) and "rate limit" not in reason.lower():
+            return AgentFailure(reason, "fatal")
+        # The pauses before its own retries follow the server's `Retry-After`.
+        pauses = [ms for event in events.of("system") if (ms := event["retry_delay_ms"].amount)]
+        wait = pauses[-1] / 1000 if pauses and status == 429 else None
+        return AgentFailure.classify(reason or "the run failed", status, wait=wait)
 
     def actions(self, events: Events) -> Iterator[Action]:
         returned = (block for event in events.of("user") for block in event["message"]["content"])
         results = {block["tool_use_id"].text: block for block in returned}
         denied = {d["tool_use_id"].text for d in events.last("result")["permission_denials"]}
-        for message in (event["message"] for event in events.of("assistant")):
-            for block in message["content"] if message["model"].text != "<synthetic>" else ():
+        for message in _served(events):
+            for block in message["content"]:
                 tool, result = block["name"].text, results.get(block["id"].text, Json())
                 if block["type"].text == "text":
                     yield block["text"].text
@@ -124,6 +130,12 @@ class Claude(HeadlessAgent):
                     erred = bool(result["is_error"]) and tool != "Bash"
                     refused = erred or block["id"].text in denied
                     yield ToolCall(tool, block["input"], text_of(result["content"]), refused)
+
+
+def _served(events: Events) -> list[Json]:
+    """The model's messages, without those that Claude Code makes up to report an error."""
+    messages = (event["message"] for event in events.of("assistant"))
+    return [message for message in messages if message["model"].text != "<synthetic>"]
 
 
 def _for_setup(worktree: Path) -> dict[str, object]:
@@ -136,24 +148,6 @@ def _for_setup(worktree: Path) -> dict[str, object]:
         "claudeMdExcludes": [str(folder / name) for folder in above for name in names],
         "permissions": {"allow": ["Skill"]},
     }
-
-
-def _failure(result: Json, events: Events) -> AgentFailure:
-    last_message = events.last("assistant")
-    subtype, text = result["subtype"].text, result["result"].text
-    reason = text or "; ".join(error.text for error in result["errors"]) or subtype
-    if {result["api_error"].text, last_message["error"].text}.intersection(_FATAL_CODES):
-        return AgentFailure(reason, "fatal")
-    status, message = result["api_error_status"].count, last_message["message"]
-    is_the_models = message["model"].text != "<synthetic>" and text == text_of(message["content"])
-    if subtype.startswith("error_max") or (text and is_the_models and status is None):
-        return AgentFailure(reason)
-    if _SPENT.match(reason) and "rate limit" not in reason.lower():
-        return AgentFailure(reason, "fatal")
-    # The pauses before its own retries follow the server's `Retry-After`.
-    pauses = [pause for event in events.of("system") if (pause := event["retry_delay_ms"].amount)]
-    wait = pauses[-1] / 1000 if pauses and status == 429 else None
-    return AgentFailure.classify(reason or "the run failed", status, wait=wait)
 
 
 def _user_settings(environment: Mapping[str, str]) -> Json:

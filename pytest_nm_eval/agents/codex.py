@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.agents.events import Events, Json, last
-from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, home, shield
+from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 
 _HEADLESS = ("exec", "--json", "--ephemeral")
@@ -62,9 +60,7 @@ _LOGIN_SETTINGS = (
 )
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 # Its errors have no codes. These messages mean that the plan or the login cannot be used.
-_UNUSABLE = re.compile(
-    r"To use Codex with|Missing environment variable|Quota exceeded|Your access token could not"
-)
+_UNUSABLE = "To use Codex with|Missing environment variable|Quota exceeded|Your access token could"
 _WRAPPER = re.compile(r"\S*sh -l?c ")
 
 
@@ -73,6 +69,7 @@ class Codex(HeadlessAgent):
     package = "@openai/codex"
     tested_version = "0.177.3"
     reports_cost = False
+    fatal_exit = _UNUSABLE
     sandbox_needs = SandboxNeeds(state=("$HOME/.codex", "$CODEX_HOME"), own_sandbox=True)
     setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
 
@@ -106,16 +103,12 @@ class Codex(HeadlessAgent):
         note = shield(request, _REPOSITORY_SETTINGS, _INSTRUCTIONS)
         return CliCall(arguments, request.prompt + note, secrets)
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
+    def read(self, events: Events, request: Request) -> Reply:
         items = [event["item"] for event in events.of("item.completed")]
         messages = [item for item in items if item["type"].text == "agent_message"]
-        # `error` events and items also occur in runs that recover; only the turn's end counts.
-        end = events.last("turn.completed", "turn.failed")
-        turn_failed = end["type"].text == "turn.failed"
         rerouted = _REROUTED.findall("\n".join(item["message"].text for item in items))
-        counts = end["usage"]
-        return CliOutput(
-            complete=bool(end),
+        counts = events.last("turn.completed", "turn.failed")["usage"]
+        return Reply(
             answer=last(messages)["text"].text,
             usage=Usage(
                 input_tokens=counts["input_tokens"].count,
@@ -124,8 +117,16 @@ class Codex(HeadlessAgent):
                 cache_write_tokens=counts["cache_write_input_tokens"].count,
             ),
             model=rerouted[-1] if rerouted else None,
-            failure=_failure(end["error"]["message"].text) if turn_failed else None,
         )
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        # `error` events and items also occur in runs that recover; only the turn's end counts.
+        end = events.last("turn.completed", "turn.failed")
+        if end["type"].text != "turn.failed":
+            return None if end else BROKEN_OFF
+        message = end["error"]["message"].text or "the turn failed"
+        is_fatal = re.match(_UNUSABLE, message)
+        return AgentFailure(message, "fatal") if is_fatal else AgentFailure.classify(message)
 
     def actions(self, events: Events) -> Iterator[Action]:
         items = (event["item"] for event in events.of("item.started", "item.completed"))
@@ -140,15 +141,6 @@ class Codex(HeadlessAgent):
                 yield ToolCall("shell", command, output)
             elif kind not in ("reasoning", "error", "todo_list"):
                 yield ToolCall(kind, item, None)
-
-    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
-        return "fatal" if _UNUSABLE.search(reason) else super().kind_of_exit(done, reason)
-
-
-def _failure(message: str) -> AgentFailure:
-    if _UNUSABLE.match(message):
-        return AgentFailure(message, "fatal")
-    return AgentFailure.classify(message or "the turn failed")
 
 
 def _unwrapped(command: str) -> str:

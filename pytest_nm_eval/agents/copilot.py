@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json
-from pytest_nm_eval.agents.failures import AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, option, shield
+from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
-from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 
 _HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
@@ -34,6 +32,7 @@ class Copilot(HeadlessAgent):
     tested_version = "1.0.102"
     sandbox_needs = SandboxNeeds(state=("$HOME/.copilot", "$XDG_CACHE_HOME/copilot"))
     reports_cost = False
+    fatal_exit = "COPILOT_PROVIDER_"
     setup_files = (*_INSTRUCTIONS, ".github/instructions/*.md", ".*/skills/*/SKILL.md")
     ignored_lines = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
@@ -52,14 +51,23 @@ class Copilot(HeadlessAgent):
         prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return CliCall(arguments, prompt, dict.fromkeys(_UNSET))
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
+    def read(self, events: Events, request: Request) -> Reply:
+        path = request.scratch / _USAGE_FILE
+        report = Json.parse(path.read_text("utf-8", "replace") if path.is_file() else "")
+        counts = (metrics["usage"] for metrics in report["modelMetrics"].members.values())
+        answer = events.last("assistant.message", "session.error")["data"]["content"].text
+        return Reply(answer=answer, usage=sum(map(_usage, counts), Usage()))
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
         end = events.last("assistant.message", "session.error")
-        return CliOutput(
-            complete=bool(events.last("result")),
-            answer=end["data"]["content"].text,
-            usage=_usage(request),
-            failure=_failure(end["data"]) if end["type"].text == "session.error" else None,
-        )
+        if end["type"].text != "session.error":
+            return None if events.last("result") else BROKEN_OFF
+        error = end["data"]
+        message, category = error["message"].text or "the session failed", error["errorType"].text
+        if category in ("authentication", "quota"):
+            return AgentFailure(message, "fatal")
+        status = error["statusCode"].count or (429 if category == "rate_limit" else None)
+        return AgentFailure.classify(message, status)
 
     def actions(self, events: Events) -> Iterator[Action]:
         ends = (event["data"] for event in events.of("tool.execution_complete"))
@@ -71,29 +79,11 @@ class Copilot(HeadlessAgent):
                 output = end["result"]["content"].text or end["error"]["message"].text
                 yield ToolCall(call["name"].text, call["arguments"], output, not end["success"])
 
-    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
-        has_no_provider = "COPILOT_PROVIDER_" in reason
-        return "fatal" if has_no_provider else super().kind_of_exit(done, reason)
 
-
-def _failure(error: Json) -> AgentFailure:
-    message, category = error["message"].text or "the session failed", error["errorType"].text
-    if category in ("authentication", "quota"):
-        return AgentFailure(message, "fatal")
-    status = error["statusCode"].count or (429 if category == "rate_limit" else None)
-    return AgentFailure.classify(message, status)
-
-
-def _usage(request: Request) -> Usage:
-    path = request.scratch / _USAGE_FILE
-    report = Json.parse(path.read_text("utf-8", "replace") if path.is_file() else "")
-    usage = Usage()
-    for metrics in report["modelMetrics"].members.values():
-        counts = metrics["usage"]
-        usage += Usage(
-            input_tokens=counts["inputTokens"].count,
-            output_tokens=counts["outputTokens"].count,
-            cache_read_tokens=counts["cacheReadTokens"].count,
-            cache_write_tokens=counts["cacheWriteTokens"].count,
-        )
-    return usage
+def _usage(counts: Json) -> Usage:
+    return Usage(
+        input_tokens=counts["inputTokens"].count,
+        output_tokens=counts["outputTokens"].count,
+        cache_read_tokens=counts["cacheReadTokens"].count,
+        cache_write_tokens=counts["cacheWriteTokens"].count,
+    )

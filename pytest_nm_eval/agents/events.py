@@ -47,11 +47,8 @@ class Json:
 
     @property
     def amount(self) -> float | None:
-        return (
-            float(self.value)
-            if type(self.value) in (int, float) and 0 <= self.value < _LARGEST_COUNT
-            else None
-        )
+        is_valid = type(self.value) in (int, float) and 0 <= self.value < _LARGEST_COUNT
+        return float(self.value) if is_valid else None
 
 
 class Events:

@@ -14,7 +14,6 @@ from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line
 
@@ -117,9 +116,7 @@ class AgentFailure:
         return replace(reply, error=error, error_kind=self.kind, retry_after=self.retry_after)
 
 
-def failed(name: str, done: Finished, *, usage: Usage, kind: ErrorKind = "error") -> Reply:
-    """The reply for a program that failed."""
-    return AgentFailure.of_exit(done, kind).applied_to(Reply(output=done.output, usage=usage), name)
+BROKEN_OFF = AgentFailure("its output ends before the run does")
 
 
 def _without_quotations(text: str) -> str:

@@ -7,14 +7,12 @@ from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, with_thinking
-from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, CliOutput, HeadlessAgent, home, shield
+from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
-from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.usage import Usage
 
 _HEADLESS = ("-o", "stream-json", "--approval-mode", "default")
@@ -45,6 +43,7 @@ class Gemini(HeadlessAgent):
     sandbox_needs = SandboxNeeds(state=("$HOME/.gemini",))
     efforts = ()
     reports_cost = False
+    fatal_exit = rf"^exited with status {_NO_LOGIN_EXIT}\b"
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
 
     def personal_files(self) -> list[Path]:
@@ -64,24 +63,30 @@ class Gemini(HeadlessAgent):
             attached="\n".join(headless.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
-        actions, result = list(self.actions(events)), events.last("result")
-        failure = None
-        if result and result["status"].text != "success":
-            message = result["error"]["message"].text or "the run failed"
-            failure = AgentFailure.classify(message, _STATUS_OF_EXIT.get(done.returncode))
-            if done.returncode == _NO_LOGIN_EXIT:
-                failure = AgentFailure(message, "fatal")
-        models = result["stats"]["models"].members
+    def read(self, events: Events, request: Request) -> Reply:
+        actions, stats = list(self.actions(events)), events.last("result")["stats"]
+        read, models = stats["input_tokens"], stats["models"].members
         tokens = {name: n for name, model in models.items() if (n := model["total_tokens"].count)}
-        return CliOutput(
-            complete=bool(result),
+        return Reply(
             answer=actions[-1] if actions and isinstance(actions[-1], str) else "",
-            usage=_usage(result["stats"]),
+            usage=Usage(
+                input_tokens=read.count,
+                output_tokens=with_thinking(stats["output_tokens"], read, stats["total_tokens"]),
+                cache_read_tokens=stats["cached"].count,
+            ),
             # The model that did most of the work. Smaller ones are used for routing.
             model=max(tokens, key=tokens.__getitem__, default=None),
-            failure=failure,
         )
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        if not (result := events.last("result")):
+            return BROKEN_OFF
+        if result["status"].text == "success":
+            return None
+        message = result["error"]["message"].text or "the run failed"
+        if exit_status == _NO_LOGIN_EXIT:
+            return AgentFailure(message, "fatal")
+        return AgentFailure.classify(message, _STATUS_OF_EXIT.get(exit_status))
 
     def actions(self, events: Events) -> Iterator[Action]:
         results = {event["tool_id"].text: event for event in events.of("tool_result")}
@@ -94,15 +99,3 @@ class Gemini(HeadlessAgent):
                 # A result holds only what a terminal would show, not what the model got.
                 refused = results.get(call["tool_id"].text, Json())["status"].text != "success"
                 yield ToolCall(call["tool_name"].text, call["parameters"], None, refused)
-
-    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
-        return "fatal" if done.returncode == _NO_LOGIN_EXIT else super().kind_of_exit(done, reason)
-
-
-def _usage(stats: Json) -> Usage:
-    read = stats["input_tokens"]
-    return Usage(
-        input_tokens=read.count,
-        output_tokens=with_thinking(stats["output_tokens"], read, stats["total_tokens"]),
-        cache_read_tokens=stats["cached"].count,
-    )

@@ -8,13 +8,13 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Events
-from pytest_nm_eval.agents.failures import AgentFailure
+from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
 from pytest_nm_eval.agents.transcript import Action, transcript_of
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
@@ -23,8 +23,6 @@ from pytest_nm_eval.execution.process import Finished, run_process
 from pytest_nm_eval.execution.setup import SUFFIX, Setup, make_inert, tracked_files
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
-from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.usage import Usage
 
 _QUERY_SECONDS = 15
 _VERSION = re.compile(r"^[^{\n]{0,40}?(?<![\w.])v?(\d+\.\d+\.\d+(?:-[\w.]*\w)?)", re.MULTILINE)
@@ -56,13 +54,6 @@ def check_effort(candidate: Candidate, efforts: Sequence[str] = ()) -> None:
     )
 
 
-def check_no_model_settings(candidate: Candidate) -> None:
-    """Refuse an effort or a prompt for a reviewer that asks no model."""
-    check_effort(candidate)
-    if candidate.prompt:
-        raise NmEvalError(f"{candidate.name}: {candidate.agent} reads no prompt; leave it out")
-
-
 def check_setup(agent: Agent, candidate: Candidate, setup: Setup | None) -> None:
     """Refuse a set-up that would not reach the model, since results would be filed under it."""
     if setup is None:
@@ -91,18 +82,6 @@ class CliCall:
     attached: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CliOutput:
-    """What a CLI's output says of its run."""
-
-    # Whether the output goes as far as the event that closes a run.
-    complete: bool
-    answer: str
-    usage: Usage
-    model: str | None = None
-    failure: AgentFailure | None = None
-
-
 class HeadlessAgent(Agent, ABC):
     """A CLI that is named like the agent, reads a prompt and prints JSON lines."""
 
@@ -113,22 +92,24 @@ class HeadlessAgent(Agent, ABC):
     loads_setup = True
     # Prefixes of its token-by-token events, which are dropped or they would fill the output limit.
     ignored_lines: Sequence[str] = ()
+    # A pattern for the ways in which it exits at once because no request could succeed.
+    fatal_exit: str | None = None
 
     @abstractmethod
     def prepare(self, request: Request) -> CliCall:
         """Shield the CLI from the worktree's agent settings, and say how to start it."""
 
     @abstractmethod
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
-        """Read the answer, the usage and any error, also from a run that was cut short."""
+    def read(self, events: Events, request: Request) -> Reply:
+        """The answer, the usage and the model, also from a run that was cut short."""
+
+    @abstractmethod
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        """The error that the output reports, or `BROKEN_OFF` if it lacks the closing event."""
 
     @abstractmethod
     def actions(self, events: Events) -> Iterable[Action]:
         """What the model said and the tools that it called, in order, without its thinking."""
-
-    def kind_of_exit(self, done: Finished, reason: str) -> ErrorKind:
-        """The kind of error when the CLI exits before the model has answered."""
-        return AgentFailure.classify(reason).kind
 
     def locate(self) -> str | None:
         """The program on PATH. It is absolute, or it could name a file of the reviewed code."""
@@ -153,30 +134,18 @@ class HeadlessAgent(Agent, ABC):
         argv = [self._program(), *call.arguments]
         done = request.run(argv, stdin=call.stdin, env=call.env, ignored_lines=self.ignored_lines)
         events = Events(done.stdout)
-        said, actions = self.read(events, done, request), list(self.actions(events))
-        steps = actions[:-1] if actions[-1:] == [said.answer] else actions
-        transcript = None
+        reply = replace(self.read(events, request), output=done.output)
+        failure, actions = self.failure(events, done.returncode), list(self.actions(events))
+        steps = actions[:-1] if actions[-1:] == [reply.answer] else actions
         with suppress(Exception):  # a broken transcript must not lose a paid review
-            transcript = transcript_of(steps, f"{call.stdin}\n{call.attached}", request.worktree)
-        reply = Reply(
-            answer=said.answer,
-            output=done.output,
-            usage=said.usage,
-            model=said.model,
-            transcript=transcript,
-        )
-        if said.failure and not done.stopped:
-            return said.failure.applied_to(reply, f"{self.name}:")
-        if done.returncode or done.stopped:
+            shown = f"{call.stdin}\n{call.attached}"
+            reply = replace(reply, transcript=transcript_of(steps, shown, request.worktree))
+        if done.stopped or (done.returncode and failure in (None, BROKEN_OFF)):
             # Once the model has spoken, standard error may quote it, or the files that it read.
             has_run = actions or done.stopped
             failure = AgentFailure.of_exit(done) if has_run else self._startup_failure(call, done)
             return failure.applied_to(reply, self.name)
-        if not said.complete:
-            return AgentFailure("its output ends before the run does").applied_to(
-                reply, f"{self.name}:"
-            )
-        return reply
+        return failure.applied_to(reply, f"{self.name}:") if failure else reply
 
     def _startup_failure(self, call: CliCall, done: Finished) -> AgentFailure:
         if flag := _refused_flag(call.arguments, done.stderr):
@@ -186,7 +155,8 @@ class HeadlessAgent(Agent, ABC):
                 "fatal",
             )
         reason = AgentFailure.of_exit(done).reason
-        return AgentFailure(reason, self.kind_of_exit(done, reason))
+        is_fatal = self.fatal_exit and re.search(self.fatal_exit, reason)
+        return AgentFailure(reason, "fatal" if is_fatal else AgentFailure.classify(reason).kind)
 
     def _program(self) -> str:
         if program := self.locate():
@@ -231,11 +201,11 @@ def answer_form(request: Request) -> str:
     )
 
 
-def diff_of(request: Request) -> str:
+def diff_of(request: Request, *options: str) -> str:
     """The change under review; empty for a judge, who has none."""
     if request.base == request.head:
         return ""
-    return Git(request.worktree / ".git").diff(request.base, request.head)
+    return Git(request.worktree / ".git").diff(request.base, request.head, *options)
 
 
 def change(request: Request, *, attach: bool = False) -> str:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents.failures import failed
-from pytest_nm_eval.agents.headless import check_no_model_settings
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.agents.failures import AgentFailure
+from pytest_nm_eval.agents.headless import check_effort, diff_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
@@ -31,6 +30,12 @@ _FILES_PER_CALL = 200
 _INTENT = re.compile(r'^## Intent\n\n.*\n\n(".*")$', re.MULTILINE)
 
 
+def _check_no_model_settings(candidate: Candidate) -> None:
+    check_effort(candidate)
+    if candidate.prompt:
+        raise NmEvalError(f"{candidate.name}: {candidate.agent} reads no prompt; leave it out")
+
+
 class Recorded(Agent):
     """Answers with the recording that the candidate names, at its recorded usage and time."""
 
@@ -40,7 +45,7 @@ class Recorded(Agent):
     needs_recording = True
 
     def check(self, candidate: Candidate) -> None:
-        check_no_model_settings(candidate)
+        _check_no_model_settings(candidate)
 
     def ask(self, request: Request) -> Reply:
         recording = request.recording
@@ -75,7 +80,7 @@ class Ruff(Agent):
     sandbox_needs = SandboxNeeds(only_if_required=True)
 
     def check(self, candidate: Candidate) -> str:
-        check_no_model_settings(candidate)
+        _check_no_model_settings(candidate)
         trial = _run_on_nothing([*_command(candidate), "-"])
         if trial.returncode > 1:
             said = one_line(trial.stderr.partition("For more information")[0], 200)
@@ -95,7 +100,8 @@ class Ruff(Agent):
                 [*_command(request.candidate), *batch], env={"RUFF_OUTPUT_FILE": None}
             )
             if done.stopped or done.returncode not in (0, 1):
-                return failed(self.name, done, usage=FREE, kind="error")
+                reply = Reply(output=done.output, usage=FREE)
+                return AgentFailure.of_exit(done).applied_to(reply, self.name)
             findings += _on_changed_lines(json.loads(done.stdout), changed, request.worktree)
         return Reply(answer=json.dumps({"findings": findings}), usage=FREE)
 
@@ -123,10 +129,9 @@ def _run_on_nothing(argv: list[str]) -> subprocess.CompletedProcess[str]:
 
 
 def _changed_python_lines(request: Request) -> dict[str, set[int]]:
-    diff = Git(request.worktree / ".git").diff(request.base, request.head, "--text", "-U0")
     return {
         path: added
-        for path, lines in diff_files(diff).items()
+        for path, lines in diff_files(diff_of(request, "--text", "-U0")).items()
         if (added := {line.position for line in lines if line.kind == "added"})
         and _is_python(request.worktree / path)
     }
@@ -164,13 +169,12 @@ class Control(Agent):
         if candidate.model.lower() not in CONTROLS:
             known = ", ".join(f"control+{name}" for name in CONTROLS)
             raise NmEvalError(f"{candidate.name}: there is no such control; use one of {known}")
-        check_no_model_settings(candidate)
+        _check_no_model_settings(candidate)
 
     def ask(self, request: Request) -> Reply:
-        diff = Git(request.worktree / ".git").diff(request.base, request.head)
         quoted = _INTENT.search(request.prompt)
         intent = json.loads(quoted[1]) if quoted else ""
-        said = CONTROLS[request.candidate.model.lower()](diff, intent)
+        said = CONTROLS[request.candidate.model.lower()](diff_of(request), intent)
         findings = [
             finding.model_dump(exclude_defaults=True)
             for finding in islice(said, limits.FINDINGS_PER_REVIEW)

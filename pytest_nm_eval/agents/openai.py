@@ -13,7 +13,7 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Json, text_of, with_thinking
-from pytest_nm_eval.agents.failures import AgentFailure, failed, retry_after
+from pytest_nm_eval.agents.failures import AgentFailure, retry_after
 from pytest_nm_eval.agents.transcript import Checkout, shown_in_prompt
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
@@ -59,7 +59,7 @@ class OpenAI(Agent):
         if _SCHEMA_REFUSED.search(refusal.partition("failed_generation")[0]):
             done, response = _post(request, body, deadline)
         if done.returncode or done.stopped:
-            return failed(self.name, done, usage=Usage())
+            return AgentFailure.of_exit(done).applied_to(Reply(output=done.output), self.name)
         shown = shown_in_prompt(Checkout(request.worktree).in_diff(diff))
         reply = replace(_reply(response), transcript=Transcript(steps=shown, tells_every_file=True))
         # Each word is at least one token, so a lower count shows that the server cut the prompt.

@@ -8,20 +8,11 @@ from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import AgentFailure, retry_after
-from pytest_nm_eval.agents.headless import (
-    CliCall,
-    CliOutput,
-    HeadlessAgent,
-    check_effort,
-    home,
-    option,
-    shield,
-)
+from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure, retry_after
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.candidate import Candidate
@@ -50,6 +41,7 @@ _SHIELD = (
     "OPENCODE_DISABLE_CLAUDE_CODE",
     "OPENCODE_DISABLE_EXTERNAL_SKILLS",
 )
+_STEP_EVENTS = ("step_start", "step_finish", "error")
 
 
 class OpenCode(HeadlessAgent):
@@ -66,7 +58,7 @@ class OpenCode(HeadlessAgent):
         _config(os.environ)
         # opencode silently ignores a variant that the model lacks.
         if candidate.effort and (model := self._listed(candidate.model)):
-            check_effort(candidate, list(model["variants"].members))
+            headless.check_effort(candidate, list(model["variants"].members))
         return version
 
     def personal_files(self) -> list[Path]:
@@ -88,21 +80,20 @@ class OpenCode(HeadlessAgent):
         }
         return CliCall(arguments, prompt, env)
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
-        steps = [event["part"] for event in events.of("step_finish")]
-        texts = [event["part"] for event in events.of("text")]
-        end = events.last("step_start", "step_finish", "error")
-        failure = _failure(end["error"], bool(steps)) if end["error"] else None
-        if end["part"]["reason"].text in ("length", "content-filter"):
-            failure = AgentFailure(f"the model was stopped ({end['part']['reason'].text})")
-        message = end["part"]["messageID"]
-        return CliOutput(
-            complete=end["type"].text == "step_finish"
-            and end["part"]["reason"].text != "tool-calls",
-            answer="\n".join(part["text"].text for part in texts if part["messageID"] == message),
-            usage=unpriced_as_unknown(sum(map(_usage, steps), Usage())),
-            failure=failure,
-        )
+    def read(self, events: Events, request: Request) -> Reply:
+        last_message = events.last(*_STEP_EVENTS)["part"]["messageID"]
+        texts = (event["part"] for event in events.of("text"))
+        answer = "\n".join(part["text"].text for part in texts if part["messageID"] == last_message)
+        usage = sum((_usage(event["part"]) for event in events.of("step_finish")), Usage())
+        return Reply(answer=answer, usage=unpriced_as_unknown(usage))
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        end = events.last(*_STEP_EVENTS)
+        if end["error"]:
+            return _failure(end["error"], after_a_step=bool(events.of("step_finish")))
+        if (reason := end["part"]["reason"].text) in ("length", "content-filter"):
+            return AgentFailure(f"the model was stopped ({reason})")
+        return None if end["type"].text == "step_finish" and reason != "tool-calls" else BROKEN_OFF
 
     def actions(self, events: Events) -> Iterator[Action]:
         for part in (event["part"] for event in events.of("text", "tool_use")):

@@ -6,19 +6,10 @@ from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
-from pytest_nm_eval.agents.failures import OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import (
-    CliCall,
-    CliOutput,
-    HeadlessAgent,
-    check_effort,
-    home,
-    option,
-    shield,
-)
+from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
-from pytest_nm_eval.execution.agent import Request
-from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
@@ -47,7 +38,7 @@ class Pi(HeadlessAgent):
         version = super().check(candidate)
         # pi silently ignores the effort for a model that cannot think.
         if candidate.effort and not self._thinks(candidate.model):
-            check_effort(candidate)
+            headless.check_effort(candidate)
         return version
 
     def personal_files(self) -> list[Path]:
@@ -69,31 +60,28 @@ class Pi(HeadlessAgent):
         prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return CliCall(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
 
-    def read(self, events: Events, done: Finished, request: Request) -> CliOutput:
-        messages = [event["message"] for event in events.of("message_end")]
-        replies = [message for message in messages if message["role"].text == "assistant"]
+    def read(self, events: Events, request: Request) -> Reply:
+        replies = _replies(events)
         served = last([reply for reply in replies if reply["stopReason"].text != "error"])
-        final = last(replies)
-        stop = final["stopReason"].text
-        failure = None
-        # pi exits with 0 after an error of the API.
-        if stop in ("error", "aborted", "length"):
-            failure = AgentFailure.classify(
-                final["errorMessage"].text or f"the model was stopped ({stop})"
-            )
-        return CliOutput(
-            complete=stop == "stop",
-            answer="\n".join(b["text"].text for b in final["content"] if b["type"].text == "text"),
+        blocks = last(replies)["content"]
+        return Reply(
+            answer="\n".join(b["text"].text for b in blocks if b["type"].text == "text"),
             usage=unpriced_as_unknown(sum((_usage(reply["usage"]) for reply in replies), Usage())),
             model=served["responseModel"].text or served["model"].text or None,
-            failure=failure,
         )
+
+    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+        # pi exits with 0 after an error of the API.
+        final = last(_replies(events))
+        if (stop := final["stopReason"].text) not in ("error", "aborted", "length"):
+            return None if stop == "stop" else BROKEN_OFF
+        message = final["errorMessage"].text or f"the model was stopped ({stop})"
+        return AgentFailure.classify(message)
 
     def actions(self, events: Events) -> Iterator[Action]:
         messages = [event["message"] for event in events.of("message_end")]
         results = {message["toolCallId"].text: message for message in messages}
-        replies = (message for message in messages if message["role"].text == "assistant")
-        for block in (block for reply in replies for block in reply["content"]):
+        for block in (block for reply in _replies(events) for block in reply["content"]):
             if block["type"].text == "text":
                 yield block["text"].text
             elif block["type"].text == "toolCall":
@@ -112,6 +100,11 @@ class Pi(HeadlessAgent):
         rows = [line.split() for line in self.query("--list-models").split("\n")]
         listed = [row[4] for row in rows if len(row) > 4 and model in (row[1], "/".join(row[:2]))]
         return set(listed) != {"no"}
+
+
+def _replies(events: Events) -> list[Json]:
+    messages = (event["message"] for event in events.of("message_end"))
+    return [message for message in messages if message["role"].text == "assistant"]
 
 
 def _skills(request: Request) -> list[str]:

@@ -10,7 +10,6 @@ from install import CLIS
 from pytest_nm_eval.agents.events import Events
 from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.parsers.answer import read_answer
 
 SERVED = "served-model-x"
@@ -166,7 +165,7 @@ def test_events_of_another_shape_never_break_the_reader(name, transcripts, rig):
         events = [json.loads(line) for line in path.read_text().splitlines()]
         for _ in range(10):
             output = "\n".join(json.dumps(damaged(event)) for event in events)
-            said = CLIS[name].read(Events(output), Finished(0, output, ""), request)
-            assert isinstance(said.answer, str)
-            assert said.failure is None or isinstance(said.failure.reason, str)
+            assert isinstance(CLIS[name].read(Events(output), request).answer, str)
+            failure = CLIS[name].failure(Events(output), 0)
+            assert failure is None or isinstance(failure.reason, str)
             assert transcript_of(CLIS[name].actions(Events(output)), "", rig.repo).answer == ""
