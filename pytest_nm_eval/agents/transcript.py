@@ -1,13 +1,12 @@
 """Building a transcript from a CLI's events, and working out which files the model saw."""
 
 import json
-import os
 import posixpath
 import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import dropwhile
@@ -16,6 +15,7 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.execution.setup import SUFFIX
+from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.parsers.diff import unquoted
 
@@ -71,12 +71,10 @@ class Checkout:
 
     def in_diff(self, text: str) -> list[str]:
         """The files whose changes the text shows, those that were deleted too."""
-        names = (unquoted(name) for name in _DIFF_HEADER.findall(text))
-        return [
-            file
-            for name in names
-            for file in self.opened(name) or ([name[2:]] if name[:2] in ("a/", "b/") else [])
-        ]
+        files = []
+        for name in map(unquoted, _DIFF_HEADER.findall(text)):
+            files += self.opened(name) or ([name[2:]] if name[:2] in ("a/", "b/") else [])
+        return files
 
     def printed(self, output: str, names: Iterable[str], patterns: Iterable[str] = ()) -> list[str]:
         """The files that are named here, or as a search names them, and have a line in `output`.
@@ -139,11 +137,8 @@ class Checkout:
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         paths = defaultdict(list)
-        for folder, folders, files in os.walk(self._root):
-            folders[:] = sorted(name for name in folders if name != ".git")
-            start = f"{folder}/".removeprefix(f"{self._root}/")
-            for name in sorted(files):
-                paths[name].append(start + name)
+        for path in files_in(self._root):
+            paths[posixpath.basename(path)].append(path)
         return paths
 
 
@@ -151,47 +146,31 @@ def _ending(name: str) -> str:
     return "/" + posixpath.normpath(name).rpartition("../")[2]
 
 
-@dataclass
-class ParsedCommand:
-    """The arguments that may name printed files. `is_understood` if no other could be printed."""
-
-    names: list[str] = field(default_factory=list)
-    patterns: list[str] = field(default_factory=list)
-    is_understood: bool = True
-
-
-def parse_command(command: str) -> ParsedCommand:
+def _files_printed(command: str, output: str, checkout: Checkout) -> tuple[list[str], bool]:
+    """The files that a shell command printed, and whether it could have printed no other."""
     try:
         programs = list(_programs(command[:_LONGEST_COMMAND]))
     except ValueError:
-        return ParsedCommand(_PATH.findall(command[:_LONGEST_COMMAND]), is_understood=False)
-    unquoted = re.sub(r"'[^']*'", "", command)
-    parsed = ParsedCommand(
-        is_understood=len(command) <= _LONGEST_COMMAND and not _SUBSTITUTION.search(unquoted)
-    )
-    follows_a_diff = False
+        return checkout.printed(output, _PATH.findall(command[:_LONGEST_COMMAND])), False
+    has_substitution = _SUBSTITUTION.search(re.sub(r"'[^']*'", "", command))
+    is_understood = len(command) <= _LONGEST_COMMAND and not has_substitution
+    names, patterns, follows_a_diff = [], [], False
     for is_piped, program, words in programs:
         if is_piped and follows_a_diff and program not in _KEEPING_HEADERS:
-            parsed.is_understood = False
+            is_understood = False
         follows_a_diff = bool(_DIFFING.fullmatch(program)) or (is_piped and follows_a_diff)
-        _add(parsed, program, words)
-    return parsed
-
-
-def _add(parsed: ParsedCommand, program: str, words: list[str]) -> None:
-    if _LISTING.fullmatch(program) and not any(word in _EXEC_OPTIONS for word in words):
-        return
-    if _DIFFING.fullmatch(program):
-        parsed.names += [word.partition(":")[2] for word in words if ":" in word]
-    elif _SEARCHING.fullmatch(program):
-        parsed.names += words
-        parsed.is_understood &= not any(map(_HIDES_FILE_NAMES.fullmatch, words))
-    elif _READING.fullmatch(program):
-        parsed.names += words
-        parsed.patterns += [word for word in words if "*" in word or "?" in word]
-    else:
-        parsed.names += [*words, *_PATH.findall(" ".join(words))]
-        parsed.is_understood = False
+        if _DIFFING.fullmatch(program):
+            names += [word.partition(":")[2] for word in words if ":" in word]
+        elif _SEARCHING.fullmatch(program):
+            names += words
+            is_understood &= not any(map(_HIDES_FILE_NAMES.fullmatch, words))
+        elif _READING.fullmatch(program):
+            names += words
+            patterns += [word for word in words if "*" in word or "?" in word]
+        elif not _LISTING.fullmatch(program) or any(word in _EXEC_OPTIONS for word in words):
+            names += [*words, *_PATH.findall(" ".join(words))]
+            is_understood = False
+    return checkout.printed(output, names, patterns), is_understood
 
 
 def _programs(command: str) -> Iterator[tuple[bool, str, list[str]]]:
@@ -270,13 +249,11 @@ def _files_shown(call: ToolCall, checkout: Checkout) -> tuple[list[str], bool]:
     files, has_output = checkout.in_diff(output), call.output is not None
     if tool in _READERS:
         # A diff shows other files than itself.
-        return checkout.opened(path) + files, bool(path) and (
-            has_output or not path.endswith(".diff")
-        )
+        is_known = has_output or not path.endswith(".diff")
+        return checkout.opened(path) + files, bool(path) and is_known
     if tool in _SHELLS:
-        parsed = parse_command(call.arguments["command"].text)
-        files += checkout.printed(output, parsed.names, parsed.patterns)
-        return files, has_output and parsed.is_understood
+        printed, is_understood = _files_printed(call.arguments["command"].text, output, checkout)
+        return files + printed, has_output and is_understood
     return files + checkout.printed(output, [path]), has_output and tool in _SEARCHERS
 
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,11 +17,10 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely, tries
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox import Sandbox
-from pytest_nm_eval.execution.worktree import Worktree, Worktrees, empty_worktree
+from pytest_nm_eval.execution.worktree import Worktree, Worktrees
 from pytest_nm_eval.files import pytest_folder, read_json, write_json
 from pytest_nm_eval.model.call import ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
 from pytest_nm_eval.scrub import scrub, scrub_json
@@ -192,12 +191,14 @@ class Asker:
     def _from_model(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
         with self._lock:
             self.asked += 1
+        # Every sandbox hides this folder, so no reviewer sees a prompt that holds labels.
+        stem = pytest_folder() / "question-"
         for may_retry in tries(self.retries):
             if refusal := self.meter and self.meter.why_not_ask():
                 raise NmEvalError(refusal)
             if reply := self._fatal:
                 break
-            with _worktree_of(question.case) as worktree:
+            with closing(Worktrees(stem)) as trees, trees.checkout(question.case) as worktree:
                 reply = ask_safely(self.agent, self._request(question, worktree))
                 self._charge(question, reply)
                 if change := self.agent.changed():
@@ -254,18 +255,6 @@ class Asker:
 
     def _spent(self) -> float:
         return (self.spending.cost or 0) if self.spending else 0
-
-
-@contextmanager
-def _worktree_of(case: Case | None) -> Iterator[Worktree]:
-    # Every sandbox hides this folder, so no reviewer sees a prompt that holds labels.
-    stem = pytest_folder() / "question-"
-    if case is None:
-        with empty_worktree(stem) as worktree:
-            yield worktree
-    else:
-        with closing(Worktrees(stem)) as worktrees, worktrees.checkout(case) as worktree:
-            yield worktree
 
 
 def find_answer_object(reply: str, question: ModelQuestion[T]) -> dict[str, Any]:

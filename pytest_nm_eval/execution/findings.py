@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits, GitCaseView
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.parsers.answer import read_answer
@@ -135,7 +136,7 @@ def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
 
 def storable_findings(answer: str, worktree: Path, case: Case) -> tuple[Finding, ...]:
     """An answer's findings, scrubbed, with their files as the case's repository spells them."""
-    known = KnownPaths(case.changed_paths, lambda: _files_in(worktree), lambda: _renames(case))
+    known = KnownPaths(case.changed_paths, lambda: files_in(worktree), lambda: _renames(case))
     findings = (relative_to(worktree, f) for f in read_answer(answer, str(worktree.resolve())))
     return tuple(scrubbed(f if _is_in(worktree, f.file) else known.resolved(f)) for f in findings)
 
@@ -148,27 +149,22 @@ def scrubbed(finding: Finding) -> Finding:
 
 def relative_to(worktree: Path, finding: Finding) -> Finding:
     """The finding with paths as the repository spells them, so that they can equal the gold's."""
-    texts = {name: value for name, value in finding if isinstance(value, str)}
-    for root in dict.fromkeys((f"{worktree.resolve()}/", f"{worktree}/")):
-        texts = {
-            name: text.replace(f"file://{root}", "").replace(root, "")
-            for name, text in texts.items()
-        }
+    roots = (worktree.resolve(), worktree)
+    texts = {name: without_roots(text, roots) for name, text in finding if isinstance(text, str)}
     return finding.model_copy(update={**texts, "file": plain_path(texts["file"])})
+
+
+def without_roots(text: str, roots: Iterable[Path]) -> str:
+    """The text with each path that lies under one of `roots` made relative to it."""
+    for root in roots:
+        text = text.replace(f"file://{root}/", "").replace(f"{root}/", "")
+    return text
 
 
 def _is_in(worktree: Path, file: str) -> bool:
     """Whether the path needs no search. Looking is cheaper than listing a large tree."""
     is_plain = not {"", ".", ".."}.intersection(file.split("/"))
     return is_plain and os.path.lexists(worktree / file)
-
-
-def _files_in(worktree: Path) -> Iterator[str]:
-    # Not by git, which would obey whatever settings the reviewer has left in the worktree.
-    for folder, folders, names in os.walk(worktree):
-        folders[:] = [name for name in folders if name != ".git"]
-        inside = f"{folder}/".removeprefix(f"{worktree}/")
-        yield from (inside + name for name in names)
 
 
 def _renames(case: Case) -> dict[str, str]:

@@ -159,13 +159,6 @@ def program_files(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Path]
         yield from _installation(folder)
 
 
-def input_files(inputs: Iterable[Path]) -> Iterator[Path]:
-    """Declared inputs, and what the links in them lead to."""
-    for path in inputs:
-        yield path
-        yield from filter(os.path.islink, path.rglob("*"))
-
-
 def login_files(env: Mapping[str, str], trees: frozenset[Path]) -> Iterator[Path]:
     """Where logins are kept. Of a home folder that is itself hidden, only the dot files."""
     for name in _LOGIN_VARIABLES:

@@ -196,59 +196,45 @@ class Replayer:
         It is recorded before the clean-up, so that an interrupt during that loses nothing.
         With a `stored` transcript, its answer is read again and the agent is not asked.
         """
-        review = replay.new_review()
+        review, case = replay.new_review(), replay.case
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            return record(
-                Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, replay.case))
-            ), None
+            return record(Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, case))), None
         with ExitStack() as stack:
             try:
-                worktree = stack.enter_context(self._worktrees.checkout(replay.case))
+                worktree = stack.enter_context(self._worktrees.checkout(case))
             except NmEvalError as error:
                 if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
                     raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
-                return record(Try(review=_answered(review, reply, self._root, replay.case))), None
+                return record(Try(review=_answered(review, reply, self._root, case))), None
             if stored:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
             else:
                 review, reply = _ask(replay, self._request(replay, worktree), review)
-            review = _answered(review, reply, worktree.path, replay.case)
-            is_last = not (may_retry and review.error_kind == "transient")
-            made = Try(review=review, wait=reply.wait, agent_gave_up=is_last and _gave_up(reply))
+            review = _answered(review, reply, worktree.path, case)
+            is_last, kept = not (may_retry and review.error_kind == "transient"), None
             try:
-                made = self._with_evidence(made, stored or kept_transcript(reply, worktree.path))
+                transcript = stored or kept_transcript(reply, worktree.path)
+                review = self._add_echo(_with_files_seen(review, transcript))
+                kept = transcript if self._keeps_transcripts else None
             finally:  # a failure there must not lose a paid review
+                gave_up = is_last and _gave_up(reply)
+                made = Try(review=review, transcript=kept, wait=reply.wait, agent_gave_up=gave_up)
                 review = record(made)
             worktree.keep = review.failed and is_last
         return review, worktree.path if worktree.keep else None
 
-    def _with_evidence(self, made: Try, transcript: Transcript) -> Try:
-        """The try with its transcript, the files that it saw, and its echoes of the diff."""
-        seen = {
-            "files_seen": file_marks(transcript.files),
-            "tells_every_file": transcript.tells_every_file,
-        }
-        review = self._add_echo(made.review.model_copy(update=seen))
-        kept = transcript if self._keeps_transcripts else None
-        return made.model_copy(update={"review": review, "transcript": kept})
-
     def _request(self, replay: Replay, worktree: Worktree) -> Request:
         ready, case = replay.ready, replay.case
+        branch, base, head = default_branch(case), worktree.base, worktree.head
         return Request(
             candidate=ready.candidate,
-            prompt=review_prompt(
-                ready.instructions,
-                replay.brief,
-                default_branch(case),
-                worktree.base,
-                worktree.head,
-            ),
+            prompt=review_prompt(ready.instructions, replay.brief, branch, base, head),
             schema=ANSWER_SCHEMA,
             worktree=worktree.path,
-            base=worktree.base,
-            head=worktree.head,
+            base=base,
+            head=head,
             scratch=worktree.scratch,
             environment=self._environment | {"PWD": str(worktree.path)},
             timeout=self._timeout,
@@ -271,6 +257,11 @@ def _ask(replay: Replay, request: Request, review: Review) -> tuple[Review, Repl
         error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
         reply = replace(reply, error=error, error_kind="error")
     return review.model_copy(update=facts), reply
+
+
+def _with_files_seen(review: Review, transcript: Transcript) -> Review:
+    files, is_all = file_marks(transcript.files), transcript.tells_every_file
+    return review.model_copy(update={"files_seen": files, "tells_every_file": is_all})
 
 
 def _gave_up(reply: Reply) -> bool:

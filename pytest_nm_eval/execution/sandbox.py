@@ -16,7 +16,6 @@ from typing import Literal, Self
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.hidden_paths import (
     HiddenPaths,
-    input_files,
     links_to,
     login_files,
     program_files,
@@ -50,9 +49,9 @@ class Rules:
 
     access: Mapping[Path, Access]
     # The symbolic links on the way to what is kept.
-    links: frozenset[Path] = field(default_factory=frozenset)
+    links: frozenset[Path] = frozenset()
     # Hidden folders in which a program must be able to list the files that are kept.
-    listed: frozenset[Path] = field(default_factory=frozenset)
+    listed: frozenset[Path] = frozenset()
 
     def at(self, path: Path) -> Access:
         return next(self.access[each] for each in (path, *path.parents) if each in self.access)
@@ -68,8 +67,12 @@ def _accelerators() -> list[Path]:
     return [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
 
 
-def _bubblewrap_launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
-    """The words to put before a command. With `nesting`, it may start bubblewrap itself."""
+def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
+    """The words that confine the command after them. With `nesting`, it may start bubblewrap."""
+    return _bubblewrap(rules, nesting) if mechanism == "bubblewrap" else _landlock(rules)
+
+
+def _bubblewrap(rules: Rules, nesting: bool) -> list[str]:
     program = shutil.which("bwrap")
     if program is None:
         raise NmEvalError("bwrap is not on PATH; install the package bubblewrap")
@@ -98,21 +101,13 @@ def _bubblewrap_launcher(rules: Rules, *, nesting: bool = False) -> list[str]:
     return [*words, "--"]
 
 
-def _landlock_launcher(rules: Rules) -> list[str]:
-    """The words to put before a command."""
+def _landlock(rules: Rules) -> list[str]:
     devices = [*(Path("/dev", name) for name in _DEVICES), *_accelerators()]
     access = _SYSTEM | {str(device): "write" for device in devices if not device.is_symlink()}
     access[str(SHARED_MEMORY)] = rules.at(SHARED_MEMORY)
     access |= {str(path): each for path, each in rules.access.items()}
     access |= {str(path): "list" for path in rules.listed if rules.at(path) == "none"}
     return [*_RESTRICT, json.dumps(access)]
-
-
-def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
-    """The words that confine the command after them."""
-    if mechanism == "bubblewrap":
-        return _bubblewrap_launcher(rules, nesting=nesting)
-    return _landlock_launcher(rules)
 
 
 def problem_with(mechanism: str) -> str | None:
@@ -237,7 +232,8 @@ class Sandbox:
                         access[real] = level
 
         keep(program_files(argv, env), "read")
-        keep(input_files(self.inputs), "read")
+        for path in self.inputs:
+            keep([path, *filter(os.path.islink, path.rglob("*"))], "read")
         keep(login_files(env, hidden.trees), usual)
         keep(state_folders(self.needs.state, env), "write")
         for output in self.needs.outputs:

@@ -4,14 +4,15 @@ import base64
 import codecs
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.worktree import git_in
 from pytest_nm_eval.files import errors_naming, read_bytes, read_text
 from pytest_nm_eval.model.record import Record, fingerprint
 
@@ -32,7 +33,7 @@ _INSTRUCTIONS = ("CLAUDE*.md", "AGENTS*.md", "GEMINI.md", ".*/*.md", "skills/*")
 
 
 def tracked_files(worktree: Path) -> list[str]:
-    return [os.fsdecode(path) for path in _git(worktree).run("ls-files", "-z").split(b"\0")[:-1]]
+    return [os.fsdecode(path) for path in git_in(worktree).run("ls-files", "-z").split(b"\0")[:-1]]
 
 
 def make_inert(worktree: Path, paths: Collection[str]) -> None:
@@ -49,11 +50,11 @@ def make_inert(worktree: Path, paths: Collection[str]) -> None:
     # Otherwise git would show them to the reviewer as deleted.
     moved = (path for path in tracked_files(worktree) if not os.path.lexists(worktree / path))
     listing = b"".join(os.fsencode(path) + b"\0" for path in moved)
-    _git(worktree).run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing)
-    hide_untracked(worktree, ())
+    git_in(worktree).run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing)
+    _hide_untracked(worktree, ())
 
 
-def hide_untracked(worktree: Path, paths: Collection[str]) -> None:
+def _hide_untracked(worktree: Path, paths: Collection[str]) -> None:
     """Keep untracked files out of `git status`, and have git ignore `paths` altogether."""
     with (worktree / ".git/config").open("a") as config:
         config.write("[status]\n\tshowUntrackedFiles = no\n")
@@ -61,10 +62,6 @@ def hide_untracked(worktree: Path, paths: Collection[str]) -> None:
     with (worktree / ".git/info/exclude").open("ab") as exclude:
         for path in paths:
             exclude.write(b"\n/" + re.sub(rb"[\\*?\[ ]", rb"\\\g<0>", os.fsencode(path)))
-
-
-def _git(worktree: Path) -> Git:
-    return Git(worktree / ".git").using(GIT_WORK_TREE=worktree)
 
 
 class SetupFile(Record):
@@ -105,7 +102,8 @@ class Setup(Record):
                 )
             if content is not None:
                 name, text = path.relative_to(folder).as_posix(), base64.b64encode(content).decode()
-                files.append(SetupFile(path=name, base64=text, is_executable=_is_executable(path)))
+                is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
+                files.append(SetupFile(path=name, base64=text, is_executable=is_executable))
         if not files:
             raise NmEvalError(f"the set-up {folder} is empty; put CLAUDE.md or AGENTS.md in it")
         return cls(files=tuple(files))
@@ -117,9 +115,8 @@ class Setup(Record):
 
     def lay_over(self, worktree: Path) -> bool:
         """Write the files where git does not show them. True if others had to be made inert."""
-        in_the_way = {
-            path for file in self.files if (path := _path_in_the_way(worktree, file.path))
-        }
+        paths = [file.path for file in self.files]
+        in_the_way = {found for path in paths if (found := _path_in_the_way(worktree, path))}
         with errors_naming(worktree):
             make_inert(worktree, in_the_way)
             for file in self.files:
@@ -127,7 +124,7 @@ class Setup(Record):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(base64.b64decode(file.base64))
                 target.chmod(0o755 if file.is_executable else 0o644)
-            hide_untracked(worktree, [file.path for file in self.files])
+            _hide_untracked(worktree, paths)
         return bool(in_the_way)
 
 
@@ -160,10 +157,6 @@ def _content(path: Path) -> bytes:
     content = read_bytes(path, limits.SETUP_BYTES)
     is_text = b"\0" not in content
     return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") if is_text else content
-
-
-def _is_executable(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o100)
 
 
 def _path_in_the_way(worktree: Path, path: str) -> str | None:

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from string import Template
@@ -14,6 +14,7 @@ from string import Template
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.execution.agent import Reply, Request
+from pytest_nm_eval.execution.findings import without_roots
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.model.case import Case
@@ -34,26 +35,27 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     An answer that is short enough to be read stays whole. Where steps are cut, their files stay.
     """
     given = reply.transcript or Transcript()
-    roots = [f"{root}/" for root in (worktree.resolve(), worktree)]
+    relative = partial(without_roots, roots=(worktree.resolve(), worktree))
     steps = _capped_steps(given.steps)
     lengths = [len(text) for step in steps for text in (step.text, step.output)]
     share = _length_cap(lengths)
     files = given.files
-    names = {file: _name(file, roots) for file in files[: limits.TRANSCRIPT_FILES]}
+    listed = files[: limits.TRANSCRIPT_FILES]
+    names = {file: printable(scrub(relative(file), _NAME_CHARACTERS)) for file in listed}
     kept = [
         Step(
             kind=step.kind,
             was_refused=step.was_refused,
             tool=one_line(scrub(step.tool, 200)),
-            text=printable(_capped(_relative(step.text, roots), share)),
-            output=printable(_capped(_relative(step.output, roots), share)),
+            text=printable(_capped(relative(step.text), share)),
+            output=printable(_capped(relative(step.output), share)),
             # Each file once, at the step that first showed it.
             files=tuple(names.pop(file) for file in step.files if file in names),
         )
         for step in steps
     ]
     # One character past the limit, so that an answer that was too long stays too long to read.
-    answer = scrub(_relative(reply.answer, roots), limits.ANSWER_CHARACTERS + 1)
+    answer = scrub(relative(reply.answer), limits.ANSWER_CHARACTERS + 1)
     return Transcript(
         answer=answer.encode(errors="replace").decode(),
         steps=tuple(kept),
@@ -92,16 +94,6 @@ def _capped(text: str, limit: int) -> str:
         return scrub(text, limit)
     half = (limit - len(_GAP)) // 2
     return scrub(text, half) + _GAP + scrub(text, half, keep_end=True)
-
-
-def _relative(text: str, roots: list[str]) -> str:
-    for root in roots:
-        text = text.replace(f"file://{root}", "").replace(root, "")
-    return text
-
-
-def _name(file: str, roots: list[str]) -> str:
-    return printable(scrub(_relative(file, roots), _NAME_CHARACTERS))
 
 
 def forbidden_read(

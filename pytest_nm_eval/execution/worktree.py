@@ -73,17 +73,24 @@ class Worktrees:
         self._kept = 0
 
     @contextmanager
-    def checkout(self, case: Case) -> Iterator[Worktree]:
-        """A new worktree of the case, under a name that says nothing about it."""
+    def checkout(self, case: Case | None) -> Iterator[Worktree]:
+        """A new worktree of the case, under a name that says nothing about it.
+
+        Without a case it has one empty commit, for agents that insist on a repository.
+        """
         with _folder(self._stem) as worktree:
             git_dir = worktree.path / ".git"
+            if case is None:
+                git = Git.create(git_dir, bare=False).using(**IDENTITY)
+                commit = git.text("commit-tree", "-m", "Start", git.text("mktree"))
+                (git_dir / "HEAD").write_text(f"{commit}\n")
+                yield Worktree(worktree.folder, commit, commit)
+                return
             with errors_naming(worktree.path):
                 contents = self._contents = self._populate(case, git_dir)
                 states = {name: _file_state(git_dir / _PACKS / name) for name in contents.packs}
             worktree.base, worktree.head = contents.base, contents.head
-            Git(git_dir).using(GIT_WORK_TREE=worktree.path).run(
-                "read-tree", "--reset", "-u", "HEAD"
-            )
+            git_in(worktree.path).run("read-tree", "--reset", "-u", "HEAD")
             yield worktree
             worktree.keep &= self._kept < KEPT_PER_PROCESS
             self._kept += worktree.keep
@@ -105,18 +112,17 @@ class Worktrees:
         return self._own
 
     def _populate(self, case: Case, git_dir: Path) -> _GitContents:
-        stash = self._stash()
-        last = (
-            self._contents if self._contents and self._contents.case.folder == case.folder else None
-        )
+        stash, last = self._stash(), self._contents
         try:
             # The cache may be deleted at any time or be read-only, so fall back step by step.
             with suppress(OSError, NmEvalError):
-                if last:
+                if last and last.case.folder == case.folder:
                     return _fill(git_dir, last, stash)
-                if contents := _from_cache_alone(case, self._layers):
-                    _fill(git_dir, contents, stash)
-                    if Git(git_dir).commit(contents.base):
+                # The quickest way, which does not open the case's repository.
+                base, head = case.manifest.base, case.manifest.head
+                if not shallow_of(case) and (layers := self._layers.ready((), head)):
+                    contents = _fill(git_dir, _GitContents(case, base, head, [], layers), stash)
+                    if Git(git_dir).commit(base):
                         return contents
             if not case.is_written:
                 with suppress(OSError, NmEvalError):
@@ -127,20 +133,22 @@ class Worktrees:
                 _remove(path) if path.is_dir() else path.unlink()
 
 
+def git_in(worktree: Path) -> Git:
+    return Git(worktree / ".git").using(GIT_WORK_TREE=worktree)
+
+
 def default_branch(case: Case) -> str:
     """The branch that stands at the base of the change in its worktree."""
     name = case.manifest.default_branch
     return name if _BRANCH.fullmatch(name) and not name.endswith(".lock") else "main"
 
 
-@contextmanager
-def empty_worktree(stem: Path) -> Iterator[Worktree]:
-    """A worktree with one empty commit, for agents that insist on a repository."""
-    with _folder(stem) as worktree:
-        git = Git.create(worktree.path / ".git", bare=False).using(**IDENTITY)
-        worktree.base = worktree.head = git.text("commit-tree", "-m", "Start", git.text("mktree"))
-        (git.git_dir / "HEAD").write_text(f"{worktree.head}\n")
-        yield worktree
+def files_in(worktree: Path) -> Iterator[str]:
+    """Found without git, which would obey whatever settings a reviewer has left there."""
+    for folder, folders, names in os.walk(worktree):
+        folders[:] = sorted(name for name in folders if name != ".git")
+        inside = f"{folder}/".removeprefix(f"{worktree}/")
+        yield from (inside + name for name in sorted(names))
 
 
 def clear_leftovers(stem: Path) -> None:
@@ -148,13 +156,6 @@ def clear_leftovers(stem: Path) -> None:
     for pattern in (f"{stem.name}*/scratch", f"*/{stem.name}*/scratch"):
         for scratch in list(stem.parent.glob(pattern)):
             _remove(scratch.parent)
-
-
-def _from_cache_alone(case: Case, layers: Layers) -> _GitContents | None:
-    """The contents, found without git. The caller must check that they hold the base commit."""
-    base, head = case.manifest.base, case.manifest.head
-    stack = [] if shallow_of(case) else layers.ready((), head)
-    return _GitContents(case, base, head, [], stack) if stack else None
 
 
 def _contents_of(case: Case, layers: Layers, scratch: Path) -> _GitContents:
