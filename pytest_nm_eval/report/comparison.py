@@ -1,61 +1,42 @@
 """A comparison: the verdict, the differences behind it, and the issues won and lost."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
 
-from pytest_nm_eval.analysis.compare import (
-    FEW_CASES,
-    WORTH_SHOWING,
-    Advice,
-    Comparison,
-    Comparisons,
-)
-from pytest_nm_eval.analysis.effects import Effect, Effects, EffectsReport, Estimate
+from pytest_nm_eval.analysis.compare import FEW_CASES, WORTH_SHOWING, Comparison, Comparisons
+from pytest_nm_eval.analysis.effects import Effect, EffectsReport, Estimate
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Change, RecallRange
 from pytest_nm_eval.analysis.stats import Difference
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import (
-    WITHHELD,
-    Block,
-    Bullets,
-    Cell,
-    Heading,
-    Paragraph,
-    Table,
-    Tone,
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone
+from pytest_nm_eval.report.formats import (
+    DASH,
     dollars,
     duration,
+    interval,
     number,
+    p_value,
     percent,
     percent_range,
+    points,
+    signed,
 )
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, one_line
 
-
-def signed(value: float, digits: int = 0) -> str:
-    return f"{value:+,.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
-
-
-def points(share: float) -> str:
-    """A difference between shares, in percentage points."""
-    return signed(100 * share, 1)
-
-
-def interval(bounds: tuple[float, float] | None, write: Callable[[float], str]) -> str:
-    return WITHHELD if bounds is None else f"{write(bounds[0])} to {write(bounds[1])}"
-
-
-def p_value(value: float | None) -> str:
-    if value is None:
-        return WITHHELD
-    return "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def p_phrase(value: float | None) -> str:
-    return f"p = {p_value(value)}".replace("= <", "< ")
+_TONES: dict[str, Tone] = {"adopt": "good", "reject": "bad"}
+# By the comparison's field: the row's title, and how its figures are written.
+_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "recall": ("recall", partial(percent, digits=1)),
+    "false_positives": ("false alarms", partial(number, digits=2)),
+    "noise": ("unmatched", partial(number, digits=2)),
+    "tokens": ("tokens", number),
+    "cost_usd": ("cost", dollars),
+    "duration_ms": ("time", duration),
+}
+_EFFECT_COLUMNS = ["cases", "points", "interval", "p", ""]
 
 
 def change_blocks(title: str, changes: Sequence[Change], tone: Tone) -> list[Block]:
@@ -95,34 +76,6 @@ def _change(change: Change) -> str:
     return f"{name} ({counts}) {one_line(scrub(change.gold.description), 72)}"
 
 
-TONES: dict[Advice, Tone] = {
-    "adopt": "good",
-    "reject": "bad",
-    "inconclusive": "warning",
-    "unsettled": "warning",
-}
-
-
-class _FigureRow(NamedTuple):
-    title: str
-    value: Callable[[float], str]
-    change: Callable[[float], str]
-
-
-def _with_sign(write: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: ("-" if value < 0 else "+" if value else "") + write(abs(value))
-
-
-_ROWS = {
-    "recall": _FigureRow("recall", lambda share: percent(share, 1), points),
-    "false_positives": _FigureRow("false alarms", lambda n: number(n, 2), lambda n: signed(n, 2)),
-    "noise": _FigureRow("unmatched", lambda n: number(n, 2), lambda n: signed(n, 2)),
-    "tokens": _FigureRow("tokens", number, signed),
-    "cost_usd": _FigureRow("cost", dollars, _with_sign(dollars)),
-    "duration_ms": _FigureRow("time", duration, _with_sign(duration)),
-}
-
-
 def comparisons_blocks(comparisons: Comparisons) -> list[Block]:
     return [block for section in comparisons.graders for block in comparison_blocks(section)]
 
@@ -132,9 +85,9 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     title = grader_title(comparison.grader_version)
     yield Heading(f"{title}: {comparison.a} (A) against {comparison.b} (B)")
     verdict = f"Verdict: {comparison.verdict}, as {comparison.reason}. {next_step(comparison)}"
-    yield Paragraph(verdict.strip(), TONES[comparison.verdict])
+    yield Paragraph(verdict.strip(), _TONES.get(comparison.verdict, "warning"))
     if comparison.cases:
-        rows = [_row(row, getattr(comparison, key)) for key, row in _ROWS.items()]
+        rows = [_row(*row, getattr(comparison, field)) for field, row in _ROWS.items()]
         note = "Recall differs in points; the rest is per review. A dash means no evidence."
         if comparison.recall_range:
             rows[0][1:4] = range_cells(comparison.recall_range)
@@ -187,59 +140,41 @@ def _own_gold(comparison: Comparison) -> Iterator[str]:
     )
 
 
-def _row(row: _FigureRow, own: Difference | None) -> list[str]:
+def _row(title: str, write: Callable[[float], str], own: Difference | None) -> list[str]:
     if own is None:
-        return [row.title, *[WITHHELD] * 4, ""]
-    return [
-        row.title,
-        row.value(own.before),
-        row.value(own.after),
-        row.change(own.difference),
-        interval(own.interval, row.change),
-        "" if own.p_value is None else p_value(own.p_value),
-    ]
+        return [title, *[DASH] * 4, ""]
+    change = points if title == "recall" else partial(signed, write=write)
+    figures = [write(own.before), write(own.after), change(own.difference)]
+    p = "" if own.p_value is None else p_value(own.p_value)
+    return [title, *figures, interval(own.interval, change), p]
 
 
-_FIGURES = ["cases", "points", "interval", "p", ""]
-
-
-def effects_blocks(report: EffectsReport) -> list[Block]:
-    return [block for section in report.graders for block in _section(section)]
-
-
-def _section(section: Effects) -> Iterator[Block]:
-    yield Heading(f"{grader_title(section.grader_version)}: effects on recall")
-    if section.effects:
-        rows = [[_name(effect), *_cells(effect)] for effect in section.effects]
-        yield Table(["factor", *_FIGURES], rows)
-        yield Paragraph(
-            "Paired by case, between candidates that differ in that factor alone. The 95% "
-            f"intervals and p are corrected for {counted(section.comparisons, 'comparison')} "
-            "(Bonferroni); * marks an effect that is clear after that.",
-            "muted",
-        )
-    yield Bullets(section.notes, "warning")
-    for effect in section.effects:
-        if effect.strata:
-            yield Heading(f"{_name(effect)}, by kind of case", level=2)
-            rows = [[keyword(own.dimension, own.value), *_cells(own)] for own in effect.strata]
-            yield Table(["kind", *_FIGURES], rows)
-    yield from _herding_blocks(section.herding)
+def effects_blocks(report: EffectsReport) -> Iterator[Block]:
+    for section in report.graders:
+        yield Heading(f"{grader_title(section.grader_version)}: effects on recall")
+        if section.effects:
+            rows = [[_name(effect), *_cells(effect)] for effect in section.effects]
+            yield Table(["factor", *_EFFECT_COLUMNS], rows)
+            yield Paragraph(
+                "Paired by case, between candidates that differ in that factor alone. The 95% "
+                f"intervals and p are corrected for {counted(section.comparisons, 'comparison')} "
+                "(Bonferroni); * marks an effect that is clear after that.",
+                "muted",
+            )
+        yield Bullets(section.notes, "warning")
+        for effect in section.effects:
+            if effect.strata:
+                yield Heading(f"{_name(effect)}, by kind of case", level=2)
+                rows = [[keyword(own.dimension, own.value), *_cells(own)] for own in effect.strata]
+                yield Table(["kind", *_EFFECT_COLUMNS], rows)
+        yield from _herding_blocks(section.herding)
 
 
 def _name(effect: Effect) -> str:
     return f"{effect.factor}: {effect.from_level} -> {effect.to_level}"
 
 
-def _cells(estimate: Estimate) -> list[str | Cell]:
-    tone: Tone = "plain"
-    mark = "unsettled" if estimate.unsettled else ""
-    if estimate.significant:
-        tone, mark = "good" if estimate.difference_range[0] > 0 else "bad", "*"
-    return [
-        f"{estimate.cases:,}",
-        Cell(_span(estimate.difference_range), tone),
-        interval(estimate.interval, points),
-        p_value(estimate.adjusted_p_value),
-        Cell(mark, tone),
-    ]
+def _cells(own: Estimate) -> list[str]:
+    mark = "*" if own.significant else "unsettled" if own.unsettled else ""
+    difference, bounds = _span(own.difference_range), interval(own.interval, points)
+    return [number(own.cases), difference, bounds, p_value(own.adjusted_p_value), mark]

@@ -1,12 +1,20 @@
-"""What the commands that fill and maintain a corpus print."""
+"""What the commands that fill, maintain and list a corpus print."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from pytest_nm_eval.analysis.sets import SetSummary, short
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.prune import PrunePlan
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph, dollars
+from pytest_nm_eval.model.case import Strata
+from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
+from pytest_nm_eval.report.formats import (
+    dollars,
+    number,
+)
+from pytest_nm_eval.report.summary import precision_text, recall_text
 from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
 from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
@@ -17,6 +25,7 @@ if TYPE_CHECKING:
     from pytest_nm_eval.sources.forges.importing import ForgeImport
     from pytest_nm_eval.sources.mining.run import MiningResult
 
+_KINDS_SHOWN = 40
 _PROTECTIONS = {
     "evaluated": "evaluated or being replayed",
     "written": "written",
@@ -143,3 +152,42 @@ def github_blocks(result: "ForgeImport") -> Iterator[Block]:
     yield Paragraph(f"Imported {cases} with {proposals}{known}, skipped {len(result.skipped)}.")
     bots = result.bots.items()
     yield Bullets([f"recorded+{bot} reviewed {counted(count, 'case')}." for bot, count in bots])
+
+
+def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> Iterator[Block]:
+    """The tables of `nm-eval sets`, which show no path, code or finding."""
+    yield Heading("Sets")
+    columns = ["set", "cases", "labeled", "true issues", "known false", "kinds", "unmatched"]
+    yield Table(columns, [[name, *_set_counts(summary)] for name, summary in sets.items()])
+    holdout = f"at most {size} cases" if size else "one case of each kind"
+    yield Paragraph(
+        f"The set diversified is the holdout, with {holdout}. Unmatched counts the findings of "
+        f"stored reviews that match no label under {grader_title(grader)}.",
+        "muted",
+    )
+    scores = [
+        [name, number(own.cases), recall_text(own), precision_text(own), number(own.pending)]
+        for name, summary in sets.items()
+        if (own := summary.self_score)
+    ]
+    if scores:
+        yield Heading(f"Recorded reviews against their own labels ({grader_title(grader)})")
+        yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
+    labeled, held = (sets[n].count_by(*Strata.model_fields) for n in ("labeled", "diversified"))
+    kinds = [
+        [*map(short, kind), number(held[kind]), number(count - held[kind])]
+        for kind, count in labeled.most_common(_KINDS_SHOWN)
+    ]
+    if kinds:
+        yield Heading("Kinds of labeled cases")
+        yield Table(
+            [*Strata.model_fields, "holdout", "tune"], sorted(kinds), len(Strata.model_fields)
+        )
+    if hidden := len(labeled) - len(kinds):
+        yield Paragraph(f"{hidden:,} rarer kinds are listed by --json.", "muted")
+
+
+def _set_counts(summary: SetSummary) -> list[str]:
+    issues = summary.true_positive + summary.false_negative
+    counts = (summary.cases, summary.gold_cases, issues, summary.false_positive)
+    return [number(n) for n in (*counts, len(summary.strata), summary.queued_findings)]

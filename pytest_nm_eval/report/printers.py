@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.cells import cell_len
 from rich.style import Style
 
-from pytest_nm_eval.report.document import Block, Bullets, Cell, Heading, Paragraph, Table, Tone
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone
 from pytest_nm_eval.text import one_line
 
 _GAP = 2
 _NARROWEST = 20
-_STYLES: dict[Tone, Style] = {
+STYLES: dict[Tone, Style] = {
     "plain": Style(),
     "good": Style(color="green"),
     "bad": Style(color="red"),
@@ -34,14 +34,13 @@ _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@])')
 
 def to_terminal(blocks: Iterable[Block], *, width: int, color: bool) -> str:
     """The blocks within `width` columns, with no line end after the last."""
-    screen = _Screen(max(width, _NARROWEST), color)
     lines: list[str] = []
     previous: Block | None = None
     for block in blocks:
-        if drawn := list(screen.draw(block)):
+        if drawn := list(_styled_lines(block, max(width, _NARROWEST))):
             if previous and not _attached(previous, block):
                 lines.append("")
-            lines += drawn
+            lines += (style.render(text) if color else text for text, style in drawn)
             previous = block
     return "\n".join(lines)
 
@@ -52,94 +51,67 @@ def _attached(previous: Block, block: Block) -> bool:
     return isinstance(block, Bullets) and not isinstance(previous, Table)
 
 
-class _Screen:
-    def __init__(self, width: int, color: bool) -> None:
-        self._width = width
-        self._color = color
+def _styled_lines(block: Block, width: int) -> Iterator[tuple[str, Style]]:
+    match block:
+        case Heading(text, level, tone):
+            lines = _wrapped(text, width)
+            yield from ((line, STYLES[tone] + Style(bold=True)) for line in lines)
+            if level == 1 and lines:
+                yield "-" * min(max(map(cell_len, lines)), width), STYLES["muted"]
+        case Paragraph(text, tone):
+            yield from ((line, STYLES[tone]) for line in _wrapped(text, width))
+        case Bullets(items, tone):
+            yield from ((line, STYLES[tone]) for i in items for line in _wrapped(i, width, "- "))
+        case Table() if block.rows:
+            yield from _table(block, width)
 
-    def draw(self, block: Block) -> Iterator[str]:
-        match block:
-            case Heading(text, level, tone):
-                lines = self._wrapped(text)
-                yield from (self._styled(line, tone, bold=True) for line in lines)
-                if level == 1 and lines:
-                    yield self._styled("-" * min(max(map(cell_len, lines)), self._width), "muted")
-            case Paragraph(text, tone):
-                yield from (self._styled(line, tone) for line in self._wrapped(text))
-            case Bullets(items, tone):
-                for item in items:
-                    yield from (self._styled(line, tone) for line in self._wrapped(item, "- "))
-            case Table() if block.rows:
-                yield from self._table(block)
 
-    def _styled(self, text: str, tone: Tone, *, bold: bool = False) -> str:
-        return (_STYLES[tone] + Style(bold=bold or None)).render(text) if self._color else text
+def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    wrapper.initial_indent, wrapper.subsequent_indent = bullet, " " * len(bullet)
+    return wrapper.wrap(one_line(text))
 
-    def _wrapped(self, text: str, bullet: str = "") -> list[str]:
-        return textwrap.wrap(
-            one_line(text),
-            self._width,
-            initial_indent=bullet,
-            subsequent_indent=" " * len(bullet),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
 
-    def _table(self, table: Table) -> Iterator[str]:
-        header = [Cell(title, "muted") for title in table.columns]
-        rows = [[Cell(one_line(c.text), c.tone) for c in row] for row in [header, *table.cells()]]
-        widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
-        least = [
-            cell_len(cell.text) if index < table.text_columns else widths[index]
-            for index, cell in enumerate(rows[0])
-        ]
-        for count, part in enumerate(self._parts(widths, least)):
-            if count:
-                yield ""
-            fitted = self._fitted([widths[i] for i in part], [least[i] for i in part])
-            lefts = [index < table.text_columns for index in part]
-            for row in rows:
-                yield from self._row([row[index] for index in part], fitted, lefts)
+def _table(table: Table, width: int) -> Iterator[tuple[str, Style]]:
+    # Not rich's Table, which cuts or folds a name that does not fit.
+    rows = [list(map(one_line, row)) for row in [table.columns, *table.rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    # A column of text can shrink to its title, and one of figures not at all.
+    least = [*map(cell_len, rows[0][: table.text_columns]), *widths[table.text_columns :]]
+    for count, part in enumerate(_parts(widths[0], least, width)):
+        if count:
+            yield "", STYLES["plain"]
+        fitted = {index: widths[index] for index in part}
+        for index in sorted(part, key=lambda i: least[i] - widths[i]):
+            excess = max(0, _span(list(fitted.values())) - width)
+            fitted[index] = max(least[index], widths[index] - excess)
+        for row in rows:
+            style = STYLES["muted" if row is rows[0] else "plain"]
+            yield from ((line, style) for line in _row(row, fitted, table.text_columns, width))
 
-    def _parts(self, widths: Sequence[int], least: Sequence[int]) -> list[list[int]]:
-        """The columns in as few tables as the screen needs. Each starts with the first column."""
-        if _span(least) <= self._width:
-            return [list(range(len(widths)))]
-        needs = [min(widths[0], self._width // 3), *least[1:]]
-        parts = [[0]]
-        for index in range(1, len(widths)):
-            if parts[-1] != [0] and _span([needs[i] for i in [*parts[-1], index]]) > self._width:
-                parts.append([0])
-            parts[-1].append(index)
-        return parts
 
-    def _fitted(self, widths: list[int], least: Sequence[int]) -> list[int]:
-        """The widths, with what the screen lacks taken from the widest text columns."""
-        for index in sorted(range(len(widths)), key=lambda i: least[i] - widths[i]):
-            excess = max(0, _span(widths) - self._width)
-            widths[index] = max(least[index], widths[index] - excess)
-        return widths
+def _parts(first: int, least: Sequence[int], width: int) -> list[list[int]]:
+    """The columns in as few tables as the screen needs. Each starts with the first column."""
+    needs = least if _span(least) <= width else [min(first, width // 3), *least[1:]]
+    parts = [[0]]
+    for index in range(1, len(least)):
+        if parts[-1] != [0] and _span([needs[i] for i in [*parts[-1], index]]) > width:
+            parts.append([0])
+        parts[-1].append(index)
+    return parts
 
-    def _row(
-        self, cells: Sequence[Cell], widths: Sequence[int], lefts: Sequence[bool]
-    ) -> Iterator[str]:
-        """A text wider than its column ends the line, and the row goes on below it."""
-        line, used, start = "", 0, 0
-        for cell, width, left in zip(cells, widths, lefts, strict=True):
-            length = cell_len(cell.text)
-            pieces = [cell.text]
-            if left and start + length > self._width:
-                room = _Screen(max(self._width - start, _NARROWEST), self._color)
-                pieces = room._wrapped(cell.text)
-            for piece in filter(None, pieces):
-                position = start if left else start + width - length
-                if used and used + _GAP > position:
-                    yield line
-                    line, used = "", 0
-                line += " " * (position - used) + self._styled(piece, cell.tone)
-                used = position + cell_len(piece)
-            start += width + _GAP
-        yield line
+
+def _row(row: list[str], widths: dict[int, int], text_columns: int, width: int) -> list[str]:
+    """A text wider than its column ends the line, and the row goes on below it."""
+    lines, start = [""], 0
+    for index, room in widths.items():
+        position = start if index < text_columns else start + room - cell_len(row[index])
+        for piece in _wrapped(row[index], max(width - start, _NARROWEST)):
+            if lines[-1] and cell_len(lines[-1]) + _GAP > position:
+                lines.append("")
+            lines[-1] += " " * (position - cell_len(lines[-1])) + piece
+        start += room + _GAP
+    return lines
 
 
 def _span(widths: Sequence[int]) -> int:
@@ -161,8 +133,8 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {_line(item)}" for item in items)
         case Table(columns, rows, text_columns):
             rule = ["---" if index < text_columns else "---:" for index in range(len(columns))]
-            body = [[_inline(cell.text) for cell in row] for row in block.cells()]
-            lines = [[_inline(title) for title in columns], rule, *body] if rows else []
+            body = [map(_inline, row) for row in rows]
+            lines = [map(_inline, columns), rule, *body] if rows else []
             return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -1,4 +1,4 @@
-"""The summary of a run, which fits one screen, and the details that `nm-eval report` adds."""
+"""The summary of a run, the details that `nm-eval report` adds, and the table of trials."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,18 +8,14 @@ from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadine
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
 from pytest_nm_eval.analysis.scenarios import ways_out
-from pytest_nm_eval.analysis.summary import Cohort, Report, Row
+from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Trial, Trials
 from pytest_nm_eval.grading.judge import judge_agreement
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import (
-    WITHHELD,
-    Block,
-    Bullets,
-    Heading,
-    Paragraph,
-    Table,
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
+from pytest_nm_eval.report.formats import (
+    DASH,
     dollars,
     duration,
     number,
@@ -27,7 +23,7 @@ from pytest_nm_eval.report.document import (
     percent_range,
 )
 from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
-from pytest_nm_eval.text import counted
+from pytest_nm_eval.text import counted, one_line
 
 LEGEND = (
     "Precision and F1 are ranges: the low end counts each unmatched finding as false. Cost, "
@@ -103,8 +99,8 @@ def main_blocks(rows: Sequence[Row]) -> Iterator[Block]:
         yield Bullets([f"The judge agrees with a person on {pairs} that both have settled."])
 
 
-def detail_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
-    """The other figures. Candidates are numbered in a table's head past `room` characters."""
+def detail_blocks(rows: Sequence[Row]) -> Iterator[Block]:
+    """The figures that the one table leaves out."""
     yield _table(rows, _counts)
     yield _table(rows, _sampled)
     yield _table(rows, _spending)
@@ -117,7 +113,7 @@ def detail_blocks(rows: Sequence[Row], *, room: int = 44) -> Iterator[Block]:
     if any(row.steadiness for row in rows):
         yield Heading("True issues across repeats", 3)
         yield _table(rows, lambda row: _steadiness(row.steadiness) if row.steadiness else {})
-    yield from _breakdown([row for row in rows if any(row.breakdowns.values())], room)
+    yield from _breakdown([row for row in rows if any(row.breakdowns.values())])
 
 
 def _bills(bills: Iterable[JudgeBill]) -> Iterator[Block]:
@@ -162,7 +158,7 @@ def precision_text(row: Figures) -> str:
 def false_alarms_text(row: Figures) -> str:
     # Without a known false positive, none could have been counted.
     if not row.false_positive_gold:
-        return WITHHELD
+        return DASH
     ends = {row.false_positive, row.false_positive + row.unsettled_false_positives}
     return "-".join(map(number, sorted(ends)))
 
@@ -175,10 +171,10 @@ def _cost(row: Row) -> str:
 
 def _table(rows: Sequence[Row], cells_of: Callable[[Row], Mapping[str, str]]) -> Table:
     """A table of each row's cells by their titles, less the rows and columns without data."""
-    cells = {r.label: {k: v for k, v in cells_of(r).items() if v != WITHHELD} for r in rows}
+    cells = {r.label: {k: v for k, v in cells_of(r).items() if v != DASH} for r in rows}
     order = dict.fromkeys(title for row in rows for title in cells_of(row))
     titles = [title for title in order if any(title in own for own in cells.values())]
-    lines = [[name, *(own.get(t, WITHHELD) for t in titles)] for name, own in cells.items() if own]
+    lines = [[name, *(own.get(t, DASH) for t in titles)] for name, own in cells.items() if own]
     return Table(["candidate", *titles], lines)
 
 
@@ -209,7 +205,7 @@ def _spending(row: Row) -> dict[str, str]:
         "findings": number(row.findings_per_review, 1),
         "tokens": number(row.average_tokens),
         "time": duration(row.average_duration_ms),
-        "unbeaten": "yes" if row.on_frontier else WITHHELD if row.unranked else "no",
+        "unbeaten": "yes" if row.on_frontier else DASH if row.unranked else "no",
     }
 
 
@@ -224,7 +220,7 @@ def _steadiness(own: Steadiness) -> dict[str, str]:
     return cells
 
 
-def _breakdown(rows: Sequence[Row], room: int) -> Iterator[Block]:
+def _breakdown(rows: Sequence[Row]) -> Iterator[Block]:
     lines = [
         [_slice_name(name, value), *(_slice(row.breakdowns[name].get(value)) for row in rows)]
         for name in DIMENSIONS
@@ -232,11 +228,7 @@ def _breakdown(rows: Sequence[Row], room: int) -> Iterator[Block]:
     ]
     if lines:
         yield Heading("Recall by kind of case and label", 3)
-        titles = [row.label for row in rows]
-        if sum(map(len, titles)) > room:
-            yield Bullets([f"({count}) {title}" for count, title in enumerate(titles, 1)])
-            titles = [f"({count})" for count in range(1, len(rows) + 1)]
-        yield Table(["kind", *titles], lines)
+        yield Table(["kind", *(row.label for row in rows)], lines)
 
 
 def _slice_name(name: str, value: str) -> str:
@@ -247,7 +239,7 @@ def _slice_name(name: str, value: str) -> str:
 
 def _slice(own: Slice | None) -> str:
     if own is None:
-        return WITHHELD
+        return DASH
     issues = own.true_positive + own.false_negative + own.unsettled
     return f"{percent_range(own.recall_range)} of {issues:,}"
 
@@ -274,11 +266,8 @@ def _warnings(row: Row) -> Iterator[_Note]:
     for reason, count in sorted(row.judge_errors.items()):
         yield "No answer from the judge", f"{counted(count, 'review')} left unsettled ({reason})"
     if row.unsettled:
-        yield (
-            "Recall is a range",
-            "unsettled issues are neither found nor missed. The hint is grader v4's estimate, "
-            "from words alone",
-        )
+        hint = "The hint is grader v4's estimate, from words alone"
+        yield "Recall is a range", f"unsettled issues are neither found nor missed. {hint}"
     if row.sampled and row.sampled.unanswered:
         draws = counted(row.sampled.unanswered, "unanswered draw")
         yield "Precision understated", f"{draws} counted as false; {_SAMPLE} asks them first"
@@ -295,10 +284,8 @@ def _warnings(row: Row) -> Iterator[_Note]:
         misses = f"{row.doubtful_misses:,} of {counted(row.false_negative, 'miss', 'misses')}"
         yield "Doubtful", f"{row.doubtful_matches:,} of {matches} and {misses}"
     if row.label != row.candidate:
-        yield (
-            f"Variants of {row.candidate}",
-            "different prompts, commands or set-ups are kept apart",
-        )
+        apart = "different prompts, commands or set-ups are kept apart"
+        yield f"Variants of {row.candidate}", apart
     if len(row.models) > 1:
         yield "More than one model was served", _listed(row.models)
 
@@ -316,3 +303,40 @@ def _why_no_figure(row: Row) -> Iterator[_Note]:
 
 def _listed(names: Sequence[str], word: str = "and") -> str:
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def trials_blocks(trials: Trials) -> Iterator[Block]:
+    columns = ("run", "candidate", "n", "recall", "false", "tokens", "cost", "grader")
+    for section in trials.graders:
+        yield Heading(f"Trials under {grader_title(section.grader_version)}")
+        yield Table(columns, [_trial_row(trial) for trial in section.trials], text_columns=2)
+        for trial in section.trials:
+            name = f"{trial.run_id or ''} {trial.label}"
+            yield Bullets([f"{name}: {note}" for note in _trial_notes(trial)], "warning")
+    yield Paragraph("n counts the reviews, and false the false alarms.", "muted")
+
+
+def _trial_row(trial: Trial) -> list[str]:
+    planned = f"/{trial.replays + trial.missing_replays:,}" if trial.missing_replays else ""
+    return [
+        trial.run_id or DASH,
+        trial.label,
+        f"{trial.replays:,}{planned}",
+        percent_range(trial.figures.recall_range) if trial.unsettled else percent(trial.recall, 1),
+        false_alarms_text(trial.figures),
+        number(trial.average_tokens),
+        dollars(trial.total_cost_usd),
+        grader_title(trial.grader_version).removeprefix("grader "),
+    ]
+
+
+def _trial_notes(trial: Trial) -> Iterator[str]:
+    if trial.missing_replays:
+        yield f"cut short, without {counted(trial.missing_replays, 'planned review')}"
+    if trial.failures:
+        reason = f" ({one_line(trial.first_error, 160)})" if trial.first_error else ""
+        yield f"{counted(trial.failures, 'review')} failed{reason}"
+    if trial.ungraded:
+        yield f"{counted(trial.ungraded, 'review')} ungraded, and left out of the scores"
+    if why := trial.figures.withheld.get("recall"):
+        yield f"{'recall is a range' if trial.unsettled else 'no recall'}, as {why}"

@@ -19,25 +19,16 @@ from pytest_nm_eval.analysis.gate.verdict import (
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, Row
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.comparison import (
-    change_blocks,
-    herding_line,
-    interval,
-    next_step,
-    p_phrase,
-    points,
-    range_cells,
-    signed,
-)
-from pytest_nm_eval.report.document import (
-    Block,
-    Bullets,
-    Heading,
-    Paragraph,
-    Tone,
+from pytest_nm_eval.report.comparison import change_blocks, herding_line, next_step, range_cells
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone
+from pytest_nm_eval.report.formats import (
     age,
+    interval,
+    p_phrase,
     percent,
     percent_range,
+    points,
+    signed,
 )
 from pytest_nm_eval.report.review import is_control
 from pytest_nm_eval.text import counted
@@ -206,19 +197,18 @@ def _candidate_blocks(verdict: CandidateVerdict, *, alone: bool) -> Iterator[Blo
     yield Bullets([failure.message for failure in verdict.failures], "bad")
     yield Bullets([_floor_met(check) for check in verdict.floors if check.met])
     yield Bullets(verdict.notes, "warning")
-    if standing is not None:
-        yield Bullets([*_figures(standing), *_coverage(standing), *standing.notes])
-        if standing.labels_gone:
-            yield Paragraph("Labels that are gone since the baseline:", "warning")
-            yield Bullets(standing.labels_gone)
     if verdict.herding is not None and verdict.herding.herded:
         yield Bullets([herding_line("herding", verdict.herding)], "warning")
-    if standing is not None:
-        yield from change_blocks("Lost", standing.lost, "warning")
-        yield from change_blocks("False alarms raised", standing.false_positives_raised, "warning")
-        if won := standing.won:
-            cases = counted(len({change.case_id for change in won}), "case")
-            yield Paragraph(f"Issues were won in {cases}.", "muted")
+    if standing is None:
+        return
+    yield Bullets([*_figures(standing), *_coverage(standing), *standing.notes])
+    if standing.labels_gone:
+        yield Paragraph("Labels that are gone since the baseline:", "warning")
+        yield Bullets(standing.labels_gone)
+    yield from change_blocks("Lost", standing.lost, "warning")
+    yield from change_blocks("False alarms raised", standing.false_positives_raised, "warning")
+    if cases := {change.case_id for change in standing.won}:
+        yield Paragraph(f"Issues were won in {counted(len(cases), 'case')}.", "muted")
 
 
 def _floor_met(check: FloorCheck) -> str:
@@ -240,10 +230,8 @@ def _figures(standing: AgainstBaseline) -> Iterator[str]:
         )
     if false := standing.false_positives:
         test = f", {p_phrase(false.p_value)}" if false.difference > 0 else ""
-        yield (
-            f"false alarms {false.before:.2f} -> {false.after:.2f} a review "
-            f"({signed(false.difference, 2)}{test})"
-        )
+        change = signed(false.difference, "{:.2f}".format)
+        yield f"false alarms {false.before:.2f} -> {false.after:.2f} a review ({change}{test})"
 
 
 def _coverage(standing: AgainstBaseline) -> Iterator[str]:

@@ -6,17 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from pytest_nm_eval.report.document import (
-    Bullets,
-    Cell,
-    Heading,
-    Paragraph,
-    Table,
-    dollars,
-    duration,
-    percent,
-    percent_range,
-)
+from pytest_nm_eval.report.document import Bullets, Heading, Paragraph, Table
+from pytest_nm_eval.report.formats import dollars, duration, percent, percent_range
 from pytest_nm_eval.report.printers import to_csv, to_markdown, to_terminal
 
 HOSTILE = [
@@ -67,11 +58,11 @@ def test_control_characters_never_reach_the_terminal():
 
 
 def test_colour_adds_nothing_but_colour():
-    blocks = [Paragraph("worse", "bad"), Table(["name", "n"], [["a", Cell("1", "good")]])]
+    blocks = [Paragraph("worse", "bad"), Table(["name", "n"], [["a", "1"]])]
     coloured = to_terminal(blocks, width=80, color=True)
 
     assert "\x1b[31mworse" in coloured
-    for code in (0, 2, 31, 32):
+    for code in (0, 2, 31):
         coloured = coloured.replace(f"\x1b[{code}m", "")
     assert coloured == to_terminal(blocks, width=80, color=False)
 

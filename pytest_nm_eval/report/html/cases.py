@@ -30,7 +30,9 @@ from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Match
-from pytest_nm_eval.report.document import percent
+from pytest_nm_eval.report.formats import (
+    percent,
+)
 from pytest_nm_eval.report.html.code import CaseCode, code_of
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
 from pytest_nm_eval.text import counted

@@ -25,7 +25,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
-from pytest_nm_eval.report import document, summary
+from pytest_nm_eval.report import formats, summary
 from pytest_nm_eval.report.document import Heading, Paragraph
 from pytest_nm_eval.report.html.cases import CasePage, GradedReview, case_pages
 from pytest_nm_eval.report.html.code import DIFF_CHARACTERS
@@ -246,7 +246,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.globals |= {own.__name__: own for own in (grader_title, counted, plot_of, outcome_of)}
-    templates.globals |= {"figures": document, "summary": summary, "id": id}
+    templates.globals |= {"figures": formats, "summary": summary, "id": id}
     templates.filters |= {"kind": lambda block: type(block).__name__}
     templates.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}
     return templates
