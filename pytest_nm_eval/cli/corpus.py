@@ -14,9 +14,8 @@ from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks
+from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
 from pytest_nm_eval.report.document import Paragraph
-from pytest_nm_eval.report.listings import set_blocks
 from pytest_nm_eval.session.corpus import check_corpus, pin_sets, prune_corpus
 from pytest_nm_eval.sources.adding import (
     TYPED_FORM,

@@ -40,9 +40,8 @@ from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
-from pytest_nm_eval.report.listings import trials_blocks
 from pytest_nm_eval.report.review import case_blocks, is_control, review_blocks, unsettled_labels
-from pytest_nm_eval.report.summary import summary_blocks
+from pytest_nm_eval.report.summary import summary_blocks, trials_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.ending import read_gate

@@ -1,24 +1,17 @@
 """What the page knows of each case: its labels, each candidate's reviews, and why each matched."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from statistics import fmean
 from typing import Literal, NamedTuple
 
-from pytest_nm_eval.analysis.gate.verdict import GateVerdict
-from pytest_nm_eval.analysis.grouping import (
-    Variant,
-    by_candidate,
-    by_case,
-    by_grader,
-    graded,
-    group,
-)
+from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline, GateVerdict
+from pytest_nm_eval.analysis.grouping import Variant, by_candidate, by_case, by_grader, group
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.rescore import one_per_review
@@ -29,12 +22,13 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import Match
+from pytest_nm_eval.model.score import Match, Score
 from pytest_nm_eval.report.formats import (
     percent,
 )
 from pytest_nm_eval.report.html.code import CaseCode, code_of
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
+from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted
 
 _SHORT_CAUSES = {
@@ -59,16 +53,6 @@ class Explanation(NamedTuple):
     kind: Literal["found", "false-alarm", "unsettled", "unmatched", "missed"]
     headline: str
     why: str
-
-
-class CaseOutcome(NamedTuple):
-    """How one candidate fared on one case."""
-
-    counts: dict[str, int]
-    tally: list[str]
-    has_false_alarm: bool
-    # Equal for two candidates that fared alike, however many repeats each had. None if unsettled.
-    signature: tuple[object, ...] | None
 
 
 @dataclass(frozen=True)
@@ -122,8 +106,14 @@ class CaseColumn:
         return sorted(newest, key=lambda own: (own.review.run_id, own.review.repeat))
 
     @cached_property
-    def outcome(self) -> CaseOutcome:
-        return case_outcome(one_per_review(self.results))
+    def outcomes(self) -> dict[str, int]:
+        """The number of reviews with each outcome."""
+        seen = Counter(map(outcome_of, one_per_review(self.results)))
+        return {outcome: seen[outcome] for outcome in OUTCOMES if seen[outcome]}
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        return [own.score for own in one_per_review(self.results) if not own.score.ungraded]
 
     @cached_property
     def fates(self) -> dict[Gold, Counter[str]]:
@@ -136,6 +126,15 @@ class CaseColumn:
                 fates.setdefault(label, Counter())["raised" if finding else why.get(label, "")] += 1
         return fates
 
+    def shares(self) -> frozenset[tuple[object, Fraction]]:
+        """How often it had each outcome and raised each label, whatever its number of repeats."""
+        reviews = sum(self.outcomes.values())
+        raised = {label: own["raised"] for label, own in self.fates.items()}
+        # A ledger line may give only counts.
+        counts = raised or {"found": sum(score.true_positive for score in self.scores)}
+        each = [*self.outcomes.items(), *counts.items()]
+        return frozenset((key, Fraction(count, reviews)) for key, count in each if count)
+
 
 class CasePage(NamedTuple):
     number: int
@@ -147,6 +146,24 @@ class CasePage(NamedTuple):
     gold: list[tuple[str, Gold]] | None
     code: CaseCode
     columns: list[CaseColumn]
+
+    def under(self, version: int | str) -> "CasePage":
+        """The case with one grader's results alone."""
+        pools = ((column, by_grader(column.results).get(version)) for column in self.columns)
+        return self._replace(columns=[replace(c, results=own) for c, own in pools if own])
+
+    def filter_values(self) -> dict[str, set[str]]:
+        """For each filter of the grid, the values that show this case."""
+        columns = [column for column in self.columns if not column.is_baseline]
+        outcomes = {word for column in columns for word in (*column.outcomes, *column.trends)}
+        if any(score.false_positive for column in columns for score in column.scores):
+            outcomes.add("false-alarm")
+        if len({own.shares() for own in columns if "unsettled" not in own.outcomes}) > 1:
+            outcomes.add("differ")
+        values = {name: {value} for name, value in self.strata.items()}
+        issues = (label for _, label in self.gold or () if label.is_true_issue and label.severity)
+        values.setdefault("severity", set()).update(scrub(g.severity, 30).lower() for g in issues)
+        return {"outcome": outcomes, **values}
 
 
 def case_pages(
@@ -167,15 +184,7 @@ def case_pages(
         review, id_ = pool[-1].review, pool[-1].review.case_id
         columns = [CaseColumn(name, own[id_], True) for name, own in before.items() if id_ in own]
         for name, own in by_candidate(pool, labels).items():
-            against = compared.get(name)
-            changes = against and {
-                "worse": against.lost + against.false_positives_raised,
-                "better": against.won,
-            }
-            trends = [
-                t for t, each in (changes or {}).items() if any(c.case_id == id_ for c in each)
-            ]
-            columns.append(CaseColumn(name, own, trends=trends))
+            columns.append(CaseColumn(name, own, trends=_trends(compared.get(name), id_)))
         gold = next((result.gold for result in reversed(pool) if result.gold is not None), None)
         yield CasePage(
             number=number,
@@ -190,25 +199,16 @@ def case_pages(
         )
 
 
-def case_outcome(results: Sequence[Result]) -> CaseOutcome:
-    seen = Counter(map(outcome_of, results))
-    counts = {outcome: seen[outcome] for outcome in OUTCOMES if seen[outcome]}
-    scores = [result.score for result in graded(results)]
-    found, false = [s.true_positive for s in scores], [s.false_positive for s in scores]
-    tally = []
-    if any(score.true_issues > score.unsettled for score in scores):
-        tally.append(_per_review(found, f"/{max(score.true_issues for score in scores)} found"))
-    if any(unsettled := [score.unsettled for score in scores]):
-        tally.append(_per_review(unsettled, " unsettled"))
-    if any(false):
-        tally.append(_per_review(false, " false alarm" if max(false) == 1 else " false alarms"))
-    shares = [(outcome, Fraction(count, len(results))) for outcome, count in counts.items()]
-    means = [Fraction(sum(own), len(scores) or 1) for own in (found, false)]
-    return CaseOutcome(counts, tally, any(false), None if seen["unsettled"] else (*shares, *means))
+def column_labels(cases: Sequence[CasePage], *, is_baseline: bool) -> list[str]:
+    columns = (column for case in cases for column in case.columns)
+    return sorted({column.label for column in columns if column.is_baseline == is_baseline})
 
 
-def _per_review(counts: Sequence[int], words: str) -> str:
-    return f"{round(fmean(counts), 1):g}{words}{' on average' if len(set(counts)) > 1 else ''}"
+def _trends(against: AgainstBaseline | None, case_id: str) -> list[str]:
+    if against is None:
+        return []
+    changes = {"worse": against.lost + against.false_positives_raised, "better": against.won}
+    return [trend for trend, own in changes.items() if any(c.case_id == case_id for c in own)]
 
 
 def _view(find_case: Callable[[Review], Case | None], result: Result) -> CaseView | None:
@@ -254,7 +254,7 @@ def _why_unmatched(result: Result, index: int, finding: Finding) -> str:
     gold, score = result.gold or (), result.score
     taken = {match.gold: match.finding for match in score.matches or ()}
     if doubts := [own for own in score.doubts if own.finding == index and own.gold not in taken]:
-        doubt = max(doubts, key=lambda own: own.probability)
+        doubt = max(doubts, key=lambda d: (d.probability, -_distance(finding, gold[d.gold])))
         return f"It is {percent(doubt.probability)} likely to be {_name(gold, doubt.gold)}."
     if not (nearest := _nearest(finding, gold)):
         return "No label lies in this file." if gold else "The case is unlabeled."
@@ -268,7 +268,7 @@ def _why_unmatched(result: Result, index: int, finding: Finding) -> str:
 
 def _explain_labels(result: Result) -> Iterator[Explanation]:
     """An explanation for each label that is unsettled, and each true issue that was missed."""
-    gold, score, version = result.gold or (), result.score, result.score.grader_version
+    gold, version = result.gold or (), result.score.grader_version
     for index, own in unsettled_labels(result).items():
         why = f"It may be finding {' or '.join(str(number + 1) for number in own.findings)}."
         yield Explanation(version, "unsettled", f"Unsettled {_name(gold, index)}", why)
@@ -278,20 +278,22 @@ def _explain_labels(result: Result) -> Iterator[Explanation]:
             why += f" The nearest is finding {nearest[0] + 1}{nearest[1]}."
         elif findings:
             why += f" No finding is in {miss.label.file}."
-        for flags in (own for own in score.keyword_flags if own.gold == index and nearest):
-            why += "" if flags.on_topic else " No finding mentions a symptom word."
-            why += " No finding names the cause." * bool(
-                miss.label.cause_words and not flags.cause_right
-            )
         yield Explanation(version, "missed", f"Missed {_name(gold, index)}", why)
 
 
 def _nearest(remark: Remark, others: Sequence[Remark]) -> tuple[int, str] | None:
     """The index of the closest one that names no other file, and its distance in words."""
     file = plain_path(remark.file)
-    near = {i: o for i, o in enumerate(others) if not file or plain_path(o.file) in ("", file)}
-    placed = {i: o.line for i, o in near.items() if file and o.file and o.line}
-    if not (placed and remark.line):
-        return next(((index, "") for index in near), None)
-    lines, index = min((abs(line - remark.line), index) for index, line in placed.items())
-    return index, f" ({counted(lines, 'line')} away)" if lines else " (on the same line)"
+    near = [i for i, own in enumerate(others) if not file or plain_path(own.file) in ("", file)]
+    if not near:
+        return None
+    lines, index = min((_distance(remark, others[index]), index) for index in near)
+    if lines == math.inf:
+        return index, ""
+    return index, f" ({counted(int(lines), 'line')} away)" if lines else " (on the same line)"
+
+
+def _distance(one: Remark, other: Remark) -> float:
+    """In lines; infinite unless both name a line of one file."""
+    is_same_file = one.file and plain_path(one.file) == plain_path(other.file)
+    return abs(one.line - other.line) if is_same_file and one.line and other.line else math.inf

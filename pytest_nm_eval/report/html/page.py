@@ -15,10 +15,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_nm_eval.analysis.cost import PriceTable
+from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -27,10 +29,10 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report import formats, summary
 from pytest_nm_eval.report.document import Heading, Paragraph
-from pytest_nm_eval.report.html.cases import CasePage, GradedReview, case_pages
+from pytest_nm_eval.report.html.cases import CasePage, case_pages, column_labels
 from pytest_nm_eval.report.html.code import DIFF_CHARACTERS
-from pytest_nm_eval.report.html.overview import grid_of, plot_of
-from pytest_nm_eval.report.review import outcome_of
+from pytest_nm_eval.report.html.plot import plot_of
+from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted, printable
@@ -40,28 +42,29 @@ PAGE_BYTES = 14_000_000
 _PACKAGE = "pytest_nm_eval.report.html"
 # Kept free for the sentence on what was left out.
 _NOTICE_BYTES = 500
-# The characters of one review's steps.
-_MOST_STEPS, _LEAST_STEPS = 40_000, 1_500
 
 FindTranscript = Callable[[Review], Transcript | None]
 
 
 class DetailLevel(NamedTuple):
-    """The most that a case shows. `reviews` is for each candidate, `findings` for each review."""
+    """The most that a case shows: reviews of each candidate, findings and steps of each review."""
 
-    diff_characters: int
-    reviews: int
-    findings: int
-    labels: int
-    text_characters: int
+    diff_characters: int = 0
+    labels: int = 0
+    text_characters: int = 0
+    reviews: int = 0
+    findings: int = 0
+    steps: int = 0
+    step_characters: int = 0
 
 
 _LEVELS = (
-    DetailLevel(DIFF_CHARACTERS, 5, 100, 1_000, 4_000),
-    DetailLevel(8_000, 1, 12, 30, 800),
-    DetailLevel(1_000, 1, 2, 5, 200),
-    DetailLevel(0, 0, 0, 3, 200),
-    DetailLevel(0, 0, 0, 0, 0),
+    DetailLevel(DIFF_CHARACTERS, 1_000, 4_000, 5, 100, 150, 5_000),
+    DetailLevel(DIFF_CHARACTERS, 1_000, 4_000, 5, 100, 40, 150),
+    DetailLevel(8_000, 30, 800, 1, 12, 20, 100),
+    DetailLevel(1_000, 5, 200, 1, 2),
+    DetailLevel(0, 3, 200),
+    DetailLevel(),
 )
 
 
@@ -81,16 +84,16 @@ def write_html(
     results = list(results)
     labels = variant_labels(results)
     report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
+    # A gate's verdict stands above the figures and the grid of the grader that it used.
+    gated = gate.grader_version if gate else None
     rankings = [
         [Ranking(cohort, section.grader_version, prices, max_noise) for cohort in section.cohorts]
-        for section in report.sections
+        for section in sorted(report.sections, key=lambda own: own.grader_version != gated)
     ]
+    versions = [section.grader_version for section in report.sections]
     cases = list(case_pages(results, labels, find_case, gate))
-    ids, style, script = (
-        {c.id for c in cases},
-        _asset("report.css", "cases.css"),
-        _asset("report.js"),
-    )
+    ids, filters = {case.id for case in cases}, [case.filter_values() for case in cases]
+    style, script = _asset("report.css") + _asset("cases.css"), _asset("report.js")
     content = {
         "policy": _policy(style, script),
         "style": style,
@@ -102,17 +105,22 @@ def write_html(
         "rankings": rankings,
         "candidates": len(labels),
         "reviews": sum(len(c.reviews) for own in cases for c in own.columns if not c.is_baseline),
-        "grid": grid_of(cases),
+        "grids": {v: [own for case in cases if (own := case.under(v)).columns] for v in versions},
+        "first_grader": gated if gated in versions else default_version(versions),
+        "kinds": {name: {v for own in filters for v in own.get(name, ())} for name in STRATA},
         "cases": cases,
     }
     frame, left_out, pages = _templates().get_template("report.html"), Counter[str](), {}
     room = PAGE_BYTES - _NOTICE_BYTES - _size(frame.render(content, pages=[], left_out=left_out))
     # Small cases go first, and pass on the room that they do not need.
-    level = 0
+    level = _LEVELS[0]
     for done, case in enumerate(sorted(cases, key=_bulk)):
         # The case before was about as large, so far more detail than it got will not fit.
-        levels, share = _LEVELS[max(level - 1, 0) :], room // (len(cases) - done)
-        pages[case.id], lacking, level = _fitted(case, levels, share, find_transcript)
+        start = max(_LEVELS.index(level) - 1, 0)
+        for level in _LEVELS[start:]:
+            pages[case.id], lacking = _render(case, level, find_transcript)
+            if _size(pages[case.id]) <= room // (len(cases) - done):
+                break
         left_out.update(lacking)
         room -= _size(pages[case.id])
     in_order = [Markup(pages[case.id]) for case in cases]
@@ -151,77 +159,33 @@ def _bulk(case: CasePage) -> int:
     return said + sum(len(line.text) + 40 for lines in case.code.files.values() for line in lines)
 
 
-def _fitted(
-    case: CasePage, levels: Sequence[DetailLevel], room: int, find: FindTranscript | None
-) -> tuple[str, list[str], int]:
-    """The case in `room` bytes, the parts that it lacks for that, and the index of its level."""
-    for level in levels:
-        reviews = [own for column in case.columns for own in column.newest(level.reviews)]
-        plain = _render(case, level, reviews, {}, 0, lacks_steps=bool(find and reviews))
-        if (spare := room - _size(plain[0])) >= 0:
-            break
-    # Steps get the room that is left, first those of the reviews that did not find something.
-    reviews.sort(key=lambda own: not (own.not_found or own.review.failed))
-    asked = reviews[: max(spare, 0) // _LEAST_STEPS] if find else []
-    transcripts = {id(own): kept for own in asked if find and (kept := find(own.review))}
-    each = min(spare // len(transcripts), _MOST_STEPS) if transcripts else _MOST_STEPS
-    # Text grows when it is escaped, so only the rendered page tells what fits.
-    while asked and each >= _LEAST_STEPS // 4:
-        richer = _render(case, level, reviews, transcripts, each, len(asked) < len(reviews))
-        if _size(richer[0]) <= room:
-            return *richer, _LEVELS.index(level)
-        each //= 2
-    return *plain, _LEVELS.index(level)
-
-
 def _render(
-    case: CasePage,
-    level: DetailLevel,
-    reviews: Sequence[GradedReview],
-    transcripts: dict[int, Transcript],
-    step_characters: int,
-    lacks_steps: bool,
+    case: CasePage, level: DetailLevel, find: FindTranscript | None
 ) -> tuple[str, list[str]]:
+    """The case's markup, and the parts that it lacks at this level."""
+    reviews = [own for column in case.columns for own in column.newest(level.reviews)]
+    transcripts = {id(own): find(own.review) for own in reviews if find and level.steps}
+    steps = [own.steps for own in transcripts.values() if own]
+    longest = max((len(t) for own in steps for s in own for t in (s.text, s.output)), default=0)
     gold = [label for _, label in case.gold or ()]
     listings, is_change_cut = case.code.listings(gold[: level.labels], level.diff_characters)
     findings = [f for own in reviews for _, f, _ in own.first_findings(level.findings)]
     texts = [case.intent, *(label.description for label in gold)]
     texts += (text for f in findings for text in (f.description, f.cause, f.fix))
-    steps = {key: _steps_within(own, step_characters) for key, own in transcripts.items()}
     parts = {
         "part of the change": is_change_cut,
         "some labels": len(gold) > level.labels,
         "older reviews": len(reviews) < sum(len(column.reviews) for column in case.columns),
         "some findings": len(findings) < sum(len(own.findings) for own in reviews),
-        "the ends of long texts": max(map(len, texts)) > level.text_characters,
-        "steps": lacks_steps or any(own.is_cut for own in steps.values()),
+        "the ends of long texts": max(map(len, texts)) > level.text_characters
+        or longest > level.step_characters,
+        "steps": bool(find and not level.steps) or any(len(own) > level.steps for own in steps),
     }
     lacking = [part for part, is_lacking in parts.items() if is_lacking]
     marked = {index for own in listings for marks in own.marks.values() for index in marks}
-    page = (
-        _templates()
-        .get_template("case.html")
-        .render(
-            case=case, detail=level, listings=listings, marked=marked, steps=steps, left_out=lacking
-        )
-    )
-    return page, lacking
-
-
-class ShownSteps(NamedTuple):
-    transcript: Transcript
-    # The number of steps that are shown, and the characters of each text in them.
-    shown: int
-    characters: int
-    is_cut: bool
-
-
-def _steps_within(transcript: Transcript, characters: int) -> ShownSteps:
-    # A step takes about 250 characters with its markup and the least text that is worth showing.
-    steps = transcript.steps[: max(characters // 250, 1)]
-    each = max(characters // (len(steps) or 1) - 150, 50)
-    is_cut = any(len(text) > each for step in steps for text in (step.text, step.output))
-    return ShownSteps(transcript, len(steps), each, is_cut or steps != transcript.steps)
+    shown = {"listings": listings, "marked": marked, "transcripts": transcripts}
+    template = _templates().get_template("case.html")
+    return template.render(shown, case=case, detail=level, left_out=lacking), lacking
 
 
 def _size(page: str) -> int:
@@ -245,8 +209,9 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals |= {own.__name__: own for own in (grader_title, counted, plot_of, outcome_of)}
-    templates.globals |= {"figures": formats, "summary": summary, "id": id}
+    functions = (column_labels, counted, grader_title, outcome_of, plot_of)
+    templates.globals |= {function.__name__: function for function in functions}
+    templates.globals |= {"figures": formats, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
     templates.filters |= {"kind": lambda block: type(block).__name__}
     templates.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}
     return templates
@@ -257,9 +222,8 @@ def _printable(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def _asset(*names: str) -> str:
-    folder = resources.files(_PACKAGE) / "templates"
-    return "".join((folder / name).read_text(encoding="utf-8") for name in names)
+def _asset(name: str) -> str:
+    return (resources.files(_PACKAGE) / "templates" / name).read_text(encoding="utf-8")
 
 
 def _policy(style: str, script: str) -> str:

@@ -167,7 +167,7 @@ def test_gold_far_down_or_outside_the_change_has_its_code_and_a_jump(visit, long
         case.locator(".gold", has_text=name).get_by_role("link", name="Jump").click()
         expect(line).to_be_in_viewport()
     expect(case.get_by_role("heading", name="caller.py outside the change")).to_be_visible()
-    assert page.url.endswith("#case=long")
+    assert page.url.endswith("#case=long&at=c1-g1")
 
 
 def test_points_stand_at_their_cost(visit, tmp_path):

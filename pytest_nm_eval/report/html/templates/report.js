@@ -1,17 +1,26 @@
 // The page can be read without this script, which only hides and shows parts of it.
-// The address holds the filters and the open case, as in #lang=go&case=ID, and `show` displays that.
+// The address holds the filters, the open case and a place in it, as in #lang=go&case=ID&at=c1-g0,
+// and `show` displays that.
 "use strict";
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const address = () => new URLSearchParams(location.hash.slice(1));
 const fields = () => all("#filters [name]");
 const shownOpeners = () => all(".grid:not([hidden]) tr:not([hidden]) [data-opens]");
 const usualValue = (field) => field.querySelector("[selected]")?.value ?? "";
 
+// A link to a place in a case is a plain #ID, so that it also works without this script.
+function address(hash = location.hash) {
+  const at = hash.slice(1);
+  const article = byId(at)?.parentElement.closest(".case");
+  if (article) return new URLSearchParams({ case: article.dataset.case, at });
+  return new URLSearchParams(at.includes("=") ? at : "");
+}
+
 function go(changes, { push = false } = {}) {
   const next = address();
+  next.delete("at");
   for (const [name, value] of Object.entries(changes)) {
     if (value) next.set(name, value);
     else next.delete(name);
@@ -30,14 +39,25 @@ function show() {
     if (field.selectedIndex === -1) field.value = usualValue(field);
   }
   filter();
-  showCase(all(".case").find((article) => article.dataset.case === chosen.get("case")));
+  const article = all(".case").find((own) => own.dataset.case === chosen.get("case"));
+  const unknown = byId("unknown-case");
+  unknown.hidden = !chosen.has("case") || article !== undefined;
+  unknown.textContent = unknown.hidden ? "" : `This report has no case "${chosen.get("case")}".`;
+  showCase(article);
+  const place = byId(chosen.get("at"));
+  if (!unknown.hidden) unknown.scrollIntoView();
+  else if (article?.contains(place)) jumpTo(place);
+}
+
+function jumpTo(target) {
+  target.scrollIntoView({ block: target.matches("mark") ? "center" : "start" });
+  target.focus({ preventScroll: true });
 }
 
 function passes(row, { name, value }) {
   if (!value || name === "grader") return true;
   if (name === "search") return row.dataset.case.toLowerCase().includes(value.trim().toLowerCase());
-  if (name === "outcome") return row.dataset.outcome.split(" ").includes(value);
-  return row.dataset[name] === value;
+  return row.dataset[name]?.split("|").includes(value);
 }
 
 function filter() {
@@ -89,16 +109,14 @@ function step(by) {
 
 function chooseFilters() {
   const chosen = (field) => (field.value === usualValue(field) ? "" : field.value);
-  go(Object.fromEntries(fields().map((field) => [field.name, chosen(field)])));
+  go({ ...Object.fromEntries(fields().map((field) => [field.name, chosen(field)])), case: "" });
 }
 
 // A link within the page must leave the filters in the address.
 function follow(link) {
-  const caseId = new URLSearchParams(link.hash.slice(1)).get("case");
-  if (caseId) return go({ case: caseId }, { push: true });
-  const target = byId(link.hash.slice(1));
-  target.scrollIntoView({ block: target.matches("mark") ? "center" : "start" });
-  target.focus({ preventScroll: true });
+  const wanted = Object.fromEntries(address(link.hash));
+  if (wanted.case) go(wanted, { push: !wanted.at });
+  else jumpTo(byId(link.hash.slice(1)));
 }
 
 function storedTheme(theme) {
@@ -142,7 +160,8 @@ function start() {
   filters.addEventListener("reset", () => setTimeout(chooseFilters));
   addEventListener("popstate", show);
   show();
-  if (fields().some((field) => address().has(field.name))) byId("cases").scrollIntoView();
+  const isFiltered = fields().some((field) => address().has(field.name));
+  if (isFiltered && byId("unknown-case").hidden) byId("cases").scrollIntoView();
 }
 
 root.dataset.theme = storedTheme() ?? "";
