@@ -22,8 +22,7 @@ from mining_truth import Truth, blinded, named_pairs
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.sources.mining.history import scratch_repository
 from pytest_nm_eval.sources.mining.messages import read_commits
-from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope
-from pytest_nm_eval.sources.mining.run import map_fixes
+from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope, map_fixes
 
 RELEASE = "d5bb7d8"
 _PROJECT = Path(__file__).resolve().parents[1]

@@ -51,6 +51,15 @@ class Repair(NamedTuple):
     tokens: list[str]
 
 
+class Fix(NamedTuple):
+    """A commit that repairs something, and the culprits that it names, if any."""
+
+    commit: Commit
+    repairs: Sequence[Repair]
+    named: Sequence[Commit]
+    is_revert: bool
+
+
 class EditKind(Enum):
     """What a commit did to a site."""
 
@@ -291,12 +300,12 @@ def surroundings_similarity(first: Site, second: Site) -> float:
     return min(Indel.normalized_similarity(*map(anonymised, pair)) for pair in (nearby, functions))
 
 
-def sites_in(
-    history: History, named: Commit, repairs: Sequence[Repair]
-) -> list[tuple[Repair, Site]]:
+def sites_in(history: History, named: Commit, fix: Fix) -> list[tuple[Repair, Site]]:
     """The repaired sites that a commit wrote or, failing that, whose function it changed."""
+    if fix.is_revert:
+        return [(repair, repair.site) for repair in fix.repairs]
     wrote, near = [], []
-    for repair in repairs:
+    for repair in fix.repairs:
         step = next((s for s in blame_chain(history, repair) if s.commit == named), None)
         site = step.site if step else _same_line_in(history, named, repair.site)
         if step and step.kind is not EditKind.KEPT:

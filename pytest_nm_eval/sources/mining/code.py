@@ -2,15 +2,14 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from itertools import groupby, pairwise, takewhile
 from pathlib import PurePosixPath
-from typing import Any
 
-# Each piece of text with its role: "code", "string" or "comment".
-Pieces = Iterator[tuple[str, str]]
+from pygments import lexers
+from pygments.token import Comment, String
 
 _DOUBLE, _SINGLE = r'"(?:\\.|[^"\\\n])*"', r"'(?:\\.|[^'\\\n])*'"
 _TRIPLE = r'''"""(?:\\.|[^\\])*?"""''' + r"""|'''(?:\\.|[^\\])*?'''"""
@@ -31,8 +30,9 @@ _COMMENT_AND_STRING = {
         f"{_TRIPLE}|{_DOUBLE}|{_SINGLE}",
     ),
 }
-_GAP = r"(?P<gap>\n(?=\n[\w@/#]))"
-_PROGRAMS = (("python", ".py"), ("node", ".js"), ("ruby", ".rb"), ("sh", ".sh"))
+# An empty line before an unindented one, as between two definitions.
+_GAP = r"\n(?=\n[\w@/#])"
+_SUFFIX_OF_PROGRAM = {"python": ".py", "node": ".js", "ruby": ".rb", "sh": ".sh"}
 _NOT_PRODUCT = re.compile(
     r"(?:^|/)(?:tests?|__tests__|testdata|specs?|e2e|fixtures|corpus_fixtures|docs?|documentation"
     r"|examples?|vendor|third_party|node_modules|(?:\w+[-_])?dist|generated|\.\w+)/"
@@ -52,72 +52,6 @@ _OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
 _LAYOUT = _OPENERS | _CLOSERS | {";", "\\"}
 _BEFORE_A_GROUP = frozenset(("return", "if", "elif", "while", "in", "assert", "=", "yield"))
 _KEYWORDS = _BEFORE_A_GROUP | {"for", "func", "function", "switch", "catch"}
-
-
-@dataclass(frozen=True)
-class Language:
-    cut: Callable[[str], Pieces]
-    # Finds the comments, the strings and, as the group `gap`, the gaps between definitions.
-    outline: re.Pattern[str] | None = None
-
-    def blocks(self, text: str) -> Iterator[str]:
-        """The text split between definitions, where no string or comment is open."""
-        start = 0
-        for found in self.outline.finditer(text) if self.outline else ():
-            if found.lastgroup == "gap":
-                yield text[start : found.start()]
-                start = found.end()
-        yield text[start:]
-
-
-def language_of(path: str, first_line: str = "") -> Language | None:
-    """By the file's name, or else by its `#!` line."""
-    name = PurePosixPath(path)
-    if language := _language(f"file{name.suffix}" if name.suffix else name.name):
-        return language
-    for program, suffix in _PROGRAMS:
-        if first_line.startswith("#!") and program in first_line:
-            return _language(f"file{suffix}")
-    return None
-
-
-@cache
-def _language(name: str) -> Language | None:
-    for suffixes, (comment, string) in _COMMENT_AND_STRING.items():
-        if name.endswith(suffixes):
-            pattern = re.compile(f"(?P<comment>{comment})|(?P<string>{string})", re.S | re.M)
-            outline = re.compile(f"{_GAP}|{comment}|{string}", re.S | re.M)
-            return Language(partial(_cut_by_pattern, pattern), outline)
-    from pygments import lexers
-
-    lexer = lexers.find_lexer_class_for_filename(name)
-    return Language(partial(_cut_by_lexer, lexer)) if lexer else None
-
-
-def _cut_by_pattern(pattern: re.Pattern[str], text: str) -> Pieces:
-    end = 0
-    for found in pattern.finditer(text):
-        yield "code", text[end : found.start()]
-        yield found.lastgroup or "", found[0]
-        end = found.end()
-    yield "code", text[end:]
-
-
-def _cut_by_lexer(lexer: Any, text: str) -> Pieces:
-    # Some lexers split even `<=`, so only the roles are taken from them.
-    for role, pieces in groupby(lexer(stripnl=False).get_tokens(text), lambda p: _role(p[0])):
-        yield role, "".join(value for _, value in pieces)
-
-
-@cache
-def _role(kind: Any) -> str:
-    from pygments import token
-
-    if kind in token.Comment.Preproc or kind in token.Comment.PreprocFile:
-        return "code"
-    if kind in token.Comment or kind in token.String.Doc:
-        return "comment"
-    return "string" if kind in token.String else "code"
 
 
 @dataclass
@@ -141,9 +75,8 @@ class Code:
     def statement(self, line: int) -> tuple[str, ...]:
         """A line's tokens; none for an import or a version number, which follow other changes."""
         text = self.text[line - 1] if line <= len(self.text) else ""
-        return (
-            () if _IMPORT.match(text) or _VERSION.match(text) else tuple(self.at(self.span(line)))
-        )
+        is_ignored = _IMPORT.match(text) or _VERSION.match(text)
+        return () if is_ignored else tuple(self.at(self.span(line)))
 
     def indent(self, line: int) -> int:
         text = self.text[line - 1].expandtabs()
@@ -151,10 +84,8 @@ class Code:
 
     def ends_block(self, line: int) -> bool:
         """Whether the line is indented less than the code before it."""
-        span = self.span(line)
-        return bool(span and span.start) and self.indent(line) < self.indent(
-            self.lines[span[0] - 1]
-        )
+        first = next(iter(self.span(line)), 0)
+        return first > 0 and self.indent(line) < self.indent(self.lines[first - 1])
 
     def function_name(self, line: int) -> tuple[str, ...]:
         """The tokens before the bracket in the head of the function around a line, if any."""
@@ -188,34 +119,93 @@ def is_product_code(path: str) -> bool:
     """False for tests, docs, data, settings and vendored code."""
     if not path or _NOT_PRODUCT.search(path):
         return False
-    return not PurePosixPath(path).suffix or language_of(path) is not None
+    return not PurePosixPath(path).suffix or bool(_file_type(path))
 
 
 def parse(path: str, text: str) -> Code:
     """The file's tokens; none if its language is unknown."""
     text = text.replace("\r", "")
-    code = Code(text.split("\n"))
-    if language := language_of(path, code.text[0]):
-        before = 0
-        for block in map(partial(_parse_block, language), language.blocks(text)):
+    code, lines_before = Code(text.split("\n")), 0
+    if file_type := _file_type(path, code.text[0]):
+        for part in _definitions(file_type, text):
+            block = _parse_block(file_type, part)
             code.tokens += block.tokens
-            code.lines += [line + before for line in block.lines]
-            before += len(block.text)
+            code.lines += [lines_before + line for line in block.lines]
+            lines_before += len(block.text)
     return code
 
 
-# Cached, because two versions of a file share nearly all their blocks.
+def _file_type(path: str, first_line: str = "") -> str:
+    """Such as `.py` or `Makefile`, by the name or else the `#!` line. Empty if it is unknown."""
+    file_type = PurePosixPath(path).suffix or PurePosixPath(path).name
+    if _pattern(file_type) or _lexer(file_type):
+        return file_type
+    command = first_line if first_line.startswith("#!") else ""
+    return next((suffix for name, suffix in _SUFFIX_OF_PROGRAM.items() if name in command), "")
+
+
+@cache
+def _pattern(file_type: str) -> re.Pattern[str] | None:
+    for suffixes, (comment, string) in _COMMENT_AND_STRING.items():
+        if file_type in suffixes:
+            groups = f"(?P<gap>{_GAP})|(?P<comment>{comment})|(?P<string>{string})"
+            return re.compile(groups, re.DOTALL | re.MULTILINE)
+    return None
+
+
+_lexer = cache(lexers.find_lexer_class_for_filename)
+
+
+def _definitions(file_type: str, text: str) -> Iterator[str]:
+    """The text split between definitions, where no string or comment is open."""
+    start, pattern = 0, _pattern(file_type)
+    for found in pattern.finditer(text) if pattern else ():
+        if found.lastgroup == "gap":
+            yield text[start : found.start()]
+            start = found.end()
+    yield text[start:]
+
+
+def _pieces(file_type: str, text: str) -> Iterator[tuple[str, str]]:
+    """Each piece of the text with its role: "code", "string" or "comment"."""
+    if pattern := _pattern(file_type):
+        end = 0
+        for found in pattern.finditer(text):
+            yield "code", text[end : found.start()]
+            yield found.lastgroup or "", found[0]
+            end = found.end()
+        yield "code", text[end:]
+    elif lexer := _lexer(file_type):
+        # Some lexers split even `<=`, so only the roles are taken from them.
+        for role, run in groupby(lexer(stripnl=False).get_tokens(text), lambda t: _role(t[0])):
+            yield role, "".join(value for _, value in run)
+
+
+@cache
+def _role(kind: object) -> str:
+    if kind in Comment.Preproc or kind in Comment.PreprocFile:
+        return "code"
+    if kind in Comment or kind in String.Doc:
+        return "comment"
+    return "string" if kind in String else "code"
+
+
+# Cached, because two versions of a file share nearly all their definitions.
 @lru_cache(8192)
-def _parse_block(language: Language, text: str) -> Code:
-    code, brackets = Code(text.split("\n")), list[bool]()
-    for tokens, line, is_string in _lex(language.cut(text), len(code.text)):
-        if is_string:
-            code.tokens += ['"' if token == "'" else token for token in tokens]
-        elif _LAYOUT.isdisjoint(tokens):
-            code.tokens += tokens
-        else:
-            _add_without_layout(code, tokens, code.text[line - 1], brackets)
-        code.lines += [line] * (len(code.tokens) - len(code.lines))
+def _parse_block(file_type: str, text: str) -> Code:
+    code, brackets, start = Code(text.split("\n")), list[bool](), 1
+    for role, piece in _pieces(file_type, text):
+        rows = [] if role == "comment" else piece.split("\n")
+        # Pygments adds a last line end, which is no line of the file.
+        for line, row in zip(range(start, len(code.text) + 1), rows, strict=False):
+            if role == "string":
+                code.tokens += _TOKEN_IN_STRING.findall(row.replace("'", '"'))
+            elif _LAYOUT.isdisjoint(tokens := _TOKEN.findall(row)):
+                code.tokens += tokens
+            else:
+                _add_without_layout(code, tokens, code.text[line - 1], brackets)
+            code.lines += [line] * (len(code.tokens) - len(code.lines))
+        start += piece.count("\n")
     return code
 
 
@@ -235,15 +225,3 @@ def _add_without_layout(code: Code, tokens: list[str], line: str, brackets: list
             is_layout = bool(brackets) and brackets.pop()
         if not is_layout:
             code.tokens.append(token)
-
-
-def _lex(pieces: Pieces, last_line: int) -> Iterator[tuple[list[str], int, bool]]:
-    """Runs of tokens, each with its line and whether it is in a string."""
-    line = 1
-    for role, text in pieces:
-        if role != "comment":
-            find = (_TOKEN_IN_STRING if role == "string" else _TOKEN).findall
-            for number, part in enumerate(text.split("\n"), line):
-                if tokens := find(part):
-                    yield tokens, min(number, last_line), role == "string"
-        line += text.count("\n")

@@ -304,11 +304,8 @@ def _fault_paragraph(fix: Commit, subject: str) -> str:
         ]
         fault = " ".join(map(_as_sentence, sentences))
         if is_mostly_words(fault) and _mentions(fault, _FAILURE, _MISHAP, _SYMPTOM):
-            return (
-                fault
-                if len(fault) <= _MAX_DESCRIPTION
-                else fault[:_MAX_DESCRIPTION].rpartition(" ")[0] + " ..."
-            )
+            is_long = len(fault) > _MAX_DESCRIPTION
+            return fault[:_MAX_DESCRIPTION].rpartition(" ")[0] + " ..." if is_long else fault
     return ""
 
 

@@ -1,14 +1,19 @@
 """From one fix to the change that brought the bug, and the gold to propose for it."""
 
+import multiprocessing
 import os
 import re
+import signal
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.proposals import Proposal
@@ -17,11 +22,12 @@ from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.scrub import scrub_lines
 from pytest_nm_eval.sources.freezing import storable, without_trailers
 from pytest_nm_eval.sources.mining import blame
-from pytest_nm_eval.sources.mining.blame import EditKind, Repair, Site
+from pytest_nm_eval.sources.mining.blame import EditKind, Fix, Repair, Site
 from pytest_nm_eval.sources.mining.history import Diff, History, main_line_merges
 from pytest_nm_eval.sources.mining.messages import Commit, bug_description, read_commits
 
 Unit = Literal["commit", "merge"]
+_Result = TypeVar("_Result")
 
 _MAX_FIX_LINES, _MAX_FIX_FILES, _MAX_CHANGE_FILES = 100, 8, 50
 # A line of minified code counts as one line for each so many characters.
@@ -33,6 +39,11 @@ _BUG_LINES = 15
 _UNCHANGED = 0.8
 _DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
 _IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
+# Fewer fixes than this are done before a worker process has started.
+_FIXES_PER_WORKER = 24
+_MAX_WORKERS = 8
+
+_worker_miner: "Miner"
 
 
 class SkipReason(StrEnum):
@@ -115,15 +126,6 @@ class Scope:
         dates = [_age_limit(git, since)] if since else []
         ignored = _ignored_commits(git, tip) | _ignored_commits(git, "HEAD")
         return cls((*dates, *ends), tip, max_lines, unit, ignored)
-
-
-class Fix(NamedTuple):
-    """A commit that repairs something, and the culprits that it names, if any."""
-
-    commit: Commit
-    repairs: Sequence[Repair]
-    named: Sequence[Commit]
-    is_revert: bool
 
 
 class Miner:
@@ -254,7 +256,7 @@ class Miner:
         for named in fix.named:
             if why := self.why_no_case(fix.commit, named):
                 reason = reason or why
-            elif sites := named_sites(self.history, fix, named):
+            elif sites := blame.sites_in(self.history, named, fix):
                 return self._bug(fix.commit, sites, evidence="named")
         return reason or SkipReason.NAMED_IS_ELSEWHERE
 
@@ -298,11 +300,36 @@ class Miner:
         return self.propose(fix, at, text, diff, needs_words=needs_words, **fields)
 
 
-def named_sites(history: History, fix: Fix, named: Commit) -> list[tuple[Repair, Site]]:
-    """The fix's repairs that can be placed in a commit that it names, each with its site there."""
-    if fix.is_revert:
-        return [(repair, repair.site) for repair in fix.repairs]
-    return blame.sites_in(history, named, fix.repairs)
+def map_fixes(
+    job: Callable[[Miner, str], _Result], git: Git, scope: Scope, fixes: Sequence[str]
+) -> Generator[_Result, None, None]:
+    """The job's result for each fix, in order, from several processes if there are many."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(cores or 1, _MAX_WORKERS, len(fixes) // _FIXES_PER_WORKER)
+    if workers < 2:
+        with closing(Miner(git, scope)) as miner:
+            yield from (job(miner, fix) for fix in fixes)
+        return
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, spawn, _start_worker, (git, scope)) as pool:
+        # Neighbouring fixes often share files, which a worker then parses once.
+        yield from pool.map(partial(_work, job), fixes, chunksize=4)
+
+
+def _start_worker(git: Git, scope: Scope) -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    global _worker_miner
+    _worker_miner = Miner(git, scope)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _work(job: Callable[[Miner, str], _Result], fix: str) -> _Result:
+    return job(_worker_miner, fix)
 
 
 def fix_diff(repairs: Sequence[Repair]) -> str:

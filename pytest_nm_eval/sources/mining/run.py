@@ -1,50 +1,54 @@
 """One run of `mine`: from the fixes of a history to proposals in a corpus."""
 
-import multiprocessing
-import os
 import signal
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
+from pytest_nm_eval.corpus.reading import read_labels, read_manifest
+from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.sources.freezing import find_change, freeze
 from pytest_nm_eval.sources.mining.history import main_line_merges, scratch_repository
 from pytest_nm_eval.sources.mining.messages import read_commits
-from pytest_nm_eval.sources.mining.miner import Bug, Miner, Outcome, Scope, SkipReason
+from pytest_nm_eval.sources.mining.miner import (
+    Bug,
+    Location,
+    Miner,
+    Outcome,
+    Scope,
+    SkipReason,
+    map_fixes,
+)
 from pytest_nm_eval.sources.mining.verifier import (
     FixAnswer,
     FixQuestion,
     question_about,
     validate_answer,
 )
-from pytest_nm_eval.sources.mining.writer import ProposalWriter, StoredProposal
 from pytest_nm_eval.text import counted
 
 if TYPE_CHECKING:
     from pytest_nm_eval.execution.asking import Asker
 
-_Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 
 _TIPS_KEPT = 20
-# Fewer fixes than this are done before a worker process has started.
-_FIXES_PER_WORKER = 24
-_MAX_WORKERS = 8
 _MODEL_DOUBTS = (SkipReason.NO_DEFECT, SkipReason.MODEL_UNSURE, SkipReason.NOT_VISIBLE)
-
-_worker_miner: Miner
+# A strength below that of every proposal which nobody doubts.
+_DOUBTED = 0.05
 
 
 class MinedProposal(Record):
@@ -111,6 +115,115 @@ class MiningCache(BaseModel):
                 self.tips = [scope.tip, *self.tips][:_TIPS_KEPT]
 
 
+class StoredProposal(NamedTuple):
+    """A proposal in its case, and what this run did to it."""
+
+    case_id: str
+    commit: str
+    proposal: Proposal
+    new: bool = False
+    improved: bool = False
+
+    def overlaps(self, at: Location) -> bool:
+        first = self.proposal.line or 0
+        last = self.proposal.end_line or first
+        return self.proposal.file == at.path and first <= at.last and at.first <= last
+
+
+class ProposalWriter:
+    """Proposes each bug once. With `dry_run`, it gives the same results and writes nothing."""
+
+    def __init__(self, corpus: Corpus, git: Git, *, dry_run: bool = False) -> None:
+        self._corpus, self._git, self._dry_run = corpus, git, dry_run
+        self._by_fix = defaultdict[str, list[StoredProposal]](list)
+        self._by_commit = defaultdict[str, list[StoredProposal]](list)
+        self._fix_diffs: set[frozenset[str]] = set()
+        # How many waiting proposals were moved to the end of the queue.
+        self.doubted = 0
+        for folder in corpus.case_folders() if corpus.cases.is_dir() else ():
+            # A damaged case is for `check` to report, unless a proposal has to go there.
+            with suppress(NmEvalError):
+                for proposal in read_proposals(folder):
+                    if proposal.id.startswith("mined-"):
+                        commit = read_manifest(folder).reviewed_head_sha
+                        self._index(StoredProposal(folder.name, commit, proposal))
+
+    def waiting(self, fix: str) -> list[StoredProposal]:
+        return [stored for stored in self._by_fix[fix] if self._is_waiting(stored)]
+
+    def answered(self, fix: str) -> StoredProposal | None:
+        """A proposal from this fix that a person has accepted or rejected."""
+        return next((stored for stored in self._by_fix[fix] if not self._is_waiting(stored)), None)
+
+    def write(self, bug: Bug) -> StoredProposal | SkipReason:
+        """Add the bug unless it is known. Only a model's proposal replaces a waiting one."""
+        proposal = bug.proposal
+        if not (earlier := self._by_fix[proposal.fix_commit]):
+            return self._add(bug)
+        if not proposal.labelled_by or self.answered(proposal.fix_commit):
+            return max(earlier, key=lambda stored: stored.proposal.rank)
+        # The proposal stays in its case, also if that was made under the other `--unit`.
+        places = {at.commit: at for at in bug.locations}
+        for stored in earlier:
+            if stored.commit not in places:
+                self._doubt(stored, f"{proposal.labelled_by} blames {bug.commit[:10]} instead.")
+        for stored in earlier:
+            if at := places.get(stored.commit):
+                place = {"id": stored.proposal.id, "file": at.path, "line": at.first}
+                return self._rewrite(stored, proposal.model_copy(update=place))
+        renamed = proposal.model_copy(update={"id": f"{proposal.id}-{bug.commit[:7]}"})
+        return self._add(bug.model_copy(update={"proposal": renamed}))
+
+    def doubt(self, fix: str, note: str) -> None:
+        """Put the fix's waiting proposals last, with the reason. Only a person rejects one."""
+        for stored in self.waiting(fix):
+            self._doubt(stored, note)
+
+    def _doubt(self, stored: StoredProposal, note: str) -> None:
+        if note not in stored.proposal.notes:
+            marks = {"notes": (*stored.proposal.notes, note), "strength": _DOUBTED}
+            self._rewrite(stored, stored.proposal.model_copy(update=marks))
+            self.doubted += 1
+
+    def _index(self, stored: StoredProposal) -> None:
+        self._by_fix[stored.proposal.fix_commit].append(stored)
+        self._by_commit[stored.commit].append(stored)
+        self._fix_diffs.add(frozenset(stored.proposal.fix_diff.split("\n")))
+
+    def _is_waiting(self, stored: StoredProposal) -> bool:
+        folder = self._corpus.cases / stored.case_id
+        labels = read_labels(folder) if folder.is_dir() else ()
+        return not stored.proposal.rejected and all(g.id != stored.proposal.id for g in labels)
+
+    def _add(self, bug: Bug) -> StoredProposal | SkipReason:
+        # A fix that was cherry-picked, or reverted and made again, points at the same lines.
+        if any(other.overlaps(at) for at in bug.locations for other in self._by_commit[at.commit]):
+            return SkipReason.REPEATED
+        # This catches the revert of a fix whose own message did not call it one.
+        rows = bug.proposal.fix_diff.split("\n")
+        if {("+" if row[:1] == "-" else "-") + row[1:] for row in rows} in self._fix_diffs:
+            return SkipReason.UNDOES_A_FIX
+        # The folder is needed only for a first commit, which is never a culprit.
+        change = find_change(self._git, bug.commit, Path(tempfile.gettempdir()), self._corpus)
+        is_new = True
+        if not self._dry_run:
+            with writing(self._corpus) as writer:
+                is_new = bool(freeze(writer, change, proposals=[bug.proposal]).proposals)
+        self._index(stored := StoredProposal(change.name, bug.commit, bug.proposal))
+        return stored._replace(new=is_new)
+
+    def _rewrite(self, stored: StoredProposal, proposal: Proposal) -> StoredProposal:
+        if proposal == stored.proposal:
+            return stored
+        if not self._dry_run:
+            with writing(self._corpus):
+                folder = self._corpus.cases / stored.case_id
+                # A person may have answered it since it was read.
+                now = read_proposals(folder)
+                write_proposals(folder, [proposal if p == stored.proposal else p for p in now])
+        return stored._replace(proposal=proposal, improved=True)
+
+
 class MiningRun:
     """Follows the fixes in scope, newest first. Ctrl-C keeps what was found."""
 
@@ -127,19 +240,16 @@ class MiningRun:
         self._git, self._scope, self._corpus, self._asker = git, scope, corpus, asker
         self._limit, self._dry_run = limit, dry_run
         self._writer = ProposalWriter(corpus, git, dry_run=dry_run)
-        self._cache_file, self._cache = (
-            corpus.root / f".mined/{self._cache_key()}.json",
-            MiningCache(),
-        )
+        self._cache_file = corpus.root / f".mined/{self._cache_key()}.json"
+        self._cache = MiningCache()
         with suppress(OSError, ValidationError):
             self._cache = MiningCache.model_validate_json(self._cache_file.read_bytes())
         self._cache.update(git, scope)
         commits = git.text("rev-list", "--topo-order", *scope.revisions, "--").split()
         # A model's budget goes first to the proposals that a person is about to read.
         waiting = [commit for commit in commits if asker and self._writer.waiting(commit)]
-        self._fixes = list(
-            dict.fromkeys([*waiting, *(c for c in commits if c in self._cache.fixes)])
-        )
+        fixes = [commit for commit in commits if commit in self._cache.fixes]
+        self._fixes = list(dict.fromkeys(waiting + fixes))
         self._found: dict[str, StoredProposal] = {}
         self._skipped: dict[str, SkipReason] = {}
         self.is_interrupted = False
@@ -170,16 +280,7 @@ class MiningRun:
 
     def result(self, cost_usd: float | None = None, tokens: int | None = None) -> MiningResult:
         found = (self._found[fix] for fix in self._fixes if fix in self._found)
-        rows = [
-            MinedProposal(
-                **stored.proposal.model_dump(),
-                case_id=stored.case_id,
-                commit=stored.commit,
-                new=stored.change == "new",
-                improved=stored.change == "improved",
-            )
-            for stored in found
-        ]
+        rows = [MinedProposal(**one.proposal.model_dump(), **one._asdict()) for one in found]
         skipped = [SkippedFix(fix_commit=fix, reason=why) for fix, why in self._skipped.items()]
         answers = (asker := self._asker) and AnswerCounts(
             candidate=asker.candidate.name,
@@ -196,7 +297,7 @@ class MiningRun:
         unread = len(self._fixes) - len(self._found) - len(self._skipped)
         older = counted(unread, "older fix", "older fixes")
         if self.is_interrupted:
-            written = sum(stored.change != "none" for stored in self._found.values())
+            written = sum(one.new or one.improved for one in self._found.values())
             saved = "nothing was" if self._dry_run or not written else counted(written, "proposal")
             yield f"interrupted before {older}; {saved} saved. Run it again to go on"
         elif unread and self._asker and self._asker.stopped:
@@ -220,8 +321,11 @@ class MiningRun:
         # No model is paid to check what a person has decided.
         return (self._asker and self._writer.answered(fix)) or self._cache.fixes.get(fix)
 
-    def _up_to_limit(self, items: Iterator[_Result]) -> Iterator[_Result]:
-        while len(self._found) < self._limit and (item := next(items, None)):
+    def _wanted(self) -> int:
+        return self._limit - len(self._found)
+
+    def _up_to_limit(self, items: Iterator[_Item]) -> Iterator[_Item]:
+        while self._wanted() and (item := next(items, None)):
             yield item
 
     def _ask(self, asker: "Asker", miner: Miner, outcomes: Iterator[Any], jobs: int) -> None:
@@ -235,9 +339,7 @@ class MiningRun:
                 else:
                     self._record(fix, outcome)
 
-        answers = asker.ask_all(
-            questions(), jobs=jobs, wanted=lambda: self._limit - len(self._found)
-        )
+        answers = asker.ask_all(questions(), jobs=jobs, wanted=self._wanted)
         for _, answer in self._up_to_limit(answers):
             question = asked.popleft()
             if isinstance(answer, NmEvalError):
@@ -270,35 +372,3 @@ def _ctrl_c_deferred() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
         if pressed:
             signal.raise_signal(signal.SIGINT)
-
-
-def map_fixes(
-    job: Callable[[Miner, str], _Result], git: Git, scope: Scope, fixes: Sequence[str]
-) -> Generator[_Result, None, None]:
-    """The job's result for each fix, in order, from several processes if there are many."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(cores or 1, _MAX_WORKERS, len(fixes) // _FIXES_PER_WORKER)
-    if workers < 2:
-        with closing(Miner(git, scope)) as miner:
-            yield from (job(miner, fix) for fix in fixes)
-        return
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, spawn, _start_worker, (git, scope)) as pool:
-        # Neighbouring fixes often share files, which a worker then parses once.
-        yield from pool.map(partial(_work, job), fixes, chunksize=4)
-
-
-def _start_worker(git: Git, scope: Scope) -> None:
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    global _worker_miner
-    _worker_miner = Miner(git, scope)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def _work(job: Callable[[Miner, str], _Result], fix: str) -> _Result:
-    return job(_worker_miner, fix)

@@ -15,16 +15,7 @@ from pytest_nm_eval.sources.freezing import without_trailers
 from pytest_nm_eval.sources.mining import blame
 from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.messages import Commit, is_mostly_words
-from pytest_nm_eval.sources.mining.miner import (
-    Bug,
-    Fix,
-    Location,
-    Miner,
-    Outcome,
-    SkipReason,
-    fix_diff,
-    named_sites,
-)
+from pytest_nm_eval.sources.mining.miner import Bug, Location, Miner, Outcome, SkipReason, fix_diff
 from pytest_nm_eval.text import one_line
 
 _PROMPT = """\
@@ -190,16 +181,16 @@ def _locate(history: History, culprit: Commit, answer: FixAnswer) -> Location | 
     return Location(culprit.id, path, line, line) if is_changed else None
 
 
-def _named(history: History, fix: Fix) -> Iterator[tuple[Commit, str, int]]:
+def _named(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int]]:
     for named in filter(lambda commit: commit.parents, fix.named):
-        sites = named_sites(history, fix, named)
+        sites = blame.sites_in(history, named, fix)
         yield from ((named, site.path, site.line) for _, site in sites)
         # A change can break code that it never touches. Then all of it is shown.
         for file in () if sites else history.diff_of(named).files:
             yield from ((named, file.new_path, h.new.start) for h in file.hunks if file.new_path)
 
 
-def _traced(history: History, fix: Fix) -> Iterator[tuple[Commit, str, int]]:
+def _traced(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int]]:
     """The last author of every repaired line, then the earlier ones, then later changes nearby."""
     chains = [list(islice(blame.authors(history, r), _AUTHORS_PER_LINE)) for r in fix.repairs]
     steps = [chain[n] for n in range(_AUTHORS_PER_LINE) for chain in chains if n < len(chain)]
@@ -219,11 +210,8 @@ def excerpt(history: History, commit: Commit, path: str, lines: Sequence[int], m
     change = list(history.diff_of(commit).file(path).lines()) if commit.parents else []
     rows = diff.excerpt("\n".join(text), change, range(1, len(text) + 2))
     distances = [min(abs(row.position - line) for line in lines) for row in rows]
-    near = [
-        i
-        for i, row in enumerate(rows)
-        if distances[i] <= (_CONTEXT if row.kind == "kept" else _REACH)
-    ]
+    reach = [_CONTEXT if row.kind == "kept" else _REACH for row in rows]
+    near = [index for index, distance in enumerate(distances) if distance <= reach[index]]
     shown = sorted(sorted(near, key=distances.__getitem__)[:most])
     numbered = []
     for previous, index in zip([None, *shown], shown, strict=False):

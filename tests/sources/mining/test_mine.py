@@ -206,7 +206,7 @@ def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
 def test_workers_give_the_same_in_the_same_order(repo, monkeypatch):
     bugs = fixed_bugs(repo, 10)
     alone = mine(repo, "--dry-run")
-    monkeypatch.setattr(run, "_FIXES_PER_WORKER", 1)
+    monkeypatch.setattr("pytest_nm_eval.sources.mining.miner._FIXES_PER_WORKER", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert mine(repo, "--dry-run") == alone
     assert [proposal["commit"] for proposal in alone["proposals"]] == bugs
