@@ -1,4 +1,7 @@
-"""Tracing the lines that a fix repairs back to the commit that wrote them."""
+"""Tracing the lines that a fix repairs back to the commit that wrote them.
+
+`git blame -w -M -C` is not used: it stops at a renamed variable or a rewrapped line.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ _SIMILAR = 0.5
 
 @dataclass(frozen=True)
 class Site:
-    """Tokens of a file in one commit."""
+    """A run of tokens in one version of a file, such as the line that a fix changes."""
 
     commit: str
     path: str
@@ -136,7 +139,7 @@ def blame_chain(history: History, repair: Repair) -> Iterator[BlameStep]:
     """The commits that touched a repaired site, newest first, back to the one that wrote it."""
     site: Site | None = repair.site
     for _ in range(_MAX_STEPS):
-        # A diff can take a line for its look-alike, so a change to the lines around it counts too.
+        # git can pair a line with a similar one elsewhere, so nearby changes are examined too.
         touched = site and (
             _last_touch(history, site, _NEARBY_LINES) or _last_touch(history, site, 0)
         )

@@ -1,4 +1,4 @@
-"""From one fix to the change that brought the bug, and the gold to propose for it."""
+"""From each fix to the change that brought the bug, and the gold to propose for it."""
 
 import multiprocessing
 import os
@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, partial
@@ -39,7 +39,7 @@ _BUG_LINES = 15
 _UNCHANGED = 0.8
 _DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
 _IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
-# Fewer fixes than this are done before a worker process has started.
+# Following so many fixes takes about as long as starting a worker process.
 _FIXES_PER_WORKER = 24
 _MAX_WORKERS = 8
 
@@ -114,18 +114,21 @@ class Scope:
         max_lines: int = 1000,
         unit: Unit = "commit",
     ) -> Self:
-        try:
-            ends = git.text("rev-parse", "--revs-only", "--end-of-options", revisions, "--").split()
-        except GitError:
-            ends = []
-        ends = [end for end in ends if not end.startswith("-")]
+        ends = []
+        with suppress(GitError):
+            parsed = git.text("rev-parse", "--revs-only", "--end-of-options", revisions, "--")
+            ends = [end for end in parsed.split() if not end.startswith("-")]
         tip = next((git.commit(end) for end in ends if not end.startswith("^")), None)
         if tip is None:
             hint = "; name another repository with --repo" if Path(revisions).is_dir() else ""
             raise NmEvalError(f"the repository has no history at {revisions!r}{hint}")
         dates = [_age_limit(git, since)] if since else []
-        ignored = _ignored_commits(git, tip) | _ignored_commits(git, "HEAD")
-        return cls((*dates, *ends), tip, max_lines, unit, ignored)
+        ignored = set[str]()
+        for commit in (tip, "HEAD"):
+            with suppress(GitError):
+                listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
+                ignored.update(_IGNORED_COMMIT.findall(re.sub("#.*", "", listed.lower())))
+        return cls((*dates, *ends), tip, max_lines, unit, frozenset(ignored))
 
 
 class Miner:
@@ -350,11 +353,3 @@ def _age_limit(git: Git, since: str) -> str:
     if int(limit.partition("=")[2]) >= int(now.partition("=")[2]):
         raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")
     return limit
-
-
-def _ignored_commits(git: Git, commit: str) -> frozenset[str]:
-    try:
-        listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
-    except GitError:
-        return frozenset()
-    return frozenset(_IGNORED_COMMIT.findall(re.sub("#.*", "", listed.lower())))

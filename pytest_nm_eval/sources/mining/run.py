@@ -21,6 +21,7 @@ from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
+from pytest_nm_eval.sources.mining import verifier
 from pytest_nm_eval.sources.mining.history import main_line_merges, scratch_repository
 from pytest_nm_eval.sources.mining.messages import read_commits
 from pytest_nm_eval.sources.mining.miner import (
@@ -31,12 +32,6 @@ from pytest_nm_eval.sources.mining.miner import (
     Scope,
     SkipReason,
     map_fixes,
-)
-from pytest_nm_eval.sources.mining.verifier import (
-    FixAnswer,
-    FixQuestion,
-    question_about,
-    validate_answer,
 )
 from pytest_nm_eval.text import counted
 
@@ -93,8 +88,9 @@ class MiningResult(CommandResult):
 class MiningCache(BaseModel):
     """What earlier runs have read, so that the next one reads only new commits."""
 
-    # Every message behind these commits has been read.
+    # The messages of these commits and of all their ancestors have been read.
     tips: list[str] = []
+    # The tip that was mined last.
     main_line: str = ""
     # None for a fix that has not been followed yet.
     fixes: dict[str, Outcome | None] = {}
@@ -203,7 +199,7 @@ class ProposalWriter:
         rows = bug.proposal.fix_diff.split("\n")
         if {("+" if row[:1] == "-" else "-") + row[1:] for row in rows} in self._fix_diffs:
             return SkipReason.UNDOES_A_FIX
-        # The folder is needed only for a first commit, which is never a culprit.
+        # `find_change` writes to the folder only for a first commit, which is never a culprit.
         change = find_change(self._git, bug.commit, Path(tempfile.gettempdir()), self._corpus)
         is_new = True
         if not self._dry_run:
@@ -258,7 +254,7 @@ class MiningRun:
         """`track` may show progress. The model is asked `jobs` questions at a time."""
         known = {fix: self._known(fix) for fix in self._fixes}
         new = [fix for fix in self._fixes if not known[fix]]
-        job: Any = question_about if self._asker else Miner.bug_fixed_by
+        job: Any = verifier.question_about if self._asker else Miner.bug_fixed_by
         try:
             with (
                 scratch_repository(self._git, self._scope.tip, len(new)) as git,
@@ -329,11 +325,11 @@ class MiningRun:
             yield item
 
     def _ask(self, asker: "Asker", miner: Miner, outcomes: Iterator[Any], jobs: int) -> None:
-        asked = deque[FixQuestion]()
+        asked = deque[verifier.FixQuestion]()
 
-        def questions() -> Iterator[ModelQuestion[FixAnswer]]:
+        def questions() -> Iterator[ModelQuestion[verifier.FixAnswer]]:
             for fix, outcome in self._up_to_limit(outcomes):
-                if isinstance(outcome, FixQuestion):
+                if isinstance(outcome, verifier.FixQuestion):
                     asked.append(outcome)
                     yield outcome.for_model()
                 else:
@@ -345,7 +341,7 @@ class MiningRun:
             if isinstance(answer, NmEvalError):
                 self._record(question.fix.id, SkipReason.NO_ANSWER)
             else:
-                self._record(question.fix.id, validate_answer(miner, question, answer))
+                self._record(question.fix.id, verifier.validate_answer(miner, question, answer))
 
     def _record(self, fix: str, outcome: Outcome | StoredProposal) -> None:
         is_final = outcome not in (SkipReason.UNREADABLE, SkipReason.NO_ANSWER)

@@ -1,6 +1,5 @@
 """`mine --with`: the question that a model is asked about a fix, and the check of its answer."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -112,17 +111,17 @@ def question_about(miner: Miner, commit: str) -> FixQuestion | SkipReason:
     try:
         if isinstance(fix := miner.read_fix(commit), SkipReason):
             return fix
-        places = defaultdict[Commit, list[tuple[str, int]]](list)
+        places: dict[Commit, dict[str, list[int]]] = {}
         for suspect, path, line in _named(history, fix) if fix.named else _traced(history, fix):
             if suspect in places or len(places) < _MAX_SUSPECTS:
-                places[suspect].append((path, line))
+                places.setdefault(suspect, {}).setdefault(path, []).append(line)
         reasons = [miner.why_no_case(fix.commit, suspect) for suspect in places]
         if all(reasons):
             return next(filter(None, reasons), SkipReason.NO_CULPRIT)
         suspects = tuple(sorted(places, key=lambda suspect: suspect.time))
         prompt = _PROMPT.format(
-            fix="".join(_fix_section(history, fix.commit)),
-            suspects="\n".join("".join(_suspect_section(history, s, places[s])) for s in suspects),
+            fix=_fix_section(history, fix.commit),
+            suspects="\n".join(_suspect_section(history, s, places[s]) for s in suspects),
         )
     except GitError:
         return SkipReason.UNREADABLE
@@ -220,23 +219,19 @@ def excerpt(history: History, commit: Commit, path: str, lines: Sequence[int], m
     return _quoted(path, *numbered)
 
 
-def _fix_section(history: History, fix: Commit) -> Iterator[str]:
-    yield f"# The fix, {fix.id[:10]}\n\n{_message(fix, _FIX_MESSAGE_LINES)}"
+def _fix_section(history: History, fix: Commit) -> str:
     files = [file for file in history.diff_of(fix).product_files if file.new_path]
-    for file in files:
-        starts = [hunk.new.start for hunk in file.hunks]
-        yield f"\n{excerpt(history, fix, file.new_path, starts, _FIX_ROWS // len(files))}"
+    starts = {file.new_path: [hunk.new.start for hunk in file.hunks] for file in files}
+    code = (excerpt(history, fix, path, starts[path], _FIX_ROWS // len(files)) for path in starts)
+    return "\n".join([f"# The fix, {fix.id[:10]}\n", _message(fix, _FIX_MESSAGE_LINES), *code])
 
 
-def _suspect_section(
-    history: History, commit: Commit, places: list[tuple[str, int]]
-) -> Iterator[str]:
+def _suspect_section(history: History, commit: Commit, places: dict[str, list[int]]) -> str:
     first = "" if commit.parents else ", which is the first commit and wrote all of this"
-    yield f"# Earlier change {commit.id[:10]}{first}\n\n{_message(commit, _MESSAGE_LINES)}"
-    paths = list(dict.fromkeys(path for path, _ in places))[:_FILES_PER_SUSPECT]
-    for path in paths:
-        lines = [line for name, line in places if name == path]
-        yield f"\n{excerpt(history, commit, path, lines, _SUSPECT_ROWS // len(paths))}"
+    paths = list(places)[:_FILES_PER_SUSPECT]
+    code = (excerpt(history, commit, p, places[p], _SUSPECT_ROWS // len(paths)) for p in paths)
+    heading = f"# Earlier change {commit.id[:10]}{first}\n"
+    return "\n".join([heading, _message(commit, _MESSAGE_LINES), *code])
 
 
 def _message(commit: Commit, most: int) -> str:
