@@ -64,6 +64,8 @@ class Discussion(NamedTuple):
     conversation: Sequence[Comment] = ()
     # When the title was changed, and what it was until then.
     old_titles: Sequence[tuple[datetime, str]] = ()
+    # The bots that took part, even if only by a reply.
+    bots: frozenset[str] = frozenset()
 
     def first_review_of(self, commit: str) -> datetime | None:
         times = (said.time for said in (*self.threads, *self.summaries) if said.commit == commit)

@@ -164,8 +164,7 @@ def is_person_remark(thread: ReviewThread, discussion: Discussion) -> bool:
     body = thread.body.strip()
     if thread.is_bot or not body or _COMMAND.match(body[:200]):
         return False
-    bots = (said.author for said in (*discussion.threads, *discussion.summaries) if said.is_bot)
-    return not ((called := _MENTION.match(body)) and called[1].lower() in bots)
+    return not ((called := _MENTION.match(body)) and called[1].lower() in discussion.bots)
 
 
 def proposal_of(thread: ReviewThread, clone: Clone, later: LaterChanges | None) -> Proposal | None:

@@ -98,7 +98,9 @@ class GitHub:
             if (title := part(event, "rename", "from"))
             and (changed := _comment(Comment, event).time)
         ]
-        return Discussion(threads, summaries, conversation, old_titles)
+        accounts = map(_account, comments + reviews)
+        bots = frozenset(account["author"] for account in accounts if account["is_bot"])
+        return Discussion(threads, summaries, conversation, old_titles, bots)
 
     def passed_checks(self, commit: str) -> set[str]:
         passed, failed = set[str](), set[str]()

@@ -105,6 +105,12 @@ def bot(name):
     return {"login": f"{name}[bot]", "type": "Bot"}
 
 
+def test_a_question_to_a_bot_that_only_replied_is_no_proposal(team, history):
+    asked = comment(history.first, body="@oracle is this sum right?")
+    team.add(asked, comment(history.first, user=bot("oracle"), in_reply_to_id=asked["id"]))
+    assert team.report()["imported"] == []
+
+
 def test_a_bot_is_recorded_only_for_the_commit_that_it_reviewed(team, history):
     at = history.first
     reply = review(at, user=bot("replier"))
