@@ -1,25 +1,31 @@
 """Making one review: check the case out, ask the agent, and build the record to store."""
 
+import glob
+import os
+import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
+from string import Template
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
+from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely
-from pytest_nm_eval.execution.findings import storable_findings
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths
 from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.setup import Setup
-from pytest_nm_eval.execution.transcripts import forbidden_read, kept_transcript
+from pytest_nm_eval.execution.storing import kept_transcript, storable_findings
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.candidate import Candidate
@@ -35,6 +41,9 @@ from pytest_nm_eval.text import one_line, printable
 _TAIL_CHARACTERS = 2_000
 # git does not always say why it could not write.
 _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
+_QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")
+_SEARCH_HIT = re.compile(r"^((?:/|\.\./)[^:\n]{1,1000}):(?! (?:Permission|No such))", re.MULTILINE)
+_MOST_MATCHES = 100
 # For a case in which every changed path is ignored, so that no agent is asked.
 _NOTHING_TO_REVIEW = Reply(
     answer="[]", usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0
@@ -253,7 +262,7 @@ def _ask(replay: Replay, request: Request, review: Review) -> tuple[Review, Repl
     if ready.changed():
         # Either version may have answered, so the review is kept apart from those of both.
         facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
-    if path := forbidden_read(request, reply, replay.case, ready.hidden):
+    if path := _forbidden_read(request, reply, replay.case, ready.hidden):
         error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
         reply = replace(reply, error=error, error_kind="error")
     return review.model_copy(update=facts), reply
@@ -290,3 +299,66 @@ def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Revie
     # An agent that does not say which model answered is taken to have used the one asked for.
     model = reply.model or ("" if reply.error else review.requested_model)
     return review.model_copy(update={**facts, "model": one_line(scrub(model), 200) or None})
+
+
+def _forbidden_read(
+    request: Request, reply: Reply, case: Case, hidden: Callable[[], HiddenPaths]
+) -> Path | None:
+    """A path that can give the answer away, if the reviewer's tools reached one.
+
+    That is a hidden path when there was no sandbox, or another clone of the case's repository.
+    """
+    steps = reply.transcript.steps if reply.transcript else ()
+    own = request.worktree.resolve()
+    outside = dict.fromkeys(
+        path
+        for step in steps
+        if step.kind == "tool" and not step.was_refused
+        # A search of a folder above the hidden ones shows only in its output.
+        for path in _existing([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)], request)
+        if not (path.is_relative_to(own.parent) or path in own.parents)
+    )
+    if not outside:
+        return None
+    sandbox = Sandbox("none", hidden()).for_review(own.parent.parent)
+    rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
+    was_confined = request.sandbox is not None and request.sandbox.used != "none"
+    is_clone = cache(lambda folder: _holds_commit(folder, case.manifest.base_sha))
+    for path in outside:
+        if rules.at(path) == "none":
+            if not was_confined:
+                return path
+        # What is read-only is the agent's own, such as the project's virtual environment.
+        elif rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
+            return path
+    return None
+
+
+def _holds_commit(folder: Path, commit: str) -> bool:
+    with suppress(GitError):
+        return bool(commit and Git.discover(folder).commit(commit))
+    return False
+
+
+def _names_in(text: str) -> Iterator[str]:
+    for found in _QUOTED_OR_WORD.finditer(text[: limits.STEP_CHARACTERS]):
+        yield found[1] or found[2] or found[0].replace("\\ ", " ")
+        if quoted := found[1] or found[2]:
+            yield from _names_in(quoted)
+
+
+def _existing(names: Iterable[str], request: Request) -> Iterator[Path]:
+    """What the names may stand for, in the worktree or in a folder named before, as after `cd`."""
+    folders = deque[Path](maxlen=3)
+    for name in dict.fromkeys(names):
+        typed = Template(re.sub("^~(?=/|$)", "$HOME", name)).safe_substitute(request.environment)
+        for folder in (request.worktree, *folders):
+            with suppress(OSError, ValueError):
+                matches = glob.iglob(typed, root_dir=folder)  # noqa: PTH207 (it may be absolute)
+                for match in islice(matches, _MOST_MATCHES):
+                    path = Path(os.path.realpath(folder / match))
+                    if not path.is_dir():
+                        yield path
+                    elif match == typed:  # `/*` is more often a comment than a pattern
+                        folders.append(path)
+                        yield path

@@ -17,7 +17,7 @@ from pytest_nm_eval.analysis.grouping import Variant, variant_labels
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.corpus.sample import read_sample
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.findings import KnownPaths, scrubbed
+from pytest_nm_eval.execution.storing import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.grading.rescore import (

@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.corpus.reading import read_labels, read_labels_json, read_manifest
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError, prefixed
-from pytest_nm_eval.execution.findings import KnownPaths
+from pytest_nm_eval.execution.storing import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
 from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.command_result import CommandResult

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.findings import relative_to
+from pytest_nm_eval.execution.storing import relative_to
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.parsers.answer import read_answer
 

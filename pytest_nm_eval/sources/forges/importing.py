@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_manifest
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.execution.findings import scrubbed
+from pytest_nm_eval.execution.storing import scrubbed
 from pytest_nm_eval.files import errors_naming, numbered_lines
 from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.command_result import CommandResult

@@ -1,11 +1,11 @@
-"""Preparing findings for the store: paths spelled as git spells them, and secrets masked."""
+"""Making findings and transcripts fit to store: paths as git spells them, and secrets masked."""
 
 import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import unquote
@@ -13,12 +13,15 @@ from urllib.parse import unquote
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits, GitCaseView
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
+from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
 from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.text import one_line, printable
 
 AnyRemark = TypeVar("AnyRemark", bound=Remark)
 
@@ -33,6 +36,8 @@ _ABSOLUTE = re.compile(r"(?:file:|[A-Za-z]:)?/")
 _BACKSLASHES = str.maketrans(
     {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
 )
+_GAP = "\n[...]\n"
+_NAME_CHARACTERS = 1_000
 
 
 class KnownPaths:
@@ -172,3 +177,70 @@ def _renames(case: Case) -> dict[str, str]:
         return renames(GitCaseView(case).diff)
     except NmEvalError:
         return {}  # better an unresolved path than a lost review
+
+
+def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
+    """The reply's steps and raw answer, with secrets masked and paths from the repository's root.
+
+    An answer that is short enough to be read stays whole. Where steps are cut, their files stay.
+    """
+    given = reply.transcript or Transcript()
+    relative = partial(without_roots, roots=(worktree.resolve(), worktree))
+    steps = _capped_steps(given.steps)
+    lengths = [len(text) for step in steps for text in (step.text, step.output)]
+    share = _length_cap(lengths)
+    files = given.files
+    listed = files[: limits.TRANSCRIPT_FILES]
+    names = {file: printable(scrub(relative(file), _NAME_CHARACTERS)) for file in listed}
+    kept = [
+        Step(
+            kind=step.kind,
+            was_refused=step.was_refused,
+            tool=one_line(scrub(step.tool, 200)),
+            text=printable(_capped(relative(step.text), share)),
+            output=printable(_capped(relative(step.output), share)),
+            # Each file once, at the step that first showed it.
+            files=tuple(names.pop(file) for file in step.files if file in names),
+        )
+        for step in steps
+    ]
+    # One character past the limit, so that an answer that was too long stays too long to read.
+    answer = scrub(relative(reply.answer), limits.ANSWER_CHARACTERS + 1)
+    return Transcript(
+        answer=answer.encode(errors="replace").decode(),
+        steps=tuple(kept),
+        tells_every_file=given.tells_every_file and len(files) <= limits.TRANSCRIPT_FILES,
+        is_cut=given.is_cut
+        or len(given.steps) > limits.TRANSCRIPT_STEPS
+        or len(files) > limits.TRANSCRIPT_FILES
+        or max(lengths, default=0) > share
+        or len(reply.answer) > limits.ANSWER_CHARACTERS,
+    )
+
+
+def _capped_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """The first and the last steps, with one between them that holds the others' files."""
+    if len(steps) <= limits.TRANSCRIPT_STEPS:
+        return steps
+    each = (limits.TRANSCRIPT_STEPS - 1) // 2
+    middle = Transcript(steps=steps[each:-each])
+    text = f"{len(middle.steps):,} steps are left out"
+    gap = Step(kind="tool", tool="...", text=text, files=tuple(middle.files))
+    return (*steps[:each], gap, *steps[-each:])
+
+
+def _length_cap(lengths: list[int]) -> int:
+    """The length to cut long texts to, so that all fit the limit and short ones stay whole."""
+    room = limits.TRANSCRIPT_CHARACTERS
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - done)):
+            return min(share, limits.STEP_CHARACTERS)
+        room -= length
+    return limits.STEP_CHARACTERS
+
+
+def _capped(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return scrub(text, limit)
+    half = (limit - len(_GAP)) // 2
+    return scrub(text, half) + _GAP + scrub(text, half, keep_end=True)
