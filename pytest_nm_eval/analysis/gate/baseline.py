@@ -103,6 +103,8 @@ class Reference:
         lacking = self.failed + sum(len(self.cases.get(c, ())) for c in labeled) - scored
         if 2 * len(compared) < len(labeled):
             fault = f"only {len(compared):,} of the run's {len(labeled):,} labeled cases are in it"
+            if why := dict.fromkeys(self.left_out[c] for c in labeled if c in self.left_out):
+                fault += f" as they are now ({'; '.join(why)})"
         elif 5 * lacking > (reviews := lacking + scored):
             fault = f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
         elif not (fault := next(self._losses(compared, subset), "")):

@@ -96,8 +96,9 @@ class Gate(Limits):
             free = UnaskedGrader(grader.version) if paid else grader
             reference = baseline.reference(candidate, current, free)
             usable = {c: own if paid else graded(own) for c, own in reference.cases.items()}
-            compared = {c: own for c, own in usable.items() if own and current[c].gold != ()}
-            if compared:
+            common = {c: own for c, own in usable.items() if current[c].gold != ()}
+            if common:
+                compared = {case_id: own for case_id, own in common.items() if own}
                 reference.check(compared, subset)
                 cases = [(own, repeats) for own in compared.values()]
                 check_power(reference.candidate, cases, self)

@@ -125,6 +125,13 @@ def test_the_check_warns_of_no_case_in_common():
     assert "the gate will fail" in warning
 
 
+@pytest.mark.parametrize("part", ["code", "brief"])
+def test_a_baseline_whose_cases_have_all_changed_is_refused_before_any_review(part):
+    gate = Gate(baseline=finds(4, 4, **{f"{part}_fingerprint": "old"}))
+    with pytest.raises(NmEvalError, match=f"unfit: only 0 of .* 4 .*the {part} has changed"):
+        gate.check_plan(plan(4, **{f"{part}_fingerprint": "new"}), V1)
+
+
 def test_the_check_pays_no_judge():
     class Judge:
         version, costs_money = "judge:x", True
