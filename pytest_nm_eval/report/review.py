@@ -26,6 +26,14 @@ def is_control(result: Result) -> bool:
     return result.review.candidate.partition("+")[0] == "control"
 
 
+def had_word_matching_by_default(results: Sequence[Result]) -> bool:
+    """Whether grader 4 alone scored the results, in a release where it was the default."""
+    # Only those releases wrote a brief's fingerprint in one part.
+    return all(
+        r.score.grader_version == 4 and r.review.brief_fingerprint.isalnum() for r in results
+    )
+
+
 def outcome_of(result: Result) -> str:
     """One of OUTCOMES, which tell apart the cases that pytest calls missed or pending."""
     score = result.score

@@ -30,7 +30,7 @@ from pytest_nm_eval.report.formats import (
     points,
     signed,
 )
-from pytest_nm_eval.report.review import is_control
+from pytest_nm_eval.report.review import had_word_matching_by_default, is_control
 from pytest_nm_eval.text import counted
 
 _RUNS_NAMED = 3
@@ -61,12 +61,16 @@ class Ranking:
     @cached_property
     def contenders(self) -> list[Row]:
         """The rows that can be ranked, the most recall first."""
-        rows = (row for row in without_controls(self.cohort.rows) if not _why_left_out(row))
+        # Nobody would adopt a control, so one is ranked only where no real reviewer ran.
+        reviewers = without_controls(self.cohort.rows) or self.cohort.rows
+        rows = (row for row in reviewers if not _why_left_out(row))
         return sorted(rows, key=lambda row: row.recall_range or (0, 0), reverse=True)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """The first contender against each other one."""
+        """The first contender against each other one, unless their wording would decide it."""
+        if all(had_word_matching_by_default(row.results) for row in self.contenders):
+            return []
         return [self._compare(other, self.contenders[0]) for other in self.contenders[1:]]
 
     @cached_property
@@ -99,6 +103,9 @@ class Ranking:
         if not others:
             text = f"{leader.label} found {percent_range(leader.recall_range)} of the true issues"
             return (f"Unsettled: {text}", "warning") if leader.unsettled else (text, "plain")
+        if not self.comparisons:
+            why = "an earlier release graded these reviews by their words"
+            return f"No verdict: {why}. For one, run `nm-eval compare A B`", "warning"
         match self.favourite:
             case Favourite(row, "better"):
                 rivals = others[0].label if len(others) == 1 else f"the other {len(others)}"
@@ -117,8 +124,7 @@ class Ranking:
 
 
 def without_controls(rows: Sequence[Row]) -> Sequence[Row]:
-    """The real reviewers, if there are any. Nobody settles a control's pairs or would adopt it."""
-    return [row for row in rows if not is_control(row.results[0])] or rows
+    return [row for row in rows if not is_control(row.results[0])]
 
 
 def _why_left_out(row: Row) -> str | None:

@@ -8,6 +8,7 @@ from decided import LEAK, TRAP
 from reported import prose, result, reworded, screen, two_styles
 
 from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.grading import V4
 from pytest_nm_eval.model.gold import Wording
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import JudgeVerdict
@@ -95,3 +96,20 @@ def test_the_judges_agreement_with_a_person_is_given_where_there_is_any():
     results = [judged(0, "same_as"), judged(1, "not_same_as"), judged(2, None)]
     assert "agrees with a person on 1 of 2 pairs" in screen(results)
     assert "agrees" not in screen(results[2:])
+
+
+@pytest.mark.parametrize(("brief", "is_ranked"), [("0a1b", False), ("0a1b-2c3d", True)])
+def test_grader_4_names_a_winner_only_where_it_was_chosen(brief, is_ranked):
+    results = [
+        result(f"c{n}", name, said=said, grader=V4, brief_fingerprint=brief)
+        for n in range(12)
+        for name, said in (("good", "x"), ("poor", ""))
+    ]
+    text = prose(screen(results))
+    assert ("reviews better" in text, "nm-eval compare A B" in text) == (is_ranked, not is_ranked)
+
+
+def test_nobody_is_sent_to_adjudicate_a_control():
+    unsettled = [reworded(n, "control+stock") for n in range(3)]
+    for results in (unsettled, [result("c1", "control+stock", said="pq")]):
+        assert "adjudicate" not in screen(results)

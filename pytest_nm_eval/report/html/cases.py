@@ -131,8 +131,8 @@ class CaseColumn:
         reviews = sum(self.outcomes.values())
         raised = {label: own["raised"] for label, own in self.fates.items()}
         # A ledger line may give only counts.
-        counts = raised or {"found": sum(score.true_positive for score in self.scores)}
-        each = [*self.outcomes.items(), *counts.items()]
+        found = [("found", sum(score.true_positive for score in self.scores))]
+        each = [*self.outcomes.items(), *(raised.items() or found)]
         return frozenset((key, Fraction(count, reviews)) for key, count in each if count)
 
 

@@ -1,6 +1,7 @@
 """The jobs that a new user brings to the page, each done in Chromium."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -10,12 +11,17 @@ from reported import result
 from support import BUG, PROJECT, write_case
 
 from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1, V3
+from pytest_nm_eval.model.case import Strata
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.score import Doubt
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.session.corpus import self_graded
@@ -232,3 +238,98 @@ def test_no_select_cuts_its_text(visit, examples):
         })"""
     )
     assert min(spare) > 25
+
+
+def follow(page, fragment):
+    """Load the page anew at this fragment, as someone does who was sent a link."""
+    address = page.url.partition("#")[0]
+    page.goto("about:blank")
+    page.goto(f"{address}#{fragment}")
+
+
+def test_a_plain_link_to_a_case_shows_its_name_below_the_bar(visit, long_case):
+    page = visit(long_case)
+    follow(page, "case=long")
+    bar = page.locator("#viewer nav").bounding_box()
+    assert page.locator(".current h2").bounding_box()["y"] >= bar["y"] + bar["height"]
+
+
+def test_a_link_to_a_line_can_be_shared(visit, long_case):
+    page = visit(long_case)
+    link = open_case(page, "long").locator(".gold", has_text="far").get_by_role("link")
+    link.click()
+    for copied in (page.url, link.get_attribute("href")):
+        follow(page, copied.partition("#")[2])
+        expect(page.locator("mark", has_text="far")).to_be_in_viewport()
+        page.get_by_role("button", name="Close").click()
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        assert "#" not in page.url
+
+
+def test_an_unknown_case_is_reported(visit, long_case):
+    page = visit(long_case)
+    follow(page, "case=<b>gone")
+    expect(page.get_by_role("alert")).to_have_text('This report has no case "<b>gone".')
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    open_case(page, "long")
+    expect(page.locator("#unknown-case")).to_be_hidden()
+
+
+def test_the_link_to_the_cases_moves_the_focus(visit, long_case):
+    page = visit(long_case)
+    page.get_by_role("link", name="Cases").press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_the_summary_of_a_case_shows_two_reviewers_on_a_phone(visit, examples, long_case):
+    for path, name in ((examples, "store-snapshots"), (long_case, "long")):
+        case = open_case(visit(path, width=390, height=800), name)
+        summary = case.get_by_role("group", name="Summary of the case")
+        assert summary.evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_the_severity_filter_finds_each_true_issue(visit, tmp_path):
+    strata = Strata(repo="r", lang="go", size="tiny", severity="error", type="error/")
+    golds = {"both": "xy", "error": "x", "trap": "xY"}
+    page = visit(written(tmp_path, [result(c, gold=g, strata=strata) for c, g in golds.items()]))
+    page.get_by_label("severity").select_option("warning")
+    expect(shown_cases(page)).to_have_text(["both"])
+
+
+def test_candidates_differ_by_issues_and_not_by_counts_or_repeats(visit, tmp_path):
+    said = {"other": ("x", "y"), "same": ("x", "x")}
+    results = [result(case, "a+m", gold="xy", said=own[0]) for case, own in said.items()]
+    results += [
+        result(case, "b+m", gold="xy", said=own[1], repeat=repeat)
+        for case, own in said.items()
+        for repeat in (1, 2)
+    ]
+    page = visit(written(tmp_path, results))
+    page.get_by_label("outcome").select_option("differ")
+    expect(shown_cases(page)).to_have_text(["other"])
+
+
+def test_of_two_equally_likely_labels_the_nearer_is_named(visit, tmp_path):
+    lines = {"far": 90, "near": 12}
+    gold = tuple(Gold(id=id_, file="a.py", line=n, description=id_) for id_, n in lines.items())
+    findings = (Finding(file="a.py", line=10, description="Something else"),)
+    own = grade_review(Review(case_id="c1", candidate="a+m", findings=findings), gold, V1)
+    doubts = tuple(Doubt(gold=index, finding=0, probability=0.3) for index in (0, 1))
+    own = replace(own, score=own.score.model_copy(update={"doubts": doubts}))
+    case = open_case(visit(written(tmp_path, [own])), "c1")
+    expect(case.locator(".reason.unmatched")).to_contain_text("30% likely to be near")
+
+
+def test_a_lone_candidate_gets_no_tag(visit, tmp_path):
+    page = visit(written(tmp_path, [result("c1"), result("c2")]))
+    expect(page.locator(".key li")).to_have_count(1)
+    expect(page.locator(".pick")).to_have_count(0)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_gate_stands_above_the_figures_of_its_own_grader(visit, tmp_path, version):
+    gate = GateVerdict(grader_version=version, candidates=[])
+    page = visit(written(tmp_path, [result(), result(grader=V3)], gate=gate))
+    expect(page.locator(".results h2").first).to_have_text(f"Results under grader v{version}")
+    expect(page.get_by_role("combobox", name="grader")).to_have_value(str(version))
