@@ -13,7 +13,7 @@ from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
-from pytest_nm_eval.analysis.grouping import Variant, variant_labels
+from pytest_nm_eval.analysis.grouping import Variant, variant_labels, variants_named
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.corpus.sample import read_sample
 from pytest_nm_eval.errors import NmEvalError
@@ -27,7 +27,6 @@ from pytest_nm_eval.grading.rescore import (
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
@@ -108,26 +107,13 @@ def _figures(
 
 def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
     loaded = StoredResults(space, space.ledgers)
-    # A variant's label is its candidate's name with a suffix.
-    sides = [{*_spellings(label), label.rpartition(":")[0]} for label in (a, b)]
-    stored = {result.review.candidate for result in loaded.results}
-    if all(side & stored for side in sides):
-        names = sides[0] | sides[1]
-        loaded.results = [r for r in loaded.results if r.review.candidate in names]
-    else:
-        sides_named(a, b, loaded.results, space.find_grader)  # raises, before a judge is paid
+    # A wrong name is refused, and other candidates are left out, before a judge is paid.
+    names = {result.review.candidate for result in of_candidates(loaded.results, (a, b))}
+    loaded.results = [result for result in loaded.results if result.review.candidate in names]
     loaded.use_chosen_graders().add_default_grader(to_compare=True)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
     return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
-
-
-def _spellings(name: str) -> set[str]:
-    """The name as it was typed and, if it is a candidate's, as reviews record it."""
-    try:
-        return {name, Candidate.parse(name).name}
-    except NmEvalError:
-        return {name}
 
 
 def effects(space: Workspace) -> Shown[CommandResult]:
@@ -245,13 +231,8 @@ def _baseline(space: Workspace, loaded: StoredResults) -> Path | None:
 
 def of_candidates(results: Sequence[Result], names: Sequence[str]) -> list[Result]:
     """The results of the named candidates. Raises NmEvalError for a name that has none."""
-    labels, wanted = variant_labels(results), set[Variant]()
-    for name in names:
-        spellings = _spellings(name)
-        if not (own := {v for v, label in labels.items() if spellings & {label, v.candidate}}):
-            known = ", ".join(labels.values()) or "nobody"
-            raise NmEvalError(f"{name} made none of these reviews; {known} did")
-        wanted |= own
+    labels = variant_labels(results)
+    wanted = {variant for name in names for variant in variants_named(name, labels)}
     return [result for result in results if Variant.of(result.review) in wanted]
 
 

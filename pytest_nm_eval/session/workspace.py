@@ -23,6 +23,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.options import Configuration
@@ -217,7 +218,7 @@ class StoredResults:
         if named_graders(self._space.options):
             return
         sections, default = by_grader(self.results), _newest_judge(self.results) or V5.version
-        if to_compare and _had_word_matching_by_default(self.results):
+        if to_compare and had_word_matching_by_default(self.results):
             self.notes.append(
                 "an earlier release graded these by their words; --grader 4 shows that"
             )
@@ -253,14 +254,6 @@ class StoredResults:
             name = _newest_judge(self.results, judge.short) or name
         # A judge always has a free form, so the second call can only raise "unknown grader".
         return self._space.find_grader(name) or self._space.registry.grader(name)
-
-
-def _had_word_matching_by_default(results: Sequence[Result]) -> bool:
-    """Whether grader 4 alone scored the results, in a release where it was the default."""
-    # Only those releases wrote a brief's fingerprint in one part.
-    return all(
-        r.score.grader_version == 4 and r.review.brief_fingerprint.isalnum() for r in results
-    )
 
 
 def _newest_judge(results: Sequence[Result], short_name: str = "") -> int | str | None:

@@ -101,7 +101,7 @@ def test_an_unknown_case_or_candidate_is_named(project):
     assert "no review yet" in nm_eval("show", "case-00").stdout
     project.run()
     assert "did you mean case-00?" in nm_eval("show", "case-0").stderr
-    assert "bot+a did" in nm_eval("show", "case-00", "--candidate", "bot+b").stderr
+    assert "results of bot+a" in nm_eval("show", "case-00", "--candidate", "bot+b").stderr
 
 
 @pytest.mark.parametrize("before_transcripts", [False, True])

@@ -38,9 +38,9 @@ def test_a_judge_spends_from_the_budget_too(project):
     project.cases(4)
     project.reviewer("""
         if model == "judge":
-            print('{"same": true, "usage": {"input_tokens": 400, "output_tokens": 0}}')
+            print('{"same": [[0, 0]], "usage": {"input_tokens": 400, "output_tokens": 0}}')
             sys.exit()
-        answer(FOUND)
+        answer({**FOUND, "description": "Cents vanish"})
     """)
     project.run("--nm-eval-grader=judge:bot+judge", "--nm-eval-max-tokens=500", "-n", "1")
     assert project.outcomes() == ["passed", "skipped", "skipped", "skipped"]

@@ -196,12 +196,14 @@ def test_word_matching_decides_only_where_it_was_asked_for(project, asked):
     project.run("--nm-eval-grader=4", "--nm-eval-ledger=out.jsonl", models="ab")
     compare = ["compare", "bot+a", "bot+b", "--ledger", "out.jsonl"]
     assert graders(printed(*compare)) == ["4"]
+    assert "by their words" not in nm_eval("report", "--ledger", "out.jsonl").stdout
     # As written when grader 4 was the default.
     ledger = project.path / "out.jsonl"
     ledger.write_text(re.sub(r'("brief_fingerprint": "\w+)-\w+', r"\1", ledger.read_text()))
     assert graders(printed(*compare)) == ["5"]
     assert graders(printed(*compare, "--grader", "4")) == ["4"]
     assert graders(printed("report", "--ledger", "out.jsonl")) == ["4"]
+    assert "No verdict: an earlier release" in nm_eval("report", "--ledger", "out.jsonl").stdout
 
 
 @pytest.mark.slow

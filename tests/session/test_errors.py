@@ -37,12 +37,12 @@ def test_no_room_for_a_worktree_is_not_held_against_the_candidate(project):
     project.cases(3)
     project.pytester.makeconftest("""
         import errno, os
-        from pytest_nm_eval.replay.worktree import Worktrees
+        from pytest_nm_eval.execution.worktree import Worktrees
         def full(*args, **options):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         def pytest_runtest_setup(item):
             if "case-01" in item.name:
-                Worktrees._furnish = full
+                Worktrees._populate = full
     """)
     result = project.run("-n", "1")
     assert (result.ret, project.outcomes()) == (2, ["passed", "skipped", "skipped"])
@@ -73,7 +73,7 @@ def test_a_refused_replacement_worker_costs_no_other_review(project):
     project.cases(6)
     project.reviewer("""
         if number == 0:
-            os.remove(HOME + "/corpus_fixtures/cases/case-05/manifest.json")
+            os.remove(HOME + "/corpus_fixtures/cases/case-04/labels.json")
             os.kill(int(subprocess.getoutput(f"ps -o ppid= -p {os.getppid()}")), 9)
         time.sleep(1)
         answer(FOUND)
