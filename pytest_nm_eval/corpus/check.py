@@ -65,7 +65,7 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
     # The labels that could be read, by their place in the file.
     gold: dict[str, Gold] = field(default_factory=dict)
-    # For further checks, as far as they could be read. The case comes without its labels.
+    # For further checks, as far as they could be read.
     case: Case | None = None
     diff: str = ""
 
@@ -95,6 +95,8 @@ class Checker:
         if folder.is_symlink():
             return checked
         _check_labels(checked)
+        if checked.case:
+            checked.case = checked.case.model_copy(update={"gold": tuple(checked.gold.values())})
         remarks: dict[str, Remark] = dict(checked.gold)
         with checked.collecting_faults():
             for index, proposal in enumerate(read_proposals(folder)):
