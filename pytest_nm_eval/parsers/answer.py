@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import groupby
 from typing import Any
 
 from pytest_nm_eval import limits
@@ -19,6 +20,7 @@ from pytest_nm_eval.parsers.tool_formats import (
     entries_of,
     has_answer_keys,
     is_linter_batch,
+    is_linter_report,
     is_page,
     is_placed_entry,
     is_tool_entry,
@@ -217,11 +219,11 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
 
 def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     """The findings of a tool that prints one on each line, or one page or report after another."""
-    if any(looks_like_an_answer(f.value) and not _is_batch(f.value) for f in fragments):
-        return []
     # With words between them, pages are a model's drafts, and bare findings may be quotations.
-    is_bare = not any(fragment.lead.strip("\r\n\t ") for fragment in fragments[1:])
-    is_only_json = is_bare and not any(fragment.lead for fragment in fragments[:1])
+    has_words = [bool(fragment.lead.replace("[]", "").strip()) for fragment in fragments]
+    is_bare, is_only_json = not any(has_words[1:]), not any(has_words)
+    if any(looks_like_an_answer(f.value) and not _is_batch(f.value) for f in fragments):
+        return _joined_answers(fragments) if is_only_json else []
     sure = [
         fragment
         for fragment in fragments
@@ -243,6 +245,24 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     if _damage(fragments) or not fragments[-1].ends_its_line:
         raise NmEvalError(_MALFORMED)
     return [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+
+
+def _joined_answers(fragments: list[_Fragment]) -> list[Any]:
+    """All findings, if answers in our form are bare lists or stand beside a linter's output.
+
+    Otherwise none, since they are then a model's drafts, of which the last counts.
+    """
+    values = [fragment.value for fragment in fragments]
+    are_lists = len(values) > 1 and all(isinstance(value, list) for value in values)
+    if not (are_lists or any(map(is_linter_report, values))):
+        return []
+    if _damage(fragments):
+        raise NmEvalError(_MALFORMED)
+    findings = []
+    # A model may print its one answer twice.
+    for value, _ in groupby(values):
+        findings += [value] if is_linter_report([value]) else entries_of(value)
+    return findings
 
 
 def _damage(fragments: list[_Fragment]) -> set[_Damage]:

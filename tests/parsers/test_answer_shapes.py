@@ -180,6 +180,26 @@ def test_every_part_of_a_linters_output_is_read(name, between):
     assert [finding.description for finding in found] == ["one", "two"]
 
 
+ONE, TWO = {"file": "a.py", "description": "one"}, {"description": "two"}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [[ONE], [], [TWO]],
+        [[ONE, TWO], []],
+        [[ONE, TWO], [ONE, TWO]],
+        [{"findings": [ONE, TWO]}, {"runs": [{"results": []}]}],
+        [sarif_log("one"), {"findings": [TWO]}],
+        [PLACED, [TWO]],
+    ],
+)
+def test_our_own_form_is_read_whole_when_a_script_prints_it_in_parts(parts):
+    assert [finding.description for finding in read_answer(lines(*parts))] == ["one", "two"]
+    with pytest.raises(NmEvalError):
+        read_answer(lines(*parts) + '{"findings": [{"file": "b')
+
+
 def test_one_of_our_findings_a_line_needs_no_file():
     found = read_answer(lines({"file": "a.py", "description": "one"}, {"description": "two"}))
     assert [finding.description for finding in found] == ["one", "two"]
