@@ -52,6 +52,7 @@ _INTERPRETER = re.compile(r"python[\d.]*|node|bash|sh|ruby|perl")
 _USAGE = re.compile(r'"usage"\s*:\s*(\{[^{}]*\})', re.IGNORECASE)
 _CHARACTERS_SEARCHED = 20_000
 _CANNOT_OPEN = re.compile(r"No such file|Permission denied|ENOENT|EACCES|not found|can.?n.t open")
+_CANNOT_WRITE = "Read-only file system"
 # How a file is named in an error or a script: in quotes, before a colon, or as a word with a dot.
 _NAMES = (r"""['"]([^'"\n]+)['"]""", r"(?<!\S)(/[^:\n]{1,999}): ", r"(?<!\S)[\w-]*[./][\w./-]*\w")
 # A module is named without its suffix.
@@ -139,6 +140,9 @@ class CommandAgent(Agent):
             option = shlex.quote(f"--nm-eval-input={self.name}={missed}")
             advice = f"the sandbox hides {missed.name}; if the command reads it, add {option}"
             reply = replace(reply, error=f"{reply.error or self.name}: {advice}")
+        elif has_failed and request.sandbox and _CANNOT_WRITE in done.stderr:
+            advice = "in the sandbox, name a file to write on the command line, as in --log /PATH"
+            reply = replace(reply, error=f"{reply.error}; {advice}")
         return reply
 
     def _hidden_input(self, request: Request, done: Finished, has_answered: bool) -> Path | None:

@@ -41,6 +41,7 @@ from pytest_nm_eval.text import one_line, printable
 _TAIL_CHARACTERS = 2_000
 # git does not always say why it could not write.
 _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
+# How a tool's input may name a file, and how a search's output names one outside the worktree.
 _QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")
 _SEARCH_HIT = re.compile(r"^((?:/|\.\./)[^:\n]{1,1000}):(?! (?:Permission|No such))", re.MULTILINE)
 _MOST_MATCHES = 100

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from agent_rig import write
@@ -11,6 +13,7 @@ from support import FOUND
 from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.execution import sandbox
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
+from pytest_nm_eval.files import pytest_folder
 from pytest_nm_eval.store.sqlite import Store
 
 PYTHON = f"{sys.executable} -S"
@@ -163,6 +166,17 @@ def test_a_write_to_the_project_arrives_if_the_line_names_it_and_else_fails(proj
     write(project.path / "own.py", f"{script}\n{SAY}")
     log = project.path / "own.log"
 
-    assert "own.log" in confined(f"{PYTHON} own.py").error
+    refused = confined(f"{PYTHON} own.py")
+    assert "own.log" in refused.error
+    assert refused.sandbox == "landlock" or "--log /PATH" in refused.error
     assert confined(f"{PYTHON} own.py {log}").error is None
     assert log.read_text() == "call"
+
+
+def test_a_log_in_another_folder_of_pytests_is_written(project, confined):
+    write(project.path / "own.py", f"import sys; open(sys.argv[1], 'a').write('call')\n{SAY}")
+    with tempfile.TemporaryDirectory(dir=pytest_folder()) as folder:
+        log = Path(folder, "calls.log")
+
+        assert confined(f"{PYTHON} own.py {log}").error is None
+        assert log.read_text() == "call"
