@@ -26,13 +26,6 @@ if TYPE_CHECKING:
     from pytest_nm_eval.sources.mining.run import MiningResult
 
 _KINDS_SHOWN = 40
-_PROTECTIONS = {
-    "evaluated": "evaluated or being replayed",
-    "written": "written",
-    "labeled": "labeled by a person",
-    "proposed": "with mined proposals",
-    "pinned": "pinned",
-}
 
 
 def added_blocks(result: Added) -> Iterator[Block]:
@@ -63,7 +56,7 @@ def prune_blocks(plan: PrunePlan) -> Iterator[Block]:
     cases = counted(plan.pruned, "case")
     yield Paragraph(f"{verb.capitalize()} {cases}, leaving {plan.left:,}; {cap}.")
     kept = plan.protected.items()
-    yield Bullets([f"Kept {counted(count, 'case')}: {_PROTECTIONS[why]}." for why, count in kept])
+    yield Bullets([f"Kept {counted(count, f'{why} case')}." for why, count in kept])
 
 
 def aacr_blocks(result: AacrImport) -> Iterator[Block]:

@@ -213,8 +213,6 @@ def _candidate_blocks(verdict: CandidateVerdict, *, alone: bool) -> Iterator[Blo
         yield Bullets(standing.labels_gone)
     yield from change_blocks("Lost", standing.lost, "warning")
     yield from change_blocks("False alarms raised", standing.false_positives_raised, "warning")
-    if cases := {change.case_id for change in standing.won}:
-        yield Paragraph(f"Issues were won in {counted(len(cases), 'case')}.", "muted")
 
 
 def _floor_met(check: FloorCheck) -> str:

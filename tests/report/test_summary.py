@@ -7,14 +7,17 @@ import pytest
 from decided import LEAK, TRAP
 from reported import prose, result, reworded, screen, two_styles
 
+from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.grading import V4
+from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.gold import Wording
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import JudgeVerdict
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import reason_line
 from pytest_nm_eval.report.summary import summary_blocks
+from pytest_nm_eval.report.verdict import gate_blocks
 
 JARGON = "flood|herding|frontier|strat|exact recall|cohort|pending|withheld|\\b[TF][PN]\\b"
 
@@ -113,3 +116,11 @@ def test_nobody_is_sent_to_adjudicate_a_control():
     unsettled = [reworded(n, "control+stock") for n in range(3)]
     for results in (unsettled, [result("c1", "control+stock", said="pq")]):
         assert "adjudicate" not in screen(results)
+
+
+def test_herding_is_not_listed_among_the_labels_that_are_gone():
+    said = ["x", "this same remark is made about every change that it is given to review"]
+    before = [result(f"c{n}", gold="xy" if n == 0 else "x") for n in range(12)]
+    verdict = Gate(baseline=before).judge([result(f"c{n}", said=said) for n in range(12)], V1, {})
+    text = to_terminal(gate_blocks(verdict), width=80, color=False)
+    assert text.index("herding") < text.index("Labels that are gone")

@@ -1,7 +1,6 @@
 """What the page knows of each case: its labels, each candidate's reviews, and why each matched."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +14,13 @@ from pytest_nm_eval.analysis.grouping import Variant, by_candidate, by_case, by_
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.rescore import one_per_review
-from pytest_nm_eval.grading.terms import FILLER
 from pytest_nm_eval.model.case import Case, CaseView, short_value
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.score import Match, Score
+from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.report.formats import (
     percent,
 )
@@ -44,8 +42,6 @@ _SETTLED_BY = {
     "same-as": "The label lists this wording as the same issue.",
     "judge": "The judge says that it is the same issue.",
 }
-_SHARED_WORDS_SHOWN = 12
-_WORD = re.compile(r"\w+(?:\.\w+)*")
 
 
 class Explanation(NamedTuple):
@@ -226,7 +222,9 @@ def _name(gold: Sequence[Gold], index: int) -> str:
 def _explain_finding(result: Result, index: int, finding: Finding) -> Explanation:
     gold, score, version = result.gold or (), result.score, result.score.grader_version
     if match := next((own for own in score.matches or () if own.finding == index), None):
-        name, why = _name(gold, match.gold), _why_matched(match, finding)
+        name = _name(gold, match.gold)
+        chance = f", {percent(match.probability)} likely" if match.probability else ""
+        why = _SETTLED_BY.get(match.tier, f"Matched by the rule {match.tier}{chance}.")
         if gold[match.gold].is_true_issue:
             return Explanation(version, "found", f"Found {name}", why)
         return Explanation(version, "false-alarm", f"False alarm: {name}", why)
@@ -235,31 +233,19 @@ def _explain_finding(result: Result, index: int, finding: Finding) -> Explanatio
     return Explanation(version, "unmatched", "Unmatched", _why_unmatched(result, index, finding))
 
 
-def _why_matched(match: Match, finding: Finding) -> str:
-    if match.tier in _SETTLED_BY:
-        return _SETTLED_BY[match.tier]
-    chance = f", {percent(match.probability)} likely" if match.probability else ""
-    # Graders give stems, which are shown as the finding's own words.
-    words = [part for word in _WORD.findall(finding.description) for part in word.split(".")]
-    stems = re.findall(r"\w\w+", " ".join(match.shared_words).lower())
-    shared = (next((word for word in words if stem in word.lower()), "") for stem in stems)
-    telling = [
-        word for word in dict.fromkeys(shared) if word and word.lower() not in FILLER.split()
-    ]
-    listed = f" Shared words: {', '.join(telling[:_SHARED_WORDS_SHOWN])}." if telling else ""
-    return f"Matched by the rule {match.tier}{chance}.{listed}"
-
-
 def _why_unmatched(result: Result, index: int, finding: Finding) -> str:
     gold, score = result.gold or (), result.score
     taken = {match.gold: match.finding for match in score.matches or ()}
     if doubts := [own for own in score.doubts if own.finding == index and own.gold not in taken]:
         doubt = max(doubts, key=lambda d: (d.probability, -_distance(finding, gold[d.gold])))
         return f"It is {percent(doubt.probability)} likely to be {_name(gold, doubt.gold)}."
-    if not (nearest := _nearest(finding, gold)):
+    file = plain_path(finding.file)
+    near = [i for i, own in enumerate(gold) if not file or plain_path(own.file) in ("", file)]
+    if not near:
         return "No label lies in this file." if gold else "The case is unlabeled."
-    label, distance = nearest
-    text = f"The nearest label, {_name(gold, label)}{distance},"
+    lines, label = min((_distance(finding, gold[i]), i) for i in near)
+    away = f" ({counted(int(lines), 'line')} away)" if 0 < lines < math.inf else ""
+    text = f"The nearest label, {_name(gold, label)}{away},"
     if label in taken:
         return f"{text} went to finding {taken[label] + 1}, and a label matches only once."
     is_denied = any((v.gold, v.finding, v.same) == (label, index, False) for v in score.verdicts)
@@ -274,23 +260,7 @@ def _explain_labels(result: Result) -> Iterator[Explanation]:
         yield Explanation(version, "unsettled", f"Unsettled {_name(gold, index)}", why)
     for miss in misses_of(result):
         index, why = gold.index(miss.label), f"{EXPLANATIONS[miss.reason].capitalize()}."
-        if nearest := _nearest(miss.label, findings := result.review.gradable_findings or ()):
-            why += f" The nearest is finding {nearest[0] + 1}{nearest[1]}."
-        elif findings:
-            why += f" No finding is in {miss.label.file}."
         yield Explanation(version, "missed", f"Missed {_name(gold, index)}", why)
-
-
-def _nearest(remark: Remark, others: Sequence[Remark]) -> tuple[int, str] | None:
-    """The index of the closest one that names no other file, and its distance in words."""
-    file = plain_path(remark.file)
-    near = [i for i, own in enumerate(others) if not file or plain_path(own.file) in ("", file)]
-    if not near:
-        return None
-    lines, index = min((_distance(remark, others[index]), index) for index in near)
-    if lines == math.inf:
-        return index, ""
-    return index, f" ({counted(int(lines), 'line')} away)" if lines else " (on the same line)"
 
 
 def _distance(one: Remark, other: Remark) -> float:

@@ -9,10 +9,7 @@ from reported import result, two_styles
 from support import BUG, FOUND, nm_eval, write_case, write_labels
 
 from pytest_nm_eval.analysis.gate.verdict import Failure, GateVerdict
-from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.grading.versions import V2
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.score import Match
 
 SCRIPT = "<script>document.title = 'run'</script><img src=x onerror=alert(1)>\"'"
 TOKEN = "ghp_" + "a1B2" * 9
@@ -81,7 +78,6 @@ def test_a_case_shows_its_change_its_gold_and_why_with_all_text_as_text(visit, r
     expect(found).to_contain_text("Found drops-remainder. It has the label's own words.")
     expect(noise.get_by_text(SCRIPT, exact=True)).to_be_visible()
     expect(noise).to_contain_text("drops-remainder (1 line away), went to finding 1")
-    expect(case).to_contain_text("No finding is in other.py.")
     expect(case).to_contain_text("Missed drops-remainder. The review failed.")
     assert page.title() == "Review evaluation"
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
@@ -262,12 +258,3 @@ def test_an_issue_counts_once_however_often_it_was_reviewed(tmp_path):
     text = written(tmp_path, results).read_text()
     assert "found 3.3 of 4 true issues in 2 cases, on average over 6 reviews" in text
     assert "1.7/2 found on average" in text
-
-
-def test_shared_words_are_whole_and_tell_something(tmp_path):
-    own = result(said=["The cache.Load call is never retried by the server"])
-    match = Match(
-        gold=0, finding=0, tier="any", shared_words=("the", "retri", "load,", "by", "zzz")
-    )
-    scored = Result(own.review, own.gold, score_matches(1, own.gold, own.review.findings, [match]))
-    assert "Shared words: retried, Load." in written(tmp_path, [scored]).read_text()
