@@ -136,7 +136,7 @@ def nearest_zero(figures: Iterable[Difference | None]) -> Difference | None:
 
 
 def open_questions(results: Iterable[Result]) -> int:
-    """How many wordings of findings have an open pair. Nobody is asked about a control's."""
+    """How many wordings of findings have an open pair. Those of a control are never asked."""
     return len(
         {
             (result.review.case_id, findings[pair.finding].file, findings[pair.finding].description)

@@ -132,7 +132,7 @@ def _pools(
         if name != _NO_COHORT:
             yield name, pools
             continue
-        # These records name no cohort, so only their cases tell who may be ranked with whom.
+        # These records name no cohort, so candidates with the same cases are ranked together.
         alike: dict[frozenset[str], dict[str, list[Result]]] = {}
         for label, pool in pools.items():
             alike.setdefault(frozenset(r.review.case_id for r in pool), {})[label] = pool
@@ -149,14 +149,14 @@ def _cohort(
 ) -> Cohort:
     cases = len({result.review.case_id for pool in pools.values() for result in pool})
     figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
-    # A candidate that never answered must not set the standard for how quiet one can be.
+    # A candidate whose reviews all failed has no noise, and would make the others look noisy.
     answering = (label for label in pools if figures[label].findings_per_review is not None)
     floods = too_noisy({label: noise_of(pools[label]) for label in answering}, max_noise)
     rows = []
     for label, pool in pools.items():
         variant, scored = Variant.of(pool[0].review), graded(pool)
         absent = sum(missing[run, variant] for run in {r.review.run_id for r in pool})
-        incomplete = _why_incomplete(figures[label], cohort_cases=cases, absent=absent)
+        incomplete = _why_incomplete(figures[label], cases, absent)
         (breakdowns, steadiness), sampled = breakdowns_of(scored), sampled_precision(pool, sample)
         row = Row(
             **dict(figures[label]),
@@ -180,7 +180,7 @@ def _cohort(
     return Cohort(name, cases, max(row.repeats for row in rows), _with_frontier(rows))
 
 
-def _why_incomplete(figures: Figures, *, cohort_cases: int, absent: int) -> str | None:
+def _why_incomplete(figures: Figures, cohort_cases: int, absent: int) -> str | None:
     """Why a candidate's scores do not cover its cohort, and so cannot be ranked in any way."""
     if absent:
         return "a run was cut short"

@@ -1,7 +1,7 @@
 """The gate: a run passes only on evidence that it is no worse than its baseline and its floors."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_nm_eval.analysis.figures import figures_of
@@ -10,7 +10,7 @@ from pytest_nm_eval.analysis.gate.regression import (
     Limits,
     against_baseline,
     check_power,
-    flood_failure,
+    over_max_noise,
 )
 from pytest_nm_eval.analysis.gate.verdict import (
     CandidateVerdict,
@@ -37,9 +37,8 @@ from pytest_nm_eval.analysis.noise import (
     check_max_noise,
     herding_of,
     noise_of,
-    too_noisy,
 )
-from pytest_nm_eval.analysis.scenarios import all_matched, counts_of, mean_noise, ways_out
+from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
 from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
@@ -100,8 +99,7 @@ class Gate(Limits):
             if common:
                 compared = {case_id: own for case_id, own in common.items() if own}
                 reference.check(compared, subset)
-                cases = [(own, repeats) for own in compared.values()]
-                check_power(reference.candidate, cases, self)
+                check_power(reference.candidate, [(r, repeats) for r in compared.values()], self)
                 warnings += _baseline_warnings(compared.values())
             else:
                 warnings.append(
@@ -127,8 +125,7 @@ class Gate(Limits):
             name = own[0].review.candidate
             short = _cut_short(made[name], planned.get(name, 0))
             gaps = [*([] if stopped_early else short), *_gaps(own)]
-            is_whole = not (short or any(result.score.ungraded for result in own))
-            scope = subset if is_whole else None
+            scope = None if short or any(result.score.ungraded for result in own) else subset
             verdicts.append(self._judge_candidate(label, own, baseline, grader, gaps, scope))
         failures = []
         if stopped_early:
@@ -169,7 +166,7 @@ class Gate(Limits):
             except UnfitBaselineError as error:
                 failures.append(Failure("unfit_baseline", str(error)))
         if self.max_noise is not None:
-            failures += _over_max_noise(results, self.max_noise)
+            failures += over_max_noise(results, self.max_noise)
         elif baseline is None and (noise := noise_of(results)) > USUAL_NOISE:
             notes.append(
                 f"{noise:.1f} findings a review match no label; without a baseline, only "
@@ -243,11 +240,9 @@ def judge_stored(
     return GateReport(run_id=run_id, runs=named, graders=verdicts, notes=tuple(notes))
 
 
-def _baseline_warnings(cases: Iterable[Sequence[Result]]) -> Iterator[str]:
-    results, own_labels = list[Result](), 0
-    for own in cases:
-        results += own
-        own_labels += len(favoring(own[-1].gold or (), [result.review for result in own], ()))
+def _baseline_warnings(cases: Collection[Sequence[Result]]) -> Iterator[str]:
+    results = [result for own in cases for result in own]
+    own_labels = sum(len(favoring(c[-1].gold or (), [r.review for r in c], ())) for c in cases)
     # Pairs that are open for want of a judge's answer are put to the judge later.
     if any(result.score.open_pairs and not result.score.judge_error for result in results):
         yield (
@@ -264,15 +259,6 @@ def _baseline_warnings(cases: Iterable[Sequence[Result]]) -> Iterator[str]:
 def _cut_short(made: int, planned: int) -> list[Failure]:
     message = f"the run was cut short: {made:,} of {counted(planned, 'planned review')} came in"
     return [Failure("cut_short", message)] if made < planned else []
-
-
-def _over_max_noise(results: Sequence[Result], max_noise: float) -> Iterator[Failure]:
-    counts = [own for case in by_case(graded(results)).values() for own in counts_of(case)]
-    least = mean_noise(map(all_matched, counts))
-    if reason := too_noisy({"": least}, max_noise).get(""):
-        yield flood_failure(reason)
-    elif mean_noise(counts) > max_noise:
-        yield Failure("unsettled", "whether it is too noisy")
 
 
 def _gaps(results: Sequence[Result]) -> Iterator[Failure]:

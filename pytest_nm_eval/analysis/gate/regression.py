@@ -7,9 +7,16 @@ from dataclasses import dataclass, field, replace
 from pytest_nm_eval.analysis import stats
 from pytest_nm_eval.analysis.gate.baseline import NOT_RUN, Reference, UnfitBaselineError
 from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
+from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
 from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
-from pytest_nm_eval.analysis.scenarios import Scenario, all_matched, counts_of, nearest_zero
+from pytest_nm_eval.analysis.scenarios import (
+    Scenario,
+    all_matched,
+    counts_of,
+    mean_noise,
+    nearest_zero,
+)
 from pytest_nm_eval.analysis.stats import Difference, PairedSample
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.rescore import scored_alike
@@ -123,8 +130,15 @@ def against_baseline(
     return standing, found
 
 
-def flood_failure(reason: str) -> Failure:
-    return Failure("flood", f"too noisy: {reason}. {UNJUDGED}")
+def over_max_noise(results: Sequence[Result], max_noise: float) -> list[Failure]:
+    counts = [own for case in by_case(graded(results)).values() for own in counts_of(case)]
+    ends = mean_noise(counts), mean_noise(map(all_matched, counts))
+    return _in_all([_too_noisy({"the run": noise}, max_noise) for noise in ends])
+
+
+def _too_noisy(noises: Mapping[str, float], max_noise: float | None) -> list[Failure]:
+    reason = too_noisy(noises, max_noise).get("the run")
+    return [Failure("flood", f"too noisy: {reason}. {UNJUDGED}")] if reason else []
 
 
 def _in_all(scenarios: Sequence[Sequence[Failure]]) -> list[Failure]:
@@ -181,9 +195,9 @@ def _test(
         if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
             message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
             failures.append(Failure("false_positive_rise", message))
-    noises = dict(zip(("the baseline", "the run"), scenario.noises(), strict=True))
-    if limits.max_noise is None and (reason := too_noisy(noises, None).get("the run")):
-        failures.append(flood_failure(reason))
+    if limits.max_noise is None:
+        before, after = scenario.noises()
+        failures += _too_noisy({"the baseline": before, "the run": after}, None)
     return recall, false, failures
 
 
