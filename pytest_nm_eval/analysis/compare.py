@@ -13,7 +13,6 @@ from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import (
     by_candidate,
     by_grader,
-    start_of,
     variant_labels,
     variants_named,
     version_order,
@@ -161,8 +160,7 @@ def compare(
     cost = _per_review(pairs, lambda result: cost_of(result.review, prices))
     more_cases = cheaper = None
     if not pairs:
-        absent = next((side.label for side in (a, b) if not side.results), None)
-        reason = f"{absent} has no results under this grader" if absent else "no case in common"
+        reason = "no case in common under this grader"
     elif recall and not _direction(recall):
         if verdict == "inconclusive" and not floods:
             more_cases = _more_cases(scenarios[0].recall(), recall)
@@ -383,18 +381,13 @@ def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) 
         if len(found) > 1:
             raise NmEvalError(
                 f"{name} ran with several prompts, commands or set-ups, which are never pooled; "
-                f"name one of {', '.join(_dated(label, pools[label]) for label in found)}"
+                f"name one of {', '.join(found)} (oldest first)"
             )
     if first == second:
         raise NmEvalError(f"A and B are both {first[0]}; name two candidates")
     chosen = {own: [_with_matches(r, find_grader) for r in pools[own]] for own in first + second}
     alike, notes = under_one_grader(chosen, find_grader)
     return [Side(first[0], alike[first[0]], notes), Side(second[0], alike[second[0]])]
-
-
-def _dated(label: str, results: Sequence[Result]) -> str:
-    last = start_of([max(result.review.started_at for result in results)])
-    return f"{label} (last run {last.astimezone():%Y-%m-%d %H:%M})" if last else label
 
 
 def _with_matches(result: Result, find_grader: FindGrader) -> Result:

@@ -84,11 +84,10 @@ def set_warnings(sets: Mapping[str, SetSummary]) -> Iterator[str]:
     """Which sets are empty or skewed. Of sets that are empty for one cause, the first says it."""
     for name, summary in sets.items():
         if not summary.cases:
-            also = " (and so are diversified and tune)" if name == "labeled" else ""
             why, labeled = _WHY_EMPTY[name], sets["labeled"].cases
             if name == "tune" and labeled > 1:
                 why = f"every labeled case is held out; {split_advice((labeled + 1) // 2, labeled)}"
-            yield f"the set {name} is empty{also}: {why}"
+            yield f"the set {name} is empty: {why}"
             return
         if name != "all":
             for skew in _skews(summary, sets["labeled"]):

@@ -167,9 +167,6 @@ class Baseline:
         reference = Reference(name, current)
         for case_id, results in by_case(own).items():
             reference.add_case(case_id, results, grader)
-        if len(own) < len(self._by_name[name]):
-            note = f"the baseline holds several prompts or commands of {name}; the last counts"
-            reference.notes.append(note)
         if self._own_lines:
             lines = counted(self._own_lines, "line")
             reference.notes.append(f"{lines} of the baseline left out: this run's own")
@@ -183,11 +180,9 @@ class Baseline:
             fault = "it holds only the judged run's own reviews, and a run is no worse than itself"
             raise UnfitBaselineError(candidate, fault, "judge a new run, or name another baseline")
         if candidate not in self._by_name and len(self._by_name) > 1:
-            but = " but the judged run's own" if self._own_lines else ""
             raise NmEvalError(
-                f"the baseline has no candidate {candidate}{but}, and more than one other "
-                f"({', '.join(sorted(self._by_name))}); use a baseline with that name, or with "
-                "one candidate only"
+                f"the baseline has no candidate {candidate}, and more than one other "
+                f"({', '.join(sorted(self._by_name))}); use one with that name, or with only one"
             )
         name = candidate if candidate in self._by_name else next(iter(self._by_name))
         newest = Variant.of(self._by_name[name][-1].review)

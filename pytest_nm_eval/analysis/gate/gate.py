@@ -32,12 +32,7 @@ from pytest_nm_eval.analysis.grouping import (
     subset_of,
     variant_labels,
 )
-from pytest_nm_eval.analysis.noise import (
-    USUAL_NOISE,
-    check_max_noise,
-    herding_of,
-    noise_of,
-)
+from pytest_nm_eval.analysis.noise import USUAL_NOISE, check_max_noise, herding_of, noise_of
 from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
