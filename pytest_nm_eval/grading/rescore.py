@@ -60,7 +60,9 @@ def rescored(
     review, score = result.review, result.score
     gold = result.gold if gold is None else gold
     same_grader = score.grader_version == grader.version
-    stands = same_grader and not score.ungraded and _same_labels(result, gold)
+    # A record that kept no labels is believed if its counts fit these.
+    same_labels = result.gold == gold or (result.gold is None and score.fits(gold or ()))
+    stands = same_grader and same_labels and not score.ungraded
     if gold is not None and review.gradable_findings is not None:
         unsure = result.gold is None or (score.without_change and result.case is not None)
         ask_again = score.judge_error and costs_money(grader)
@@ -126,12 +128,6 @@ def default_version(versions: Sequence[int | str]) -> int | str | None:
     """Of the graders that scored some results, the newest built-in one, else the first."""
     built_in = (grader.version for grader in reversed(BUILT_IN) if grader.version in versions)
     return next(built_in, versions[0] if versions else None)
-
-
-def _same_labels(result: Result, gold: tuple[Gold, ...] | None) -> bool:
-    if gold is None or result.gold is not None:
-        return result.gold == gold
-    return result.score.fits(gold)
 
 
 def _case_under_grader(result: Result) -> tuple[str, int | str]:

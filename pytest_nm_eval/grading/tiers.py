@@ -116,9 +116,7 @@ def _equal_ids(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Li
 
 def _equal_ids_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     here, there = list(map(Place.of, gold)), list(map(Place.of, findings))
-    return (
-        (g, f, score) for g, f, score in _equal_ids(gold, findings) if here[g].is_near(there[f])
-    )
+    return ((g, f, 1.0) for g, f, _ in _equal_ids(gold, findings) if here[g].is_near(there[f]))
 
 
 def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
