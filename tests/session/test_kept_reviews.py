@@ -176,7 +176,7 @@ def test_a_judge_is_held_to_the_budget_and_its_usage_outlasts_the_run(project):
     for _ in range(2):
         result = resume(1)
         assert (result.ret, len(judge.times)) == (2, 1)
-    assert "2 reviews not graded, and left out of the figures: the budget of $1.00" in words(result)
+    assert "2 reviews not fully graded: the budget of $1.00" in words(result)
     result = resume(9)
     assert (result.ret, "The judge vendor+x: 3 calls, $3.00" in words(result)) == (0, True)
     (bill,) = json.loads(nm_eval("report", "--json").stdout)["judges"]
