@@ -29,8 +29,7 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report import formats, summary
 from pytest_nm_eval.report.document import Heading, Paragraph
-from pytest_nm_eval.report.html.cases import CasePage, case_pages, column_labels
-from pytest_nm_eval.report.html.code import DIFF_CHARACTERS
+from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, column_labels
 from pytest_nm_eval.report.html.plot import plot_of
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
