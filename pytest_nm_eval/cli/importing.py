@@ -17,7 +17,6 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.finding import SEVERITIES
 from pytest_nm_eval.report.corpus import (
     aacr_blocks,
     capture_blocks,
@@ -263,11 +262,6 @@ def ingest_command(run_id: str, findings: Sequence[str], home: Home, corpus: Cor
     output.show(result, ingest_blocks(result), wrap_logs=False)
     if ignored := len(misses) - result.added:
         output.warn(f"ignored {counted(ignored, 'miss', 'misses')} whose id the case already has")
-    for miss in misses:
-        if miss.severity not in SEVERITIES:
-            output.warn(
-                f"{miss.id}: the severity {miss.severity!r} is none of {', '.join(SEVERITIES)}"
-            )
 
 
 def _end_with_faults(faults: Sequence[RunFault | str]) -> None:

@@ -26,7 +26,6 @@ from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.text import counted, printable
 
 PROGRESS_SECONDS = 20.0
-PACKING_SECONDS = 5.0
 
 _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
 # How many of a candidate's past calls the estimate averages.
@@ -44,12 +43,8 @@ class Console:
 
     def packed(self, done: int, layers: int) -> None:
         """While history is packed, before the first review."""
-        now = time.monotonic()
         if done == 0 and self._config.option.verbose >= 0:
             self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
-        elif done < layers and now - self._last_progress >= PACKING_SECONDS:
-            self._say(f"{done:,} of {layers:,} layers packed")
-            self._last_progress = now
 
     def opened(self, state: RunState) -> None:
         """Say what is about to be spent, and what the user should know before it is."""

@@ -25,7 +25,6 @@ from pytest_nm_eval.session.options import Options, defined_name
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
 
-_ONLY_IN_NO_MISTAKES = ("rovodev", "grok", "cursor", "antigravity", "acp")
 # A command may put the model's name into a shell line, so a file may name only a plain one.
 _PLAIN_MODEL = re.compile(r"[\w.:/@\[\]-]+")
 
@@ -67,8 +66,6 @@ class Registry:
         if agent := self._agents.get(name):
             return agent
         own = f"--nm-eval-command='{name}=COMMAND LINE'"
-        if name.partition(":")[0] in _ONLY_IN_NO_MISTAKES:
-            raise NmEvalError(f"there is no adapter for the agent {name!r}; run it with {own}")
         known = ", ".join(sorted(self._agents))
         raise NmEvalError(f"unknown agent {name!r}; use one of {known}, or define it with {own}")
 

@@ -169,16 +169,11 @@ def resume(state: RunState, store: Store) -> None:
             state.readable[name_of(review)] = transcript
     reused = counted(len(state.replays) - len(state.missing()), "review")
     state.notes.append(f"resuming run {best.run.id}: {reused} reused")
-    if state.readable:
-        answers = counted(len(state.readable), "stored answer")
-        state.notes.append(f"{answers} that could not be read before can be now, at no cost")
     state.notes += [_not_reused(what, stale) for what, stale in best.stale.items()]
     if not state.missing():
-        is_command = any(review.command_fingerprint for review in state.earlier)
         state.notes.append(
             "no review is made: all figures come from earlier reviews; for new ones, leave out "
-            "--nm-eval-resume"
-            + (", or name the files that a command reads with --nm-eval-input" * is_command)
+            "--nm-eval-resume, or name the files that a command reads with --nm-eval-input"
         )
 
 
