@@ -65,7 +65,8 @@ def test_any_results_come_back_as_they_were_written(path):
 @pytest.mark.parametrize("added_by_an_editor", [b"", b"\r\n\r\n"])
 def test_cut_at_any_byte_it_loads_the_rest_and_can_be_appended_to(path, added_by_an_editor):
     results = random_results(12, 2)
-    first, last, later = results[0], max(results[2:], key=lambda r: len(repr(r))), results[1]
+    first, later = results[:2]
+    last = max(results[2:], key=lambda r: ("😀" in repr(r), len(repr(r))))
     whole = json.dumps(ledger_line(first)).encode() + b"\n"
     line = json.dumps(ledger_line(last), ensure_ascii=bool(added_by_an_editor)).encode()
     assert "😀" in repr(last)

@@ -301,8 +301,8 @@ def _name(gold: Sequence[Gold], index: int) -> str:
 
 def _explain_finding(result: Result, index: int, finding: Finding) -> Explanation:
     gold, score, version = result.gold or (), result.score, result.score.grader_version
-    if match := next((own for own in score.matches or () if own.finding == index), None):
-        name = _name(gold, match.gold)
+    if matches := [own for own in score.matches or () if own.finding == index]:
+        match, name = matches[0], " and ".join(_name(gold, own.gold) for own in matches)
         chance = f", {percent(match.probability)} likely" if match.probability else ""
         why = _SETTLED_BY.get(match.tier, f"Matched by the rule {match.tier}{chance}.")
         if gold[match.gold].is_true_issue:
