@@ -16,6 +16,7 @@ _MAJOR_SHARE = 0.25
 _WHY_EMPTY = {
     "all": "bring cases in with `nm-eval capture`, `add` or `mine`",
     "labeled": "no case has labels; see `nm-eval adjudicate`",
+    "diversified": "it takes half of the labeled cases, and there is only one; label more",
     "tune": "the one labeled case is held out; label more to have some to tune on",
 }
 

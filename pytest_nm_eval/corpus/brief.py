@@ -18,10 +18,10 @@ from pytest_nm_eval.model.gold import Gold, Kind
 from pytest_nm_eval.model.record import TypedRecord, fingerprint
 
 REVIEW = "review"
+FIX_TRIGGERS = ("auto_fix", "user_fix")
 
 _IDS = TypeAdapter(list[str | None], config=ConfigDict(defer_build=True))
 _BINDING_SOURCES = ("agent", "rerun")
-_FIX_TRIGGERS = ("auto_fix", "user_fix")
 
 
 class _Strict(TypedRecord):
@@ -43,6 +43,9 @@ class RoundFinding(_Strict):
     review_scope: str = ""
     user_instructions: str = ""
     category: str = ""
+    # Of a failure in CI.
+    check: str = ""
+    check_id: str = ""
     # What older releases of no-mistakes wrote instead of `action`.
     requires_human_review: bool | None = None
 
@@ -231,7 +234,7 @@ def read_brief(case: Case) -> Brief:
     )
     rounds = read_review_rounds(case.folder)
     this = read_round(case.folder) if rounds else Round()
-    fix_start = manifest.starting_head_sha if this.trigger in _FIX_TRIGGERS else None
+    fix_start = manifest.starting_head_sha if this.trigger in FIX_TRIGGERS else None
     return Brief(
         branch="" if case.id in manifest.branch else manifest.branch,
         default_branch=manifest.default_branch or "main",

@@ -138,13 +138,18 @@ def is_linked(corpus: Corpus) -> bool:
 
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:
-    """A case's gold exactly as its file has it; empty if it is unlabeled."""
-    if not (path := existing_file(folder, "labels.json")):
+    """A case's gold, with its paths as they were typed; empty if it is unlabeled."""
+    return tuple(one for one in read_label_file(folder, "labels.json") if not one.is_excluded)
+
+
+def read_label_file(folder: Path, name: str) -> tuple[Gold, ...]:
+    """The labels in one of a case's files, also those that a ruling excludes."""
+    if not (path := existing_file(folder, name)):
         return ()
     gold = Labels.read(read_labels_json(path), path).findings
     for index, label in enumerate(gold):
         require_content(label, f"{path}: findings[{index}]")
-    return gold
+    return tuple(label.as_ruled() for label in gold)
 
 
 def require_content(label: Gold, where: str) -> None:

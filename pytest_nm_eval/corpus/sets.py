@@ -15,7 +15,7 @@ from pytest_nm_eval.model.record import TypedRecord
 
 PINS_FILE = "pins.json"
 PINS_VERSION = 1
-DEFAULT_SIZE = 32
+_LARGEST_BY_DEFAULT = 32
 
 
 class Pin(TypedRecord):
@@ -34,12 +34,18 @@ class Holdout(TypedRecord):
     model_config = ConfigDict(extra="forbid")
 
     version: int = PINS_VERSION
-    size: Annotated[int, Field(ge=0)] = DEFAULT_SIZE
+    # None until the user chooses one.
+    size: Annotated[int, Field(ge=0)] | None = None
     pins: tuple[Pin, ...] = ()
 
     @property
     def case_ids(self) -> frozenset[str]:
         return frozenset(pin.case_id for pin in self.pins)
+
+    def size_among(self, labeled: int) -> int:
+        """By default half of the labeled cases, but never so few that a pin would go."""
+        default = max(min(labeled // 2, _LARGEST_BY_DEFAULT), len(self.pins))
+        return default if self.size is None else self.size
 
 
 def read_holdout(corpus: Corpus) -> Holdout:
@@ -49,7 +55,7 @@ def read_holdout(corpus: Corpus) -> Holdout:
 
 
 def write_holdout(writer: CorpusWriter, holdout: Holdout) -> None:
-    write_json(writer.corpus.root / PINS_FILE, holdout.model_dump(mode="json"))
+    write_json(writer.corpus.root / PINS_FILE, holdout.model_dump(mode="json", exclude_none=True))
 
 
 def sets_of(cases: Sequence[Case], diversified: Container[str]) -> dict[str, list[Case]]:
@@ -68,12 +74,13 @@ def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Hol
     labeled = {case.id for case in cases if case.gold}
     valid = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
     pins = sorted(valid.values(), key=_oldest_first)
-    one_each = holdout.size == 0 or len(pins) > holdout.size
+    size = Holdout(size=holdout.size, pins=tuple(pins)).size_among(len(labeled))
+    one_each = holdout.size == 0 or len(pins) > size
     if one_each:
         oldest_of_each = {_key(pin.stratum): pin for pin in reversed(pins)}
-        pins = sorted(oldest_of_each.values(), key=_oldest_first)[: holdout.size or None]
+        pins = sorted(oldest_of_each.values(), key=_oldest_first)[: size or None]
     unpinned = _strata_without_a_pin(cases, pins)
-    free = holdout.size - len(pins) if holdout.size else len(unpinned)
+    free = len(unpinned) if holdout.size == 0 else size - len(pins)
     shares = apportion([len(members) for members in unpinned], free, one_each=one_each)
     pins += [
         Pin(case_id=case.id, stratum=case.strata, pinned_at=now)

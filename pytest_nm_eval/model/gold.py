@@ -1,7 +1,7 @@
 """What is known to be true, or false, about a change."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
@@ -35,6 +35,15 @@ class Wording(TypedRecord):
     file: str = ""
 
 
+class Adjudication(TypedRecord):
+    """A person's ruling on a label in no-mistakes: it has another kind, or is no label."""
+
+    kind: Annotated[Kind, AnyCase] | None = None
+    excluded: bool = False
+    reason: str = ""
+    decided_at: int = 0
+
+
 class Gold(Remark):
     """One label: a true issue that a review should raise, or a false one that it should not."""
 
@@ -54,10 +63,22 @@ class Gold(Remark):
     # made, and those whose findings have all been judged.
     made_from: str = ""
     judged_reviews: str = ""
+    adjudication: Adjudication | None = None
 
     @property
     def is_true_issue(self) -> bool:
         return self.kind != "false-positive"
+
+    @property
+    def is_excluded(self) -> bool:
+        return bool(self.adjudication and self.adjudication.excluded)
+
+    def as_ruled(self) -> Self:
+        """The label with the kind that was ruled as its own, so that an edit of `kind` holds."""
+        if not (self.adjudication and self.adjudication.kind):
+            return self
+        rest = self.adjudication.model_copy(update={"kind": None})
+        return self.model_copy(update={"kind": self.adjudication.kind, "adjudication": rest})
 
     def to_json(self) -> dict[str, Any]:
         """The label as `labels.json` holds it: its id and kind, then only what is set."""

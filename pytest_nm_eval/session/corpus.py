@@ -113,7 +113,8 @@ def pin_sets(
     if size and held < size < labeled:
         advice = split_advice(size, labeled)
         warnings.append(f"with the present pins, only {held:,} of {size:,} are held out; {advice}")
-    result = Sets(grader_version=grader.version, size=holdout.size, sets=sets, warnings=warnings)
+    most = holdout.size_among(labeled)
+    result = Sets(grader_version=grader.version, size=most, sets=sets, warnings=warnings)
     return result.with_notes(*reviewed.notes)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_nm_eval.corpus.brief import REVIEW, Round, parse_findings
+from pytest_nm_eval.corpus.brief import REVIEW, Round
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids
@@ -27,6 +27,7 @@ from pytest_nm_eval.sources.no_mistakes.gold import (
     labels_by_a_person,
     new_labels,
     recorded_gold,
+    why_not_green,
 )
 from pytest_nm_eval.sources.no_mistakes.home import (
     Home,
@@ -36,6 +37,7 @@ from pytest_nm_eval.sources.no_mistakes.home import (
     database_copy,
     holdout_of,
 )
+from pytest_nm_eval.sources.no_mistakes.stored_labels import excluded_labels, follow, stored_labels
 from pytest_nm_eval.text import counted
 
 # The ids of the runs pass through it, and it may show progress.
@@ -148,8 +150,7 @@ def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> I
     """Capture the run, and add each miss whose id is new to the case of its last round."""
     with _capturing(home, corpus, run_id) as capture:
         case_id, mask = _green_case(capture.run(run_id)), capture.history.mask
-        masked = [Gold.read(mask.record(miss.to_json()), miss.id) for miss in misses]
-        added = capture.writer.add_labels(case_id, masked)
+        added = capture.writer.add_labels(case_id, list(map(mask.label, misses)))
     return Ingested(case_id=case_id, added=added, total=len(read_labels(corpus.cases / case_id)))
 
 
@@ -215,17 +216,20 @@ class _Capture:
         if not self.writer.has_case(case_id):
             return
         folder = self.writer.corpus.cases / case_id
+        changes = follow(self.writer, case_id, self._stored(case_id), inferred=False)
         kept = list(dict.fromkeys(labels_by_a_person(folder)))
-        gold = kept + new_labels(kept, recorded_gold(run.review, round_, run.row.pr_state))
-        if Counter(gold) == Counter(read_labels(folder)):
-            self.result.unchanged.append(case_id)
-        else:
+        gold = kept + new_labels(kept + excluded_labels(folder), recorded_gold(run, round_))
+        if differs := Counter(gold) != Counter(read_labels(folder)):
             self.writer.write_labels(case_id, gold)
-            self.result.relabeled.append(case_id)
+        (self.result.relabeled if changes or differs else self.result.unchanged).append(case_id)
+
+    def _stored(self, case_id: str) -> list[Gold]:
+        """Ingested misses and rulings are not in the pipeline's database, only in these labels."""
+        return stored_labels(self.history.home.corpus.cases / case_id, self.history.mask)
 
     def _round(self, run: PipelineRun, repo: Repo, round_: Round) -> None:
         case_id = run.case_id(round_)
-        gold = recorded_gold(run.review, round_, run.row.pr_state)
+        gold = recorded_gold(run, round_)
         if run.review.status in _PARKED and not gold:
             raise NothingToCaptureError("parked-without-decision")
         if not round_.has_provenance:
@@ -233,9 +237,13 @@ class _Capture:
         # An existing case needs no gate repository, which may have dropped an old run's commits.
         if self.writer.has_case(case_id):
             self.relabel(run, round_)
-        elif case_id not in self.pruned or any(label.source not in INFERRED for label in gold):
+            return
+        stored = self._stored(case_id)
+        is_judged = any(one.adjudication or one.source not in INFERRED for one in gold + stored)
+        if case_id not in self.pruned or is_judged:
             self._new_case(run, repo, round_, gold)
             self.result.captured.append(case_id)
+            follow(self.writer, case_id, stored, inferred=False)
 
     def _new_case(self, run: PipelineRun, repo: Repo, round_: Round, gold: list[Gold]) -> None:
         gate = Git(self.history.home.root.absolute() / "repos" / f"{repo.id}.git")
@@ -295,8 +303,8 @@ def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:
 
 
 def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
-    own = (REVIEW, round_.round, REVIEW)
-    calls = [call for call in run.invocations if (call.step_name, call.round, call.purpose) == own]
+    own = [(REVIEW, round_.round, purpose) for purpose in (REVIEW, "review-coverage")]
+    calls = [call for call in run.invocations if (call.step_name, call.round, call.purpose) in own]
     usages = [usage for call in calls if (usage := call.usage)]
     reported = bool(calls) and len(usages) == len(calls)
     counts = ("input_tokens", "output_tokens", "cache_read_tokens", "fresh_input_tokens")
@@ -309,14 +317,7 @@ def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
 
 def _green_case(run: PipelineRun) -> str:
     last = run.answered_rounds[-1]
-    findings = parse_findings(last.findings_json)
-    if run.review.status != "completed":
-        problem = f"the step is {run.review.status}, not completed"
-    elif findings is None:
-        problem = "the answer of its last round cannot be read"
-    elif any(finding.blocks for finding in findings):
-        problem = "its last round has a blocking finding"
-    else:
+    if not (problem := why_not_green(run, last)):
         return run.case_id(last)
     raise NmEvalError(
         f"its review did not pass green: {problem}. "

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding, read_review_rounds, read_round
+from pytest_nm_eval.corpus.brief import (
+    REVIEW,
+    Round,
+    RoundFinding,
+    parse_findings,
+    read_review_rounds,
+    read_round,
+)
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import has_completed, labels_not_in
 from pytest_nm_eval.errors import NmEvalError
@@ -12,7 +19,8 @@ from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind
-from pytest_nm_eval.sources.no_mistakes.home import PipelineStep
+from pytest_nm_eval.sources.no_mistakes.ci_failures import CI_MISS
+from pytest_nm_eval.sources.no_mistakes.home import PipelineRun, PipelineStep
 from pytest_nm_eval.text import counted, one_line
 
 USER_FIX = "recorded-user-fix"
@@ -34,6 +42,7 @@ KINDS: dict[str, Kind] = {
     AUTO_FIX_MERGED: "true-positive",
     SHIPPED_UNFIXED: "false-positive",
     POST_PR_MISS: "false-negative",
+    CI_MISS: "false-negative",
 }
 
 
@@ -50,15 +59,31 @@ def decision(step: PipelineStep, round_: Round) -> dict[str, Any]:
     }
 
 
-def recorded_gold(step: PipelineStep, round_: Round, pr_state: str) -> list[Gold]:
+def recorded_gold(run: PipelineRun, round_: Round) -> list[Gold]:
     """The round's gold, in the order of no-mistakes, with each id labeled once."""
     gold, seen = [], set()
-    for finding, source in _judged(step, round_, merged=pr_state == "merged"):
+    for finding, source in _judged(run, round_):
         if finding.key not in seen and (finding.key or finding.description.strip()):
             gold.append(finding.as_gold(KINDS[source], source))
         if finding.key:
             seen.add(finding.key)
-    return gold
+    misses = (miss for time, miss in run.ci_misses if _last_round_by(run, time) is round_)
+    return gold + (labels_not_in(gold, misses) if not why_not_green(run, round_) else [])
+
+
+def why_not_green(run: PipelineRun, round_: Round) -> str | None:
+    """Why the round cannot be said to have let a bug through, if it cannot."""
+    findings = parse_findings(round_.findings_json)
+    if run.review.status != "completed":
+        return f"the step is {run.review.status}, not completed"
+    if findings is None:
+        return "the answer of its last round cannot be read"
+    return "its last round has a blocking finding" if any(f.blocks for f in findings) else None
+
+
+def _last_round_by(run: PipelineRun, time: int) -> Round | None:
+    """A later round reviewed the repair, in which the bug is no longer there to be found."""
+    return max(run.answered_rounds, key=lambda r: (r.created_at <= time, r.round), default=None)
 
 
 def _action(step: PipelineStep, round_: Round) -> str:
@@ -73,19 +98,20 @@ def _action(step: PipelineStep, round_: Round) -> str:
     return "unknown"
 
 
-def _judged(
-    step: PipelineStep, round_: Round, *, merged: bool
-) -> Iterator[tuple[RoundFinding, str]]:
-    chooser = round_.selection_source.strip()
+def _judged(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFinding, str]]:
+    chooser, merged = round_.selection_source.strip(), run.row.pr_state == "merged"
     if chooser == "user":
         yield from ((f, USER_FIX) for f in round_.selected() if f.source != "user")
     elif chooser == "auto_fix" and merged:
         yield from ((f, AUTO_FIX_MERGED) for f in round_.selected())
     yield from ((f, USER_ADDED) for f in round_.user_findings() if f.source == "user")
-    if merged and (chooser or _action(step, round_) in ("fix", "skip", "approve")):
+    if merged and (chooser or _action(run.review, round_) in ("fix", "skip", "approve")):
         selected = {selected_id.strip() for selected_id in round_.selected_ids()}
+        later = [f for r in run.review_rounds if r.round > round_.round for f in r.selected()]
         for finding in round_.raised():
-            if finding.key and finding.key not in selected and finding.action != "no-op":
+            is_left = finding.key and finding.key not in selected and finding.action != "no-op"
+            # What a later round fixed was not shipped, although no-mistakes labels it so.
+            if is_left and not any(_same_issue(finding, fixed) for fixed in later):
                 yield finding, SHIPPED_UNFIXED
 
 
@@ -122,30 +148,35 @@ def doubtful_gold(case: Case) -> list[str]:
     reviews = read_review_rounds(case.folder) if round_id else []
     if (own := next((r for r in reviews if r.id == round_id), None)) is None:
         return []
-    if later := [round_ for round_ in reviews if round_.round > own.round]:
-        return list(_fixed_later(case.gold, later))
+    if own is not reviews[-1]:
+        return list(fixed_later(case.folder))
     completed = has_completed(case.folder, REVIEW)
     return list(_unnoticed_approval(case.gold, own)) if completed else []
 
 
-def _fixed_later(gold: Sequence[Gold], later: Sequence[Round]) -> Iterator[str]:
-    fixed = [(round_.round, finding) for round_ in later for finding in round_.selected()]
-    for label in gold:
-        if label.source != SHIPPED_UNFIXED or label.is_true_issue:
+def fixed_later(folder: Path) -> Iterator[str]:
+    """A warning for each false positive of no-mistakes that a later round fixed."""
+    own = read_round(folder).round
+    fixed = [
+        (r.round, f) for r in read_review_rounds(folder) if r.round > own for f in r.selected()
+    ]
+    for label in read_labels(folder):
+        if label.source != SHIPPED_UNFIXED or label.is_true_issue or label.adjudication:
             continue
         if number := next((n for n, finding in fixed if _same_issue(label, finding)), None):
             yield (
                 f"gold {one_line(label.id, 40)!r} is a false positive because it shipped unfixed, "
-                f"but round {number} selected the same issue for fixing; if it is real, give it "
-                'the kind "true-positive" and the source "adjudicated"'
+                f"but round {number} selected the same issue for fixing; "
+                "`nm-eval relabel` takes such labels out of an imported corpus"
             )
 
 
-def _same_issue(label: Gold, finding: RoundFinding) -> bool:
+def _same_issue(one: Gold | RoundFinding, other: RoundFinding) -> bool:
     from rapidfuzz import fuzz, utils
 
-    texts = map(utils.default_process, (label.description, finding.description))
-    return label.file == plain_path(finding.file) and fuzz.token_set_ratio(*texts) >= _SAME_ISSUE
+    texts = map(utils.default_process, (one.description, other.description))
+    is_same_file = plain_path(one.file) == plain_path(other.file)
+    return is_same_file and fuzz.token_set_ratio(*texts) >= _SAME_ISSUE
 
 
 def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:

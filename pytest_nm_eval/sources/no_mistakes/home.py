@@ -13,12 +13,14 @@ from pydantic import AliasChoices, Field
 
 from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round, parse_config
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.sets import DEFAULT_SIZE, Holdout, Pin, read_holdout
+from pytest_nm_eval.corpus.sets import Holdout, Pin, read_holdout
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, read_text, scratch_folder
 from pytest_nm_eval.model.case import Strata
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord, Word
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.sources.no_mistakes.ci_failures import fixed_failures
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 
 _COPY_TRIES = 20
@@ -31,7 +33,7 @@ class EvalSettings(TypedRecord):
     """The `eval` section of the global configuration."""
 
     max_cases: int = 200
-    diversified_size: int = DEFAULT_SIZE
+    diversified_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,8 @@ class PipelineRun:
     steps: list[PipelineStep]
     rounds: list[Round]
     invocations: list[AgentCall]
+    # The failures in CI that were fixed, each after the time that it was reported.
+    ci_misses: list[tuple[int, Gold]]
 
     @property
     def review(self) -> PipelineStep:
@@ -244,15 +248,18 @@ class PipelineHistory:
         if not (found := rows("runs", id=run_id)):
             return None
         (row,) = self._read(RunRow, found)
-        steps = self._read(PipelineStep, rows("step_results", "step_order", run_id=run_id))
-        rounds = [
-            round_ | {"step_name": step.name}
-            for step in steps
-            for round_ in rows("step_rounds", "round", step_result_id=step.id)
-        ]
+        steps, rounds, misses = rows("step_results", "step_order", run_id=run_id), [], []
+        for step in steps:
+            own = rows("step_rounds", "round", step_result_id=step["id"])
+            rounds += [round_ | {"step_name": step["step_name"]} for round_ in own]
+            if step["step_name"] == "ci":
+                fixed = fixed_failures(found[0], step, own)
+                misses += [(time_, self.mask.label(miss)) for time_, miss in fixed]
         calls = self._read(AgentCall, rows("agent_invocations", "started_at, id", run_id=run_id))
-        repos = self._read(Repo, rows("repos", id=row.repo_id))
-        return PipelineRun(row, next(iter(repos), None), steps, self._read(Round, rounds), calls)
+        repo = next(iter(self._read(Repo, rows("repos", id=row.repo_id))), None)
+        return PipelineRun(
+            row, repo, self._read(PipelineStep, steps), self._read(Round, rounds), calls, misses
+        )
 
     def _read(self, kind: type[_Record], rows: list[dict[str, Any]]) -> list[_Record]:
         name = self.home.state.name
@@ -264,7 +271,7 @@ def holdout_of(corpus: Corpus) -> Holdout:
     if not corpus.belongs_to_no_mistakes:
         return read_holdout(corpus)
     size = Home(corpus.root.resolve().parent).settings().diversified_size
-    size = DEFAULT_SIZE if size < 0 else size
+    size = None if size and size < 0 else size
     registry = corpus.root / "registry.sqlite"
     if not registry.exists():
         return Holdout(size=size)

@@ -15,13 +15,10 @@ from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.reading import (
     left_out_keys,
     read_case,
-    read_labels,
-    read_labels_json,
 )
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import (
     CorpusWriter,
-    labels_json,
     refuse_no_mistakes_store,
     writing,
 )
@@ -30,20 +27,18 @@ from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.gold import new_labels
+from pytest_nm_eval.sources.no_mistakes.gold import fixed_later
 from pytest_nm_eval.sources.no_mistakes.home import Home, database_copy, holdout_of
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
+from pytest_nm_eval.sources.no_mistakes.stored_labels import follow, remember, stored_labels
 from pytest_nm_eval.store.sqlite import Store
 
-# The home's labels at the last import, so that one that was removed here does not come back.
-_SEEN = "original/imported-labels.json"
 _EVALUATIONS = "evals/*/*/repeat-*.json"
 
 _GRADER_VERSION = 1
@@ -54,7 +49,7 @@ _SESSION_ID = r"^[\w-]+$"
 
 
 class NoMistakesImport(CommandResult):
-    """What was new. `labels` counts those added to cases that were already here."""
+    """What was new. `labels` counts those added or ruled on in cases that were already here."""
 
     model_config = ConfigDict(frozen=False)
 
@@ -101,7 +96,9 @@ def import_eval_store(
             with imported.noting_faults(f"case {folder.name}: "):
                 case = read_case(home.corpus, folder)
                 _import_case(writer, case, mask, imported)
-                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
+                doubts = fixed_later(corpus.cases / case.id)
+                warnings = [*left_out_keys(folder), *doubts]
+                imported.warnings += [f"case {case.id}: {text}" for text in warnings]
                 for path in sorted(folder.glob(_EVALUATIONS)):
                     with imported.noting_faults():
                         evaluations.append(_read_evaluation(case, path, mask))
@@ -111,20 +108,16 @@ def import_eval_store(
 
 def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMistakesImport) -> None:
     """Copy a case with its commits, or else the labels that it has gained since the last import."""
-    folder, ours = case.folder, writer.corpus.cases / case.id
-    gold = tuple(Gold.read(mask.record(label.to_json()), folder) for label in read_labels(folder))
+    folder, stored = case.folder, stored_labels(case.folder, mask)
     if writer.has_case(case.id):
-        path = case_file(ours, _SEEN)
-        seen = Labels.read(read_labels_json(path) if path.exists() else {}, path).findings
-        offered = new_labels(read_labels(ours), [label for label in gold if label not in seen])
-        imported.labels += writer.add_labels(case.id, offered)
-        imported.unchanged += not offered
-        if gold and gold != seen:
-            write_json(path, labels_json(gold, case.id))
+        changes = follow(writer, case.id, stored)
+        imported.labels += changes
+        imported.unchanged += not changes
         return
     if case.pool is None:
         raise NmEvalError("no-mistakes did not capture this case; copy it by hand")
     manifest = Manifest.read(mask.record(case.manifest.model_dump()), folder)
+    gold = [label for label in stored if not label.is_excluded]
     with writer.new_case(manifest, gold, Git(case.pool.absolute())) as copy:
         for path in folder.glob("config/*.yaml"):
             name = f"config/{path.name}"
@@ -132,8 +125,7 @@ def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMista
         for path in folder.glob("original/*.json"):
             name = f"original/{path.name}"
             write_json(copy / name, _masked(read_json(case_file(folder, name)), mask))
-        if gold:
-            write_json(copy / _SEEN, labels_json(gold, case.id))
+        remember(copy, case.id, stored)
     imported.cases += 1
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import REVIEW, parse_config
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.scrub import MASK, scrub
 
 # No word is this long, and the patterns below would take quadratic time on one.
@@ -60,14 +61,18 @@ class Mask:
         step = record.get("step_name") or record.get("name") or REVIEW
         words = self.prose if step == REVIEW else self.output
         masks: dict[str, _Masker] = {
-            **dict.fromkeys(("description", "intent", "fix_summary"), words),
+            **dict.fromkeys(("description", "intent", "fix_summary", "reason"), words),
             **dict.fromkeys(("error", "file", "model", "agent"), self.output),
             **dict.fromkeys(_JSON_KEYS, lambda text: self._json(text, words)),
         }
-        return {
-            key: masks[key](value) if key in masks and isinstance(value, str) else value
-            for key, value in record.items()
-        }
+        texts = {key: value for key, value in record.items() if isinstance(value, str)}
+        masked: dict[str, Any] = {key: masks[key](texts[key]) for key in texts.keys() & masks}
+        if isinstance(ruling := record.get("adjudication"), dict):
+            masked["adjudication"] = self.record(ruling)
+        return {**record, **masked}
+
+    def label(self, label: Gold) -> Gold:
+        return Gold.read(self.record(label.to_json()), label.id)
 
     def config(self, text: str, where: object) -> str:
         """A configuration without the agent's settings, and with only the text a replay needs."""

@@ -27,7 +27,9 @@ def test_capturing_all_gives_the_cases_and_skips_of_the_reference(work, referenc
     for case in reference.cases.values():
         manifest = work.read(case["id"], "manifest.json")
         assert {**manifest, "captured_at": 0} == {**case["manifest"], "captured_at": 0}
-        assert work.gold(case["id"]) == case["gold_at_capture"]
+        # Of this round, the reference also labels a finding that the next round fixed.
+        right = 1 if case["name"] == "auto-then-user-fix#1" else None
+        assert work.gold(case["id"]) == case["gold_at_capture"][:right]
         for path in (theirs / "cases" / case["id"]).glob("original/*"):
             assert work.read(case["id"], f"original/{path.name}") == json.loads(path.read_text())
         for path in (theirs / "cases" / case["id"]).glob("config/*"):
@@ -168,8 +170,8 @@ def test_capture_needs_a_run_or_all(args):
     assert "--all" in result.stderr
 
 
-def test_doubtful_gold_is_where_the_reference_is_known_to_err(captured, reference):
-    doubts = {case.id: doubtful_gold(case) for case in read_cases(Corpus(captured.corpus))}
+def test_doubtful_gold_is_where_the_reference_is_known_to_err(imported, reference):
+    doubts = {case.id: doubtful_gold(case) for case in read_cases(Corpus(imported.corpus))}
 
     (fixed_later,) = doubts.pop(reference.case_id("auto-then-user-fix#1"))
     (unnoticed,) = doubts.pop(reference.case_id("user-fix-merged#2"))

@@ -117,7 +117,7 @@ def test_empty_and_skewed_sets_are_warned_of(own):
     for name in "abc":
         write_case(own.corpus, name)
     write_case(own.corpus, "go", file="calc.go")
-    assert "tune is empty" in own("sets").stderr
+    assert "tune is empty" in own("sets", "--size", "4", "--refresh").stderr
 
     warnings = own("sets", "--size", "1").stderr
     assert "labeled is skewed: 3 of its 4 cases are of one kind" in warnings
@@ -129,12 +129,39 @@ def test_the_advice_leads_to_the_split_that_it_promises(own, tried_first):
     for number in range(18):
         file = f"calc.{('py', 'go', 'ts', 'rs')[number % 4]}"
         write_case(own.corpus, f"case-{number}", [{**BUG, "file": file}], file=file)
-    own.json("sets")
+    own.json("sets", "--size", "32")
     advice = own.json("sets", *tried_first)["warnings"][-1]
     assert advice.endswith("holds out 9 and leaves 9 to tune on")
     followed = own.json(*advice.split("`")[1].split()[1:])
     assert [len(ids) for ids in halves(followed).values()] == [9, 9]
     assert followed["warnings"] == []
+
+
+@pytest.mark.parametrize(("labeled", "held"), [(1, 0), (3, 1), (30, 15), (70, 32)])
+def test_by_default_at_most_half_is_held_out(own, labeled, held):
+    write_case(own.corpus, "unlabeled", None)
+    for number in range(labeled):
+        write_case(own.corpus, f"case-{number}")
+    corpus = Corpus(own.corpus)
+
+    assert len(diversified_ids(corpus, read_cases(corpus))) == held
+    shown = own.json("sets")
+    assert [len(ids) for ids in halves(shown).values()] == [held, labeled - held]
+    assert shown["size"] == held
+
+
+def test_the_default_grows_with_the_corpus_and_drops_no_pin(own):
+    def add(*suffixes):
+        return [write_case(own.corpus, one, file=f"calc.{one}") for one in suffixes]
+
+    add("py", "go")
+    assert halves(own.json("sets"))["diversified"] == ["go"]
+    add("ts", "rs")
+    before = halves(own.json("sets"))
+    assert len(before["diversified"]) == 2
+    for name in before["tune"]:
+        shutil.rmtree(own.folder(name))
+    assert halves(own.json("sets")) == {**before, "tune": []}
 
 
 def test_newer_pins_are_refused(own):
@@ -188,7 +215,9 @@ def test_prune_spares_what_is_pinned_replayed_or_a_person_s_work(captured, refer
     by_a_person = {
         case["id"]
         for case in reference.cases.values()
-        if any(label["source"].startswith("recorded-user") for label in case["gold"])
+        if any(
+            label["source"].startswith(("recorded-user", "recorded-post")) for label in case["gold"]
+        )
     }
     spared = {"written", replayed, *map(case_id, ("abort#1", "user-fix#2", "skip-merged#1"))}
     assert set(captured.case_ids()) == spared | by_a_person
@@ -199,6 +228,7 @@ def test_prune_spares_what_is_pinned_replayed_or_a_person_s_work(captured, refer
 def test_a_pool_goes_with_its_last_case(work, reference):
     work("capture", reference.run_id("abort"))
     work("capture", reference.run_id("skip-merged"))
+    work("sets", "--size", "1")
 
     work("prune", "--max-cases", "1")
 
