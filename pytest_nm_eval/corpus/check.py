@@ -182,7 +182,7 @@ def _read_labels(checked: Checked) -> None:
         for index, row in enumerate(rows):
             where = f"labels.json: findings[{index}]"
             with checked.collecting_faults():
-                checked.gold[where] = Gold.read(row, where)
+                checked.gold[where] = Gold.read(row, where).as_ruled()
                 reading.require_content(checked.gold[where], where)
         data = {key: value for key, value in data.items() if value is not rows}
     Labels.read(data, path)
