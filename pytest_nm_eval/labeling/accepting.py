@@ -1,0 +1,96 @@
+"""`verify --accept`: what a model's verdicts do to a case's labels. A person's answer always wins."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.verdicts import read_verdicts
+from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.model.finding import Remark
+from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.label_origin import with_judged_reviews
+from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Verdicts
+
+# A label's index, a finding, and the model that settled the pair.
+_Pair = tuple[int, Remark, str]
+
+
+def names_of(gold: Sequence[Gold]) -> list[str]:
+    """A name for each label that lasts when others come and go: its id, if that is unique."""
+    ids = Counter(label.id for label in gold)
+    return [g.id if g.id and ids[g.id] == 1 else fingerprint(g.place, g.description) for g in gold]
+
+
+def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) -> int:
+    """Make labels of the real groups, and settle the verified findings. Counts the new labels."""
+    case = queue.cases[case_id]
+    verdicts = read_verdicts(case.folder).on_code(case.code_fingerprint)
+    if not verdicts.answers:
+        return 0
+    groups = _not_overruled(verdicts, read_labels(case.folder))
+    real = {group.id for group in groups if group.verdict == "real"}
+    accepted = writer.accept(case_id, lambda proposal: proposal.id in real)
+    saved = read_labels(case.folder)
+    names = names_of(saved)
+    members = ((names.index(g.id), f, g.model) for g in groups if g.id in names for f in g.findings)
+    gold = _settled(saved, members, "same_as")
+    # A score lists only so many open pairs, so settling these can bring out more.
+    while True:
+        if gold != saved:
+            writer.write_labels(case_id, saved := gold)
+        queue.refresh(case_id)
+        results = queue.results[case_id]
+        gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")
+        judged = [r.review for r in results if all(map(verdicts.by_model, r.pending_findings()))]
+        if (gold := with_judged_reviews(gold, judged)) == saved:
+            return len(accepted)
+
+
+def _not_overruled(verdicts: Verdicts, gold: Sequence[Gold]) -> list[FindingGroup]:
+    """The groups, less those of a defect for which a person gave a finding another answer."""
+    answers = defaultdict[tuple[str, str], set[str]](set)
+    for name, label in zip(names_of(gold), gold, strict=True):
+        own = [label] if label.source == "adjudicated" else []
+        for wording in (*own, *(w for w in label.same_as if not w.labelled_by)):
+            answers[words_of(wording)].add(name)
+    groups = [group for answer in verdicts.answers for group in answer.groups]
+    overruled = {
+        group.id
+        for group in groups
+        for finding in group.findings
+        if verdicts.by_person(finding) or group.id not in answers.get(words_of(finding), [group.id])
+    }
+    return [group for group in groups if group.id not in overruled]
+
+
+def _told_apart(verdicts: Verdicts, results: Iterable[Result]) -> Iterator[_Pair]:
+    """The open pairs whose label the model saw beside the finding's group, and did not join."""
+    seen_together, groups_of = [], defaultdict[FindingText, dict[str, str]](dict)
+    for answer in verdicts.answers:
+        seen_together.append({*answer.labels, *(group.id for group in answer.groups)})
+        for group in answer.groups:
+            for member in group.findings:
+                groups_of[member][group.id] = group.model
+    for result in results:
+        names = names_of(result.gold or ())
+        for pair in result.score.open_pairs:
+            finding, name = (result.review.findings or ())[pair.finding], names[pair.gold]
+            own = groups_of[FindingText.of(finding)]
+            for group_id, model in () if name in own else own.items():
+                if any({name, group_id} <= seen for seen in seen_together):
+                    yield pair.gold, finding, model
+
+
+def _settled(gold: Sequence[Gold], pairs: Iterable[_Pair], key: str) -> tuple[Gold, ...]:
+    """The labels with each finding added under `key`, unless its pair is settled already."""
+    labels = list(gold)
+    for index, finding, model in pairs:
+        label = labels[index]
+        if words_of(finding) not in map(words_of, (*label.same_as, *label.not_same_as)):
+            new = Wording(description=finding.description, file=finding.file, labelled_by=model)
+            labels[index] = label.model_copy(update={key: (*getattr(label, key), new)})
+    return tuple(labels)

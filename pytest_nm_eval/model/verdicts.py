@@ -1,0 +1,87 @@
+"""What the model of `nm-eval verify` said about a case's findings, and what a person overruled."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import ConfigDict
+
+from pytest_nm_eval.model.finding import Line, Remark
+from pytest_nm_eval.model.record import AnyCase, TypedRecord
+
+VERDICTS_VERSION = 1
+
+# From the best for the reviewer to the worst. `minor` is true, but not worth a label.
+Verdict = Literal["real", "minor", "unsure", "false"]
+
+
+class _Stored(TypedRecord):
+    model_config = ConfigDict(extra="forbid")
+
+
+class FindingText(_Stored):
+    """What identifies a finding. A verdict holds for every review that has the same one."""
+
+    file: str = ""
+    line: Line = None
+    description: str = ""
+
+    @classmethod
+    def of(cls, remark: Remark) -> Self:
+        return cls.model_construct(
+            file=remark.file, line=remark.line, description=remark.description
+        )
+
+
+class FindingGroup(_Stored):
+    """Findings that report one defect, with the model's verdict on it."""
+
+    # The id of the label or proposal that it repeats, or else of the one that it may become.
+    id: str
+    verdict: Annotated[Verdict, AnyCase]
+    evidence: str = ""
+    description: str = ""
+    model: str = ""
+    findings: tuple[FindingText, ...]
+
+
+class Grouping(_Stored):
+    """One answer of the model, which tells its groups apart from each other and from `labels`."""
+
+    # The ids of the labels and proposals that the model was shown.
+    labels: tuple[str, ...] = ()
+    groups: tuple[FindingGroup, ...]
+
+
+class Verdicts(_Stored):
+    """The content of a case's `verdicts.json`."""
+
+    version: int = VERDICTS_VERSION
+    # The case's `code_fingerprint`. Verdicts on other code do not count.
+    code: str = ""
+    answers: tuple[Grouping, ...] = ()
+    # The findings that a person called minor.
+    minor: tuple[FindingText, ...] = ()
+    # The ids of the proposals that a person rejected. They come from `proposals.json`.
+    rejected: frozenset[str] = frozenset()
+
+    def by_model(self, finding: Remark) -> FindingGroup | None:
+        """The finding's group; the best one if it reports several defects. None if unverified."""
+        return self._groups.get(FindingText.of(finding))
+
+    def by_person(self, finding: Remark) -> Literal["minor", "false"] | None:
+        """An answer that overrules the model, and that no label shows."""
+        if FindingText.of(finding) in self.minor:
+            return "minor"
+        group = self.by_model(finding)
+        return "false" if group and group.id in self.rejected else None
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other fields. `model_copy` would keep the index of the old groups."""
+        own = {name: getattr(self, name) for name in Verdicts.model_fields}
+        return self.model_construct(**own | fields)
+
+    @cached_property
+    def _groups(self) -> dict[FindingText, FindingGroup]:
+        groups = [group for answer in self.answers for group in answer.groups]
+        groups.sort(key=lambda group: get_args(Verdict).index(group.verdict), reverse=True)
+        return {finding: group for group in groups for finding in group.findings}
