@@ -1,7 +1,10 @@
 """A case's `verdicts.json`. It is committed with the corpus, so every clone has the verdicts."""
 
+import json
 from pathlib import Path
 
+from pytest_nm_eval import limits
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.corpus.layout import existing_file, read_versioned
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.files import write_json
@@ -22,4 +25,8 @@ def read_verdicts(folder: Path) -> Verdicts:
 def write_verdicts(folder: Path, verdicts: Verdicts) -> None:
     """Replace a case's verdicts. The caller holds the corpus's lock."""
     content = verdicts.model_dump(mode="json", exclude_defaults=True, exclude={"rejected"})
-    write_json(folder / VERDICTS_FILE, {"version": VERDICTS_VERSION, **content})
+    path, content = folder / VERDICTS_FILE, {"version": VERDICTS_VERSION, **content}
+    if len(json.dumps(content, indent=2)) > limits.FILE_BYTES:
+        limit = limits.FILE_BYTES // limits.MIB
+        raise NmEvalError(f"{path}: would pass the limit of {limit} MiB; verify fewer candidates")
+    write_json(path, content)

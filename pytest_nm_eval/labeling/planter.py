@@ -11,9 +11,11 @@ from typing import NamedTuple
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.accepting import accept_proposals, count_waiting
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
@@ -68,6 +70,8 @@ class PlantResult(CommandResult):
     tried: int
     known: int
     accepted: int
+    # The planted bugs of the whole corpus that are no gold yet.
+    waiting: int
     answers: AnswerCounts
 
 
@@ -98,12 +102,14 @@ class _Draft(NamedTuple):
 class PlantRun:
     """Plants in the newest commits first. Each case is saved as soon as it is confirmed."""
 
-    def __init__(self, git: Git, scope: Scope, corpus: Corpus, asker: Asker, limit: int) -> None:
-        self._git, self._scope, self._corpus, self._asker = git, scope, corpus, asker
+    def __init__(self, git: Git, scope: Scope, paths: PathPrefixes, corpus: Corpus, asker: Asker, limit: int) -> None:
+        self._git, self._tip, self._paths = git, scope.tip, paths
+        self._corpus, self._asker = corpus, asker
         cases = read_cases(corpus) if corpus.cases.is_dir() else []
         planted = {case.manifest.planted_from for case in cases}
         real = {case.manifest.reviewed_head_sha for case in cases}
-        commits = git.text("rev-list", "--min-parents=1", "--no-merges", *scope.arguments).split()
+        listing = ("--min-parents=1", "--no-merges", *scope.revisions, "--", *paths.pathspecs())
+        commits = git.text("rev-list", *listing).split()
         # A commit that is a case already may hold a real bug, which would then count twice.
         self._commits = sorted((c for c in commits if c not in planted), key=real.__contains__)
         self._known = len(commits) - len(self._commits)
@@ -116,10 +122,10 @@ class PlantRun:
     def run(self, track: Callable[[range], Iterable[int]] = iter, jobs: int = 1) -> None:
         """`track` may show progress. The model is asked `jobs` questions at a time."""
         with (
-            scratch_repository(self._git, self._scope.tip, 0) as git,
+            scratch_repository(self._git, self._tip, 0) as git,
             closing(History(git)) as history,
         ):
-            hosts = host_commits(history, self._scope, self._commits)
+            hosts = host_commits(history, self._paths, self._commits)
             tries = _TRIES_PER_CASE * self._wanted + _SPARE_TRIES
             cases = self._cases(islice(hosts, tries), jobs)
             for _ in zip(track(range(self._wanted)), cases, strict=False):
@@ -127,7 +133,7 @@ class PlantRun:
 
     def accept(self) -> None:
         """Make gold of the planted bugs of this run and of earlier ones."""
-        self._accepted = accept_all(self._corpus, lambda proposal: proposal.evidence == "planted")
+        self._accepted = accept_proposals(self._corpus, _is_planted)
 
     def result(self, answers: AnswerCounts) -> PlantResult:
         return PlantResult(
@@ -136,6 +142,7 @@ class PlantRun:
             tried=self._tried,
             known=self._known,
             accepted=self._accepted,
+            waiting=count_waiting(self._corpus, _is_planted),
             answers=answers,
         )
 
@@ -199,6 +206,10 @@ class PlantRun:
 
     def _drop(self, host: HostCommit, description: str, reason: DropReason) -> None:
         self._dropped.append(DroppedBug(commit=host.id, description=description, reason=reason))
+
+
+def _is_planted(proposal: Proposal) -> bool:
+    return proposal.evidence == "planted"
 
 
 def _change(git: Git, commit: str) -> ReviewedChange:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.corpus.accepting import count_waiting
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
@@ -14,7 +15,7 @@ from pytest_nm_eval.corpus.verdicts import read_verdicts, write_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
-from pytest_nm_eval.labeling.accepting import accept_verdicts, names_of
+from pytest_nm_eval.labeling.settling import accept_verdicts, names_of
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
 from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer
@@ -39,6 +40,8 @@ class VerifyResult(CommandResult):
 
     groups: list[VerifiedGroup]
     accepted: int
+    # The proposals of the whole corpus that a verifier confirmed, and that are no gold yet.
+    waiting: int
     unverified: int
     answers: AnswerCounts
 
@@ -76,7 +79,11 @@ class VerifyRun:
     def result(self, answers: AnswerCounts) -> VerifyResult:
         left = sum(len(self._unverified(case_id)) for case_id in self._queue.cases)
         return VerifyResult(
-            groups=self._groups, accepted=self._accepted, unverified=left, answers=answers
+            groups=self._groups,
+            accepted=self._accepted,
+            waiting=count_waiting(self._queue.corpus, lambda proposal: bool(proposal.same_as)),
+            unverified=left,
+            answers=answers,
         )
 
     def _unverified(self, case_id: str) -> list[Finding]:
@@ -166,8 +173,8 @@ def _batches(case_id: str, findings: Sequence[Finding]) -> Iterator[_Batch]:
 def _known_issues(case: Case) -> dict[str, Gold | Proposal]:
     """By name, the labels and then the proposals that a finding could repeat."""
     labels = dict(zip(names_of(case.gold), case.gold, strict=True))
-    proposals = (p for p in read_proposals(case.folder) if not p.needs_words and p.id not in labels)
-    return {**labels, **{proposal.id: proposal for proposal in proposals}}
+    proposals = (p for p in read_proposals(case.folder) if not p.is_among(case.gold))
+    return {**labels, **{p.id: p for p in proposals if not p.needs_words}}
 
 
 def _stored_group(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import ConfigDict
 
-from pytest_nm_eval.model.finding import Line, Remark
+from pytest_nm_eval.model.finding import Remark
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 
 VERDICTS_VERSION = 1
@@ -18,12 +18,8 @@ class _Stored(TypedRecord):
     model_config = ConfigDict(extra="forbid")
 
 
-class FindingText(_Stored):
-    """What identifies a finding. A verdict holds for every review that has the same one."""
-
-    file: str = ""
-    line: Line = None
-    description: str = ""
+class FindingText(Remark):
+    """A finding's file, line and description. A verdict holds for every review that has them."""
 
     @classmethod
     def of(cls, remark: Remark) -> Self:
@@ -74,6 +70,10 @@ class Verdicts(_Stored):
             return "minor"
         group = self.by_model(finding)
         return "false" if group and group.id in self.rejected else None
+
+    def on_code(self, code: str) -> "Verdicts":
+        """These verdicts, or none if they were given on other code than that of this fingerprint."""
+        return Verdicts() if code and self.code not in ("", code) else self
 
     def changed(self, **fields: Any) -> Self:
         """A copy with other fields. `model_copy` would keep the index of the old groups."""

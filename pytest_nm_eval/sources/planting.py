@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.links import with_parent
 from pytest_nm_eval.model.finding import plain_path
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.sources.mining.history import History
-from pytest_nm_eval.sources.mining.miner import Scope
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 
 # A commit of ordinary size adds at least so many lines of code, and changes at most so many lines.
 LEAST_ADDED, MOST_CHANGED = 5, 500
@@ -126,7 +126,7 @@ class HostCommit:
         return self._files[file][1].count(b"\n", 0, offset) + 1
 
 
-def host_commits(history: History, scope: Scope, commits: Iterable[str]) -> Iterator[HostCommit]:
+def host_commits(history: History, paths: PathPrefixes, commits: Iterable[str]) -> Iterator[HostCommit]:
     """Those of the commits that are of ordinary size, in order but for the smallest."""
     small = []
     for commit in commits:
@@ -137,7 +137,7 @@ def host_commits(history: History, scope: Scope, commits: Iterable[str]) -> Iter
         changed = {
             file.new_path: {line for hunk in file.hunks for line in hunk.new}
             for file in diff.product_files
-            if file.new_path and scope.covers(file.new_path)
+            if file.new_path and paths.holds(file.new_path)
         }
         if (added := sum(map(len, changed.values()))) >= _ROOMY:
             yield HostCommit(history.git, commit, changed)

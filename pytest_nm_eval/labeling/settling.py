@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.corpus.accepting import accept_in_case
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter
@@ -33,7 +34,7 @@ def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) ->
         return 0
     groups = _not_overruled(verdicts, read_labels(case.folder))
     real = {group.id for group in groups if group.verdict == "real"}
-    accepted = writer.accept(case_id, lambda proposal: proposal.id in real)
+    accepted = accept_in_case(writer, case_id, lambda proposal: proposal.id in real)
     saved = read_labels(case.folder)
     names = names_of(saved)
     members = ((names.index(g.id), f, g.model) for g in groups if g.id in names for f in g.findings)
@@ -47,7 +48,7 @@ def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) ->
         gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")
         judged = [r.review for r in results if all(map(verdicts.by_model, r.pending_findings()))]
         if (gold := with_judged_reviews(gold, judged)) == saved:
-            return len(accepted)
+            return accepted
 
 
 def _not_overruled(verdicts: Verdicts, gold: Sequence[Gold]) -> list[FindingGroup]:
