@@ -71,6 +71,11 @@ class Verdicts(_Stored):
         group = self.by_model(finding)
         return "false" if group and group.id in self.rejected else None
 
+    def adds_no_label(self, finding: Remark) -> bool:
+        """Whether the finding has been judged, and not as a real bug."""
+        group = self.by_model(finding)
+        return bool(self.by_person(finding) or (group and group.verdict != "real"))
+
     def on_code(self, code: str) -> "Verdicts":
         """These verdicts, or none if they were given on other code than that of this fingerprint."""
         return Verdicts() if code and self.code not in ("", code) else self
