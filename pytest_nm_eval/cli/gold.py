@@ -26,12 +26,16 @@ from pytest_nm_eval.sources.mining.miner import Scope
 
 @click.command("verify")
 @asking.with_agent("The agent that checks the findings.")
-@click.option("--candidate", "names", metavar="NAME", multiple=True, help="Verify only its reviews.")
+@click.option(
+    "--candidate", "names", metavar="NAME", multiple=True, help="Verify only its reviews."
+)
 @options.twin("baseline", help="Also verify this ledger. Default: the last run's baseline.")
 @options.twins("corpus", "repo", "store")
 @options.ledger
 @output.formats
-def verify_command(agent: str, jobs: int, accept: bool, names: tuple[str, ...], **given: Any) -> None:
+def verify_command(
+    agent: str, jobs: int, accept: bool, names: tuple[str, ...], **given: Any
+) -> None:
     """Have a model check the pending findings of stored reviews against the code.
 
     It is not told who wrote them. Each defect gets the verdict real, minor, false or unsure, and a
@@ -119,7 +123,9 @@ def plant_command(
     asking.end(asker, is_interrupted=is_interrupted)
 
 
-def _carry_out(run: VerifyRun | PlantRun, title: str, asker: Asker, jobs: int, *, accept: bool) -> bool:
+def _carry_out(
+    run: VerifyRun | PlantRun, title: str, asker: Asker, jobs: int, *, accept: bool
+) -> bool:
     """Ask the model, and accept its proposals if wanted. True if Ctrl-C ended that."""
     try:
         run.run(output.progress(title), jobs)

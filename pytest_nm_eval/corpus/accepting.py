@@ -1,6 +1,6 @@
 """`--accept`: turning proposals into model-labelled gold, without a person."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_nm_eval.corpus.layout import Corpus
@@ -16,26 +16,28 @@ def accept_proposals(corpus: Corpus, wanted: Wanted) -> int:
     if not corpus.cases.is_dir():
         return 0
     with writing(corpus) as writer:
-        return sum(accept_in_case(writer, folder.name, wanted) for folder in corpus.case_folders())
+        chosen = {folder.name: waiting(folder, wanted) for folder in corpus.case_folders()}
+        for case_id, proposals in chosen.items():
+            accept(writer, case_id, proposals)
+    return sum(map(len, chosen.values()))
 
 
-def accept_in_case(writer: CorpusWriter, case_id: str, wanted: Wanted) -> int:
+def accept(writer: CorpusWriter, case_id: str, chosen: Sequence[Proposal]) -> None:
     folder = writer.corpus.cases / case_id
-    if chosen := _waiting(folder, wanted):
+    if chosen:
         writer.add_labels(case_id, [proposal.as_label(by_model=True) for proposal in chosen])
         marks = {proposal.id: {"accepted": True} for proposal in chosen}
         proposals = read_proposals(folder)
         write_proposals(folder, [own.model_copy(update=marks.get(own.id)) for own in proposals])
-    return len(chosen)
 
 
 def count_waiting(corpus: Corpus, wanted: Wanted) -> int:
     """How many labels `accept_proposals` would make."""
     folders = corpus.case_folders() if corpus.cases.is_dir() else ()
-    return sum(len(_waiting(folder, wanted)) for folder in folders)
+    return sum(len(waiting(folder, wanted)) for folder in folders)
 
 
-def _waiting(folder: Path, wanted: Wanted) -> list[Proposal]:
+def waiting(folder: Path, wanted: Wanted) -> list[Proposal]:
     """The wanted proposals that a model has checked and worded, and that nobody has answered."""
     ready = [
         proposal

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.corpus.layout import existing_file, read_versioned
 from pytest_nm_eval.corpus.proposals import read_proposals
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.verdicts import VERDICTS_VERSION, Verdicts
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
+from pytest_nm_eval.corpus.accepting import accept_proposals, count_waiting
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.corpus.accepting import accept_proposals, count_waiting
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
@@ -102,7 +102,9 @@ class _Draft(NamedTuple):
 class PlantRun:
     """Plants in the newest commits first. Each case is saved as soon as it is confirmed."""
 
-    def __init__(self, git: Git, scope: Scope, paths: PathPrefixes, corpus: Corpus, asker: Asker, limit: int) -> None:
+    def __init__(
+        self, git: Git, scope: Scope, paths: PathPrefixes, corpus: Corpus, asker: Asker, limit: int
+    ) -> None:
         self._git, self._tip, self._paths = git, scope.tip, paths
         self._corpus, self._asker = corpus, asker
         cases = read_cases(corpus) if corpus.cases.is_dir() else []
@@ -153,10 +155,14 @@ class PlantRun:
             some := list(islice(hosts, min(jobs, self._wanted - self._made)))
         ):
             drafts = [draft for draft in self._drafts(some, jobs) if draft.bugs]
-            checks = (verifier_question(d.change().as_case(), [], d.proposals(), "plant") for d in drafts)
+            checks = (
+                verifier_question(d.change().as_case(), [], d.proposals(), "plant") for d in drafts
+            )
             answers = self._asker.ask_all(checks, jobs=jobs)
             for draft, (_, answer) in zip(drafts, answers, strict=False):
-                if not isinstance(answer, NmEvalError) and self._save(draft, answer.value, answer.model):
+                if not isinstance(answer, NmEvalError) and self._save(
+                    draft, answer.value, answer.model
+                ):
                     yield
 
     def _drafts(self, hosts: Sequence[HostCommit], jobs: int) -> Iterator[_Draft]:

@@ -1,10 +1,12 @@
-"""`verify --accept`: what a model's verdicts do to a case's labels. A person's answer always wins."""
+"""`verify --accept`: what a model's verdicts do to a case's labels. A person overrules them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.accepting import accept_in_case
+from pytest_nm_eval.corpus.accepting import accept, waiting
+from pytest_nm_eval.corpus.proposals import Proposal
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter
@@ -26,15 +28,24 @@ def names_of(gold: Sequence[Gold]) -> list[str]:
     return [g.id if g.id and ids[g.id] == 1 else fingerprint(g.place, g.description) for g in gold]
 
 
+def verdicts_on(case: Case) -> Verdicts:
+    return read_verdicts(case.folder).on_code(case.code_fingerprint)
+
+
+def confirmed_proposals(case: Case) -> list[Proposal]:
+    """The waiting proposals that the model called real, and that no person has overruled."""
+    groups = _not_overruled(verdicts_on(case), read_labels(case.folder))
+    real = {group.id for group in groups if group.verdict == "real"}
+    return waiting(case.folder, lambda proposal: proposal.id in real)
+
+
 def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) -> int:
     """Make labels of the real groups, and settle the verified findings. Counts the new labels."""
     case = queue.cases[case_id]
-    verdicts = read_verdicts(case.folder).on_code(case.code_fingerprint)
-    if not verdicts.answers:
+    if not (verdicts := verdicts_on(case)).answers:
         return 0
     groups = _not_overruled(verdicts, read_labels(case.folder))
-    real = {group.id for group in groups if group.verdict == "real"}
-    accepted = accept_in_case(writer, case_id, lambda proposal: proposal.id in real)
+    accept(writer, case_id, proposals := confirmed_proposals(case))
     saved = read_labels(case.folder)
     names = names_of(saved)
     members = ((names.index(g.id), f, g.model) for g in groups if g.id in names for f in g.findings)
@@ -48,15 +59,15 @@ def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) ->
         gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")
         judged = [r.review for r in results if all(map(verdicts.by_model, r.pending_findings()))]
         if (gold := with_judged_reviews(gold, judged)) == saved:
-            return accepted
+            return len(proposals)
 
 
 def _not_overruled(verdicts: Verdicts, gold: Sequence[Gold]) -> list[FindingGroup]:
     """The groups, less those of a defect for which a person gave a finding another answer."""
     answers = defaultdict[tuple[str, str], set[str]](set)
     for name, label in zip(names_of(gold), gold, strict=True):
-        own = [label] if label.source == "adjudicated" else []
-        for wording in (*own, *(w for w in label.same_as if not w.labelled_by)):
+        own: list[Gold | Wording] = [label] if label.source == "adjudicated" else []
+        for wording in own + [w for w in label.same_as if not w.labelled_by]:
             answers[words_of(wording)].add(name)
     groups = [group for answer in verdicts.answers for group in answer.groups]
     overruled = {

@@ -15,17 +15,17 @@ from pytest_nm_eval.corpus.verdicts import read_verdicts, write_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
-from pytest_nm_eval.labeling.settling import accept_verdicts, names_of
 from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.labeling.settling import accept_verdicts, confirmed_proposals, names_of, verdicts_on
 from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
 from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding, Remark
+from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Wording
 from pytest_nm_eval.model.label_origin import joined_keys
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdict, Verdicts
+from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping
 from pytest_nm_eval.text import one_line
 
 
@@ -36,7 +36,7 @@ class VerifiedGroup(FindingGroup):
 
 
 class VerifyResult(CommandResult):
-    """`groups` are those of this run. `unverified` counts the findings that still lack a verdict."""
+    """`groups` are those of this run. `unverified` counts the findings that lack a verdict."""
 
     groups: list[VerifiedGroup]
     accepted: int
@@ -81,17 +81,17 @@ class VerifyRun:
         return VerifyResult(
             groups=self._groups,
             accepted=self._accepted,
-            waiting=count_waiting(self._queue.corpus, lambda proposal: bool(proposal.same_as)),
+            waiting=sum(len(confirmed_proposals(case)) for case in self._queue.cases.values()),
             unverified=left,
             answers=answers,
         )
 
     def _unverified(self, case_id: str) -> list[Finding]:
-        """The case's distinct pending findings on which neither the model nor a person has ruled."""
+        """The case's distinct pending findings that neither the model nor a person has judged."""
         case = self._queue.cases[case_id]
-        verdicts = read_verdicts(case.folder).on_code(case.code_fingerprint)
+        verdicts = verdicts_on(case)
         # A review that says one thing twice has a finding left over, which needs no verdict.
-        known = {words_of(own) for label in case.gold for own in (label, *label.same_as)}
+        known = {*map(words_of, case.gold), *(words_of(w) for g in case.gold for w in g.same_as)}
         pending = (f for result in self._queue.results[case_id] for f in result.pending_findings())
         distinct = {
             FindingText.of(finding): finding
@@ -106,7 +106,9 @@ class VerifyRun:
         if self._asker.stopped:
             return
         cases = [self._queue.cases[batch.case_id] for batch in batches]
-        asked = list(zip(cases, map(_known_issues, cases), (b.findings for b in batches), strict=True))
+        asked = list(
+            zip(cases, map(_known_issues, cases), (b.findings for b in batches), strict=True)
+        )
         questions = (verifier_question(case, [*known.values()], own) for case, known, own in asked)
         answers = self._asker.ask_all(questions, jobs=jobs)
         for (case, known, findings), (_, answer) in zip(asked, answers, strict=False):
@@ -132,7 +134,7 @@ class VerifyRun:
                 proposals[group.id] = self._with_members(proposals[group.id], case, group)
         if proposals:
             write_proposals(case.folder, list(proposals.values()))
-        before = read_verdicts(case.folder).on_code(case.code_fingerprint)
+        before = verdicts_on(case)
         answers = (*before.answers, Grouping(labels=tuple(known), groups=tuple(groups)))
         write_verdicts(case.folder, before.changed(code=case.code_fingerprint, answers=answers))
         self._groups += [

@@ -1,7 +1,7 @@
 """What the model of `nm-eval verify` said about a case's findings, and what a person overruled."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict
 
@@ -22,7 +22,7 @@ class FindingText(Remark):
     """A finding's file, line and description. A verdict holds for every review that has them."""
 
     @classmethod
-    def of(cls, remark: Remark) -> Self:
+    def of(cls, remark: Remark) -> "FindingText":
         return cls.model_construct(
             file=remark.file, line=remark.line, description=remark.description
         )
@@ -77,10 +77,10 @@ class Verdicts(_Stored):
         return bool(self.by_person(finding) or (group and group.verdict != "real"))
 
     def on_code(self, code: str) -> "Verdicts":
-        """These verdicts, or none if they were given on other code than that of this fingerprint."""
+        """These verdicts, or none if the code that has this fingerprint is not what was verified."""
         return Verdicts() if code and self.code not in ("", code) else self
 
-    def changed(self, **fields: Any) -> Self:
+    def changed(self, **fields: Any) -> "Verdicts":
         """A copy with other fields. `model_copy` would keep the index of the old groups."""
         own = {name: getattr(self, name) for name in Verdicts.model_fields}
         return self.model_construct(**own | fields)

@@ -1,18 +1,19 @@
 """Choosing real commits to plant bugs in, and making the commit that has the bugs."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import pairwise
 from typing import NamedTuple
 
+from rapidfuzz.distance import Postfix, Prefix
+
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.links import with_parent
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.model.finding import plain_path
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.sources.mining.history import History
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 
 # A commit of ordinary size adds at least so many lines of code, and changes at most so many lines.
 LEAST_ADDED, MOST_CHANGED = 5, 500
@@ -108,8 +109,8 @@ class HostCommit:
             old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
         if old == new or (at := content.find(old)) < 0 or at != content.rfind(old):
             return None
-        before = len(os.path.commonprefix([old, new]))
-        after = len(os.path.commonprefix([old[before:][::-1], new[before:][::-1]]))
+        before = Prefix.similarity(old, new)
+        after = Postfix.similarity(old[before:], new[before:])
         return Splice(file, at + before, at + len(old) - after, new[before : len(new) - after])
 
     def _content(self, file: str) -> bytes:
@@ -126,7 +127,9 @@ class HostCommit:
         return self._files[file][1].count(b"\n", 0, offset) + 1
 
 
-def host_commits(history: History, paths: PathPrefixes, commits: Iterable[str]) -> Iterator[HostCommit]:
+def host_commits(
+    history: History, paths: PathPrefixes, commits: Iterable[str]
+) -> Iterator[HostCommit]:
     """Those of the commits that are of ordinary size, in order but for the smallest."""
     small = []
     for commit in commits:
