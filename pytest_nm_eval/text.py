@@ -21,6 +21,11 @@ def one_line(text: str, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
+def json_line(data: object) -> str:
+    """One line of JSON for a prompt, which no text can break out of."""
+    return re.sub("[\x85\u2028\u2029]", " ", json.dumps(data, ensure_ascii=False, sort_keys=True))
+
+
 def ends_too_soon(error: Exception) -> bool:
     """Whether the JSON that raised `error` is sound as far as it goes, and only lacks its end."""
     if not isinstance(error, json.JSONDecodeError) or error.msg == "Extra data":

@@ -219,7 +219,7 @@ class Pairing:
             return []
         way_out = "both sides have reviewed the unlabeled cases too"
         if sides := " and ".join(names[side] for side in sorted(self.unjudged_sides)):
-            way_out = f"the findings of {sides} are judged too (`nm-eval adjudicate`)"
+            way_out = f"the findings of {sides} are verified too (`nm-eval verify --accept`)"
         labels = counted(self.excluded_labels, "label")
         return [f"{labels} made from one side's own findings left out, until {way_out}"]
 
@@ -298,7 +298,10 @@ def _has_unjudged(pair: CasePair, side: int) -> bool:
         known |= {label.description, *(wording.description for wording in label.same_as)}
     return any(
         result.score.matches is None
-        or any(finding.description not in known for finding in result.pending_findings())
+        or any(
+            finding.description not in known and not result.verdicts.adds_no_label(finding)
+            for finding in result.pending_findings()
+        )
         for result in own
         if result.score.pending and not judged_in(pair.gold, result.review)
     )

@@ -32,10 +32,12 @@ _SECTIONS = {
     "Collect cases": {
         "add": _Entry("corpus", "Save a commit or a range as a case."),
         "mine": _Entry("mine", "Propose cases from the bugs that a history fixed."),
+        "plant": _Entry("gold", "Make cases by putting bugs into real commits."),
         "import": _Entry("importing", "Import cases from GitHub, no-mistakes or AACR-Bench."),
         "capture": _Entry("importing", "Save the review rounds of no-mistakes runs as cases."),
     },
     "Label cases": {
+        "verify": _Entry("gold", "Have a model check the pending findings against the code."),
         "adjudicate": _Entry("adjudicate", "Decide which findings and proposals are real bugs."),
         "miss": _Entry("importing", "Record a bug that a no-mistakes review let through."),
         "relabel": _Entry("importing", "Update the labels of captured cases."),

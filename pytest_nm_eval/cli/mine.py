@@ -1,22 +1,21 @@
 """`nm-eval mine`."""
 
-import sys
-from contextlib import suppress
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_nm_eval.cli import options, output
-from pytest_nm_eval.cli.main import INTERRUPTED
+from pytest_nm_eval.cli import asking, options, output
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.report.corpus import mining_blocks
 from pytest_nm_eval.sources.mining.miner import Scope, SkipReason, Unit
-from pytest_nm_eval.sources.mining.run import MiningRun
-from pytest_nm_eval.text import counted, one_line
+from pytest_nm_eval.sources.mining.run import MiningResult, MiningRun
+
+# With fewer, a comparison can seldom tell two reviewers apart.
+_ENOUGH_CASES = 30
 
 
 @click.command("mine")
@@ -32,14 +31,7 @@ from pytest_nm_eval.text import counted, one_line
     show_default=True,
     help="The case is the commit, or the merge that brought it to the main line.",
 )
-@click.option(
-    "--with",
-    "candidate",
-    metavar="CANDIDATE",
-    help="Have this agent check and word each proposal, also those that wait already.",
-)
-@options.twins("command", "input", "max_cost", "sandbox")
-@options.count("--jobs", most=64, default=4, help="Put this many questions to the agent at a time.")
+@asking.with_agent("Have it check and word each proposal, also those that wait.", required=False)
 @click.option("--dry-run", is_flag=True, help="Print the same, and write nothing to the corpus.")
 @options.own_corpus
 @output.formats
@@ -50,8 +42,9 @@ def mine_command(
     limit: int,
     max_lines: int,
     unit: Unit,
-    candidate: str | None,
+    agent: str | None,
     jobs: int,
+    accept: bool,
     dry_run: bool,
     corpus: Corpus,
     **agent_options: Any,
@@ -59,41 +52,44 @@ def mine_command(
     """Propose cases from the bugs that a history fixed, newest first.
 
     For each fix or revert, it finds the change that brought the bug, freezes that change and
-    proposes gold. A proposal counts once you accept it with the command `adjudicate`. Mining again
+    proposes gold. A proposal counts once `adjudicate` or --accept has accepted it. Mining again
     reads only new commits.
     """
     git = Git.discover(repo)
     scope = Scope.of(git, revisions, since, max_lines, unit)
     asker, budget = None, None
-    if candidate is not None:
-        if (model := Candidate.parse(candidate)).prompt:
-            raise NmEvalError(f"--with has its own prompt; leave out prompt={model.prompt}")
+    if agent is not None:
         space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **agent_options)
-        asker, budget = space.asker(model), space.budget
-        output.warn(*space.registry.warnings)
-    elif any(agent_options.values()):
+        asker, budget = asking.open_asker(space, agent), space.budget
+    elif accept or any(agent_options.values()):
         raise NmEvalError(
-            "--command, --input, --max-cost and --sandbox are for the agent of --with"
+            "--accept, --command, --input, --max-cost, --sandbox and --timeout are for the agent "
+            "of --with"
         )
     run = MiningRun(git, scope, corpus, asker, limit=limit, dry_run=dry_run)
     run.run(output.progress("Following fixes"), jobs)
-    if asker and (running := asker.unanswered()):
-        output.warn(f"waiting to keep {counted(running, 'answer')}; Ctrl-C leaves at once")
-        with suppress(KeyboardInterrupt):
-            asker.finish()
-    result = run.result(budget.cost, budget.tokens) if budget else run.result()
+    if asker:
+        asking.keep_answers(asker)
+    if accept:
+        run.accept()
+    result = run.result()
     output.show(result, mining_blocks(result))
     output.warn(*run.warnings(), *(budget.warnings if budget else ()))
+    if not dry_run:
+        output.next_steps(corpus, *_next_steps(result, revisions))
     if any(row.new or row.improved for row in result.proposals):
-        output.next_steps(corpus, "nm-eval adjudicate")
         output.warn_of_pools(corpus)
     if git.is_partial and any(row.reason is SkipReason.UNREADABLE for row in result.passed_over):
         raise NmEvalError(PARTIAL_CLONE.format(git.name))
-    if run.is_interrupted:
-        sys.exit(INTERRUPTED)
-    if asker and asker.failures:
-        times = counted(len(asker.failures), "time")
-        message = f"{asker.candidate.name} failed {times}: {one_line(asker.failures[-1], 300)}"
-        if asker.gave_up or len(asker.failures) == asker.asked + asker.cached:
-            raise NmEvalError(message)
-        output.warn(f"{message}. Run it again to ask those once more")
+    asking.end(asker, is_interrupted=run.is_interrupted)
+
+
+def _next_steps(result: MiningResult, revisions: str) -> list[str]:
+    agent = asking.as_typed("agent", "command") or " --with AGENT+MODEL"
+    history = f"{shlex.quote(revisions)}{asking.as_typed('repo', 'paths', 'since')}{agent}"
+    if result.waiting or (result.proposals and not result.answers):
+        choices = asking.as_typed("limit", "max_lines", "unit")
+        return [f"nm-eval mine {history}{choices} --accept", "nm-eval adjudicate"]
+    cases = {row.case_id for row in result.proposals}
+    plant = [f"nm-eval plant {history} --accept"] if len(cases) < _ENOUGH_CASES else []
+    return [*plant, asking.run_step()] if cases else plant

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus import reading
@@ -27,6 +28,7 @@ from pytest_nm_eval.corpus.links import (
     require_commits,
 )
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
+from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import POOL_REFS
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
@@ -39,6 +41,8 @@ from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.json_text import value_of
 
 LARGE_FILE_BYTES = 50_000_000
+
+_Remark = TypeVar("_Remark", bound=Remark)
 
 
 class Problem(Record):
@@ -102,6 +106,7 @@ class Checker:
             for index, proposal in enumerate(read_proposals(folder)):
                 if not proposal.rejected:
                     remarks[f"{PROPOSALS_FILE}: proposals[{index}]"] = proposal
+            read_verdicts(folder)
         with checked.collecting_faults():
             checked.warnings += _unreadable_recordings(folder)
         with scratch_folder() as scratch, checked.collecting_faults():
@@ -147,6 +152,14 @@ class Checker:
             require_commits([case])
             raise NmEvalError(f"{store} lacks objects of this case: {error}") from error
         whole.update([head, *needed_commits(case)] if case.manifest.is_linked else [head])
+
+
+def placed(remark: _Remark, commits: Commits) -> _Remark:
+    """The remark less a line or file that does not exist: a finding may name one, a label not."""
+    for key, absent in (("line", None), ("file", "")):
+        if misplaced(remark, commits):
+            remark = remark.model_copy(update={key: absent})
+    return remark
 
 
 def misplaced(remark: Remark, commits: Commits) -> str | None:

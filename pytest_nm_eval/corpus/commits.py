@@ -15,9 +15,11 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import Git, GitError, ignored_files
 from pytest_nm_eval.corpus.layout import case_file, existing_file
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
+from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import errors_naming, read_bytes, scratch_folder
 from pytest_nm_eval.model.case import Case, CaseView
+from pytest_nm_eval.model.verdicts import Verdicts
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 
 # Files keep their bytes, and diffs show their lines, whatever the project's .gitattributes say.
@@ -87,8 +89,12 @@ class GitCaseView(CaseView):
     """Reads a case's diff and files through git, each at most once."""
 
     def __init__(self, case: Case) -> None:
-        self.case = case
+        self.case, self.folder = case, case.folder
         self._files: dict[str, str | None] = {}
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return read_verdicts(self.folder)
 
     @cached_property
     def diff(self) -> str:

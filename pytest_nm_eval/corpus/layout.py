@@ -6,9 +6,12 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.files import errors_naming, read_json
+from pytest_nm_eval.model.record import check_version
+from pytest_nm_eval.parsers.json_text import value_of
 
 DEFAULT_FOLDER = "corpus_fixtures"
 
@@ -91,3 +94,11 @@ def existing_file(folder: Path, name: str) -> Path | None:
         if stat.S_ISLNK(mode):
             raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
     return folder / name
+
+
+def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
+    """The value in a JSON file, refused unless its version is from `oldest` to `newest`."""
+    data = read_json(path)
+    if (version := value_of(data, "version")) is not None:
+        check_version(version, newest or oldest, path, oldest=oldest)
+    return data

@@ -155,7 +155,7 @@ def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[st
     rewritten, previous = _commits_to_keep(manifest, git), None
     for name, commit in rewritten.items():
         if any(parent in unpushed and parent != previous for parent in unpushed.get(commit, ())):
-            rewritten[name] = _with_parent(git, commit, previous or git.merge_base(commit, *pushed))
+            rewritten[name] = with_parent(git, commit, previous or git.merge_base(commit, *pushed))
         previous = rewritten[name]
     changed = {name: commit for name, commit in rewritten.items() if commit != name}
     # No review needs these two, so they are kept only if that adds nothing unpushed.
@@ -178,12 +178,17 @@ def _commits_to_keep(manifest: Manifest, git: Git) -> dict[str, str]:
     return commits | {manifest.reviewed_head_sha: manifest.head}
 
 
-def _with_parent(git: Git, commit: str, parent: str | None) -> str:
-    """A commit with the same files, people, dates and message, and this parent alone."""
+def with_parent(git: Git, commit: str, parent: str | None, tree: str = "") -> str:
+    """A commit with the same people, dates and message, this parent alone, and any other `tree`."""
     header, _, message = git.run("cat-file", "commit", commit).partition(b"\n\n")
-    tree, rest = _PARENTS_AND_SIGNATURES.sub(b"", header + b"\n").split(b"\n", 1)
+    own_tree, rest = _PARENTS_AND_SIGNATURES.sub(b"", header + b"\n").split(b"\n", 1)
     parents = lines_of([f"parent {parent}"] if parent else [])
-    content = b"%b\n%b%b\n%b" % (tree, parents, rest, message)
+    content = b"%b\n%b%b\n%b" % (
+        f"tree {tree}".encode() if tree else own_tree,
+        parents,
+        rest,
+        message,
+    )
     return git.text("hash-object", "-w", "-t", "commit", "--literally", "--stdin", stdin=content)
 
 

@@ -1,4 +1,4 @@
-"""Labels that a fix or a comment suggests. They wait in `proposals.json` to be accepted."""
+"""Labels that a fix, comment or model suggests. They wait in `proposals.json` to be accepted."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,32 +7,38 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.layout import case_file
-from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.corpus.layout import case_file, read_versioned
 from pytest_nm_eval.files import write_json
-from pytest_nm_eval.model.finding import Line, Remark
+from pytest_nm_eval.model.finding import Line, Remark, plain_path
+from pytest_nm_eval.model.gold import Gold, Wording
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
+from pytest_nm_eval.scrub import scrub
 
 PROPOSALS_FILE = "proposals.json"
-PROPOSALS_VERSION = 2
+PROPOSALS_VERSION = 3
 
 # Empty in version 1, which did not say.
-Evidence = Literal["named", "traced", "acted-on", "commented", ""]
+Evidence = Literal["named", "traced", "acted-on", "commented", "verified", "planted", ""]
 
 _EVIDENCE_IN_WORDS: dict[Evidence, str] = {
     "named": "The fix names this change as its cause.",
     "traced": "The code that the fix repairs was traced back to this change.",
     "acted-on": "Someone commented on these lines, and a later commit changed them.",
     "commented": "Someone commented on these lines, and they stayed as they were.",
+    "verified": "A review raised it, and a model confirmed it in the code.",
+    "planted": "A model put it into this change, and confirmed it in a separate call.",
     "": "",
 }
 _USUAL_STRENGTH: dict[Evidence, float] = {
     "named": 0.9,
+    "planted": 0.9,
+    "verified": 0.8,
     "acted-on": 0.7,
     "traced": 0.6,
     "": 0.5,
     "commented": 0.3,
 }
+_KEYS_OF_ITS_LABEL = {"id", "line", "end_line", "severity", "action", "raised_by", "made_from"}
 
 
 class Proposal(Remark):
@@ -59,6 +65,12 @@ class Proposal(Remark):
     url: str = ""
     # It stays in the file, so that mining again does not bring it back.
     rejected: bool = False
+    # `--accept` made it a label. If a person deletes that, it is not made again.
+    accepted: bool = False
+    # What its label gets, where a verifier found that reviews report it.
+    same_as: tuple[Wording, ...] = ()
+    raised_by: tuple[str, ...] = ()
+    made_from: str = ""
 
     @property
     def rank(self) -> float:
@@ -70,6 +82,27 @@ class Proposal(Remark):
         """A fix that was picked onto a second branch has another id, and repairs the same bug."""
         is_same_fix = (self.place, self.fix_diff) == (other.place, other.fix_diff)
         return self.id == other.id or (is_same_fix and bool(self.fix_diff))
+
+    def is_among(self, gold: Sequence[Gold]) -> bool:
+        """Whether it has become a label, or was judged to be the same as one."""
+        wordings = (wording.description for label in gold for wording in label.same_as)
+        return self.description in wordings or any(label.id == self.id for label in gold)
+
+    def as_label(self, *, by_model: bool = False) -> Gold:
+        """The label that it becomes. `by_model` says that no person has agreed."""
+        source: str = self.evidence if self.evidence in ("verified", "planted") else "mined"
+        if self.evidence in ("acted-on", "commented"):
+            source = f"comment by {self.author}" if self.author else "comment"
+        model = self.labelled_by and f"model-labelled by {self.labelled_by}"
+        judge = {"labelled_by": self.labelled_by} if by_model else {}
+        return Gold(
+            kind="true-positive" if self.evidence == "verified" else "false-negative",
+            source=", ".join(filter(None, (source, self.url, model))),
+            file=plain_path(self.file),
+            description=scrub(self.description),
+            same_as=tuple(wording.model_copy(update=judge) for wording in self.same_as),
+            **self.model_dump(include=_KEYS_OF_ITS_LABEL),
+        )
 
     def grounds(self) -> list[str]:
         """Why it is proposed, as sentences for the person who decides."""
@@ -95,4 +128,6 @@ def read_proposals(folder: Path) -> tuple[Proposal, ...]:
 def write_proposals(folder: Path, proposals: Sequence[Proposal]) -> None:
     """Replace a case's proposals. The caller holds the corpus's lock."""
     rows = [proposal.model_dump(mode="json", exclude_defaults=True) for proposal in proposals]
-    write_json(folder / PROPOSALS_FILE, {"version": PROPOSALS_VERSION, "proposals": rows})
+    path, content = folder / PROPOSALS_FILE, {"version": PROPOSALS_VERSION, "proposals": rows}
+    _Proposals.read(content, path)  # refuses what could not be read back
+    write_json(path, content)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import ConfigDict
 
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE
-from pytest_nm_eval.corpus.reading import read_cases, read_versioned
+from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.sets import Holdout, assign_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, release_commits
 from pytest_nm_eval.files import write_json

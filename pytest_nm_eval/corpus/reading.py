@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.commits import (
     written_fingerprint,
 )
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus, case_file, existing_file
+from pytest_nm_eval.corpus.layout import Corpus, case_file, existing_file, read_versioned
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_json, scratch_folder
@@ -28,7 +28,7 @@ from pytest_nm_eval.model.case import (
 )
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, OLDEST_LABELS_VERSION, Gold, Labels
-from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version, fingerprint
+from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.json_text import value_of
@@ -173,14 +173,6 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
     if value is not None and not isinstance(value, kind):
         raise NmEvalError(f"{path}: should hold {'a list' if kind is list else 'an object'}")
     return value or kind()
-
-
-def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
-    """The value in a JSON file, refused unless its version is from `oldest` to `newest`."""
-    data = read_json(path)
-    if (version := value_of(data, "version")) is not None:
-        check_version(version, newest or oldest, path, oldest=oldest)
-    return data
 
 
 def read_labels_json(path: Path) -> Any:

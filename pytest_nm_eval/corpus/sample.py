@@ -3,8 +3,7 @@
 import json
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.sample import SAMPLE_VERSION, Sample

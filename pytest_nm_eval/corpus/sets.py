@@ -6,8 +6,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_versioned
+from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case, Strata

@@ -19,7 +19,7 @@ from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees
 from pytest_nm_eval.files import pytest_folder, read_json, write_json
-from pytest_nm_eval.model.call import ModelAnswer, ModelCall, ModelQuestion, T
+from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
@@ -50,6 +50,7 @@ class Spending(Protocol):
 
     max_cost: float | None
     cost: float | None
+    tokens: int | None
 
 
 class _CachedAnswer(Record):
@@ -117,6 +118,16 @@ class Asker:
                 yield ahead[0][0], self._outcome(ahead.popleft()[1])
         for question, future in ahead:
             yield question, self._outcome(future)
+
+    def counts(self) -> AnswerCounts:
+        return AnswerCounts(
+            candidate=self.candidate.name,
+            asked=self.asked,
+            cached=self.cached,
+            failed=len(self.failures),
+            cost_usd=self.spending.cost if self.spending else None,
+            tokens=self.spending.tokens if self.spending else None,
+        )
 
     def unanswered(self) -> int:
         """How many calls of `ask_all` are still running."""

@@ -9,6 +9,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief, Round, RoundFinding
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
+from pytest_nm_eval.model.call import TEXT, strict_object
 from pytest_nm_eval.model.finding import ACTIONS, SEVERITIES
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
@@ -128,32 +129,21 @@ def _data(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _strict_object(**properties: Any) -> dict[str, Any]:
-    # OpenAI's strict mode wants every property required, so an optional one is nullable.
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-_TEXT = {"type": "string"}
 _OPTIONAL_TEXT = {"type": ["string", "null"]}
 
-ANSWER_SCHEMA = _strict_object(
+ANSWER_SCHEMA = strict_object(
     findings={
         "type": "array",
-        "items": _strict_object(
+        "items": strict_object(
             file=_OPTIONAL_TEXT,
             line={"type": ["integer", "null"]},
             severity={"type": "string", "enum": list(SEVERITIES)},
             action={"type": "string", "enum": list(ACTIONS)},
-            description=_TEXT,
+            description=TEXT,
             cause=_OPTIONAL_TEXT,
             fix=_OPTIONAL_TEXT,
         ),
     },
     risk_level={"type": "string", "enum": ["low", "medium", "high"]},
-    risk_rationale=_TEXT,
+    risk_rationale=TEXT,
 )

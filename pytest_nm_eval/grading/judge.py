@@ -24,6 +24,7 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.parsers.diff import diff_files, excerpt
 from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.text import json_line
 
 _PROMPT = Path(__file__).with_name("judge_prompt.txt").read_text("utf-8")
 _SCHEMA = {
@@ -176,12 +177,22 @@ def judge_agreement(results: Iterable[Result]) -> JudgeAgreement | None:
     agrees = {}
     for result in results:
         gold, findings = result.gold or (), result.review.findings or ()
-        ruled = ruled_by_a_person(gold, findings) if result.score.verdicts else {}
+        ruled = (
+            ruled_by_a_person([*map(_without_a_models_wordings, gold)], findings)
+            if result.score.verdicts
+            else {}
+        )
         for each in result.score.verdicts if ruled else ():
             if (pair := (each.gold, each.finding)) in ruled:
                 key = result.review.case_id, gold[each.gold], _text(findings[each.finding])
                 agrees[key] = ruled[pair] == each.same
     return JudgeAgreement(sum(agrees.values()), len(agrees)) if agrees else None
+
+
+def _without_a_models_wordings(label: Gold) -> Gold:
+    keys = ("same_as", "not_same_as")
+    own = {key: tuple(w for w in getattr(label, key) if not w.labelled_by) for key in keys}
+    return label.model_copy(update=own)
 
 
 def judge_question(
@@ -209,7 +220,7 @@ def judge_question(
         is_two_numbers = isinstance(pair, list) and [type(n) for n in pair] == [int, int]
         return is_two_numbers and 0 <= pair[0] < len(rows) and 0 <= pair[1] < len(columns)
 
-    return ModelQuestion(_PROMPT.format(question=_as_one_line(question)), _SCHEMA, read)
+    return ModelQuestion(_PROMPT.format(question=json_line(question)), _SCHEMA, read)
 
 
 def _within_limits(
@@ -241,12 +252,7 @@ def _shown(remark: Remark) -> dict[str, Any]:
 
 
 def _text(remark: Remark) -> str:
-    return _as_one_line(_shown(remark))
-
-
-def _as_one_line(data: object) -> str:
-    """One line of JSON, which no text can break out of."""
-    return re.sub("[\x85\u2028\u2029]", " ", json.dumps(data, ensure_ascii=False, sort_keys=True))
+    return json_line(_shown(remark))
 
 
 def _code_near(label: Gold, context: Context, characters: int) -> dict[str, str]:

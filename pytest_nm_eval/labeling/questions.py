@@ -72,7 +72,11 @@ class Question:
 
     @property
     def remarks(self) -> list[Remark]:
-        return [self.proposal] if self.proposal else [own.finding for own in self.occurrences]
+        """Every wording that an answer settles."""
+        if not self.proposal:
+            return [own.finding for own in self.occurrences]
+        same = (Remark(file=own.file, description=own.description) for own in self.proposal.same_as)
+        return [self.proposal, *same]
 
     @property
     def remark(self) -> Remark:

@@ -26,8 +26,8 @@ class QuestionQueue:
     def __init__(self, corpus: Corpus, results: Iterable[Result], find_grader: FindGrader) -> None:
         self.corpus, self._find_grader = corpus, find_grader
         self.results = defaultdict(list, by_case(one_per_review(results)))
-        self._cases = {case.id: case for case in read_cases(corpus)}
-        self._by_case = {case.id: self._ask_about(case) for case in self._cases.values()}
+        self.cases = {case.id: case for case in read_cases(corpus)}
+        self._by_case = {case.id: self._ask_about(case) for case in self.cases.values()}
 
     def everything(self) -> list[Question]:
         """Every question that can be answered, also about matches that the grader is sure of."""
@@ -45,14 +45,14 @@ class QuestionQueue:
 
     def remarks(self) -> Iterator[tuple[Case, dict[str, Remark]]]:
         """Each case with all its findings and proposals, answered or not, by question id."""
-        for case in self._cases.values():
+        for case in self.cases.values():
             reviews = (result.review for result in self.results[case.id])
             findings = {_id_of(case, f): f for review in reviews for f in review.findings or ()}
             yield case, {**findings, **{p.id: p for p in read_proposals(case.folder)}}
 
     def refresh(self, case_id: str) -> None:
         """Read a case again after its labels changed, which may answer further questions."""
-        case = self._cases[case_id] = read_case(self.corpus, self.corpus.cases / case_id)
+        case = self.cases[case_id] = read_case(self.corpus, self.corpus.cases / case_id)
         self._by_case[case_id] = self._ask_about(case)
 
     def _ask_about(self, case: Case) -> list[Question]:
@@ -63,6 +63,7 @@ class QuestionQueue:
             if not proposal.rejected and settled.label_of(proposal) is None
         ]
         current = under_current_labels(self.results[case.id], lambda _: case, self._find_grader)
+        self.results[case.id] = current.results
         reviews = [list(_unanswered(result, settled)) for result in current.results]
         findings = [
             Question(_id_of(case, equal[0].finding), case, occurrences=tuple(equal))

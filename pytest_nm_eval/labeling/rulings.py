@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.check import misplaced
+from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
@@ -145,19 +145,16 @@ def _overrules(ruling: Ruling, guessed: str, gold: Sequence[Gold]) -> bool:
 
 def _new_label(queue: QuestionQueue, code: CodeReader, ruling: Ruling) -> Gold:
     question, remark = ruling.question, ruling.question.remark
+    description = scrub(ruling.description.strip() or remark.description)
+    if proposal := question.proposal:
+        return proposal.as_label().model_copy(update={"description": description})
     label = Gold(
         id=question.id,
         file=plain_path(remark.file),
-        description=scrub(ruling.description.strip() or remark.description),
+        description=description,
         **remark.model_dump(include={"line", "severity", "action"}),
     )
-    if proposal := question.proposal:
-        mined = {"source": _source(proposal), "end_line": proposal.end_line}
-        return label.model_copy(update={"kind": "false-negative", **mined})
-    # A reviewer may name a place that does not exist, and a label may not.
-    for field, absent in (("line", None), ("file", "")):
-        if misplaced(label, code.commits(question.case)):
-            label = label.model_copy(update={field: absent})
+    label = placed(label, code.commits(question.case))
     # Graders match a label's own words only in its own file, so any other needs a `same_as`.
     own = (label.file, plain(label.description)) if label.file else None
     others = [r for r in question.remarks if (r.file, plain(r.description)) != own]
@@ -169,14 +166,6 @@ def _new_label(queue: QuestionQueue, code: CodeReader, ruling: Ruling) -> Gold:
     }
     reviews = (result.review for result in queue.results[question.case.id])
     return made_from(label.model_copy(update=origin), reviews)
-
-
-def _source(proposal: Proposal) -> str:
-    source = "mined"
-    if proposal.evidence in ("acted-on", "commented"):
-        source = f"comment by {proposal.author}" if proposal.author else "comment"
-    model = proposal.labelled_by and f"model-labelled by {proposal.labelled_by}"
-    return ", ".join(filter(None, (source, proposal.url, model)))
 
 
 def _settle(gold: tuple[Gold, ...], question: Question, name: str, same: bool) -> tuple[Gold, ...]:

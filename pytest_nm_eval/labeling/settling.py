@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pytest_nm_eval.analysis.precision import words_of
 from pytest_nm_eval.corpus.accepting import accept, waiting
 from pytest_nm_eval.corpus.proposals import Proposal
-from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark
 from pytest_nm_eval.model.gold import Gold, Wording
 from pytest_nm_eval.model.label_origin import with_judged_reviews

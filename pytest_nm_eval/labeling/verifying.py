@@ -7,16 +7,20 @@ from typing import NamedTuple
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.accepting import count_waiting
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.corpus.verdicts import read_verdicts, write_verdicts
+from pytest_nm_eval.corpus.verdicts import write_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.labeling.queue import QuestionQueue
-from pytest_nm_eval.labeling.settling import accept_verdicts, confirmed_proposals, names_of, verdicts_on
+from pytest_nm_eval.labeling.settling import (
+    accept_verdicts,
+    confirmed_proposals,
+    names_of,
+    verdicts_on,
+)
 from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
 from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer
 from pytest_nm_eval.model.case import Case

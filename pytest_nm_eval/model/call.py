@@ -15,6 +15,22 @@ T = TypeVar("T")
 # Why a model is asked: to judge findings, or for the command of that name.
 Purpose = Literal["judge", "mine", "verify", "plant"]
 
+TEXT = {"type": "string"}
+
+
+def strict_object(**properties: Any) -> dict[str, Any]:
+    """The JSON Schema of an object. OpenAI's strict mode wants every property required."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def list_of(items: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
 
 @dataclass(frozen=True)
 class ModelQuestion(Generic[T]):
@@ -39,6 +55,17 @@ class ModelAnswer(Generic[T]):
     # The model that answered.
     model: str
     cached: bool = False
+
+
+class AnswerCounts(Record):
+    """What the model of `--with` was asked, and what that cost."""
+
+    candidate: str
+    asked: int
+    cached: int
+    failed: int
+    cost_usd: float | None
+    tokens: int | None
 
 
 class ModelCall(Record):

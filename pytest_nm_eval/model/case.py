@@ -13,6 +13,7 @@ from pytest_nm_eval.model.finding import SEVERITIES, Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
 from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.model.verdicts import Verdicts
 
 LANGUAGES = {
     ".c": "c",
@@ -147,6 +148,8 @@ class Manifest(TypedRecord):
     changed_files: int = 0
     changed_lines: int = 0
     credit: str = ""
+    # The real commit of which the reviewed one is a copy with planted bugs.
+    planted_from: Commit = ""
     linked: bool = False
     # Where the history of a linked case is cut off, if it came from a shallow clone.
     shallow: tuple[Commit, ...] = ()
@@ -232,6 +235,9 @@ class CaseView(Protocol):
     @property
     def intent(self) -> str:
         return self.case.manifest.intent
+
+    @property
+    def verdicts(self) -> Verdicts: ...
 
     @property
     def diff(self) -> str:

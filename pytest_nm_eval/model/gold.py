@@ -27,12 +27,14 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_without_blanks)]
 
 
 class Wording(TypedRecord):
-    """A finding that a person judged to be, or not to be, the same issue as a label."""
+    """A finding that was judged to be, or not to be, the same issue as a label."""
 
     model_config = ConfigDict(extra="forbid")
 
     description: str
     file: str = ""
+    # The model that judged so. Empty for a person.
+    labelled_by: str = ""
 
 
 class Adjudication(TypedRecord):
@@ -79,6 +81,10 @@ class Gold(Remark):
             return self
         rest = self.adjudication.model_copy(update={"kind": None})
         return self.model_copy(update={"kind": self.adjudication.kind, "adjudication": rest})
+
+    @property
+    def is_planted(self) -> bool:
+        return self.source.startswith("planted")
 
     def to_json(self) -> dict[str, Any]:
         """The label as `labels.json` holds it: its id and kind, then only what is set."""

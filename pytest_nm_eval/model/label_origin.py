@@ -24,7 +24,7 @@ def review_key(review: Review) -> str:
 
 def made_from(label: Gold, reviews: Iterable[Review]) -> Gold:
     """The new label, with all the reviews of its case whose findings were on offer."""
-    return label.model_copy(update={"made_from": _joined(label.made_from, reviews)})
+    return label.model_copy(update={"made_from": joined_keys(label.made_from, reviews)})
 
 
 def with_judged_reviews(gold: Sequence[Gold], reviews: Sequence[Review]) -> tuple[Gold, ...]:
@@ -33,7 +33,9 @@ def with_judged_reviews(gold: Sequence[Gold], reviews: Sequence[Review]) -> tupl
     It is needed where an answer, such as `minor`, leaves the finding without a label.
     """
     return tuple(
-        label.model_copy(update={"judged_reviews": _joined(label.judged_reviews, reviews)})
+        label.model_copy(update={"judged_reviews": joined_keys(label.judged_reviews, reviews)})
+        if is_from_a_review(label)
+        else label
         for label in gold
     )
 
@@ -89,5 +91,5 @@ def judged_in(gold: Sequence[Gold], review: Review) -> bool:
     return bool(keys) and review_key(review) in keys
 
 
-def _joined(keys: str, reviews: Iterable[Review]) -> str:
+def joined_keys(keys: str, reviews: Iterable[Review]) -> str:
     return " ".join(sorted({*keys.split(), *map(review_key, reviews)}))

@@ -8,6 +8,7 @@ from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import COUNTS, Score
+from pytest_nm_eval.model.verdicts import Verdicts
 
 Outcome = Literal["passed", "missed", "pending", "failed"]
 
@@ -29,6 +30,16 @@ class Result:
         if self.gold is not None:
             return bool(self.gold)
         return self.score.true_issues + self.score.false_positive_gold > 0
+
+    @property
+    def is_planted(self) -> bool:
+        """Whether its case has planted bugs. Its other true issues may be their side effects."""
+        return any(label.is_planted for label in self.gold or ())
+
+    @property
+    def verdicts(self) -> Verdicts:
+        """What `verify` said about its case's findings; nothing if the corpus is not at hand."""
+        return self.case.verdicts.on_code(self.review.code_fingerprint) if self.case else Verdicts()
 
     @property
     def outcome(self) -> Outcome:

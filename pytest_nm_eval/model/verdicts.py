@@ -77,7 +77,7 @@ class Verdicts(_Stored):
         return bool(self.by_person(finding) or (group and group.verdict != "real"))
 
     def on_code(self, code: str) -> "Verdicts":
-        """These verdicts, or none if the code that has this fingerprint is not what was verified."""
+        """These verdicts, or none if they are not about the code that has this fingerprint."""
         return Verdicts() if code and self.code not in ("", code) else self
 
     def changed(self, **fields: Any) -> "Verdicts":

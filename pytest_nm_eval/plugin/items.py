@@ -225,6 +225,7 @@ def _keywords(case: Case, sets: Mapping[str, Container[str]]) -> set[str]:
     return {
         *(f"{name}[{value}]" for name, value in strata),
         keyword("repo", strata.repo),
+        "origin[planted]" if case.manifest.planted_from else "origin[real]",
         *(f"set[{name}]" for name, members in sets.items() if case.id in members),
     }
 

@@ -11,9 +11,9 @@ from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
 from pytest_nm_eval.report.formats import (
-    dollars,
     number,
 )
+from pytest_nm_eval.report.gold import model_blocks
 from pytest_nm_eval.report.summary import precision_text, recall_text
 from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
@@ -125,11 +125,7 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
             f"For {vague}, the fix does not say what went wrong: word them, or use --with."
         )
     if answers := result.answers:
-        facts = [counted(answers.asked, "question")]
-        facts += [f"{answers.tokens:,} tokens"] if answers.tokens is not None else []
-        facts += [dollars(answers.cost_usd)] if answers.cost_usd is not None else []
-        facts += [f"{answers.cached} more from the cache"] if answers.cached else []
-        yield Paragraph(f"Model-labelled by {answers.candidate}: {', '.join(facts)}.")
+        yield from model_blocks(answers, result.accepted, result.waiting)
         if answers.doubted:
             doubted = counted(answers.doubted, "waiting proposal")
             yield Paragraph(f"The model doubts {doubted}, now last in the queue.")

@@ -18,7 +18,7 @@ from pytest_nm_eval.corpus.reading import CHANGED_FILES, read_manifest
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
-from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
+from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Strata
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
@@ -72,6 +72,7 @@ class ReviewedChange:
     # Stands for the repository. Default: its first commit does.
     repo: str = ""
     credit: str = ""
+    planted_from: str = ""
 
     @cached_property
     def lines(self) -> dict[str, int]:
@@ -97,8 +98,22 @@ class ReviewedChange:
             "changed_files": len(self.lines),
             "changed_lines": sum(self.lines.values()),
             "credit": self.credit,
+            "planted_from": self.planted_from,
         }
         return Manifest.read(fields, "the new case")
+
+    def as_case(self) -> Case:
+        """A case that is in no corpus, so that a model can be asked in its worktree."""
+        commits = self.commits
+        return Case(
+            folder=commits.git.git_dir / self.name,
+            manifest=self.manifest(),
+            gold=(),
+            pool=commits.git.git_dir,
+            changed_paths=tuple(self.lines),
+            strata=Strata(**dict.fromkeys(Strata.model_fields, "")),
+            code_fingerprint=fingerprint(commits.base, commits.head),
+        )
 
 
 class Frozen(NamedTuple):

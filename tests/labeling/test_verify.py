@@ -290,7 +290,7 @@ def test_a_damaged_or_newer_file_of_verdicts_is_named(case, model):
 def test_after_a_kill_nothing_is_asked_twice(case, model):
     for own in (case, write_case(case.parents[1], "later", intent="slow")):
         review(own, "alice+big", ZERO)
-    model.also(f"import time\nif open(sys.argv[2]).read().count('\\n') == 2: time.sleep(60)")
+    model.also("import time\nif open(sys.argv[2]).read().count('\\n') == 2: time.sleep(60)")
     program = shutil.which("nm-eval", path=sys.prefix + "/bin")
     with subprocess.Popen([program, "verify", *model.options, "--jobs=1"]) as process:
         wait_until(lambda: len(model.calls) == 2)

@@ -68,6 +68,7 @@ class SkipReason(StrEnum):
     NO_DEFECT = "the model sees no defect"
     MODEL_UNSURE = "the model blames none of the likely changes for sure"
     NOT_VISIBLE = "the model says that no reviewer could have seen it"
+    NOT_TOUCHED = "the change that the model blames did not touch the line that it marks"
     INVALID_ANSWER = "the model's answer does not match the history"
     NO_ANSWER = "the model gave no answer that can be read"
 

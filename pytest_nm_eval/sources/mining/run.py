@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from pytest_nm_eval.corpus.accepting import accept_proposals, count_waiting
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
@@ -17,7 +18,7 @@ from pytest_nm_eval.corpus.reading import read_labels, read_manifest
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
-from pytest_nm_eval.model.call import ModelQuestion
+from pytest_nm_eval.model.call import AnswerCounts, ModelQuestion
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
@@ -67,22 +68,18 @@ class SkippedFix(Record):
     reason: SkipReason
 
 
-class AnswerCounts(Record):
-    """What the model of `--with` was asked, and what that cost."""
-
-    candidate: str
-    asked: int
-    cached: int
-    failed: int
+class MiningAnswers(AnswerCounts):
+    # How many waiting proposals were moved to the end of the queue.
     doubted: int
-    cost_usd: float | None
-    tokens: int | None
 
 
 class MiningResult(CommandResult):
     proposals: list[MinedProposal]
     passed_over: list[SkippedFix]
-    answers: AnswerCounts | None = None
+    answers: MiningAnswers | None = None
+    accepted: int = 0
+    # The proposals of the whole corpus that a model has checked, and that are no gold yet.
+    waiting: int = 0
 
 
 class MiningCache(BaseModel):
@@ -248,7 +245,7 @@ class MiningRun:
         self._fixes = list(dict.fromkeys(waiting + fixes))
         self._found: dict[str, StoredProposal] = {}
         self._skipped: dict[str, SkipReason] = {}
-        self.is_interrupted = False
+        self._accepted, self.is_interrupted = 0, False
 
     def run(self, track: Callable[[Sequence[str]], Iterable[str]] = iter, jobs: int = 1) -> None:
         """`track` may show progress. The model is asked `jobs` questions at a time."""
@@ -274,20 +271,24 @@ class MiningRun:
                 write_text(self._cache_file.with_name(".gitignore"), "*\n")
                 write_text(self._cache_file, self._cache.model_dump_json(exclude_defaults=True))
 
-    def result(self, cost_usd: float | None = None, tokens: int | None = None) -> MiningResult:
+    def accept(self) -> None:
+        """Make gold of what a model has checked and does not doubt, in this run or an earlier."""
+        if not (self._dry_run or self.is_interrupted):
+            self._accepted = accept_proposals(self._corpus, _is_undoubted)
+
+    def result(self) -> MiningResult:
         found = (self._found[fix] for fix in self._fixes if fix in self._found)
         rows = [MinedProposal(**one.proposal.model_dump(), **one._asdict()) for one in found]
         skipped = [SkippedFix(fix_commit=fix, reason=why) for fix, why in self._skipped.items()]
-        answers = (asker := self._asker) and AnswerCounts(
-            candidate=asker.candidate.name,
-            asked=asker.asked,
-            cached=asker.cached,
-            failed=len(asker.failures),
-            doubted=self._writer.doubted,
-            cost_usd=cost_usd,
-            tokens=tokens,
+        if not self._asker:
+            return MiningResult(proposals=rows, passed_over=skipped)
+        return MiningResult(
+            proposals=rows,
+            passed_over=skipped,
+            answers=MiningAnswers(**dict(self._asker.counts()), doubted=self._writer.doubted),
+            accepted=self._accepted,
+            waiting=count_waiting(self._corpus, _is_undoubted),
         )
-        return MiningResult(proposals=rows, passed_over=skipped, answers=answers)
 
     def warnings(self) -> Iterator[str]:
         unread = len(self._fixes) - len(self._found) - len(self._skipped)
@@ -355,6 +356,10 @@ class MiningRun:
             self._skipped[fix] = result
             if self._asker and result in _MODEL_DOUBTS:
                 self._writer.doubt(fix, f"Doubted by {self._asker.candidate.name}: {result}.")
+
+
+def _is_undoubted(proposal: Proposal) -> bool:
+    return proposal.id.startswith("mined-") and proposal.strength != _DOUBTED
 
 
 @contextmanager

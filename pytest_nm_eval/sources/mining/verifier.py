@@ -32,7 +32,8 @@ change, "+" marks a line that the change wrote, and "-" one that it removed.
 
 Answer with one JSON object and nothing else, with these keys:
 
-"reasoning": A few sentences. What exactly was wrong, and from which change on?
+"reasoning": A few sentences. What exactly was wrong, and from which change on? If the fix mends
+  several defects, choose the most serious one. All the other keys are about that one alone.
 "is_defect": true if the code behaved wrongly. False for a new feature, a change of mind, wording,
   style, or what only pleases a linter or a test.
 "commit": The hash of the change before which the code did not have this defect, and after which it
@@ -42,10 +43,12 @@ Answer with one JSON object and nothing else, with these keys:
 "is_visible": true if a careful reviewer of that change, with the repository as it then was, could
   have seen the defect.
 "file", "line", "code": Where that reviewer would comment, as that change has it: the file, the
-  line's number, and the line's text. Choose the line at fault, preferably one marked "+".
+  line's number, and the line's text. Choose the line at fault among those marked "+" or, where
+  the change only removed lines, one next to them.
 "description": That reviewer's comment, in two or three plain sentences: what the code does wrong,
   when, and what a user or caller then suffers. Name the function or value concerned, but quote no
-  statement. Give no remedy, and do not mention the fix or anything else that came later.
+  statement. Give no remedy and no second defect, and do not mention the fix or anything else that
+  came later.
 
 Without a defect or a culprit, give "" for each text and 0 for the line.
 """
@@ -145,6 +148,8 @@ def validate_answer(miner: Miner, question: FixQuestion, reply: ModelAnswer[FixA
             return why
         if (at := _locate(miner.history, culprit, answer)) is None:
             return SkipReason.INVALID_ANSWER
+        if not _touches(miner.history, culprit, at):
+            return SkipReason.NOT_TOUCHED
         strength, notes = _STRENGTH_IF_NAMED if question.is_named else _STRENGTH, []
         by_rules = None if question.is_named else miner.bug_fixed_by(question.fix.id)
         if isinstance(by_rules, Bug) and by_rules.commit != miner.change_of(culprit.id):
@@ -176,8 +181,13 @@ def _locate(history: History, culprit: Commit, answer: FixAnswer) -> Location | 
     near = range(max(said - _LINE_SLACK, 1), min(said + _LINE_SLACK, len(text)) + 1)
     lines = [line for line in near if quote in "".join(text[line - 1].split())]
     line = min(lines, key=lambda line: abs(line - said), default=0)
-    is_changed = line and blame.changed_near(history, culprit, path, line)
-    return Location(culprit.id, path, line, line) if is_changed else None
+    return Location(culprit.id, path, line, line) if line else None
+
+
+def _touches(history: History, culprit: Commit, at: Location) -> bool:
+    """Whether the commit wrote the line, or removed lines right before or after it."""
+    written = (hunk.new for hunk in history.diff_of(culprit).file(at.path).hunks)
+    return any(at.first in (lines or (lines.start - 1, lines.start)) for lines in written)
 
 
 def _named(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int]]:
