@@ -219,7 +219,8 @@ class Pairing:
             return []
         way_out = "both sides have reviewed the unlabeled cases too"
         if sides := " and ".join(names[side] for side in sorted(self.unjudged_sides)):
-            way_out = f"the findings of {sides} are verified too (`nm-eval verify --accept`)"
+            commands = "`nm-eval verify --accept` or `nm-eval adjudicate`"
+            way_out = f"the findings of {sides} are judged too ({commands})"
         labels = counted(self.excluded_labels, "label")
         return [f"{labels} made from one side's own findings left out, until {way_out}"]
 

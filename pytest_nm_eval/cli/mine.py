@@ -75,8 +75,7 @@ def mine_command(
     result = run.result()
     output.show(result, mining_blocks(result))
     output.warn(*run.warnings(), *(budget.warnings if budget else ()))
-    if not dry_run:
-        output.next_steps(corpus, *_next_steps(result, revisions))
+    output.next_steps(corpus, *_next_steps(result, revisions))
     if any(row.new or row.improved for row in result.proposals):
         output.warn_of_pools(corpus)
     if git.is_partial and any(row.reason is SkipReason.UNREADABLE for row in result.passed_over):

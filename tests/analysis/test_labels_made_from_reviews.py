@@ -122,7 +122,7 @@ def test_equal_reviewers_are_not_told_apart_by_one_sides_labels(kind):
         assert comparison.labels_left_out == sum(map(len, gold)) - CASES
         assert (comparison.recall.difference, comparison.false_positives) == (0, None)
     text = words(to_terminal(comparison_blocks(compared(A, B, gold)), width=80, color=False))
-    assert "left out, until the findings of b are judged too (`nm-eval adjudicate`)" in text
+    assert "left out, until the findings of b are judged too (`nm-eval verify --accept`" in text
     (section,) = effects_of(scored(A, gold) + scored(B, gold), lambda _: V1).graders
     assert (section.effects[0].difference, "x+b are judged" in section.notes[0]) == (0, True)
 

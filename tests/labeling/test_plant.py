@@ -36,7 +36,7 @@ SECOND = bug("x + 7\n", "x + 7 + x\n", "It is confused about seven")
 @pytest.fixture
 def model(tmp_path_factory):
     model = ScriptedModel(tmp_path_factory.mktemp("model"))
-    model.plants = lambda *bugs: model.also(f"answer = answer if question else {dict(bugs=bugs)!r}")
+    model.plants = lambda *bugs: model.also(f"if not question: answer['bugs'] = {bugs!r}")
     model.plants(bug())
     return model
 

@@ -9,7 +9,7 @@ import pytest
 from adjudicating import apply, pending, store_reviews
 from scripted_model import ScriptedModel
 from scripted_project import wait_until, words
-from support import BUG, FOUND, nm_eval, snapshot, write_case, write_labels
+from support import BUG, FOUND, PROJECT, nm_eval, snapshot, write_case, write_labels
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.proposals import read_proposals
@@ -215,7 +215,7 @@ def test_one_sides_labels_count_once_the_other_is_verified(case, model):
     assert WRONG["description"] not in str(model.calls)
     compared = words(nm_eval("compare", "bob+small", "alice+big").stdout)
     assert "1 label made from one side's own findings left out" in compared
-    assert "bob+small are verified too (`nm-eval verify" in compared
+    assert "bob+small are judged too (`nm-eval verify" in compared
     verify(model, "--accept")
     assert "left out" not in words(nm_eval("compare", "bob+small", "alice+big").stdout)
 
@@ -297,3 +297,10 @@ def test_after_a_kill_nothing_is_asked_twice(case, model):
         process.kill()
     assert verify(model, "--accept")["accepted"] == 2
     assert [call["question"]["intent"] for call in model.calls] == ["", "slow", "slow"]
+
+
+def test_stored_verdicts_open_and_are_written_back_whole(tmp_path):
+    stored = PROJECT / "tests/stored/verdicts-1"
+    write_verdicts(tmp_path, read_verdicts(stored))
+    assert (tmp_path / "verdicts.json").read_text() == (stored / "verdicts.json").read_text()
+    assert verdict(stored, said("The total may overflow")) == "false"

@@ -9,6 +9,7 @@ from mined import RIGHT, WRONG, commit, fixed_bugs, merged_bug, mine, pending, s
 from support import nm_eval
 
 from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.model.call import ModelAnswer
 from pytest_nm_eval.sources.mining.miner import Miner, Scope, SkipReason
 from pytest_nm_eval.sources.mining.verifier import FixAnswer, question_about, validate_answer
@@ -96,7 +97,7 @@ def test_the_prompt_quotes_the_fix_and_the_likely_change(asked):
         ({"file": "old.py"}, SkipReason.INVALID_ANSWER),
         ({"line": 900}, SkipReason.INVALID_ANSWER),
         ({"code": "return count / 2"}, SkipReason.INVALID_ANSWER),
-        ({"line": 2, "code": "return items[0]"}, SkipReason.INVALID_ANSWER),
+        ({"line": 2, "code": "return items[0]"}, SkipReason.NOT_TOUCHED),
         ({"description": " "}, SkipReason.INVALID_ANSWER),
     ],
 )
@@ -120,10 +121,41 @@ def test_a_model_may_overrule_the_rules_and_the_proposal_says_so(asked, repo):
     git = Git.discover(repo)
     with closing(Miner(git, Scope.of(git))) as miner:
         question = question_about(miner, fix)
-        disputed = checked((miner, question, {"bug": newer}), line=5)
+        disputed = checked((miner, question, {"bug": newer}), line=3, code="size <= 0")
+        # The newer commit changed the function, but not the line that the fix repairs.
+        assert checked((miner, question, {"bug": newer}), line=5) == SkipReason.NOT_TOUCHED
     assert disputed.commit == newer
     assert disputed.proposal.notes == (f"Without the model, {older[:10]} is blamed.",)
     assert disputed.proposal.strength < checked(asked).proposal.strength
+
+
+def test_a_line_beside_removed_ones_counts_as_touched(repo):
+    lines = WRONG.splitlines(keepends=True)
+    commit(repo, "Count pages", {"pages.py": "".join([*lines[:4], "    count += 1\n", *lines[4:]])})
+    bug = commit(repo, "Tidy", {"pages.py": WRONG})
+    fix = commit(repo, f"Fix paging\n\nFixes: {bug[:12]}", {"pages.py": RIGHT})
+    git = Git.discover(repo)
+    with closing(Miner(git, Scope.of(git))) as miner:
+        assert checked((miner, question_about(miner, fix), {"bug": bug}), line=5).commit == bug
+
+
+def test_accept_makes_gold_of_what_the_model_checked_also_before(repo, model, tmp_path):
+    fixed_bugs(repo, 1)
+    assert "are for the agent" in nm_eval("mine", "--repo", repo, "--accept").stderr
+    assert mine(repo, *model.options)["waiting"] == 1
+    assert mine(repo, *model.options, "--accept", "--dry-run")["accepted"] == 0
+    done = nm_eval("mine", "--repo", repo, *model.options, "--accept")
+    ((label,),) = map(read_labels, tmp_path.glob("corpus_fixtures/cases/*-*"))
+    assert (label.description, label.source) == (WORDS, "mined, model-labelled by v1")
+    steps = [line.split()[1] for line in done.stdout.partition("Next:\n")[2].splitlines()]
+    assert (steps, model.calls, pending()) == (["plant", "run"], 1, [])
+
+
+def test_accept_passes_over_what_the_model_doubts(repo, model):
+    fixed_bugs(repo, 1)
+    mine(repo, *model.options)
+    model.answers(is_defect=False)
+    assert (mine(repo, *model.options, "--accept")["accepted"], len(pending())) == (0, 1)
 
 
 def test_a_proposal_is_model_labelled_counted_and_still_waits(repo, model, tmp_path):

@@ -11,11 +11,11 @@ VERSION_1 = STORED / "0.1/corpus_fixtures/cases/give-pages-a-default-size-06da86
 VERSION_2 = STORED / "proposals-2"
 
 
-@pytest.mark.parametrize("folder", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("folder", [VERSION_1, VERSION_2, STORED / "proposals-3"], ids="123")
 def test_each_version_opens_and_is_written_back_whole(folder, tmp_path):
     write_proposals(tmp_path, read_proposals(folder))
     before, after = (json.loads((one / PROPOSALS_FILE).read_text()) for one in (folder, tmp_path))
-    assert after == before | {"version": 2}
+    assert after == before | {"version": 3}
 
 
 def test_proposals_rank_by_their_evidence_and_lower_without_words():
@@ -28,7 +28,7 @@ def test_proposals_rank_by_their_evidence_and_lower_without_words():
 @pytest.mark.parametrize(
     ("content", "error", "message"),
     [
-        ({"version": 3}, NewerFormatError, "3"),
+        ({"version": 4}, NewerFormatError, "4"),
         ({"proposals": [{"id": "a", "evidence": "hunch"}]}, NmEvalError, "evidence"),
     ],
 )
