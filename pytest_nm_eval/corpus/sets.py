@@ -41,6 +41,12 @@ class Holdout(TypedRecord):
     def case_ids(self) -> frozenset[str]:
         return frozenset(pin.case_id for pin in self.pins)
 
+    def members(self, cases: Sequence[Case]) -> frozenset[str]:
+        """The ids of the pinned cases, and of those that planting made of the same commits."""
+        pinned = self.case_ids
+        families = (own for own in _families(cases) if any(case.id in pinned for case in own))
+        return pinned.union(case.id for own in families for case in own)
+
     def size_among(self, labeled: int) -> int:
         """By default half of the labeled cases, but never so few that a pin would go."""
         default = max(min(labeled // 2, _LARGEST_BY_DEFAULT), len(self.pins))
@@ -73,12 +79,15 @@ def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Hol
     labeled = {case.id for case in cases if case.gold}
     valid = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
     pins = sorted(valid.values(), key=_oldest_first)
+    # Of the cases of one commit only one is pinned, and the others follow it.
+    for family in _families([case for case in cases if case.gold]):
+        labeled -= {case.id for case in sorted(family, key=lambda c: c.id not in valid)[1:]}
     size = Holdout(size=holdout.size, pins=tuple(pins)).size_among(len(labeled))
     one_each = holdout.size == 0 or len(pins) > size
     if one_each:
         oldest_of_each = {_key(pin.stratum): pin for pin in reversed(pins)}
         pins = sorted(oldest_of_each.values(), key=_oldest_first)[: size or None]
-    unpinned = _strata_without_a_pin(cases, pins)
+    unpinned = _strata_without_a_pin((case for case in cases if case.id in labeled), pins)
     free = len(unpinned) if holdout.size == 0 else size - len(pins)
     shares = apportion([len(members) for members in unpinned], free, one_each=one_each)
     pins += [
@@ -103,6 +112,16 @@ def apportion(sizes: Sequence[int], free: int, *, one_each: bool = False) -> lis
         for index in queue[:left]:
             shares[index] += 1
     return shares
+
+
+def _families(cases: Sequence[Case]) -> list[list[Case]]:
+    """For each commit that bugs were planted in, its planted and real cases."""
+    families = {case.manifest.planted_from: list[Case]() for case in cases}
+    for case in cases:
+        commit = case.manifest.planted_from or case.manifest.reviewed_head_sha
+        if commit and commit in families:
+            families[commit].append(case)
+    return list(families.values())
 
 
 def _oldest_first(pin: Pin) -> tuple[int, str]:

@@ -18,8 +18,8 @@ from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Verdicts
 
-# A label's index, a finding, and the model that settled the pair.
-_Pair = tuple[int, Remark, str]
+# A label's name, a finding, and the model that settled the pair.
+_Pair = tuple[str, Remark, str]
 
 
 def names_of(gold: Sequence[Gold]) -> list[str]:
@@ -47,8 +47,7 @@ def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) ->
     groups = _not_overruled(verdicts, read_labels(case.folder))
     accept(writer, case_id, proposals := confirmed_proposals(case))
     saved = read_labels(case.folder)
-    names = names_of(saved)
-    members = ((names.index(g.id), f, g.model) for g in groups if g.id in names for f in g.findings)
+    members = ((group.id, own, group.model) for group in groups for own in group.findings)
     gold = _settled(saved, members, "same_as")
     # A score lists only so many open pairs, so settling these can bring out more.
     while True:
@@ -94,14 +93,14 @@ def _told_apart(verdicts: Verdicts, results: Iterable[Result]) -> Iterator[_Pair
             own = groups_of[FindingText.of(finding)]
             for group_id, model in () if name in own else own.items():
                 if any({name, group_id} <= seen for seen in seen_together):
-                    yield pair.gold, finding, model
+                    yield name, finding, model
 
 
 def _settled(gold: Sequence[Gold], pairs: Iterable[_Pair], key: str) -> tuple[Gold, ...]:
     """The labels with each finding added under `key`, unless its pair is settled already."""
-    labels = list(gold)
-    for index, finding, model in pairs:
-        label = labels[index]
+    labels, indexes = list(gold), {name: index for index, name in enumerate(names_of(gold))}
+    for name, finding, model in (pair for pair in pairs if pair[0] in indexes):
+        label = labels[index := indexes[name]]
         if words_of(finding) not in map(words_of, (*label.same_as, *label.not_same_as)):
             new = Wording(description=finding.description, file=finding.file, labelled_by=model)
             labels[index] = label.model_copy(update={key: (*getattr(label, key), new)})

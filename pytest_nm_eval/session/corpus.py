@@ -75,7 +75,7 @@ def _check_wording(checked: Checked) -> None:
 
 def diversified_ids(corpus: Corpus, cases: Sequence[Case]) -> frozenset[str]:
     """The cases of the holdout, given all the corpus's cases. Nothing is written."""
-    return assign_holdout(holdout_of(corpus), cases).case_ids
+    return assign_holdout(holdout_of(corpus), cases).members(cases)
 
 
 def cases_of_set(corpus: Corpus, name: str) -> Sequence[Case]:
@@ -104,9 +104,10 @@ def pin_sets(
     current = under_current_labels(stored, lambda review: cases[review.case_id], lambda _: None)
     reviewed = under_grader(current.results, grader)
     holdout, warnings = _pinned(corpus, list(cases.values()), size, refresh=refresh)
+    held_out = holdout.members(list(cases.values()))
     sets = {
         name: summarize_set(members, recorded, reviewed.results)
-        for name, members in sets_of(list(cases.values()), holdout.case_ids).items()
+        for name, members in sets_of(list(cases.values()), held_out).items()
     }
     warnings += set_warnings(sets)
     held, labeled = len(holdout.pins), sets["labeled"].cases

@@ -213,6 +213,15 @@ def test_the_limit_the_paths_and_the_size_choose_the_commits(repo, model):
     assert files() == ["api2/calc.py", "calc.py", "small/calc.py"]
 
 
+def test_cases_of_one_commit_are_on_one_side_of_the_holdout(repo, model):
+    plant(model, "--accept")
+    real = json.loads(nm_eval("add", "HEAD~3", "--json").stdout)["case_id"]
+    labels = {"version": 2, "findings": [BUG]}
+    (repo / "corpus_fixtures/cases" / real / "labels.json").write_text(json.dumps(labels))
+    sets = json.loads(nm_eval("sets", "--size", 1, "--json").stdout)["sets"]
+    assert sorted(sets[name]["cases"] for name in ("diversified", "tune")) == [0, 2]
+
+
 def test_random_edits_give_what_replacing_the_text_gives(tmp_path):
     chance = random.Random(1)
     for end in ("\n", "\r\n"):
