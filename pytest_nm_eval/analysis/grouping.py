@@ -20,6 +20,7 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 
+_Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 _Planned = TypeVar("_Planned", Review, Run)
 
@@ -52,11 +53,11 @@ _VARIANT_OF_REVIEW = attrgetter(*Variant._fields)
 variant_key: Callable[[Result], Any] = attrgetter(*(f"review.{name}" for name in Variant._fields))
 
 
-def group(results: Iterable[Result], key: Callable[[Result], _Key]) -> dict[_Key, list[Result]]:
-    """The results under their keys, both in the order given."""
+def group(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """The items under their keys, both in the order given."""
     groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 

@@ -14,21 +14,28 @@ from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import printable
 
+_html = click.option(
+    "--html", type=options.FILE, help="Also write it as one page that works offline."
+)
+
 
 @click.command("report")
+@click.option("--candidate", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
 @options.workspace(*SOURCE, "cases", "prices")
 @options.ledger
-@click.option(
-    "--html", type=options.FILE, help="Also write the report as one page that works offline."
-)
+@_html
 @output.formats
-def report_command(space: Workspace, html: Path | None) -> None:
+def report_command(space: Workspace, html: Path | None, candidate: tuple[str, ...]) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
     Each selection of cases and repeats gets a table of recall, precision, false alarms and
     cost, followed by the details. A figure without evidence is a dash, with the reason.
     """
-    output.show(*results.report(space, html))
+    output.show(*results.report(space, html, candidate))
+    _name_page(html)
+
+
+def _name_page(html: Path | None) -> None:
     if html is not None:
         click.echo(printable(f"Wrote {html}"), err=True)
 
@@ -60,8 +67,9 @@ def trials_command(space: Workspace, as_csv: bool) -> None:
 @click.argument("b")
 @options.workspace(*SOURCE, "cases", "prices", "max_noise")
 @options.ledger
+@_html
 @output.formats
-def compare_command(a: str, b: str, space: Workspace) -> None:
+def compare_command(a: str, b: str, space: Workspace, html: Path | None) -> None:
     """Say whether to switch from candidate A to candidate B.
 
     The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
@@ -72,7 +80,8 @@ def compare_command(a: str, b: str, space: Workspace) -> None:
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
     older with the newer.
     """
-    output.show(*results.compare(space, a, b))
+    output.show(*results.compare(space, a, b, html))
+    _name_page(html)
 
 
 @click.command("effects")
@@ -113,19 +122,27 @@ def gate_command(space: Workspace, run: str | None) -> None:
 
 
 @click.command("show")
-@click.argument("case")
+@click.argument("case", default="")
+@click.option("--missed", is_flag=True, help="List only the misses; without CASE, of all cases.")
 @click.option("--candidate", metavar="NAME", help="Show only this candidate's reviews.")
 @click.option("--full", is_flag=True, help="Shorten nothing, and add answers and tools' output.")
-@options.workspace(*SOURCE)
+@options.workspace(*SOURCE, "cases")
 @options.ledger
 @output.formats
-def show_command(case: str, candidate: str | None, full: bool, space: Workspace) -> None:
+def show_command(
+    case: str, missed: bool, candidate: str | None, full: bool, space: Workspace
+) -> None:
     """Print a case's gold, and each review of it with its steps.
 
     Each miss has the reason that the evidence supports: the review failed; the file was never
     opened or shown; it was seen, and nothing was said there; or what was said did not match.
+
+    --missed gives the text to edit a prompt from. Add --cases tune to keep the holdout unseen.
     """
-    output.show(*results.show(space, Path(case).name, candidate, full=full))
+    if not (case or missed):
+        raise click.UsageError("name a CASE, or give --missed for the misses of all cases")
+    show = results.missed if missed else results.show
+    output.show(*show(space, Path(case).name, candidate, full=full))
 
 
 @click.command("regrade")

@@ -78,19 +78,29 @@ class Project:
 
     def report(self, **options: Any) -> dict[str, Any]:
         """What `nm-eval report --json` prints."""
-        html = options.pop("html", None)
+        html = self._page(options)
+        names = as_list(options.pop("candidate", None) or options.pop("candidates", None) or ())
         with self._opened(options, *_SOURCE, "prices") as space:
-            return results.report(space, html and path_from(self.path, html)).result.to_json()
+            return results.report(space, html, names).result.to_json()
+
+    def missed(self, *, candidate: str | None = None, **options: Any) -> dict[str, Any]:
+        """What `nm-eval show --missed --json` prints."""
+        with self._opened(options, *_SOURCE) as space:
+            return results.missed(space, "", candidate, full=True).result.to_json()
 
     def compare(self, a: str, b: str, **options: Any) -> dict[str, Any]:
         """What `nm-eval compare A B --json` prints."""
+        html = self._page(options)
         with self._opened(options, *_SOURCE, "prices", "max_noise") as space:
-            return results.compare(space, a, b).result.to_json()
+            return results.compare(space, a, b, html).result.to_json()
 
     def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
         with self._opened(options, *_SOURCE, *GATE_OPTIONS) as space:
             return results.gate(space, run).result.to_json()
+
+    def _page(self, options: dict[str, Any]) -> Path | None:
+        return path_from(self.path, html) if (html := options.pop("html", None)) else None
 
     def _opened(self, options: dict[str, Any], *names: str) -> Workspace:
         given = _known(options, names)

@@ -3,13 +3,14 @@
 import difflib
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.compare import compare_by_grader, sides_named
+from pytest_nm_eval.analysis.compare import Comparison, compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
@@ -39,10 +40,12 @@ from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
+from pytest_nm_eval.report.misses import missed_blocks, missed_issues
 from pytest_nm_eval.report.review import case_blocks, is_control, review_blocks, unsettled_labels
 from pytest_nm_eval.report.summary import summary_blocks, trials_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
+from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.ending import read_gate
 from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.session.workspace import StoredResults, Workspace
@@ -73,26 +76,40 @@ def load(space: Workspace, **narrowing: Any) -> StoredResults:
     return StoredResults(space, space.ledgers, **narrowing).use_chosen_graders()
 
 
-def report(space: Workspace, html: Path | None = None) -> Shown[Report]:
+def report(
+    space: Workspace, html: Path | None = None, candidates: Sequence[str] = ()
+) -> Shown[Report]:
+    _check_page(space, html)
+    loaded = StoredResults(space, space.ledgers)
+    if candidates:
+        loaded.results = of_candidates(loaded.results, candidates)
+    loaded.use_chosen_graders().add_default_grader(to_compare=False)
     if html is not None:
-        read = [("ledger", path) for path in (*space.ledgers, space.options.ledger)]
-        check_outputs([("HTML page", html)], space.options, read)
-    loaded, prices, max_noise = load(space), space.budget.prices, space.options.max_noise
-    loaded.add_default_grader(to_compare=False)
-    if html is not None:
-        from pytest_nm_eval.report.html import write_html
-
-        write_html(
-            html,
-            loaded.results,
-            loaded.find_case,
-            notes=loaded.notes,
-            prices=prices,
-            sample=read_sample(*loaded.corpora),
-            max_noise=max_noise,
-            find_transcript=space.transcript,
-        )
+        _write_page(space, html, loaded)
     return _figures(space, loaded, [] if space.ledgers else space.store.charges(), detailed=True)
+
+
+def _check_page(space: Workspace, html: Path | None) -> None:
+    read = [("ledger", path) for path in (*space.ledgers, space.options.ledger)]
+    check_outputs([("HTML page", html)], space.options, read)
+
+
+def _write_page(
+    space: Workspace, html: Path, loaded: StoredResults, compared: Sequence[Comparison] = ()
+) -> None:
+    from pytest_nm_eval.report.html import write_html
+
+    write_html(
+        html,
+        loaded.results,
+        loaded.find_case,
+        compared=compared,
+        notes=loaded.notes,
+        prices=space.budget.prices,
+        sample=read_sample(*loaded.corpora),
+        max_noise=space.options.max_noise,
+        find_transcript=space.transcript,
+    )
 
 
 def _figures(
@@ -105,7 +122,8 @@ def _figures(
     return Shown(figures.with_notes(*loaded.notes), blocks)
 
 
-def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
+def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown[CommandResult]:
+    _check_page(space, html)
     loaded = StoredResults(space, space.ledgers)
     # A wrong name is refused, and other candidates are left out, before a judge is paid.
     names = {result.review.candidate for result in of_candidates(loaded.results, (a, b))}
@@ -113,6 +131,10 @@ def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
     loaded.use_chosen_graders().add_default_grader(to_compare=True)
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
+    if html is not None:
+        loaded.results = [*first.results, *second.results]
+        loaded.notes = [*found.notes, *loaded.notes]
+        _write_page(space, html, loaded, found.graders)
     return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
 
 
@@ -171,11 +193,7 @@ def show(
 ) -> Shown[CommandResult]:
     """With `full`, the text leaves nothing out. The JSON never does."""
     loaded = load(space, may_be_empty=True, case_id=case_id)
-    first = space.options.grader[0] if space.options.grader else None
-    results = [
-        with_matches(result, space.find_grader(result.score.grader_version))
-        for result in one_per_review(loaded.results, first and parse_grader_version(first))
-    ]
+    results = _each_review(space, loaded.results)
     case = loaded.find_case(
         results[-1].review if results else Review(case_id=case_id, candidate="")
     )
@@ -198,6 +216,34 @@ def show(
     fields = {"intent": intent, "gold": [label.to_json() for label in gold], "reviews": reviews}
     shown = CaseWithReviews(case_id=case_id, **scrub_json(fields))
     return Shown(shown.with_notes(*loaded.notes, *notes), blocks)
+
+
+def missed(
+    space: Workspace, case_id: str, candidate: str | None, *, full: bool
+) -> Shown[CommandResult]:
+    """The misses of one candidate or of all but the controls, in one case or in all."""
+    loaded = StoredResults(space, space.ledgers, case_id=case_id)
+    if not loaded.results:
+        raise NmEvalError(f"there is no review of a case {case_id!r}; leave it out to see all")
+    reviewers = [result for result in loaded.results if not is_control(result)] or loaded.results
+    loaded.results = of_candidates(loaded.results, [candidate]) if candidate else reviewers
+    results = _each_review(space, loaded.use_chosen_graders().results)
+    holdout = set[str]()
+    for corpus in loaded.corpora:
+        # A ledger may be read far from its corpus.
+        with suppress(NmEvalError):
+            holdout |= {case.id for case in cases_of_set(corpus, "diversified")}
+    found = missed_issues(results, holdout)
+    return Shown(found.with_notes(*loaded.notes), missed_blocks(found, full=full))
+
+
+def _each_review(space: Workspace, results: Sequence[Result]) -> list[Result]:
+    """Each review once, with its matches under the grader that decides."""
+    first = space.options.grader[0] if space.options.grader else None
+    return [
+        with_matches(result, space.find_grader(result.score.grader_version))
+        for result in one_per_review(results, first and parse_grader_version(first))
+    ]
 
 
 def open_queue(

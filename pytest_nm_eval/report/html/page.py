@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from pytest_nm_eval.analysis.compare import Comparison
 from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
@@ -28,6 +29,7 @@ from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report import formats, summary
+from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.document import Heading, Paragraph
 from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, column_labels
 from pytest_nm_eval.report.html.plot import plot_of
@@ -73,13 +75,14 @@ def write_html(
     find_case: Callable[[Review], Case | None],
     *,
     gate: GateVerdict | None = None,
+    compared: Sequence[Comparison] = (),
     notes: Sequence[str] = (),
     prices: PriceTable | None = None,
     max_noise: float | None = None,
     sample: Sample | None = None,
     find_transcript: FindTranscript | None = None,
 ) -> None:
-    """Write the report. It opens with the gate's verdict or, without one, with each grader's."""
+    """Write the report. It opens with the verdict of the gate, of `compared`, or of a ranking."""
     results = list(results)
     labels = variant_labels(results)
     report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
@@ -93,11 +96,12 @@ def write_html(
     cases = list(case_pages(results, labels, find_case, gate))
     ids, filters = {case.id for case in cases}, [case.filter_values() for case in cases]
     style, script = _asset("report.css") + _asset("cases.css"), _asset("report.js")
+    verdicts = [_gate_verdict(gate)] if gate else list(map(_comparison_verdict, compared))
     content = {
         "policy": _policy(style, script),
         "style": style,
         "script": script,
-        "verdicts": [_gate_verdict(gate)] if gate else list(map(_verdict, rankings)),
+        "verdicts": verdicts or list(map(_verdict, rankings)),
         # A remark on a case, such as a lost issue, opens with the case's id.
         "case_named": lambda text: (id_ := re.split(r": | \(", text)[0]) in ids and id_,
         "notes": notes,
@@ -134,6 +138,15 @@ def _gate_verdict(gate: GateVerdict) -> tuple[str, Headline]:
     return grader_title(gate.grader_version), Headline(
         text, "good" if gate.passed else "bad", blocks
     )
+
+
+def _comparison_verdict(comparison: Comparison) -> tuple[str, Headline]:
+    _, verdict, *evidence = comparison_blocks(comparison)
+    assert isinstance(verdict, Paragraph)
+    scope = f"{grader_title(comparison.grader_version)}: {comparison.a} (A), {comparison.b} (B)"
+    word = comparison.verdict.capitalize()
+    text = f"{word} {comparison.b}" if comparison.verdict in ("adopt", "reject") else word
+    return scope, Headline(text, verdict.tone, [Paragraph(verdict.text), *evidence])
 
 
 def _verdict(rankings: Sequence[Ranking]) -> tuple[str, Headline]:
