@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pytest_nm_eval.agents.events import Events, Json, last, text_of, total
+from pytest_nm_eval.agents.events import Events, Json, last, text_of, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
@@ -16,8 +16,6 @@ from pytest_nm_eval.files import parse_json, read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
-_HEADLESS = ("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence")
-_READ_ONLY = ("--permission-mode", "dontAsk", "--strict-mcp-config")
 _TOOLS = "Read,Grep,Glob,Bash"
 _SHIELD = ("--safe-mode", "--setting-sources", "", "--tools", _TOOLS)
 # A set-up is loaded as project settings, so the repository's own files must be set aside.
@@ -34,8 +32,8 @@ _LOGIN_SETTINGS = (
     "modelOverrides",
 )
 _RETRIES = "CLAUDE_CODE_MAX_RETRIES"
-_MESSAGE_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_MODEL_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_KEYS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_MODEL_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _FATAL_CODES = ("usage_limit_reached", "authentication_failed", "billing_error", "model_not_found")
 # Older releases give no error code for a spent subscription, only this wording.
 _SPENT = re.compile(r"You.(ve (hit|reached)|re out of) |[\w -]{0,40} limit reached")
@@ -54,9 +52,8 @@ class Claude(HeadlessAgent):
     ignored_lines = ('{"type":"stream_event","event":{"type":"content_block_',)
 
     def check(self, candidate: Candidate) -> str | None:
-        version = super().check(candidate)
         _user_settings(os.environ)
-        return version
+        return super().check(candidate)
 
     def prepare(self, request: Request) -> CliCall:
         settings = _user_settings(request.environment)
@@ -69,8 +66,8 @@ class Claude(HeadlessAgent):
             prompt += shield(request, _REPOSITORY_FILES)
         write_json(request.scratch / "settings.json", ours)
         arguments = [
-            *_HEADLESS,
-            *_READ_ONLY,
+            *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
+            *("--permission-mode", "dontAsk", "--strict-mcp-config"),
             *(_FOR_SETUP if request.setup else _SHIELD),
             # Without these, a run that is stopped early reports no output tokens.
             "--include-partial-messages",
@@ -91,11 +88,11 @@ class Claude(HeadlessAgent):
 
     def read(self, events: Events, request: Request) -> Reply:
         result = events.last("result")
-        served, structured = _served(events), result["structured_output"].value
+        structured = result["structured_output"].value
         return Reply(
             answer=result["result"].text if structured is None else json.dumps(structured),
-            usage=_run_usage(result) if result else _usage_so_far(served, events),
-            model=last(served)["model"].text or None,
+            usage=_usage(events),
+            model=last(_served(events))["model"].text or None,
         )
 
     def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
@@ -156,29 +153,17 @@ def _user_settings(environment: Mapping[str, str]) -> Json:
     return Json(parse_json(text or "{}", path))
 
 
-def _run_usage(result: Json) -> Usage:
-    # `usage` misses the last request of a run that failed; the figures by model do not.
-    models = result["modelUsage"].members.values()
-    usage = sum((_usage(m, _MODEL_COUNTS, m["outputTokens"]) for m in models), Usage())
-    if usage.tokens is None:
-        usage = _usage(result["usage"], _MESSAGE_COUNTS, result["usage"]["output_tokens"])
-    return usage + Usage(cost_usd=result["total_cost_usd"].amount)
-
-
-def _usage_so_far(messages: list[Json], events: Events) -> Usage:
-    """What a run that was stopped had used."""
-    streamed = (event["event"]["usage"] for event in events.of("stream_event"))
-    output = sum((Usage(output_tokens=end["output_tokens"].count) for end in streamed), Usage())
-    # A message is printed once for each of its blocks.
-    counts = {message["id"].text: message["usage"] for message in messages}
-    return sum((_usage(count, _MESSAGE_COUNTS, Json()) for count in counts.values()), output)
-
-
-def _usage(counts: Json, input_keys: tuple[str, str, str], output: Json) -> Usage:
-    fresh, read, written = (counts[key] for key in input_keys)
-    return Usage(
-        input_tokens=total(fresh, read, written),
-        output_tokens=output.count,
-        cache_read_tokens=read.count,
-        cache_write_tokens=written.count,
-    )
+def _usage(events: Events) -> Usage:
+    if result := events.last("result"):
+        # `usage` misses the last request of a run that failed; the figures by model do not.
+        models = result["modelUsage"].members.values()
+        usage = sum((usage_in(model, _MODEL_KEYS, adds_cache=True) for model in models), Usage())
+        if usage.tokens is None:
+            usage = usage_in(result["usage"], _KEYS, adds_cache=True)
+        return usage + Usage(cost_usd=result["total_cost_usd"].amount)
+    # The run was stopped. A message is printed once for each block, before its output is counted.
+    counts = {message["id"].text: message["usage"] for message in _served(events)}
+    usage = sum((usage_in(count, _KEYS, adds_cache=True) for count in counts.values()), Usage())
+    ends = (event["event"]["usage"]["output_tokens"] for event in events.of("stream_event"))
+    outputs = [end.count for end in ends if end.count is not None]
+    return usage.model_copy(update={"output_tokens": sum(outputs) if outputs else None})

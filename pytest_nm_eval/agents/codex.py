@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.agents.events import Events, Json, last
+from pytest_nm_eval.agents.events import Events, Json, last, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
@@ -19,11 +19,8 @@ from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.usage import Usage
 
-_HEADLESS = ("exec", "--json", "--ephemeral")
-_SHIELD = ("--ignore-user-config", "--ignore-rules")
-# Despite the flags, a skill in these is loaded when the prompt holds its name after a `$`.
+# Whatever the flags say, a skill in these is loaded when the prompt holds its name after a `$`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
 _NO_INSTRUCTIONS = {"project_doc_max_bytes": 0, "skills.include_instructions": False}
@@ -61,7 +58,7 @@ _LOGIN_SETTINGS = (
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 # Its errors have no codes. These messages mean that the plan or the login cannot be used.
 _UNUSABLE = "To use Codex with|Missing environment variable|Quota exceeded|Your access token could"
-_WRAPPER = re.compile(r"\S*sh -l?c ")
+_USAGE_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
 class Codex(HeadlessAgent):
@@ -74,9 +71,8 @@ class Codex(HeadlessAgent):
     setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
 
     def check(self, candidate: Candidate) -> str | None:
-        version = super().check(candidate)
         _login(os.environ)
-        return version
+        return super().check(candidate)
 
     def personal_files(self) -> list[Path]:
         return [home(os.environ, "CODEX_HOME", ".codex") / name for name in _INSTRUCTIONS]
@@ -92,9 +88,8 @@ class Codex(HeadlessAgent):
         if is_replaced:
             settings |= _NETWORK_FILTER_ONLY
         arguments = [
-            *_HEADLESS,
+            *("exec", "--json", "--ephemeral", "--ignore-user-config", "--ignore-rules"),
             *(() if is_replaced else ("-s", "read-only")),
-            *_SHIELD,
             *("-m", request.candidate.model),
             *("--output-schema", str(schema)),
             *(word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")),
@@ -107,17 +102,9 @@ class Codex(HeadlessAgent):
         items = [event["item"] for event in events.of("item.completed")]
         messages = [item for item in items if item["type"].text == "agent_message"]
         rerouted = _REROUTED.findall("\n".join(item["message"].text for item in items))
-        counts = events.last("turn.completed", "turn.failed")["usage"]
-        return Reply(
-            answer=last(messages)["text"].text,
-            usage=Usage(
-                input_tokens=counts["input_tokens"].count,
-                output_tokens=counts["output_tokens"].count,
-                cache_read_tokens=counts["cached_input_tokens"].count,
-                cache_write_tokens=counts["cache_write_input_tokens"].count,
-            ),
-            model=rerouted[-1] if rerouted else None,
-        )
+        usage = usage_in(events.last("turn.completed", "turn.failed")["usage"], _USAGE_KEYS)
+        model = rerouted[-1] if rerouted else None
+        return Reply(answer=last(messages)["text"].text, usage=usage, model=model)
 
     def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
         # `error` events and items also occur in runs that recover; only the turn's end counts.
@@ -135,20 +122,15 @@ class Codex(HeadlessAgent):
             if kind == "agent_message":
                 yield item["text"].text
             elif kind == "command_execution":
-                command = Json({"command": _unwrapped(item["command"].text)})
+                command = item["command"].text
+                with suppress(ValueError):
+                    if re.match(r"\S*sh -l?c ", command):  # Codex's own wrapping, not the model's
+                        command = shlex.split(command)[-1]
                 has_ended = item["status"].text != "in_progress"
                 output = item["aggregated_output"].text if has_ended else None
-                yield ToolCall("shell", command, output)
+                yield ToolCall("shell", Json({"command": command}), output)
             elif kind not in ("reasoning", "error", "todo_list"):
                 yield ToolCall(kind, item, None)
-
-
-def _unwrapped(command: str) -> str:
-    """The command as the model wrote it, without the shell that runs it."""
-    with suppress(ValueError):
-        if _WRAPPER.match(command):
-            return shlex.split(command)[-1]
-    return command
 
 
 def _login(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -1,25 +1,24 @@
 """Any program as a reviewer, `--nm-eval-command NAME=COMMAND LINE`, and the files it is made of."""
 
 import ast
-import json
 import os
 import re
 import shlex
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache
-from itertools import chain, pairwise
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pytest_nm_eval import limits
+from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.failures import AgentFailure
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
@@ -28,68 +27,54 @@ from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import find_answer
+from pytest_nm_eval.parsers.json_text import value_of
 from pytest_nm_eval.parsers.tool_formats import is_linter_report
 
-# Tools create these as a side effect, so they do not count as a change to an input.
-_IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
-_CODE = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
-_ARGUMENT_PART = re.compile(r""">|[^\s=,;<>|&()'"@]+""")
-# A file after one of these words, or named with one, is taken to be written and not read.
-_OUTPUT = re.compile(r">|(?<![a-z])(tee|o|out(put)?|log(file)?s?|calls|cache|trace|state)(?![a-z])")
-# A script's name, also as the end of `$(dirname "$0")/lib.sh`, or a relative import in JavaScript.
-_LOADED = re.compile(
-    rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
-)
-
-_IMPORTS_BY_NAME = re.compile(rb"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
-_IMPORTS_BY_PATH = re.compile(rb"spec_from_file_location|SourceFileLoader|run_path")
-_EXTENDS_PATH = re.compile(rb"sys\.path|addsitedir")
-
-_KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|\$[({]?\w+[)}]?|^\w+=")
 _INTERPRETER = re.compile(r"python[\d.]*|node|bash|sh|ruby|perl")
+_ARGUMENT_PART = re.compile(r""">|[^\s=,;<>|&()'"@]+""")
+# A file after one of these words, or named with one, is taken to be written and not read.
+_OUTPUT = re.compile(r">|(?<![a-z])(tee|o|out(put)?|log(file)?s?|calls|cache|trace|state)(?![a-z])")
+
+_CODE = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
+# A script's name, also as the end of `$(dirname "$0")/lib.sh`, or a relative import in JavaScript.
+_SCRIPT_NAME = re.compile(
+    rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
+)
+_IMPORTS_BY_NAME = re.compile(rb"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
+_IMPORTS_BY_PATH = re.compile(rb"spec_from_file_location|SourceFileLoader|run_path")
+# Tools create these as a side effect, so they do not count as a change to an input.
+_IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
+
+_KIND_OF_EXIT: dict[int, ErrorKind] = {75: "transient", 77: "fatal"}
 _USAGE = re.compile(r'"usage"\s*:\s*(\{[^{}]*\})', re.IGNORECASE)
 _CHARACTERS_SEARCHED = 20_000
 _CANNOT_OPEN = re.compile(r"No such file|Permission denied|ENOENT|EACCES|not found|can.?n.t open")
-_CANNOT_WRITE = "Read-only file system"
 # How a file is named in an error or a script: in quotes, before a colon, or as a word with a dot.
 _NAMES = (r"""['"]([^'"\n]+)['"]""", r"(?<!\S)(/[^:\n]{1,999}): ", r"(?<!\S)[\w-]*[./][\w./-]*\w")
-# A module is named without its suffix.
-_MODULE_SUFFIXES = ("", ".py", ".js")
 
 
-@dataclass
 class CommandAgent(Agent):
     """A command line. `fingerprint` stands for it as typed and for the content of its files."""
 
-    name: str
-    argv: tuple[str, ...]
-    fingerprint: str = ""
-    readable: Sequence[Path] = ()
-    sandbox_needs: SandboxNeeds | None = None
-    # The fingerprint of each readable file and folder, as it was at the start.
-    _contents: Mapping[Path, str] = field(default_factory=dict)
     loads_setup = True
 
-    @classmethod
-    def parse(cls, definition: str, cwd: Path, inputs: Sequence[Path] = ()) -> Self:
-        """The agent that `NAME=COMMAND LINE` defines, as typed in the folder `cwd`."""
-        name, _, line = (part.strip() for part in definition.partition("="))
-        name = name.lower()
-        if not AGENT_NAME.fullmatch(name) or not line:
-            raise NmEvalError(
-                f"command {definition!r}: write NAME=COMMAND LINE, such as 'mine=python review.py'"
-            )
-        argv, scripts = _anchored(_split(name, line), cwd.absolute())
-        read, written = _named_in_arguments(argv[1:])
-        imports = _Imports(argv, [*scripts, *read])
-        contents = {path: _content_fingerprint(path) for path in (*imports.files, *inputs)}
-        whole = fingerprint(line, *scripts.values())
-        others = {contents[path] for path in contents if path in inputs or path not in scripts}
-        if parts := sorted(others | imports.packages):
-            whole = fingerprint(whole, *parts)
-        return cls(name, argv, whole, tuple(contents), SandboxNeeds(outputs=written), contents)
+    def __init__(self, definition: str, cwd: Path, inputs: Sequence[Path] = ()) -> None:
+        """`definition` is `NAME=COMMAND LINE`, as typed in the folder `cwd`."""
+        self.name, line, words = _parse(definition)
+        self.argv, scripts = _with_absolute_paths(words, cwd.absolute())
+        program, *arguments = self.argv
+        is_interpreter = arguments and _INTERPRETER.fullmatch(Path(program).name)
+        self._interpreted = arguments[0] if is_interpreter else ""
+        read, written = _named_in_arguments(arguments)
+        files, packages = _loaded_code(self.argv, [*scripts, *read])
+        self._contents = {path: _content_fingerprint(path) for path in (*files, *inputs)}
+        self.readable, self.sandbox_needs = tuple(self._contents), SandboxNeeds(outputs=written)
+        self.fingerprint = fingerprint(line, *scripts.values())
+        others = {self._contents[p] for p in self.readable if p in inputs or p not in scripts}
+        if parts := sorted(others | packages):
+            self.fingerprint = fingerprint(self.fingerprint, *parts)
 
     def changed(self) -> str | None:
         for path, content in self._contents.items():
@@ -100,11 +85,10 @@ class CommandAgent(Agent):
         return None
 
     def check(self, candidate: Candidate) -> None:
-        program = self.argv[0]
+        program, script = self.argv[0], self._interpreted
         if shutil.which(program) is None:
             problem = "is not executable" if os.path.isfile(program) else "was not found"
             raise NmEvalError(f"command {self.name!r}: the program {program!r} {problem}")
-        script = self._interpreted
         is_found = script.startswith("/") and os.path.lexists(script)
         if script and not script.startswith("-") and not is_found:
             raise NmEvalError(f"command {self.name!r}: the script {script!r} was not found")
@@ -122,60 +106,65 @@ class CommandAgent(Agent):
         if request.setup:
             request.setup.lay_over(request.worktree)
         done = request.run(self.argv, stdin=request.prompt, env=env)
-        said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()
         answer = None
         with suppress(NmEvalError):
             answer = find_answer(done.stdout)
+        said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()
         usage, transcript = _usage(answer, done.stdout), Transcript(steps=said)
-        # Linters exit with 1 to say that they found something.
-        has_failed = bool(done.stopped) or not (
-            done.returncode == 0 or (done.returncode == 1 and is_linter_report(answer))
-        )
         reply = Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
-        if has_failed:
+        # Linters exit with 1 to say that they found something.
+        if done.stopped or done.returncode not in ((0, 1) if is_linter_report(answer) else (0,)):
             kind = _KIND_OF_EXIT.get(done.returncode, "error")
             reply = AgentFailure.of_exit(done, kind).applied_to(reply, self.name)
-        has_answered = not has_failed and answer is not None
-        if missed := self._hidden_input(request, done, has_answered):
+        if request.sandbox is None or done.stopped:
+            return reply
+        wanted = self._files_wanted(done.stderr, answer is not None and not reply.error)
+        if missed := next(filter(request.sandbox.can_reveal, wanted), None):
             option = shlex.quote(f"--nm-eval-input={self.name}={missed}")
             advice = f"the sandbox hides {missed.name}; if the command reads it, add {option}"
-            reply = replace(reply, error=f"{reply.error or self.name}: {advice}")
-        elif has_failed and request.sandbox and _CANNOT_WRITE in done.stderr:
+            return replace(reply, error=f"{reply.error or self.name}: {advice}")
+        if reply.error and "Read-only file system" in done.stderr:
             advice = "in the sandbox, name a file to write on the command line, as in --log /PATH"
-            reply = replace(reply, error=f"{reply.error}; {advice}")
+            return replace(reply, error=f"{reply.error}; {advice}")
         return reply
 
-    def _hidden_input(self, request: Request, done: Finished, has_answered: bool) -> Path | None:
-        """A file that the command seems to have needed, and that the sandbox kept from it."""
-        if request.sandbox is None or done.stopped:
-            return None
-        said = done.stderr[-_CHARACTERS_SEARCHED:]
+    def _files_wanted(self, stderr: str, has_answered: bool) -> Iterator[Path]:
+        """The existing files that the command may have failed to open, the likeliest first."""
+        said = stderr[-_CHARACTERS_SEARCHED:]
         # Also if it answered: without its rules, it is not the reviewer that the user meant.
         errors = "\n".join(filter(_CANNOT_OPEN.search, reversed(said.split("\n"))))
         paths = [path for path in map(Path, _names_in(errors)) if os.path.isfile(path)]
         if not has_answered:
             script = b"".join(_script_text(path) or b"" for path in self.readable[:1])
-            texts = (errors, said, *self.argv[1:], script.decode(errors="replace"))
-            names = dict.fromkeys(name for text in texts for name in _names_in(text))
+            names = _names_in(errors, said, *self.argv[1:], script.decode(errors="replace"))
             folders = dict.fromkeys(path.parent for path in self.readable) or [Path("/")]
-            paths += [
-                f / (name + end) for name in names for f in folders for end in _MODULE_SUFFIXES
-            ]
-        existing = (path for path in paths if path.is_absolute() and os.path.lexists(path))
-        return next(filter(request.sandbox.can_reveal, map(Path.resolve, existing)), None)
-
-    @property
-    def _interpreted(self) -> str:
-        """The first argument, if the program is an interpreter."""
-        program, *arguments = self.argv
-        return arguments[0] if arguments and _INTERPRETER.fullmatch(Path(program).name) else ""
+            # A module is named without its suffix.
+            paths += [f / (n + end) for n in names for f in folders for end in ("", ".py", ".js")]
+        return (path.resolve() for path in paths if path.is_absolute() and os.path.lexists(path))
 
 
-def _names_in(text: str) -> list[str]:
-    return [name for pattern in _NAMES for name in re.findall(pattern, text)]
+def _names_in(*texts: str) -> Iterable[str]:
+    return dict.fromkeys(name for text in texts for way in _NAMES for name in re.findall(way, text))
 
 
-def _split(name: str, line: str) -> list[str]:
+def _usage(answer: Any, output: str) -> Usage:
+    """The usage beside the findings or, in output that is no answer, the last one printed."""
+    printed = _USAGE.findall(output) if answer is None else []
+    reported = Json.parse(printed[-1]) if printed else Json(value_of(answer, "usage"))
+    usage = Usage()
+    for key, figure in reported.members.items():
+        with suppress(ValueError):  # an invalid figure must not cost the review or the others
+            usage += Usage.model_validate({key: figure.value})
+    return usage
+
+
+def _parse(definition: str) -> tuple[str, str, list[str]]:
+    """The command's name, its line, and the line's words."""
+    name, _, line = (part.strip() for part in definition.partition("="))
+    if not AGENT_NAME.fullmatch(name := name.lower()) or not line:
+        raise NmEvalError(
+            f"command {definition!r}: write NAME=COMMAND LINE, such as 'mine=python review.py'"
+        )
     try:
         words = shlex.split(line)
     except ValueError as error:
@@ -185,50 +174,30 @@ def _split(name: str, line: str) -> list[str]:
             f"command {name!r}: no shell runs it, so {syntax[0]!r} would be plain text; "
             f"write {name}=sh -c {shlex.quote(line)}"
         )
-    return words
+    return name, line, words
 
 
-def _anchored(words: list[str], cwd: Path) -> tuple[tuple[str, ...], dict[Path, bytes]]:
+def _with_absolute_paths(words: list[str], cwd: Path) -> tuple[list[str], dict[Path, bytes]]:
     """The words with the program and its script as absolute paths, and the scripts' content.
 
     The command runs in the worktree, where a relative path would name the reviewed code.
     """
     argv, scripts = list(words), {}
-    if program := _path(words[0], cwd) if "/" in words[0] else shutil.which(words[0]):
+    paths = [Path(word).expanduser() if word.startswith("~/") else cwd / word for word in words]
+    if program := paths[0] if "/" in words[0] else shutil.which(words[0]):
         argv[0] = str(Path(program).absolute())
     # A version manager's `python` is a script too, which differs between machines.
     script = None if _INTERPRETER.fullmatch(words[0]) else _script_text(Path(argv[0]))
     if script and script.startswith(b"#!"):
         # An installer writes the path of this machine's interpreter into the first line.
         scripts[Path(argv[0])] = script.partition(b"\n")[2]
-    for index, word in enumerate(words[1:], 1):
-        path = _path(word, cwd)
-        if not word.startswith("-") and os.path.isfile(path):
+    for index, path in enumerate(paths[1:], 1):
+        if not words[index].startswith("-") and os.path.isfile(path):
             argv[index] = str(path)
             if (script := _script_text(path)) is not None:
                 scripts[path] = script
                 break
-    return tuple(argv), scripts
-
-
-def _path(word: str, cwd: Path) -> Path:
-    return Path(word).expanduser() if word.startswith("~/") else cwd / word
-
-
-def _usage(answer: Any, output: str) -> Usage:
-    """The usage beside the findings or, in output that is no answer, the last one printed."""
-    reported = None
-    if isinstance(answer, dict):
-        reported = next((value for key, value in answer.items() if key.lower() == "usage"), None)
-    elif answer is None and (printed := _USAGE.findall(output)):
-        with suppress(ValueError, RecursionError):
-            reported = json.loads(printed[-1])
-    usage = Usage()
-    # An invalid figure is skipped, so that the review and the other figures are kept.
-    for key, value in reported.items() if isinstance(reported, dict) else ():
-        with suppress(ValueError):
-            usage += Usage.model_validate({key: value})
-    return usage
+    return argv, scripts
 
 
 def _script_text(path: Path) -> bytes | None:
@@ -242,13 +211,11 @@ def _script_text(path: Path) -> bytes | None:
 
 def _named_in_arguments(arguments: Sequence[str]) -> tuple[list[Path], list[Path]]:
     """What the arguments name by an absolute path: text files to read, and places for output."""
-    parts = [
-        part
-        for word in arguments
-        for part in ([word] if os.path.lexists(word) else _ARGUMENT_PART.findall(word))
-    ]
+    parts = [""]
+    for word in arguments:
+        parts += [word] if os.path.lexists(word) else _ARGUMENT_PART.findall(word)
     read, written = [], []
-    for before, part in pairwise(["", *parts]):
+    for before, part in pairwise(parts):
         path, option = Path(part), "" if "/" in before else before
         if not path.is_absolute():
             continue
@@ -259,71 +226,70 @@ def _named_in_arguments(arguments: Sequence[str]) -> tuple[list[Path], list[Path
     return read, written
 
 
-class _Imports:
-    """The code that a command's scripts load, found by reading them. Nothing is run."""
+def _loaded_code(argv: Sequence[str], scripts: list[Path]) -> tuple[list[Path], set[str]]:
+    """The scripts with all the files that they load, and the installed packages that they import.
 
-    def __init__(self, argv: Sequence[str], scripts: Iterable[Path]) -> None:
-        self.files = dict.fromkeys(scripts)
-        site = _site_packages(argv[0])
-        self._roots = {*(script.resolve().parent for script in self.files), *_python_path(site)}
-        self._modules = {f"{name}.__main__" for flag, name in pairwise(argv) if flag == "-m"}
-        waiting, find = list(self.files), cache(_module_files)
-        while True:
-            found = [file for script in waiting for file in self._loaded_by(script)]
-            # All are looked up again, since a later script may have extended the search path.
-            roots = frozenset(self._roots)
-            files_of = {name: find(name, roots) for name in sorted(self._modules)}
-            found += chain.from_iterable(files_of.values())
-            if not (waiting := [file for file in dict.fromkeys(found) if file not in self.files]):
-                break
-            self.files |= dict.fromkeys(waiting)
-        others = {name.partition(".")[0] for name, files in files_of.items() if not files}
-        # The installed packages that are imported, such as `anthropic-0.40.0.dist-info`.
-        self.packages = {
-            path.name for name in others if site for path in site.glob(f"{name}-*.dist-info")
-        }
-
-    def _loaded_by(self, script: Path) -> Iterator[Path]:
-        """The files that it loads by a path. Absolute imports are noted for a later search."""
-        text, folder = _script_text(script) or b"", script.resolve().parent
-        if "node_modules" in folder.parts:
-            return
+    Nothing is run to find them. A package is named as in `anthropic-0.40.0.dist-info`.
+    """
+    site, roots = _python_path(argv[0])
+    roots |= {script.resolve().parent for script in scripts}
+    modules = {f"{name}.__main__" for flag, name in pairwise(argv) if flag == "-m"}
+    waiting, texts = deque([*scripts, *_module_files(modules, roots)]), {}
+    while waiting:
+        if (script := waiting.popleft()) in texts:
+            continue
+        text = texts[script] = _script_text(script) or b""
+        if "node_modules" in (folder := script.resolve().parent).parts:
+            continue
+        loads_by_path = script.suffix in _CODE or text.startswith(b"#!")
         if script.suffix == ".py" or re.match(rb"#!.*(python|uv run)", text):
-            nodes = _syntax_nodes(text)
-            if _EXTENDS_PATH.search(text):
-                self._roots |= _folders_named(nodes, folder)
-            for level, name in _imported_names(nodes, text):
-                yield from _module_files(name, [folder, *folder.parents][max(0, level - 1) :][:1])
-                if not level:
-                    self._modules.add(name)
-            if _IMPORTS_BY_PATH.search(text):
-                yield from _scripts_named(text, folder)
-        elif script.suffix in _CODE or text.startswith(b"#!"):
-            yield from _scripts_named(text, folder)
+            nodes, loads_by_path = _syntax_nodes(text), bool(_IMPORTS_BY_PATH.search(text))
+            if re.search(rb"sys\.path|addsitedir", text):
+                roots |= (added := _folders_named(nodes, folder) - roots)
+                waiting += _module_files(modules, added)
+            for dots, name in _imported_names(nodes, text):
+                waiting += _module_files([name], [folder, *folder.parents][max(0, dots - 1) :][:1])
+                if not dots and name not in modules:
+                    modules.add(name)
+                    waiting += _module_files([name], roots)
+        if loads_by_path:
+            waiting += _scripts_named(text, folder)
+    others = {name.partition(".")[0] for name in modules if not _module_files([name], roots)}
+    packages = {path.name for name in others if site for path in site.glob(f"{name}-*.dist-info")}
+    return list(texts), packages
+
+
+def _python_path(program: str) -> tuple[Path | None, set[Path]]:
+    """The program's site-packages, and the folders that PYTHONPATH and editable installs add."""
+    prefixes = [Path(each).parent.parent for each in (program, shutil.which("python3")) if each]
+    site = next((s for prefix in prefixes for s in prefix.glob("lib/python*/site-packages")), None)
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    for file in site.glob("*.pth") if site else ():
+        folders += os.fsdecode(read_bytes(file)).splitlines()
+    return site, {Path(folder) for folder in folders if folder.startswith("/")}
 
 
 def _scripts_named(text: bytes, folder: Path) -> Iterator[Path]:
-    for name in _LOADED.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
+    for name in _SCRIPT_NAME.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
         for ending in ("", ".js", ".ts", "/index.js"):
             paths = [Path(name + ending)] if name.startswith("/") else []
             paths.append((folder / (name.lstrip("/") + ending)).resolve())
             yield from (p for p in paths if p.suffix in _CODE and os.path.isfile(p))
 
 
-def _module_files(module: str, roots: Iterable[Path]) -> list[Path]:
-    """The files of a module and of the packages around it, under each of the roots."""
-    parts = module.split(".")
-    stems = [root.joinpath(*parts[: n + 1]) for root in sorted(roots) for n in range(len(parts))]
+def _module_files(modules: Iterable[str], roots: Iterable[Path]) -> list[Path]:
+    """The files of the modules and of the packages around them, under each of the roots."""
+    paths = [Path(*module.split(".")) for module in sorted(modules)]
+    stems = [root / s for root in sorted(roots) for p in paths for s in (p, *p.parents[:-1])]
     return [f for s in stems for f in (s / "__init__.py", Path(f"{s}.py")) if os.path.isfile(f)]
 
 
 def _syntax_nodes(source: bytes) -> list[ast.AST]:
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(SyntaxError, ValueError, RecursionError),
-    ):
-        return list(ast.walk(ast.parse(source)))
-    return []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
 
 
 def _imported_names(nodes: list[ast.AST], source: bytes) -> Iterator[tuple[int, str]]:
@@ -352,21 +318,6 @@ def _folders_named(nodes: list[ast.AST], folder: Path) -> set[Path]:
     return found
 
 
-def _site_packages(program: str) -> Path | None:
-    """The site-packages folder of the program's environment, or else of `python3` on PATH."""
-    programs = map(Path, filter(None, (program, shutil.which("python3"))))
-    found = (site for p in programs for site in p.parent.parent.glob("lib/python*/site-packages"))
-    return next(found, None)
-
-
-def _python_path(site: Path | None) -> list[Path]:
-    """The folders that PYTHONPATH and editable installs add to Python's search."""
-    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    for file in sorted(site.glob("*.pth")) if site else ():
-        folders += os.fsdecode(read_bytes(file)).splitlines()
-    return [Path(folder) for folder in folders if folder.startswith("/")]
-
-
 def _content_fingerprint(path: Path) -> str:
     """The fingerprint of a file or folder, whatever its location and line ends."""
     if not (path.is_file() or path.is_dir()):
@@ -385,6 +336,7 @@ def _content_fingerprint(path: Path) -> str:
 
 
 def _files(path: Path) -> Iterator[Path]:
+    """The file, or all files in the folder. Links are followed, unless they lead in a circle."""
     if path.is_file():
         yield path
     elif path.is_dir():

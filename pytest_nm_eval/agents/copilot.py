@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json
+from pytest_nm_eval.agents.events import Events, Json, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
@@ -11,19 +11,18 @@ from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.model.usage import Usage
 
-_HEADLESS = ("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export")
 # Its shell lets `git diff --output=FILE` write, so it gets none.
 _TOOLS = "--available-tools=view,rg,grep,glob"
-_SHIELD = ("--disallow-temp-dir", "--disable-builtin-mcps")
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
 # These take effect in any folder under one that the user trusts.
 _REPOSITORY_SETTINGS = (
     *(".mcp.json", ".claude", ".agents", ".github/mcp.json", ".github/lsp.json"),
     *(".github/copilot", ".github/hooks", ".github/skills", ".github/agents", ".github/extensions"),
 )
-# The last would send another model's name than the candidate's.
+# The first two would widen its permissions, and the last would replace the candidate's model.
 _UNSET = ("COPILOT_ALLOW_ALL", "COPILOT_ASSISTED_APPROVAL", "COPILOT_PROVIDER_WIRE_MODEL")
 _USAGE_FILE = "usage.json"
+_USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
 
 class Copilot(HeadlessAgent):
@@ -40,10 +39,9 @@ class Copilot(HeadlessAgent):
         settings = (*_REPOSITORY_SETTINGS, headless.DIFF_FILE)
         note = shield(request, settings, (*_INSTRUCTIONS, ".github/instructions"))
         arguments = [
-            *_HEADLESS,
+            *("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export"),
             *([f"{_TOOLS},skill"] if request.setup else [_TOOLS, "--no-custom-instructions"]),
-            *_SHIELD,
-            "--disable-client-telemetry",
+            *("--disallow-temp-dir", "--disable-builtin-mcps", "--disable-client-telemetry"),
             *("--usage-output-file", str(request.scratch / _USAGE_FILE)),
             *("--model", request.candidate.model),
             *option("--reasoning-effort", request.candidate.effort),
@@ -54,9 +52,11 @@ class Copilot(HeadlessAgent):
     def read(self, events: Events, request: Request) -> Reply:
         path = request.scratch / _USAGE_FILE
         report = Json.parse(path.read_text("utf-8", "replace") if path.is_file() else "")
-        counts = (metrics["usage"] for metrics in report["modelMetrics"].members.values())
+        usages = (
+            usage_in(m["usage"], _USAGE_KEYS) for m in report["modelMetrics"].members.values()
+        )
         answer = events.last("assistant.message", "session.error")["data"]["content"].text
-        return Reply(answer=answer, usage=sum(map(_usage, counts), Usage()))
+        return Reply(answer=answer, usage=sum(usages, Usage()))
 
     def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
         end = events.last("assistant.message", "session.error")
@@ -78,12 +78,3 @@ class Copilot(HeadlessAgent):
                 end = results.get(call["toolCallId"].text, Json())
                 output = end["result"]["content"].text or end["error"]["message"].text
                 yield ToolCall(call["name"].text, call["arguments"], output, not end["success"])
-
-
-def _usage(counts: Json) -> Usage:
-    return Usage(
-        input_tokens=counts["inputTokens"].count,
-        output_tokens=counts["outputTokens"].count,
-        cache_read_tokens=counts["cacheReadTokens"].count,
-        cache_write_tokens=counts["cacheWriteTokens"].count,
-    )

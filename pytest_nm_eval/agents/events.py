@@ -1,7 +1,7 @@
 """Reading the JSON that agents print, leniently, since its shape changes between releases."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -78,6 +78,20 @@ def text_of(content: Json) -> str:
 def total(*parts: Json) -> int | None:
     """The sum of token counts; None if the first one, which is the main part, is not reported."""
     return None if parts[0].count is None else sum(part.count or 0 for part in parts)
+
+
+def usage_in(counts: Json, keys: Sequence[str], *, adds_cache: bool = False) -> Usage:
+    """The tokens under `keys`, which name the input, the output, cache reads and cache writes.
+
+    `adds_cache` is for an agent whose input count leaves out the cache's.
+    """
+    given, output, read, written = (counts[key] for key in keys)
+    return Usage(
+        input_tokens=total(given, read, written) if adds_cache else given.count,
+        output_tokens=output.count,
+        cache_read_tokens=read.count,
+        cache_write_tokens=written.count,
+    )
 
 
 def with_thinking(written: Json, read: Json, everything: Json) -> int | None:

@@ -91,10 +91,13 @@ class AgentFailure:
         words = f"{_without_quotations(message)}\n{_without_quotations(body)}".strip()
         if status is None and (found := _STATUS.search(words)):
             status = int(found[1])
-        named_wait = _wait_named_in(words)
-        kind = _kind(words, status, named_wait)
-        wait = named_wait if wait is None else wait
-        return cls(message, kind, None if kind == "error" else wait)
+        named_wait = None
+        if asked := _WAIT.search(words):
+            durations = _DURATION.findall(asked[1])
+            named_wait = sum(float(number) * _SECONDS[unit.lower()] for number, unit in durations)
+        if (kind := _kind(words, status, named_wait)) == "error":
+            return cls(message)
+        return cls(message, kind, named_wait if wait is None else wait)
 
     @classmethod
     def of_exit(cls, done: Finished, kind: ErrorKind = "error") -> Self:
@@ -148,12 +151,6 @@ def _time_of(date: str) -> float | None:
         return mktime_tz(parts) if parts else None
     except (ValueError, OverflowError):
         return None
-
-
-def _wait_named_in(words: str) -> float | None:
-    if not (found := _WAIT.search(words)):
-        return None
-    return sum(float(n) * _SECONDS[unit.lower()] for n, unit in _DURATION.findall(found[1]))
 
 
 def _kind(words: str, status: int | None, wait: float | None) -> ErrorKind:

@@ -19,7 +19,7 @@ from pytest_nm_eval.agents.transcript import Action, transcript_of
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.process import Finished, run_process
+from pytest_nm_eval.execution.process import run_process
 from pytest_nm_eval.execution.setup import SUFFIX, Setup, make_inert, tracked_files
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
@@ -45,26 +45,21 @@ one under its name in the diff."""
 
 def check_effort(candidate: Candidate, efforts: Sequence[str] = ()) -> None:
     """Refuse an effort that the agent would ignore, since results would be filed under it."""
-    if candidate.effort is None or candidate.effort in efforts:
-        return
-    way_out = f"use one of {', '.join(efforts)}" if efforts else "leave it out"
-    raise NmEvalError(
-        f"{candidate.name}: {candidate.agent} cannot take the effort {candidate.effort!r}; "
-        + way_out
-    )
+    if (effort := candidate.effort) and effort not in efforts:
+        way_out = f"use one of {', '.join(efforts)}" if efforts else "leave it out"
+        problem = f"{candidate.agent} cannot take the effort {effort!r}"
+        raise NmEvalError(f"{candidate.name}: {problem}; {way_out}")
 
 
 def check_setup(agent: Agent, candidate: Candidate, setup: Setup | None) -> None:
     """Refuse a set-up that would not reach the model, since results would be filed under it."""
-    if setup is None:
-        return
-    if not agent.loads_setup:
+    if setup and not agent.loads_setup:
         raise NmEvalError(
             f"{candidate.name}: {agent.name} cannot load a set-up; leave out setup=, "
             "or use an agent CLI such as claude or codex"
         )
     patterns = agent.setup_files
-    if patterns and not any(file.is_among(patterns) for file in setup.files):
+    if setup and patterns and not any(file.is_among(patterns) for file in setup.files):
         raise NmEvalError(
             f"{candidate.name}: {agent.name} would load nothing from {candidate.setup}; "
             f"it looks for {', '.join(patterns)}"
@@ -140,23 +135,20 @@ class HeadlessAgent(Agent, ABC):
         with suppress(Exception):  # a broken transcript must not lose a paid review
             shown = f"{call.stdin}\n{call.attached}"
             reply = replace(reply, transcript=transcript_of(steps, shown, request.worktree))
-        if done.stopped or (done.returncode and failure in (None, BROKEN_OFF)):
-            # Once the model has spoken, standard error may quote it, or the files that it read.
-            has_run = actions or done.stopped
-            failure = AgentFailure.of_exit(done) if has_run else self._startup_failure(call, done)
-            return failure.applied_to(reply, self.name)
-        return failure.applied_to(reply, f"{self.name}:") if failure else reply
-
-    def _startup_failure(self, call: CliCall, done: Finished) -> AgentFailure:
-        if flag := _refused_flag(call.arguments, done.stderr):
-            return AgentFailure(
-                f"{self.version() or 'as installed'} does not take {flag}; install the tested "
-                f"version with: npm install -g {self.package}@{self.tested_version}",
-                "fatal",
-            )
-        reason = AgentFailure.of_exit(done).reason
-        is_fatal = self.fatal_exit and re.search(self.fatal_exit, reason)
-        return AgentFailure(reason, "fatal" if is_fatal else AgentFailure.classify(reason).kind)
+        if not done.stopped and (done.returncode == 0 or failure not in (None, BROKEN_OFF)):
+            return failure.applied_to(reply, f"{self.name}:") if failure else reply
+        failure = AgentFailure.of_exit(done)
+        # Once the model has spoken, standard error may quote it, so it does not decide the kind.
+        if not (actions or done.stopped):
+            kind = AgentFailure.classify(reason := failure.reason).kind
+            if flag := _refused_flag(call.arguments, done.stderr):
+                reason = (
+                    f"{self.version() or 'as installed'} does not take {flag}; install the tested "
+                    f"version with: npm install -g {self.package}@{self.tested_version}"
+                )
+            is_fatal = flag or (self.fatal_exit and re.search(self.fatal_exit, reason))
+            failure = AgentFailure(reason, "fatal" if is_fatal else kind)
+        return failure.applied_to(reply, self.name)
 
     def _program(self) -> str:
         if program := self.locate():
@@ -229,29 +221,21 @@ def shield(request: Request, settings: Sequence[str], instructions: Sequence[str
     A name may include its parent, as in `.github/hooks`, and matches at any depth, in any case.
     Returns a note for the prompt, which is empty if nothing was set aside.
     """
-    names = (*settings, *instructions) if request.setup else settings
-    found = _paths_named(names, request.worktree) if names else []
-    make_inert(request.worktree, found)
-    displaced = request.setup and _without_settings(names, request.setup).lay_over(request.worktree)
-    return _NOTE if found or displaced else ""
-
-
-def _paths_named(names: Sequence[str], worktree: Path) -> list[str]:
-    tracked = tracked_files(worktree)
-    endings = tuple(f"/{name.casefold()}" for name in names)
-    parents = tuple(f"/{name.casefold().partition('/')[0]}" for name in names if "/" in name)
+    names = [name.casefold() for name in (*settings, *(instructions if request.setup else ()))]
+    tracked = tracked_files(request.worktree)
     folders = {str(folder) for path in tracked for folder in PurePosixPath(path).parents}
+    endings = tuple(f"/{name}" for name in names)
     found = [path for path in (*tracked, *folders) if f"/{path.casefold()}".endswith(endings)]
     # If `.github` is a symbolic link, git lists it as a file, and it could lead to settings.
-    return found + [path for path in tracked if f"/{path.casefold()}".endswith(parents)]
-
-
-def _without_settings(settings: Sequence[str], setup: Setup) -> Setup:
-    """The set-up without its hooks, permissions and servers, which could run the reviewed code."""
-    kept = (
+    parents = tuple(f"/{name.partition('/')[0]}" for name in names if "/" in name)
+    found += [path for path in tracked if f"/{path.casefold()}".endswith(parents)]
+    make_inert(request.worktree, found)
+    # The set-up's own hooks, permissions and servers are left out, since they could run code.
+    kept = tuple(
         file
-        for file in setup.files
+        for file in (request.setup.files if request.setup else ())
         if file.is_among(("*.md", "skills/*"))
-        or not any(f"/{name.casefold()}/" in f"/{file.path.casefold()}/" for name in settings)
+        or not any(f"/{name}/" in f"/{file.path.casefold()}/" for name in names)
     )
-    return Setup(files=tuple(kept))
+    has_displaced = request.setup and Setup(files=kept).lay_over(request.worktree)
+    return _NOTE if found or has_displaced else ""

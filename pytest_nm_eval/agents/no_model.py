@@ -4,7 +4,8 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,82 +82,62 @@ class Ruff(Agent):
 
     def check(self, candidate: Candidate) -> str:
         _check_no_model_settings(candidate)
-        trial = _run_on_nothing([*_command(candidate), "-"])
-        if trial.returncode > 1:
+        run = partial(subprocess.run, input="", env={}, capture_output=True, text=True)
+        command = _ruff_command(candidate)
+        if (trial := run([*command, "-"])).returncode > 1:
             said = one_line(trial.stderr.partition("For more information")[0], 200)
             raise NmEvalError(
                 f"{candidate.name}: write ruff+default, or rules such as ruff+F,B (ruff: {said})"
             )
-        return _run_on_nothing([_program(), "--version"]).stdout.split()[-1]
+        return str(run([command[0], "--version"]).stdout.split()[-1])
 
     def ask(self, request: Request) -> Reply:
-        changed = _changed_python_lines(request)
+        root, command = request.worktree.resolve(), _ruff_command(request.candidate)
+        added = {
+            path: {line.position for line in lines if line.kind == "added"}
+            for path, lines in diff_files(diff_of(request, "--text", "-U0")).items()
+            if Path(path).suffix in (".py", ".pyi") and not (root / path).is_symlink()
+        }
         # With `./` in front, no name reads as an option or as an @file of arguments.
-        names = [f"./{path}" for path in changed]
-        findings: list[dict[str, Any]] = []
+        names = [f"./{path}" for path in added if added[path] and (root / path).is_file()]
+        findings = []
         for start in range(0, len(names), _FILES_PER_CALL):
             batch = names[start : start + _FILES_PER_CALL]
-            done = request.run(
-                [*_command(request.candidate), *batch], env={"RUFF_OUTPUT_FILE": None}
-            )
+            done = request.run([*command, *batch], env={"RUFF_OUTPUT_FILE": None})
             if done.stopped or done.returncode not in (0, 1):
                 reply = Reply(output=done.output, usage=FREE)
                 return AgentFailure.of_exit(done).applied_to(reply, self.name)
-            findings += _on_changed_lines(json.loads(done.stdout), changed, request.worktree)
+            for found in json.loads(done.stdout):
+                path = Path(found["filename"]).relative_to(root).as_posix()
+                rows = range(found["location"]["row"], found["end_location"]["row"] + 1)
+                if changed := added[path].intersection(rows):
+                    findings.append({"file": path, "line": min(changed), **_described(found)})
         return Reply(answer=json.dumps({"findings": findings}), usage=FREE)
 
 
-def _program() -> str:
+def _ruff_command(candidate: Candidate) -> list[str]:
     from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
     try:
-        return os.fsdecode(find_ruff_bin())
+        program = os.fsdecode(find_ruff_bin())
     except FileNotFoundError:
         raise NmEvalError("ruff's program is missing; run: pip install --force ruff") from None
-
-
-def _command(candidate: Candidate) -> list[str]:
     rules = [f"--select={candidate.model.upper()}"]
     if candidate.model.lower() == "default":
         rules = [f"--select={_BUG_RULES}", f"--ignore={_TIDINESS}"]
     # A late target keeps newer syntax and builtins from being reported as errors.
     options = "--isolated --no-cache --no-fix --output-format=json --target-version=py313"
-    return [_program(), "check", *options.split(), *rules]
+    return [program, "check", *options.split(), *rules]
 
 
-def _run_on_nothing(argv: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(argv, input="", env={}, capture_output=True, text=True, check=False)
-
-
-def _changed_python_lines(request: Request) -> dict[str, set[int]]:
+def _described(diagnostic: dict[str, Any]) -> dict[str, Any]:
+    """What one of ruff's diagnostics says, under a finding's keys."""
+    code = diagnostic["code"] or "invalid-syntax"
     return {
-        path: added
-        for path, lines in diff_files(diff_of(request, "--text", "-U0")).items()
-        if (added := {line.position for line in lines if line.kind == "added"})
-        and _is_python(request.worktree / path)
+        "severity": "error" if code.startswith(("F82", "PLE", "invalid")) else "warning",
+        "description": f"{diagnostic['message']} ({code})",
+        "fix": (diagnostic["fix"] or {}).get("message"),
     }
-
-
-def _is_python(path: Path) -> bool:
-    return path.suffix in (".py", ".pyi") and path.is_file() and not path.is_symlink()
-
-
-def _on_changed_lines(
-    diagnostics: list[Any], changed: dict[str, set[int]], worktree: Path
-) -> Iterator[dict[str, Any]]:
-    for diagnostic in diagnostics:
-        path = Path(diagnostic["filename"]).relative_to(worktree.resolve()).as_posix()
-        rows = range(diagnostic["location"]["row"], diagnostic["end_location"]["row"] + 1)
-        line = next((row for row in rows if row in changed[path]), None)
-        if line is not None:
-            code = diagnostic["code"] or "invalid-syntax"
-            yield {
-                "file": path,
-                "line": line,
-                "severity": "error" if code.startswith(("F82", "PLE", "invalid")) else "warning",
-                "description": f"{diagnostic['message']} ({code})",
-                "fix": (diagnostic["fix"] or {}).get("message"),
-            }
 
 
 class Control(Agent):
@@ -175,8 +156,6 @@ class Control(Agent):
         quoted = _INTENT.search(request.prompt)
         intent = json.loads(quoted[1]) if quoted else ""
         said = CONTROLS[request.candidate.model.lower()](diff_of(request), intent)
-        findings = [
-            finding.model_dump(exclude_defaults=True)
-            for finding in islice(said, limits.FINDINGS_PER_REVIEW)
-        ]
+        kept = islice(said, limits.FINDINGS_PER_REVIEW)
+        findings = [finding.model_dump(exclude_defaults=True) for finding in kept]
         return Reply(answer=json.dumps({"findings": findings}, ensure_ascii=False), usage=FREE)

@@ -14,14 +14,13 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Json, text_of, with_thinking
 from pytest_nm_eval.agents.failures import AgentFailure, retry_after
-from pytest_nm_eval.agents.transcript import Checkout, shown_in_prompt
+from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.model.usage import Usage
 
 _OPENAI = "https://api.openai.com/v1"
@@ -60,14 +59,23 @@ class OpenAI(Agent):
             done, response = _post(request, body, deadline)
         if done.returncode or done.stopped:
             return AgentFailure.of_exit(done).applied_to(Reply(output=done.output), self.name)
-        shown = shown_in_prompt(Checkout(request.worktree).in_diff(diff))
-        reply = replace(_reply(response), transcript=Transcript(steps=shown, tells_every_file=True))
+        text = response["text"].text
+        completion = Json.parse(text)
+        choice = next(iter(completion["choices"]), Json())
+        reply = Reply(
+            answer=text_of(choice["message"]["content"]),
+            output=text,
+            usage=_usage(completion["usage"]),
+            model=completion["model"].text or None,
+            transcript=transcript_of([], diff, request.worktree),
+        )
+        failure = _failed_request(response, completion, choice) or _failed_choice(choice)
         # Each word is at least one token, so a lower count shows that the server cut the prompt.
         read, words = reply.usage.input_tokens or 0, len(re.findall(r"[^\W_]+", prompt))
-        if reply.error is None and _SMALLEST_CONTEXT <= read < words:
+        if not failure and _SMALLEST_CONTEXT <= read < words:
             problem = f"the server read only {read:,} tokens of a prompt of {words:,} words"
-            return replace(reply, error=f"openai: {problem}; give the model a larger context")
-        return reply
+            failure = AgentFailure(f"{problem}; give the model a larger context")
+        return failure.applied_to(reply, "openai:") if failure else reply
 
 
 def endpoint(environment: Mapping[str, str]) -> tuple[str, str | None]:
@@ -127,20 +135,6 @@ def _post(request: Request, body: Mapping[str, Any], deadline: float) -> tuple[F
     return done, Json.parse(done.stdout)
 
 
-def _reply(response: Json) -> Reply:
-    text = response["text"].text
-    body = Json.parse(text)
-    choice = next(iter(body["choices"]), Json())
-    reply = Reply(
-        answer=text_of(choice["message"]["content"]),
-        output=text,
-        usage=_usage(body["usage"]),
-        model=body["model"].text or None,
-    )
-    failure = _failed_request(response, body, choice) or _failed_choice(choice)
-    return failure.applied_to(reply, "openai:") if failure else reply
-
-
 def _failed_request(response: Json, body: Json, choice: Json) -> AgentFailure | None:
     if response["too_large"]:
         limit = limits.RESPONSE_BYTES // limits.MIB
@@ -155,12 +149,9 @@ def _failed_request(response: Json, body: Json, choice: Json) -> AgentFailure | 
     if status == 200 and re.fullmatch(r"[45]\d\d", code := str(error["code"].value)):
         status = int(code)
     message = error["message"].text or error.text or body["message"].text or response["text"].text
-    failure = AgentFailure.classify(
-        message,
-        None if status == 200 else status,
-        body=json.dumps(error.value) if error.members else "",
-        wait=retry_after(response["headers"]),
-    )
+    details = json.dumps(error.value) if error.members else ""
+    telling_status, wait = None if status == 200 else status, retry_after(response["headers"])
+    failure = AgentFailure.classify(message, telling_status, body=details, wait=wait)
     kind = "fatal" if 300 <= status < 400 else failure.kind
     return replace(failure, reason=f"HTTP {status}: {message}", kind=kind)
 
@@ -172,12 +163,10 @@ def _failed_choice(choice: Json) -> AgentFailure | None:
     refusals = [part["refusal"].text for part in (message, *message["content"])]
     if any(refusals):
         return AgentFailure(f"the model refused: {''.join(refusals)}")
-    if stop in ("length", "content_filter", "error", "insufficient_system_resource"):
-        is_transient = stop == "insufficient_system_resource"
-        return AgentFailure(
-            f"the model was stopped ({stop})", "transient" if is_transient else "error"
-        )
-    return None
+    if stop == "insufficient_system_resource":
+        return AgentFailure(f"the model was stopped ({stop})", "transient")
+    is_cut = stop in ("length", "content_filter", "error")
+    return AgentFailure(f"the model was stopped ({stop})") if is_cut else None
 
 
 def _usage(counts: Json) -> Usage:

@@ -89,11 +89,21 @@ class OpenCode(HeadlessAgent):
 
     def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
         end = events.last(*_STEP_EVENTS)
-        if end["error"]:
-            return _failure(end["error"], after_a_step=bool(events.of("step_finish")))
-        if (reason := end["part"]["reason"].text) in ("length", "content-filter"):
-            return AgentFailure(f"the model was stopped ({reason})")
-        return None if end["type"].text == "step_finish" and reason != "tool-calls" else BROKEN_OFF
+        if not end["error"]:
+            if (reason := end["part"]["reason"].text) in ("length", "content-filter"):
+                return AgentFailure(f"the model was stopped ({reason})")
+            has_ended = end["type"].text == "step_finish" and reason != "tool-calls"
+            return None if has_ended else BROKEN_OFF
+        name, data = end["error"]["name"].text, end["error"]["data"]
+        message = data["message"].text or name or "the run failed"
+        is_unexpected = name == "UnknownError" and message.startswith("Unexpected server")
+        if is_unexpected and not events.of("step_finish"):
+            hint = "as it does for an unknown model (`opencode models` lists the known ones)"
+            return AgentFailure(f"it failed before the first request, {hint}: {message}", "fatal")
+        if name in ("ProviderAuthError", "ContextOverflowError", "MessageOutputLengthError"):
+            return AgentFailure(message, "fatal" if name == "ProviderAuthError" else "error")
+        status, wait = data["statusCode"].count, retry_after(data["responseHeaders"])
+        return AgentFailure.classify(message, status, body=data["responseBody"].text, wait=wait)
 
     def actions(self, events: Events) -> Iterator[Action]:
         for part in (event["part"] for event in events.of("text", "tool_use")):
@@ -118,20 +128,6 @@ def _config(environment: Mapping[str, str], *, with_skills: bool = False) -> str
     permissions = _PERMISSIONS | ({"skill": "allow"} if with_skills else {})
     reviewer = {"mode": "primary", "permission": permissions}
     return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: reviewer}})
-
-
-def _failure(error: Json, after_a_step: bool) -> AgentFailure:
-    name, data = error["name"].text, error["data"]
-    message = data["message"].text or name or "the run failed"
-    if name == "UnknownError" and message.startswith("Unexpected server") and not after_a_step:
-        hint = "as it does for an unknown model (`opencode models` lists the known ones)"
-        return AgentFailure(f"it failed before the first request, {hint}: {message}", "fatal")
-    if name == "ProviderAuthError":
-        return AgentFailure(message, "fatal")
-    if name in ("ContextOverflowError", "MessageOutputLengthError"):
-        return AgentFailure(message)
-    status, wait = data["statusCode"].count, retry_after(data["responseHeaders"])
-    return AgentFailure.classify(message, status, body=data["responseBody"].text, wait=wait)
 
 
 def _usage(step: Json) -> Usage:

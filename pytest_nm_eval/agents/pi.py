@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json, last, text_of, total, unpriced_as_unknown
+from pytest_nm_eval.agents.events import Events, Json, last, text_of, unpriced_as_unknown, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
@@ -15,13 +15,9 @@ from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
-_HEADLESS = ("-p", "--mode", "json", "--no-session")
-# Its shell cannot be limited, so it gets none.
-_READ_ONLY = ("--tools", "read,grep,find,ls")
-# The user's extensions stay on, since they can be providers. The repository's are in `.pi`.
-_SHIELD = ("--no-skills", "--no-prompt-templates")
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
 _SKILLS = (".pi/skills", ".agents/skills")
+_USAGE_KEYS = ("input", "output", "cacheRead", "cacheWrite")
 _SETTINGS = {"retry": {"enabled": False, "provider": {"maxRetries": OWN_RETRIES}}}
 
 
@@ -48,12 +44,19 @@ class Pi(HeadlessAgent):
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
         write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
+        release = tuple(map(int, (self.version() or self.tested_version).split(".")[:2]))
+        # The set-up's skills are named one by one, so that the user's own stay out.
+        skills = [folder for folder in _SKILLS if (request.worktree / folder).is_dir()]
+        for_setup = [word for folder in skills for word in ("--skill", folder)]
         arguments = [
-            *_HEADLESS,
-            *_READ_ONLY,
-            *_SHIELD,
-            *(_skills(request) if request.setup else ["--no-context-files"]),
-            *self._trust(),
+            *("-p", "--mode", "json", "--no-session"),
+            # Its shell cannot be limited, so it gets none.
+            *("--tools", "read,grep,find,ls"),
+            # The user's extensions stay on, since they can be providers.
+            *("--no-skills", "--no-prompt-templates"),
+            *(for_setup if request.setup else ["--no-context-files"]),
+            # Without this our `.pi` is ignored. Older releases neither need nor know the flag.
+            *(["--approve"] if release >= (0, 79) else []),
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),
         ]
@@ -63,10 +66,13 @@ class Pi(HeadlessAgent):
     def read(self, events: Events, request: Request) -> Reply:
         replies = _replies(events)
         served = last([reply for reply in replies if reply["stopReason"].text != "error"])
-        blocks = last(replies)["content"]
+        blocks, usage = last(replies)["content"], Usage()
+        for counts in (reply["usage"] for reply in replies):
+            cost = Usage(cost_usd=counts["cost"]["total"].amount)
+            usage += usage_in(counts, _USAGE_KEYS, adds_cache=True) + cost
         return Reply(
             answer="\n".join(b["text"].text for b in blocks if b["type"].text == "text"),
-            usage=unpriced_as_unknown(sum((_usage(reply["usage"]) for reply in replies), Usage())),
+            usage=unpriced_as_unknown(usage),
             model=served["responseModel"].text or served["model"].text or None,
         )
 
@@ -89,11 +95,6 @@ class Pi(HeadlessAgent):
                 output, refused = text_of(result["content"]), not result or bool(result["isError"])
                 yield ToolCall(block["name"].text, block["arguments"], output, refused)
 
-    def _trust(self) -> list[str]:
-        """The flag without which our `.pi` is ignored. Older releases neither need nor know it."""
-        release = tuple(map(int, (self.version() or self.tested_version).split(".")[:2]))
-        return ["--approve"] if release >= (0, 79) else []
-
     def _thinks(self, model: str) -> bool:
         """False only for a model that pi lists as unable to."""
         # The columns are provider, model, context, max-out, thinking and images.
@@ -105,19 +106,3 @@ class Pi(HeadlessAgent):
 def _replies(events: Events) -> list[Json]:
     messages = (event["message"] for event in events.of("message_end"))
     return [message for message in messages if message["role"].text == "assistant"]
-
-
-def _skills(request: Request) -> list[str]:
-    """The flags that name the set-up's skills, so that the user's own stay out."""
-    folders = (folder for folder in _SKILLS if (request.worktree / folder).is_dir())
-    return [word for folder in folders for word in ("--skill", folder)]
-
-
-def _usage(counts: Json) -> Usage:
-    return Usage(
-        input_tokens=total(counts["input"], counts["cacheRead"], counts["cacheWrite"]),
-        output_tokens=counts["output"].count,
-        cache_read_tokens=counts["cacheRead"].count,
-        cache_write_tokens=counts["cacheWrite"].count,
-        cost_usd=counts["cost"]["total"].amount,
-    )

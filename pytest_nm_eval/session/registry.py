@@ -199,7 +199,7 @@ def command_agents(options: Options) -> dict[str, Agent]:
             )
     commands: dict[str, Agent] = {}
     for line, folder in options.command:
-        agent = CommandAgent.parse(line, folder, options.inputs_of(defined_name(line)))
+        agent = CommandAgent(line, folder, options.inputs_of(defined_name(line)))
         if commands.setdefault(agent.name, agent) is not agent:
             raise NmEvalError(f"the command {agent.name!r} is defined twice")
     return commands

@@ -23,7 +23,7 @@ def printing(answer, status=0):
 def ask(rig):
     def ask(code, **fields):
         fake_program(rig.folder, "review", code)
-        return CommandAgent.parse("mine=./review", rig.folder).ask(rig.request("mine", **fields))
+        return CommandAgent("mine=./review", rig.folder).ask(rig.request("mine", **fields))
 
     return ask
 
@@ -119,7 +119,7 @@ def test_the_reviewed_code_cannot_stand_in_for_the_script(rig, line):
     write(rig.folder / "review.py", "print('ours')")
     rig.change({"review.py": "print('theirs')"})
     rig.setenv(PYTHONPATH=str(rig.folder))
-    agent = CommandAgent.parse(f"mine={sys.executable} {line}", rig.folder)
+    agent = CommandAgent(f"mine={sys.executable} {line}", rig.folder)
 
     assert agent.ask(rig.request("mine")).answer == "ours\n"
 
@@ -127,7 +127,7 @@ def test_the_reviewed_code_cannot_stand_in_for_the_script(rig, line):
 def test_the_fingerprint_follows_the_script_but_not_its_place_or_line_ends(tmp_path):
     def fingerprint(folder, script):
         write(tmp_path / folder / "review.sh", script)
-        return CommandAgent.parse("mine=sh review.sh", tmp_path / folder).fingerprint
+        return CommandAgent("mine=sh review.sh", tmp_path / folder).fingerprint
 
     assert fingerprint("a", "echo 1\n") == fingerprint("b", "echo 1\r\n")
     assert fingerprint("a", "echo 1\n") != fingerprint("a", "echo 2\n")
@@ -150,4 +150,4 @@ def test_a_bad_definition_is_refused_with_the_way_out(tmp_path, definition, said
     write(tmp_path / "review.sh", "echo []")
 
     with pytest.raises(NmEvalError, match=said):
-        CommandAgent.parse(definition, tmp_path).check(Candidate.parse("mine+m"))
+        CommandAgent(definition, tmp_path).check(Candidate.parse("mine+m"))

@@ -49,21 +49,21 @@ def test_each_file_that_a_command_loads_is_a_part_of_it(tmp_path, monkeypatch, l
     paths = [
         write(tmp_path / name, text.replace("HERE", str(tmp_path))) for name, text in files.items()
     ]
-    before = CommandAgent.parse(definition, tmp_path)
+    before = CommandAgent(definition, tmp_path)
     write(tmp_path / "unrelated.py", "x = 1")
     assert before.changed() is None
-    assert CommandAgent.parse(definition, tmp_path).fingerprint == before.fingerprint
+    assert CommandAgent(definition, tmp_path).fingerprint == before.fingerprint
 
     paths[-1].write_text("def broken(:")
 
-    assert CommandAgent.parse(definition, tmp_path).fingerprint != before.fingerprint
+    assert CommandAgent(definition, tmp_path).fingerprint != before.fingerprint
     assert str(paths[-1]) in before.changed()
 
 
 @pytest.mark.parametrize("words", ["--out FILE.json", "FILE.log", "-c 'echo >> FILE.txt'"])
 def test_a_file_that_it_writes_is_not(tmp_path, words):
     files = [write(tmp_path / f"file.{suffix}", "") for suffix in ("json", "log", "txt")]
-    agent = CommandAgent.parse(
+    agent = CommandAgent(
         f"mine=sh {write(tmp_path / 'r.sh', '')} {words}".replace("FILE", str(tmp_path / "file")),
         tmp_path,
     )
@@ -81,7 +81,7 @@ def test_an_environments_editable_and_installed_packages_count(tmp_path):
     for code, version in (("a", 1), ("b", 1), ("b", 2)):
         write(tmp_path / "src/ours.py", code)
         write(site / f"vendor-{version}.dist-info/METADATA", "")
-        seen.add(CommandAgent.parse("mine=env/bin/review", tmp_path).fingerprint)
+        seen.add(CommandAgent("mine=env/bin/review", tmp_path).fingerprint)
 
     assert len(seen) == 3
 

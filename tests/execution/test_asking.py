@@ -106,7 +106,7 @@ def test_an_answer_is_paid_for_once_and_kept_without_its_secrets(tmp_path):
 def test_a_changed_script_is_asked_anew_and_a_change_on_the_way_is_never_cached(tmp_path):
     def asker(number):
         (tmp_path / "m.sh").write_text(f"echo '{{\"same\": {number}}}'")
-        agent = CommandAgent.parse("model=sh m.sh", tmp_path)
+        agent = CommandAgent("model=sh m.sh", tmp_path)
         return Asker(agent, CANDIDATE, 60, cache=tmp_path / "cache")
 
     first, second = asker(1), asker(2)
