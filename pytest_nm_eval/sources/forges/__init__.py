@@ -1,7 +1,7 @@
 """Importing pull requests from a code host. Each host's module yields the records defined here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, NamedTuple, Protocol
 
@@ -12,6 +12,11 @@ from pytest_nm_eval.model.record import TypedRecord
 
 # A hash is passed to git as an argument, so anything that is not one counts as absent.
 Hash = Annotated[str, AfterValidator(lambda v: v if re.fullmatch("[0-9a-f]{40}", v) else "")]
+# The names of the well-known review bots, as a pattern.
+REVIEW_BOT = (
+    r"bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|gemini(?:-code-assist)?|gitlabduo"
+    r"|greptile(?:ai|-apps)?|qodo|sourcery-ai"
+)
 
 
 class SkippedError(NmEvalError):
@@ -22,6 +27,9 @@ class Pull(TypedRecord):
     number: int
     title: str = ""
     author: str
+    # Two accounts can have one login.
+    author_id: str = ""
+    url: str = ""
     updated_at: AwareDatetime | None = None
     base_branch: str = ""
     base: Hash = ""
@@ -39,6 +47,7 @@ class Comment(TypedRecord):
     body: str = ""
     commit: Hash = ""
     time: AwareDatetime | None = None
+    is_approval: bool = False
 
 
 class ReviewThread(Comment):
@@ -53,6 +62,8 @@ class ReviewThread(Comment):
     # The diff that is shown with the comment. It ends at the comment's line.
     hunk: str = ""
     is_on_removed_line: bool = False
+    # Set if the host gives the path and the lines as they are in this other commit.
+    numbered_at: Hash = ""
 
 
 class Discussion(NamedTuple):
@@ -66,6 +77,9 @@ class Discussion(NamedTuple):
     old_titles: Sequence[tuple[datetime, str]] = ()
     # The bots that took part, even if only by a reply.
     bots: frozenset[str] = frozenset()
+    # Where the host says so: when a commit was force-pushed, and the base that it was shown on.
+    pushed_at: Mapping[str, datetime] = {}
+    bases: Mapping[str, str] = {}
 
     def first_review_of(self, commit: str) -> datetime | None:
         times = (said.time for said in (*self.threads, *self.summaries) if said.commit == commit)
@@ -83,6 +97,10 @@ class Forge(Protocol):
 
     name: str
     url: str
+    # What stands between the name and a pull request's number, such as `#`.
+    number_sign: str
+
+    def close(self) -> None: ...
 
     def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
         """Those with these numbers, or else all, the most recently active first."""

@@ -3,18 +3,27 @@
 import os
 import re
 import subprocess
-from functools import cache, cached_property
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.parsers.diff import Hunk, end_of_hunk, read_diff, renames
+from pytest_nm_eval.parsers.diff import FileDiff, Hunk, end_of_hunk, read_diff, renames
 from pytest_nm_eval.sources.forges import Pull, ReviewThread, SkippedError
 from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _FETCH_SECONDS = 1_800
+
+
+class TracedLine(NamedTuple):
+    path: str
+    line: int | None
+    is_unchanged: bool
 
 
 class Clone:
@@ -24,6 +33,7 @@ class Clone:
         self.git = git
         self.remote = _remote_of(git, name) if fetch else None
         self._fetch_errors: dict[str, str] = {}
+        self._diff = lru_cache(maxsize=8)(self._read_diff)
 
     def need(self, commit: str) -> None:
         """Raise SkippedError unless the commit is there, or can be fetched."""
@@ -32,19 +42,52 @@ class Clone:
             way_out = f"and fetching it failed: {said}" if said else "which --fetch can get"
             raise SkippedError(f"the clone lacks {commit[:10]}, {way_out}")
 
-    def commits_at(self, pull: Pull, commit: str) -> Commits:
+    def commits_at(self, pull: Pull, commit: str, bases: Mapping[str, str]) -> Commits:
         """The change as the pull request showed it at that commit."""
-        if (base := self._base(pull, commit)) is None:
+        if (base := self._base(pull, commit, bases)) is None:
             raise SkippedError(
                 f"the clone lacks the base of {commit[:10]}; "
                 "pass --fetch, or run `git fetch --unshallow` if it is shallow"
             )
         return Commits(self.git, base, commit)
 
-    def later(self, pull: Pull, then: Commits) -> "LaterChanges | None":
+    def later(self, pull: Pull, then: Commits, bases: Mapping[str, str]) -> "LaterChanges | None":
         """From that change to the pull request's last state. None if the clone lacks that."""
         last = next(filter(self._has, (pull.head, pull.merge_commit)), None)
-        return LaterChanges(then, last, self._base(pull, last) or then.base) if last else None
+        if last is None:
+            return None
+        return LaterChanges(then, last, self._base(pull, last, bases) or then.base)
+
+    def made_at(self, commit: str) -> datetime:
+        """The committer's date, which a rebase renews."""
+        date = self.git.text("rev-list", "-1", "--no-commit-header", "--format=%cI", commit, "--")
+        return datetime.fromisoformat(date)
+
+    def as_opened(self, thread: ReviewThread) -> ReviewThread:
+        """The thread at its place in its own commit, if the clone has what it takes to find it."""
+        if not (self._has(thread.numbered_at) and self._has(thread.commit)):
+            return thread
+        route = thread.numbered_at, thread.commit
+        path, line, _ = self.trace(thread.path, thread.line, *route)
+        _, end_line, _ = self.trace(thread.path, thread.end_line, *route)
+        place = {"path": path, "line": line, "end_line": end_line, "numbered_at": ""}
+        return thread.model_copy(update=place)
+
+    def trace(self, path: str, line: int | None, old: str, new: str) -> TracedLine:
+        """Where a line of one commit is in another; if it was changed, the line in its place."""
+        if not self._has(old):
+            return TracedLine(path, line, is_unchanged=False)
+        file = self._diff(old, new).get(path, FileDiff(path, path))
+        hunk = next((h for h in reversed(file.hunks) if line and h.old.start <= line), None)
+        if not (hunk and line):
+            return TracedLine(file.path, line, is_unchanged=bool(line or not file.hunks))
+        if line in hunk.old:
+            offset = min(line - hunk.old.start, max(len(hunk.new) - 1, 0))
+            return TracedLine(file.path, hunk.new.start + offset, is_unchanged=False)
+        return TracedLine(file.path, line + hunk.new.stop - hunk.old.stop, is_unchanged=True)
+
+    def _read_diff(self, old: str, new: str) -> dict[str, FileDiff]:
+        return {file.old_path: file for file in read_diff(self.git.diff(old, new, "-U0", "-M"))}
 
     def lines_of(self, thread: ReviewThread) -> tuple[int | None, int | None]:
         """A thread's first and last line, checked against the file that it was opened on."""
@@ -60,6 +103,9 @@ class Clone:
 
     def follow(self, thread: ReviewThread, commit: str) -> int | None:
         """The line of `commit` that has the code of an earlier thread, if that is unchanged."""
+        if not (thread.hunk or thread.is_on_removed_line or thread.numbered_at):
+            path, line, is_unchanged = self.trace(thread.path, thread.line, thread.commit, commit)
+            return line if is_unchanged and path == thread.path else None
         # The commented line and the three before it are enough to recognise the place.
         rows = [row for row in thread.hunk.split("\n") if row[:1] in ("+", " ")][-4:]
         quoted = "".join(f"\n{row[1:]}" for row in rows) + "\n"
@@ -71,11 +117,13 @@ class Clone:
     def _file(self, commit: str, path: str) -> str:
         return Commits(self.git, commit, commit).file(path) or ""
 
-    def _base(self, pull: Pull, commit: str) -> str | None:
+    def _base(self, pull: Pull, commit: str, bases: Mapping[str, str]) -> str | None:
         """The commit's merge base with the base branch as it was before the merge.
 
         `pull.base` may be older than a rebase, so the branch just before the merge counts too.
         """
+        if self._has(shown := bases.get(commit, "")):
+            return self.git.merge_base(shown, commit)
         tips = [pull.base] if self._has(pull.base) else []
         # After a fast-forward, that parent would be a commit of the pull request itself.
         if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):

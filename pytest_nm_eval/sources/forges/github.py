@@ -19,7 +19,6 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.parsers.tool_formats import lines_of
-from pytest_nm_eval.scrub import MASK
 from pytest_nm_eval.sources.forges import (
     Comment,
     Discussion,
@@ -27,33 +26,40 @@ from pytest_nm_eval.sources.forges import (
     ReviewThread,
     SkippedError,
 )
+from pytest_nm_eval.sources.forges.api import (
+    DEFAULT_WAIT,
+    TIMEOUT,
+    ForbiddenError,
+    NotFoundError,
+    checked_api_url,
+    checked_token,
+    masked,
+    no_answer,
+    other_host,
+    wait_for_rate_limit,
+)
 from pytest_nm_eval.text import one_line
 
 _Said = TypeVar("_Said", bound=Comment)
 
-# GitHub's rate limits last an hour at most. It asks for a minute's wait where it names no time.
-_LONGEST_WAIT, _DEFAULT_WAIT = 3_900, 60
-_TIMEOUT, _GH_TIMEOUT = 60, 20
+# The version of 2026-03-10 drops `merge_commit_sha`.
+_HEADERS = {"X-GitHub-Api-Version": "2022-11-28"}
+_GH_TIMEOUT = 20
 _MAX_REDIRECTS = 5
 _VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _REPOSITORY = re.compile(r"\w[\w-]{0,38}/(?!\.+\Z)[\w.-]{1,100}", re.ASCII)
 # Copilot signs its reviews with one login, and their comments with another.
 _SAME_BOT = {"copilot-pull-request-reviewer": "copilot"}
+# Copilot's coding agent has the same login as its reviewer.
+_CODING_AGENT_ID, _CODING_AGENT = 198982749, "copilot-swe-agent"
 _DELETED_ACCOUNT = "ghost"
-
-
-class NotFoundError(NmEvalError):
-    """GitHub has no such thing, or hides it from this token."""
-
-
-class ForbiddenError(NmEvalError):
-    """The token may not read this."""
 
 
 class GitHub:
     """The repository OWNER/NAME as a `Forge`. `tell` is told of each wait. Close it after use."""
+
+    number_sign = "#"
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
         self.name, self.url = name.strip().removesuffix(".git"), checked_api_url(url)
@@ -84,23 +90,24 @@ class GitHub:
                 return []  # a case needs only the comments on lines
             if name == "events" or pull.author == _DELETED_ACCOUNT:
                 return found
-            return [row for row in found if _account(row)["author"] != pull.author]
+            return [row for row in found if not _is_by_author(row, pull)]
 
         comments, reviews = rows("pulls", "comments"), rows("pulls", "reviews")
         threads = [_thread(row) for row in comments if row.get("in_reply_to_id") is None]
-        summaries = [_comment(Comment, row) for row in reviews if _is_review(row, comments)]
+        summaries = [one for row in reviews if (one := _summary(row, comments))]
         if not (threads or any(summary.is_bot for summary in summaries)):
             return Discussion(threads, summaries)  # it gives no case, so save two requests
         conversation = [_comment(Comment, row) for row in rows("issues", "comments")]
-        old_titles = [
-            (changed, str(title))
-            for event in rows("issues", "events")
-            if (title := part(event, "rename", "from"))
-            and (changed := _comment(Comment, event).time)
-        ]
+        events = [(e, at) for e in rows("issues", "events") if (at := _comment(Comment, e).time)]
+        old_titles = [(at, str(old)) for e, at in events if (old := part(e, "rename", "from"))]
+        pushed_at = {
+            str(event.get("commit_id")): at
+            for event, at in reversed(events)
+            if event.get("event") == "head_ref_force_pushed"
+        }
         accounts = map(_account, comments + reviews)
         bots = frozenset(account["author"] for account in accounts if account["is_bot"])
-        return Discussion(threads, summaries, conversation, old_titles, bots)
+        return Discussion(threads, summaries, conversation, old_titles, bots, pushed_at)
 
     def passed_checks(self, commit: str) -> set[str]:
         passed, failed = set[str](), set[str]()
@@ -116,7 +123,16 @@ def _account(row: Any) -> dict[str, Any]:
     login = str(part(row, "user", "login") or _DELETED_ACCOUNT)
     is_bot = part(row, "user", "type") == "Bot" or login.endswith("[bot]")
     bot = login.lower().removesuffix("[bot]")
+    page = str(part(row, "user", "html_url"))
+    if part(row, "user", "id") == _CODING_AGENT_ID or page.endswith(f"/apps/{_CODING_AGENT}"):
+        bot = _CODING_AGENT
     return {"author": _SAME_BOT.get(bot, bot) if is_bot else login, "is_bot": is_bot}
+
+
+def _is_by_author(row: Any, pull: Pull) -> bool:
+    if pull.author_id and (account := part(row, "user", "id")):
+        return str(account) == pull.author_id
+    return bool(_account(row)["author"] == pull.author)
 
 
 def _pull_request(row: Any) -> Pull:
@@ -125,6 +141,7 @@ def _pull_request(row: Any) -> Pull:
     fields = {
         **{key: part(row, key) for key in ("number", "title", "updated_at")},
         "author": _account(row)["author"],
+        "author_id": part(row, "user", "id"),
         "base_branch": part(row, "base", "ref"),
         "base": part(row, "base", "sha"),
         "head": part(row, "head", "sha"),
@@ -159,16 +176,21 @@ def _thread(row: dict[str, Any]) -> ReviewThread:
     )
 
 
-def _is_review(row: dict[str, Any], comments: list[dict[str, Any]]) -> bool:
-    """Whether what GitHub lists as a review shows that someone read its commit."""
+def _summary(row: dict[str, Any], comments: list[dict[str, Any]]) -> Comment | None:
+    """What GitHub lists as a review, if it shows that someone read a commit."""
     if row.get("state") == "PENDING":
-        return False
-    # GitHub wraps each reply in a review of its own, at whatever commit is the newest.
-    if own := [c for c in comments if c.get("pull_request_review_id", "") == row.get("id")]:
-        opening = (c for c in own if c.get("in_reply_to_id") is None)
-        return any(c.get("original_commit_id") == row.get("commit_id") for c in opening)
-    # A workflow that approves without a word has read no code.
-    return _account(row)["author"] != "github-actions" or bool(str(row.get("body") or "").strip())
+        return None
+    summary = _comment(Comment, row, is_approval=row.get("state") in ("APPROVED", "DISMISSED"))
+    own = [c for c in comments if c.get("pull_request_review_id", "") == row.get("id")]
+    # A review's `commit_id` can move with a force push, and that of its comments does not.
+    opened_at = [c.get("original_commit_id") for c in own if c.get("in_reply_to_id") is None]
+    if opened_at:
+        return (
+            summary if summary.commit in opened_at else _comment(Comment, row, commit=opened_at[0])
+        )
+    # GitHub wraps each reply in a review of its own. A workflow's bare approval has read no code.
+    needs_words = own or summary.author == "github-actions"
+    return None if needs_words and not summary.body.strip() else summary
 
 
 class _Api(Requester):
@@ -180,10 +202,10 @@ class _Api(Requester):
         client = Github(
             base_url=url,
             auth=Auth.Token(token) if token else None,
-            timeout=_TIMEOUT,
+            timeout=TIMEOUT,
             user_agent="pytest-nm-eval",
             per_page=100,
-            retry=_retry(lambda left: tell(f"Waiting {left} for GitHub's rate limit.{advice}")),
+            retry=_retry(lambda line: tell(line + advice)),
             seconds_between_requests=None,
         )
         super().__init__(**client.requester.kwargs)
@@ -225,33 +247,19 @@ class _Api(Requester):
 
     def _send(self, path: str, parameters: Any) -> tuple[int, dict[str, Any], str]:
         try:
-            status, headers, text = self.requestJson("GET", path, parameters)
+            status, headers, text = self.requestJson("GET", path, parameters, dict(_HEADERS))
         except GithubException as error:  # a 403 that is no rate limit
             raise self._error(error.status, error.data, path) from None
-        except requests.exceptions.SSLError as error:
-            raise NmEvalError(
-                f"{self.base_url}: its certificate is not trusted; "
-                "name your organisation's authority in REQUESTS_CA_BUNDLE"
-            ) from error
         except requests.RequestException as error:
-            reason = type(error).__name__
-            raise NmEvalError(f"{self.base_url}: no answer ({reason}); check --api-url") from error
+            raise no_answer(self.base_url, error) from error
         except RuntimeError as error:  # a 301 to another host
-            raise self._other_host() from error
-        return status, headers, self._masked(text)
-
-    def _masked(self, text: str) -> str:
-        """Whatever the server says may be printed or stored, so it must not hold the token."""
-        return text.replace(self._token, MASK) if self._token and len(self._token) >= 8 else text
+            raise other_host(self.base_url) from error
+        return status, headers, masked(text, self._token)
 
     def _own_path(self, url: str) -> str:
         if not url.lower().startswith(f"{self.base_url.lower()}/"):
-            raise self._other_host()
-        return self._masked(url[len(self.base_url) :])
-
-    def _other_host(self) -> NmEvalError:
-        problem = "sent us to another address, where the token may not go"
-        return NmEvalError(f"{self.base_url} {problem}; check --api-url")
+            raise other_host(self.base_url)
+        return masked(url[len(self.base_url) :], self._token)
 
     def _error(self, status: int, body: Any, path: str) -> NmEvalError:
         where = self.base_url + path.partition("?")[0]
@@ -259,7 +267,7 @@ class _Api(Requester):
         if status in (requests.codes.not_found, requests.codes.gone):
             way_out = "the token may read it" if self._token else f"if it is private, {log_in}"
             return NotFoundError(f"{where}: not found; check the name, and {way_out}")
-        message = self._masked(str(part(body, "message") or ""))
+        message = masked(str(part(body, "message") or ""), self._token)
         said = one_line(f"{status} {message}", 200)
         if status == requests.codes.too_many_requests or self.isRateLimitError(message):
             return NmEvalError(f"{where}: {said}; try again later")
@@ -287,13 +295,11 @@ def _retry(announce: Callable[[str], None]) -> GithubRetry:
             seconds = self.get_backoff_time()
             if response and response.status < 500:
                 after = response.headers.get("Retry-After", "")
-                default = _DEFAULT_WAIT if response.status == 429 else 1
+                default = DEFAULT_WAIT if response.status == 429 else 1
                 seconds = float(after) if after.isdecimal() else max(seconds, default)
-                if seconds > _LONGEST_WAIT:
-                    hours = f"{seconds / 3600:.1f} hours"
-                    raise NmEvalError(f"GitHub's rate limit lasts another {hours}; try again then")
-                announce(f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min")
-            time.sleep(seconds)
+                wait_for_rate_limit("GitHub", seconds, announce)
+            else:
+                time.sleep(seconds)
 
     statuses = [429, *range(500, 600)]
     return AnnouncedRetry(
@@ -301,29 +307,12 @@ def _retry(announce: Callable[[str], None]) -> GithubRetry:
     )
 
 
-def checked_api_url(given: str) -> str:
-    """The URL without a last slash. Raises NmEvalError if a token would be unsafe there."""
-    try:
-        url = urlsplit(given.strip().rstrip("/"))
-        is_plain = (
-            url.hostname and url.port != 0 and not (url.username or url.password or url.query)
-        )
-    except ValueError:
-        is_plain = False
-    # It is not shown, since it may hold a password.
-    if not is_plain or url.scheme not in ("http", "https"):
-        raise NmEvalError("--api-url: should be like https://HOST/api/v3, without a user or query")
-    if url.scheme == "http" and url.hostname not in _LOOPBACK:
-        raise NmEvalError("--api-url: http would show the token to the network; use https")
-    return url.geturl()
-
-
 def find_token(api_url: str) -> str | None:
     """The token in the variables that `gh` reads, or else that of its login to this host."""
     host = urlsplit(api_url).netloc.lower().removeprefix("api.")
     for name in _VARIABLES if host == "github.com" else (*_ENTERPRISE_VARIABLES, *_VARIABLES):
         if token := os.environ.get(name, "").strip():
-            return _checked(token, name)
+            return checked_token(token, name)
     try:
         done = subprocess.run(
             ["gh", "auth", "token", "--hostname", host],
@@ -335,11 +324,4 @@ def find_token(api_url: str) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     token = done.stdout.decode(errors="replace").strip()
-    return _checked(token, "`gh auth token`") if token else None
-
-
-def _checked(token: str, source: str) -> str:
-    # The HTTP library would refuse it in a message that quotes it.
-    if not re.fullmatch(r"[!-~]+", token):
-        raise NmEvalError(f"{source} holds a space or another character that no token has")
-    return token
+    return checked_token(token, "`gh auth token`") if token else None

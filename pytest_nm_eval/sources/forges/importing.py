@@ -1,6 +1,7 @@
 """Making a case of each commit of a pull request that was commented on."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,8 +13,9 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.corpus.reading import read_manifest
+from pytest_nm_eval.corpus.reading import read_manifest, read_recordings
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import scrubbed
 from pytest_nm_eval.files import errors_naming, numbered_lines
@@ -22,16 +24,14 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.sources.forges import Discussion, Forge, Pull, ReviewThread, SkippedError
+from pytest_nm_eval.sources.forges.bots import BotReviews
 from pytest_nm_eval.sources.forges.clone import Clone
-from pytest_nm_eval.sources.forges.comments import (
-    findings_by_bot,
-    folded_findings,
-    is_person_remark,
-    proposal_of,
-)
+from pytest_nm_eval.sources.forges.comments import is_person_remark, proposal_of
 from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
+from pytest_nm_eval.text import counted
 
 _UPDATED_WHEN_ACTED_ON = {"evidence", "notes", "fix_commit", "fix_diff"}
+_RECORDING_NAME = r"[a-z0-9][a-z0-9_.-]{0,99}"
 
 
 class PullOutcome(BaseModel):
@@ -44,6 +44,7 @@ class PullOutcome(BaseModel):
     skipped: list[str] = []
     proposals: int = 0
     bots: list[str] = []
+    unread_bots: list[str] = []
 
 
 class ForgeImport(CommandResult):
@@ -96,7 +97,10 @@ class Journal:
 class Importer:
     """Brings a repository's pull requests into a corpus."""
 
-    def __init__(self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool) -> None:
+    def __init__(
+        self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool, paths: Sequence[str] = ()
+    ) -> None:
+        self._paths = PathPrefixes.parse(paths)
         self._forge, self._corpus, self._clone = forge, corpus, Clone(git, forge.name, fetch=fetch)
         # The pull requests read so far, by number, also after an error.
         self.done: dict[int, PullOutcome] = {}
@@ -104,7 +108,8 @@ class Importer:
     def run(self, pulls: Iterable[Pull], limit: int | None) -> ForgeImport:
         """Import each in turn, until `limit` of them have given a case."""
         name, with_cases = self._forge.name, 0
-        journal = Journal(self._corpus, self._forge.url, name.lower(), self._clone.remote or "")
+        source = self._forge.url, name.lower(), self._clone.remote or "", *self._paths
+        journal = Journal(self._corpus, *source)
         # Activity during the import shifts the host's pages, so a pull request can come twice.
         for pull in (pull for pull in pulls if pull.number not in self.done):
             if (outcome := journal.earlier(pull)) is None:
@@ -115,17 +120,25 @@ class Importer:
                 break
         journal.finish()
         done = self.done.values()
+        cases = sum(len(pull.imported + pull.unchanged) for pull in done)
+        bots = Counter(bot for pull in done for bot in pull.bots)
         return ForgeImport(
             imported=[case for pull in done for case in pull.imported],
             unchanged=[case for pull in done for case in pull.unchanged],
             skipped=[
-                {"pull_request": f"{name}#{pull.number}", "reason": reason}
+                {"pull_request": f"{name}{self._forge.number_sign}{pull.number}", "reason": reason}
                 for pull in done
                 for reason in pull.skipped
             ],
             pull_requests=len(done),
             proposals=sum(pull.proposals for pull in done),
-            bots=dict(Counter(bot for pull in done for bot in pull.bots).most_common()),
+            bots=dict(bots.most_common()),
+            notes=tuple(
+                f"recorded+{bot} is skipped for {counted(cases - bots[bot], 'case')}, "
+                "where it left no review of the commit that can be read"
+                for bot in sorted({*bots, *(bot for pull in done for bot in pull.unread_bots)})
+                if bots[bot] < cases
+            ),
         )
 
     def _import(self, pull: Pull) -> PullOutcome:
@@ -134,13 +147,19 @@ class Importer:
             discussion = self._forge.discussion(pull)
         except SkippedError as reason:
             return outcome.model_copy(update={"skipped": [str(reason)]})
-        for commit, remarks in _commented_commits(discussion).items():
+        threads = [self._clone.as_opened(thread) for thread in discussion.threads]
+        discussion = discussion._replace(threads=threads)
+        reviews = BotReviews(pull, discussion, self._clone)
+        for commit, remarks in self._commented_commits(discussion, reviews).items():
             try:
-                change = self._change(pull, commit, discussion.old_title_at(commit) or pull.title)
-                checks = self._forge.passed_checks(commit)
-                later = self._clone.later(pull, change.commits) if remarks else None
+                change = self._change(pull, commit, discussion)
+                if not self._paths.touched_by(change.lines):
+                    continue
+                later = (
+                    self._clone.later(pull, change.commits, discussion.bases) if remarks else None
+                )
                 offered = filter(None, (proposal_of(one, self._clone, later) for one in remarks))
-                by_bot = findings_by_bot(discussion, commit, checks, self._clone)
+                by_bot = reviews.of(commit, list(change.lines), self._forge.passed_checks(commit))
                 self._write(change, list(offered), by_bot, outcome)
             except SkippedError as reason:
                 outcome.skipped.append(str(reason))
@@ -148,17 +167,33 @@ class Importer:
                 outcome.skipped.append(f"the clone lacks history of {commit[:10]}: {error}")
         return outcome
 
-    def _change(self, pull: Pull, commit: str, title: str) -> ReviewedChange:
+    def _commented_commits(
+        self, discussion: Discussion, reviews: BotReviews
+    ) -> dict[str, list[ReviewThread]]:
+        """Each commit in which a person or a bot found something, with the people's threads."""
+        commits: dict[str, list[ReviewThread]] = {}
+        for thread in (one for one in discussion.threads if self._paths.holds(one.path)):
+            if is_person_remark(thread, discussion):
+                commits.setdefault(thread.commit, []).append(thread)
+            elif thread.is_bot:
+                commits.setdefault(thread.commit, [])
+        return commits | {c: [] for c in reviews.commits_with_findings() if c not in commits}
+
+    def _change(self, pull: Pull, commit: str, discussion: Discussion) -> ReviewedChange:
         if not commit:
             raise SkippedError("some comments do not say which commit they were made on")
         name = f"{self._forge.name.lower().replace('/', '-')}-{pull.number}-{commit[:8]}"
         self._clone.need(commit)
+        for thread in discussion.threads:
+            if thread.commit == commit and thread.numbered_at:
+                self._clone.need(thread.numbered_at)
         git = self._clone.git
         if (folder := self._corpus.cases / name).exists():
             # It stays as it was frozen, even if the pull request has been given another base.
             manifest = read_manifest(folder)
             return ReviewedChange(Commits(git, manifest.base_sha, commit), name, manifest.intent)
-        change = ReviewedChange(self._clone.commits_at(pull, commit), name, storable(title, git))
+        title = storable(discussion.old_title_at(commit) or pull.title, git)
+        change = ReviewedChange(self._clone.commits_at(pull, commit, discussion.bases), name, title)
         if not change.lines:
             raise SkippedError(f"{commit[:10]} changes nothing")
         return change
@@ -167,40 +202,34 @@ class Importer:
         self,
         change: ReviewedChange,
         offered: list[Proposal],
-        by_bot: dict[str, list[Finding]],
+        by_bot: dict[str, list[Finding] | None],
         outcome: PullOutcome,
     ) -> None:
-        most_findings = max(map(len, by_bot.values()), default=0)
+        most_findings = max((len(findings or ()) for findings in by_bot.values()), default=0)
         if len(offered) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:
             commit = change.commits.head
             raise SkippedError(f"{commit[:10]} has more comments than the limit of a case")
+        folder = self._corpus.cases / change.name
         recordings = {
             name: _recording(findings)
             for name, findings in by_bot.items()
-            if name != ORIGINAL and name.isascii() and name.replace("-", "").isalnum()
+            if findings is not None and name != ORIGINAL and re.fullmatch(_RECORDING_NAME, name)
         }
         with writing(self._corpus) as writer:
             is_new = freeze(writer, change).is_new
-            added, changed = _propose(self._corpus.cases / change.name, offered)
+            added, changed = _propose(folder, offered)
+            for name, known in read_recordings(folder).items():
+                if by_bot.get(name, []) is None and known == _recording([]):
+                    (folder / f"recorded/{name}.json").unlink(missing_ok=True)
+                # A bot may have overwritten or deleted the findings that an earlier import kept.
+                elif name != ORIGINAL and not by_bot.get(name) and '"file":' in known.answer:
+                    recordings[name] = known
             recorded = [writer.write_recording(change.name, *one) for one in recordings.items()]
         has_news = is_new or changed or any(recorded)
         (outcome.imported if has_news else outcome.unchanged).append(change.name)
         outcome.proposals += added
         outcome.bots += recordings
-
-
-def _commented_commits(discussion: Discussion) -> dict[str, list[ReviewThread]]:
-    """Each commit in which a person or a bot found something, with the people's threads."""
-    commits: dict[str, list[ReviewThread]] = {}
-    for thread in discussion.threads:
-        if is_person_remark(thread, discussion):
-            commits.setdefault(thread.commit, []).append(thread)
-        elif thread.is_bot:
-            commits.setdefault(thread.commit, [])
-    for summary in discussion.summaries:
-        if summary.is_bot and any(folded_findings(summary.body)):
-            commits.setdefault(summary.commit, [])
-    return commits
+        outcome.unread_bots += by_bot.keys() - recordings.keys()
 
 
 def _recording(findings: Sequence[Finding]) -> Recording:
