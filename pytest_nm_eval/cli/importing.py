@@ -2,11 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,12 +16,13 @@ from pytest_nm_eval.cli.main import INTERRUPTED
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report.corpus import (
     aacr_blocks,
     capture_blocks,
-    github_blocks,
+    forge_blocks,
     import_blocks,
     ingest_blocks,
     relabel_blocks,
@@ -39,10 +41,13 @@ from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
 from pytest_nm_eval.text import counted, printable
 
+if TYPE_CHECKING:
+    from pytest_nm_eval.sources.forges import Forge
+
 
 @click.group("import")
 def import_command() -> None:
-    """Copy cases from GitHub, no-mistakes or the AACR benchmark."""
+    """Copy cases from GitHub, GitLab, no-mistakes or the AACR benchmark."""
 
 
 def _date(_: click.Context, __: click.Parameter, given: str | None) -> datetime | None:
@@ -55,48 +60,91 @@ def _date(_: click.Context, __: click.Parameter, given: str | None) -> datetime 
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+_paths = click.option(
+    "--path",
+    "paths",
+    multiple=True,
+    metavar="PREFIX",
+    callback=lambda _, __, given: PathPrefixes.parse(given),
+    help="Only changes to this folder or file, from the repository's root. Repeatable.",
+)
+
+
+def _forge_options(command: Callable[..., None]) -> Callable[..., None]:
+    shared: list[Callable[..., Any]] = [
+        options.repo,
+        options.count("--pr", "numbers", multiple=True, help="Only this number. Repeatable."),
+        click.option(
+            "--since", metavar="DATE", callback=_date, help="Only those active since then."
+        ),
+        options.count("--limit", help="Stop when N have given a case. The latest come first."),
+        click.option("--fetch", is_flag=True, help="Fetch the commits that the clone lacks."),
+        _paths,
+        options.own_corpus,
+    ]
+    for option in reversed(shared):
+        command = option(command)
+    return command
+
+
 @import_command.command("github")
 @click.argument("name", metavar="OWNER/NAME")
-@options.repo
-@options.count("--pr", "numbers", multiple=True, help="Only this pull request. Repeatable.")
-@click.option(
-    "--since", metavar="DATE", callback=_date, help="Only those that were active since then."
-)
-@options.count(
-    "--limit", help="Stop when N pull requests have given a case. The latest come first."
-)
-@click.option("--fetch", is_flag=True, help="Fetch the commits that the clone lacks, by hash.")
 @click.option(
     "--api-url",
     default="https://api.github.com",
     metavar="URL",
     help="For GitHub Enterprise: https://HOST/api/v3.",
 )
-@options.own_corpus
+@_forge_options
 @output.formats
-def github_command(
-    name: str,
-    repo: Path,
-    numbers: tuple[int, ...],
-    since: datetime | None,
-    limit: int | None,
-    fetch: bool,
-    api_url: str,
-    corpus: Corpus,
-) -> None:
+def _github_command(name: str, api_url: str, repo: Path, **shared: Any) -> None:
     """Make a case of each commit that a pull request's reviewers commented on.
 
     People's comments become proposals for `adjudicate`, and a bot's review becomes the candidate
     recorded+LOGIN. The token is that of GH_TOKEN, GITHUB_TOKEN or gh's login, and GitHub is only
     read. Importing again adds only what is new, and goes on where an import stopped.
     """
-    # Imported late, because PyGithub is slow to load.
+    # Imported late, because the hosts' libraries are slow to load.
     from pytest_nm_eval.sources.forges.github import GitHub
-    from pytest_nm_eval.sources.forges.importing import Importer
 
     git = Git.discover(repo)
-    with closing(GitHub(name, api_url, lambda line: click.echo(line, err=True))) as forge:
-        importer = Importer(forge, git, corpus, fetch=fetch)
+    _import_from(GitHub(name, api_url, partial(click.echo, err=True)), git, **shared)
+
+
+@import_command.command("gitlab")
+@click.argument("name", metavar="GROUP/PROJECT")
+@click.option("--api-url", metavar="URL", help="The server's address, if it is not gitlab.com.")
+@_forge_options
+@output.formats
+def _gitlab_command(name: str, api_url: str | None, repo: Path, **shared: Any) -> None:
+    """Make a case of each commit that a merge request's reviewers commented on.
+
+    People's comments become proposals for `adjudicate`, and a bot's review becomes the candidate
+    recorded+LOGIN. The token is that of GITLAB_TOKEN, and GitLab is only read. Importing again
+    adds only what is new, and goes on where an import stopped.
+    """
+    from pytest_nm_eval.sources.forges.gitlab import GitLab, default_server
+
+    git = Git.discover(repo)
+    forge = GitLab(name, api_url or default_server(git), partial(click.echo, err=True))
+    _import_from(forge, git, **shared)
+
+
+def _import_from(
+    forge: "Forge",
+    git: Git,
+    *,
+    numbers: tuple[int, ...],
+    since: datetime | None,
+    limit: int | None,
+    fetch: bool,
+    paths: PathPrefixes,
+    corpus: Corpus,
+) -> None:
+    from pytest_nm_eval.sources.forges.importing import Importer
+
+    with closing(forge):
+        importer = Importer(forge, git, corpus, fetch=fetch, paths=paths)
         try:
             pulls = forge.pulls(numbers, since)
             # With a limit, the later pages may never be needed.
@@ -105,13 +153,13 @@ def github_command(
             )
         except (NmEvalError, KeyboardInterrupt) as error:
             if importer.done:
-                done = counted(len(importer.done), "pull request")
+                done = counted(len(importer.done), forge.noun)
                 click.echo(f"Stopped after {done}. The same command goes on from there.", err=True)
             if isinstance(error, KeyboardInterrupt):
                 sys.exit(INTERRUPTED)
             raise
     output.warn_of_pools(corpus)
-    output.show(result, github_blocks(result))
+    output.show(result, forge_blocks(result, forge.noun))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
         commands += [f"pytest --nm-eval-candidate=recorded+{bot}" for bot in result.bots][:1]
@@ -122,18 +170,19 @@ def github_command(
 
 @import_command.command("no-mistakes")
 @options.home
+@_paths
 @options.own_corpus
 @options.repos
 @options.store
 @output.formats
-def _no_mistakes_command(home: Home, corpus: Corpus, store: Path) -> None:
+def _no_mistakes_command(home: Home, paths: PathPrefixes, corpus: Corpus, store: Path) -> None:
     """Copy the eval store of no-mistakes: cases, commits, pins and evaluations.
 
     The evaluations become results of grader v1. Importing again adds only what is new there,
     and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
     the rest is copied.
     """
-    result = import_eval_store(home, corpus, store, output.progress("Importing"))
+    result = import_eval_store(home, corpus, store, output.progress("Importing"), paths)
     output.warn(*result.warnings)
     output.warn_of_pools(corpus)
     output.show(result, import_blocks(result), wrap_logs=False)
@@ -157,17 +206,18 @@ def _no_mistakes_command(home: Home, corpus: Corpus, store: Path) -> None:
     metavar="OWNER/NAME=PATH",
     help="A clone, bare or not, that holds the commits. Repeatable.",
 )
+@_paths
 @options.own_corpus
 @output.formats
 def _aacr_command(
-    positive: Path | None, negative: Path | None, repos: tuple[str, ...], corpus: Corpus
+    positive: Path | None, negative: Path | None, repos: tuple[str, ...], paths: PathPrefixes, corpus: Corpus
 ) -> None:
     """Make a case of each pull request of AACR-Bench.
 
     Nothing is fetched: a pull request whose commits the clone lacks is named and skipped.
     Importing again adds only what is new.
     """
-    result = import_aacr(corpus, positive, negative, repos, output.progress("Importing"))
+    result = import_aacr(corpus, positive, negative, repos, output.progress("Importing"), paths)
     output.warn_of_pools(corpus)
     output.show(result, aacr_blocks(result), wrap_logs=False)
     if result.imported:

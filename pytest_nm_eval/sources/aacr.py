@@ -12,6 +12,7 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.command_result import CommandResult
@@ -85,6 +86,7 @@ def import_aacr(
     negative: Path | None,
     repos: Sequence[str],
     watched: Callable[[list[PullRequest]], Iterable[PullRequest]] = iter,
+    paths: Sequence[str] = (),
 ) -> AacrImport:
     """Make a case of each pull request whose clone is among `repos`, given as OWNER/NAME=PATH."""
     if not (positive or negative):
@@ -97,6 +99,8 @@ def import_aacr(
         git = clones.get(pull.repo.lower())
         change = _change(git, pull) if git else NO_CLONE
         if isinstance(change, ReviewedChange):
+            if not PathPrefixes(paths).touched_by(change.lines):
+                continue
             try:
                 with writing(corpus) as writer:
                     frozen = freeze(writer, change, list(pull.gold.values()))

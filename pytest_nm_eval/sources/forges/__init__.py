@@ -99,6 +99,8 @@ class Forge(Protocol):
     url: str
     # What stands between the name and a pull request's number, such as `#`.
     number_sign: str
+    # What the host calls a pull request.
+    noun: str
 
     def close(self) -> None: ...
 

@@ -129,7 +129,7 @@ class BotReviews:
 
 
 def _read_note(note: Comment) -> Summary:
-    """Bots also chat and report builds there, so a note's prose needs a place or a review's title."""
+    """Bots also chat in notes, so a note's prose needs a place, or the title of a review."""
     read = read_summary(note.body)
     if _TITLED_AS_REVIEW.match(bot_text(note.body).text) and not read.says_clean:
         return read

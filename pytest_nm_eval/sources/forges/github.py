@@ -59,7 +59,7 @@ _DELETED_ACCOUNT = "ghost"
 class GitHub:
     """The repository OWNER/NAME as a `Forge`. `tell` is told of each wait. Close it after use."""
 
-    number_sign = "#"
+    number_sign, noun = "#", "pull request"
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
         self.name, self.url = name.strip().removesuffix(".git"), checked_api_url(url)

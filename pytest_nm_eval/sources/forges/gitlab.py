@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -64,18 +64,18 @@ class _Version(TypedRecord):
 class _Note(TypedRecord):
     id: int
     body: str = ""
-    author: dict[str, Any] = {}
+    author: Mapping[str, Any] = {}
     created_at: AwareDatetime
     updated_at: AwareDatetime | None = None
     system: bool = False
     internal: bool = False
-    position: dict[str, Any] = {}
+    position: Mapping[str, Any] = {}
 
 
 class GitLab:
     """The project GROUP/PROJECT as a `Forge`. `tell` is told of each wait. Close it after use."""
 
-    number_sign = "!"
+    number_sign, noun = "!", "merge request"
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
         self.name = name.strip().strip("/").removesuffix(".git")
@@ -126,7 +126,8 @@ class GitLab:
             said = self._account(note.author) | {"body": note.body, "time": note.created_at}
             if note.position:
                 threads.append(thread := _thread(note, said, pull, versions))
-                if shown and thread.commit in (shown.head_commit_sha, *{thread.commit} - {*bases}):
+                # A single commit has no version, and a new target branch gives a head a second one.
+                if shown and (thread.commit not in bases or thread.commit == shown.head_commit_sha):
                     bases[thread.commit] = shown.base_commit_sha
             else:
                 # A note that was edited after a push may be about either version.
@@ -145,7 +146,7 @@ class GitLab:
         """A passed job does not say which bot read the change."""
         return set()
 
-    def _account(self, author: dict[str, Any]) -> dict[str, Any]:
+    def _account(self, author: Mapping[str, Any]) -> dict[str, Any]:
         login = str(author.get("username") or "ghost")
         if login not in self._is_bot:
             self._is_bot[login] = bool(author.get("bot") or _BOT_LOGIN.match(login))

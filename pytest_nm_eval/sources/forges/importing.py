@@ -98,9 +98,9 @@ class Importer:
     """Brings a repository's pull requests into a corpus."""
 
     def __init__(
-        self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool, paths: Sequence[str] = ()
+        self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool, paths: PathPrefixes
     ) -> None:
-        self._paths = PathPrefixes.parse(paths)
+        self._paths = paths
         self._forge, self._corpus, self._clone = forge, corpus, Clone(git, forge.name, fetch=fetch)
         # The pull requests read so far, by number, also after an error.
         self.done: dict[int, PullOutcome] = {}

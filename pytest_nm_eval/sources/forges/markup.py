@@ -49,7 +49,8 @@ _CATEGORY = (
 # Emoji, also as `:name:`, and categories such as "Nitpick (assertive)" or "issue (bug_risk):".
 _LEADING_LABELS = re.compile(
     rf"\A(?:[^\w\x00-\x7f]|[\s|]|:[a-z_]+:|\[{_CATEGORY}\]"
-    rf"|(?:__)?{_CATEGORY}(?: ?\([\w -]{{1,30}}\))?(?:__)? *(?::(?:__)?\s|[|\n]|[-\u2013\u2014] ))+",
+    rf"|(?:__)?{_CATEGORY}(?: ?\([\w -]{{1,30}}\))?(?:__)? *"
+    r"(?::(?:__)?\s|[|\n]|[-\u2013\u2014] ))+",
     re.IGNORECASE,
 )
 _SEVERITY_OF_MARK = {

@@ -20,10 +20,12 @@ from pytest_nm_eval.sources.forges.markup import (
 )
 
 _FOLD = re.compile(
-    rf"{CODE}|(?P<opens><details\b[^<>]*+>)(?:\s*+<summary\b[^<>]*+>(?P<title>.{{0,2000}}?)</summary>)?"
+    rf"{CODE}|(?P<opens><details\b[^<>]*+>)"
+    r"(?:\s*+<summary\b[^<>]*+>(?P<title>.{0,2000}?)</summary>)?"
     r"|(?P<closes></details>)|</?blockquote>",
     re.DOTALL | re.IGNORECASE,
 )
+_QUOTE_MARKS = re.compile(r"^(?:> ?)+(?:\[!\w+\])?", re.MULTILINE)
 _LINES = r"(?P<line>\d{1,9})(?:[-\u2013:]L?\d+)?"
 _FILE = (
     r"(?<![\w/.:@-])(?P<file>(?:[\w.@+-]{1,99}/){0,30}"
@@ -32,11 +34,12 @@ _FILE = (
 _PERMALINK = (
     rf"https?://[^\s#]{{1,300}}?/blob/\w+/(?P<file>[^\s#?]{{1,300}})(?:\?[\w=]+)?#L{_LINES}"
 )
+_AT_LINE = r"(?:[:\uff1a]L?|#L|,? \(?(?:(?:at|on|around) )?(?:[Ll]ines? |L))"
 _PLACES = [
     re.compile(pattern)
     for pattern in (
         _PERMALINK,
-        rf"{_FILE}[`*]*(?:[:\uff1a]L?|#L|,? \(?(?:(?:at|on|around) )?(?:[Ll]ines? |L))[`*]*{_LINES}",
+        rf"{_FILE}[`*]*{_AT_LINE}[`*]*{_LINES}",
         rf"\b[Ll]ines? {_LINES}[`*]* (?:of|in) [`*]*{_FILE}",
     )
 ]
@@ -107,10 +110,13 @@ _FAULT = (
     r"|vulnerab|inject|raises?|throws?|panic|drops?|los[est]|by zero|off.by.one)"
 )
 _OBJECTS = re.compile(
-    rf"^(?:however|but|unfortunately)\b|\b(?:but|I (?:found|noticed)|there is an?) .{{0,300}}{_FAULT}"
+    r"^(?:however|but|unfortunately)\b"
+    rf"|(?:, but|\bI (?:found|noticed)|\bthere is an?) .{{0,300}}{_FAULT}"
     rf"|\bnow {_FAULT}|\b(?:introduces|has) an? (?:\w+ ){{0,2}}(?:bug|regression|race|vulnerab)",
     re.IGNORECASE,
 )
+# As "Corrects" or "Moved" does in a list of changes.
+_STARTS_WITH_VERB = re.compile(r"[A-Z][a-z]{2,}(?:s|ed) (?!in |at |on )")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _FEWEST_WORDS = 4
 
@@ -167,7 +173,8 @@ def read_summary(body: str) -> Summary:
 
 
 def _blocks(body: str) -> Iterator[_Block]:
-    body = re.sub(r"^(?:> ?)+(?:\[!\w+\])?", "", body, flags=re.MULTILINE) + "\n</details>"
+    # An escaped underscore would split a path, and a closing tag ends the last block.
+    body = _QUOTE_MARKS.sub("", body).replace("\\_", "_") + "\n</details>"
     folds: tuple[str, ...] = ()
     start, is_read = 0, [True]
     for mark in _FOLD.finditer(body):
@@ -256,6 +263,8 @@ def _prose(blocks: list[_Block], says_clean: bool) -> Iterator[Finding]:
             source, title = f"{title}\n\n{block.source}", ""
             file, line = _place(source)
             is_plain = lead_in or bool(block.folds) or (says_clean and not re.search(_FAULT, text))
+            if lead_in and _STARTS_WITH_VERB.match(text) and "However" not in text:
+                continue
             for finding in finding_of(file, line, source):
                 said = _criticism(finding.description, is_description=is_plain and not file)
                 if len(WORD.findall(said)) >= _FEWEST_WORDS and (file or not block.folds):
@@ -285,9 +294,7 @@ def _place(text: str) -> tuple[str, int | None]:
 
 
 def _path(place: re.Match[str]) -> str:
-    return plain_path(
-        unquote(place["file"]) if "://" in place[0] else place["file"].replace("\\", "")
-    )
+    return plain_path(unquote(place["file"]) if "://" in place[0] else place["file"])
 
 
 def _plain(markdown: str) -> str:

@@ -1,8 +1,13 @@
 """The fixtures of the tests in this folder."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 from github_server import GitHub
 from github_team import TOKEN, Team, make_history
+
+from pytest_nm_eval.sources.forges import api, github
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +23,16 @@ def team(history, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
-    github = GitHub()
-    yield Team(github, history, tmp_path)
-    github.close()
+    server = GitHub()
+    yield Team(server, history, tmp_path)
+    server.close()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that an import would have slept."""
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, time=time.time)
+    for module in (api, github):
+        monkeypatch.setattr(module, "time", clock)
+    return slept

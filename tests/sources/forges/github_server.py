@@ -12,11 +12,13 @@ class GitHub:
     def __init__(self, page_size=2):
         self.page_size = page_size
         self.routes, self.faults, self.requests = {}, {}, []
+        self.headers = []
         github = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 github.requests.append((self.path, self.headers.get("Authorization")))
+                github.headers.append(self.headers)
                 status, headers, body = github.answer(self.path)
                 content = (body if isinstance(body, str) else json.dumps(body)).encode()
                 self.send_response(status)

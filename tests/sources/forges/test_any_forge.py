@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.sources.forges import Discussion, Pull, ReviewThread
 from pytest_nm_eval.sources.forges.importing import Importer
@@ -23,7 +24,7 @@ def test_threads_from_any_host_become_a_case(history, tmp_path):
     )
     pull = Pull(number=1, author="author", base=history.start, head=history.last)
     corpus = Corpus(tmp_path / "corpus")
-    importer = Importer(forge, Git.discover(history.repo), corpus, fetch=False)
+    importer = Importer(forge, Git.discover(history.repo), corpus, fetch=False, paths=PathPrefixes())
     result = importer.run([pull, pull], limit=None)
     (proposal,) = read_proposals(corpus.cases / result.imported[0])
     assert (proposal.id, proposal.line, proposal.evidence) == ("a-1", 5, "acted-on")

@@ -10,20 +10,14 @@ from support import snapshot
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.sources.forges import github
-from pytest_nm_eval.sources.forges.github import checked_api_url, find_token
+from pytest_nm_eval.sources.forges.api import checked_api_url
+from pytest_nm_eval.sources.forges.github import find_token
 
 PULLS = f"/repos/{NAME}/pulls"
 BAD_GATEWAY = (502, {}, "<html>Bad Gateway</html>")
 
 
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    class Clock:
-        slept = []  # noqa: RUF012
-        sleep = slept.append
-
-    monkeypatch.setattr(github, "time", Clock)
-    return Clock.slept
+pytestmark = pytest.mark.usefixtures("waits")
 
 
 @pytest.mark.parametrize("status", [403, 429])
@@ -149,3 +143,9 @@ def test_an_address_that_would_expose_a_secret_is_refused(url):
     with pytest.raises(NmEvalError, match="--api-url") as refusal:
         checked_api_url(url)
     assert "word" not in str(refusal.value)
+
+
+def test_every_request_pins_the_version_of_the_api(team, history):
+    team.add(*(comment(history.first, line) for line in range(1, 6)))
+    team.report()
+    assert {sent["X-GitHub-Api-Version"] for sent in team.github.headers} == {"2022-11-28"}

@@ -247,3 +247,13 @@ def test_choosing_pull_requests(team, history, options, numbers, pages):
     imported = team.report(*options)["imported"]
     assert [int(case.split("-")[2]) for case in imported] == numbers
     assert sum("/pulls?" in path for path, _ in team.github.requests) == pages
+
+
+def test_path_keeps_to_the_comments_on_a_part_of_the_repository(team, history):
+    last = history.last
+    team.add(comment(history.first), comment(last, path="sums.py"), comment(last, path="calc.py"))
+    assert team.report("--path", "sum")["imported"] == []
+    report = team.report("--path", "./sums.py", "--path", "docs/")
+    assert (len(report["imported"]), report["skipped"]) == (1, [])
+    assert [proposal.file for proposal in team.proposals(last)] == ["sums.py"]
+    assert "from the repository's root" in team.run("--path", "../shop").stderr
