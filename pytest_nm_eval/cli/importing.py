@@ -210,7 +210,11 @@ def _no_mistakes_command(home: Home, paths: PathPrefixes, corpus: Corpus, store:
 @options.own_corpus
 @output.formats
 def _aacr_command(
-    positive: Path | None, negative: Path | None, repos: tuple[str, ...], paths: PathPrefixes, corpus: Corpus
+    positive: Path | None,
+    negative: Path | None,
+    repos: tuple[str, ...],
+    paths: PathPrefixes,
+    corpus: Corpus,
 ) -> None:
     """Make a case of each pull request of AACR-Bench.
 

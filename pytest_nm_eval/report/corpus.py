@@ -133,8 +133,8 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
         yield Paragraph("To make a case of a change that you choose, use `nm-eval add`.")
 
 
-def github_blocks(result: "ForgeImport") -> Iterator[Block]:
-    yield Paragraph(f"Read {counted(result.pull_requests, 'pull request')}.")
+def forge_blocks(result: "ForgeImport", noun: str) -> Iterator[Block]:
+    yield Paragraph(f"Read {counted(result.pull_requests, noun)}.")
     yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
     cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")
     known = f", {len(result.unchanged)} already there" if result.unchanged else ""

@@ -93,3 +93,12 @@ def test_the_benchmarks_own_entries(tmp_path, shared):
             row.update(source_commit=base, target_commit=head)
     assert "Imported 3 pull requests" in run_import(tmp_path, *files, "gofr-dev/gofr=repo").stdout
     assert nm_eval("check").stdout == "Checked 3 cases: no faults.\n"
+
+
+def test_path_leaves_out_the_changes_elsewhere(tmp_path):
+    changes = [pull_request(tmp_path / "repo", {f"{name}/a.py": "x\n"}) for name in ("api", "web")]
+    rows = [entry(number, *change) for number, change in enumerate(changes, 1)]
+    (tmp_path / "p.json").write_text(json.dumps(rows))
+    nm_eval("import", "aacr", "--positive=p.json", "--repo=acme/shop=repo", "--path=web")
+    (case,) = read_cases(Corpus(tmp_path / "corpus_fixtures"))
+    assert case.changed_paths == ("web/a.py",)

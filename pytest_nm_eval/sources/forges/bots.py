@@ -54,15 +54,15 @@ class BotReviews:
         # The bots whose silence is no empty review, and those of which a part was not read.
         unclear, incomplete = set[str](), set[str]()
         for said, read in self._texts.items():
-            bot, findings = said.author, [_in_change(f, paths) for f in read.findings]
+            bot, findings = said.author, read.findings
             if not self._is_about(said, commit):
                 is_lost = not self._commits[said] and (findings or read.prose or read.says_found)
                 unclear |= {bot} if is_lost or said.commit == commit else set()
             elif read.is_incomplete:
                 incomplete.add(bot)
             elif findings or read.prose:
-                found[bot] += findings
-                prose = (_in_change(finding, paths) for finding in read.prose)
+                found[bot] += [self._placed(finding, commit, paths) for finding in findings]
+                prose = (self._placed(finding, commit, paths) for finding in read.prose)
                 found[bot] += [finding for finding in prose if not _repeats(finding, found[bot])]
             elif read.is_refusal or read.says_found:
                 unclear.add(bot)
@@ -70,8 +70,8 @@ class BotReviews:
                 found.setdefault(bot, [])
         for bot in sorted(self._passed_silently(commit, passed_checks) - unclear):
             found.setdefault(bot, [])
-        for bot, finding in self._still_standing(commit):
-            if bot in found and (finding := _in_change(finding, paths)) not in found[bot]:
+        for bot, finding in self._still_standing(commit, paths):
+            if bot in found and not _repeats(finding, found[bot]):
                 found[bot].append(finding)
         reviews = {bot: list(dict.fromkeys(findings)) for bot, findings in found.items()}
         return {**dict.fromkeys(unclear), **reviews, **dict.fromkeys(incomplete)}
@@ -112,20 +112,32 @@ class BotReviews:
             if commit.startswith(tuple(_REVIEWED_BEFORE.findall(normalized(said.body).lower())))
         }
 
-    def _still_standing(self, commit: str) -> Iterator[tuple[str, Finding]]:
+    def _still_standing(self, commit: str, paths: Sequence[str]) -> Iterator[tuple[str, Finding]]:
         """Bots do not repeat themselves after a push, so a finding holds while its line stays."""
         reviewed = self._discussion.first_review_of(commit)
         for thread in self._threads:
             is_earlier = reviewed and thread.time and thread.time < reviewed
             if is_earlier and (line := self._clone.follow(thread, commit)):
                 yield from ((thread.author, f) for f in finding_of(thread.path, line, thread.body))
-        for said, read in self._summaries.items():
-            is_earlier = reviewed and said.time and said.time < reviewed
-            for finding in read.findings if is_earlier and self._commits[said] != commit else ():
-                now = self._clone.trace(finding.file, finding.line, self._commits[said], commit)
+        for said, read in self._texts.items():
+            then = self._commits[said]
+            if then == commit or not (reviewed and said.time and said.time < reviewed):
+                continue
+            for written in (one for one in read.findings + read.prose if one.line):
+                finding = self._placed(written, then, paths)
+                now = self._clone.trace(finding.file, finding.line, then, commit)
                 if now.is_unchanged:
                     place = {"file": now.path, "line": now.line}
                     yield said.author, finding.model_copy(update=place)
+
+    def _placed(self, finding: Finding, commit: str, paths: Sequence[str]) -> Finding:
+        """The finding with the whole path of a changed file that it names only by its end."""
+        names = [finding.file] if finding.file else re.findall(r"[\w./-]*\w", finding.description)
+        endings = tuple(f"/{name}" for name in names if finding.file or "." in name)
+        meant = [path for path in paths if f"/{path}".endswith(endings)]
+        if len(meant) != 1 or (finding.file and self._clone.file(commit, finding.file)):
+            return finding
+        return finding.model_copy(update={"file": meant[0]})
 
 
 def _read_note(note: Comment) -> Summary:
@@ -134,14 +146,6 @@ def _read_note(note: Comment) -> Summary:
     if _TITLED_AS_REVIEW.match(bot_text(note.body).text) and not read.says_clean:
         return read
     return read._replace(prose=[finding for finding in read.prose if finding.file])
-
-
-def _in_change(finding: Finding, paths: Sequence[str]) -> Finding:
-    """The finding with the whole path of a changed file that it names only by its end."""
-    names = {finding.file} if finding.file else re.findall(r"[\w./-]*\w", finding.description)
-    endings = tuple(f"/{name}" for name in names if finding.file or "." in name)
-    meant = [path for path in paths if f"/{path}".endswith(endings)]
-    return finding.model_copy(update={"file": meant[0]}) if len(meant) == 1 else finding
 
 
 def _repeats(paragraph: Finding, others: Sequence[Finding]) -> bool:

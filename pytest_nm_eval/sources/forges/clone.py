@@ -91,7 +91,7 @@ class Clone:
 
     def lines_of(self, thread: ReviewThread) -> tuple[int | None, int | None]:
         """A thread's first and last line, checked against the file that it was opened on."""
-        first, last, text = thread.line, thread.end_line, self._file(thread.commit, thread.path)
+        first, last, text = thread.line, thread.end_line, self.file(thread.commit, thread.path)
         if not (text and first and last):
             return None, None
         lines = dict(enumerate(text.removesuffix("\n").split("\n"), 1))
@@ -109,12 +109,12 @@ class Clone:
         # The commented line and the three before it are enough to recognise the place.
         rows = [row for row in thread.hunk.split("\n") if row[:1] in ("+", " ")][-4:]
         quoted = "".join(f"\n{row[1:]}" for row in rows) + "\n"
-        text = f"\n{self._file(commit, thread.path)}\n"
+        text = f"\n{self.file(commit, thread.path)}\n"
         if not rows or thread.is_on_removed_line or text.count(quoted) != 1:
             return None
         return text.count("\n", 0, text.index(quoted)) + len(rows)
 
-    def _file(self, commit: str, path: str) -> str:
+    def file(self, commit: str, path: str) -> str:
         return Commits(self.git, commit, commit).file(path) or ""
 
     def _base(self, pull: Pull, commit: str, bases: Mapping[str, str]) -> str | None:

@@ -126,7 +126,8 @@ class _MarkupStripper:
                 paragraphs.append(html.unescape(self._without_tags(token.content)))
             elif token.type == "inline" and not _LABELS_OR_LINKS.match(token.content[:500]):
                 paragraphs.append("".join(self._inline(token)))
-        text = _tidied(_FOOTER.sub("", "\n\n".join(map(str.strip, paragraphs))))
+        said = (one.strip() for one in paragraphs if _LEADING_LABELS.sub("", f"{one}\n"))
+        text = _tidied(_FOOTER.sub("", "\n\n".join(said)))
         return CommentText(
             _LEADING_LABELS.sub("", f"{text}\n").strip(), "\n".join(code).strip("\n")
         )

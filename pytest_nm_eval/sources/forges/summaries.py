@@ -111,6 +111,7 @@ _FAULT = (
 )
 _OBJECTS = re.compile(
     r"^(?:however|but|unfortunately)\b"
+    rf"|^th(?:e|is) \w+ (?:breaks|crashes|leaks|(?:makes|causes|will|can) .{{0,99}}{_FAULT})"
     rf"|(?:, but|\bI (?:found|noticed)|\bthere is an?) .{{0,300}}{_FAULT}"
     rf"|\bnow {_FAULT}|\b(?:introduces|has) an? (?:\w+ ){{0,2}}(?:bug|regression|race|vulnerab)",
     re.IGNORECASE,

@@ -12,6 +12,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.reading import (
     left_out_keys,
     read_case,
@@ -75,6 +76,7 @@ def import_eval_store(
     corpus: Corpus,
     store: Path,
     watched: Callable[[list[Path]], Iterable[Path]] = iter,
+    paths: Sequence[str] = (),
 ) -> NoMistakesImport:
     """Copy what is new. The case folders pass through `watched`, which may show progress."""
     refuse_no_mistakes_store(corpus, home.root)
@@ -95,6 +97,8 @@ def import_eval_store(
         for folder in watched(home.corpus.case_folders()):
             with imported.noting_faults(f"case {folder.name}: "):
                 case = read_case(home.corpus, folder)
+                if not PathPrefixes(paths).touched_by(case.changed_paths):
+                    continue
                 _import_case(writer, case, mask, imported)
                 doubts = fixed_later(corpus.cases / case.id)
                 warnings = [*left_out_keys(folder), *doubts]

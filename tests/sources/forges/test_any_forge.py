@@ -24,7 +24,9 @@ def test_threads_from_any_host_become_a_case(history, tmp_path):
     )
     pull = Pull(number=1, author="author", base=history.start, head=history.last)
     corpus = Corpus(tmp_path / "corpus")
-    importer = Importer(forge, Git.discover(history.repo), corpus, fetch=False, paths=PathPrefixes())
+    importer = Importer(
+        forge, Git.discover(history.repo), corpus, fetch=False, paths=PathPrefixes()
+    )
     result = importer.run([pull, pull], limit=None)
     (proposal,) = read_proposals(corpus.cases / result.imported[0])
     assert (proposal.id, proposal.line, proposal.evidence) == ("a-1", 5, "acted-on")

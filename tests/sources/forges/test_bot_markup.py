@@ -193,7 +193,9 @@ def test_a_walkthrough_has_no_findings(body):
 
 
 def test_findings_that_follow_one_another_stay_apart():
-    body = f"{BLOB}/a%20b.py#L1\nOne `</details>`.\n\n---\n\n{BLOB}/c.py#L2\nTwo.\n**d.py:3**\nThree."
+    body = (
+        f"{BLOB}/a%20b.py#L1\nOne `</details>`.\n\n---\n\n{BLOB}/c.py#L2\nTwo.\n**d.py:3**\nThree."
+    )
     assert read(body) == [
         ("a b.py", 1, "One `</details>`."),
         ("c.py", 2, "Two."),

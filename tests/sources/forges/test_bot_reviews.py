@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from github_team import BOT, comment, day, review
-from support import git
+from support import commit, git
 
 LOSS = "The sum drops the remainder."
 CLEAN = "No actionable comments were generated in the recent review."
@@ -100,7 +100,10 @@ def test_findings_outlast_the_note_that_held_them(team, history):
 def test_a_folded_finding_holds_while_its_line_is_unchanged(team, history):
     old, new = history.first, history.last
     body = f"**calc.py:5**\n{LOSS}\n\n**calc.py:10**\nOdd value."
-    team.add(comment(new, path="sums.py", created_at=day(6)), reviews=[review(old, body), review(new, submitted_at=day(6))])
+    team.add(
+        comment(new, path="sums.py", created_at=day(6)),
+        reviews=[review(old, body), review(new, submitted_at=day(6))],
+    )
     team.report()
     assert found(team, new) == ["sums.py:11"]
 
@@ -151,3 +154,13 @@ def test_the_commit_that_a_review_names_outranks_githubs(team, history):
     team.add(comment(old), comment(new), reviews=[review(new, body)])
     team.report()
     assert (found(team, old), found(team, new)) == (["calc.py:5"], None)
+
+
+@pytest.mark.parametrize(("named", "meant"), [("sums.py", "lib/sums.py"), ("calc.py", "calc.py")])
+def test_a_file_that_is_named_by_its_end_gets_its_path(team, history, tmp_path, named, meant):
+    team.repo = shutil.copytree(history.repo, tmp_path / "nested")
+    git(team.repo, "switch", "-q", "--detach", history.start)
+    at = commit(team.repo, "Nest", {"lib/sums.py": "x\n", "lib/calc.py": "x\n"})
+    team.add(reviews=[review(at, f"`{named}:1` drops the remainder.")])
+    team.report()
+    assert found(team, at) == [f"{meant}:1"]

@@ -140,7 +140,9 @@ def test_ranges_removed_lines_and_whole_files(lab, history):
 
 def test_after_a_squash_the_reviewed_commit_is_named_or_fetched(lab, history, tmp_path):
     origin = shutil.copytree(history.repo, tmp_path / "origin")
-    squash = git(origin, "commit-tree", "-m", "Sums", "-p", history.moved, f"{history.last}^{{tree}}")
+    squash = git(
+        origin, "commit-tree", "-m", "Sums", "-p", history.moved, f"{history.last}^{{tree}}"
+    )
     git(origin, "reset", "-q", "--hard", squash)
     lab.repo = tmp_path / "fresh"
     git(tmp_path, "clone", "-q", "--single-branch", f"file://{origin}", lab.repo)
@@ -191,13 +193,22 @@ def test_bots_are_recorded_for_the_version_that_they_reviewed(lab, history):
         {name: [f.line for f in findings] for name, findings in lab.recorded(commit).items()}
         for commit in (history.first, history.rebased)
     ]
-    assert lines == [{"helper": [10, 5], "gitlabduo": [], "group_9_bot_1f": [5]}, {"helper": [10, 5]}]
+    assert lines == [
+        {"helper": [10, 5], "gitlabduo": [], "group_9_bot_1f": [5]},
+        {"helper": [10, 5]},
+    ]
     assert sum("/users/" in path for path, _ in lab.github.requests) == 2
 
 
 @pytest.mark.parametrize(
     ("options", "numbers"),
-    [([], "321"), (["--pr=1"], "1"), (["--since=2026-01-12"], "32"), (["--limit=1"], "3"), (["--path=docs"], "")],
+    [
+        ([], "321"),
+        (["--pr=1"], "1"),
+        (["--since=2026-01-12"], "32"),
+        (["--limit=1"], "3"),
+        (["--path=docs"], ""),
+    ],
 )
 def test_choosing_merge_requests(lab, history, options, numbers):
     for number in (1, 2, 3):

@@ -162,3 +162,9 @@ def test_an_unknown_key_of_a_label_costs_only_itself(work, reference):
 
     assert "unknown key 'confidence'" in warning
     assert work.gold(case["id"]) == case["gold"]
+
+
+def test_path_leaves_out_the_cases_elsewhere_with_their_evaluations(work):
+    outcome = work.json(*IMPORT, "--path", "no/such/folder")
+
+    assert (outcome["cases"], outcome["evaluations"]) == (0, 0)
