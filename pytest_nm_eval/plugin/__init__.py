@@ -61,7 +61,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """Keep pytest out of cases, whose tests and conftests are code under review."""
-    return True if collection_path.parent.name == "cases" and _is_case(collection_path) else None
+    if collection_path.parent.name != "cases" or not (collection_path / "manifest.json").is_file():
+        return None
+    parts = ("change.patch", "base", "labels.json", "original")
+    return any((collection_path / name).exists() for name in parts) or None
 
 
 def _ini_candidates(config: pytest.Config) -> object:
@@ -69,9 +72,3 @@ def _ini_candidates(config: pytest.Config) -> object:
         return config.getini("nm_eval_candidate")
     except TypeError as error:
         raise pytest.UsageError(str(error)) from error
-
-
-def _is_case(folder: Path) -> bool:
-    return (folder / "manifest.json").is_file() and any(
-        (folder / name).exists() for name in ("change.patch", "base", "labels.json", "original")
-    )

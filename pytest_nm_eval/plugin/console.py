@@ -20,7 +20,6 @@ from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.session.budget import amounts
 from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.session.resuming import RunState
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.text import counted, printable
@@ -33,13 +32,33 @@ _HISTORY = 200
 
 
 class Console:
+    """The plugin that writes to the terminal."""
+
     def __init__(self, config: pytest.Config, session: RunSession) -> None:
         self._config, self._session = config, session
-        self._budget = session.coordinator.budget
+        self._settings, self._budget = session.plan.settings, session.coordinator.budget
+        self._reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
         self._warned: set[str] = set()
         self._left: set[str] = set()
         self._to_make = 0
         self._started = self._last_progress = time.monotonic()
+
+    def pytest_report_header(self) -> list[str]:
+        plan, settings = self._session.plan, self._settings
+        graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
+        limits = {
+            "baseline": settings.baseline and _short(settings.baseline),
+            "max-drop": settings.max_drop,
+            "max-noise": settings.max_noise,
+            "fail-under": " ".join(settings.fail_under) or None,
+        }
+        gate = ", ".join(f"{name} {value}" for name, value in limits.items() if value is not None)
+        lines = (
+            f"{_short(settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
+            plan.grader_choice.describe(),
+            f"the gate is on ({gate})" if settings.gated else "the gate is off",
+        )
+        return [printable(f"nm-eval: {line}") for line in lines]
 
     def packed(self, done: int, layers: int) -> None:
         """While history is packed, before the first review."""
@@ -55,15 +74,21 @@ class Console:
             self._say(_plan_line(self._session, state))
         for note in state.notes:
             self._say(note)
+        for case in {replay.case.id: replay.case for replay in state.replays.values()}.values():
+            for gold in filter(has_only_version_causes, case.gold):
+                self.warn(
+                    f"{case.id}: gold {gold.id or gold.place} has only version words as its "
+                    "cause_words, so from grader v2 on no finding can name its cause"
+                )
         self._budget.foresee(e for e in self._session.plan.candidates if e.name in state.cases)
-        for text in _gold_warnings(state):
-            self.warn(text)
-        self._warn_of_budget()
+        self.warn(*self._budget.warnings)
 
-    def advanced(self, name: str) -> None:
-        """After each item: any new warning and, now and then, what is spent and what is left."""
-        self._left.discard(name)
-        self._warn_of_budget()
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """After each review: any new warning and, now and then, what is spent and what is left."""
+        if nodeid not in self._session.names:
+            return
+        self._left.discard(self._session.names[nodeid])
+        self.warn(*self._budget.warnings)
         now, made = time.monotonic(), self._to_make - len(self._left)
         if made and self._left and now - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = now
@@ -72,48 +97,34 @@ class Console:
             parts = [f"{made:,} of {self._to_make:,} done", spent and f"{spent} spent"]
             self._say(", ".join(filter(None, [*parts, f"about {left} left"])))
 
-    def warn(self, text: str) -> None:
-        """Say something once."""
-        if text not in self._warned:
-            self._warned.add(text)
-            self._say(f"warning: {scrub(text)}", "warning")
-
-    def ended(self, ending: RunEnding) -> None:
-        if self._reporter is None:
+    def pytest_terminal_summary(self) -> None:
+        if not (ending := self._session.ending):
             return
+        verbose = self._config.option.verbose > 0
+        blocks = list(_summary(self._session, ending, verbose))
         misses = {name: r for name, r in ending.deciding.items() if r.outcome == "missed"}
-        shown = self._wants_misses()
-        if misses and shown:
+        if misses and (verbose or self._settings.strict or any(map(self._reporter.hasopt, "ms"))):
             self._reporter.section("missed")
             self._write(block for item in misses.items() for block in miss_blocks(*item))
-        blocks = list(_summary(self._session, ending, self._config.option.verbose > 0))
-        if misses and not shown:
+        elif misses:
             blocks.append(Paragraph("Add -rm to see what each missed item missed.", "muted"))
         if blocks:
             self._reporter.section("nm-eval")
             self._write(blocks)
         if not ending.is_whole and ending.state.replays:
-            self._say_how_to_resume()
+            # With early stop, the resumed run would end at once for the same reason.
+            args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
+            command = shlex.join(["pytest", *args, *([] if _RESUME in args else [_RESUME])])
+            raised = ", with a higher budget" if self._budget.exhausted else ""
+            self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
+            self._reporter.write_line(f"  {printable(scrub(command))}")
 
-    def _say_how_to_resume(self) -> None:
-        # With early stop, the resumed run would end at once for the same reason.
-        args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
-        command = shlex.join(["pytest", *args, *([] if _RESUME in args else [_RESUME])])
-        raised = ", with a higher budget" if self._budget.exhausted else ""
-        self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
-        self._reporter.write_line(f"  {printable(scrub(command))}")
-
-    def _wants_misses(self) -> bool:
-        asked = any(self._reporter.hasopt(char) for char in "ms")
-        return asked or self._config.option.verbose > 0 or self._session.plan.settings.strict
-
-    def _warn_of_budget(self) -> None:
-        for text in list(self._budget.warnings):
-            self.warn(text)
-
-    @property
-    def _reporter(self) -> Any:
-        return self._config.pluginmanager.get_plugin("terminalreporter")
+    def warn(self, *texts: str) -> None:
+        """Say those of the warnings that have not been said yet."""
+        for text in texts:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._say(f"warning: {scrub(text)}", "warning")
 
     def _say(self, text: str, tone: Tone = "plain") -> None:
         if self._reporter is not None:
@@ -126,23 +137,6 @@ class Console:
     def _write(self, blocks: Iterable[Block]) -> None:
         writer = self._config.get_terminal_writer()
         writer.line(to_terminal(blocks, width=writer.fullwidth, color=writer.hasmarkup))
-
-
-def header(plan: Plan) -> list[str]:
-    settings = plan.settings
-    graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
-    limits = {
-        "baseline": settings.baseline and _short(settings.baseline),
-        "max-drop": settings.max_drop,
-        "max-noise": settings.max_noise,
-        "fail-under": " ".join(settings.fail_under) or None,
-    }
-    gate = ", ".join(f"{name} {value}" for name, value in limits.items() if value is not None)
-    return [
-        f"nm-eval: {_short(settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
-        f"nm-eval: {plan.grader_choice.describe()}",
-        f"nm-eval: the gate is on ({gate})" if settings.gated else "nm-eval: the gate is off",
-    ]
 
 
 def _plan_line(session: RunSession, state: RunState) -> str:
@@ -171,15 +165,6 @@ def _plan_line(session: RunSession, state: RunState) -> str:
         is_complete = all(part.covers_all for part in parts)
         line += f"; from history, likely {'' if is_complete else 'over '}{usage}"
     return line
-
-
-def _gold_warnings(state: RunState) -> Iterator[str]:
-    for case in {case.id: case for own in state.cases.values() for case in own}.values():
-        for gold in filter(has_only_version_causes, case.gold):
-            yield (
-                f"{case.id}: gold {gold.id or gold.place} has only version words as its "
-                "cause_words, so from grader v2 on no finding can name its cause"
-            )
 
 
 def _summary(session: RunSession, ending: RunEnding, detailed: bool) -> Iterator[Block]:

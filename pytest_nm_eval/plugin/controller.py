@@ -3,7 +3,7 @@
 Without xdist, it is also the process that runs the items.
 """
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from pytest_nm_eval.corpus.layout import in_no_mistakes_home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.console import Console, header
+from pytest_nm_eval.plugin.console import Console
 from pytest_nm_eval.plugin.items import Items, scores_in
-from pytest_nm_eval.session.ending import RunEnding
 from pytest_nm_eval.session.options import Configuration, Options, pytest_sources, read_options
-from pytest_nm_eval.session.run import RunSession, Selection
+from pytest_nm_eval.session.resuming import Selection
+from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.session.settings import Settings, read_settings
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.text import printable
@@ -41,8 +41,9 @@ def start_run(config: pytest.Config) -> bool:
         if settings is None:
             return False
         controller = Controller(config, settings)
-        plan, coordinator = controller.session.plan, controller.session.coordinator
-        plugins = [controller, Items(config, plan, coordinator, controller.open)]
+        session = controller.session
+        items = Items(config, session.plan, session.coordinator, controller.open)
+        plugins = [controller, controller.console, items]
         if config.pluginmanager.has_plugin("dsession"):
             from pytest_nm_eval.plugin.distribution import Distribution
 
@@ -78,18 +79,13 @@ class Controller:
         self._config = config
         self.session = RunSession(settings, config.hook, self._show_to_plugins)
         self.console = Console(config, self.session)
-        # Each review's name by its item's id, which other plugins may have changed.
-        self.names: Mapping[str, str] = {}
-        self._ending: RunEnding | None = None
-
-    def pytest_report_header(self) -> list[str]:
-        return list(map(printable, header(self.session.plan)))
+        config.add_cleanup(self.session.coordinator.writer.close)
+        self._runs_items = not any(config.getoption(name, False) for name in _DRY_RUN_OPTIONS)
 
     def open(self, selection: Selection) -> None:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
         if self.session.state:
             return
-        self.names = selection.items
         with _as_usage_error():
             temporary = compat.temporary_folder(self._config) if self._runs_items else None
             self.console.opened(self.session.open(selection, temporary, self.console.packed))
@@ -98,11 +94,7 @@ class Controller:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and (scores := scores_in(report)):
-            self.session.take(self.names[report.nodeid], scores)
-
-    def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        if nodeid in self.names:
-            self.console.advanced(self.names[nodeid])
+            self.session.take(self.session.names[report.nodeid], scores)
 
     # First, so that the run has ended by the time the JSON report and the summary are written.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -110,25 +102,15 @@ class Controller:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.shouldfail:
             self.session.coordinator.halt("the run was interrupted")
         if self.session.state and self._runs_items:
-            self._ending = self.session.end()
-            session.exitstatus = self._ending.exit_status(session.exitstatus, session.testsfailed)
+            ending = self.session.end()
+            session.exitstatus = ending.exit_status(session.exitstatus, session.testsfailed)
         yield
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:
-        if self._ending:
-            json_report["nm_eval"] = self._ending.to_json()
-
-    def pytest_terminal_summary(self) -> None:
-        if self._ending:
-            self.console.ended(self._ending)
-
-    def pytest_unconfigure(self) -> None:
-        self.session.coordinator.writer.close()
-
-    @property
-    def _runs_items(self) -> bool:
-        return not any(self._config.getoption(name, False) for name in _DRY_RUN_OPTIONS)
+        if ending := self.session.ending:
+            gate = {"gate": ending.verdict.model_dump(mode="json")} if ending.verdict else {}
+            json_report["nm_eval"] = ending.report.to_json() | gate
 
     def _show_to_plugins(self, result: Result) -> None:
         try:

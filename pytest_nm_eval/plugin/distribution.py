@@ -5,7 +5,7 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -19,12 +19,12 @@ from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.items import ItemEnding, Items, ending_of, not_run
+from pytest_nm_eval.plugin.items import Items, ending_of, not_run
 from pytest_nm_eval.session.coordinator import Coordinator, Permit
 from pytest_nm_eval.session.option_fields import FLAGS
 from pytest_nm_eval.session.options import path_from
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.run import Selection
+from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.settings import Settings, locate
 from pytest_nm_eval.text import printable
 
@@ -96,7 +96,7 @@ class Distribution:
                 raise
             raise session.Interrupted("every worker is lost") from None
         finally:
-            # A worker that finds its line closed ends its reviewer.
+            # A worker that finds its channel closed ends its reviewer.
             for channel in self._channels:
                 with suppress(OSError):
                     channel.close()
@@ -105,8 +105,8 @@ class Distribution:
         self._last_loss = error
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        """Report the item in the three phases that pytest's reports expect, xdist's being last."""
-        replay = self._plan.replays.get(self._controller.names.get(crashitem, ""))
+        """Report a dead worker's item as set-up, call and teardown; `report` becomes the last."""
+        replay = self._plan.replays.get(self._controller.session.names.get(crashitem, ""))
         if replay is None:
             return
         review = self._coordinator.reviews.get(replay.name)
@@ -119,13 +119,10 @@ class Distribution:
                 review = self._coordinator.record(Try(review=review))
             results = self._plan.graded(review, free=True)
             ending = ending_of(results, strict=self._plan.settings.strict)
-        self._report_phases(report, ending, replay.name)
-
-    def _report_phases(self, last: pytest.TestReport, ending: ItemEnding, name: str) -> None:
-        last.location = (last.location[0], 0, name)
-        last.outcome, last.longrepr, last.when = "passed", None, "teardown"
-        last.user_properties = list(ending.properties.items())
-        setup, call = copy.copy(last), copy.copy(last)
+        report.location = (report.location[0], 0, replay.name)
+        report.outcome, report.longrepr, report.when = "passed", None, "teardown"
+        report.user_properties = list(ending.properties.items())
+        setup, call = copy.copy(report), copy.copy(report)
         setup.when, call.when = "setup", "call"
         ending.write_into(call)
         self._config.hook.pytest_runtest_logreport(report=setup)
@@ -146,7 +143,7 @@ class Distribution:
             channel.send(answer)
 
     def _for_workers(self, args: Iterable[object]) -> tuple[str, ...]:
-        """The arguments less our bare paths, which xdist refuses to send to another disk."""
+        """The arguments with no corpus or option value as a bare path, which xdist may refuse."""
         kept: list[str] = []
         here = self._config.invocation_params.dir
         for arg in map(str, args):
@@ -185,7 +182,7 @@ class RemoteCoordinator:
             self._reviewing &= method not in ("begin", "record", "halt")
             answer = self.send("call", method, parameters.dump_json(arguments))
             value = returned.validate_json(answer)
-            self._reviewing |= isinstance(value, Permit) and value.is_granted
+            self._reviewing |= isinstance(value, Permit) and not (value.reuse or value.refusal)
             return value
 
         return call
@@ -218,7 +215,13 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
             "input": [(line, f if f.is_dir() else here) for line, f in settings.input],
         }
         plan = Plan(settings.model_copy(update=own), config.hook, coordinator)
-        _check_alike(plan.fingerprints(), orders["fingerprints"])
+        ours, theirs = plan.fingerprints(), orders["fingerprints"]
+        if names := [name for name in theirs | ours if ours.get(name) != theirs.get(name)]:
+            more = ", ..." if len(names) > _DIFFERENCES_SHOWN else ""
+            raise NmEvalError(
+                f"it differs from the controller in {', '.join(names[:_DIFFERENCES_SHOWN])}{more}; "
+                "copy the controller's to it"
+            )
     except NmEvalError as error:
         coordinator.send("refuse", str(error))
         compat.collect_only_from(config, [])
@@ -226,20 +229,10 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
         config.pluginmanager.register(Items(config, plan, coordinator, coordinator.select))
 
 
-def _check_alike(ours: Mapping[str, str], theirs: Mapping[str, str]) -> None:
-    if names := [name for name in {**theirs, **ours} if ours.get(name) != theirs.get(name)]:
-        more = ", ..." if len(names) > _DIFFERENCES_SHOWN else ""
-        raise NmEvalError(
-            f"it differs from the controller in {', '.join(names[:_DIFFERENCES_SHOWN])}{more}; "
-            "copy the controller's to it"
-        )
-
-
 def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:
     """This machine's copy of the corpus that the controller, working in `folder`, has."""
     here = config.invocation_params.dir
-    named = os.environ.get(_CORPUS_VARIABLE)
-    if named:
+    if named := os.environ.get(_CORPUS_VARIABLE):
         return here / Path(named).expanduser()
     if here == folder:
         return corpus

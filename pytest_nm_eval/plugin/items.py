@@ -20,7 +20,8 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.report.review import failure_text, reason_line
 from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.run import NotRunError, ReviewRunner, Selection
+from pytest_nm_eval.session.resuming import Selection
+from pytest_nm_eval.session.run import NotRunError, ReviewRunner
 
 Announce = Callable[[Selection], None]
 

@@ -40,10 +40,6 @@ class Permit(Record):
     reuse: Review | None = None
     refusal: str | None = None
 
-    @property
-    def is_granted(self) -> bool:
-        return not (self.reuse or self.refusal)
-
 
 class Coordinator:
     """It lives in the controller. Each xdist worker's calls arrive on a thread of its own."""
@@ -60,7 +56,7 @@ class Coordinator:
         # The judges' calls.
         self.charges: list[ModelCall] = []
         self.refused_a_judge = False
-        # They hold for this run only: a baseline is untrusted, so they stay out of the cache.
+        # The judge's verdicts in the baseline. That file is untrusted, so they are never stored.
         self.baseline_verdicts: dict[str, bool] = {}
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
@@ -103,8 +99,8 @@ class Coordinator:
         with self._lock:
             review, candidate = self._state.in_this_run(made.review), made.review.candidate
             self.budget.spend(review)
-            if not self._state.is_as_planned(review):
-                # It is kept, since it was paid for, but it fills no place in the plan.
+            if self._state.what_changed(review):
+                # Its case or reviewer was edited. It was paid for, but fills no place in the plan.
                 self.writer.add_review(review, made.transcript)
                 return review
             fatal = review.error_kind == "fatal"

@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
@@ -30,33 +28,25 @@ OK, FAILED, CUT_SHORT, NOTHING_GRADED = 0, 1, 2, 5
 class RunEnding:
     state: RunState
     coordinator: Coordinator
-    # By replay name, under the grader that decides outcomes.
+    # Each review's result under the first grader, which decides outcomes, by the review's name.
     deciding: Mapping[str, Result]
     report: Report
     verdict: GateVerdict | None
     html: Path | None = None
 
-    @cached_property
-    def not_run(self) -> Counter[str]:
-        """For each candidate, the planned replays that have no review."""
-        replays = self.state.replays.items()
-        return Counter(replay.ready.name for name, replay in replays if name not in self.deciding)
-
-    @cached_property
-    def outcomes(self) -> set[str]:
-        return {result.outcome for result in self.deciding.values()}
+    def __post_init__(self) -> None:
+        # For each candidate, the planned replays that have no review.
+        replays, results = self.state.replays.values(), self.deciding.values()
+        self.not_run = Counter(r.ready.name for r in replays if r.name not in self.deciding)
+        self.outcomes = {result.outcome for result in results}
+        # The reviews that a grader or a judge failed on. A resume asks again.
+        self.ungraded = sum(bool(r.score.ungraded or r.score.judge_error) for r in results)
 
     @property
     def is_whole(self) -> bool:
         """Whether resuming would have nothing to do."""
         errors = self.coordinator.writer.errors
         return not (self.not_run or "failed" in self.outcomes or errors or self.ungraded)
-
-    @cached_property
-    def ungraded(self) -> int:
-        """The reviews that a grader or a judge failed on. A resume asks again."""
-        scores = (result.score for result in self.deciding.values())
-        return sum(bool(score.ungraded or score.judge_error) for score in scores)
 
     def exit_status(self, status: int, failed_items: int) -> int:
         """The run's exit status, given the one that pytest arrived at."""
@@ -75,7 +65,7 @@ class RunEnding:
             or status == CUT_SHORT
         ):
             return CUT_SHORT
-        # A gate can pass on items that are all pending, if they are unsettled alike on both sides.
+        # The gate has passed, which it can even if every item is pending, as in the baseline.
         if self.verdict:
             return OK
         scores = [result.score for result in self.deciding.values()]
@@ -97,11 +87,6 @@ class RunEnding:
             why = why if self.coordinator.refused_a_judge else ""
             lines.append(f"{counted(self.ungraded, 'review')} not fully graded{why}")
         return [*lines, *self.coordinator.writer.errors]
-
-    def to_json(self) -> dict[str, Any]:
-        """The JSON report's `nm_eval`: the shape of `nm-eval report --json`, and any verdict."""
-        gate = {"gate": self.verdict.model_dump(mode="json")} if self.verdict else {}
-        return self.report.to_json() | gate
 
 
 def read_gate(options: Options) -> tuple[Gate, list[str]]:
@@ -160,8 +145,8 @@ def _planned_cases(state: RunState) -> PlannedCases:
     """Each candidate's cases, as they are now."""
     briefs = {replay.case.id: replay.brief.fingerprint for replay in state.replays.values()}
     current = {
-        case.id: CurrentCase(case.gold, case.code_fingerprint, briefs[case.id], GitCaseView(case))
-        for cases in state.cases.values()
-        for case in cases
+        id_: CurrentCase(case.gold, case.code_fingerprint, briefs[id_], GitCaseView(case))
+        for own in state.cases.values()
+        for id_, case in own.items()
     }
-    return {name: {case.id: current[case.id] for case in own} for name, own in state.cases.items()}
+    return {name: {id_: current[id_] for id_ in own} for name, own in state.cases.items()}

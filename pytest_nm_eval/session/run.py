@@ -11,7 +11,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -25,7 +25,7 @@ from pytest_nm_eval.execution.layers import prepare
 from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer, Try
 from pytest_nm_eval.execution.worktree import clear_leftovers
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
@@ -33,7 +33,7 @@ from pytest_nm_eval.session import resuming
 from pytest_nm_eval.session.coordinator import Coordinator, Permit
 from pytest_nm_eval.session.ending import Gating, RunEnding
 from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.resuming import RunState
+from pytest_nm_eval.session.resuming import RunState, Selection
 from pytest_nm_eval.session.settings import Settings
 from pytest_nm_eval.store.sqlite import Store, import_rescued
 from pytest_nm_eval.text import counted
@@ -42,51 +42,42 @@ from pytest_nm_eval.text import counted
 _LONGEST_SLEEP_SECONDS = 5
 
 
-class Selection(Record):
-    """Which of the plan's reviews a run is about, by name."""
-
-    # Those that the user chose.
-    chosen: tuple[str, ...]
-    # Those that have an item, by the item's id: fewer in a retry of what failed.
-    items: dict[str, str]
-    # How the user chose, if that was not by the set or by paths.
-    filters: tuple[str, ...] = ()
-
-
 class RunSession:
     """The whole run, in the one process that stores and judges its results."""
 
     def __init__(self, settings: Settings, hooks: Any, watch: Callable[[Result], None]) -> None:
         """`watch` is given each result once it is stored."""
         self.coordinator = Coordinator(settings)
-        self.plan = plan = Plan(settings, hooks, self.coordinator)
+        self.plan = Plan(settings, hooks, self.coordinator)
         self._writer, self._watch = self.coordinator.writer, watch
+        # Each review's name by its item's id, which other pytest plugins may have changed.
+        self.names: dict[str, str] = {}
         self.state: RunState | None = None
         self.store: Store | None = None
         self.gating: Gating | None = None
-        self._sample = read_sample(Corpus(plan.settings.corpus))
-        # By name, one for each grader.
+        self.ending: RunEnding | None = None
+        # What the summary and the HTML page both need for their figures.
+        self._figures: dict[str, Any] = {
+            "prices": self.coordinator.budget.prices,
+            "sample": read_sample(Corpus(settings.corpus)),
+            "max_noise": settings.max_noise,
+        }
+        # By the review's name, its result under each grader.
         self._results: dict[str, list[Result]] = {}
 
     def open(
         self, selection: Selection, temporary: Path | None, packed: Callable[[int, int], None]
     ) -> RunState:
         """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
-        plan, settings = self.plan, self.plan.settings
-        chosen = [plan.replays[name] for name in selection.chosen]
-        state = resuming.new_state(
-            chosen, [g.version for g in plan.graders], self._subset(selection)
-        )
-        state.due = set(selection.items.values())
-        state.notes += [*plan.grader_choice.notes, *plan.registry.warnings]
-        writes = temporary is not None and bool(state.replays)
+        settings, state = self.plan.settings, RunState(self.plan, selection)
+        self.names = selection.items
         is_retry = len(state.due) < len(selection.chosen)
         if is_retry:
             planned = counted(len(state.replays), "review")
             state.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
         if Store.exists(settings.store):
             self.store = store = self._writer.store
-            if writes:
+            if temporary and state.replays:
                 _clean_up(store)
             if settings.resume or is_retry:
                 resuming.resume(state, store)
@@ -95,8 +86,8 @@ class RunSession:
         elif settings.resume:
             state.notes.append(resuming.NOTHING_TO_RESUME)
         if settings.gated:
-            self.gating = Gating(plan, state, self.coordinator)
-        if temporary and writes:
+            self.gating = Gating(self.plan, state, self.coordinator)
+        if temporary and state.replays:
             prepare(list({each.case.id: each.case for each in state.to_make()}.values()), packed)
             self._begin(state, temporary)
         self.coordinator.open(state)
@@ -105,46 +96,31 @@ class RunSession:
 
     def take(self, name: str, scores: Sequence[Score]) -> None:
         """Keep the scores that an item gave to its review."""
-        case, review = self.plan.replays[name].case, self.coordinator.reviews[name]
-        view = self.plan.view(case)
-        review = self.plan.with_echo(review)
+        case = self.plan.replays[name].case
+        review, view = self.plan.with_echo(self.coordinator.reviews[name]), self.plan.view(case)
         self._keep(name, [Result(review, case.gold, score, view) for score in scores])
         if self.gating:
             self.gating.observe(self._results[name][0])
 
     def end(self) -> RunEnding:
+        """Grade the reviews that no item reported, judge the run, and write the HTML page."""
         state, coordinator = self.state, self.coordinator
         assert state
         for name, review in list(coordinator.reviews.items()):
             known = self._results.get(name)
             if not known or known[0].review.review_id != review.review_id:
                 self._keep(name, self.plan.graded(review, free=True))
-        by_name = {name: self._results[name] for name in state.replays if name in self._results}
-        results = [result for own in by_name.values() for result in own]
-        deciding = {name: own[0] for name, own in by_name.items()}
+        deciding = {name: self._results[name][0] for name in state.replays if name in self._results}
+        results = [result for name in deciding for result in self._results[name]]
         verdict = self.gating.judge(list(deciding.values())) if self.gating else None
-        report = summarize(
-            results,
-            prices=coordinator.budget.prices,
-            sample=self._sample,
-            max_noise=self.plan.settings.max_noise,
-            calls=coordinator.charges,
-        )
+        report = summarize(results, calls=coordinator.charges, **self._figures)
         ending = RunEnding(state, coordinator, deciding, report, verdict)
         if path := self.plan.settings.html:
             self._write_html(path, results, ending)
         if state.replays:
             self._writer.finish(state.run, results, is_whole=ending.is_whole)
+        self.ending = ending
         return ending
-
-    def _subset(self, selection: Selection) -> str:
-        settings = self.plan.settings
-        ways = [f"the set {settings.cases}"] if settings.cases != "all" else []
-        if settings.names:
-            ways.append(counted(len(settings.names), "path"))
-        if len(selection.chosen) < len(self.plan.replays):
-            ways += selection.filters or ["a plugin's choice of items"]
-        return " and ".join(ways)
 
     def _begin(self, state: RunState, temporary: Path) -> None:
         settings, store = self.plan.settings, self._writer.store
@@ -176,10 +152,8 @@ class RunSession:
                 lambda review: cases.get(review.case_id),
                 gate=ending.verdict,
                 notes=ending.shortfalls(),
-                prices=self.coordinator.budget.prices,
-                sample=self._sample,
-                max_noise=self.plan.settings.max_noise,
                 find_transcript=lambda r: self._writer.in_store(lambda store: store.transcript(r)),
+                **self._figures,
             )
         except NmEvalError as error:
             self._writer.errors[f"the HTML report was not written: {error}"] = None
@@ -215,7 +189,7 @@ class ReviewRunner:
         for may_retry in tries(self._plan.settings.retries):
             while (permit := self._coordinator.begin(replay.name)).wait:
                 time.sleep(min(permit.wait, _LONGEST_SLEEP_SECONDS))
-            if not permit.is_granted:
+            if permit.reuse or permit.refusal:
                 review = permit.reuse or review
                 break
             review, kept = self._try(replay, permit, may_retry=may_retry)
@@ -226,9 +200,16 @@ class ReviewRunner:
         return self._plan.graded(review), kept
 
     def _try(self, replay: Replay, permit: Permit, may_retry: bool) -> tuple[Review, Path | None]:
-        if reason := self._what_changed(replay):
+        def record(made: Try) -> Review:
+            if self._case_edit(replay.case):
+                # It may have seen either version of the code, so it must pool with neither.
+                unknown = fingerprint(replay.case.code_fingerprint, made.review.review_id)
+                review = made.review.model_copy(update={"code_fingerprint": unknown})
+                made = made.model_copy(update={"review": review})
+            return self._coordinator.record(made)
+
+        if reason := self._case_edit(replay.case) or replay.ready.changed():
             self._halt(reason)
-        record = partial(self._record, replay.case)
         try:
             review, kept = self._replayer.try_once(
                 replay, record, may_retry=may_retry, stored=permit.stored
@@ -237,36 +218,23 @@ class ReviewRunner:
             self._halt(str(error))
         planned = (replay.case.code_fingerprint, replay.ready.command_fingerprint)
         if (review.code_fingerprint, review.command_fingerprint) != planned:
-            self._halt(self._what_changed(replay) or f"{replay.name} was edited")
+            reason = self._case_edit(replay.case) or replay.ready.changed()
+            self._halt(reason or f"{replay.name} was edited")
         return review, kept
 
-    def _what_changed(self, replay: Replay) -> str | None:
-        if _has_changed(replay.case, self._corpus):
-            return f"the case {replay.case.id} has changed during the run"
-        return replay.ready.changed()
-
-    def _record(self, case: Case, made: Try) -> Review:
-        if _has_changed(case, self._corpus):
-            # It may have seen either version of the code, so it must pool with neither.
-            unknown = fingerprint(case.code_fingerprint, made.review.review_id)
-            review = made.review.model_copy(update={"code_fingerprint": unknown})
-            made = made.model_copy(update={"review": review})
-        return self._coordinator.record(made)
+    def _case_edit(self, case: Case) -> str | None:
+        """A message if the case's code was edited. Only base/ and change.patch can be."""
+        if not case.is_written:
+            return None
+        with suppress(NmEvalError):
+            now = read_case(self._corpus, case.folder, as_unlabeled=True)
+            if now.code_fingerprint == case.code_fingerprint:
+                return None
+        return f"the case {case.id} has changed during the run"
 
     def _halt(self, reason: str) -> NoReturn:
         self._coordinator.halt(reason)
         raise NotRunError(reason)
-
-
-def _has_changed(case: Case, corpus: Corpus) -> bool:
-    """Only a written case can change, since its code is read from its folder at each checkout."""
-    if not case.is_written:
-        return False
-    try:
-        now = read_case(corpus, case.folder, as_unlabeled=True)
-    except NmEvalError:
-        return True
-    return now.code_fingerprint != case.code_fingerprint
 
 
 def _clean_up(store: Store) -> None:
