@@ -6,7 +6,6 @@ An answer is whole or it is an error. It is never completed, and never taken for
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
 from typing import Any
@@ -68,41 +67,26 @@ class _GivenFindings(Record):
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class _Fragment:
-    """A JSON value among other text."""
+    """A JSON value among other text. `lead` is the text since the fragment before it."""
 
-    value: Any
-    # The text since the fragment before it.
-    lead: str
-    ends_its_line: bool
-
-    @property
-    def is_quoted(self) -> bool:
-        """Whether it stands in a sentence, or after one such as "Without bugs I would say:"."""
-        if self._lead_in.endswith(":"):
-            if _HYPOTHETICAL.search(self._lead_in):
-                return True
-            if _CALLED_FINAL.search(self._lead_in):
-                return not self.ends_its_line
-            if _ABOUT_THE_FORMAT.search(self._lead_in):
-                return True
-        return not (self.ends_its_line and self.starts_its_line)
-
-    @property
-    def starts_its_line(self) -> bool:
-        return bool(_LINE_START.search(self.lead[-_LEAD_CHARACTERS:]))
-
-    @property
-    def is_an_example(self) -> bool:
-        """Whether a sentence about the answer's format goes on after it."""
-        return not self.ends_its_line and bool(_ABOUT_THE_FORMAT.search(self._lead_in))
-
-    @property
-    def _lead_in(self) -> str:
-        lead = self.lead[-_LEAD_CHARACTERS:]
-        sentence = lead.rpartition("```")[0] or lead
-        return sentence.strip().rpartition("\n")[2].rpartition(". ")[2]
+    def __init__(self, value: Any, lead: str, ends_its_line: bool) -> None:
+        self.value, self.lead, self.ends_its_line = value, lead, ends_its_line
+        lead = lead[-_LEAD_CHARACTERS:]
+        self.starts_its_line = bool(_LINE_START.search(lead))
+        last_line = (lead.rpartition("```")[0] or lead).strip().rpartition("\n")[2]
+        sentence = last_line.rpartition(". ")[2]
+        # Whether a sentence about the answer's format goes on after it.
+        self.is_an_example = not ends_its_line and bool(_ABOUT_THE_FORMAT.search(sentence))
+        # Whether it stands in a sentence, or after one such as "Without bugs I would say:".
+        self.is_quoted = not (ends_its_line and self.starts_its_line)
+        if sentence.endswith(":"):
+            if _HYPOTHETICAL.search(sentence):
+                self.is_quoted = True
+            elif _CALLED_FINAL.search(sentence):
+                self.is_quoted = not ends_its_line
+            elif _ABOUT_THE_FORMAT.search(sentence):
+                self.is_quoted = True
 
 
 def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
@@ -148,14 +132,29 @@ def find_answer(text: str) -> Any:
         limit = limits.ANSWER_CHARACTERS // limits.MIB
         raise NmEvalError(f"the answer is larger than the limit of {limit} MiB")
     try:
-        text = text.removeprefix("\ufeff")
-        answer = _as_json(text)
-        if answer is _Damage.OTHER:
-            answer = _answer_in_prose(without_thinking(text).strip())
+        answer = _answer_in(text.removeprefix("\ufeff"))
     except RecursionError:
         raise NmEvalError(_TOO_DEEP) from None
-    _check_nesting(answer)
-    return answer
+    level = [answer]
+    for _ in range(limits.ANSWER_NESTING + 1):
+        if not (containers := [value for value in level if isinstance(value, dict | list)]):
+            return answer
+        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
+    raise NmEvalError(_TOO_DEEP)
+
+
+def _answer_in(text: str) -> Any:
+    # Plain JSON comes first, since a finding's text may hold a tag of thinking.
+    if (answer := _as_json(text)) is not _Damage.OTHER:
+        return answer
+    if (answer := _as_json(text := without_thinking(text).strip())) is not _Damage.OTHER:
+        return answer
+    if not text:
+        raise NmEvalError("the answer is empty")
+    if _EMPTY_LISTS.fullmatch(text):
+        return []
+    fragments = list(_fragments(text))
+    return _streamed_findings(fragments) or _last_answer(fragments)
 
 
 def _as_json(text: str) -> Any:
@@ -167,32 +166,18 @@ def _as_json(text: str) -> Any:
         return _Damage.OTHER
 
 
-def _answer_in_prose(text: str) -> Any:
-    if (answer := _as_json(text)) is not _Damage.OTHER:
-        return answer
-    if not text:
-        raise NmEvalError("the answer is empty")
-    if _EMPTY_LISTS.fullmatch(text):
-        return []
-    fragments = list(_fragments(text))
-    return _streamed_findings(fragments) or _last_answer(fragments)
-
-
 def _fragments(text: str) -> Iterator[_Fragment]:
     """Each JSON value in the text, and the damage between them."""
     mender, position = Mender(text), 0
     for _ in range(limits.ANSWER_JSON_FRAGMENTS + 1):
-        start = _JSON_START.search(text, position)
-        if start is None:
+        if (start := _JSON_START.search(text, position)) is None:
             return
-        lead = text[position : start.start()]
+        lead, before = text[position : start.start()], max(0, start.start() - _LEAD_CHARACTERS)
         value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
         # After a key, it is a part of something larger that could not be read.
-        if looks_like_an_answer(value) or is_tool_entry(value):
-            after_a_key = _KEY_BEFORE.search(
-                text, max(0, start.start() - _LEAD_CHARACTERS), start.start()
-            )
-            value = _Damage.BROKEN_ANSWER if after_a_key else value
+        is_wanted = looks_like_an_answer(value) or is_tool_entry(value)
+        if is_wanted and _KEY_BEFORE.search(text, before, start.start()):
+            value = _Damage.BROKEN_ANSWER
         yield _Fragment(value, lead, bool(_LINE_END.match(text, position)))
     raise NmEvalError(
         f"the answer has more than the limit of {limits.ANSWER_JSON_FRAGMENTS:,} pieces of JSON"
@@ -235,11 +220,8 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     if not sure or (not is_only_json and any(fragment.is_quoted for fragment in sure)):
         return []
     # Whatever stands beside them is a finding too, even without a place.
-    values = [
-        value
-        for value in (f.value for f in fragments if is_only_json or not f.is_quoted)
-        if may_be_an_entry(value) or _is_batch(value) or is_placed_entry(value)
-    ]
+    beside = (fragment.value for fragment in fragments if is_only_json or not fragment.is_quoted)
+    values = [v for v in beside if may_be_an_entry(v) or _is_batch(v) or is_placed_entry(v)]
     if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:
         return []
     if _damage(fragments) or not fragments[-1].ends_its_line:
@@ -274,20 +256,18 @@ def _is_batch(value: Any) -> bool:
 
 
 def _last_answer(fragments: list[_Fragment]) -> Any:
-    answers = [p for p in fragments if looks_like_an_answer(p.value) or p.value == []]
+    answers = [f for f in fragments if looks_like_an_answer(f.value) or f.value == []]
     if not answers:
         broken = _Damage.BROKEN_ANSWER in _damage(fragments)
         raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
-    last = next(index for index, fragment in enumerate(fragments) if fragment is answers[-1])
-    end = fragments[-1]
+    last, end = fragments.index(answers[-1]), fragments[-1]
     began_another = end.value is _Damage.CUT_OFF and end.starts_its_line
     if began_another or _Damage.BROKEN_ANSWER in _damage(fragments[last:]):
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
-    meant = [
-        p for p in answers if has_answer_keys(p.value) and (_has_findings(p) or not p.is_quoted)
-    ]
-    meant = [p for p in meant if not p.is_an_example] or meant
+    keyed = [fragment for fragment in answers if has_answer_keys(fragment.value)]
+    meant = [fragment for fragment in keyed if _has_findings(fragment) or not fragment.is_quoted]
+    meant = [fragment for fragment in meant if not fragment.is_an_example] or meant
     are_lists = all(isinstance(fragment.value, list) for fragment in answers)
     withdraws = not end.lead.strip() or _CALLED_FINAL.search(end.lead) or are_lists
     if end.value == [] and not end.is_quoted and withdraws:
@@ -303,13 +283,3 @@ def _has_findings(fragment: _Fragment) -> bool:
         return bool(entries_of(fragment.value))
     except NmEvalError:
         return True  # if it is the last, reading it says what is wrong
-
-
-def _check_nesting(answer: Any) -> None:
-    level = [answer]
-    for _ in range(limits.ANSWER_NESTING + 1):
-        containers = [value for value in level if isinstance(value, dict | list)]
-        if not containers:
-            return
-        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
-    raise NmEvalError(_TOO_DEEP)

@@ -15,7 +15,7 @@ from pytest_nm_eval.scrub import scrub_lines
 # "about" is a row that is no line of the file, such as a hunk's header.
 Kind = Literal["added", "removed", "kept", "about"]
 
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))?(?: @@(.*))?")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))?")
 # Editors strip the space from an empty context line.
 _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "kept", "": "kept", "\r": "kept"}
 _LONGEST_KEY_LINES = 100
@@ -46,8 +46,6 @@ class Hunk:
     header: str
     old: range
     new: range
-    # The function around it, as git guesses.
-    heading: str
     # As they stand in the diff, with their signs and any CR.
     rows: list[str]
     # The index of the first of them among all rows of the diff.
@@ -137,7 +135,7 @@ def read_diff(diff: str, *, strict: bool = False, errors: str = "replace") -> li
             _read_names(files[-1], rows[index : index + 2], errors)
             index += 1
             in_git_header = False
-        elif in_git_header and row:
+        elif in_git_header and row and not files[-1].is_binary:  # then it is encoded content
             _read_header(files[-1], row, errors)
         index += 1
     return files
@@ -205,7 +203,8 @@ def _read_hunk(header: re.Match[str], rows: list[str], start: int, strict: bool)
             if sign not in _KINDS and row.startswith(("@@ -", "diff --git ")):
                 break
             # A last removed `-- x` and added `++ y` look like the next file's header too.
-            if sign == "-" and (old_left, new_left) != (1, 1) and _starts_a_file(rows, end):
+            is_header = sign == "-" and (old_left, new_left) != (1, 1) and _names_a_file(rows, end)
+            if is_header and any(map(_HUNK.match, rows[end + 2 : end + 3])):
                 break
             if sign in _KINDS:
                 old_left -= sign != "+"
@@ -215,7 +214,7 @@ def _read_hunk(header: re.Match[str], rows: list[str], start: int, strict: bool)
         elif strict and sign in ("+", "-"):
             raise NmEvalError(f"line {end + 1} is past the end of its hunk; mend the @@ counts")
         end += 1
-    return Hunk(header.string, old, new, header[5] or "", rows[start:end], start)
+    return Hunk(header.string, old, new, rows[start:end], start)
 
 
 def _line_range(start: str, count: str | None) -> range:
@@ -226,10 +225,6 @@ def _line_range(start: str, count: str | None) -> range:
 
 def _names_a_file(rows: list[str], index: int) -> bool:
     return [row[:4] for row in rows[index : index + 2]] == ["--- ", "+++ "]
-
-
-def _starts_a_file(rows: list[str], index: int) -> bool:
-    return _names_a_file(rows, index) and any(map(_HUNK.match, rows[index + 2 : index + 3]))
 
 
 def _git_file(names: str, errors: str) -> FileDiff:
@@ -246,8 +241,6 @@ def _git_file(names: str, errors: str) -> FileDiff:
 
 
 def _read_header(file: FileDiff, row: str, errors: str) -> None:
-    if file.is_binary:  # the rest is its encoded content
-        return
     file.headers.append(row)
     if row.startswith(("rename from ", "copy from ")):
         file.old_path = unquoted(row.split(" ", 2)[2], errors)

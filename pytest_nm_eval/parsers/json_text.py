@@ -46,7 +46,6 @@ _TAG = re.compile(
 # A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.
 _VALUE = r"""["']\s*+:\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,}\]])"""
 _TAG_OR_VALUE = re.compile(f"{_TAG.pattern}|{_VALUE}", re.IGNORECASE | re.DOTALL)
-_QUOTES = ("``", '""', "''")
 _WORD_BEFORE = re.compile(r"[\w,] \Z")
 _SENTENCE_GOES_ON = re.compile(
     r"[.,;]| (?:(?:tag|block|token|marker|section)s?|and|or|from|in|is|as|to|before|after)\b"
@@ -167,7 +166,7 @@ def without_thinking(text: str) -> str:
     kept: list[str] = []
     position, thinking = 0, False
     for tag in _TAG_OR_VALUE.finditer(text):
-        if not tag.lastgroup or _is_quoted(tag) or (not thinking and _is_in_a_sentence(tag)):
+        if not tag.lastgroup or _is_only_mentioned(tag, thinking):
             continue
         if tag.lastgroup == "closing":
             kept = kept if thinking else []
@@ -180,11 +179,10 @@ def without_thinking(text: str) -> str:
     return "\n".join([*kept, text[position:]])
 
 
-def _is_quoted(tag: re.Match[str]) -> bool:
-    start, end = tag.span()
-    return tag.string[max(0, start - 1) : start] + tag.string[end : end + 1] in _QUOTES
-
-
-def _is_in_a_sentence(tag: re.Match[str]) -> bool:
-    before = _WORD_BEFORE.search(tag.string, max(0, tag.start() - 2), tag.start())
-    return bool(before and _SENTENCE_GOES_ON.match(tag.string, tag.end()))
+def _is_only_mentioned(tag: re.Match[str], is_thinking: bool) -> bool:
+    """Whether the tag stands in quotes or, outside thinking, in the middle of a sentence."""
+    text, (start, end) = tag.string, tag.span()
+    if text[max(0, start - 1) : start] + text[end : end + 1] in ("``", '""', "''"):
+        return True
+    follows_a_word = _WORD_BEFORE.search(text, max(0, start - 2), start)
+    return bool(not is_thinking and follows_a_word and _SENTENCE_GOES_ON.match(text, end))

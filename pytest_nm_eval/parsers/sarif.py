@@ -50,16 +50,12 @@ def _is_a_problem(result: dict[str, Any]) -> bool:
 
 
 class _Run:
-    """One run of a tool, whose results refer to its rules, messages and folders."""
+    """A tool's finished run, whose results refer to its rules, messages and folders."""
 
     def __init__(self, data: dict[str, Any], root: str) -> None:
-        self.data = data
-        self._root = root
+        self.data, self._root = data, root
         self._calls = data.get("invocations") or []
         self._indexes: dict[tuple[int, str], dict[Any, Any]] = {}
-        self._check_finished()
-
-    def _check_finished(self) -> None:
         # 3.20.21 and 3.20.22: a notification of level `error` means that the run failed.
         for note in (n for call in self._calls for k in _NOTIFICATIONS for n in call.get(k) or ()):
             component, descriptor = self._described(note.get("descriptor") or {}, "notifications")
@@ -153,13 +149,9 @@ def _text(message: dict[str, Any], descriptor: Any, component: Any) -> str:
     """3.11.7: the message's own text or the one that its id names, with its arguments filled in."""
     name, arguments = message.get("id") or "", message.get("arguments") or []
     own = message.get("text") or message.get("markdown")
-    text = (
-        own
-        or part(descriptor, "messageStrings", name, "text")
-        or part(component, "globalMessageStrings", name, "text")
-        or ""
-    )[: limits.TEXT_CHARACTERS * 2]
+    of_rule = part(descriptor, "messageStrings", name, "text")
     room = limits.TEXT_CHARACTERS * 2
+    text = (own or of_rule or part(component, "globalMessageStrings", name, "text") or "")[:room]
 
     def filled(found: re.Match[str]) -> str:
         nonlocal room

@@ -28,8 +28,6 @@ _LINE_IN_A_LOCATION = (
     ("row",),
     ("line",),
 )
-
-
 # What models and small scripts write in the place of our keys.
 _OTHER_NAMES = {
     "file": ("path", "file_path", "filepath", "filename"),
@@ -37,7 +35,6 @@ _OTHER_NAMES = {
     "description": ("message", "body", "comment"),
 }
 _ENTRY_KEYS = {*_OTHER_NAMES, "error"}.union(*_OTHER_NAMES.values(), _DIAGNOSTIC_KEYS)
-_NUMBER = re.compile(r"\d+")
 
 
 def entries_of(answer: Any, root: str = "") -> list[Any]:
@@ -45,7 +42,7 @@ def entries_of(answer: Any, root: str = "") -> list[Any]:
     if is_sarif(answer):
         return sarif_findings(answer, root)
     entries = []
-    for value in _rdjson_diagnostics(answer) if is_rdjson(answer) else _listed(answer):
+    for value in _listed(answer):
         # A list may hold whole reports, such as one from each linter.
         if _is_report(value) and not _has_all(value, "description"):
             entries += entries_of(value, root)
@@ -98,23 +95,27 @@ def _has_all(value: Any, *keys: str) -> bool:
 
 
 def _listed(answer: Any) -> list[Any]:
-    if is_review(answer):
-        return list(answer["comments"])
+    """The list that holds the answer's findings, wherever its shape has that."""
     if isinstance(answer, list):
         # `gh api --paginate --slurp` prints a list of pages.
-        if answer and all(isinstance(page, list) for page in answer):
+        if all(isinstance(page, list) for page in answer):
             return [entry for page in answer for entry in page]
         return answer
-    if not (isinstance(answer, dict) and {"findings", "items"} & set(map(str.lower, answer))):
+    # `items` is the older name in no-mistakes, which also writes null for an empty list.
+    keys = ["findings", "items"]
+    if is_rdjson(answer):
+        keys = ["diagnostics"]
+    elif is_review(answer):
+        return list(answer["comments"])
+    elif not (isinstance(answer, dict) and set(keys) & set(map(str.lower, answer))):
         if is_placed_entry(answer):
             return [answer]
         raise NmEvalError('the answer is JSON, but has no "findings"')
-    # `items` is the older name in no-mistakes, which also writes null for an empty list.
-    for entries in (value_of(answer, "findings"), value_of(answer, "items")):
-        if entries is not None and not isinstance(entries, list):
-            raise NmEvalError('the answer\'s "findings" is not a list')
+    for entries in (value_of(answer, key) for key in keys):
+        if not isinstance(entries, list | None):
+            raise NmEvalError(f'the answer\'s "{keys[0]}" is not a list')
         if entries:
-            return entries
+            return _with_severities(entries, answer) if is_rdjson(answer) else entries
     if any(value_of(answer, key) for key in ("error", "errors", "is_error")):
         raise NmEvalError("the answer reports an error instead of findings")
     return []
@@ -139,19 +140,14 @@ def _entry(entry: Any) -> Any:
             entry[key] = entry.pop(other)
     entry = _place_in(entry.get("location")) | entry
     if "line" in entry:
-        entry["line"] = _first_line(entry["line"])
+        # Of lines that are given as a range, a list or in words, the first counts.
+        line = entry["line"]
+        line = value_of(line, "start") if isinstance(line, dict) else line
+        while isinstance(line, list):
+            line = part(line, 0)
+        number = re.search(r"\d+", line) if isinstance(line, str) else None
+        entry["line"] = number[0] if number else line
     return entry
-
-
-def _first_line(lines: Any) -> Any:
-    """The first of lines given as a list, a range or words."""
-    if isinstance(lines, dict):
-        lines = value_of(lines, "start")
-    while isinstance(lines, list):
-        lines = lines[0] if lines else None
-    if isinstance(lines, str):
-        return number[0] if (number := _NUMBER.search(lines)) else lines
-    return lines
 
 
 def _is_codex_finding(value: Any) -> bool:
@@ -164,9 +160,8 @@ def _is_codex_finding(value: Any) -> bool:
 def _codex_finding(entry: dict[str, Any]) -> dict[str, Any]:
     """The entry with a finding's keys. Its title and body make the description."""
     title, body = (str(entry.get(key) or "") for key in ("title", "body"))
-    tag = _PRIORITY_TAG.match(title)
     priority = entry.get("priority")
-    if tag:
+    if tag := _PRIORITY_TAG.match(title):
         title, priority = title[tag.end() :], tag[1] if priority is None else priority
     return {
         "file": part(entry, "code_location", "absolute_file_path"),
@@ -196,19 +191,13 @@ def is_diagnostic(value: Any) -> bool:
     return value.keys() <= _DIAGNOSTIC_KEYS and (has_details or "severity" in value)
 
 
-def _rdjson_diagnostics(report: dict[str, Any]) -> list[Any]:
-    """The report's diagnostics. Those that name no severity get the report's."""
-    diagnostics = report.get("diagnostics")
-    if not isinstance(diagnostics, list | None):
-        raise NmEvalError('the answer\'s "diagnostics" is not a list')
-    if not diagnostics and (report.get("error") or report.get("errors")):
-        raise NmEvalError("the answer reports an error instead of findings")
-    check_count(len(diagnostics or ()))
-    usual = _severity(report.get("severity"))
-    for one in diagnostics or ():
+def _with_severities(diagnostics: list[Any], report: dict[str, Any]) -> list[Any]:
+    """The diagnostics of an rdjson report. Those that name no severity get the report's."""
+    check_count(len(diagnostics))
+    for one in diagnostics:
         if isinstance(one, dict):
-            one["severity"] = _severity(one.get("severity")) or usual
-    return diagnostics or []
+            one["severity"] = _severity(one.get("severity")) or _severity(report.get("severity"))
+    return diagnostics
 
 
 def _reviewdog_finding(diagnostic: dict[str, Any]) -> dict[str, Any]:
