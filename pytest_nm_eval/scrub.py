@@ -7,12 +7,10 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from pytest_nm_eval import limits
-
-if TYPE_CHECKING:
-    from detect_secrets.plugins.base import RegexBasedDetector
 
 MASK = "[redacted]"
 
@@ -42,7 +40,12 @@ _ESCAPE = re.compile(
     r"|(?P<entity>&#?\w{2,8};)|\\{1,8}(?P<sign>[^\w\s\\]|_)|\x1b\[[\d;]{0,20}m"
 )
 
-# What the detectors lack. In each, the first group is the secret.
+# The modules of the detect-secrets library whose detectors are used.
+_DETECTORS = (
+    *("artifactory", "aws", "azure_storage_key", "discord", "gitlab_token", "mailchimp"),
+    *("pypi_token", "sendgrid", "slack", "square_oauth", "telegram_token", "twilio"),
+)
+# What those detectors lack. In each, the first group is the secret.
 _PATTERNS = (
     # A finding that only names the key's first line keeps the rest of its words.
     r"(?s)(-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,40}-----"
@@ -183,33 +186,9 @@ def _spellings(value: str) -> Iterator[str]:
 
 
 @cache
-def _detectors() -> "list[RegexBasedDetector]":
-    from detect_secrets.plugins import (
-        artifactory,
-        aws,
-        azure_storage_key,
-        discord,
-        gitlab_token,
-        mailchimp,
-        pypi_token,
-        sendgrid,
-        slack,
-        square_oauth,
-        telegram_token,
-        twilio,
-    )
+def _detectors() -> list[Any]:
+    from detect_secrets.plugins.base import RegexBasedDetector
 
-    return [
-        artifactory.ArtifactoryDetector(),
-        aws.AWSKeyDetector(),
-        azure_storage_key.AzureStorageKeyDetector(),
-        discord.DiscordBotTokenDetector(),
-        gitlab_token.GitLabTokenDetector(),
-        mailchimp.MailchimpDetector(),
-        pypi_token.PypiTokenDetector(),
-        sendgrid.SendGridDetector(),
-        slack.SlackDetector(),
-        square_oauth.SquareOAuthDetector(),
-        telegram_token.TelegramBotTokenDetector(),
-        twilio.TwilioKeyDetector(),
-    ]
+    modules = {import_module(f"detect_secrets.plugins.{name}").__name__ for name in _DETECTORS}
+    classes: list[Any] = RegexBasedDetector.__subclasses__()
+    return [detector() for detector in classes if detector.__module__ in modules]

@@ -2,20 +2,18 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import Self
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import default_no_mistakes_home
 from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.files import pytest_folder
 
-# Never hidden, though each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
+# Each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
 _SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
 
 _XDG_DEFAULTS = {
@@ -60,58 +58,35 @@ class HiddenPaths:
     # Folders that stay as they are, though they lie in a tree.
     exempt: frozenset[Path] = frozenset()
 
-    @classmethod
-    def of(
-        cls,
-        project: Path,
-        *,
-        answers: Iterable[Path],
-        repositories: Iterable[Path],
-        folders: Iterable[Path] = (),
-    ) -> Self:
-        """These, the project, and all that git keeps of the project and of `repositories`."""
-        trees = {project, *folders}
-        # A report may be sent to /dev/null or to a pipe.
-        secret = {p for p in answers if not (p.is_char_device() or p.is_fifo())}
-        secret.add(project / ".pytest_cache")
-        for path in _real({project, *repositories}):
-            working_trees, git_folders = _repository(path)
-            trees |= working_trees
-            secret |= git_folders
-        runs, project = pytest_folder(), project.resolve()
-        # For a project that a test made in pytest's folder, the test's other files stay visible.
-        exempt = {folder for folder in project.parents if folder.parent == runs}
-        real_trees = _real({*trees, runs})
-        # A corpus may be the project's own folder, with the reviewer's files in it.
-        around = {path for path in _real(secret) if project.is_relative_to(path)}
-        return cls(_real(secret) - around, real_trees | around, frozenset(exempt))
-
-    def with_worktrees_in(self, root: Path) -> Self:
-        """Also the folder in which this run makes its worktrees, those of all its workers."""
-        shared = root.parent if root.name.startswith("popen-gw") else root
-        return type(self)(self.answers, self.trees | _real([shared]), self.exempt)
-
-    def current_answers(self) -> frozenset[Path]:
-        """`answers`, and the ledgers that any run has rescued to the temporary folder by now."""
-        return self.answers | _real(Path(tempfile.gettempdir()).glob("unsaved-*.jsonl"))
-
 
 def hidden_paths(
-    project: Path, corpus: Path, repos: Iterable[Path], results: Iterable[Path | None]
+    project: Path, answers: Iterable[Path], repositories: Iterable[Path] = ()
 ) -> HiddenPaths:
-    """All that could give the answer away. `results` are the store, ledgers and reports."""
+    """All that could give the answer away.
+
+    That is `answers`, the project, our caches, and all that git keeps of it and of `repositories`.
+    """
     # Only a folder that exists can be covered, and another run may fill it at any time.
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True)
-    return HiddenPaths.of(
-        project,
-        answers=[corpus, cache_folder(), *filter(None, results)],
-        repositories=[corpus, *repos],
-        folders=[home for home in [default_no_mistakes_home()] if home.exists()],
-    )
+    # A report may be sent to /dev/null or to a pipe.
+    secret = {path for path in answers if not (path.is_char_device() or path.is_fifo())}
+    secret |= {cache_folder(), project / ".pytest_cache"}
+    runs, project = pytest_folder(), project.resolve()
+    trees = {project, runs, *filter(Path.exists, [default_no_mistakes_home()])}
+    for path in real_paths({project, *repositories}):
+        working_trees, git_folders = _repository(path)
+        trees |= working_trees
+        secret |= git_folders
+    # For a project that a test made in pytest's folder, the test's other files stay visible.
+    exempt = frozenset(folder for folder in project.parents if folder.parent == runs)
+    # A corpus may be the project's own folder, with the reviewer's files in it.
+    around = {path for path in real_paths(secret) if project.is_relative_to(path)}
+    return HiddenPaths(real_paths(secret) - around, real_paths(trees) | around, exempt)
 
 
-def _real(paths: Iterable[Path]) -> frozenset[Path]:
+def real_paths(paths: Iterable[Path]) -> frozenset[Path]:
+    """The paths with their links followed, less the system's folders, which are never hidden."""
     return frozenset(Path(os.path.realpath(path)) for path in paths).difference(_SYSTEM)
 
 
@@ -200,10 +175,9 @@ def _found(names: Iterable[str], search: str) -> list[Path]:
 
 
 def _start(path: Path) -> bytes | None:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(1024)
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return file.read(1024)
     return None
 
 

@@ -57,8 +57,8 @@ class Layer(NamedTuple):
 class Layers:
     """The layers in a folder, which other processes may fill or delete at any time."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder or cache_folder() / "layers"
         self._parents = defaultdict[str, FirstParents](FirstParents)
 
     def stack(self, git: Git, head: str) -> list[Layer]:
@@ -98,9 +98,8 @@ class Layers:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         shallow, made = git.shallow, {path.name for path in self._folder.iterdir()}
         prefix = _boundary_key(shallow)
-        earlier = (
-            c for c in (self.first_parents(git, commit)[1:] if made else ()) if prefix + c in made
-        )
+        ancestors = self.first_parents(git, commit)[1:] if made else ()
+        earlier = (ancestor for ancestor in ancestors if prefix + ancestor in made)
         under = next(filter(None, (self.ready(shallow, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
         while rank and rank % (span * _MERGED) == 0:
@@ -123,10 +122,6 @@ class Layers:
         return layer
 
 
-def cached_layers() -> Layers:
-    return Layers(cache_folder() / "layers")
-
-
 def prepare(
     cases: Sequence[Case], progress: Callable[[int, int], object] = lambda done, total: None
 ) -> None:
@@ -138,11 +133,9 @@ def prepare(
     require_commits(cases)
     for case in cases:
         require_committable(case)
-    started, layers = time.time(), cached_layers()
+    started, layers = time.time(), Layers()
     with scratch_folder() as scratch:
-        heads = _heads(cases, layers, Path(scratch))
-        steps = _steps(heads, layers)
-        has_failed = False
+        steps, has_failed = _missing(cases, layers, Path(scratch)), False
         for done, (git, commit) in enumerate(steps):
             progress(done, len(steps))
             try:
@@ -156,31 +149,23 @@ def prepare(
         _trim(cache_folder() / "layers", started)
 
 
-def _heads(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
-    """The cases' reviewed commits; none if all have their layers, which is known without git."""
+def _missing(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
+    """The commits that need a layer, ancestors first: those reviewed, and their branch points."""
     frozen = [case for case in cases if not case.is_written]
     if all(layers.ready(shallow_of(case), case.manifest.head) for case in frozen):
-        return []
-    heads = []
+        return []  # known without starting git
+    seen, wanted = set(), {}
     for number, case in enumerate(frozen):
         try:
             commits = open_commits(case, scratch / str(number))
         except NmEvalError:
             if case.manifest.is_linked:
                 raise
-        else:
-            heads.append((commits.git, commits.head))
-    return heads
-
-
-def _steps(heads: Iterable[tuple[Git, str]], layers: Layers) -> list[tuple[Git, str]]:
-    """The commits that need a layer, ancestors first: the heads, and their branch points."""
-    seen: set[tuple[frozenset[str], str]] = set()
-    wanted = {}
-    for git, head in heads:
+            continue
         with suppress(NmEvalError):
-            shallow, line = git.shallow, layers.first_parents(git, head)
-            wanted[shallow, head] = len(line), git
+            git = commits.git
+            shallow, line = git.shallow, layers.first_parents(git, commits.head)
+            wanted[shallow, commits.head] = len(line), git
             for steps, commit in enumerate(line):
                 if (shallow, commit) in seen:
                     wanted[shallow, commit] = len(line) - steps, git

@@ -102,25 +102,23 @@ def _round(round_: Round) -> dict[str, Any]:
     selected = round_.selected()
     chosen = {finding.key for finding in selected}
     rest = [finding for finding in round_.raised() if finding.key not in chosen]
-    by_a_person = round_.selection_source.startswith("user")
-    facts = {
-        "round": round_.round,
-        "trigger": round_.trigger,
-        "fix_summary": scrub(round_.fix_summary),
-        "selected_by": round_.selection_source,
-        "selected_for_fixing": list(map(_finding, selected)),
-        "left_by_a_person" if by_a_person else "not_selected": list(map(_finding, rest)),
-    }
-    return {key: value for key, value in facts.items() if value}
+    others = "left_by_a_person" if round_.selection_source.startswith("user") else "not_selected"
+    return _not_empty(
+        round=round_.round,
+        trigger=round_.trigger,
+        fix_summary=scrub(round_.fix_summary),
+        selected_by=round_.selection_source,
+        selected_for_fixing=list(map(_finding, selected)),
+        **{others: list(map(_finding, rest))},
+    )
 
 
-def _finding(finding: RoundFinding) -> dict[str, Any]:
-    facts = {
-        "file": finding.file,
-        "line": finding.line,
-        "severity": finding.severity,
-        "description": scrub(finding.description),
-    }
+def _finding(one: RoundFinding) -> dict[str, Any]:
+    description = scrub(one.description)
+    return _not_empty(file=one.file, line=one.line, severity=one.severity, description=description)
+
+
+def _not_empty(**facts: Any) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value}
 
 

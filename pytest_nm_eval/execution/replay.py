@@ -9,8 +9,8 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from string import Template
@@ -51,7 +51,7 @@ _NOTHING_TO_REVIEW = Reply(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadyCandidate:
     """A candidate that is ready to review: its agent found and checked, its prompt read."""
 
@@ -66,39 +66,27 @@ class ReadyCandidate:
     hidden: Callable[[], HiddenPaths] = HiddenPaths
     # The recording that it answers from, if its agent needs one.
     recording_name: str = ORIGINAL
-    _personal: dict[Path, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self._personal.update(_contents(self.agent.personal_files()))
-
-    @cached_property
-    def setup_fingerprint(self) -> str:
-        """Stands for the set-up, and for the user's own instructions that the agent loads."""
+        self.name = self.candidate.name
+        self.prompt_fingerprint = prompt_fingerprint(self.instructions)
+        # The user's own instructions, which the agent also loads, count as a part of the set-up.
+        self._personal = personal = self._read_personal_files()
         setup = self.setup.fingerprint if self.setup else ""
-        return fingerprint(setup, *self._personal.values()) if self._personal else setup
-
-    @cached_property
-    def name(self) -> str:
-        return self.candidate.name
-
-    @cached_property
-    def prompt_fingerprint(self) -> str:
-        return prompt_fingerprint(self.instructions)
+        self.setup_fingerprint = fingerprint(setup, *personal.values()) if personal else setup
 
     def changed(self) -> str | None:
-        """What of it has been edited since the start. Its prompt and set-up were read once."""
-        now = _contents(self.agent.personal_files())
-        for path, _ in now.items() ^ self._personal.items():
+        """A message that names one of the agent's files, if that was edited since the start."""
+        for path, _ in self._read_personal_files().items() ^ self._personal.items():
             return f"{path}, which {self.agent.name} loads, has changed during the run"
         return self.agent.changed()
 
-
-def _contents(files: Sequence[Path]) -> dict[Path, str]:
-    found = {}
-    for file in files:
-        with suppress(NmEvalError):  # most do not exist
-            found[file] = read_text(file)
-    return {file: text for file, text in found.items() if text.strip()}
+    def _read_personal_files(self) -> dict[Path, str]:
+        texts = {}
+        for file in self.agent.personal_files():
+            with suppress(NmEvalError):  # most do not exist
+                texts[file] = read_text(file)
+        return {file: text for file, text in texts.items() if text.strip()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,13 +209,14 @@ class Replayer:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
             else:
-                review, reply = _ask(replay, self._request(replay, worktree), review)
+                review, reply = self._ask(replay, worktree, review)
             review = _answered(review, reply, worktree.path, case)
             is_last, kept = not (may_retry and review.error_kind == "transient"), None
             try:
                 transcript = stored or kept_transcript(reply, worktree.path)
-                review = self._add_echo(_with_files_seen(review, transcript))
-                kept = transcript if self._keeps_transcripts else None
+                files, is_all = file_marks(transcript.files), transcript.tells_every_file
+                seen = review.model_copy(update={"files_seen": files, "tells_every_file": is_all})
+                review, kept = self._add_echo(seen), transcript if self._keeps_transcripts else None
             finally:  # a failure there must not lose a paid review
                 gave_up = is_last and _gave_up(reply)
                 made = Try(review=review, transcript=kept, wait=reply.wait, agent_gave_up=gave_up)
@@ -235,10 +224,11 @@ class Replayer:
             worktree.keep = review.failed and is_last
         return review, worktree.path if worktree.keep else None
 
-    def _request(self, replay: Replay, worktree: Worktree) -> Request:
+    def _ask(self, replay: Replay, worktree: Worktree, review: Review) -> tuple[Review, Reply]:
+        """The review with the conditions under which it was really made, and the agent's reply."""
         ready, case = replay.ready, replay.case
         branch, base, head = default_branch(case), worktree.base, worktree.head
-        return Request(
+        request = Request(
             candidate=ready.candidate,
             prompt=review_prompt(ready.instructions, replay.brief, branch, base, head),
             schema=ANSWER_SCHEMA,
@@ -253,25 +243,15 @@ class Replayer:
             setup=ready.setup and ready.setup.without_changed_code(case.changed_paths),
             sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
         )
-
-
-def _ask(replay: Replay, request: Request, review: Review) -> tuple[Review, Reply]:
-    """The agent's reply, and the review with the conditions under which it was really made."""
-    ready = replay.ready
-    reply = ask_safely(ready.agent, request)
-    facts = {"sandbox": request.sandbox.used if request.sandbox else "none"}
-    if ready.changed():
-        # Either version may have answered, so the review is kept apart from those of both.
-        facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
-    if path := _forbidden_read(request, reply, replay.case, ready.hidden):
-        error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
-        reply = replace(reply, error=error, error_kind="error")
-    return review.model_copy(update=facts), reply
-
-
-def _with_files_seen(review: Review, transcript: Transcript) -> Review:
-    files, is_all = file_marks(transcript.files), transcript.tells_every_file
-    return review.model_copy(update={"files_seen": files, "tells_every_file": is_all})
+        reply = ask_safely(ready.agent, request)
+        facts = {"sandbox": request.sandbox.used if request.sandbox else "none"}
+        if ready.changed():
+            # Either version may have answered, so the review is kept apart from those of both.
+            facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
+        if reply.transcript and (path := _forbidden_read(replay, request, reply.transcript)):
+            error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
+            reply = replace(reply, error=error, error_kind="error")
+        return review.model_copy(update=facts), reply
 
 
 def _gave_up(reply: Reply) -> bool:
@@ -302,18 +282,15 @@ def _answered(review: Review, reply: Reply, worktree: Path, case: Case) -> Revie
     return review.model_copy(update={**facts, "model": one_line(scrub(model), 200) or None})
 
 
-def _forbidden_read(
-    request: Request, reply: Reply, case: Case, hidden: Callable[[], HiddenPaths]
-) -> Path | None:
+def _forbidden_read(replay: Replay, request: Request, transcript: Transcript) -> Path | None:
     """A path that can give the answer away, if the reviewer's tools reached one.
 
     That is a hidden path when there was no sandbox, or another clone of the case's repository.
     """
-    steps = reply.transcript.steps if reply.transcript else ()
     own = request.worktree.resolve()
     outside = dict.fromkeys(
         path
-        for step in steps
+        for step in transcript.steps
         if step.kind == "tool" and not step.was_refused
         # A search of a folder above the hidden ones shows only in its output.
         for path in _existing([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)], request)
@@ -321,16 +298,15 @@ def _forbidden_read(
     )
     if not outside:
         return None
-    sandbox = Sandbox("none", hidden()).for_review(own.parent.parent)
+    sandbox = Sandbox("none", replay.ready.hidden()).for_review(own.parent.parent)
     rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
     was_confined = request.sandbox is not None and request.sandbox.used != "none"
-    is_clone = cache(lambda folder: _holds_commit(folder, case.manifest.base_sha))
+    is_clone = cache(lambda folder: _holds_commit(folder, replay.case.manifest.base_sha))
     for path in outside:
-        if rules.at(path) == "none":
-            if not was_confined:
-                return path
+        if rules.at(path) == "none" and not was_confined:
+            return path
         # What is read-only is the agent's own, such as the project's virtual environment.
-        elif rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
+        if rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
             return path
     return None
 

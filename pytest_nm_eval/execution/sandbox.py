@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,6 +19,7 @@ from pytest_nm_eval.execution.hidden_paths import (
     links_to,
     login_files,
     program_files,
+    real_paths,
     state_folders,
 )
 from pytest_nm_eval.text import one_line
@@ -39,8 +40,8 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 # In order of preference.
 MECHANISMS = ("bubblewrap", "landlock")
 
+# Prints `confined` if it can read its first file and not its second.
 _TRIAL = 'read -r word < "$1" && ! read -r word < "$2" && echo confined'
-_TRIAL_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -56,23 +57,18 @@ class Rules:
     def at(self, path: Path) -> Access:
         return next(self.access[each] for each in (path, *path.parents) if each in self.access)
 
-    def changes(self) -> list[tuple[Path, Access]]:
-        """The rules below `/` that differ from their surroundings, the outer ones first."""
-        ordered = sorted(self.access.items())
-        return [(path, access) for path, access in ordered if access != self.at(path.parent)]
-
-
-def _accelerators() -> list[Path]:
-    """GPUs, for a local model. Most other devices are hidden, since a disk holds every file."""
-    return [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
-
 
 def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
     """The words that confine the command after them. With `nesting`, it may start bubblewrap."""
-    return _bubblewrap(rules, nesting) if mechanism == "bubblewrap" else _landlock(rules)
-
-
-def _bubblewrap(rules: Rules, nesting: bool) -> list[str]:
+    # For a local model. Most other devices are hidden, since a disk holds every file.
+    gpus = [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
+    if mechanism == "landlock":
+        devices = [*(Path("/dev", name) for name in _DEVICES), *gpus]
+        given = _SYSTEM | {str(device): "write" for device in devices if not device.is_symlink()}
+        given[str(SHARED_MEMORY)] = rules.at(SHARED_MEMORY)
+        given |= {str(path): access for path, access in rules.access.items()}
+        given |= {str(path): "list" for path in rules.listed if rules.at(path) == "none"}
+        return [*_RESTRICT, json.dumps(given)]
     program = shutil.which("bwrap")
     if program is None:
         raise NmEvalError("bwrap is not on PATH; install the package bubblewrap")
@@ -82,9 +78,11 @@ def _bubblewrap(rules: Rules, nesting: bool) -> list[str]:
     if nesting and os.geteuid() == 0:
         # Root needs a capability to nest. Mapped to nobody it needs none, and keeps its files.
         words += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
-    for device in map(str, _accelerators()):
+    for device in map(str, gpus):
         words += ["--dev-bind-try", device, device]
-    for path, access in [(SHARED_MEMORY, rules.at(SHARED_MEMORY)), *rules.changes()]:
+    # The rules that differ from their surroundings, the outer ones first.
+    changes = [(p, a) for p, a in sorted(rules.access.items()) if a != rules.at(p.parent)]
+    for path, access in [(SHARED_MEMORY, rules.at(SHARED_MEMORY)), *changes]:
         if access != "none":
             words += [f"{_BIND[access]}-try", str(path), str(path)]
         elif path.is_dir():
@@ -95,19 +93,10 @@ def _bubblewrap(rules: Rules, nesting: bool) -> list[str]:
         if rules.at(link) == "none":
             words += ["--symlink", str(link.readlink()), str(link)]
     # Last, when all is mounted. Otherwise a write to a hidden folder would be silently discarded.
-    for path, access in rules.changes():
+    for path, access in changes:
         if access == "none" and path.is_dir():
             words += ["--remount-ro", str(path)]
     return [*words, "--"]
-
-
-def _landlock(rules: Rules) -> list[str]:
-    devices = [*(Path("/dev", name) for name in _DEVICES), *_accelerators()]
-    access = _SYSTEM | {str(device): "write" for device in devices if not device.is_symlink()}
-    access[str(SHARED_MEMORY)] = rules.at(SHARED_MEMORY)
-    access |= {str(path): each for path, each in rules.access.items()}
-    access |= {str(path): "list" for path in rules.listed if rules.at(path) == "none"}
-    return [*_RESTRICT, json.dumps(access)]
 
 
 def problem_with(mechanism: str) -> str | None:
@@ -135,14 +124,8 @@ def _try(mechanism: str, _search_path: str | None, *, nesting: bool) -> str | No
             argv = launcher(mechanism, rules, nesting=nesting)
             if nesting:
                 argv += [argv[0], "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "--"]
-            done = subprocess.run(
-                [*argv, "/bin/sh", "-c", _TRIAL, "sh", kept, hidden],
-                input=b"",
-                capture_output=True,
-                cwd="/",
-                timeout=_TRIAL_SECONDS,
-                check=False,
-            )
+            argv += ["/bin/sh", "-c", _TRIAL, "sh", str(kept), str(hidden)]
+            done = subprocess.run(argv, input=b"", capture_output=True, cwd="/", timeout=60)
     except subprocess.TimeoutExpired:
         return "a trial did not end"
     except (NmEvalError, OSError) as error:
@@ -170,6 +153,11 @@ def best_mechanism() -> str | None:
     return next((name for name in MECHANISMS if problem_with(name) is None), None)
 
 
+def why_no_sandbox() -> str:
+    reasons = "; ".join(f"{name}: {problem_with(name)}" for name in MECHANISMS)
+    return f"no sandbox works here ({reasons})"
+
+
 @dataclass
 class Sandbox:
     """Confines the programs of one candidate. `inputs` are its declared files and folders."""
@@ -189,7 +177,10 @@ class Sandbox:
 
     def for_review(self, root: Path) -> Self:
         """A sandbox for one review, in a run that makes its worktrees in `root`."""
-        return replace(self, hidden=self.hidden.with_worktrees_in(root))
+        # The folder of an xdist worker lies beside those of the other workers.
+        shared = root.parent if root.name.startswith("popen-gw") else root
+        trees = self.hidden.trees | real_paths([shared])
+        return replace(self, hidden=replace(self.hidden, trees=trees))
 
     def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], *, worktree: Path, scratch: Path
@@ -215,7 +206,9 @@ class Sandbox:
         self, argv: Sequence[str], env: Mapping[str, str], worktree: Path, scratch: Path
     ) -> Rules:
         """Hide the hidden paths, then give back the agent's own files and its worktree."""
-        hidden, answers = self.hidden, self.hidden.current_answers()
+        hidden = self.hidden
+        # At any time, another run may rescue a ledger to the temporary folder.
+        answers = hidden.answers | real_paths(Path(tempfile.gettempdir()).glob("unsaved-*.jsonl"))
         usual: Access = "read" if self.replaces_own_sandbox else "write"
         access: dict[Path, Access] = {ROOT: usual, **dict.fromkeys(hidden.exempt, usual)}
         access |= dict.fromkeys(hidden.trees | answers, "none")
@@ -244,35 +237,7 @@ class Sandbox:
         keep((path for path in self.needs.outputs if path.resolve() not in hidden.trees), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}
         # Python finds a module by listing the folders on its path.
-        modules = [path for path in map(Path.resolve, self.inputs) if _holds_python(path)]
-        listed = {t for t in hidden.trees if any(t in module.parents for module in modules)}
-        return Rules(access, links_to([*kept, worktree, scratch]), frozenset(listed))
-
-
-def _holds_python(path: Path) -> bool:
-    return path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
-
-
-class SandboxPolicy:
-    """Gives each agent the sandbox that the mode (`auto`, `require` or `off`) calls for."""
-
-    def __init__(self, mode: str, hidden: Callable[[], HiddenPaths]) -> None:
-        self._mode, self._hidden = mode, hidden
-        self.warnings: list[str] = []
-
-    def sandbox_for(self, needs: SandboxNeeds | None, inputs: Sequence[Path]) -> Sandbox | None:
-        """Raises NmEvalError under `require` if no mechanism works here."""
-        is_required = self._mode == "require"
-        if needs is None or self._mode == "off" or (needs.only_if_required and not is_required):
-            return None
-        if mechanism := best_mechanism():
-            return Sandbox(mechanism, self._hidden(), needs, inputs)
-        reasons = "; ".join(f"{name}: {problem_with(name)}" for name in MECHANISMS)
-        problem = f"no sandbox works here ({reasons})"
-        if is_required:
-            raise NmEvalError(f"{problem}; mend that, or do without by --nm-eval-sandbox=auto")
-        self.warnings = [
-            f"warning: {problem}. A review fails if its transcript shows a read of the corpus, "
-            "the store or the source repository, but what a command reads cannot be seen"
-        ]
-        return None
+        inputs = map(Path.resolve, self.inputs)
+        modules = [path for path in inputs if path.suffix == ".py" or any(path.glob("*.py"))]
+        listed = hidden.trees & {folder for module in modules for folder in module.parents}
+        return Rules(access, links_to([*kept, worktree, scratch]), listed)

@@ -19,15 +19,8 @@ from pytest_nm_eval.model.record import Record, fingerprint
 SUFFIX = ".inert"
 
 # Files that editors and tools leave behind. They must not change the set-up's fingerprint.
-_IGNORED_NAMES = (
-    ".git",
-    ".ds_store",
-    "thumbs.db",
-    "desktop.ini",
-    "__pycache__",
-    "*~",
-    ".*.sw?",
-    "._*",
+_IGNORED_NAME = re.compile(
+    r"\.git|\.ds_store|thumbs\.db|desktop\.ini|__pycache__|.*~|\..*\.sw.|\._.*", re.IGNORECASE
 )
 _INSTRUCTIONS = ("CLAUDE*.md", "AGENTS*.md", "GEMINI.md", ".*/*.md", "skills/*")
 
@@ -142,12 +135,8 @@ def _entries(folder: Path, hidden: list[Path]) -> Iterator[Path]:
         yield path
         if real.is_dir():
             with errors_naming(path):
-                inside = sorted(path.iterdir(), reverse=True)
-            waiting += [(entry, above | {real}) for entry in inside if not _is_ignored(entry)]
-
-
-def _is_ignored(path: Path) -> bool:
-    return any(fnmatchcase(path.name.lower(), pattern) for pattern in _IGNORED_NAMES)
+                inside = [p for p in path.iterdir() if not _IGNORED_NAME.fullmatch(p.name)]
+            waiting += [(entry, above | {real}) for entry in sorted(inside, reverse=True)]
 
 
 def _content(path: Path) -> bytes:

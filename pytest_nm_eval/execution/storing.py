@@ -84,7 +84,12 @@ class KnownPaths:
         """The files that a path may mean, by one rule after another, the strictest first."""
         yield self._named(path)
         if _ABSOLUTE.match(path):
-            yield self._from_another_folder(path)
+            # Its tails, the longest first. A base name alone is too weak a sign, unless the
+            # change has that file.
+            parts = path.split("/")[-limits.ANSWER_NESTING :]
+            for tail in ("/".join(parts[start:]) for start in range(1, len(parts))):
+                if "/" in tail or tail in self._changed or path == f"/{tail}":
+                    yield self._named(tail)
             return
         bare = _GIT_PREFIX.sub("", path)
         yield self._named(bare) | self._ending_with(path)
@@ -102,14 +107,6 @@ class KnownPaths:
                 if len(found) > 1:
                     break
         return found
-
-    def _from_another_folder(self, path: str) -> set[str]:
-        """The longest tail of an absolute path that is a file. A base name alone is too weak a
-        sign, unless the change has that file."""
-        parts = path.split("/")[-limits.ANSWER_NESTING :]
-        tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        likely = (t for t in tails if "/" in t or t in self._changed or path == f"/{t}")
-        return next(filter(None, map(self._named, likely)), set())
 
     @cached_property
     def _files(self) -> dict[str, str]:
@@ -142,8 +139,14 @@ def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
 def storable_findings(answer: str, worktree: Path, case: Case) -> tuple[Finding, ...]:
     """An answer's findings, scrubbed, with their files as the case's repository spells them."""
     known = KnownPaths(case.changed_paths, lambda: files_in(worktree), lambda: _renames(case))
-    findings = (relative_to(worktree, f) for f in read_answer(answer, str(worktree.resolve())))
-    return tuple(scrubbed(f if _is_in(worktree, f.file) else known.resolved(f)) for f in findings)
+    findings = []
+    for given in read_answer(answer, str(worktree.resolve())):
+        finding = relative_to(worktree, given)
+        # Looking for the file is cheaper than listing a large tree.
+        is_plain = {"", ".", ".."}.isdisjoint(finding.file.split("/"))
+        is_there = is_plain and os.path.lexists(worktree / finding.file)
+        findings.append(scrubbed(finding if is_there else known.resolved(finding)))
+    return tuple(findings)
 
 
 def scrubbed(finding: Finding) -> Finding:
@@ -166,12 +169,6 @@ def without_roots(text: str, roots: Iterable[Path]) -> str:
     return text
 
 
-def _is_in(worktree: Path, file: str) -> bool:
-    """Whether the path needs no search. Looking is cheaper than listing a large tree."""
-    is_plain = not {"", ".", ".."}.intersection(file.split("/"))
-    return is_plain and os.path.lexists(worktree / file)
-
-
 def _renames(case: Case) -> dict[str, str]:
     try:
         return renames(GitCaseView(case).diff)
@@ -186,10 +183,16 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     """
     given = reply.transcript or Transcript()
     relative = partial(without_roots, roots=(worktree.resolve(), worktree))
-    steps = _capped_steps(given.steps)
+    steps, files = given.steps, given.files
+    if len(steps) > limits.TRANSCRIPT_STEPS:
+        # The first and the last stay, with one between them that holds the others' files.
+        each = (limits.TRANSCRIPT_STEPS - 1) // 2
+        middle = Transcript(steps=steps[each:-each])
+        text = f"{len(middle.steps):,} steps are left out"
+        gap = Step(kind="tool", tool="...", text=text, files=tuple(middle.files))
+        steps = (*steps[:each], gap, *steps[-each:])
     lengths = [len(text) for step in steps for text in (step.text, step.output)]
     share = _length_cap(lengths)
-    files = given.files
     listed = files[: limits.TRANSCRIPT_FILES]
     names = {file: printable(scrub(relative(file), _NAME_CHARACTERS)) for file in listed}
     kept = [
@@ -197,8 +200,8 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
             kind=step.kind,
             was_refused=step.was_refused,
             tool=one_line(scrub(step.tool, 200)),
-            text=printable(_capped(relative(step.text), share)),
-            output=printable(_capped(relative(step.output), share)),
+            text=_capped(relative(step.text), share),
+            output=_capped(relative(step.output), share),
             # Each file once, at the step that first showed it.
             files=tuple(names.pop(file) for file in step.files if file in names),
         )
@@ -218,17 +221,6 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     )
 
 
-def _capped_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """The first and the last steps, with one between them that holds the others' files."""
-    if len(steps) <= limits.TRANSCRIPT_STEPS:
-        return steps
-    each = (limits.TRANSCRIPT_STEPS - 1) // 2
-    middle = Transcript(steps=steps[each:-each])
-    text = f"{len(middle.steps):,} steps are left out"
-    gap = Step(kind="tool", tool="...", text=text, files=tuple(middle.files))
-    return (*steps[:each], gap, *steps[-each:])
-
-
 def _length_cap(lengths: list[int]) -> int:
     """The length to cut long texts to, so that all fit the limit and short ones stay whole."""
     room = limits.TRANSCRIPT_CHARACTERS
@@ -240,7 +232,8 @@ def _length_cap(lengths: list[int]) -> int:
 
 
 def _capped(text: str, limit: int) -> str:
+    """The text, masked and printable. Of one that is too long, its start and its end."""
     if len(text) <= limit:
-        return scrub(text, limit)
+        return printable(scrub(text, limit))
     half = (limit - len(_GAP)) // 2
-    return scrub(text, half) + _GAP + scrub(text, half, keep_end=True)
+    return printable(scrub(text, half) + _GAP + scrub(text, half, keep_end=True))

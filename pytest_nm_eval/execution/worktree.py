@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_commits, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers, cached_layers
+from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers
 from pytest_nm_eval.execution.process import removed_if_killed
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
@@ -66,7 +66,7 @@ class Worktrees:
 
     def __init__(self, stem: Path) -> None:
         self._stem = stem
-        self._layers = cached_layers()
+        self._layers = Layers()
         self._held = ExitStack()
         self._own: Path | None = None
         self._contents: _GitContents | None = None

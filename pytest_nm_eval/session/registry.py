@@ -14,7 +14,7 @@ from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths, hidden_paths
 from pytest_nm_eval.execution.process import reviewer_environment
-from pytest_nm_eval.execution.sandbox import Sandbox, SandboxPolicy
+from pytest_nm_eval.execution.sandbox import Sandbox, best_mechanism, why_no_sandbox
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName, judge_of
 from pytest_nm_eval.grading.rescore import UnaskedGrader
@@ -60,7 +60,8 @@ class Registry:
         self._options, self._hooks, self._records = options, cache(hooks), records
         # Finding the paths that could give the answer away runs git, so it is put off.
         self.hidden = cache(self._hidden_paths)
-        self._policy = SandboxPolicy(options.sandbox, self.hidden)
+        # About the agents that have had to go without a sandbox.
+        self.warnings: list[str] = []
 
     def agent(self, name: str) -> Agent:
         if agent := self._agents.get(name):
@@ -88,13 +89,20 @@ class Registry:
         )
 
     def sandbox(self, agent: Agent) -> Sandbox | None:
-        """What confines the agent, be it a reviewer or a judge."""
-        return self._policy.sandbox_for(agent.sandbox_needs, agent.readable)
-
-    @property
-    def warnings(self) -> list[str]:
-        """About the agents that have had to go without a sandbox."""
-        return self._policy.warnings
+        """What confines the agent. Raises NmEvalError under `require` if nothing can."""
+        mode, needs = self._options.sandbox, agent.sandbox_needs
+        if needs is None or mode == "off" or (needs.only_if_required and mode != "require"):
+            return None
+        if mechanism := best_mechanism():
+            return Sandbox(mechanism, self.hidden(), needs, agent.readable)
+        problem = why_no_sandbox()
+        if mode == "require":
+            raise NmEvalError(f"{problem}; mend that, or do without by --nm-eval-sandbox=auto")
+        self.warnings = [
+            f"warning: {problem}. A review fails if its transcript shows a read of the corpus, "
+            "the store or the source repository, but what a command reads cannot be seen"
+        ]
+        return None
 
     def grader(self, name: int | str) -> Grader:
         """The grader that a user names. A judge may be asked, at a cost."""
@@ -161,8 +169,8 @@ class Registry:
 
     def _hidden_paths(self) -> HiddenPaths:
         at = self._options
-        results = [at.store, at.baseline, at.ledger, at.html, *at.reports]
-        return hidden_paths(at.project, at.corpus, at.repo, results)
+        answers = [at.corpus, at.store, at.baseline, at.ledger, at.html, *at.reports]
+        return hidden_paths(at.project, filter(None, answers), [at.corpus, *at.repo])
 
     @cached_property
     def plugin_graders(self) -> dict[int | str, Grader]:

@@ -7,7 +7,7 @@ import pytest
 from agent_rig import AGENTS, ANSWER, answering, reading, running, write
 from install import CLIS
 
-from pytest_nm_eval.execution.hidden_paths import HiddenPaths
+from pytest_nm_eval.execution.hidden_paths import hidden_paths
 from pytest_nm_eval.execution.sandbox import MECHANISMS, Sandbox, problem_with
 
 pytestmark = pytest.mark.agents
@@ -32,7 +32,7 @@ def ask(rig, mechanism, gold):
     def ask(name):
         rig.log_in(name)
         cache = write(rig.home / ".cache/layers/pack", GOLD).parent
-        hidden = HiddenPaths.of(rig.home / "project", answers=[gold.parent, cache], repositories=[])
+        hidden = hidden_paths(rig.home / "project", answers=[gold.parent, cache], repositories=[])
         sandbox = Sandbox(mechanism, hidden, AGENTS[name].sandbox_needs).for_review(rig.folder)
         reply = rig.ask(name, sandbox=sandbox)
         assert reply.error is None, reply.output

@@ -9,7 +9,7 @@ import pytest
 from support import commit, git
 
 from pytest_nm_eval.execution import sandbox
-from pytest_nm_eval.execution.hidden_paths import HiddenPaths
+from pytest_nm_eval.execution.hidden_paths import hidden_paths
 from pytest_nm_eval.execution.process import run_process
 from pytest_nm_eval.execution.sandbox import (
     MECHANISMS,
@@ -38,7 +38,7 @@ class Bench:
         self.env = {"PATH": os.defpath, "HOME": str(top / "home")}
 
     def run(self, *argv, timeout=60, corpus=None, **options):
-        hidden = HiddenPaths.of(self.project, answers=[corpus or self.gold.parent], repositories=[])
+        hidden = hidden_paths(self.project, answers=[corpus or self.gold.parent], repositories=[])
         sandbox = Sandbox(self.mechanism, hidden, **options).for_review(self.top / "runs")
         argv, env = sandbox.wrap(
             list(map(str, argv)), self.env, worktree=self.worktree, scratch=self.scratch
@@ -153,20 +153,20 @@ def test_every_place_of_a_repository_is_hidden(tmp_path):
     git(clone, "worktree", "add", "--detach", str(linked))
     git(tmp_path, "clone", "--bare", str(origin), "bare")
 
-    hidden = HiddenPaths.of(clone / "sub", answers=[], repositories=[bare, tmp_path / "absent"])
+    hidden = hidden_paths(clone / "sub", answers=[], repositories=[bare, tmp_path / "absent"])
 
     assert {clone, linked} <= hidden.trees
     assert {tmp_path / "apart", origin / ".git/objects", bare} <= hidden.answers
-    assert tmp_path / "apart" in HiddenPaths.of(linked, answers=[], repositories=[]).answers
+    assert tmp_path / "apart" in hidden_paths(linked, answers=[], repositories=[]).answers
 
 
 def test_a_project_at_the_root_does_not_hide_the_system():
-    assert Path("/") not in HiddenPaths.of(Path("/"), answers=[], repositories=[]).trees
+    assert Path("/") not in hidden_paths(Path("/"), answers=[], repositories=[]).trees
 
 
 def test_a_report_that_is_thrown_away_hides_no_device(tmp_path):
     devnull = Path(os.devnull)
-    assert devnull not in HiddenPaths.of(tmp_path, answers=[devnull], repositories=[]).answers
+    assert devnull not in hidden_paths(tmp_path, answers=[devnull], repositories=[]).answers
 
 
 def test_landlock_is_chosen_where_bubblewrap_is_forbidden(monkeypatch):

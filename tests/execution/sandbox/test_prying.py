@@ -13,7 +13,7 @@ import pytest
 from support import commit, git
 
 from pytest_nm_eval.execution import sandbox
-from pytest_nm_eval.execution.hidden_paths import HiddenPaths
+from pytest_nm_eval.execution.hidden_paths import hidden_paths
 from pytest_nm_eval.execution.sandbox import (
     MECHANISMS,
     ROOT,
@@ -94,7 +94,7 @@ class Machine:
 
     def confined(self, mechanism):
         answers = [p if p.parent.name == "out" else p.parent for p in self.answers.values()]
-        hidden = HiddenPaths.of(self.project, answers=answers, repositories=[self.source])
+        hidden = hidden_paths(self.project, answers=answers, repositories=[self.source])
         sandbox = Sandbox(mechanism, hidden, inputs=[self.project / "rules"]).for_review(self.root)
         return sandbox.wrap(self.argv, self.env, worktree=self.worktree, scratch=self.scratch)
 
@@ -147,6 +147,7 @@ def machine(request, monkeypatch):
         top.chmod(0o755)
         monkeypatch.setattr(tempfile, "tempdir", str(top / "tmp"))
         monkeypatch.setenv("LOGNAME", "someone")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(top / "home/.cache"))
         monkeypatch.delenv("PYTEST_DEBUG_TEMPROOT", raising=False)
         restrict = shutil.copy(sandbox._RESTRICT[-1], top)
         monkeypatch.setattr(sandbox, "_RESTRICT", (python, "-I", "-S", restrict))
