@@ -17,6 +17,8 @@ from typing import NamedTuple
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
+from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.versions import V1
@@ -37,6 +39,8 @@ class Row(NamedTuple):
     cases: int = 32
     baseline_repeats: int = 3
     repeats: int = 3
+    # Whether the drop lowers every issue's chance alike. Otherwise some are lost altogether.
+    uniform: bool = False
     # Added to the chance of raising each known false positive, which starts at 0.2.
     false_rise: float = 0
     # The share of issues that get a label only once a review has found them.
@@ -56,13 +60,15 @@ class Outcome(NamedTuple):
 
 UNCHANGED, DROP_10, DROP_15, DROP_25 = MAIN = [
     Row("unchanged"),
-    Row("10-point drop", 0.10),
-    Row("15-point drop", 0.15),
-    Row("25-point drop", 0.25),
+    Row("uniform 10-point drop", 0.10, uniform=True),
+    Row("uniform 15-point drop", 0.15, uniform=True),
+    Row("uniform 25-point drop", 0.25, uniform=True),
 ]
 ONCE = {"baseline_repeats": 1, "repeats": 1}
 OTHERS = [
-    Row("5-point drop", 0.05),
+    *(Row(f"{points}-point drop", points / 100) for points in (5, 10, 15, 25)),
+    Row("5-point drop, 14 repeats", 0.05, baseline_repeats=14, repeats=14),
+    Row("uniform 5-point drop, 14 repeats", 0.05, baseline_repeats=14, repeats=14, uniform=True),
     Row("false positives up from 20% to 50%", false_rise=0.3),
     Row("unchanged, 1 repeat against 3", repeats=1),
     Row("15-point drop, 1 repeat against 3", 0.15, repeats=1),
@@ -78,6 +84,18 @@ OTHERS = [
     Row("25-point drop, half the labels from the baseline's findings", 0.25, unlabeled=0.5, **ONCE),
     Row("25-point drop, all labels from the baseline's findings", 0.25, unlabeled=1, **ONCE),
 ]
+
+
+def planned_row(repeats, cases=None, drop=None):
+    """A row with the drop that `plan` gives for these cases, or the cases for this drop."""
+    design = Design.planned([1, 2, 3, 4] * ((cases or 4) // 4), repeats)
+    drop = drop or design.detectable_drop(RECALL_LEVEL)
+    cases = cases or design.cases_needed(drop, RECALL_LEVEL)
+    title = f"`plan`: {100 * drop:.0f}-point drop, {cases} cases, {repeats} against {repeats}"
+    return Row(title, drop, cases, repeats, repeats)
+
+
+PLANNED = [planned_row(1, 12), planned_row(1, 32), planned_row(3, 32), planned_row(3, drop=0.1)]
 
 
 def gold_of(number, issues):
@@ -132,7 +150,8 @@ def recall(results):
 def one_run(rng, row):
     corpus = [chances_of(rng) for _ in range(row.cases)]
     kept = max(0, 1 - row.drop / fmean(chance for chances in corpus for chance in chances))
-    worse = [[chance * kept for chance in chances] for chances in corpus]
+    is_uniform = row.uniform or not row.drop
+    worse = [[p * (kept if is_uniform else rng.random() < kept) for p in own] for own in corpus]
     baseline = reviews_of(rng, corpus, row.baseline_repeats, 0.2)
     results = reviews_of(rng, worse, row.repeats, 0.2 + row.false_rise)
     if row.unlabeled:
@@ -171,9 +190,14 @@ def missed_targets(outcomes, runs):
             for row, own in outcomes.items()
             if not (row.drop or row.false_rise)
         ),
-        "a 10-point drop caught 70% of the time": outcomes[DROP_10].failed >= 0.70,
-        "a 15-point drop caught 95% of the time": outcomes[DROP_15].failed >= 0.95,
-        "a 25-point drop stopped within 40% of the reviews": outcomes[DROP_25].reviews_used <= 0.40,
+        "a uniform 10-point drop caught 70% of the time": outcomes[DROP_10].failed >= 0.70,
+        "a uniform 15-point drop caught 95% of the time": outcomes[DROP_15].failed >= 0.95,
+        "a uniform 25-point drop stopped within 40% of the reviews": (
+            outcomes[DROP_25].reviews_used <= 0.40
+        ),
+        "what `plan` calls detectable is caught 75% to 90% of the time": all(
+            0.75 <= outcomes[row].failed <= 0.90 for row in PLANNED
+        ),
     }
     return [target for target, met in targets.items() if not met]
 
@@ -184,7 +208,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--targets-only", action="store_true", help="leave out the other rows")
     options = parser.parse_args()
-    rows = MAIN if options.targets_only else MAIN + OTHERS
+    rows = MAIN + PLANNED + ([] if options.targets_only else OTHERS)
     print("| Reviewer | Gate fails | With early stop | Reviews used | 5-point rule | Refused |")
     print("|---|---:|---:|---:|---:|---:|")
     outcomes = {}

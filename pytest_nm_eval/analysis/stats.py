@@ -188,13 +188,6 @@ def fewest_cases(level: float) -> int:
     return math.ceil(-math.log2(2 * level))
 
 
-def detectable_fall(samples: Sequence[PairedSample], level: float) -> float:
-    """The smallest fall that a one-sided test detects with 80% power."""
-    noisy = (_quantile(1 - level) + _quantile(POWER)) * _standard_error(samples, least_spread=1)
-    steady = fewest_cases(level) / sum(sample.weight for sample in samples)
-    return min(max(noisy, steady), estimate(samples).before)
-
-
 def more_cases_to_show(samples: Sequence[PairedSample], size: float) -> int:
     """About how many more cases like these detect a difference of `size` with 80% power."""
     count = len(samples)

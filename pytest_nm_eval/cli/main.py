@@ -43,6 +43,7 @@ _SECTIONS = {
         "relabel": _Entry("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
+        "plan": _Entry("plan", "Say what a run would cost, and what drop it could detect."),
         "run": _Entry("run", "Review the cases with each candidate, through pytest."),
         "regrade": _Entry("results", "Grade the stored reviews again, calling no reviewer."),
         "score": _Entry("results", "Grade findings that were made elsewhere."),

@@ -77,12 +77,12 @@ def _missed_in_case(
 
 def missed_blocks(found: MissedIssues, *, full: bool) -> Iterator[Block]:
     width, quotes = (None, None) if full else (_CHARACTERS, _QUOTES)
-    for (holdout, name), issues in group(found.missed, lambda i: (i.holdout, i.candidate)).items():
-        yield Heading(f"{name} missed {counted(len(issues), 'issue')}{' in the holdout' * holdout}")
+    for (holdout, name), missed in group(found.missed, lambda i: (i.holdout, i.candidate)).items():
+        yield Heading(f"{name} missed {counted(len(missed), 'issue')}{' in the holdout' * holdout}")
         if holdout:
             warning = "A prompt that is edited to fit these cannot be confirmed on the holdout."
             yield Paragraph(f"{warning} --cases tune leaves them out.", "warning")
-        for own in issues:
+        for own in missed:
             place = f" at {own.file}{f':{own.line}' if own.line else ''}" if own.file else ""
             yield Heading(f"{own.case_id}: {own.id or 'an issue'}{place}", 2)
             yield Paragraph(one_line(own.description, None))

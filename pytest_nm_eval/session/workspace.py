@@ -133,6 +133,7 @@ class StoredResults:
         *,
         may_be_empty: bool = False,
         case_id: str = "",
+        of_all_cases: bool = False,
     ) -> None:
         """Only those on the options' set of cases or, given a `case_id`, on that case."""
         self._space, options, corpus = space, space.options, space.corpus
@@ -160,7 +161,7 @@ class StoredResults:
             raise NmEvalError("; ".join([f"no results in {where}", *self.notes, way_out]))
         if case_id:
             self.results = [r for r in self.results if r.review.case_id == case_id]
-        elif (name := options.cases) != "all":
+        elif (name := options.cases) != "all" and not of_all_cases:
             ids = {case.id for own in self.corpora for case in cases_of_set(own, name)}
             self.results, self.runs = on_cases(self.results, self.runs, name, ids)
             what = f"the set {name} ({counted(len(ids), 'case')})"

@@ -10,6 +10,7 @@ from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Fail
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
 from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
+from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.analysis.scenarios import (
     Scenario,
     all_matched,
@@ -112,7 +113,7 @@ def against_baseline(
         cases=len(labeled),
         recall=None if pairing.recall_range and is_unsettled else nearest_zero(recalls),
         false_positives=nearest_zero(falses),
-        detectable_drop=stats.detectable_fall(samples, RECALL_LEVEL) if samples else None,
+        detectable_drop=Design.of_pairs(samples).detectable_drop(RECALL_LEVEL) if samples else None,
         too_few_cases=subset is not None and not can_test,
         any_drop_fails=limits.max_drop == 0,
         left_out=reasons.total(),

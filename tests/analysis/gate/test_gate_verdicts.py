@@ -49,7 +49,7 @@ def test_it_names_what_was_lost_when_the_total_is_level():
 def test_it_says_what_it_left_out_and_what_it_can_detect():
     text = shown(judge(finds(30, 30), finds(20, 20, subset="-k some")))
     assert "10 baseline cases left out: not in this run" in text
-    assert "can detect a drop in recall of about 20 points" in text
+    assert "can detect a drop in recall of about 30 points" in text
     assert "too few cases" in shown(judge(finds(3, 3), finds(3, 3), max_drop=0))
 
 

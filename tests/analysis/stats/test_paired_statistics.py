@@ -9,7 +9,6 @@ from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
 from pytest_nm_eval.analysis.stats import (
     LEVEL,
     PairedSample,
-    detectable_fall,
     has_power,
     more_cases_to_show,
     p_of_change,
@@ -113,14 +112,7 @@ def test_cases_that_all_agree_still_leave_room_for_doubt():
     assert with_test([LOST]).interval is None
 
 
-def test_the_detectable_drop_is_caught_about_four_times_in_five():
-    rng, level = random.Random(3), RECALL_LEVEL
-    size = fmean(detectable_fall(noisy(rng, 32), level) for _ in range(50))
-    assert 0.7 < fmean(p_of_fall(noisy(rng, 32, shift=-size)) <= level for _ in range(400)) < 0.9
-
-
 def test_a_steady_reviewer_must_lose_four_cases():
-    assert detectable_fall([LEVEL_CASE] * 20, RECALL_LEVEL) == pytest.approx(4 / 20)
     assert has_power([LEVEL_CASE] * 4, RECALL_LEVEL)
     assert not has_power([LEVEL_CASE] * 3 + [WON] * 9, RECALL_LEVEL)
     # One review that finds nothing is the likeliest draw from a baseline that seldom finds.
