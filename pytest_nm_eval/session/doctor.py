@@ -110,10 +110,17 @@ def _check_agent(agent: Agent) -> AgentCheck:
 
 
 def check_judge(space: Workspace) -> JudgeCheck:
-    """Put all the pairs to the project's judge in one call. Raises if it gives no answer."""
+    """Ask the judge, in one call, about pairs whose answer is known. Raises if it gives none."""
     if not (judges := space.grader_choice.judges):
         raise NmEvalError("there is no judge to check; name one with --judge CANDIDATE")
-    gold, findings, known = _known_pairs()
+    text = files("pytest_nm_eval.session").joinpath("judge_check.toml").read_text("utf-8")
+    gold, findings, known = list[Gold](), list[Finding](), {}
+    for row in tomllib.loads(text)["labels"]:
+        for each in row.pop("findings"):
+            pair = KnownPair(label=row["description"], finding=each["description"], **each)
+            known[len(gold), len(findings)] = pair
+            findings.append(Finding.model_validate(row | each))
+        gold.append(Gold.model_validate(row))
     asker = space.asker(judges[0])
     # A cached answer would not show whether the judge works now.
     asker.cache = None
@@ -129,16 +136,3 @@ def check_judge(space: Workspace) -> JudgeCheck:
         wrong=wrong,
         notes=(*space.grader_choice.notes, *space.registry.warnings),
     )
-
-
-def _known_pairs() -> tuple[list[Gold], list[Finding], dict[tuple[int, int], KnownPair]]:
-    text = files("pytest_nm_eval.session").joinpath("judge_check.toml").read_text("utf-8")
-    gold, findings, known = list[Gold](), list[Finding](), {}
-    for row in tomllib.loads(text)["labels"]:
-        about_it = row.pop("findings")
-        for each in about_it:
-            pair = KnownPair(label=row["description"], finding=each["description"], **each)
-            known[len(gold), len(findings)] = pair
-            findings.append(Finding.model_validate(row | each))
-        gold.append(Gold.model_validate(row))
-    return gold, findings, known

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import starmap
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
@@ -22,7 +22,6 @@ from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
-from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
@@ -58,118 +57,25 @@ PRAGMA user_version = {STORE_VERSION};
 COMMIT;
 """
 
-_Record = TypeVar("_Record", bound=Record)
-
 
 class StoreError(NmEvalError):
     """The store cannot be read or written. What it already holds is safe."""
-
-
-class Database:
-    """Several threads may share it. An older one is upgraded by the first write."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._file = folder, folder / FILE_NAME
-        self._lock = threading.RLock()
-        self._connect()
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    @property
-    def version(self) -> int:
-        return int(self.rows("PRAGMA user_version")[0][0])
-
-    def rows(
-        self, query: str, *values: object, read: Callable[..., Any] | None = None
-    ) -> list[Any]:
-        """Each row or, to spare memory, only what `read` makes of its columns."""
-        with self._lock, self.translating_errors():
-            rows = self._db.execute(query, values)
-            return list(starmap(read, rows) if read else rows)
-
-    @contextmanager
-    def writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        # Only data that was paid for is synced to disk. The rest can be computed again.
-        with self._lock, self.translating_errors():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            if self.version < STORE_VERSION:
-                self._db.executescript(_SCHEMA)
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield self._db
-
-    def write(self, query: str, *values: object, durable: bool = False) -> None:
-        with self.writing(durable=durable) as db:
-            db.execute(query, values)
-
-    def restore(self) -> bool:
-        """If the file was deleted, write it again from the open connection, which still has it."""
-        with self._lock, self.translating_errors():
-            if self._file.exists() and self._file.stat().st_ino == self._inode:
-                return False
-            with closing(sqlite3.connect("")) as copy:
-                self._db.backup(copy)
-                self._db.close()
-                self._connect()
-                tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-                with self.writing(durable=True) as db:
-                    for (table,) in tables.fetchall():
-                        rows = copy.execute(f"SELECT * FROM {table} ORDER BY rowid")
-                        marks = ", ".join("?" * len(rows.description))
-                        db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
-            return True
-
-    @contextmanager
-    def translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, ValidationError, json.JSONDecodeError, zlib.error) as error:
-            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
-            if type(error) is sqlite3.DatabaseError or not isinstance(error, sqlite3.Error):
-                raise StoreError(
-                    f"{self._file} is damaged ({one_line(str(error), 80)}); "
-                    "restore it from a copy, or name another store"
-                ) from error
-            raise StoreError(
-                f"the store {self._folder} cannot be used: {error}. The reviews in it are safe; "
-                "free some disk space, end the process that locks it, or name another store"
-            ) from error
-
-    def _connect(self) -> None:
-        folder = self._folder
-        with errors_naming(folder), self.translating_errors():
-            folder.mkdir(parents=True, exist_ok=True)
-            # Switching to WAL does not wait for a lock, so two first runs would race.
-            with FileLock(folder / "setup.lock"):
-                if not (folder / ".gitignore").exists():
-                    (folder / ".gitignore").write_text("*\n")
-                self._db = sqlite3.connect(
-                    self._file, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
-                )
-                if (version := self.version) > STORE_VERSION:
-                    self.close()
-                    raise NewerFormatError(self._file, version, STORE_VERSION)
-                if version == 0:
-                    self._db.execute("PRAGMA journal_mode = WAL")
-                    self._db.executescript(_SCHEMA)
-                self._inode = self._file.stat().st_ino
 
 
 class Store:
     """A folder of results that several runs, and several threads of one, may share."""
 
     def __init__(self, folder: Path) -> None:
-        """Open the store, making it if it is not there."""
+        """Open the store, making it if it is not there. The first write upgrades an older one."""
         if in_no_mistakes_home(folder):
             raise NmEvalError(
                 f"{folder} is in a no-mistakes home; name another folder as the store"
             )
-        self.folder = folder
-        self._db = Database(folder)
-        self._held = ExitStack()
-        self._own_runs: set[str] = set()
+        self.folder, self._file = folder, folder / FILE_NAME
+        self._lock = threading.RLock()
+        # The runs that this process marks as live, and their lock files.
+        self._own_runs, self._held = set[str](), ExitStack()
+        self._connect()
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -182,18 +88,30 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._held.close()
-        self._db.close()
+        with self._lock:
+            self._held.close()
+            self._db.close()
 
     def restore(self) -> bool:
-        """Put the store back if it was removed while it was open, and say whether it was."""
-        if not self._db.restore():
-            return False
-        runs, self._own_runs = self._own_runs, set()
-        self._held.close()
-        for run_id in runs:
-            self.hold(run_id)
-        return True
+        """Whether the file was deleted. If so, it is written again from the open connection."""
+        with self._lock, self._translating_errors():
+            if self._file.exists() and self._file.stat().st_ino == self._inode:
+                return False
+            with closing(sqlite3.connect("")) as copy:
+                self._db.backup(copy)
+                self._db.close()
+                self._connect()
+                tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+                with self._writing(durable=True) as db:
+                    for (table,) in tables.fetchall():
+                        rows = copy.execute(f"SELECT * FROM {table} ORDER BY rowid")
+                        marks = ", ".join("?" * len(rows.description))
+                        db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+            runs, self._own_runs = self._own_runs, set()
+            self._held.close()
+            for run_id in runs:
+                self.hold(run_id)
+            return True
 
     def relative(self, corpus: Corpus) -> str:
         """How a run records where its corpus is."""
@@ -204,18 +122,18 @@ class Store:
 
     def add_run(self, run: Run, *, finished: bool = False) -> None:
         row = run.id, run.plan_id, finished, run.model_dump_json()
-        self._db.write("REPLACE INTO runs VALUES (?, ?, ?, ?)", *row)
+        self._write("REPLACE INTO runs VALUES (?, ?, ?, ?)", *row)
 
     def runs(self) -> list[Run]:
         """Every run, oldest first. A resumed run counts from when it was resumed."""
-        return self._records(Run, "SELECT run FROM runs ORDER BY rowid")
+        return self._rows("SELECT run FROM runs ORDER BY rowid", read=Run.model_validate_json)
 
     def close_run(self, run_id: str) -> None:
         """Note that a run has nothing left to resume."""
-        self._db.write("UPDATE runs SET finished = 1 WHERE id = ?", run_id)
+        self._write("UPDATE runs SET finished = 1 WHERE id = ?", run_id)
 
     def unfinished_runs(self) -> list[Run]:
-        return self._records(Run, "SELECT run FROM runs WHERE NOT finished")
+        return self._rows("SELECT run FROM runs WHERE NOT finished", read=Run.model_validate_json)
 
     def hold(self, run_id: str) -> None:
         """Mark a run as live until the store is closed or the process dies."""
@@ -241,13 +159,13 @@ class Store:
 
     def cases_in_use(self) -> set[str]:
         """The cases that have a stored review, or that a live run is replaying."""
-        reviewed = {case_id for (case_id,) in self._db.rows("SELECT DISTINCT case_id FROM reviews")}
+        reviewed = {case_id for (case_id,) in self._rows("SELECT DISTINCT case_id FROM reviews")}
         live = (run for run in self.unfinished_runs() if self.is_live(run.id))
         return reviewed.union(*(run.case_ids for run in live))
 
     def add_reviews(self, reviews: Iterable[Review]) -> None:
         """Keep reviews, on disk by the time this returns. One that is already here stays as is."""
-        with self._db.writing(durable=True) as db:
+        with self._writing(durable=True) as db:
             for review in reviews:
                 text = review.model_dump_json(exclude_defaults=True)
                 db.execute(
@@ -266,15 +184,15 @@ class Store:
         """The reviews of one run or of all, oldest first, without those that were replaced."""
         where, values = ("AND run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT review FROM reviews WHERE NOT replaced {where} ORDER BY rowid"
-        return self._records(Review, query, *values)
+        return self._rows(query, *values, read=Review.model_validate_json)
 
     def recent_reviews(self, candidate: str, count: int) -> list[Review]:
         query = "SELECT review FROM reviews WHERE candidate = ? ORDER BY rowid DESC LIMIT ?"
-        return self._records(Review, query, candidate, count)
+        return self._rows(query, candidate, count, read=Review.model_validate_json)
 
     def add_scores(self, results: Iterable[Result]) -> None:
         """Keep each result's score with the labels it was made under, replacing the older one."""
-        with self._db.writing() as db:
+        with self._writing() as db:
             for result in results:
                 labels = None
                 if result.gold is not None:
@@ -298,11 +216,11 @@ class Store:
         # Many reviews score alike, and can share one record.
         score_in = functools.cache(Score.model_validate_json)
         scores = defaultdict(list)
-        rows = self._db.rows(query, *values, read=lambda id_, key, text: (id_, key, score_in(text)))
+        rows = self._rows(query, *values, read=lambda id_, key, text: (id_, key, score_in(text)))
         for review_id, labels, score in rows:
             scores[review_id].append((labels, score))
         # Read second, so that a run which is writing has no score here without its labels.
-        gold = dict(self._db.rows("SELECT fingerprint, gold FROM labels", read=_read_labels))
+        gold = dict(self._rows("SELECT fingerprint, gold FROM labels", read=_read_labels))
         results = []
         for review in self.reviews(run_id):
             scored = scores.pop(review.review_id, ())
@@ -316,42 +234,100 @@ class Store:
 
     def verdict(self, key: str) -> bool | None:
         """What a judge said about a pair of texts; None if it was never asked."""
-        rows = self._db.rows("SELECT same FROM verdicts WHERE key = ?", key)
+        rows = self._rows("SELECT same FROM verdicts WHERE key = ?", key)
         return bool(rows[0][0]) if rows else None
 
     def add_verdict(self, key: str, same: bool) -> None:
-        self._db.write("REPLACE INTO verdicts VALUES (?, ?)", key, same, durable=True)
+        self._write("REPLACE INTO verdicts VALUES (?, ?)", key, same, durable=True)
 
     def transcript(self, review: Review) -> Transcript | None:
         """The review's transcript, if one was kept."""
-        if self._db.version < 2:
+        if self._version < 2:
             return None
         query = "SELECT transcript FROM transcripts WHERE review_id = ?"
-        with self._db.translating_errors():
-            for (packed,) in self._db.rows(query, review.review_id):
-                return Transcript.model_validate_json(zlib.decompress(packed))
-        return None
+        with self._translating_errors():
+            found = self._rows(query, review.review_id, read=zlib.decompress)
+            return Transcript.model_validate_json(found[0]) if found else None
 
     def add_transcript(self, review: Review, transcript: Transcript) -> None:
         packed = zlib.compress(transcript.model_dump_json(exclude_defaults=True).encode())
-        self._db.write("REPLACE INTO transcripts VALUES (?, ?)", review.review_id, packed)
+        self._write("REPLACE INTO transcripts VALUES (?, ?)", review.review_id, packed)
 
     def charges(self, run_ids: Container[str] | None = None) -> list[ModelCall]:
         """The calls to models other than for reviews, in these runs or ever."""
-        if self._db.version < 2:
+        if self._version < 2:
             return []
-        calls = self._records(ModelCall, "SELECT answer FROM charges")
+        calls = self._rows("SELECT answer FROM charges", read=ModelCall.model_validate_json)
         return [call for call in calls if run_ids is None or call.run_id in run_ids]
 
     def add_charge(self, call: ModelCall) -> None:
         text = call.model_dump_json(exclude_defaults=True)
-        self._db.write("REPLACE INTO charges VALUES (?, ?)", call.id, text, durable=True)
+        self._write("REPLACE INTO charges VALUES (?, ?)", call.id, text, durable=True)
 
     def _run_lock(self, run_id: str) -> FileLock:
         return FileLock(self.folder / f"run-{run_id}.lock", thread_local=False)
 
-    def _records(self, kind: type[_Record], query: str, *values: object) -> list[_Record]:
-        return self._db.rows(query, *values, read=kind.model_validate_json)
+    @property
+    def _version(self) -> int:
+        return int(self._rows("PRAGMA user_version")[0][0])
+
+    def _rows(
+        self, query: str, *values: object, read: Callable[..., Any] | None = None
+    ) -> list[Any]:
+        """Each row or, to spare memory, only what `read` makes of its columns."""
+        with self._lock, self._translating_errors():
+            rows = self._db.execute(query, values)
+            return list(starmap(read, rows) if read else rows)
+
+    @contextmanager
+    def _writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        # Only data that was paid for is synced to disk. The rest can be computed again.
+        with self._lock, self._translating_errors():
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if self._version < STORE_VERSION:
+                self._db.executescript(_SCHEMA)
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield self._db
+
+    def _write(self, query: str, *values: object, durable: bool = False) -> None:
+        with self._writing(durable=durable) as db:
+            db.execute(query, values)
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValidationError, json.JSONDecodeError, zlib.error) as error:
+            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
+            if type(error) is sqlite3.DatabaseError or not isinstance(error, sqlite3.Error):
+                raise StoreError(
+                    f"{self._file} is damaged ({one_line(str(error), 80)}); "
+                    "restore it from a copy, or name another store"
+                ) from error
+            raise StoreError(
+                f"the store {self.folder} cannot be used: {error}. The reviews in it are safe; "
+                "free some disk space, end the process that locks it, or name another store"
+            ) from error
+
+    def _connect(self) -> None:
+        folder = self.folder
+        with errors_naming(folder), self._translating_errors():
+            folder.mkdir(parents=True, exist_ok=True)
+            # Switching to WAL does not wait for a lock, so two first runs would race.
+            with FileLock(folder / "setup.lock"):
+                if not (folder / ".gitignore").exists():
+                    (folder / ".gitignore").write_text("*\n")
+                self._db = sqlite3.connect(
+                    self._file, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+                )
+                if (version := self._version) > STORE_VERSION:
+                    self.close()
+                    raise NewerFormatError(self._file, version, STORE_VERSION)
+                if version == 0:
+                    self._db.execute("PRAGMA journal_mode = WAL")
+                    self._db.executescript(_SCHEMA)
+                self._inode = self._file.stat().st_ino
 
 
 def _read_labels(fingerprint: str, text: str) -> tuple[str, tuple[Gold, ...]]:

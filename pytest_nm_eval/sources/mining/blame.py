@@ -19,7 +19,7 @@ from pytest_nm_eval.sources.mining.messages import Commit
 
 _MAX_STEPS = 60
 _NEARBY_LINES = 4
-# How many tokens on each side are compared to recognise a place.
+# To recognise a place in another version of a file, so many tokens on each side are compared.
 _CLOSE, _WIDE = 6, 30
 # Code counts as moved, and not as newly written, if this many tokens came along.
 _MOVED_TOKENS = 8
@@ -94,9 +94,8 @@ def repairs_in(history: History, diff: Diff, *, is_revert: bool = False) -> list
     for path, old, new, hunk in hunks:
         tokens = new.at(new.span(hunk.new.start, hunk.new.stop - 1))
         if any(map(old.statement, hunk.old)):
-            lines = [
-                n for n in _changed_lines(diff, old, new, hunk) if old.statement(n) not in moved
-            ]
+            changed = _changed_lines(diff, old, new, hunk)
+            lines = [n for n in changed if old.statement(n) not in moved]
             if path.endswith(".py") and not lines:
                 # In Python, a change of indentation can move a line into or out of a block.
                 pairs = zip(hunk.old, hunk.new, strict=False)
@@ -211,7 +210,7 @@ def _likeliest_origin(
         removed = {number for hunk in file.hunks for number in hunk.old}
         starts = {old.span(n).start for n in removed if is_new and old.span(n)}
         starts.update(old.span(was_at) if file is own else ())
-        for index in _indexes_of(first_token, old):
+        for index in old.indexes_of(first_token):
             if old.lines[index] in removed or () != function == old.function_name(old.lines[index]):
                 starts.add(index)
         for start in sorted(starts):
@@ -265,12 +264,8 @@ def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
     def similarity(index: int) -> float:
         return _context_similarity(old.code, old.span.start, new.code, index)
 
-    rivals = _indexes_of(old.code.tokens[old.span.start], new.code)
+    rivals = new.code.indexes_of(old.code.tokens[old.span.start])
     return max(map(similarity, rivals), default=0) <= similarity(new.span.start)
-
-
-def _indexes_of(token: str, code: Code) -> list[int]:
-    return [index for index, other in enumerate(code.tokens) if other == token]
 
 
 def _context_similarity(code: Code, index: int, other: Code, other_index: int) -> float:

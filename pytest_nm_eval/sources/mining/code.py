@@ -72,6 +72,9 @@ class Code:
     def at(self, span: range) -> list[str]:
         return self.tokens[max(span.start, 0) : span.stop]
 
+    def indexes_of(self, token: str) -> list[int]:
+        return [index for index, other in enumerate(self.tokens) if other == token]
+
     def statement(self, line: int) -> tuple[str, ...]:
         """A line's tokens; none for an import or a version number, which follow other changes."""
         text = self.text[line - 1] if line <= len(self.text) else ""
@@ -126,12 +129,16 @@ def parse(path: str, text: str) -> Code:
     """The file's tokens; none if its language is unknown."""
     text = text.replace("\r", "")
     code, lines_before = Code(text.split("\n")), 0
-    if file_type := _file_type(path, code.text[0]):
-        for part in _definitions(file_type, text):
-            block = _parse_block(file_type, part)
-            code.tokens += block.tokens
-            code.lines += [lines_before + line for line in block.lines]
-            lines_before += len(block.text)
+    if not (file_type := _file_type(path, code.text[0])):
+        return code
+    # It is split between definitions, where no string or comment is open.
+    pattern = _pattern(file_type)
+    gaps = [m.start() for m in pattern.finditer(text) if m.lastgroup == "gap"] if pattern else []
+    for start, stop in pairwise([-1, *gaps, len(text)]):
+        block = _parse_block(file_type, text[start + 1 : stop])
+        code.tokens += block.tokens
+        code.lines += [lines_before + line for line in block.lines]
+        lines_before += len(block.text)
     return code
 
 
@@ -154,16 +161,6 @@ def _pattern(file_type: str) -> re.Pattern[str] | None:
 
 
 _lexer = cache(lexers.find_lexer_class_for_filename)
-
-
-def _definitions(file_type: str, text: str) -> Iterator[str]:
-    """The text split between definitions, where no string or comment is open."""
-    start, pattern = 0, _pattern(file_type)
-    for found in pattern.finditer(text) if pattern else ():
-        if found.lastgroup == "gap":
-            yield text[start : found.start()]
-            start = found.end()
-    yield text[start:]
 
 
 def _pieces(file_type: str, text: str) -> Iterator[tuple[str, str]]:

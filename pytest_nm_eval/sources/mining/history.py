@@ -22,7 +22,7 @@ _MAX_FILE = 400_000
 # A line with this share of tokens in common counts as the same line in another commit.
 _SAME_LINE = 0.6
 _REVERT_SEARCH_DEPTH = 20
-# Changed-path filters are worth building once the history has a fix for so many commits.
+# A commit graph's changed-path filters pay off if at least one in so many commits is a fix.
 _COMMITS_PER_FIX = 200
 
 
@@ -134,9 +134,7 @@ class History:
         """The commit that a revert undoes: the one that it names, or else the inverse change."""
         if not (commit.may_revert and commit.parents):
             return None
-        named = (
-            self.resolve(commit, CommitReference(commit.reverted, "")) if commit.reverted else None
-        )
+        named = commit.reverted and self.resolve(commit, CommitReference(commit.reverted))
         if named and named.parents:
             return named
         # Reverts made by hand or squashed by GitHub name no hash.
@@ -210,11 +208,8 @@ def main_line_merges(git: Git, tip: str) -> dict[str, str]:
     """For each commit, the first parent of `tip` that brought it: a merge, or the commit itself."""
     rows = map(str.split, git.text("rev-list", "--parents", tip, "--").split("\n"))
     parents = {commit: rest for commit, *rest in rows}
-    main_line = [tip]
-    while parents[main_line[-1]]:
-        main_line.append(parents[main_line[-1]][0])
     merges: dict[str, str] = {}
-    for merge in reversed(main_line):
+    for merge in git.rev_list([tip], (), "--first-parent", "--reverse"):
         unseen = [merge]
         while unseen:
             if (commit := unseen.pop()) not in merges:

@@ -141,7 +141,7 @@ class CommitReference(NamedTuple):
 
     # A hash, or a pull request as `#12`.
     name: str
-    title: str
+    title: str = ""
 
     @property
     def is_commit(self) -> bool:
@@ -158,10 +158,10 @@ class Commit:
     @cached_property
     def subject(self) -> str:
         """For a merge, the title of its pull request, or else the words of its branch's name."""
-        subject = self.message.partition("\n")[0]
+        subject, _, rest = self.message.partition("\n")
         if not (branch := self._merged_branch):
             return subject
-        title = self.message.partition("\n")[2].strip().partition("\n")[0]
+        title = rest.strip().partition("\n")[0]
         is_title = title and not title.startswith(("#", "Conflicts:", "See merge request"))
         return title if is_title else re.sub(r"[-_/]", " ", branch)
 
@@ -275,6 +275,7 @@ def is_mostly_words(text: str) -> bool:
 
 
 def _names_a_fault(subject: str, *, has_tag: bool) -> bool:
+    """Whether a subject or a sentence says what went wrong, and not only what was done."""
     rest = _FIX_VERB.sub("", subject)
     if not is_mostly_words(rest):
         return False
