@@ -20,8 +20,6 @@ from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
 from pytest_nm_eval.session.results import open_queue
 from pytest_nm_eval.text import counted
 
-_FIRST_RUN = "pytest --nm-eval-candidate=ruff+default --nm-eval-cases=labeled"
-
 
 @click.command("adjudicate")
 @click.option("--list", "as_list", is_flag=True, help="Print the questions, and ask nothing.")
@@ -90,7 +88,7 @@ def adjudicate_command(
     elif rulings and any(queue.results.values()):
         output.next_steps(space.corpus, "nm-eval report")
     elif any(ruling.answer == "real" for ruling in rulings):
-        output.next_steps(space.corpus, _FIRST_RUN)
+        output.next_steps(space.corpus, f"{output.free_run(space.corpus)} --cases=labeled")
 
 
 def _has_terminal() -> bool:

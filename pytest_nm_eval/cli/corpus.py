@@ -36,11 +36,17 @@ from pytest_nm_eval.text import counted
     help="Point at commits, or copy their history. Default: link to the repository around the "
     "corpus, and copy from any other.",
 )
+@click.option(
+    "--ci",
+    "service",
+    type=click.Choice(["github", "gitlab"], case_sensitive=False),
+    help="Also write a job that gates each pull or merge request.",
+)
 @options.own_corpus
-def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
-    """Make a corpus, empty or with the example cases.
+def init_command(examples: bool, linked: bool | None, service: str | None, corpus: Corpus) -> None:
+    """Make a corpus, empty or with the example cases, and with --ci the gate's job.
 
-    A case that is already there is never changed, so it is safe to run this again.
+    A case or a job that is already there is never changed, so it is safe to run this again.
     """
     where, existed = output.shown_path(corpus), corpus.cases.is_dir()
     with writing(corpus) as writer:
@@ -54,17 +60,18 @@ def init_command(examples: bool, linked: bool | None, corpus: Corpus) -> None:
         rest = f"; left {kept} already there unchanged" if kept else ""
         output.say(f"Copied {counted(copied, 'example case')} to {where}{rest}.")
         output.say("A model wrote and labelled them: use them to try the tool, not to rank models.")
-        output.next_steps(
-            corpus, "pytest --nm-eval-candidate=recorded+original --nm-eval-candidate=ruff+default"
-        )
-        return
-    if existed:
-        output.say(f"{where} is already a {kind}, with {counted(cases, 'case')}.")
+        step = "nm-eval run --candidate=recorded+original --candidate=ruff+default"
     else:
-        output.say(f"Made an empty {kind} in {where}.")
-    output.next_steps(
-        corpus, "pytest --nm-eval-candidate=ruff+default" if cases else "nm-eval mine"
-    )
+        known = f"{where} is already a {kind}, with {counted(cases, 'case')}."
+        output.say(known if existed else f"Made an empty {kind} in {where}.")
+        step = output.free_run(corpus) if cases else "nm-eval mine"
+    if service:
+        from pytest_nm_eval.session.ci_job import write_job  # late: it loads every agent
+
+        for line in write_job(service, options.configuration().options(corpus=str(corpus.root))):
+            output.say(line)
+    if not (service and cases):
+        output.next_steps(corpus, step)
 
 
 @click.command("add")
@@ -113,9 +120,9 @@ def add_command(
     result = add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
     output.warn_of_pools(corpus)
     output.show(result, added_blocks(result), wrap_logs=False)
-    command = "pytest --nm-eval-candidate=ruff+default"
+    command = output.free_run(corpus)
     if result.manifest.is_linked and git not in repositories(corpus):
-        command += f" --nm-eval-repo={shlex.quote(str(repo))}"
+        command += f" --repo={shlex.quote(str(repo))}"
     output.next_steps(corpus, command)
 
 
@@ -189,7 +196,8 @@ def prune_command(
     "--size",
     "--cap",
     least=0,
-    help="Hold out at most N cases from now on; 0 takes one of each stratum. At first 32.",
+    help="Hold out at most N cases from now on; 0 takes one of each stratum. At first, half "
+    "of the labeled cases, up to 32.",
 )
 @click.option("--refresh", is_flag=True, help="Forget the pins, and choose the holdout anew.")
 @click.option(

@@ -11,7 +11,6 @@ from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.cli import asking, options, output
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
@@ -79,9 +78,7 @@ def _steps_to_decide(queue: QuestionQueue) -> Iterator[str]:
 @click.argument("revisions", metavar="[BRANCH | OLD..NEW]", default="HEAD")
 @asking.with_agent("The agent that writes the bugs, and then checks them.")
 @options.repo
-@click.option(
-    "--path", "paths", metavar="PREFIX", multiple=True, help="Plant only in this folder or file."
-)
+@options.paths
 @click.option("--since", metavar="DATE", help="Take only the commits after this date.")
 @options.count("--limit", default=30, help="Stop at this many cases, counting those made before.")
 @options.own_corpus
@@ -104,10 +101,10 @@ def plant_command(
     call checks them. A reviewer sees one commit, and nothing of the code as it really was.
     """
     git = Git.discover(repo)
-    scope = Scope.of(git, revisions, since)
+    scope = Scope.of(git, revisions, since, paths=paths)
     space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **given)
     asker = asking.open_asker(space, agent)
-    run = PlantRun(git, scope, PathPrefixes.parse(paths), corpus, asker, limit)
+    run = PlantRun(git, scope, scope.paths, corpus, asker, limit)
     is_interrupted = _carry_out(run, "Planting", asker, jobs, accept=accept)
     result = run.result(asker.counts())
     output.show(result, plant_blocks(result))

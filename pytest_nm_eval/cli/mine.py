@@ -22,6 +22,7 @@ _ENOUGH_CASES = 30
 @click.argument("revisions", metavar="[BRANCH | OLD..NEW]", default="HEAD")
 @options.repo
 @click.option("--since", metavar="DATE", help="Read only the fixes after this date.")
+@options.paths
 @options.count("--limit", default=200, help="Stop at this many bugs, counting those found before.")
 @options.count("--max-lines", default=1000, help="Pass over a bug that came with a larger change.")
 @click.option(
@@ -39,6 +40,7 @@ def mine_command(
     revisions: str,
     repo: Path,
     since: str | None,
+    paths: tuple[str, ...],
     limit: int,
     max_lines: int,
     unit: Unit,
@@ -56,7 +58,7 @@ def mine_command(
     reads only new commits.
     """
     git = Git.discover(repo)
-    scope = Scope.of(git, revisions, since, max_lines, unit)
+    scope = Scope.of(git, revisions, since, max_lines, unit, paths)
     asker, budget = None, None
     if agent is not None:
         space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **agent_options)

@@ -126,6 +126,13 @@ repo = click.option(
     default=".",
     help="The git repository, which is only read. Default: the one around here.",
 )
+paths = click.option(
+    "--path",
+    "paths",
+    multiple=True,
+    metavar="PREFIX",
+    help="Only this folder or file, from the repository's root. Repeatable.",
+)
 home = click.option(
     "--nm-home",
     "home",

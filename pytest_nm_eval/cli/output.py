@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ import click
 from pytest_nm_eval.cli.options import Command, configuration
 from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_case
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.report.document import Block, Paragraph
 from pytest_nm_eval.report.printers import to_markdown, to_terminal
@@ -76,6 +79,15 @@ def next_steps(corpus: Corpus, *commands: str) -> None:
         option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
         suffix = "" if is_default else f" {option}={shlex.quote(shown_path(corpus))}"
         say(f"  {command}{suffix}")
+
+
+def free_run(corpus: Corpus) -> str:
+    """A first run that needs no key: ruff if it has Python to read, or else a control."""
+    has_python = False
+    with suppress(NmEvalError):
+        cases = (read_case(corpus, folder) for folder in corpus.case_folders())
+        has_python = any(case.changes_python for case in cases)
+    return f"nm-eval run --candidate={'ruff+default' if has_python else 'control+echo'}"
 
 
 def shown_path(corpus: Corpus) -> str:

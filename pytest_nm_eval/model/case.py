@@ -219,6 +219,10 @@ class Case(Record):
         return self.manifest.id
 
     @property
+    def changes_python(self) -> bool:
+        return any(path.endswith((".py", ".pyi")) for path in self.changed_paths)
+
+    @property
     def is_written(self) -> bool:
         return not self.manifest.reviewed_head_sha
 

@@ -39,11 +39,14 @@ def find_ini_file(folder: Path) -> Path | None:
     return locate_config(folder, [folder])[1]
 
 
-def load_root_conftest(config: pytest.Config) -> None:
-    """Make the hooks of the root's conftest apply to our items, wherever the corpus is."""
-    config.pluginmanager._loadconftestmodules(
-        config.rootpath,
-        config.getoption("importmode"),
+def load_conftest(config: pytest.Config, folder: Path) -> None:
+    """Load the conftests from the root down to a folder. The root's hooks apply to our items."""
+    plugins = config.pluginmanager
+    # It is unset until pytest loads the first conftests, and those above the root are not ours.
+    plugins._confcutdir = plugins._confcutdir or config.rootpath
+    plugins._loadconftestmodules(
+        folder,
+        config.known_args_namespace.importmode,
         config.rootpath,
         consider_namespace_packages=config.getini("consider_namespace_packages"),
     )

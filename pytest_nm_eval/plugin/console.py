@@ -20,6 +20,7 @@ from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.session.budget import amounts
 from pytest_nm_eval.session.ending import RunEnding
+from pytest_nm_eval.session.option_fields import STANDALONE
 from pytest_nm_eval.session.resuming import RunState
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.text import counted, printable
@@ -114,7 +115,10 @@ class Console:
         if not ending.is_whole and ending.state.replays:
             # With early stop, the resumed run would end at once for the same reason.
             args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
-            command = shlex.join(["pytest", *args, *([] if _RESUME in args else [_RESUME])])
+            start = ["pytest"]
+            if STANDALONE in args:
+                start, args = ["nm-eval", "run"], args[args.index(STANDALONE) + 1 :]
+            command = shlex.join([*start, *args, *([] if _RESUME in args else [_RESUME])])
             raised = ", with a higher budget" if self._budget.exhausted else ""
             self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
             self._reporter.write_line(f"  {printable(scrub(command))}")

@@ -95,7 +95,7 @@ class Items:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
-            compat.load_root_conftest(self._config)
+            compat.load_conftest(self._config, self._config.rootpath)
             config, prefix = self._config, self.plan.settings.id_prefix
             corpus = ReviewCorpus.from_parent(
                 collector, name="corpus", path=config.rootpath, nodeid=prefix

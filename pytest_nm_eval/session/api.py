@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,6 @@ from pytest_nm_eval.session.option_fields import (
     GATE_OPTIONS,
     SOURCE,
     as_list,
-    pytest_arguments,
 )
 from pytest_nm_eval.session.options import Configuration, path_from
 from pytest_nm_eval.session.workspace import Workspace
@@ -58,12 +56,12 @@ class Project:
 
         It returns the run's report with `exit_status`, and with pytest's text as `output`.
         """
-        given = _known(options, FLAGS)
-        if not (given.get("candidate") or Configuration(self.path).options().candidate):
+        given, project = _known(options, FLAGS), Configuration(self.path)
+        if not (given.get("candidate") or project.options().candidate):
             raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with scratch_folder() as scratch:
             file = Path(scratch) / "report.json"
-            command = [sys.executable, "-P", "-m", "pytest", *pytest_arguments(given), *pytest_args]
+            command = project.run_command(given, pytest_args)
             command += ["--json-report", f"--json-report-file={file}", "--json-report-summary"]
             status, output = _finished(command, self.path)
             report = read_json(file).get("nm_eval") if file.exists() else None

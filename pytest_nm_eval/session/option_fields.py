@@ -130,6 +130,8 @@ FLAGS = {name: _flag(name, kind) for name, kind in inspect.get_annotations(Optio
 JUDGE = ("judge", "command", "input", "max_cost", "sandbox")
 # What the commands that read stored results take.
 SOURCE = ("store", "corpus", "repo", "grader", *JUDGE)
+# pytest's argument for the plugin that `nm-eval` adds. The user's own arguments follow it.
+STANDALONE = "-ppytest_nm_eval.plugin.standalone"
 GATE_OPTIONS = ("baseline", "max_drop", "max_noise", "fail_under")
 
 

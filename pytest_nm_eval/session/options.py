@@ -3,7 +3,8 @@
 import argparse
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_origin
 
@@ -15,17 +16,26 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.session.option_fields import (
     FLAGS,
+    STANDALONE,
     Definition,
     OptionFields,
     add_pytest_flags,
     as_list,
+    pytest_arguments,
 )
 
 _QUIETLY = ("-p", "no:capture", "--assert=plain")
+# These serve the project's tests, and may need packages that are not installed beside this one.
+_WITHOUT_TEST_SETUP = (
+    *("--noconftest", "-o", "required_plugins=", "-o", "minversion=0", "-o", "strict_config=false"),
+    *("-o", "filterwarnings=ignore:Unknown config option. (?!nm_eval):pytest.PytestConfigWarning"),
+)
 # Reading the ini file must run none of the project's code.
-_INI_ALONE = (
-    *("--noconftest", "-p", "nm_eval", "-p", "no:warnings"),
-    *("-o", "required_plugins=", "-o", "pythonpath="),
+_INI_ALONE = (*_WITHOUT_TEST_SETUP, "-p", "nm_eval", "-p", "no:warnings", "-o", "pythonpath=")
+# What a run takes from `addopts`, besides our options and plugins.
+_RUN_OPTIONS = (
+    *("--override-ini", "--import-mode", "--numprocesses", "--dist", "--basetemp"),
+    *("--junitxml", "--junit-xml", "--json-report-file"),
 )
 
 # The ini file, pytest's command line with `addopts`, or an `nm-eval` command or Python call.
@@ -141,11 +151,12 @@ def read_options(sources: Sequence[Source]) -> Options:
 class Configuration:
     """What plain `pytest` would find in a folder. `overrides` are values of its `-o`."""
 
-    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
-        config = _parsed(folder, _INI_ALONE, autoload=False)
-        self._folder, self._added = folder, _added_options(config)
-        if args := [f"--override-ini={text}" for text in (*self._added.overrides, *overrides)]:
-            config = _parsed(folder, [*args, *_INI_ALONE], autoload=False)
+    def __init__(self, folder: Path, overrides: Sequence[str] = (), ini: str | None = None) -> None:
+        self._folder, named = folder, [f"--config-file={ini}"] if ini else []
+        self._ini = config = _parsed(folder, [*named, *_INI_ALONE], autoload=False)
+        self._added = _added_options(config, os.environ.get("PYTEST_ADDOPTS", ""))
+        if args := [f"--override-ini={text}" for text in (*self._added.override_ini, *overrides)]:
+            config = _parsed(folder, [*named, *args, *_INI_ALONE], autoload=False)
         # The folder stays relative, so that messages show a path as it was typed.
         self.sources = pytest_sources(config, self._added, folder)
 
@@ -154,11 +165,17 @@ class Configuration:
         return read_options([*self.sources, Source("command", self._folder, given)])
 
     def hooks(self) -> Any:
-        """The hooks, with the installed plugins and the project's conftests loaded."""
-        args = [f"--import-mode={self._added.import_mode}"]
-        args += [part for name in self._added.plugins for part in ("-p", name)]
+        """The hooks, with the installed plugins and the project's root conftest loaded."""
+        args = [*_WITHOUT_TEST_SETUP, *_run_arguments(self._added), STANDALONE]
         # From the root, since a conftest further down may be code under review.
         return _parsed(self.sources[0].folder, args, autoload=True).hook
+
+    def run_command(self, given: Mapping[str, Any], pytest_args: Sequence[str]) -> list[str]:
+        """The command line of a run with these options, which needs no package of the project."""
+        addopts = shlex.join(_run_arguments(_added_options(self._ini, "")))
+        start = [sys.executable, "-P", "-m", "pytest", *_WITHOUT_TEST_SETUP]
+        own = [*pytest_arguments(given), *pytest_args]
+        return [*start, f"--override-ini=addopts={addopts}", STANDALONE, *own]
 
 
 def _parsed(folder: Path, args: Sequence[str], *, autoload: bool) -> pytest.Config:
@@ -173,18 +190,30 @@ def _parsed(folder: Path, args: Sequence[str], *, autoload: bool) -> pytest.Conf
             raise NmEvalError(f"pytest cannot load the project in {Path.cwd()}: {error}") from error
 
 
-def _added_options(config: pytest.Config) -> argparse.Namespace:
-    """Our part of `addopts`. The rest stays unread, or `--cov` would start to measure."""
+def _added_options(config: pytest.Config, variable: str) -> argparse.Namespace:
+    """A run's part of `addopts` and PYTEST_ADDOPTS. The rest, such as `--cov`, is for tests."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     add_pytest_flags(parser.add_argument)
     parser.add_argument("-p", dest="plugins", action="append", default=[])
-    parser.add_argument("-o", "--override-ini", dest="overrides", action="append", default=[])
-    parser.add_argument("--import-mode", default="prepend")
+    parser.add_argument("-o", dest="override_ini", action="append", default=[])
+    parser.add_argument("-n", dest="numprocesses", action="append", default=[])
+    parser.add_argument("--json-report", action="store_true")
+    for flag in _RUN_OPTIONS:
+        parser.add_argument(flag, action="append", default=[])
     try:
-        words = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
-        return parser.parse_known_args(words)[0]
+        return parser.parse_known_args([*config.getini("addopts"), *shlex.split(variable)])[0]
     except (argparse.ArgumentError, TypeError, ValueError) as error:
         raise NmEvalError(f"{config.inipath or 'PYTEST_ADDOPTS'}: addopts: {error}") from error
+
+
+def _run_arguments(added: argparse.Namespace) -> Iterator[str]:
+    yield from pytest_arguments({name: getattr(added, f"nm_eval_{name}") for name in FLAGS})
+    for name in added.plugins:
+        yield f"-p{name}" if name.startswith("no:") else f"--optional-plugin={name}"
+    for flag in _RUN_OPTIONS:
+        yield from (f"{flag}={value}" for value in getattr(added, flag[2:].replace("-", "_")))
+    if added.json_report:
+        yield "--json-report"
 
 
 def defined_name(definition: str) -> str:

@@ -1,16 +1,17 @@
 """A run's plan: its reviews and its graders, with all checked that can be without spending."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from pytest_nm_eval.agents.headless import check_setup
-from pytest_nm_eval.agents.no_model import check_is_recorded, recording_name
+from pytest_nm_eval.agents.no_model import Ruff, check_is_recorded, recording_name
 from pytest_nm_eval.analysis.gate.early_stop import replay_order
 from pytest_nm_eval.corpus.brief import read_brief
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
@@ -25,6 +26,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.registry import JudgeRecords, Registry
 from pytest_nm_eval.session.settings import Settings
+from pytest_nm_eval.text import counted
 
 
 class Plan:
@@ -44,11 +46,22 @@ class Plan:
         for candidate in settings.candidates:
             check_is_recorded(candidate, whole)
         members = sets_of(chosen, diversified_ids(corpus, whole))
-        self.cases = members[settings.cases]
+        named = {name.partition("[")[0] for name in settings.names or ()}
+        self._rejected = {c.id for c in members[settings.cases] if _is_rejected(c)} - named
+        self.cases = [case for case in members[settings.cases] if case.id not in self._rejected]
         # The ids of each set's cases.
         self.sets = {name: {case.id for case in own} for name, own in members.items()}
         self.replays = _replays(self.cases, self.candidates, settings)
         self._last_view: GitCaseView | None = None
+
+    def notes(self) -> Iterator[str]:
+        """What the user should know of the plan before it runs."""
+        if self._rejected:
+            yield f"left out {counted(len(self._rejected), 'case')} with every proposal rejected"
+        linters = [ready.name for ready in self.candidates if isinstance(ready.agent, Ruff)]
+        scored = [case for case in self.cases if case.gold] or self.cases
+        if linters and scored and not any(case.changes_python for case in scored):
+            yield f"{linters[0]} will find nothing: it reads only Python, and these cases have none"
 
     def free(self, grader: Grader) -> Grader:
         """The grader at no cost: a judge answers from its cache alone."""
@@ -89,6 +102,12 @@ class Plan:
             if case.id in briefs
         }
         return cases | commands | shared
+
+
+def _is_rejected(case: Case) -> bool:
+    """Whether a person has found nothing in it to look for."""
+    proposals = () if case.gold else read_proposals(case.folder)
+    return bool(proposals) and all(proposal.rejected for proposal in proposals)
 
 
 def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:

@@ -71,6 +71,7 @@ class RunSession:
         """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
         settings, state = self.plan.settings, RunState(self.plan, selection)
         self.names = selection.items
+        state.notes += self.plan.notes()
         is_retry = len(state.due) < len(selection.chosen)
         if is_retry:
             planned = counted(len(state.replays), "review")

@@ -94,7 +94,7 @@ def test_a_command_runs_no_conftest_unless_it_needs_a_plugin(project):
     configure(project, "  --cov=. -p absent_plugin", "required_plugins = absent")
     assert nm_eval("report").exit_code == 0
     done = nm_eval("regrade", "--grader", "theirs")
-    assert (done.exit_code, "absent_plugin" in done.stderr) == (4, True)
+    assert (done.exit_code, "unknown grader" in done.stderr) == (4, True)
 
 
 def test_reviews_under_different_briefs_never_pool(project):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record
@@ -50,6 +51,7 @@ class SkipReason(StrEnum):
     """Why a fix gave no proposal."""
 
     NO_CODE = "only tests, docs or settings changed"
+    OUTSIDE_PATH = "the bug is outside --path"
     COSMETIC = "only formatting, names, imports, moves or new code"
     INNER_FIX = "a commit inside the merge is the fix"
     UNDOES_A_FIX = "it reverts a fix"
@@ -105,6 +107,7 @@ class Scope:
     unit: Unit
     # The commits in .git-blame-ignore-revs.
     ignored: frozenset[str]
+    paths: PathPrefixes
 
     @classmethod
     def of(
@@ -114,6 +117,7 @@ class Scope:
         since: str | None = None,
         max_lines: int = 1000,
         unit: Unit = "commit",
+        paths: Sequence[str] = (),
     ) -> Self:
         ends = []
         with suppress(GitError):
@@ -129,7 +133,11 @@ class Scope:
             with suppress(GitError):
                 listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
                 ignored.update(_IGNORED_COMMIT.findall(re.sub("#.*", "", listed.lower())))
-        return cls((*dates, *ends), tip, max_lines, unit, frozenset(ignored))
+        prefixes = PathPrefixes.parse(paths)
+        for prefix, pathspec in zip(prefixes, prefixes.pathspecs(), strict=True):
+            if not git.text("rev-list", "-1", "--full-history", tip, "--", pathspec):
+                raise NmEvalError(f"--path {prefix}: no such path, from the repository's root")
+        return cls((*dates, *ends), tip, max_lines, unit, frozenset(ignored), prefixes)
 
 
 class Miner:
@@ -171,6 +179,8 @@ class Miner:
             return SkipReason.HUGE_FIX
         if not (repairs := blame.repairs_in(history, diff, is_revert=bool(reverted))):
             return SkipReason.COSMETIC
+        if not (repairs := [one for one in repairs if self._scope.paths.holds(one.site.path)]):
+            return SkipReason.OUTSIDE_PATH
         if not (found or reverted) and any(ref.is_commit for ref in fix.references):
             return SkipReason.NAMED_IS_ABSENT
         # Only a few repairs are followed, so take the first line of every hunk first.

@@ -238,7 +238,8 @@ class MiningRun:
         with suppress(OSError, ValidationError):
             self._cache = MiningCache.model_validate_json(self._cache_file.read_bytes())
         self._cache.update(git, scope)
-        commits = git.text("rev-list", "--topo-order", *scope.revisions, "--").split()
+        within = (*scope.revisions, "--", *scope.paths.pathspecs())
+        commits = git.text("rev-list", "--topo-order", "--full-history", *within).split()
         # A model's budget goes first to the proposals that a person is about to read.
         waiting = [commit for commit in commits if asker and self._writer.waiting(commit)]
         fixes = [commit for commit in commits if commit in self._cache.fixes]
@@ -312,7 +313,7 @@ class MiningRun:
         code = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
         model = f"{asker.candidate.name} {asker.fingerprint}" if asker else ""
         commits = (*sorted(scope.ignored), "shallow", *sorted(self._git.shallow))
-        return fingerprint(*code, model, scope.unit, str(scope.max_lines), *commits)
+        return fingerprint(*code, model, scope.unit, str(scope.max_lines), *scope.paths, *commits)
 
     def _known(self, fix: str) -> Outcome | StoredProposal | None:
         # No model is paid to check what a person has decided.
@@ -344,12 +345,23 @@ class MiningRun:
             else:
                 self._record(question.fix.id, verifier.validate_answer(miner, question, answer))
 
+    def _in_scope(self, outcome: _Item) -> _Item | SkipReason:
+        if isinstance(outcome, Bug | StoredProposal) and not self._scope.paths.holds(
+            outcome.proposal.file
+        ):
+            return SkipReason.OUTSIDE_PATH
+        return outcome
+
     def _record(self, fix: str, outcome: Outcome | StoredProposal) -> None:
         is_final = outcome not in (SkipReason.UNREADABLE, SkipReason.NO_ANSWER)
         if is_final and fix in self._cache.fixes and not isinstance(outcome, StoredProposal):
             self._cache.fixes[fix] = outcome
         with _ctrl_c_deferred():
-            result = self._writer.write(outcome) if isinstance(outcome, Bug) else outcome
+            outcome = self._in_scope(outcome)
+            # The fix may have a proposal already, from a run with another --path.
+            result = (
+                self._in_scope(self._writer.write(outcome)) if isinstance(outcome, Bug) else outcome
+            )
             if isinstance(result, StoredProposal):
                 self._found[fix] = result
                 return

@@ -50,6 +50,23 @@ def test_the_case_is_pending_and_holds_nothing_of_the_fix(repo, tmp_path):
     assert snapshot(repo) == before
 
 
+def test_a_path_limits_mining_to_its_part(repo):
+    names = ("api/pages.py", "api2/pages.py", "web/pages.py")
+    bugs = [commit(repo, "Count pages", {name: WRONG}) for name in names]
+    commit(repo, "Fix the lost last page", {names[0]: RIGHT, names[2]: RIGHT})
+    commit(repo, "Fix the lost last page", {names[1]: RIGHT})
+
+    def found(*paths):
+        return {row[:2] for row in mined_places(repo, "--dry-run", *(f"--path={p}" for p in paths))}
+
+    assert found("./api/") == {(bugs[0], names[0])}
+    assert found("web", "api2") == {(bugs[1], names[1]), (bugs[2], names[2])}
+    mine(repo, "--path=api")
+    assert names[0] not in {file for _, file in found("web")}
+    for wrong in ("ap", "../api"):
+        assert nm_eval("mine", "--repo", repo, "--path", wrong).exit_code == 4
+
+
 def test_mining_again_adds_only_what_is_new(repo, tmp_path):
     commit(repo, "Count pages", {"pages.py": WRONG.replace("<= 0", "< 0")})
     commit(repo, "Fix the last page", {"pages.py": RIGHT.replace("<= 0", "< 0")})
