@@ -9,7 +9,7 @@ from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
 from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Trial, Trials
-from pytest_nm_eval.grading.judge import judge_agreement
+from pytest_nm_eval.grading.judge import judge_agreement, judge_of
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
@@ -137,16 +137,34 @@ def recall_text(row: Figures) -> str:
 
 
 def _next_step(report: Report, detailed: bool) -> str:
-    if way := next(filter(None, (how_to_settle(own.rows) for own in report.sections)), None):
-        return way
     rows = without_controls(report.sections[-1].rows)
-    details = (
-        "`nm-eval show CASE` explains each miss" if detailed else "`nm-eval report` has details"
-    )
-    if unmatched := sum(row.pending for row in rows):
-        findings = counted(unmatched, "unmatched finding")
-        return f"label the {findings} with `nm-eval adjudicate`; {details}"
-    return details
+    verify = how_to_verify(rows)
+    if way := next(filter(None, (how_to_settle(own.rows) for own in report.sections)), None):
+        return f"{way}; then {verify}" if verify else way
+    details = "`nm-eval report` has details"
+    if detailed:
+        details = "`nm-eval show --missed` lists what was missed"
+    return f"{verify}; {details}" if verify else details
+
+
+def how_to_verify(rows: Sequence[Row]) -> str | None:
+    """What to do about the reviewers' unmatched findings; None if all of them are judged."""
+    results = [result for row in without_controls(rows) for result in row.results]
+    groups = [
+        result.verdicts.by_model(finding)
+        for result in results
+        for finding in result.pending_findings()
+        if not result.verdicts.by_person(finding)
+    ]
+    judge = judge_of(results[0].score.grader_version) if results else None
+    command = f"nm-eval verify --with {judge.name if judge else 'AGENT'}"
+    if count := groups.count(None):
+        findings = counted(count, "unmatched finding")
+        return f"check the {findings} with `{command}`, or by hand with `nm-eval adjudicate`"
+    labeled = {label.id for result in results for label in result.gold or ()}
+    if real := {g.id for g in groups if g and g.verdict == "real" and g.id not in labeled}:
+        return f"label the {counted(len(real), 'verified bug')} with `{command} --accept`"
+    return None
 
 
 def precision_text(row: Figures) -> str:

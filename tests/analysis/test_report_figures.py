@@ -59,7 +59,7 @@ def test_unlabeled_cases_give_no_figure_and_say_why():
     assert "0%" not in text
     assert f"a+m is left out: {row['withheld']['recall']}." in prose(text)
     assert "1 case (1 unlabeled)" in text
-    assert "label the 2 unmatched findings" in text
+    assert "check the 2 unmatched findings" in text
 
 
 def test_f1_waits_for_false_positive_gold():

@@ -30,7 +30,7 @@ def test_two_reviewers_get_one_table_a_verdict_and_a_next_step():
     assert text.count("candidate") == 1
     assert "false alarms cost good 100.0% 50-100% 0 100 tokens poor 0.0% 0% 12 -" in prose(text)
     assert "good reviews better than poor." in text
-    assert "Next: label the 12 unmatched findings" in text
+    assert "Next: check the 12 unmatched findings with `nm-eval verify --with AGENT`" in prose(text)
 
 
 def test_a_very_large_report_leaves_the_verdict_to_compare(monkeypatch):

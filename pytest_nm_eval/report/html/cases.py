@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate, takewhile
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline, GateVerdict
 from pytest_nm_eval.analysis.grouping import Variant, by_candidate, by_case, by_grader, group
@@ -23,6 +23,7 @@ from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
+from pytest_nm_eval.model.verdicts import Verdict, Verdicts
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.formats import (
     percent,
@@ -67,6 +68,10 @@ class GradedReview:
     @property
     def review(self) -> Review:
         return self.results[0].review
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return self.results[0].verdicts
 
     @cached_property
     def findings(self) -> list[tuple[int, Finding, list[Explanation]]]:
@@ -128,6 +133,17 @@ class CaseColumn:
             for label, finding in result.judged_gold():
                 fates.setdefault(label, Counter())["raised" if finding else why.get(label, "")] += 1
         return fates
+
+    @cached_property
+    def verified(self) -> dict[str, int]:
+        """The number of findings with each verdict of the verifier that no person overruled."""
+        seen = Counter(
+            group.verdict
+            for own in self.reviews
+            for finding in own.review.findings or ()
+            if (group := own.verdicts.by_model(finding)) and not own.verdicts.by_person(finding)
+        )
+        return {verdict: seen[verdict] for verdict in get_args(Verdict) if seen[verdict]}
 
     def shares(self) -> frozenset[tuple[object, Fraction]]:
         """How often it had each outcome and raised each label, whatever its number of repeats."""
@@ -210,6 +226,10 @@ class CasePage(NamedTuple):
     code: CaseCode
     columns: list[CaseColumn]
 
+    @property
+    def is_planted(self) -> bool:
+        return any(label.is_planted for _, label in self.gold or ())
+
     def under(self, version: int | str) -> "CasePage":
         """The case with one grader's results alone."""
         pools = ((column, by_grader(column.results).get(version)) for column in self.columns)
@@ -226,6 +246,8 @@ class CasePage(NamedTuple):
         values = {name: {value} for name, value in self.strata.items()}
         issues = (label for _, label in self.gold or () if label.is_true_issue and label.severity)
         values.setdefault("severity", set()).update(scrub(g.severity, 30).lower() for g in issues)
+        values["origin"] = {"planted" if self.is_planted else "real"}
+        values["verifier"] = {verdict for column in columns for verdict in column.verified}
         return {"outcome": outcomes, **values}
 
 

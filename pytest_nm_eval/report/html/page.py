@@ -41,6 +41,7 @@ from pytest_nm_eval.text import counted, printable
 PAGE_BYTES = 14_000_000
 
 _PACKAGE = "pytest_nm_eval.report.html"
+_FILTERS = (*STRATA, "origin", "verifier")
 # Kept free for the sentence on what was left out.
 _NOTICE_BYTES = 500
 
@@ -110,7 +111,7 @@ def write_html(
         "reviews": sum(len(c.reviews) for own in cases for c in own.columns if not c.is_baseline),
         "grids": {v: [own for case in cases if (own := case.under(v)).columns] for v in versions},
         "first_grader": gated if gated in versions else default_version(versions),
-        "kinds": {name: {v for own in filters for v in own.get(name, ())} for name in STRATA},
+        "kinds": {name: {v for own in filters for v in own.get(name, ())} for name in _FILTERS},
         "cases": cases,
     }
     frame, left_out, pages = _templates().get_template("report.html"), Counter[str](), {}
@@ -184,6 +185,8 @@ def _render(
     findings = [f for own in reviews for _, f, _ in own.first_findings(level.findings)]
     texts = [case.intent, *(label.description for label in gold)]
     texts += (text for f in findings for text in (f.description, f.cause, f.fix))
+    groups = (own.verdicts.by_model(f) for own in reviews for _, f, _ in own.findings)
+    texts += (group.evidence for group in groups if group)
     parts = {
         "part of the change": is_change_cut,
         "some labels": len(gold) > level.labels,
