@@ -4,13 +4,14 @@ import os
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.session import results
+from pytest_nm_eval.session import estimate, results
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.option_fields import (
     FLAGS,
@@ -68,6 +69,12 @@ class Project:
         if status == _USAGE_ERROR or report is None:
             raise NmEvalError(output.rpartition("ERROR: ")[2].strip())
         return {**report, "exit_status": status, "output": output}
+
+    def plan(self, *, drop: float = 10, pilot: bool = False, **options: Any) -> dict[str, Any]:
+        """What `nm-eval plan --json` prints. `drop` is in points."""
+        run = partial(self.run, **options) if pilot else None
+        with self._opened(options, *estimate.OPTIONS) as space:
+            return estimate.estimate_run(space, drop, run).result.to_json()
 
     def results(self, **options: Any) -> list[dict[str, Any]]:
         """A ledger line for each stored review and grader, under today's labels."""

@@ -1,6 +1,6 @@
 """`nm-eval plan`: what a run would take, cost and be able to detect. Only a pilot spends."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from statistics import fmean, linear_regression
 from typing import Any
@@ -53,7 +53,7 @@ def estimate_run(
         raise NmEvalError(f"the set {options.cases} has no case; `nm-eval sets` counts them")
     due = {candidate: _reviewed_by(space, candidate, cases) for candidate in candidates}
     choice = space.registry.choose_graders(candidates)
-    notes = [*choice.notes, *(_run_pilot(pilot, cases, options.origins) if pilot else ())]
+    notes = [*choice.notes, *(_run_pilot(pilot, cases) if pilot else ())]
     history = _History(space)
     parts = [history.reviewer(candidate, own) for candidate, own in due.items()]
     reviews = sum(part.calls for part in parts)
@@ -93,13 +93,14 @@ def _size(case: Case) -> int:
 
 
 def _run_pilot(
-    run: Callable[..., dict[str, Any]], cases: Sequence[Case], given: Container[str]
+    run: Callable[..., dict[str, Any]],
+    cases: Sequence[Case],
 ) -> Iterator[str]:
     """Review a small, a middling and a large case; labeled ones, so that the judge is tried too."""
     ranked = sorted([case for case in cases if case.gold] or cases, key=_size)
     places = {len(ranked) * (2 * n + 1) // (2 * _PILOT_CASES) for n in range(_PILOT_CASES)}
     paths = [str(ranked[place].folder.resolve()) for place in sorted(places)]
-    unset = [f"--override-ini=nm_eval_{name}=" for name in _NOT_IN_A_PILOT if name in given]
+    unset = [f"--override-ini=nm_eval_{name}=" for name in _NOT_IN_A_PILOT]
     report = run(*paths, *unset, cases="all", repeats=1, stop_early=False, resume=False)
     rows = [row for grader in report["graders"][:1] for row in grader["candidates"]]
     made, failed = (sum(row[key] for row in rows) for key in ("replays", "failures"))

@@ -113,7 +113,9 @@ def pytest_sources(config: pytest.Config, flags: argparse.Namespace, here: Path)
     is_marked = config.inipath or config.option.rootdir or (root / "setup.py").is_file()
     values: dict[str, Any] = {}
     ini = Source("ini", root if is_marked else config.invocation_params.dir, values, config.inipath)
-    for name in FLAGS:
+    # pytest itself cannot read `-o NAME=` for a number.
+    unset = config.getoption("override_ini") or ()
+    for name in (name for name in FLAGS if f"nm_eval_{name}=" not in unset):
         try:
             if (value := config.getini(f"nm_eval_{name}")) not in (None, "", []):
                 values[name] = value

@@ -84,6 +84,7 @@ def test_a_pilot_reviews_three_cases_and_scales_by_size(project):
     project.reviewer("answer(FOUND, cost_usd=1 + number)")
     with (project.path / "tox.ini").open("a") as ini:
         ini.write("\nnm_eval_baseline = none.jsonl\nnm_eval_ledger = all.jsonl\n")
+        ini.write("nm_eval_max_drop = 0.1\n")
     found = plan(project, "--pilot", "--repeats", 2, "--json")
     assert sorted(call["number"] for call in project.calls()) == [1, 3, 5]
     assert found["cost_usd"] == pytest.approx(2 * 21, rel=0.1)
