@@ -6,7 +6,6 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -99,24 +98,19 @@ class GitCaseView(CaseView):
     @cached_property
     def diff(self) -> str:
         if self.case.is_written:
-            # Where git wrote the patch, making two commits would only give it back.
+            # A patch that git wrote is the diff already, which saves making two commits.
             patch = read_patch(case_file(self.case.folder, "change.patch"))
-            # A file that it calls binary may be text under the attribute `-diff`.
+            # Not so with CR line ends, or with a file that .gitattributes marked as binary.
             if patch.startswith(b"diff --git a/") and not re.search(rb"\r|\nGIT binary", patch):
                 return patch.decode(errors="replace").removesuffix("\n")
-        with self._commits() as commits:
-            return commits.diff()
+        with scratch_folder() as scratch:
+            return open_commits(self.case, Path(scratch)).diff()
 
     def file(self, path: str) -> str | None:
         if path not in self._files:
-            with self._commits() as commits:
-                self._files[path] = commits.file(path)
+            with scratch_folder() as scratch:
+                self._files[path] = open_commits(self.case, Path(scratch)).file(path)
         return self._files[path]
-
-    @contextmanager
-    def _commits(self) -> Iterator[Commits]:
-        with scratch_folder() as scratch:
-            yield open_commits(self.case, Path(scratch) / "git")
 
 
 def shallow_of(case: Case) -> frozenset[str]:

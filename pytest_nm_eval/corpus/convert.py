@@ -4,7 +4,7 @@ A case's commits are in their new place before its manifest says so, and leave t
 afterwards. So every case can be reviewed at every moment, and a second call finishes the first.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_nm_eval.corpus import links
@@ -24,7 +24,7 @@ from pytest_nm_eval.files import read_json, write_json
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 
-# The cases pass through it, and it may show progress.
+# A function that the cases pass through, such as a progress bar.
 Watched = Callable[[Sequence[Case]], Iterable[Case]]
 
 
@@ -38,75 +38,68 @@ class Converted(CommandResult):
 def convert(corpus: Corpus, kind: CorpusKind, watched: Watched = iter) -> Converted:
     corpus.case_folders()  # a misspelt corpus must not be made
     with writing(corpus) as writer:
-        conversion = _Conversion(writer, watched)
-        count = conversion.to_linked() if kind == "linked" else conversion.to_pooled()
+        cases = [case for case in read_cases(corpus) if not case.is_written]
+        count = (_to_linked if kind == "linked" else _to_pooled)(writer, cases, watched)
     return Converted(kind=kind, converted=count)
 
 
-class _Conversion:
-    def __init__(self, writer: CorpusWriter, watched: Watched) -> None:
-        self._writer, self._watched = writer, watched
-        self._cases = [case for case in read_cases(writer.corpus) if not case.is_written]
-        self._clones = links.repositories(writer.corpus)
-        self._pushed = links.pushed_tips(self._clones)
+def _to_linked(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+    """Link the pooled cases, and mend bundles that hold too little or too much; count both."""
+    clones, main = writer.repositories, links.main_line_tips(writer.repositories)
+    planned = []
+    for case, git, pushed in _opened(writer, watched(cases)):
+        old = links.read_bundle(case.folder)
+        must_change = case.pool or links.is_stranded(case, clones, main)
+        if not (must_change or old.pack):
+            continue
+        manifest, bundle = links.link(case.manifest, git, clones, pushed)
+        has_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
+        if has_history and not any(clone.commit(manifest.base_sha) for clone in clones):
+            way_out = links.NAME_THE_REPOSITORY
+            raise NmEvalError(f"no repository at hand has the history of {case.id}; {way_out}")
+        dropped = {*old.refs.values()} - {*manifest.pinned_commits.values()}
+        if must_change or dropped or manifest.rewritten != case.manifest.rewritten:
+            _note_changed_files(case, git)
+            planned.append((case, manifest, bundle, git))
+    # The pools may be the only whole copy, so the clones are checked before any pool is deleted.
+    for shallow in {manifest.shallow for _, manifest, _, _ in planned}:
+        tips = [links.needs_of(m, b) for _, m, b, _ in planned if m.shallow == shallow]
+        git = Git.borrowing(writer.scratch(), clones, shallow)
+        links.require_history(git, set[str]().union(*tips), "--objects")
+    writer.set_kind(linked=True)
+    for case, manifest, bundle, git in planned:
+        # Until the old manifest is replaced, the bundle must hold the commits of both.
+        former = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
+        both = {k: v for k, v in former.items() if git.commit(v)} | manifest.pinned_commits
+        (bundle if case.pool else links.make_bundle(git, both, bundle.needs)).write(case.folder)
+        _note_storage(case.folder, manifest)
+        bundle.write(case.folder)
+    for case in cases:
+        writer.discard(writer.corpus.pool(case.manifest.repo_fingerprint))
+    return len(planned)
 
-    def to_linked(self) -> int:
-        """Link the pooled cases, and mend bundles that hold too little or too much; count both."""
-        writer, clones, main = self._writer, self._clones, links.main_line_tips(self._clones)
-        planned = []
-        for case in self._watched(self._cases):
-            git, pushed = self._open(case)
-            old = links.read_bundle(case.folder)
-            must_change = case.pool or links.is_stranded(case, clones, main)
-            if not (must_change or old.pack):
-                continue
-            manifest, bundle = links.link(case.manifest, git, clones, pushed)
-            has_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
-            if has_history and not any(clone.commit(manifest.base_sha) for clone in clones):
-                raise NmEvalError(
-                    f"no repository at hand has the history of {case.id}; "
-                    f"{links.NAME_THE_REPOSITORY}"
-                )
-            dropped = {*old.refs.values()} - {*manifest.pinned_commits.values()}
-            if must_change or dropped or manifest.rewritten != case.manifest.rewritten:
-                _note_changed_files(case, git)
-                planned.append((case, manifest, bundle, git))
-        # The pools may be the only whole copy.
-        for shallow in {manifest.shallow for _, manifest, _, _ in planned}:
-            tips = [links.needs_of(m, b) for _, m, b, _ in planned if m.shallow == shallow]
-            git = Git.borrowing(writer.scratch(), clones, shallow)
-            links.require_history(git, set[str]().union(*tips), clones, "--objects")
-        writer.set_kind(linked=True)
-        for case, manifest, bundle, git in planned:
-            # Until the manifest changes, the bundle has the commits that it names too.
-            former = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
-            both = {k: v for k, v in former.items() if git.commit(v)} | manifest.pinned_commits
-            (bundle if case.pool else links.make_bundle(git, both, bundle.needs)).write(case.folder)
-            _note_storage(case.folder, manifest)
-            bundle.write(case.folder)
-        for case in self._cases:
-            writer.discard(writer.corpus.pool(case.manifest.repo_fingerprint))
-        return len(planned)
 
-    def to_pooled(self) -> int:
-        """Copy the linked cases' history into pools, and count the cases."""
-        linked = [case for case in self._cases if case.manifest.is_linked]
-        links.require_commits(linked)
-        for case in self._watched(linked):
-            git, pushed = self._open(case)
-            manifest = links.without_unpushed_history(case.manifest, git, pushed)
-            pin_commits(self._writer, manifest, git)
-            _note_storage(case.folder, manifest.model_copy(update={"linked": False, "shallow": ()}))
-        for case in self._cases:
-            (case.folder / links.BUNDLE_FILE).unlink(missing_ok=True)
-        self._writer.set_kind(linked=False)
-        return len(linked)
+def _to_pooled(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+    """Copy the linked cases' history into pools, and count the cases."""
+    linked = [case for case in cases if case.manifest.is_linked]
+    links.require_commits(linked)
+    for case, git, pushed in _opened(writer, watched(linked)):
+        manifest = links.without_unpushed_history(case.manifest, git, pushed)
+        pin_commits(writer, manifest, git)
+        _note_storage(case.folder, manifest.model_copy(update={"linked": False, "shallow": ()}))
+    for case in cases:
+        (case.folder / links.BUNDLE_FILE).unlink(missing_ok=True)
+    writer.set_kind(linked=False)
+    return len(linked)
 
-    def _open(self, case: Case) -> tuple[Git, set[str]]:
-        """A scratch repository with the objects of the case and the clones, and the pushed tips."""
-        own = open_commits(case, self._writer.scratch()).git
-        git = Git.borrowing(self._writer.scratch(), [own, *self._clones], own.shallow)
-        return git, self._pushed | pushed_by_pipeline(case.folder, case.manifest)
+
+def _opened(writer: CorpusWriter, cases: Iterable[Case]) -> Iterator[tuple[Case, Git, set[str]]]:
+    """Each case with a scratch repository of its and the clones' objects, and the pushed tips."""
+    pushed = links.pushed_tips(writer.repositories)
+    for case in cases:
+        own = open_commits(case, writer.scratch()).git
+        git = Git.borrowing(writer.scratch(), [own, *writer.repositories], own.shallow)
+        yield case, git, pushed | pushed_by_pipeline(case.folder, case.manifest)
 
 
 def _note_storage(folder: Path, manifest: Manifest) -> None:
@@ -114,7 +107,7 @@ def _note_storage(folder: Path, manifest: Manifest) -> None:
 
 
 def _note_changed_files(case: Case, git: Git) -> None:
-    # So that the case can be read without its repository.
+    """List the changed files in the case, so that it can be read without its repository."""
     if not optional_json(case.folder, CHANGED_FILES, list):
         lines = git.changes(case.manifest.base, case.manifest.head)
         _edit_manifest(case.folder, changed_files=len(lines), changed_lines=sum(lines.values()))

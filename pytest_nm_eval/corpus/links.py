@@ -25,13 +25,13 @@ NAME_THE_REPOSITORY = "name a full clone with --nm-eval-repo=PATH, or nm_eval_re
 _SIGNATURE = "# v2 git bundle"
 # The limit for a bundle that builds on no commit of the repository: it copies a whole project.
 _STANDALONE_BYTES = limits.MIB
-_USUAL_MAIN_LINES = ("main", "master", "trunk", "develop")
+_USUAL_MAIN_LINES = ("HEAD", "main", "master", "trunk", "develop")
 _LOCAL = "refs/heads/"
 _REMOTE = re.compile(r"refs/remotes/[^/]+/")
 _ORIGIN = "refs/remotes/origin/"
 # The remote that no-mistakes adds is a folder on this machine.
 _GATE = "refs/remotes/no-mistakes/"
-# A signature would not hold for other parents.
+# The header lines to drop when a commit gets another parent, which voids any signature.
 _PARENTS_AND_SIGNATURES = re.compile(rb"^(?:parent|gpgsig\S*|mergetag) .*\n(?: .*\n)*", re.M)
 
 
@@ -116,29 +116,26 @@ def pushed_tips(clones: Iterable[Git]) -> set[str]:
 
 def main_line_tips(clones: Iterable[Git]) -> set[str]:
     """The tips of the branch that every clone has: the remote's, or without one the local one."""
-    return {tip for clone in clones if (tip := _main_line_tip(clone))}
+    tips = set()
+    for clone in clones:
+        branches = _branches(clone)
+        remotes = sorted({found[0] for ref in branches if (found := _REMOTE.match(ref))})
+        place = _ORIGIN if _ORIGIN in remotes else next(iter(remotes), _LOCAL)
+        if usual := [place + name for name in _USUAL_MAIN_LINES if place + name in branches]:
+            tips.add(branches[usual[0]])
+            continue
+        # Whichever branch is the main line, it holds the commit that all of them share.
+        every = {commit for ref, commit in branches.items() if ref.startswith(place)}
+        with suppress(GitError):
+            tips.add(clone.text("merge-base", "--octopus", *(every or ["HEAD"])))
+    return tips
 
 
 def _branches(clone: Git) -> dict[str, str]:
-    listing = clone.text(
-        "for-each-ref", "--format=%(refname) %(objectname)", _LOCAL, "refs/remotes"
-    )
-    rows = (row.split(" ") for row in listing.split("\n") if row)
-    return {ref: commit for ref, commit in rows if not ref.startswith(_GATE)}
-
-
-def _main_line_tip(clone: Git) -> str | None:
-    branches = _branches(clone)
-    remotes = sorted({found[0] for ref in branches if (found := _REMOTE.match(ref))})
-    place = _ORIGIN if _ORIGIN in remotes else next(iter(remotes), _LOCAL)
-    for name in ("HEAD", *_USUAL_MAIN_LINES):
-        if place + name in branches:
-            return branches[place + name]
-    # Whichever branch it is, it holds what all of them share.
-    tips = {commit for ref, commit in branches.items() if ref.startswith(place)}
-    with suppress(GitError):
-        return clone.text("merge-base", "--octopus", *(tips or ["HEAD"]))
-    return None
+    """The commit of each local and remote branch, by its full name."""
+    rows = clone.text("for-each-ref", "--format=%(refname) %(objectname)", _LOCAL, "refs/remotes")
+    named = re.findall(r"(.+) (.+)", rows)
+    return {ref: commit for ref, commit in named if not ref.startswith(_GATE)}
 
 
 def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[str]) -> Manifest:
@@ -182,13 +179,9 @@ def with_parent(git: Git, commit: str, parent: str | None, tree: str = "") -> st
     """A commit with the same people, dates and message, this parent alone, and any other `tree`."""
     header, _, message = git.run("cat-file", "commit", commit).partition(b"\n\n")
     own_tree, rest = _PARENTS_AND_SIGNATURES.sub(b"", header + b"\n").split(b"\n", 1)
-    parents = lines_of([f"parent {parent}"] if parent else [])
-    content = b"%b\n%b%b\n%b" % (
-        f"tree {tree}".encode() if tree else own_tree,
-        parents,
-        rest,
-        message,
-    )
+    parents = [f"parent {parent}"] if parent else []
+    content = lines_of([f"tree {tree}" if tree else own_tree.decode(), *parents]) + rest
+    content += b"\n" + message
     return git.text("hash-object", "-w", "-t", "commit", "--literally", "--stdin", stdin=content)
 
 
@@ -200,7 +193,7 @@ def link(
     `git` is a scratch repository that borrows from them, and `pushed` holds the remotes' tips.
     """
     main = main_line_tips(clones)
-    # Without a remote, the newest change of the main line is the one that may yet be amended.
+    # An unpushed tip of the main line may yet be amended, so the case bundles it.
     if manifest.reviewed_head_sha in main.difference(pushed):
         main = (main - {manifest.reviewed_head_sha}) | git.present([manifest.base_sha])
     manifest = without_unpushed_history(manifest, git, {*pushed, *main})
@@ -250,19 +243,18 @@ def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> Non
                 lost = [case.manifest for case in group if needs[case.id] & lacking]
                 raise NmEvalError(_why_lacking(clones, lost, lacking & needs[lost[0].id]))
             if every_object or any(clone.is_partial for clone in clones):
-                require_history(git, wanted, clones, "--objects")
+                require_history(git, wanted, "--objects")
             elif any(clone.shallow for clone in clones):
-                require_history(git, wanted, clones)
+                require_history(git, wanted)
 
 
-def require_history(git: Git, tips: Iterable[str], clones: Sequence[Git], *options: str) -> None:
-    """Raise unless `git`, which borrows from `clones`, has all that the tips reach."""
+def require_history(git: Git, tips: Iterable[str], *options: str) -> None:
+    """Raise unless the clones that `git` borrows from have all that the tips reach."""
     try:
         git.rev_list(tips, (), "--quiet", *options)
     except GitError as error:
-        raise NmEvalError(
-            _why_incomplete(clones) or f"{_names(clones)} lacks objects of linked cases: {error}"
-        ) from error
+        lacking = f"{_names(git.alternates)} lacks objects of linked cases: {error}"
+        raise NmEvalError(_why_incomplete(git.alternates) or lacking) from error
 
 
 def needed_commits(case: Case) -> set[str]:

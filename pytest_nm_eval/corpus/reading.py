@@ -6,11 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pytest_nm_eval.corpus.commits import (
-    patched_files,
-    read_patch,
-    written_fingerprint,
-)
+from pytest_nm_eval.corpus.commits import patched_files, read_patch, written_fingerprint
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file, existing_file, read_versioned
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
@@ -38,7 +34,7 @@ KIND_FILE = "corpus.json"
 KIND_VERSION = 1
 CHANGED_FILES = "original/changed-files.json"
 
-_ORIGINAL_ROUND = "original/round.json"
+_ORIGINAL_ROUND, _ORIGINAL_BASELINE = "original/round.json", "original/baseline.json"
 _DAMAGED_CASES_SHOWN = 10
 _MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
 
@@ -74,8 +70,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     recording = recordings.get(ORIGINAL)
     pool = None
     if manifest.reviewed_head_sha or manifest.base_sha:
-        pool = _pool(corpus, folder, manifest)
-        paths, lines = _captured_change(corpus, folder, manifest, pool)
+        paths, lines, pool = _captured_change(corpus, folder, manifest)
         code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
     else:
         paths, lines, code = _written_change(folder)
@@ -104,7 +99,7 @@ def is_unchanged(folder: Path, gold: tuple[Gold, ...], code: str, strata: case.S
 
     It takes half the time of `read_case`, which is most of what a report costs.
     """
-    # Without a recorded review, the labels decide the two strata that the code does not.
+    # Without a recorded review, severity and type follow from the labels alone.
     by_labels = _severity(None, None, gold), case.finding_type(gold, ())
     if by_labels != (strata.severity, strata.type) or existing_file(folder, _ORIGINAL_ROUND):
         return False
@@ -220,26 +215,20 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_recordings(folder: Path) -> dict[str, Recording]:
-    """A case's recorded reviews, by name."""
+    """A case's recorded reviews by name, with the one that no-mistakes made as `original`."""
     recordings = {}
     recorded = existing_file(folder, "recorded")
     for name in sorted(path.stem for path in recorded.glob("*.json")) if recorded else ():
         path = case_file(folder, f"recorded/{name}.json")
         recordings[name.lower()] = Recording.read(read_versioned(path, RECORDING_VERSION), path)
-    if original := _original_recording(folder):
-        recordings[ORIGINAL] = original
-    return recordings
-
-
-def _original_recording(folder: Path) -> Recording | None:
     answer = optional_json(folder, _ORIGINAL_ROUND, dict).get("findings_json")
-    if not answer and answer != []:
-        return None
-    baseline = optional_json(folder, "original/baseline.json", dict)
-    where = folder / "original/baseline.json"
-    text = answer if isinstance(answer, str) else json.dumps(answer)
-    usage = Usage.read(baseline if baseline.get("tokens_reported", True) else {}, where)
-    return Recording.read({**baseline, "answer": text, "usage": usage}, where)
+    if answer or answer == []:
+        baseline = optional_json(folder, _ORIGINAL_BASELINE, dict)
+        where = folder / _ORIGINAL_BASELINE
+        text = answer if isinstance(answer, str) else json.dumps(answer)
+        usage = Usage.read(baseline if baseline.get("tokens_reported", True) else {}, where)
+        recordings[ORIGINAL] = Recording.read({**baseline, "answer": text, "usage": usage}, where)
+    return recordings
 
 
 def _severity(
@@ -250,30 +239,27 @@ def _severity(
     return "unknown" if recorded is None else case.highest_severity([f.severity for f in recorded])
 
 
-def _pool(corpus: Corpus, folder: Path, manifest: Manifest) -> Path | None:
+def _captured_change(
+    corpus: Corpus, folder: Path, manifest: Manifest
+) -> tuple[tuple[str, ...], int, Path | None]:
+    """The changed paths, the number of changed lines and, unless the case is linked, its pool."""
+    where = folder / "manifest.json"
     for name in ("repo_fingerprint", "base_sha", "reviewed_head_sha"):
         if not getattr(manifest, name):
-            raise NmEvalError(f"{folder / 'manifest.json'}: {name}: a captured case needs it")
-    if manifest.is_linked:
-        case_file(folder, BUNDLE_FILE)
-        return None
-    pool = corpus.pool(manifest.repo_fingerprint)
-    if not (pool / "objects").is_dir():
-        raise NmEvalError(f"{folder / 'manifest.json'}: repo_fingerprint: there is no pool {pool}")
-    return pool
-
-
-def _captured_change(
-    corpus: Corpus, folder: Path, manifest: Manifest, pool: Path | None
-) -> tuple[tuple[str, ...], int]:
+            raise NmEvalError(f"{where}: {name}: a captured case needs it")
+    pool = None if manifest.is_linked else corpus.pool(manifest.repo_fingerprint)
+    if pool is None:
+        case_file(folder, BUNDLE_FILE)  # refuses a symbolic link
+    elif not (pool / "objects").is_dir():
+        raise NmEvalError(f"{where}: repo_fingerprint: there is no pool {pool}")
     paths = optional_json(folder, CHANGED_FILES, list)
-    # A round of no-mistakes may have changed nothing.
+    # The list may be empty, since a round of no-mistakes may have changed nothing.
     if paths or (manifest.is_linked and (folder / CHANGED_FILES).exists()):
-        return tuple(map(str, paths)), manifest.changed_lines
-    with prefixed(f"{folder / 'manifest.json'}: reviewed_head_sha"), scratch_folder() as new:
+        return tuple(map(str, paths)), manifest.changed_lines, pool
+    with prefixed(f"{where}: reviewed_head_sha"), scratch_folder() as new:
         git = Git(pool.absolute()) if pool else open_linked(corpus, folder, manifest, Path(new))
         changes = git.changes(manifest.base, manifest.head)
-    return tuple(changes), sum(changes.values())
+    return tuple(changes), sum(changes.values()), pool
 
 
 def _written_change(folder: Path) -> tuple[tuple[str, ...], int, str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from operator import attrgetter
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -15,6 +16,7 @@ from pytest_nm_eval.model.record import TypedRecord
 PINS_FILE = "pins.json"
 PINS_VERSION = 1
 _LARGEST_BY_DEFAULT = 32
+_oldest_first = attrgetter("pinned_at", "case_id")
 
 
 class Pin(TypedRecord):
@@ -122,10 +124,6 @@ def _families(cases: Sequence[Case]) -> list[list[Case]]:
         if commit and commit in families:
             families[commit].append(case)
     return list(families.values())
-
-
-def _oldest_first(pin: Pin) -> tuple[int, str]:
-    return pin.pinned_at, pin.case_id
 
 
 def _key(stratum: Strata) -> str:

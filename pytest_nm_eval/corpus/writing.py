@@ -30,7 +30,7 @@ from pytest_nm_eval.corpus.reading import (
     read_recordings,
 )
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming, write_json, write_text
+from pytest_nm_eval.files import errors_naming, write_bytes, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
@@ -64,7 +64,7 @@ class CorpusWriter:
         self.corpus = corpus
 
     @cached_property
-    def _repositories(self) -> list[Git]:
+    def repositories(self) -> list[Git]:
         return repositories(self.corpus)
 
     def set_kind(self, *, linked: bool) -> None:
@@ -92,12 +92,12 @@ class CorpusWriter:
         folder = self.scratch()
         write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
-        # The repositories of no-mistakes are neither a remote nor a place to point at.
+        # A case from no-mistakes must not point at that tool's own copy of the repository.
         sources = [] if manifest.source_round_id else source.origins
-        pushed = pushed_tips([*self._repositories, *sources]) | pushed_by_pipeline(folder, manifest)
+        pushed = pushed_tips([*self.repositories, *sources]) | pushed_by_pipeline(folder, manifest)
         kind = chosen_kind(self.corpus)
         if kind == "linked" or (kind is None and self._surrounds(manifest, source)):
-            clones = [*self._repositories, *sources] if kind else self._repositories
+            clones = [*self.repositories, *sources] if kind else self.repositories
             git = Git.borrowing(self.scratch(), [source, *clones], source.shallow)
             stored, bundle = link(manifest, git, clones, pushed)
             bundle.write(folder)
@@ -249,16 +249,12 @@ def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: 
     # Where the pool's history is cut off, a deeper source fills in what lies behind.
     shallow = set(pool.shallow)
     behind = source.present(parent for one in pool.present(shallow) for parent in pool.parents(one))
-    revisions = [
-        *(f"--shallow {commit}" for commit in source.present(shallow)),
-        *(wanted | behind),
-        # The source lacks the rewritten commits of other cases, but has their files.
-        *(f"^{id_}" for id_ in source.present(known) | source.present(known, "tree")),
-    ]
+    # The source lacks the rewritten commits of other cases, but has their trees.
+    excluded = (f"^{id_}" for id_ in source.present(known) | source.present(known, "tree"))
+    boundary = (f"--shallow {commit}" for commit in source.present(shallow))
+    revisions = lines_of([*boundary, *(wanted | behind), *excluded])
     with (writer.scratch() / "pack").open("w+b") as pack:
-        source.run(
-            "pack-objects", "--revs", "--stdout", "-q", stdin=lines_of(revisions), stdout=pack
-        )
+        source.run("pack-objects", "--revs", "--stdout", "-q", stdin=revisions, stdout=pack)
         pack.seek(8)  # the number of objects follows the signature and the version
         if int.from_bytes(pack.read(4)):
             # Marked before the objects arrive, so that a crash leaves no boundary unmarked.
@@ -274,4 +270,4 @@ def _write_boundary(pool: Git, shallow: set[str]) -> None:
     if not shallow:
         (pool.git_dir / "shallow").unlink(missing_ok=True)
     elif shallow != pool.shallow:
-        write_text(pool.git_dir / "shallow", "".join(f"{commit}\n" for commit in sorted(shallow)))
+        write_bytes(pool.git_dir / "shallow", lines_of(sorted(shallow)))
