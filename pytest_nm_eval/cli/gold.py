@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,19 @@ import click
 
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.cli import asking, options, output
+from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
-from pytest_nm_eval.grading.judge import JudgeName
-from pytest_nm_eval.labeling.planter import PlantRun
+from pytest_nm_eval.grading.judge import judge_of
+from pytest_nm_eval.labeling.planter import Planter
 from pytest_nm_eval.labeling.queue import QuestionQueue
-from pytest_nm_eval.labeling.verifying import VerifyRun
-from pytest_nm_eval.report.gold import plant_blocks, verify_blocks
+from pytest_nm_eval.labeling.settling import accept_verdicts
+from pytest_nm_eval.labeling.verifying import calls_needed, verify
+from pytest_nm_eval.model.call import T
+from pytest_nm_eval.report.gold import PlantResult, VerifyResult, plant_blocks, verify_blocks
 from pytest_nm_eval.session.results import open_queue
 from pytest_nm_eval.sources.mining.miner import Scope
 
@@ -46,32 +50,35 @@ def verify_command(
     queue, notes = open_queue(space, names, with_baseline=True)
     if not any(queue.results[case_id] for case_id in queue.cases):
         raise NmEvalError(f"there are no reviews to verify; first run `{asking.run_step()}`")
-    run = VerifyRun(queue, asker)
-    is_interrupted = _carry_out(run, "Verifying", asker, jobs, accept=accept)
-    result = run.result(asker.counts())
+    calls = calls_needed(queue)
+    steps = verify(calls, asker, jobs)
+    groups, is_interrupted = _gathered(steps, sum(map(len, calls)), "Verifying", asker)
+    accept &= not is_interrupted
+    count = accept_verdicts(queue, dry_run=not accept)
+    left = sum(len(call.findings) for own in calls_needed(queue) for call in own)
+    result = VerifyResult(groups=groups, unverified=left, answers=asker.counts())
+    result = result.with_proposals(count, are_accepted=accept)
     output.show(result.with_notes(*notes), verify_blocks(result))
     output.warn(*space.budget.warnings)
     again = "nm-eval verify" + asking.as_typed("agent", "command", "names", "store", "ledgers")
-    if result.unverified:
-        output.next_steps(space.corpus, again + " --accept" * accept)
-    elif result.waiting:
+    if result.unverified or result.waiting:
         output.next_steps(space.corpus, f"{again} --accept", "nm-eval adjudicate")
     else:
-        source = asking.as_typed("store", "ledgers")
-        output.next_steps(space.corpus, *(step + source for step in _steps_to_decide(queue)))
+        output.next_steps(space.corpus, *_steps_to_decide(queue))
     asking.end(asker, is_interrupted=is_interrupted)
 
 
-def _steps_to_decide(queue: QuestionQueue) -> Iterator[str]:
+def _steps_to_decide(queue: QuestionQueue) -> list[str]:
     results = [result for own in queue.results.values() for result in own]
-    if version := next((r.score.grader_version for r in results if r.score.open_pairs), None):
-        # New labels make new pairs with the findings that were not pending.
-        judge = JudgeName.parse(version)
-        yield f"nm-eval regrade --grader {judge.short}" if judge else "nm-eval adjudicate"
     results.sort(key=lambda result: result.review.started_at)
     newest = list(variant_labels(results).values())[-2:]
-    yield f"nm-eval compare {shlex.join(newest)}" if len(newest) == 2 else "nm-eval report"
-    yield "nm-eval adjudicate --sample 20"
+    decide = f"nm-eval compare {shlex.join(newest)}" if len(newest) == 2 else "nm-eval report"
+    # New labels make new pairs with the findings that were not pending.
+    graders = (result.score.grader_version for result in results if result.score.open_pairs)
+    if judge := judge_of(next(graders, "")):
+        decide += f" --judge {shlex.quote(judge.name)}{asking.as_typed('command')}"
+    source = asking.as_typed("store", "ledgers")
+    return [decide + source, f"nm-eval adjudicate --sample 20{source}"]
 
 
 @click.command("plant")
@@ -104,9 +111,15 @@ def plant_command(
     scope = Scope.of(git, revisions, since, paths=paths)
     space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **given)
     asker = asking.open_asker(space, agent)
-    run = PlantRun(git, scope, scope.paths, corpus, asker, limit)
-    is_interrupted = _carry_out(run, "Planting", asker, jobs, accept=accept)
-    result = run.result(asker.counts())
+    planter = Planter(git, scope, corpus, asker)
+    wanted = max(limit - planter.known, 0)
+    with closing(planter.plant(wanted, jobs)) as steps:
+        bugs, is_interrupted = _gathered(steps, wanted, "Planting", asker)
+    accept &= not is_interrupted
+    count = accept_proposals(corpus, lambda _, p: p.evidence == "planted", dry_run=not accept)
+    counts = {"tried": planter.tried, "known": planter.known, "answers": asker.counts()}
+    result = PlantResult(proposals=bugs, dropped=planter.dropped, **counts)
+    result = result.with_proposals(count, are_accepted=accept)
     output.show(result, plant_blocks(result))
     output.warn(*space.budget.warnings)
     if result.waiting:
@@ -120,18 +133,18 @@ def plant_command(
     asking.end(asker, is_interrupted=is_interrupted)
 
 
-def _carry_out(
-    run: VerifyRun | PlantRun, title: str, asker: Asker, jobs: int, *, accept: bool
-) -> bool:
-    """Ask the model, and accept its proposals if wanted. True if Ctrl-C ended that."""
+def _gathered(
+    steps: Iterator[list[T]], total: int, title: str, asker: Asker
+) -> tuple[list[T], bool]:
+    """What up to `total` steps yield under a progress bar, and whether Ctrl-C ended them."""
+    found: list[T] = []
     try:
-        run.run(output.progress(title), jobs)
-        if accept:
-            run.accept()
+        for _, own in zip(output.progress(title)(range(total)), steps, strict=False):
+            found += own
     except KeyboardInterrupt:
         output.warn("interrupted; what was answered is saved. Run it again to go on")
         asking.keep_answers(asker)
-        return True
+        return found, True
     if asker.stopped:
         output.warn(f"stopped early: {asker.stopped}. Run it again to go on")
-    return False
+    return found, False

@@ -72,12 +72,11 @@ def mine_command(
     run.run(output.progress("Following fixes"), jobs)
     if asker:
         asking.keep_answers(asker)
-    if accept:
-        run.accept()
-    result = run.result()
+    result = run.result(accept=accept)
     output.show(result, mining_blocks(result))
     output.warn(*run.warnings(), *(budget.warnings if budget else ()))
-    output.next_steps(corpus, *_next_steps(result, revisions))
+    if not (run.is_interrupted or (asker and asker.gave_up)):
+        output.next_steps(corpus, *_next_steps(result, revisions))
     if any(row.new or row.improved for row in result.proposals):
         output.warn_of_pools(corpus)
     if git.is_partial and any(row.reason is SkipReason.UNREADABLE for row in result.passed_over):

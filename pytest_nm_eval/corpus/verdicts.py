@@ -8,6 +8,7 @@ from pytest_nm_eval.corpus.layout import existing_file, read_versioned
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.verdicts import VERDICTS_VERSION, Verdicts
 
 VERDICTS_FILE = "verdicts.json"
@@ -20,6 +21,11 @@ def read_verdicts(folder: Path) -> Verdicts:
     rejected = frozenset(proposal.id for proposal in read_proposals(folder) if proposal.rejected)
     stored = Verdicts.read(read_versioned(path, VERDICTS_VERSION), path)
     return stored.changed(rejected=rejected)
+
+
+def verdicts_on(case: Case) -> Verdicts:
+    """The verdicts on the case's code as it is now."""
+    return read_verdicts(case.folder).on_code(case.code_fingerprint)
 
 
 def write_verdicts(folder: Path, verdicts: Verdicts) -> None:

@@ -1,19 +1,19 @@
-"""`verify --accept`: what a model's verdicts do to a case's labels. A person overrules them."""
+"""`verify --accept`: what a model's verdicts do to the labels. A person overrules them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.accepting import accept, waiting
-from pytest_nm_eval.corpus.proposals import Proposal
+from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.corpus.verdicts import read_verdicts
-from pytest_nm_eval.corpus.writing import CorpusWriter
+from pytest_nm_eval.corpus.verdicts import verdicts_on
+from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark
 from pytest_nm_eval.model.gold import Gold, Wording
-from pytest_nm_eval.model.label_origin import with_judged_reviews
+from pytest_nm_eval.model.label_origin import is_from_a_review, with_judged_reviews
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Verdicts
@@ -28,43 +28,38 @@ def names_of(gold: Sequence[Gold]) -> list[str]:
     return [g.id if g.id and ids[g.id] == 1 else fingerprint(g.place, g.description) for g in gold]
 
 
-def verdicts_on(case: Case) -> Verdicts:
-    return read_verdicts(case.folder).on_code(case.code_fingerprint)
-
-
-def confirmed_proposals(case: Case) -> list[Proposal]:
-    """The waiting proposals that the model called real, and that no person has overruled."""
-    groups = _not_overruled(verdicts_on(case), read_labels(case.folder))
-    real = {group.id for group in groups if group.verdict == "real"}
-    return waiting(case.folder, lambda proposal: proposal.id in real)
-
-
-def accept_verdicts(writer: CorpusWriter, queue: QuestionQueue, case_id: str) -> int:
+def accept_verdicts(queue: QuestionQueue, *, dry_run: bool) -> int:
     """Make labels of the real groups, and settle the verified findings. Counts the new labels."""
-    case = queue.cases[case_id]
-    if not (verdicts := verdicts_on(case)).answers:
-        return 0
-    groups = _not_overruled(verdicts, read_labels(case.folder))
-    accept(writer, case_id, proposals := confirmed_proposals(case))
-    saved = read_labels(case.folder)
-    members = ((group.id, own, group.model) for group in groups for own in group.findings)
-    gold = _settled(saved, members, "same_as")
-    # A score lists only so many open pairs, so settling these can bring out more.
-    while True:
-        if gold != saved:
-            writer.write_labels(case_id, saved := gold)
-        queue.refresh(case_id)
-        results = queue.results[case_id]
-        gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")
-        judged = [r.review for r in results if all(map(verdicts.by_model, r.pending_findings()))]
-        if (gold := with_judged_reviews(gold, judged)) == saved:
-            return len(proposals)
+    real = cache(
+        lambda id_: {g.id for g in _not_overruled(queue.cases[id_]) if g.verdict == "real"}
+    )
+    count = accept_proposals(queue.corpus, lambda case, p: p.id in real(case.name), dry_run=dry_run)
+    for case in () if dry_run else list(queue.cases.values()):
+        if (verdicts := verdicts_on(case)).answers:
+            _settle_case(queue, case, verdicts)
+    return count
 
 
-def _not_overruled(verdicts: Verdicts, gold: Sequence[Gold]) -> list[FindingGroup]:
+def _settle_case(queue: QuestionQueue, case: Case, verdicts: Verdicts) -> None:
+    with writing(queue.corpus) as writer:
+        saved = read_labels(case.folder)
+        gold = _settled(saved, _joined(case, queue.results[case.id]), "same_as")
+        # A score lists only so many open pairs, so settling these can bring out more.
+        while True:
+            if gold != saved:
+                writer.write_labels(case.id, saved := gold)
+            queue.refresh(case.id)
+            results = queue.results[case.id]
+            gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")
+            done = [r.review for r in results if all(map(verdicts.by_model, r.pending_findings()))]
+            if (gold := with_judged_reviews(gold, done)) == saved:
+                return
+
+
+def _not_overruled(case: Case) -> list[FindingGroup]:
     """The groups, less those of a defect for which a person gave a finding another answer."""
-    answers = defaultdict[tuple[str, str], set[str]](set)
-    for name, label in zip(names_of(gold), gold, strict=True):
+    verdicts, answers = verdicts_on(case), defaultdict[tuple[str, str], set[str]](set)
+    for name, label in zip(names_of(case.gold), case.gold, strict=True):
         own: list[Gold | Wording] = [label] if label.source == "adjudicated" else []
         for wording in own + [w for w in label.same_as if not w.labelled_by]:
             answers[words_of(wording)].add(name)
@@ -76,6 +71,25 @@ def _not_overruled(verdicts: Verdicts, gold: Sequence[Gold]) -> list[FindingGrou
         if verdicts.by_person(finding) or group.id not in answers.get(words_of(finding), [group.id])
     }
     return [group for group in groups if group.id not in overruled]
+
+
+def _joined(case: Case, results: Iterable[Result]) -> Iterator[_Pair]:
+    """Each finding with the label that its group repeats or became.
+
+    On a label that came from no review, a judge's "no" stands. Otherwise a verified review would
+    have had two chances at that label, and the unverified one that it is compared with only one.
+    """
+    names = names_of(case.gold)
+    denied = {
+        (names[said.gold], FindingText.of((result.review.findings or ())[said.finding]))
+        for result in results
+        for said in result.score.verdicts
+        if not (said.same or is_from_a_review(case.gold[said.gold]))
+    }
+    for group in _not_overruled(case):
+        yield from (
+            (group.id, f, group.model) for f in group.findings if (group.id, f) not in denied
+        )
 
 
 def _told_apart(verdicts: Verdicts, results: Iterable[Result]) -> Iterator[_Pair]:

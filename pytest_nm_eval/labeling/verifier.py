@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.execution.worktree import default_branch
@@ -14,7 +14,7 @@ from pytest_nm_eval.model.finding import Remark
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import json_line
+from pytest_nm_eval.text import json_line, one_line
 
 _PROMPT = Path(__file__).with_name("verifier_prompt.txt").read_text("utf-8")
 # The evidence comes before the verdict, so that the model has reasoned by the time it decides.
@@ -28,6 +28,8 @@ _GROUP = strict_object(
 # An id, a severity or a label's kind could sway the model, or tell which reviewer is speaking.
 _SHOWN_FIELDS = {"file", "line", "description", "cause", "fix", "cause_words", "symptom_words"}
 
+_Sentences = Annotated[str, AfterValidator(lambda text: one_line(text, limits.TEXT_CHARACTERS))]
+
 
 class AnsweredGroup(TypedRecord):
     """A group as the model gives it, with findings and the label by their index in the question."""
@@ -35,8 +37,8 @@ class AnsweredGroup(TypedRecord):
     findings: tuple[NonNegativeInt, ...]
     label: NonNegativeInt | None = None
     verdict: Annotated[Verdict, AnyCase]
-    evidence: str = ""
-    description: str = ""
+    evidence: _Sentences = ""
+    description: _Sentences = ""
 
 
 class _VerifierAnswer(TypedRecord):

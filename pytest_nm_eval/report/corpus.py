@@ -8,12 +8,13 @@ from pytest_nm_eval.analysis.sets import SetSummary, short
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.prune import PrunePlan
 from pytest_nm_eval.model.case import Strata
+from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
 from pytest_nm_eval.report.formats import (
+    dollars,
     number,
 )
-from pytest_nm_eval.report.gold import model_blocks
 from pytest_nm_eval.report.summary import precision_text, recall_text
 from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
@@ -107,6 +108,21 @@ def ingest_blocks(result: Ingested) -> Iterator[Block]:
     yield Paragraph(f"The case has {counted(result.total, 'label')}.")
 
 
+def model_blocks(result: ProposingResult) -> Iterator[Block]:
+    """What the model was paid for, and what became of its proposals."""
+    if not (answers := result.answers):
+        return
+    facts = [counted(answers.asked, "question")]
+    facts += [f"{answers.tokens:,} tokens"] if answers.tokens is not None else []
+    facts += [dollars(answers.cost_usd)] if answers.cost_usd is not None else []
+    facts += [f"{answers.cached} more from the cache"] if answers.cached else []
+    yield Paragraph(f"Model-labelled by {answers.candidate}: {', '.join(facts)}.")
+    if result.accepted:
+        yield Paragraph(f"Accepted {counted(result.accepted, 'proposal')} as model-labelled gold.")
+    if result.waiting:
+        yield Paragraph(f"Waiting to be accepted: {counted(result.waiting, 'proposal')}.")
+
+
 def mining_blocks(result: "MiningResult") -> Iterator[Block]:
     shown = [row for row in result.proposals if row.new or row.improved]
     for row in shown:
@@ -125,7 +141,7 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
             f"For {vague}, the fix does not say what went wrong: word them, or use --with."
         )
     if answers := result.answers:
-        yield from model_blocks(answers, result.accepted, result.waiting)
+        yield from model_blocks(result)
         if answers.doubted:
             doubted = counted(answers.doubted, "waiting proposal")
             yield Paragraph(f"The model doubts {doubted}, now last in the queue.")

@@ -1,23 +1,37 @@
-"""What `verify` and `plant` print, and the lines that `mine --with` shares with them."""
+"""The results of `verify` and `plant`, and how they are printed."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
-from pytest_nm_eval.model.call import AnswerCounts
+from pytest_nm_eval.labeling.planter import DroppedBug, PlantedBug
+from pytest_nm_eval.labeling.verifying import VerifiedGroup
+from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.verdicts import Verdict
+from pytest_nm_eval.report.corpus import model_blocks
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph
-from pytest_nm_eval.report.formats import dollars
 from pytest_nm_eval.text import counted, one_line
-
-if TYPE_CHECKING:
-    from pytest_nm_eval.labeling.planter import PlantResult
-    from pytest_nm_eval.labeling.verifying import VerifyResult
 
 _WIDTH = 76
 
 
-def verify_blocks(result: "VerifyResult") -> Iterator[Block]:
+class VerifyResult(ProposingResult):
+    """`groups` are those of this run. `unverified` counts the findings that lack a verdict."""
+
+    groups: list[VerifiedGroup]
+    unverified: int
+
+
+class PlantResult(ProposingResult):
+    """`proposals` are those of this run. `known` counts the cases that earlier runs made."""
+
+    proposals: list[PlantedBug]
+    dropped: list[DroppedBug]
+    tried: int
+    known: int
+
+
+def verify_blocks(result: VerifyResult) -> Iterator[Block]:
     new = [group for group in result.groups if group.verdict == "real" and not group.repeats]
     for group in new:
         yield Paragraph(f"{group.case_id} {group.findings[0].place}")
@@ -31,10 +45,10 @@ def verify_blocks(result: "VerifyResult") -> Iterator[Block]:
         yield Paragraph(f"No verdict yet for {counted(result.unverified, 'finding')}.", "warning")
     elif not result.groups:
         yield Paragraph("No pending finding is left to verify.")
-    yield from model_blocks(result.answers, result.accepted, result.waiting)
+    yield from model_blocks(result)
 
 
-def plant_blocks(result: "PlantResult") -> Iterator[Block]:
+def plant_blocks(result: PlantResult) -> Iterator[Block]:
     for bug in result.proposals:
         yield Paragraph(f"{bug.case_id} {bug.file}:{bug.line}")
         yield Bullets([one_line(bug.description, _WIDTH)])
@@ -44,17 +58,4 @@ def plant_blocks(result: "PlantResult") -> Iterator[Block]:
     yield Paragraph(f"Planted {bugs} in {cases:,} of {counted(result.tried, 'commit')}{known}.")
     reasons = Counter(bug.reason for bug in result.dropped).most_common()
     yield Bullets([f"{counted(count, 'bug')} dropped: {reason}" for reason, count in reasons])
-    yield from model_blocks(result.answers, result.accepted, result.waiting)
-
-
-def model_blocks(answers: AnswerCounts, accepted: int, waiting: int) -> Iterator[Block]:
-    """What the model was paid for, and what became of its proposals."""
-    facts = [counted(answers.asked, "question")]
-    facts += [f"{answers.tokens:,} tokens"] if answers.tokens is not None else []
-    facts += [dollars(answers.cost_usd)] if answers.cost_usd is not None else []
-    facts += [f"{answers.cached} more from the cache"] if answers.cached else []
-    yield Paragraph(f"Model-labelled by {answers.candidate}: {', '.join(facts)}.")
-    if accepted:
-        yield Paragraph(f"Accepted {counted(accepted, 'proposal')} as model-labelled gold.")
-    if waiting:
-        yield Paragraph(f"Waiting to be accepted: {counted(waiting, 'proposal')}.")
+    yield from model_blocks(result)

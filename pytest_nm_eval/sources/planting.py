@@ -16,7 +16,7 @@ from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.sources.mining.history import History
 
 # A commit of ordinary size adds at least so many lines of code, and changes at most so many lines.
-LEAST_ADDED, MOST_CHANGED = 5, 500
+_LEAST_ADDED, _MOST_CHANGED = 5, 500
 # A bug is hard to hide among fewer added lines, so such commits are taken last.
 _ROOMY = 30
 _GIVEAWAY = re.compile(r"\b(planted|deliberate(ly)?|intentional(ly)?)\b", re.IGNORECASE)
@@ -135,7 +135,7 @@ def host_commits(
     for commit in commits:
         diff = history.diff(f"{commit}^", commit)
         size = sum(len(hunk.old) + len(hunk.new) for file in diff.files for hunk in file.hunks)
-        if size > MOST_CHANGED:
+        if size > _MOST_CHANGED:
             continue
         changed = {
             file.new_path: {line for hunk in file.hunks for line in hunk.new}
@@ -144,6 +144,6 @@ def host_commits(
         }
         if (added := sum(map(len, changed.values()))) >= _ROOMY:
             yield HostCommit(history.git, commit, changed)
-        elif added >= LEAST_ADDED:
+        elif added >= _LEAST_ADDED:
             small.append(HostCommit(history.git, commit, changed))
     yield from small

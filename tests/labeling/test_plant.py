@@ -184,6 +184,11 @@ def test_bugs_that_do_not_apply_are_dropped_without_a_check(repo, model):
     assert (len(model.calls), (repo / "corpus_fixtures").exists()) == (1, False)
 
 
+def test_an_edit_that_takes_back_the_whole_commit_makes_no_case(repo, model):
+    model.plants(bug(feature("share")))
+    assert (plant(model)["proposals"], len(model.calls)) == ([], 1)
+
+
 def test_real_bugs_are_the_examples_and_planted_ones_are_not(repo, model):
     plant(model, "--accept")
     write_case(

@@ -129,6 +129,15 @@ def test_a_group_that_repeats_a_label_makes_none_and_takes_its_kind(case, model,
     assert (verdict(case, ZERO), read_proposals(case)) == (expected, ())
 
 
+def test_a_judges_no_stands_so_that_verifying_one_side_gives_it_no_second_chance(case, model):
+    write_labels(case, [{**BUG, "description": "No guard about zero people, so share crashes"}])
+    review(case, "alice+big", ZERO)
+    judge = ("--judge", "judge+v1", "--command", """judge=echo '{"same": []}'""")
+    assert nm_eval("regrade", *judge).exit_code == 0
+    verify(model, "--accept")
+    assert (verdict(case, ZERO), found("alice+big")) == ("real", (0, 1, 0))
+
+
 def test_a_finding_of_two_defects_gets_both(case, model):
     review(case, "alice+big", said("It is careless about zero, and about types"))
     review(case, "bob+small", ZERO, TYPES)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_nm_eval.corpus.accepting import accept_proposals, count_waiting
+from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
@@ -19,7 +19,7 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.call import AnswerCounts, ModelQuestion
-from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
 from pytest_nm_eval.sources.mining import verifier
@@ -73,13 +73,10 @@ class MiningAnswers(AnswerCounts):
     doubted: int
 
 
-class MiningResult(CommandResult):
+class MiningResult(ProposingResult):
     proposals: list[MinedProposal]
     passed_over: list[SkippedFix]
     answers: MiningAnswers | None = None
-    accepted: int = 0
-    # The proposals of the whole corpus that a model has checked, and that are no gold yet.
-    waiting: int = 0
 
 
 class MiningCache(BaseModel):
@@ -246,7 +243,7 @@ class MiningRun:
         self._fixes = list(dict.fromkeys(waiting + fixes))
         self._found: dict[str, StoredProposal] = {}
         self._skipped: dict[str, SkipReason] = {}
-        self._accepted, self.is_interrupted = 0, False
+        self.is_interrupted = False
 
     def run(self, track: Callable[[Sequence[str]], Iterable[str]] = iter, jobs: int = 1) -> None:
         """`track` may show progress. The model is asked `jobs` questions at a time."""
@@ -272,24 +269,18 @@ class MiningRun:
                 write_text(self._cache_file.with_name(".gitignore"), "*\n")
                 write_text(self._cache_file, self._cache.model_dump_json(exclude_defaults=True))
 
-    def accept(self) -> None:
-        """Make gold of what a model has checked and does not doubt, in this run or an earlier."""
-        if not (self._dry_run or self.is_interrupted):
-            self._accepted = accept_proposals(self._corpus, _is_undoubted)
-
-    def result(self) -> MiningResult:
+    def result(self, *, accept: bool = False) -> MiningResult:
+        """With `accept`, what a model has checked and does not doubt first becomes gold."""
         found = (self._found[fix] for fix in self._fixes if fix in self._found)
         rows = [MinedProposal(**one.proposal.model_dump(), **one._asdict()) for one in found]
         skipped = [SkippedFix(fix_commit=fix, reason=why) for fix, why in self._skipped.items()]
         if not self._asker:
             return MiningResult(proposals=rows, passed_over=skipped)
-        return MiningResult(
-            proposals=rows,
-            passed_over=skipped,
-            answers=MiningAnswers(**dict(self._asker.counts()), doubted=self._writer.doubted),
-            accepted=self._accepted,
-            waiting=count_waiting(self._corpus, _is_undoubted),
-        )
+        answers = MiningAnswers(**dict(self._asker.counts()), doubted=self._writer.doubted)
+        accept = accept and not (self._dry_run or self.is_interrupted)
+        count = accept_proposals(self._corpus, _is_undoubted, dry_run=not accept)
+        result = MiningResult(proposals=rows, passed_over=skipped, answers=answers)
+        return result.with_proposals(count, are_accepted=accept)
 
     def warnings(self) -> Iterator[str]:
         unread = len(self._fixes) - len(self._found) - len(self._skipped)
@@ -370,7 +361,7 @@ class MiningRun:
                 self._writer.doubt(fix, f"Doubted by {self._asker.candidate.name}: {result}.")
 
 
-def _is_undoubted(proposal: Proposal) -> bool:
+def _is_undoubted(_: Path, proposal: Proposal) -> bool:
     return proposal.id.startswith("mined-") and proposal.strength != _DOUBTED
 
 
