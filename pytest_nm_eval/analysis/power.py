@@ -75,7 +75,8 @@ class Design(NamedTuple):
         square = max(self.recall - self.noise, self.recall**2)
         between_repeats = self.noise * (2 - lost) / self.repeats
         spread = issues * (between_repeats + lost * square * (1 - lost))
-        # The test flips each case's whole difference, so the drop itself widens its yardstick.
-        flipped = spread + drop**2 * cases * fmean(size**2 for size in self.sizes)
+        # The test flips each case's whole difference, so the drop itself adds to what chance gives.
+        pairs = cases * fmean(size * (size - 1) for size in self.sizes)
+        flipped = spread + lost**2 * issues * square + drop**2 * pairs
         needed = _quantile(1 - level) * math.sqrt(flipped) + _quantile(POWER) * math.sqrt(spread)
         return drop * issues >= needed

@@ -23,6 +23,7 @@ from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.report.estimate import CostPart, RunEstimate, estimate_blocks
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.option_fields import JUDGE
+from pytest_nm_eval.session.plan import is_rejected
 from pytest_nm_eval.session.results import Shown
 from pytest_nm_eval.session.workspace import StoredResults, Workspace
 from pytest_nm_eval.text import counted
@@ -49,7 +50,8 @@ def estimate_run(
         raise NmEvalError("give --drop in points from 1 to 100: from 60% to 50% is 10")
     if not (candidates := list(dict.fromkeys(map(Candidate.parse, options.candidate)))):
         raise NmEvalError("give --candidate, such as claude+opus, or set nm_eval_candidate")
-    if not (cases := cases_of_set(space.corpus, options.cases)):
+    cases = [case for case in cases_of_set(space.corpus, options.cases) if not is_rejected(case)]
+    if not cases:
         raise NmEvalError(f"the set {options.cases} has no case; `nm-eval sets` counts them")
     due = {candidate: _reviewed_by(space, candidate, cases) for candidate in candidates}
     choice = space.registry.choose_graders(candidates)

@@ -47,7 +47,7 @@ class Plan:
             check_is_recorded(candidate, whole)
         members = sets_of(chosen, diversified_ids(corpus, whole))
         named = {name.partition("[")[0] for name in settings.names or ()}
-        self._rejected = {c.id for c in members[settings.cases] if _is_rejected(c)} - named
+        self._rejected = {c.id for c in members[settings.cases] if is_rejected(c)} - named
         self.cases = [case for case in members[settings.cases] if case.id not in self._rejected]
         # The ids of each set's cases.
         self.sets = {name: {case.id for case in own} for name, own in members.items()}
@@ -104,7 +104,7 @@ class Plan:
         return cases | commands | shared
 
 
-def _is_rejected(case: Case) -> bool:
+def is_rejected(case: Case) -> bool:
     """Whether a person has found nothing in it to look for."""
     proposals = () if case.gold else read_proposals(case.folder)
     return bool(proposals) and all(proposal.rejected for proposal in proposals)

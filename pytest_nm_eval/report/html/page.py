@@ -160,7 +160,8 @@ def _verdict(rankings: Sequence[Ranking]) -> tuple[str, Headline]:
     ranking = max(rankings, key=interest)
     scope = f", on the selection {ranking.cohort.id}" if len(rankings) > 1 else ""
     text, tone, evidence = ranking.headline
-    if way := summary.how_to_settle(ranking.cohort.rows):
+    rows = ranking.cohort.rows
+    if way := summary.how_to_settle(rows) or summary.how_to_verify(rows):
         evidence = [*evidence, Paragraph(f"Next: {way}.")]
     return grader_title(ranking.grader_version) + scope, Headline(text, tone, evidence)
 

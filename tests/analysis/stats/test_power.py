@@ -54,6 +54,9 @@ def test_a_steady_reviewer_must_be_likely_to_lose_four_cases():
     # A drop of 26 points loses at least 4 of 20 issues four times in five.
     steady = Design.of_pairs([PairedSample([1], [1])] * 20)
     assert 0.26 <= steady.detectable_drop(LEVEL) < 0.32
+    # With four issues found, all must be lost.
+    half = Design.of_pairs([PairedSample([1], [1]), PairedSample([0], [0])] * 4)
+    assert half.detectable_drop(LEVEL) == pytest.approx(0.5 * 0.8 ** (1 / 4), abs=0.01)
 
 
 def test_no_figure_where_nothing_could_be_detected():
