@@ -69,7 +69,7 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
     # The labels that could be read, by their place in the file.
     gold: dict[str, Gold] = field(default_factory=dict)
-    # For further checks, as far as they could be read.
+    # The case and its diff, if they could be read, for the checks of the labels' wording.
     case: Case | None = None
     diff: str = ""
 

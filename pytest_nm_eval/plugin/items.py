@@ -96,10 +96,8 @@ class Items:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
             compat.load_conftest(self._config, self._config.rootpath)
-            config, prefix = self._config, self.plan.settings.id_prefix
-            corpus = ReviewCorpus.from_parent(
-                collector, name="corpus", path=config.rootpath, nodeid=prefix
-            )
+            root, prefix = self._config.rootpath, self.plan.settings.id_prefix
+            corpus = ReviewCorpus.from_parent(collector, name="corpus", path=root, nodeid=prefix)
             corpus.items = self
             report.result.append(corpus)
         return report
@@ -152,19 +150,8 @@ class Items:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        if "_runner" in vars(self):
-            self._runner.close()
-
-    def run(self, replay: Replay) -> ItemEnding:
-        """Get the replay's review, from an earlier run or a reviewer, and grade it."""
-        if replay.lacks_recording:
-            return not_run(replay, "the case has no recorded review")
-        faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` may end the process
-        try:
-            results, kept = self._runner.run(replay)
-        except NotRunError as reason:
-            return not_run(replay, f"not run: {reason}")
-        return ending_of(results, strict=self.plan.settings.strict, kept=kept)
+        if "runner" in vars(self):
+            self.runner.close()
 
     def _selection(self, session: pytest.Session) -> Selection:
         due = {item.nodeid: item.name for item in session.items if isinstance(item, ReviewItem)}
@@ -176,6 +163,7 @@ class Items:
             for text in ([value] if isinstance(value, str) else value)
         ]
         chosen = tuple(due.values())
+        # --lf and --stepwise retry a part of a run, which is still judged as a whole.
         if due and option("lf", False):
             chosen = tuple(self._before_retry)
         elif due and option("stepwise", False) and not (option("keyword") or option("deselect")):
@@ -183,7 +171,7 @@ class Items:
         return Selection(chosen=chosen, items=due, filters=tuple(filters))
 
     @cached_property
-    def _runner(self) -> ReviewRunner:
+    def runner(self) -> ReviewRunner:
         return ReviewRunner(self.plan, self._coordinator, compat.temporary_folder(self._config))
 
 
@@ -212,7 +200,14 @@ class ReviewItem(pytest.Item):
         self.ending: ItemEnding | None = None
 
     def runtest(self) -> None:
-        self.ending = self.parent.items.run(self.replay)
+        """Get the review, from an earlier run or a reviewer, and grade it."""
+        plugin = self.parent.items
+        faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` may end the process
+        try:
+            results, kept = plugin.runner.run(self.replay)
+            self.ending = ending_of(results, strict=plugin.plan.settings.strict, kept=kept)
+        except NotRunError as reason:
+            self.ending = not_run(self.replay, str(reason))
         self.user_properties += self.ending.properties.items()
         if self.ending.counts_as == "failed":
             pytest.fail(self.ending.message, pytrace=False)

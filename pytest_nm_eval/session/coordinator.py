@@ -42,18 +42,16 @@ class Permit(Record):
 
 
 class Coordinator:
-    """It lives in the controller. Each xdist worker's calls arrive on a thread of its own."""
+    """It lives in the main pytest process. Each xdist worker calls it from a separate thread."""
 
     def __init__(self, options: Options) -> None:
         self.writer, self.budget = ResultWriter(options.store, options.ledger), Budget(options)
         self._lock = threading.Lock()
-        self._state: RunState | None = None
         self._halted: str | None = None
-        self._breaker = CircuitBreaker()
         # By candidate, when its vendor will take a request again.
         self._retry_at: dict[str, float] = {}
         self.reviews: dict[str, Review] = {}
-        # The judges' calls.
+        # The calls that judges were paid for.
         self.charges: list[ModelCall] = []
         self.refused_a_judge = False
         # The judge's verdicts in the baseline. That file is untrusted, so they are never stored.
@@ -62,6 +60,7 @@ class Coordinator:
         self.stopped: dict[str, str] = {}
 
     def open(self, state: RunState) -> None:
+        """Called once, before the first review."""
         self._state, self._breaker = state, CircuitBreaker(state.earlier)
         self.reviews = {name_of(review): review for review in state.earlier}
         self.charges = list(state.charges)
@@ -81,7 +80,6 @@ class Coordinator:
 
     def begin(self, name: str) -> Permit:
         """What to do about the review of this name."""
-        assert self._state
         with self._lock:
             earlier = self.reviews.get(name)
             if earlier and not earlier.failed:
@@ -95,7 +93,6 @@ class Coordinator:
 
     def record(self, made: Try) -> Review:
         """The review as a part of the run. It is on disk by the time this returns."""
-        assert self._state
         with self._lock:
             review, candidate = self._state.in_this_run(made.review), made.review.candidate
             self.budget.spend(review)
@@ -115,7 +112,6 @@ class Coordinator:
             return review
 
     def charge(self, call: ModelCall) -> None:
-        assert self._state
         with self._lock:
             self.budget.spend(call)
             self.charges.append(call.model_copy(update={"run_id": self._state.run.id}))
@@ -138,7 +134,7 @@ class CircuitBreaker:
     """Stops a candidate whose agent gave the same error on five cases in a row."""
 
     def __init__(self, earlier: Iterable[Review] = ()) -> None:
-        # A resumed run retries these first. If they counted again, it would never get past them.
+        # A resumed run retries earlier failures first. Counted again, they would always stop it.
         self._known = {(name_of(review), _signature(review)) for review in earlier if review.failed}
         # By candidate: the error, and the cases that gave it.
         self._streaks: dict[str, tuple[str, set[str]]] = {}
@@ -147,7 +143,7 @@ class CircuitBreaker:
         """Why the candidate should stop after this try, if it should."""
         review, error = made.review, _signature(made.review)
         is_retried = review.error_kind == "transient" and not made.agent_gave_up
-        # A command has its exit statuses to say what an error means.
+        # A user's own command is exempt, since it can stop its candidate by its exit status.
         if review.command_fingerprint or is_retried or (name_of(review), error) in self._known:
             return None
         last, cases = self._streaks.pop(review.candidate, (error, set()))
@@ -197,11 +193,10 @@ class ResultWriter:
             return
         try:
             path = rescue(review, self._folder)
-        except NmEvalError as error:
-            self.errors[f"a review could not be kept anywhere: {error}"] = None
-        else:
-            note = f"the reviews that the store lacks are in {path}; the next run imports it"
-            self.errors[note] = None
+            error = f"the reviews that the store lacks are in {path}; the next run imports it"
+        except NmEvalError as cause:
+            error = f"a review could not be kept anywhere: {cause}"
+        self.errors[error] = None
 
     def add_results(self, results: Sequence[Result]) -> None:
         self.in_store(lambda store: store.add_scores(results))
@@ -246,7 +241,7 @@ class ResultWriter:
 
 
 def _keys_in(ledger: Path) -> set[tuple[str, int | str]]:
-    """The lines that need not be written again: those whose score is final."""
+    """The review id and grader of each line whose score is final, and so is not written again."""
     results = read_ledgers([ledger]).results
     return {_line_key(r) for r in results if not (r.score.ungraded or r.score.judge_error)}
 

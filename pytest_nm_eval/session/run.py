@@ -163,7 +163,7 @@ class RunSession:
 
 
 class NotRunError(Exception):
-    """Why an item gets no review."""
+    """An item gets no review. The message is the reason that pytest shows for the skip."""
 
 
 class ReviewRunner:
@@ -186,6 +186,8 @@ class ReviewRunner:
 
     def run(self, replay: Replay) -> tuple[list[Result], Path | None]:
         """The last try's result under each grader, and the worktree if a failure left one."""
+        if replay.lacks_recording:
+            raise NotRunError("the case has no recorded review")
         review = kept = None
         for may_retry in tries(self._plan.settings.retries):
             while (permit := self._coordinator.begin(replay.name)).wait:
@@ -197,7 +199,7 @@ class ReviewRunner:
             if review.error_kind != "transient":
                 break
         if review is None:
-            raise NotRunError(permit.refusal)
+            raise NotRunError(f"not run: {permit.refusal}")
         return self._plan.graded(review), kept
 
     def _try(self, replay: Replay, permit: Permit, may_retry: bool) -> tuple[Review, Path | None]:
@@ -235,7 +237,7 @@ class ReviewRunner:
 
     def _halt(self, reason: str) -> NoReturn:
         self._coordinator.halt(reason)
-        raise NotRunError(reason)
+        raise NotRunError(f"not run: {reason}")
 
 
 def _clean_up(store: Store) -> None:

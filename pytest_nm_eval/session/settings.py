@@ -21,7 +21,7 @@ from pytest_nm_eval.store.sqlite import FILE_NAME
 # A `report` is one that pytest or another plugin writes.
 OutputKind = Literal["store", "ledger", "HTML page", "report"]
 Output = tuple[OutputKind, Path | None]
-# A file or folder, after what to call it in a message.
+# What a message calls a file or folder, and its path.
 Input = tuple[str, Path | None]
 
 _CORPUS_FILES = ("corpus.json", "pins.json", "pruned.json", "sample.json")
@@ -128,10 +128,10 @@ def _id_prefix(corpus: Path, root: Path) -> str:
 
 
 def _check_run_outputs(options: Options, prompts: Iterable[Path], setups: Iterable[Path]) -> None:
-    # An input that each run changes would let no review be used again.
+    # If a run wrote into what a command reads, the next run could reuse none of its reviews.
     commands = {defined_name(line) for line, _ in options.input if line.partition("=")[2].strip()}
     read = [("input", path) for name in commands for path in options.inputs_of(name)]
-    # A set-up may hold the store, since it is copied without it.
+    # The store may lie in a set-up's folder, since it is left out when that is copied.
     check_outputs([("store", options.store)], options, read)
     read += [("prompt", path) for path in prompts] + [("set-up", path) for path in setups]
     written: list[Output] = [("ledger", options.ledger), ("HTML page", options.html)]
@@ -147,7 +147,10 @@ def check_outputs(outputs: Iterable[Output], options: Options, inputs: Iterable[
         if path is None:
             continue
         with errors_naming(path):
-            problem = _clash(path, taken) or _stored_data(kind, path) or _unwritable(kind, path)
+            problem = _clash(path, taken) or _stored_data(kind, path)
+            # The page is written only after the last review, too late to learn that it cannot be.
+            if kind == "HTML page" and not problem and not _is_writable(path):
+                problem = "no file can be made there; name another"
         if problem:
             raise NmEvalError(f"{path} cannot be written as the {kind}: {problem}")
         taken.append((kind, path))
@@ -165,7 +168,7 @@ def _clash(path: Path, taken: Iterable[Input]) -> str | None:
 
 
 def _stored_data(kind: OutputKind, path: Path) -> str | None:
-    """What shows that the place holds data, also of a corpus or store that is not in use now."""
+    """Why writing there would harm data, also of a corpus or store that is not in use now."""
     real = _real(path)
     if kind != "report" and in_no_mistakes_home(real):
         option = " with --nm-eval-store" if kind == "store" else ""
@@ -196,14 +199,9 @@ def _is_in_corpus(path: Path) -> bool:
     )
 
 
-def _unwritable(kind: OutputKind, path: Path) -> str | None:
-    # The store and the ledger are opened before the first review, and the page only after the last.
-    if kind != "HTML page":
-        return None
+def _is_writable(path: Path) -> bool:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        return "no file can be made there; name another"
-    return None
+    return not path.is_dir() and folder.is_dir() and os.access(folder, os.W_OK)
 
 
 def _real(path: Path) -> Path:

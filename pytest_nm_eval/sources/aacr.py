@@ -97,19 +97,17 @@ def import_aacr(
     result = AacrImport(notes=tuple(f"the files hold no pull request of {r}" for r in unused))
     for pull in watched(pulls):
         git = clones.get(pull.repo.lower())
-        change = _change(git, pull) if git else NO_CLONE
-        if isinstance(change, ReviewedChange):
-            if not PathPrefixes(paths).touched_by(change.lines):
-                continue
-            try:
+        try:
+            change = _change(git, pull) if git else NO_CLONE
+            if isinstance(change, ReviewedChange) and PathPrefixes(paths).touched_by(change.lines):
                 with writing(corpus) as writer:
                     frozen = freeze(writer, change, list(pull.gold.values()))
                 is_new = frozen.is_new or frozen.labels
                 (result.imported if is_new else result.unchanged).append(change.name)
-                continue
-            except GitError as error:
-                change = f"the repository lacks part of its history: {error}"
-        result.skipped.append(SkippedPull(pull_request=pull.name, reason=change))
+        except GitError as error:
+            change = f"the repository lacks part of its history: {error}"
+        if isinstance(change, str):
+            result.skipped.append(SkippedPull(pull_request=pull.name, reason=change))
     return result
 
 
@@ -153,19 +151,16 @@ def _change(git: Git, pull: PullRequest) -> ReviewedChange | str:
     if (base := git.merge_base(tip, head)) is None:
         return "its commits share no history here; run `git fetch --unshallow`"
     repo = repo_fingerprint(f"https://github.com/{pull.repo.lower()}")
-    # The data states no intent, so its published figures were made without one.
+    # The intent stays empty, as it was for the benchmark's published figures.
     change = ReviewedChange(Commits(git, base, head), pull.case_id, "", repo, CREDIT)
-    try:
-        return change if change.lines else f"{base[:8]}..{head[:8]} changes nothing"
-    except GitError as error:
-        return str(error)
+    return change if change.lines else f"{base[:8]}..{head[:8]} changes nothing"
 
 
 def _gold(comment: _AacrComment, kind: Kind, repo: str) -> Gold:
     lines = sorted(filter(None, (comment.from_line, comment.to_line)))
     identity = fingerprint(kind, comment.path, comment.side, str(lines), comment.note)
     if comment.side == "left":
-        lines = []  # they count in the old file, and gold's lines in the new one
+        lines = []  # these are lines of the old file, and gold names those of the new one
     remote = rf"(?i)\bhttps?://[^\s/]*github\.com/{re.escape(repo)}\b[\w/#.-]*"
     return Gold(
         id=f"aacr-{identity[:10]}",

@@ -30,7 +30,7 @@ from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import find_change, freeze, storable
 from pytest_nm_eval.text import one_line
 
-# What `adjudicate` adds to a label.
+# The keys that `nm-eval adjudicate` adds to a label. They do not make it another label.
 _ADJUDICATED = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
 
 TYPED_FORM = "'FILE:LINE: TEXT'"
@@ -73,26 +73,21 @@ def add_change(
         # Bad input is refused before the corpus is made.
         folder = corpus.cases / change.manifest().id
         gold = list(map(KnownPaths.of_commits(change.commits).resolved, gold))
+        by_id = {label.id: label for label in read_labels(folder)}
         for label in gold:
             if fault := misplaced(label, change.commits):
                 raise NmEvalError(f"the gold {one_line(label.description, 40)!r}: {fault}")
-        _refuse_clashing_ids(read_labels(folder), gold)
+            twin = by_id.setdefault(label.id, label)
+            if twin.model_dump(exclude=_ADJUDICATED) != label.model_dump(exclude=_ADJUDICATED):
+                raise NmEvalError(
+                    f"the case would have two different labels with the id {label.id!r}; "
+                    "give this one another id, or edit the case's labels.json"
+                )
         if intent is not None and folder.exists() and read_manifest(folder).intent != change.intent:
             raise NmEvalError(f"{folder} has another intent; edit it in manifest.json")
         with writing(corpus) as writer:
             manifest, is_new, _, _ = freeze(writer, change, list(dict.fromkeys(gold)))
     return Added(case_id=manifest.id, new=is_new, gold=len(read_labels(folder)), manifest=manifest)
-
-
-def _refuse_clashing_ids(known: Sequence[Gold], given: Sequence[Gold]) -> None:
-    by_id = {label.id: label for label in known}
-    for label in given:
-        twin = by_id.setdefault(label.id, label)
-        if twin.model_dump(exclude=_ADJUDICATED) != label.model_dump(exclude=_ADJUDICATED):
-            raise NmEvalError(
-                f"the case would have two different labels with the id {label.id!r}; "
-                "give this one another id, or edit the case's labels.json"
-            )
 
 
 def read_typed_gold(text: str, kind: Kind, where: str) -> list[Gold]:

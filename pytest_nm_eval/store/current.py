@@ -25,7 +25,7 @@ class _LazyCase(GitCaseView):
 
     def __init__(self, corpus: Corpus, folder: Path) -> None:
         self._corpus, self.folder, self._files = corpus, folder, {}
-        # What it was last compared with, and whether it was the same.
+        # The labels, code and strata that it was last compared with, and whether they matched.
         self.checked: tuple[object, bool] = (None, False)
 
     @cached_property

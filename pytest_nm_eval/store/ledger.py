@@ -120,9 +120,8 @@ def _result_of(
     if "gold" in line and key not in known_gold:
         known_gold[key] = Labels.read({"findings": line["gold"]}, f"{where}: gold").findings
     labels = known_gold.get(key)
-    if is_unedited:
-        return Result(review, labels, score, is_unedited=True)
-    return Result(review, labels, _consistent(score, labels, review))
+    score = score if is_unedited else _consistent(score, labels, review)
+    return Result(review, labels, score, is_unedited=is_unedited)
 
 
 def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
@@ -142,7 +141,7 @@ def _usage(line: Mapping[str, Any]) -> dict[str, Any]:
         fresh, cached = line.get("fresh_input_tokens"), usage["cache_read_tokens"]
         is_sum = isinstance(fresh, int) and isinstance(cached, int)
         usage["input_tokens"] = line["fresh_input_tokens"] + cached if is_sum else fresh
-    # no-mistakes writes zeros for what was not reported. We leave it out, and keep the rest.
+    # With `tokens_reported` false, no-mistakes writes zeros that stand for unknown counts.
     is_whole = usage["input_tokens"] is not None and usage["output_tokens"] is not None
     if is_whole and str(line.get("tokens_reported")).lower() in ("false", "0"):
         return {"cost_usd": usage["cost_usd"]}

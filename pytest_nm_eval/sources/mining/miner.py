@@ -89,7 +89,7 @@ class Bug(Record):
 
     commit: str
     proposal: Proposal
-    # In the culprit and in its merge, so that the bug is recognised under either `--unit`.
+    # Its lines in the culprit and in the merge, to recognise it whichever of them is the case.
     locations: tuple[Location, ...]
 
 
