@@ -95,7 +95,7 @@ _ABOUT_THE_REVIEW = re.compile(
     r"^(?:thank|hey\b|hi\b|review(?:ed)? (?:commit|effort)|findings:|\w+ reviewed \d|\d+ files? )"
     r"|\bI(?:'ve| have)? (?:left|added|made|reviewed|have a (?:few|couple))\b|unable to run its"
     r"|\b(?:inline|my|the|see) comments\b|\breview(?:ed)? (?:by|for commit)|@\w+ review|\bbugbot\b"
-    r"|\bno (?:\w+ ){1,2}(?:issues|concerns|bugs)\b",
+    r"|\bno (?:\w+ ){1,2}(?:issues|concerns|bugs)\b|\bbe posted inline|\bcomments failed to post",
     re.IGNORECASE,
 )
 _DESCRIBES = re.compile(

@@ -22,6 +22,7 @@ class GitHub:
                 status, headers, body = github.answer(self.path)
                 content = (body if isinstance(body, str) else json.dumps(body)).encode()
                 self.send_response(status)
+                self.send_header("Content-Type", "application/json; charset=utf-8")
                 for name, value in {**headers, "Content-Length": len(content)}.items():
                     self.send_header(name, str(value))
                 self.end_headers()

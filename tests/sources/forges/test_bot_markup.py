@@ -183,6 +183,7 @@ def test_a_place_in_prose_is_read(body):
         "## Code Review\n\nThis pull request fixes a crash in sums. The code is easy to follow.",
         "This PR does two things:\n\n- sums are computed in one pass\n- the old helper is gone",
         "Thanks for the patch! I've left a few comments below. Overall it looks good.",
+        "> [!CAUTION]\n> Two remarks lie outside the diff, so they cannot be posted inline.",
         "### 🟢 Approved\n\nThe new paths are all covered by tests.",
         "<details open>\n<summary>Open (1)</summary>\n\n- [Guard `a.py:1` well](#discussion_r1)",
         section("Resolved since last review (1)", "`calc.py:5`\n\nThe sum was wrong here."),

@@ -274,3 +274,14 @@ def test_gitlab_com_is_the_default_only_for_its_own_clones(tmp_path):
         default_server(Git.discover(tmp_path))
     git(tmp_path, "remote", "set-url", "origin", "git@gitlab.com:acme/shop.git")
     assert default_server(Git.discover(tmp_path)) == "https://gitlab.com"
+
+
+def test_the_output_says_what_came_and_what_was_skipped(lab, history):
+    lab.add(
+        note(position=at(history.first)),
+        note("Wrong sum.", BOT, position=at(history.first)),
+        note(when=5, position=at(history.rebased)),
+    )
+    output = lab.run().stdout
+    assert "Imported 2 cases with 2 proposals, skipped 0." in output
+    assert "recorded+helper is skipped for 1 case" in output
