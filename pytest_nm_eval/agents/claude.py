@@ -1,19 +1,16 @@
 """Claude Code."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json, read_text, write_json
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
 _TOOLS = "Read,Grep,Glob,Bash"
@@ -21,6 +18,7 @@ _SHIELD = ("--safe-mode", "--setting-sources", "", "--tools", _TOOLS)
 # A set-up is loaded as project settings, so the repository's own files must be set aside.
 _FOR_SETUP = ("--setting-sources", "project", "--tools", f"{_TOOLS},Skill")
 _REPOSITORY_FILES = (".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+_LOADED_FROM_ABOVE = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
 # Our flags also disable the user's settings, so those that the login needs are passed again.
 _LOGIN_SETTINGS = (
     "apiKeyHelper",
@@ -50,17 +48,23 @@ class Claude(HeadlessAgent):
         *(".claude/rules/*.md", ".claude/skills/*/SKILL.md", ".claude/commands/*.md"),
     )
     ignored_lines = ('{"type":"stream_event","event":{"type":"content_block_',)
+    user_folder = ("CLAUDE_CONFIG_DIR", ".claude")
 
-    def check(self, candidate: Candidate) -> str | None:
-        _user_settings(os.environ)
-        return super().check(candidate)
+    def user_settings(self, environment: Mapping[str, str]) -> Json:
+        path = self.user_file("settings.json", environment)
+        text = read_text(path).strip() if path.is_file() else ""
+        return Json(parse_json(text or "{}", path))
 
     def prepare(self, request: Request) -> CliCall:
-        settings = _user_settings(request.environment)
+        settings = self.user_settings(request.environment)
         ours = {key: settings[key].value for key in _LOGIN_SETTINGS if settings[key]}
         prompt = request.prompt
         if request.setup:
-            ours |= _for_setup(request.worktree)
+            # No hook may run, and no instructions may come from above the worktree.
+            above = dict.fromkeys((*request.worktree.parents, *request.worktree.resolve().parents))
+            excluded = [str(folder / name) for folder in above for name in _LOADED_FROM_ABOVE]
+            ours |= {"disableAllHooks": True, "autoMemoryEnabled": False}
+            ours |= {"claudeMdExcludes": excluded, "permissions": {"allow": ["Skill"]}}
             # Attachments must stay on for skills and nested instructions, so `@path` is escaped.
             prompt = re.sub(r"(?<![A-Za-z0-9])@", r"\\@", prompt)
             prompt += shield(request, _REPOSITORY_FILES)
@@ -133,24 +137,6 @@ def _served(events: Events) -> list[Json]:
     """The model's messages, without those that Claude Code makes up to report an error."""
     messages = (event["message"] for event in events.of("assistant"))
     return [message for message in messages if message["model"].text != "<synthetic>"]
-
-
-def _for_setup(worktree: Path) -> dict[str, object]:
-    """Settings under which no hook runs, and no instructions come from above the worktree."""
-    above = dict.fromkeys((*worktree.parents, *worktree.resolve().parents))
-    names = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
-    return {
-        "disableAllHooks": True,
-        "autoMemoryEnabled": False,
-        "claudeMdExcludes": [str(folder / name) for folder in above for name in names],
-        "permissions": {"allow": ["Skill"]},
-    }
-
-
-def _user_settings(environment: Mapping[str, str]) -> Json:
-    path = home(environment, "CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
-    text = read_text(path).strip() if path.is_file() else ""
-    return Json(parse_json(text or "{}", path))
 
 
 def _usage(events: Events) -> Usage:

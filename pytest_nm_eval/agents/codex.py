@@ -1,24 +1,21 @@
 """OpenAI's Codex CLI."""
 
 import json
-import os
 import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval.agents.events import Events, Json, last, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, shield
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
-from pytest_nm_eval.model.candidate import Candidate
 
 # Whatever the flags say, a skill in these is loaded when the prompt holds its name after a `$`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")
@@ -69,16 +66,30 @@ class Codex(HeadlessAgent):
     fatal_exit = _UNUSABLE
     sandbox_needs = SandboxNeeds(state=("$HOME/.codex", "$CODEX_HOME"), own_sandbox=True)
     setup_files = (*_INSTRUCTIONS, ".agents/skills/*/SKILL.md", ".codex/skills/*/SKILL.md")
+    user_folder = ("CODEX_HOME", ".codex")
+    user_instructions = _INSTRUCTIONS
 
-    def check(self, candidate: Candidate) -> str | None:
-        _login(os.environ)
-        return super().check(candidate)
-
-    def personal_files(self) -> list[Path]:
-        return [home(os.environ, "CODEX_HOME", ".codex") / name for name in _INSTRUCTIONS]
+    def user_settings(
+        self, environment: Mapping[str, str]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """The user's login and provider settings, and the variables that carry their secrets."""
+        path = self.user_file("config.toml", environment)
+        try:
+            config = tomllib.loads(read_text(path)) if path.is_file() else {}
+            config |= config.get("profiles", {}).get(config.get("profile"), {})
+            settings = {key: config[key] for key in _LOGIN_SETTINGS if key in config}
+            name = config.get("model_provider")
+            if not (provider := config.get("model_providers", {}).get(name)):
+                return settings, {}
+            secrets = _take_secrets(provider)
+        except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
+            raise NmEvalError(f"{path}: not a configuration that codex reads: {error}") from error
+        if "base_url" in provider:  # a built-in provider refuses these settings
+            provider = {"request_max_retries": 0, "stream_max_retries": OWN_RETRIES, **provider}
+        return {**settings, "model_providers": {name: provider}}, secrets
 
     def prepare(self, request: Request) -> CliCall:
-        login, secrets = _login(request.environment)
+        login, secrets = self.user_settings(request.environment)
         settings = {**login, **_SETTINGS, **({} if request.setup else _NO_INSTRUCTIONS)}
         if request.candidate.effort:
             settings["model_reasoning_effort"] = request.candidate.effort
@@ -131,24 +142,6 @@ class Codex(HeadlessAgent):
                 yield ToolCall("shell", Json({"command": command}), output)
             elif kind not in ("reasoning", "error", "todo_list"):
                 yield ToolCall(kind, item, None)
-
-
-def _login(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The user's login and provider settings, and the variables that carry their secrets."""
-    path = home(environment, "CODEX_HOME", ".codex") / "config.toml"
-    try:
-        config = tomllib.loads(read_text(path)) if path.is_file() else {}
-        config |= config.get("profiles", {}).get(config.get("profile"), {})
-        settings = {key: config[key] for key in _LOGIN_SETTINGS if key in config}
-        name = config.get("model_provider")
-        if not (provider := config.get("model_providers", {}).get(name)):
-            return settings, {}
-        secrets = _take_secrets(provider)
-    except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
-        raise NmEvalError(f"{path}: not a configuration that codex reads: {error}") from error
-    if "base_url" in provider:  # a built-in provider refuses these settings
-        provider = {"request_max_retries": 0, "stream_max_retries": OWN_RETRIES, **provider}
-    return {**settings, "model_providers": {name: provider}}, secrets
 
 
 def _take_secrets(provider: dict[str, Any]) -> dict[str, str]:

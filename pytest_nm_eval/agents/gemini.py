@@ -1,14 +1,12 @@
 """Google's Gemini CLI."""
 
-import os
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, with_thinking
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, shield
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
@@ -45,9 +43,8 @@ class Gemini(HeadlessAgent):
     reports_cost = False
     fatal_exit = rf"^exited with status {_NO_LOGIN_EXIT}\b"
     setup_files = ("GEMINI.md", ".gemini/skills/*/SKILL.md", ".agents/skills/*/SKILL.md")
-
-    def personal_files(self) -> list[Path]:
-        return [home(os.environ, "GEMINI_CLI_HOME", "") / ".gemini" / "GEMINI.md"]
+    user_folder = ("GEMINI_CLI_HOME", "")
+    user_instructions = (".gemini/GEMINI.md",)
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))

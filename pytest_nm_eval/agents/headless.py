@@ -19,7 +19,7 @@ from pytest_nm_eval.agents.transcript import Action, transcript_of
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
-from pytest_nm_eval.execution.process import run_process
+from pytest_nm_eval.execution.process import Finished, run_process
 from pytest_nm_eval.execution.setup import SUFFIX, Setup, make_inert, tracked_files
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
@@ -89,6 +89,10 @@ class HeadlessAgent(Agent, ABC):
     ignored_lines: Sequence[str] = ()
     # A pattern for the ways in which it exits at once because no request could succeed.
     fatal_exit: str | None = None
+    # The variable that names the folder of the user's settings, and its default under HOME.
+    user_folder: tuple[str, str]
+    # The instruction files in that folder which it always loads.
+    user_instructions: Sequence[str] = ()
 
     @abstractmethod
     def prepare(self, request: Request) -> CliCall:
@@ -106,6 +110,18 @@ class HeadlessAgent(Agent, ABC):
     def actions(self, events: Events) -> Iterable[Action]:
         """What the model said and the tools that it called, in order, without its thinking."""
 
+    def user_settings(self, environment: Mapping[str, str]) -> object:
+        """What must be passed on of the user's settings. Raises NmEvalError if they are damaged."""
+        return None
+
+    def user_file(self, name: str, environment: Mapping[str, str]) -> Path:
+        variable, default = self.user_folder
+        home = Path(environment.get("HOME") or Path.home())
+        return Path(environment.get(variable) or home / default, name)
+
+    def personal_files(self) -> list[Path]:
+        return [self.user_file(name, os.environ) for name in self.user_instructions]
+
     def locate(self) -> str | None:
         """The program on PATH. It is absolute, or it could name a file of the reviewed code."""
         found = shutil.which(self.name)
@@ -122,6 +138,7 @@ class HeadlessAgent(Agent, ABC):
 
     def check(self, candidate: Candidate) -> str | None:
         check_effort(candidate, self.efforts)
+        self.user_settings(os.environ)
         return self.version()
 
     def ask(self, request: Request) -> Reply:
@@ -135,20 +152,21 @@ class HeadlessAgent(Agent, ABC):
         with suppress(Exception):  # a broken transcript must not lose a paid review
             shown = f"{call.stdin}\n{call.attached}"
             reply = replace(reply, transcript=transcript_of(steps, shown, request.worktree))
-        if not done.stopped and (done.returncode == 0 or failure not in (None, BROKEN_OFF)):
-            return failure.applied_to(reply, f"{self.name}:") if failure else reply
-        failure = AgentFailure.of_exit(done)
-        # Once the model has spoken, standard error may quote it, so it does not decide the kind.
-        if not (actions or done.stopped):
-            kind = AgentFailure.classify(reason := failure.reason).kind
-            if flag := _refused_flag(call.arguments, done.stderr):
-                reason = (
-                    f"{self.version() or 'as installed'} does not take {flag}; install the tested "
-                    f"version with: npm install -g {self.package}@{self.tested_version}"
-                )
-            is_fatal = flag or (self.fatal_exit and re.search(self.fatal_exit, reason))
-            failure = AgentFailure(reason, "fatal" if is_fatal else kind)
-        return failure.applied_to(reply, self.name)
+        if done.stopped or (done.returncode and failure in (None, BROKEN_OFF)):
+            # Once the model has spoken, standard error may quote it, or the files that it read.
+            has_run = actions or done.stopped
+            failure = AgentFailure.of_exit(done) if has_run else self._startup_failure(call, done)
+            return failure.applied_to(reply, self.name)
+        return failure.applied_to(reply, f"{self.name}:") if failure else reply
+
+    def _startup_failure(self, call: CliCall, done: Finished) -> AgentFailure:
+        if flag := _refused_flag(call.arguments, done.stderr):
+            way_out = f"install the tested version with: npm install -g {self.package}"
+            problem = f"{self.version() or 'as installed'} does not take {flag}"
+            return AgentFailure(f"{problem}; {way_out}@{self.tested_version}", "fatal")
+        reason = AgentFailure.of_exit(done).reason
+        is_fatal = self.fatal_exit and re.search(self.fatal_exit, reason)
+        return AgentFailure(reason, "fatal" if is_fatal else AgentFailure.classify(reason).kind)
 
     def _program(self) -> str:
         if program := self.locate():
@@ -162,11 +180,6 @@ class HeadlessAgent(Agent, ABC):
 def option(flag: str, value: str | None) -> list[str]:
     """A flag with its value, or nothing if there is no value."""
     return [flag, value] if value else []
-
-
-def home(environment: Mapping[str, str], variable: str, default: str) -> Path:
-    """The folder of a CLI's user settings: where `variable` says, else `default` under HOME."""
-    return Path(environment.get(variable) or Path(environment.get("HOME") or Path.home(), default))
 
 
 def _refused_flag(arguments: Sequence[str], stderr: str) -> str | None:
@@ -187,10 +200,8 @@ def _query(*argv: str) -> str:
 
 
 def answer_form(request: Request) -> str:
-    return (
-        "\n\nYour last message must be one JSON object that follows this schema, and nothing "
-        f"else:\n{json.dumps(request.schema)}\n"
-    )
+    demand = "Your last message must be one JSON object that follows this schema, and nothing else"
+    return f"\n\n{demand}:\n{json.dumps(request.schema)}\n"
 
 
 def diff_of(request: Request, *options: str) -> str:

@@ -1,15 +1,13 @@
 """opencode."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure, retry_after
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
@@ -52,17 +50,22 @@ class OpenCode(HeadlessAgent):
     sandbox_needs = SandboxNeeds(
         state=[f"$XDG_{kind}_HOME/opencode" for kind in ("CACHE", "CONFIG", "DATA", "STATE")]
     )
+    user_folder = ("XDG_CONFIG_HOME", ".config")
+    user_instructions = ("opencode/AGENTS.md",)
+
+    def user_settings(self, environment: Mapping[str, str]) -> dict[str, object]:
+        if not isinstance(theirs := parse_json(environment.get(_CONFIG) or "{}", _CONFIG), dict):
+            raise NmEvalError(f"{_CONFIG}: should be a JSON object")
+        return theirs
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
-        _config(os.environ)
-        # opencode silently ignores a variant that the model lacks.
-        if candidate.effort and (model := self._listed(candidate.model)):
-            headless.check_effort(candidate, list(model["variants"].members))
+        if candidate.effort:  # opencode silently ignores a variant that the model lacks
+            listing = self.query("models", candidate.model.partition("/")[0], "--verbose")
+            found = re.search(rf"(?ms)^{re.escape(candidate.model)}\n(\{{.*?^\}})", listing)
+            if found and (model := Json.parse(found[1])):
+                headless.check_effort(candidate, list(model["variants"].members))
         return version
-
-    def personal_files(self) -> list[Path]:
-        return [home(os.environ, "XDG_CONFIG_HOME", ".config") / "opencode" / "AGENTS.md"]
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
@@ -73,10 +76,12 @@ class OpenCode(HeadlessAgent):
             *option("--variant", request.candidate.effort),
         ]
         prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
+        permissions = _PERMISSIONS | ({"skill": "allow"} if request.setup else {})
+        ours = {**_SETTINGS, "agent": {_AGENT: {"mode": "primary", "permission": permissions}}}
         env = {
             **dict.fromkeys(_SHIELD, None if request.setup else "1"),
             "OPENCODE_DB": ":memory:",
-            _CONFIG: _config(request.environment, with_skills=bool(request.setup)),
+            _CONFIG: json.dumps(self.user_settings(request.environment) | ours),
         }
         return CliCall(arguments, prompt, env)
 
@@ -113,21 +118,6 @@ class OpenCode(HeadlessAgent):
                 yield ToolCall(part["tool"].text, state["input"], output, refused)
             else:
                 yield part["text"].text
-
-    def _listed(self, model: str) -> Json:
-        listing = self.query("models", model.partition("/")[0], "--verbose")
-        found = re.search(rf"^{re.escape(model)}\n(\{{.*?^\}})", listing, re.MULTILINE | re.DOTALL)
-        return Json.parse(found[1]) if found else Json()
-
-
-def _config(environment: Mapping[str, str], *, with_skills: bool = False) -> str:
-    """The user's inline configuration, with ours on top."""
-    theirs = parse_json(environment.get(_CONFIG) or "{}", _CONFIG)
-    if not isinstance(theirs, dict):
-        raise NmEvalError(f"{_CONFIG}: should be a JSON object")
-    permissions = _PERMISSIONS | ({"skill": "allow"} if with_skills else {})
-    reviewer = {"mode": "primary", "permission": permissions}
-    return json.dumps({**theirs, **_SETTINGS, "agent": {_AGENT: reviewer}})
 
 
 def _usage(step: Json) -> Usage:

@@ -1,13 +1,11 @@
 """The pi coding agent."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Events, Json, last, text_of, unpriced_as_unknown, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, home, option, shield
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
 from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
@@ -29,17 +27,19 @@ class Pi(HeadlessAgent):
     efforts = ("minimal", "low", "medium", "high", "xhigh")
     setup_files = (*_INSTRUCTIONS, ".pi/*SYSTEM.md", *(f"{folder}/*.md" for folder in _SKILLS))
     ignored_lines = ('{"type":"message_update"',)
+    user_folder = ("PI_CODING_AGENT_DIR", ".pi/agent")
+    user_instructions = ("SYSTEM.md", "APPEND_SYSTEM.md")
 
     def check(self, candidate: Candidate) -> str | None:
         version = super().check(candidate)
-        # pi silently ignores the effort for a model that cannot think.
-        if candidate.effort and not self._thinks(candidate.model):
-            headless.check_effort(candidate)
+        if candidate.effort:
+            # pi silently ignores the effort for a model that cannot think. The columns of its list
+            # are provider, model, context, max-out, thinking and images.
+            rows = [line.split() for line in self.query("--list-models").split("\n")]
+            own = [r for r in rows if len(r) > 4 and candidate.model in (r[1], f"{r[0]}/{r[1]}")]
+            if {row[4] for row in own} == {"no"}:
+                headless.check_effort(candidate)
         return version
-
-    def personal_files(self) -> list[Path]:
-        folder = home(os.environ, "PI_CODING_AGENT_DIR", ".pi/agent")
-        return [folder / "SYSTEM.md", folder / "APPEND_SYSTEM.md"]
 
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
@@ -94,13 +94,6 @@ class Pi(HeadlessAgent):
                 result = results.get(block["id"].text, Json())
                 output, refused = text_of(result["content"]), not result or bool(result["isError"])
                 yield ToolCall(block["name"].text, block["arguments"], output, refused)
-
-    def _thinks(self, model: str) -> bool:
-        """False only for a model that pi lists as unable to."""
-        # The columns are provider, model, context, max-out, thinking and images.
-        rows = [line.split() for line in self.query("--list-models").split("\n")]
-        listed = [row[4] for row in rows if len(row) > 4 and model in (row[1], "/".join(row[:2]))]
-        return set(listed) != {"no"}
 
 
 def _replies(events: Events) -> list[Json]:

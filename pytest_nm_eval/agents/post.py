@@ -13,16 +13,12 @@ def post(url: str, key: str | None, body: Any, limit: int) -> dict[str, Any]:
     """The response's `status`, `headers` and `text`, or `too_large`, or the `error` on the way."""
     import requests
 
-    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # Given as `auth`, so that a login in ~/.netrc does not take its place.
-        if key:
-            request.headers["Authorization"] = f"Bearer {key}"
-        return request
-
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
     content = bytearray()
     try:
+        # An `auth` that does nothing keeps a login in ~/.netrc from replacing the key.
         with requests.post(
-            url, json=body, auth=authorize, stream=True, allow_redirects=False
+            url, json=body, headers=headers, auth=lambda r: r, stream=True, allow_redirects=False
         ) as response:
             for chunk in response.iter_content(1 << 14):
                 content += chunk

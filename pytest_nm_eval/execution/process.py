@@ -7,7 +7,6 @@ import re
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -75,29 +74,16 @@ def run_process(
     return Finished(**reply)
 
 
-@contextmanager
-def removed_if_killed(folder: Path) -> Iterator[None]:
-    """Have a folder removed when this process ends, even by `kill -9`, unless the block finishes.
-
-    That also holds after an exception, since Ctrl-C may have interrupted the block's own clean-up.
-    """
+def remove_at_exit(folder: Path, marker: Path) -> None:
+    """Have `folder` removed when this process ends, even by `kill -9`, if `marker` still exists."""
     with _idle_supervisor() as supervisor:
-        supervisor.send("remove", str(folder))
-    yield
-    # Another thread may be using that supervisor. Only a folder that stays is worth the wait.
-    if supervisor.busy.acquire(blocking=folder.exists()):
-        try:
-            with suppress(OSError):  # after an interrupt, the socket is already closed
-                supervisor.send("keep", str(folder))
-        finally:
-            supervisor.busy.release()
+        supervisor.send("remove", (str(folder), str(marker)))
 
 
 class _Supervisor:
     """The connection to a `supervisor.py` process, which starts programs and outlives this one."""
 
     def __init__(self) -> None:
-        self.busy = threading.Lock()
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -139,23 +125,21 @@ class _Supervisor:
 
 
 # Supervisors are reused, since starting Python for each review would cost more than the checkout.
-_supervisors: list[_Supervisor] = []
-_choosing = threading.Lock()
+_idle: list[_Supervisor] = []
 
 
 @contextmanager
 def _idle_supervisor() -> Iterator[_Supervisor]:
     """A supervisor that is running no program; a new one if all are busy."""
-    with _choosing:
-        _supervisors[:] = [each for each in _supervisors if each.alive]
-        supervisor = next((each for each in _supervisors if not each.busy.locked()), None)
-        if supervisor is None:
-            _supervisors.append(supervisor := _Supervisor())
-        supervisor.busy.acquire()
+    try:
+        while not (supervisor := _idle.pop()).alive:
+            pass
+    except IndexError:
+        supervisor = _Supervisor()
     try:
         yield supervisor
     finally:
-        supervisor.busy.release()
+        _idle.append(supervisor)
 
 
 def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:

@@ -35,20 +35,19 @@ def main() -> None:
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    folders = set()
+    to_remove = []
     try:
         while True:  # until the socket closes, which raises EOFError
             request, argument = pickle.load(sys.stdin.buffer)
             if request == "remove":
-                folders.add(argument)
-            elif request == "keep":
-                folders.discard(argument)
+                to_remove.append(argument)
             else:
                 pickle.dump(_run(argument, child_ended), sys.stdout.buffer)
                 sys.stdout.flush()
     finally:
-        for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+        for folder, marker in to_remove:
+            if os.path.lexists(marker):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run(job: dict[str, Any], child_ended: int) -> dict[str, Any]:

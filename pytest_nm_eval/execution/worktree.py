@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_co
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers
-from pytest_nm_eval.execution.process import removed_if_killed
+from pytest_nm_eval.execution.process import remove_at_exit
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
 
@@ -27,7 +27,7 @@ _BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 
 @dataclass
 class Worktree:
-    """A checkout of `head`, with an empty folder beside it. Set `keep` to leave it on disk."""
+    """A checkout of `head`. Set `keep` to leave it on disk. `scratch` exists while it is in use."""
 
     folder: Path
     base: str = ""
@@ -67,7 +67,6 @@ class Worktrees:
     def __init__(self, stem: Path) -> None:
         self._stem = stem
         self._layers = Layers()
-        self._held = ExitStack()
         self._own: Path | None = None
         self._contents: _GitContents | None = None
         self._kept = 0
@@ -78,7 +77,8 @@ class Worktrees:
 
         Without a case it has one empty commit, for agents that insist on a repository.
         """
-        with _folder(self._stem) as worktree:
+        worktree = _new_worktree(self._stem)
+        try:
             git_dir = worktree.path / ".git"
             if case is None:
                 git = Git.create(git_dir, bare=False).using(**IDENTITY)
@@ -98,17 +98,23 @@ class Worktrees:
                 with suppress(OSError):
                     if _file_state(pack := git_dir / _PACKS / name) == state:
                         pack.rename(self._stash() / name)
+        finally:
+            if not worktree.keep:
+                # First, so that after an interrupt the scratch folder still marks the rest.
+                shutil.rmtree(worktree.path, ignore_errors=True)
+            _remove(worktree.scratch if worktree.keep else worktree.folder)
 
     def close(self) -> None:
+        if self._own:
+            _remove(self._own.parent)
         self._contents = self._own = None
-        self._held.close()
 
     def _stash(self) -> Path:
         """Where packs wait between two worktrees. It is empty while a reviewer runs."""
         # An interrupt or a reviewer may have removed it.
         if self._own is None or not self._own.is_dir():
             self.close()
-            self._own = self._held.enter_context(_folder(self._stem)).scratch
+            self._own = _new_worktree(self._stem).scratch
         return self._own
 
     def _populate(self, case: Case, git_dir: Path) -> _GitContents:
@@ -193,16 +199,12 @@ def _file_state(file: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-@contextmanager
-def _folder(stem: Path) -> Iterator[Worktree]:
+def _new_worktree(stem: Path) -> Worktree:
     with errors_naming(stem.parent):
         worktree = Worktree(Path(tempfile.mkdtemp(prefix=stem.name, dir=stem.parent)))
         worktree.scratch.mkdir()
-    with removed_if_killed(worktree.folder):
-        try:
-            yield worktree
-        finally:
-            _remove(worktree.scratch if worktree.keep else worktree.folder)
+    remove_at_exit(worktree.folder, marker=worktree.scratch)
+    return worktree
 
 
 def _remove(folder: Path) -> None:

@@ -58,7 +58,7 @@ def test_ctrl_c_while_a_worktree_is_being_removed_leaves_none_of_it(project, wor
         import signal, sys
 
         def interrupt_removal(event, args):
-            if event == "os.rmdir" and str(args[0]) == "repo":
+            if event == "os.rmdir" and str(args[0]).endswith("repo"):
                 signal.raise_signal(signal.SIGINT)
 
         sys.addaudithook(interrupt_removal)
