@@ -11,7 +11,9 @@ import math
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from statistics import fmean
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
@@ -24,12 +26,14 @@ from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.label_origin import made_from
+from pytest_nm_eval.model.label_origin import made_from, with_judged_reviews
 from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts
 
 CANDIDATE = "simulated+reviewer"
 ISSUES = tuple(Gold(id=f"issue-{n}", description=f"issue{n}") for n in range(4))
 TRAP = Gold(id="trap", kind="false-positive", description="trap")
+MISTAKES = tuple(Gold(id=f"mistake-{n}", description=f"mistake{n}") for n in range(4))
 GRADER = RememberingGrader(V1)
 
 
@@ -47,6 +51,8 @@ class Row(NamedTuple):
     unlabeled: float = 0
     # Whether the run's findings are judged too, besides the baseline's.
     both_judged: bool = False
+    # Whether `verify --accept` does the judging. Reviews then also make unlabeled mistakes.
+    verified: bool = False
 
 
 class Outcome(NamedTuple):
@@ -84,6 +90,13 @@ OTHERS = [
     Row("25-point drop, half the labels from the baseline's findings", 0.25, unlabeled=0.5, **ONCE),
     Row("25-point drop, all labels from the baseline's findings", 0.25, unlabeled=1, **ONCE),
 ]
+VERIFIED = {"unlabeled": 0.5, "verified": True, **ONCE}
+AFTER_VERIFY = [
+    Row("unchanged, after `verify --accept` on the baseline", **VERIFIED),
+    Row("unchanged, after `verify --accept` on both sides", both_judged=True, **VERIFIED),
+    Row("false alarms doubled, both sides verified", false_rise=0.2, both_judged=True, **VERIFIED),
+]
+OTHERS += AFTER_VERIFY
 
 
 def planned_row(repeats, cases=None, drop=None):
@@ -142,6 +155,37 @@ def with_made_labels(rng, row, baseline, results):
     return sides
 
 
+def after_verify(rng, row, baseline, results):
+    """Both sides scored again, after a verifier that is right 9 times in 10 has made labels.
+
+    The sides word each finding differently. Its id stands for a judge, who would match it.
+    """
+    sides = [], []
+    for pair in zip(baseline, results, strict=True):
+        known = pair[0].gold
+        gold = [g for g in known if not g.is_true_issue or rng.random() >= row.unlabeled]
+        claims = {g.id: g for g in (*known, *MISTAKES) if g not in gold}
+        is_real = {id_: (g in known) == (rng.random() < 0.9) for id_, g in claims.items()}
+        reviews, groups = [], []
+        for side, result in enumerate(pair):
+            mistakes = (g for g in MISTAKES if rng.random() < 0.2 + side * row.false_rise)
+            said = (*result.review.findings, *mistakes)
+            findings = tuple(Finding(id=f.id, description=f"{f.description}-{side}") for f in said)
+            reviews.append(result.review.model_copy(update={"findings": findings}))
+        for count in (1, 2) if row.both_judged else (1,):
+            labeled = {label.id for label in gold}
+            for own in (f for f in reviews[count - 1].findings if f.id not in labeled):
+                verdict, members = "real" if is_real[own.id] else "false", (FindingText.of(own),)
+                groups.append(FindingGroup(id=own.id, verdict=verdict, findings=members))
+                if is_real[own.id]:
+                    gold.append(made_from(claims[own.id], reviews[:count]))
+            gold = list(with_judged_reviews(gold, reviews[:count]))
+        case = SimpleNamespace(verdicts=Verdicts(answers=(Grouping(groups=tuple(groups)),)))
+        for side, review in zip(sides, reviews, strict=True):
+            side.append(replace(grade_review(review, tuple(gold), GRADER), case=case))
+    return sides
+
+
 def recall(results):
     issues = sum(result.score.true_issues for result in results)
     return sum(result.score.true_positive for result in results) / max(1, issues)
@@ -155,7 +199,8 @@ def one_run(rng, row):
     baseline = reviews_of(rng, corpus, row.baseline_repeats, 0.2)
     results = reviews_of(rng, worse, row.repeats, 0.2 + row.false_rise)
     if row.unlabeled:
-        baseline, results = with_made_labels(rng, row, baseline, results)
+        relabel = after_verify if row.verified else with_made_labels
+        baseline, results = relabel(rng, row, baseline, results)
     results.sort(key=lambda result: replay_order(result.review.case_id, result.review.repeat))
 
     gate, planned = Gate(baseline=baseline), {CANDIDATE: len(results)}

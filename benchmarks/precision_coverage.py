@@ -2,11 +2,14 @@
 
     python benchmarks/precision_coverage.py [--runs 400]
 
+A second table shows how much a verifier's verdicts add to a person's answers.
+
 Each trial makes up reviews whose every finding is known to be real or not. Each run then draws
 with another seed, answers by the trial's habit, and estimates, all with the product's own code.
 """
 
 import argparse
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,19 +17,21 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 from statistics import fmean
+from types import SimpleNamespace
 from typing import NamedTuple, cast
 
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.sampling import draw
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.model.case import Case, CaseView
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import Match
+from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts
 
 TARGET = 0.93
 HABITS = {
@@ -40,6 +45,7 @@ HABITS = {
 # Cases, pending findings a review, and questions drawn.
 SIZES = ((6, 3, 10), (20, 5, 30), (40, 12, 80))
 RATES = (0.05, 0.3, 0.6, 0.95)
+PRECISIONS = (0.3, 0.5, 0.7, 0.9)
 
 # Drawing never looks at a question's case.
 _NO_CASE = cast(Case, None)
@@ -92,23 +98,77 @@ def coverage_lines(runs: int = 400) -> Iterator[str]:
     yield f"Lowest coverage: {lowest:.1%} (target: at least {TARGET:.0%})"
 
 
+class Accuracy(NamedTuple):
+    """The root mean square error of the estimate, and its interval's coverage and mean width."""
+
+    error: float
+    coverage: float
+    width: float
+
+
+def accuracy(right: float | None, answers: int, rate: float, runs: int) -> Accuracy:
+    """Of 200 findings, with a verifier that is `right` that often, or with none."""
+    squares, covered, widths = [], [], []
+    for seed in range(runs):
+        # Without `right`, so that every verifier is tried on the same findings.
+        results = _reviews(
+            range(40), 5, rate, random.Random(f"{rate} {seed}"), repeats=False, known=0
+        )
+        if right is not None:
+            chance = random.Random(f"verifier {seed}")
+            results = [_verified(result, right, chance) for result in results]
+        truth, own = _truth(results), _run("plain", results, [], answers, seed)
+        assert own is not None
+        squares.append((own.estimate - truth) ** 2)
+        covered.append(own.interval[0] - 1e-9 <= truth <= own.interval[1] + 1e-9)
+        widths.append(own.interval[1] - own.interval[0])
+    return Accuracy(math.sqrt(fmean(squares)), fmean(covered), fmean(widths))
+
+
+def verifier_lines(runs: int = 400) -> Iterator[str]:
+    yield f"Error in points / coverage / width, of about 200 findings, {runs} runs each"
+    yield "verifier      answers" + "".join(f"  precision {rate:.0%}   " for rate in PRECISIONS)
+    for right, answers in ((None, 20), (None, 40), (0.9, 20), (0.5, 20)):
+        each = (accuracy(right, answers, rate, runs) for rate in PRECISIONS)
+        cells = (f"  {100 * a.error:4.1f}/{a.coverage:6.1%}/{100 * a.width:2.0f}  " for a in each)
+        yield f"{f'right {right:.0%}' if right else 'none':13} {answers:7}{''.join(cells)}"
+
+
+def _verified(result: Result, right: float, chance: random.Random) -> Result:
+    """The result with a verdict on each finding. Half of those not called real are minor."""
+    groups = []
+    for finding in result.review.findings or ():
+        says_real = finding.description.startswith("real") == (chance.random() < right)
+        verdict = "real" if says_real else chance.choice(("minor", "false"))
+        members = (FindingText.of(finding),)
+        groups.append(FindingGroup(id=finding.description, verdict=verdict, findings=members))
+    view = SimpleNamespace(verdicts=Verdicts(answers=(Grouping(groups=tuple(groups)),)))
+    return replace(result, case=cast(CaseView, view))
+
+
 def _reviews(
-    cases: range, pending: int, rate: float, chance: random.Random, *, repeats: bool
+    cases: range,
+    pending: int,
+    rate: float,
+    chance: random.Random,
+    *,
+    repeats: bool,
+    known: float = 0.6,
 ) -> list[Result]:
     """Reviews that find their case's one known issue or not, and say more that is pending."""
     results = []
     for case in cases:
-        known = f"real {case} known"
+        issue = f"real {case} known"
         texts = [
             f"{'real' if chance.random() < rate else 'false'} {case} {number}"
             for number in range(chance.randint(1, 2 * pending - 1))
         ]
         for repeat in (1, 2, 3) if repeats else (1,):
             said = chance.choices(texts, k=len(texts)) if repeats else texts
-            finds = chance.random() < 0.6
-            findings = tuple(Finding(file="a.py", description=t) for t in [known] * finds + said)
+            finds = chance.random() < known
+            findings = tuple(Finding(file="a.py", description=t) for t in [issue] * finds + said)
             review = Review(case_id=str(case), candidate="a+m", repeat=repeat, findings=findings)
-            gold, matches = (_label(known),), [Match(gold=0, finding=0, tier="exact-text")] * finds
+            gold, matches = (_label(issue),), [Match(gold=0, finding=0, tier="exact-text")] * finds
             results.append(Result(review, gold, score_matches(1, gold, findings, matches)))
     return results
 
@@ -155,4 +215,8 @@ def _questions(results: Sequence[Result], judged: set[str]) -> list[Question]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    print(*coverage_lines(parser.parse_args().runs), sep="\n")
+    parser.add_argument("--only", choices=("habits", "verifier"))
+    options = parser.parse_args()
+    for name, lines in (("habits", coverage_lines), ("verifier", verifier_lines)):
+        if options.only in (None, name):
+            print(*lines(options.runs), sep="\n")

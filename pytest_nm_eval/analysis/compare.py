@@ -97,6 +97,8 @@ class Comparison(PairedFigures):
     floods: list[str]
     # About how many more cases would show the difference in recall.
     more_cases: int | None
+    # Whether real and planted bugs put the same side ahead; None unless both are known.
+    origins_agree: bool | None
     questions: int
     ways_out: str | None
     # The sides whose findings must be judged before every label counts.
@@ -179,11 +181,13 @@ def compare(
         cheaper=cheaper,
         floods=list(floods),
         more_cases=more_cases,
+        origins_agree=_origins_agree(pairing),
         questions=open_questions(paired),
         ways_out=ways_out(paired) if verdict == "unsettled" else None,
         needs_judging=[names[side] for side in sorted(pairing.unjudged_sides)],
         recall=recall,
         false_positives=false,
+        verified_false_alarms=with_test(pairing.verified_false_alarms),
         noise=_per_review(pairs, lambda result: result.score.pending),
         tokens=tokens,
         cost_usd=cost,
@@ -198,7 +202,7 @@ def compare(
 
 def _decide(pairing: Pairing, names: Sequence[str], max_noise: float | None) -> _Decision:
     """The verdict that holds in every scenario, with its most cautious figures."""
-    each = [_decide_one(own, pairing.pairs, names, max_noise) for own in pairing.scenarios]
+    each = [_decide_one(own, pairing, names, max_noise) for own in pairing.scenarios]
     floods = {n: why for n, why in each[0].floods.items() if all(n in d.floods for d in each)}
     false = nearest_zero([decision.false_positives for decision in each])
     if len({decision.verdict for decision in each}) > 1:
@@ -212,7 +216,7 @@ def _decide(pairing: Pairing, names: Sequence[str], max_noise: float | None) -> 
 
 
 def _decide_one(
-    scenario: Scenario, pairs: Sequence[CasePair], names: Sequence[str], max_noise: float | None
+    scenario: Scenario, pairing: Pairing, names: Sequence[str], max_noise: float | None
 ) -> _Decision:
     a, b = names
     recall = with_test(scenario.recall(), limit=1)
@@ -220,18 +224,21 @@ def _decide_one(
     most = max((case.false_labels for case in scenario.cases), default=0)
     false = with_test(scenario.false_positives(), limit=most)
     floods = too_noisy(dict(zip(names, scenario.noises(), strict=True)), max_noise)
-    verdict, reason = _by_the_tests(recall, false, b)
+    tested = with_test(pairing.verified_false_alarms) or false
+    verdict, reason = _by_the_tests(recall, tested, b)
     winner = {"adopt": b, "reject": a}.get(verdict, b if _direction(recall) > 0 else None)
     loser = int(winner == a)
     doubt = None
     if winner in floods:
         doubt = f"{winner} leads, but is too noisy"
-    elif winner and _direction(recall) and _may_lack_labels(scenario, pairs, loser):
+    elif winner and _direction(recall) and _may_lack_labels(scenario, pairing.pairs, loser):
         doubt = f"the lead may rest on findings of {names[loser]} that have no label"
+    elif _direction(recall) * _direction(pairing.recall_by_origin.get("real")) < 0:
+        doubt = f"{winner} leads on planted bugs, but finds fewer real ones"
     elif verdict == "adopt":
         # Failures on one side, as from an expired login, do not show that the other is better.
         completed = with_test(scenario.without_failures().recall())
-        if _by_the_tests(completed, false, b)[0] != "adopt":
+        if _by_the_tests(completed, tested, b)[0] != "adopt":
             doubt = "the lead rests on failed reviews; run them again"
     return _Decision("inconclusive" if doubt else verdict, doubt or reason, recall, false, floods)
 
@@ -241,6 +248,11 @@ def _direction(figure: Difference | None) -> int:
     if figure is None or figure.p_value is None or figure.p_value > LEVEL:
         return 0
     return int(math.copysign(1, figure.difference))
+
+
+def _origins_agree(pairing: Pairing) -> bool | None:
+    known = [own.difference for own in pairing.recall_by_origin.values() if own]
+    return len({(gap > 0, gap < 0) for gap in known}) == 1 if len(known) == 2 else None
 
 
 def _by_the_tests(

@@ -14,8 +14,9 @@ from typing import Any
 from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.grouping import graded
+from pytest_nm_eval.analysis.grouping import graded, group, planted_cases
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
+from pytest_nm_eval.analysis.verified import has_verdicts, verdict_counts
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.record import Record
@@ -88,6 +89,9 @@ class Figures(Record):
     recall_range: Interval | None
     # Grader v4's estimate, while recall is unsettled. No verdict rests on it.
     recall_hint: float | None
+    # `recall` is over all true issues. These two are over the cases without planted bugs, and with.
+    real_recall: float | None
+    planted_recall: float | None
     exact_recall: float | None
     # The mean of the cases' recalls.
     case_recall: float | None
@@ -101,6 +105,14 @@ class Figures(Record):
     precision_lower: float | None
     f1_lower: float | None
     findings_per_review: float | None
+
+    # By the verifier's verdicts, where no person or label has overruled them.
+    verified_precision: float | None
+    false_alarms_per_review: float | None
+    nits_per_review: float | None
+    unsure_per_review: float | None
+    # Their number; None also where these figures needed no verifier.
+    verified_false_alarms: int | None = Field(exclude=True)
 
     keyword_gold: int
     on_topic_rate: float | None
@@ -117,6 +129,8 @@ class Figures(Record):
 
     # The range of each kind of precision and F1, by name.
     ranges: dict[str, Interval | None] = Field(exclude=True)
+    # Recall on "real" and on "planted" bugs, as far as there are any.
+    origins: dict[str, Slice] = Field(exclude=True)
 
     @property
     def true_issues(self) -> int:
@@ -176,8 +190,17 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     scores = [result.score for result in labeled]
     counts = {name: sum(map(attrgetter(name), scores)) for name in COUNTS}
     counts["pending"] = sum(result.score.pending for result in scored)
-    cases = _tallies(labeled, "case_id").values()
+    tallies, planted = _tallies(labeled, "case_id"), planted_cases(labeled)
+    cases = tallies.values()
     recall = _recall_of(cases) if cases else None
+    by_origin = group(
+        sorted(tallies, key=planted.__contains__),
+        lambda case_id: "planted" if case_id in planted else "real",
+    )
+    origins = {name: _recall_of([tallies[c] for c in ids]) for name, ids in by_origin.items()}
+    verdicts, by_verdict = verdict_counts(results) or [], Counter[str | None]()
+    for own in verdicts:
+        by_verdict.update(own)
     found, unsettled = counts["true_positive"], sum(case.unsettled for case in cases)
     issues = sum(case.issues for case in cases)
     unsettled_false = sum(len(s.open_labels) - s.unsettled for s in scores if s.open_pairs)
@@ -211,6 +234,9 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         recall=recall and recall.recall,
         recall_range=recall and recall.recall_range,
         recall_hint=(found + sum(s.likely_found for s in scores)) / issues if unsettled else None,
+        real_recall=origins["real"].recall if "real" in origins else None,
+        planted_recall=origins["planted"].recall if "planted" in origins else None,
+        origins=origins,
         exact_recall=_share(counts["true_positive_exact"], issues),
         case_recall=None if unsettled else _mean([case.found / case.issues for case in cases]),
         interval=recall and recall.interval,
@@ -223,6 +249,11 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         f1_lower=ranges["f1_lower"] and ranges["f1_lower"][0],
         ranges=ranges,
         findings_per_review=_mean([r.finding_count for r in scored if not r.review.failed]),
+        verified_precision=_share(by_verdict["real"], by_verdict.total()),
+        false_alarms_per_review=_share(by_verdict["false"], len(verdicts)),
+        nits_per_review=_share(by_verdict["minor"], len(verdicts)),
+        unsure_per_review=_share(by_verdict["unsure"], len(verdicts)),
+        verified_false_alarms=by_verdict["false"] if verdicts and has_verdicts(results) else None,
         keyword_gold=len(flags),
         on_topic_rate=_mean([flag.on_topic for flag in flags]),
         cause_right_rate=_mean([flag.cause_right for flag in flags]),

@@ -251,3 +251,9 @@ def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candi
         repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
         return min(planned, repeats * len(ids.intersection(run.case_ids)))
     return planned
+
+
+def planted_cases(results: Iterable[Result]) -> set[str]:
+    """The ids of the cases that have planted bugs."""
+    newest = {result.review.case_id: result for result in results}
+    return {case_id for case_id, result in newest.items() if result.is_planted}

@@ -11,15 +11,17 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded
+from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded, planted_cases
 from pytest_nm_eval.analysis.scenarios import (
     CaseCounts,
     Scenario,
     all_matched,
     counts_of,
+    nearest_zero,
     scenarios_of,
 )
-from pytest_nm_eval.analysis.stats import Difference, Interval, estimate
+from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate, with_test
+from pytest_nm_eval.analysis.verified import has_verdicts, verdict_counts
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import (
     WITHOUT_CHANGE,
@@ -76,7 +78,11 @@ class PairedFigures(Record):
     cases: int
     recall: Difference | None
     recall_range: RecallRange | None
+    # Empty without planted bugs. Else recall on the "real" and on the "planted" ones.
+    recall_by_origin: dict[str, Difference | None]
     false_positives: Difference | None
+    # Where both sides are verified, it includes `false_positives`, and is tested in its place.
+    verified_false_alarms: Difference | None
     # Each list starts with the largest gap.
     lost: list[Change]
     won: list[Change]
@@ -192,6 +198,29 @@ class Pairing:
             difference=(worst.difference, best.difference),
         )
 
+    @cached_property
+    def recall_by_origin(self) -> dict[str, Difference | None]:
+        planted = planted_cases(pair.after[-1] for pair in self.pairs)
+        figures = {}
+        for origin, wanted in (("real", False), ("planted", True)) if planted else ():
+            ids = {pair.case_id for pair in self.pairs if (pair.case_id in planted) == wanted}
+            cases = ([c for c in own.cases if c.case_id in ids] for own in self.scenarios)
+            figures[origin] = nearest_zero(with_test(Scenario(c).recall(), limit=1) for c in cases)
+        return figures
+
+    @cached_property
+    def verified_false_alarms(self) -> list[PairedSample]:
+        """Each case's false alarms; none unless every finding of both sides has a verdict."""
+        samples = []
+        for pair in self.pairs:
+            before = verdict_counts(pair.before)
+            if before is None or (after := verdict_counts(pair.after)) is None:
+                return []
+            if before and after:
+                old, new = ([own["false"] for own in side] for side in (before, after))
+                samples.append(PairedSample(old, new))
+        return samples if has_verdicts(r for p in self.pairs for r in p.after) else []
+
     def all_matched(self) -> Scenario:
         """The scenario in which every open pair is the same issue."""
         cases = [
@@ -207,6 +236,7 @@ class Pairing:
         risen = [change for change in changes if change.after > change.before]
         return {
             "recall_range": self.recall_range,
+            "recall_by_origin": self.recall_by_origin,
             "labels_left_out": self.excluded_labels,
             "lost": [c for c in changes if c.is_true_issue and c.after < c.before],
             "won": [change for change in risen if change.is_true_issue],

@@ -54,6 +54,9 @@ class Row(Figures):
     models: list[str]
     precision_estimate: float | None
     precision_interval: Interval | None
+    # Of the drawn findings that both have judged, how many a person judged as the verifier did.
+    verifier_checked: int
+    verifier_agreed: int
     missing_replays: int
     # Whether no other row of the cohort has as much recall for as few tokens.
     on_frontier: bool = False
@@ -166,6 +169,8 @@ def _cohort(
             models=sorted(filter(None, {result.review.model for result in pool})),
             precision_estimate=sampled and sampled.estimate,
             precision_interval=sampled and sampled.interval,
+            verifier_checked=len(sampled.agreed) if sampled else 0,
+            verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
             missing_replays=absent,
             unranked=incomplete or _why_unranked(figures[label], is_flood=label in floods),
             misses=misses_by_reason(scored),
@@ -255,6 +260,8 @@ class Trial(Record):
     recall_low: float | None
     recall_high: float | None
     recall_hint: float | None
+    real_recall: float | None
+    planted_recall: float | None
     grader_version: int | str = Field(serialization_alias="grader")
     figures: Figures = Field(exclude=True)
 

@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pytest_nm_eval.files import errors_naming, parse_json, read_json, scratch_f
 from pytest_nm_eval.labeling.questions import CodeReader, Question
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.labeling.rulings import read_rulings, record
-from pytest_nm_eval.labeling.sampling import draw_questions
+from pytest_nm_eval.labeling.sampling import draw_questions, possible_repeats
 from pytest_nm_eval.report import adjudication
 from pytest_nm_eval.report.adjudication import QuestionList, SavedAnswers
 from pytest_nm_eval.session.results import open_queue
@@ -31,7 +32,7 @@ from pytest_nm_eval.text import counted
 )
 @options.count(
     "--sample",
-    help="Ask about N unmatched findings drawn at random, from which reports estimate precision.",
+    help="Ask about N findings drawn at random, to estimate precision and check the verifier.",
 )
 @click.option("--matches", is_flag=True, help="Ask about a judge's or grader's matches.")
 @click.option("--candidate", "names", metavar="NAME", multiple=True, help="Ask only about it.")
@@ -53,8 +54,9 @@ def adjudicate_command(
     without the candidate's name. Each answer is saved at once.
     Controls are left out unless named.
 
-    Without a terminal, save the output of --json, set each "answer" to "real", "false-positive",
-    "same" (with a label's id in "same_as") or "not-same", and give the file to --apply.
+    Without a terminal, save the output of --json, set each "answer" to "real", "minor",
+    "false-positive", "same" (with a label's id in "same_as") or "not-same", and give the file to
+    --apply.
     """
     if sample and matches:
         raise click.UsageError("give only one of --sample and --matches")
@@ -68,16 +70,28 @@ def adjudicate_command(
     waiting: Waiting = queue.matches if matches else queue.questions
     if sample and not answers:
         waiting = _drawn(queue, sample)
+
+    def repeats() -> list[Question]:
+        drawn = {question.id for question in waiting()} if sample and not answers else ()
+        found = possible_repeats(queue) if sample or answers else []
+        return [replace(own, is_blind=True) for own in found if own.id not in drawn]
+
     if answers:
         rulings = read_rulings(_read_answers(answers), answers, queue)
         record(queue, code, rulings)
-    elif not only_lists and _has_terminal() and waiting():
-        rulings = interview(queue, code, waiting)
+    elif not only_lists and _has_terminal() and (waiting() or repeats()):
+        rulings = interview(queue, code, lambda: repeats() + waiting())
     else:
-        listing = _listing(waiting() if output.form() == "json" else [], code)
-        output.show(listing.with_notes(*notes), adjudication.list_blocks(waiting()))
+        listing = _listing(*((waiting(), repeats()) if output.form() == "json" else ([], [])), code)
+        output.show(listing.with_notes(*notes), adjudication.list_blocks(repeats() + waiting()))
         return
     left = queue.questions()
+    if unsure := len(repeats()):
+        notes = [
+            *notes,
+            f"{counted(unsure, 'finding')} may repeat a real issue of the sample, which would then "
+            "count twice; `nm-eval adjudicate --sample N` asks that first",
+        ]
     saved = SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
     output.show(saved.with_notes(*notes), adjudication.saved_blocks(rulings, left))
     if sample and not answers and (drawn := len(waiting())):
@@ -95,20 +109,24 @@ def _has_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def _listing(questions: list[Question], code: CodeReader) -> QuestionList:
+def _listing(questions: list[Question], repeats: list[Question], code: CodeReader) -> QuestionList:
     # Threads, since each question waits for git.
     with ThreadPoolExecutor(4) as threads:
-        rows = list(threads.map(lambda own: adjudication.question_json(own, code), questions))
+        rows, repeated = (
+            list(threads.map(lambda own: adjudication.question_json(own, code), part))
+            for part in (questions, repeats)
+        )
+    pending = [row for row in rows if row["type"] != "match"]
     matches = [row for row in rows if row["type"] == "match"]
-    return QuestionList(pending=[row for row in rows if row["type"] != "match"], matches=matches)
+    return QuestionList(pending=pending, matches=matches, repeats=repeated)
 
 
 def _drawn(queue: QuestionQueue, size: int) -> Waiting:
     ids = draw_questions(queue, size)
 
     def unanswered() -> list[Question]:
-        unmatched = {q.id: q for q in queue.everything() if not q.is_match}
-        return [unmatched[id_] for id_ in ids if id_ in unmatched]
+        left = {q.id: q for q in queue.everything() if not q.is_match or q.is_verified}
+        return [replace(left[id_], is_blind=True) for id_ in ids if id_ in left]
 
     return unanswered
 

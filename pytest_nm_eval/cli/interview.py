@@ -23,7 +23,7 @@ from pytest_nm_eval.report import adjudication
 # Delete arrives as ESC [ 3 ~, which must not count as the key 3.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:[\[O][0-9;]*[^0-9;]?|.)?")
 _END_OF_INPUT = "\x04"
-_ANSWERS: dict[str, Answer] = {"r": "real", "f": "false-positive", "s": "skip"}
+_ANSWERS: dict[str, Answer] = {"r": "real", "i": "minor", "f": "false-positive", "s": "skip"}
 
 # Gives the questions that are still open, in order.
 Waiting = Callable[[], list[Question]]

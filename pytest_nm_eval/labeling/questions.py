@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz, utils
 
+from pytest_nm_eval.analysis.verified import words_of
 from pytest_nm_eval.corpus.commits import Commits, open_commits
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError
@@ -31,6 +32,11 @@ def named_gold(gold: Sequence[Gold]) -> list[NamedGold]:
     """Each label with the name that an answer uses for it: its id, or else its number."""
     ids = Counter(label.id for label in gold)
     return [(g.id if g.id and ids[g.id] == 1 else f"#{n}", g) for n, g in enumerate(gold, 1)]
+
+
+def is_unconfirmed(label: Gold) -> bool:
+    """Whether the verifier made the label, and no person has said that a finding reports it."""
+    return label.is_from_verifier and all(wording.labelled_by for wording in label.same_as)
 
 
 class Guess(NamedTuple):
@@ -69,6 +75,8 @@ class Question:
     proposal: Proposal | None = None
     # The same finding in each review that has it, oldest first.
     occurrences: tuple[FindingInReview, ...] = ()
+    # Whether to hide the matches and the labels that would give the verifier's verdict away.
+    is_blind: bool = False
 
     @property
     def remarks(self) -> list[Remark]:
@@ -93,6 +101,9 @@ class Question:
     def guesses(self) -> list[Guess]:
         """Open pairs, then matches, then doubts. In each group the likeliest comes first."""
         guesses = (guess for own in self.occurrences for guess in own.guesses)
+        if self.is_blind:
+            hidden = self.model_labels
+            guesses = (g for g in guesses if not (g.is_match or g.label in hidden))
         return sorted(guesses, key=lambda g: (not g.is_open, not g.is_match, -(g.probability or 0)))
 
     @property
@@ -108,7 +119,23 @@ class Question:
     def is_match(self) -> bool:
         """Whether it is matched in every review that has it, and has no unsettled pair."""
         is_matched = all(own.is_match for own in self.occurrences)
-        return is_matched and not (self.proposal or self.open_labels)
+        return is_matched and not (self.proposal or self.open_labels or self.is_blind)
+
+    @property
+    def is_verified(self) -> bool:
+        return any(own.result.verdicts.by_model(own.finding) for own in self.occurrences)
+
+    @property
+    def model_labels(self) -> list[str]:
+        """The names of the labels that `verify --accept` made, and that no person has confirmed."""
+        return [name for name, label in named_gold(self.case.gold) if is_unconfirmed(label)]
+
+    @property
+    def label_to_confirm(self) -> str | None:
+        """The one of `model_labels` that was made of this finding. `real` confirms it."""
+        said = words_of(self.remark)
+        has_it = (n for n, g in named_gold(self.case.gold) if said in map(words_of, g.same_as))
+        return next((name for name in has_it if name in self.model_labels), None)
 
     def nearest_gold(self) -> list[NamedGold]:
         """The case's labels: the grader's guesses, then those most like this in words and place."""
@@ -122,7 +149,10 @@ class Question:
             place = 20 * here.in_same_file(there) + 20 * here.is_near(there)
             return [*guessed, name].index(name), -(words + place)
 
-        return sorted(named_gold(self.case.gold), key=order)
+        hidden = self.model_labels if self.is_blind else ()
+        return sorted(
+            (own for own in named_gold(self.case.gold) if own[0] not in hidden), key=order
+        )
 
 
 class Excerpt(NamedTuple):

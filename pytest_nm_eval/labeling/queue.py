@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_nm_eval.analysis.grouping import by_case
-from pytest_nm_eval.analysis.precision import Settled
+from pytest_nm_eval.analysis.verified import Settled
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
@@ -86,7 +86,7 @@ def _priority(question: Question) -> tuple[int, str, float, float]:
 
 
 def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
-    """A review's findings, less those whose wording a label already has."""
+    """A review's findings, less those that a person has answered."""
     score, names = result.score, [name for name, _ in named_gold(result.gold or ())]
     if score.matches is None:
         return
@@ -102,7 +102,8 @@ def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
         guesses[pair.finding][pair.gold] = guess
     for index, finding in enumerate(result.review.findings or ()):
         left = [g for n, g in guesses[index].items() if not settled.is_other_than(n, finding)]
-        if settled.label_of(finding) is None or any(guess.is_open for guess in left):
+        is_answered = settled.label_of(finding) is not None or result.verdicts.by_person(finding)
+        if not is_answered or any(guess.is_open for guess in left):
             yield FindingInReview(result, index, tuple(left))
 
 

@@ -4,34 +4,37 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.analysis.verified import words_of
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.verdicts import read_verdicts, write_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.plain import plain
-from pytest_nm_eval.labeling.questions import CodeReader, Question, named_gold
+from pytest_nm_eval.labeling.questions import CodeReader, Question, is_unconfirmed, named_gold
 from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.gold import Gold, Wording, names_of
 from pytest_nm_eval.model.label_origin import made_from
 from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.verdicts import FindingText, Verdicts
 from pytest_nm_eval.scrub import scrub
 
-Answer = Literal["real", "false-positive", "same", "not-same", "skip"]
+Answer = Literal["real", "minor", "false-positive", "same", "not-same", "skip"]
 
 _SPELLINGS = {
     "": "skip",
     "accept": "real",
     "real-issue": "real",
     "true-positive": "real",
+    "nit": "minor",
     "false": "false-positive",
     "reject": "false-positive",
     "same-as": "same",
@@ -60,6 +63,12 @@ class Ruling(NamedTuple):
 class _CaseFiles(NamedTuple):
     gold: tuple[Gold, ...]
     proposals: tuple[Proposal, ...]
+    verdicts: Verdicts
+
+    def rejecting(self, id_: str) -> "_CaseFiles":
+        marks = {id_: {"rejected": True}}
+        proposals = (own.model_copy(update=marks.get(own.id)) for own in self.proposals)
+        return self._replace(proposals=tuple(proposals))
 
 
 # By case id, the case before and after.
@@ -73,7 +82,7 @@ def record(queue: QuestionQueue, code: CodeReader, rulings: Sequence[Ruling]) ->
         # Answers that name a label go last, so that they can name one that is accepted with them.
         for ruling in sorted(rulings, key=lambda ruling: bool(ruling.labels)):
             case = ruling.question.case
-            before, now = edits.get(case.id) or (_read(case.folder),) * 2
+            before, now = edits.get(case.id) or (_read(case),) * 2
             edits[case.id] = before, _answered(queue, code, now, ruling)
         _write(writer, queue, edits)
     return edits
@@ -83,13 +92,16 @@ def take_back(queue: QuestionQueue, edits: Edits) -> None:
     """Undo what `record` did, unless that would lose someone else's work."""
     with writing(queue.corpus) as writer:
         for case_id, (_, after) in edits.items():
-            if _read(queue.corpus.cases / case_id) != after:
+            if _read(queue.cases[case_id]) != after:
                 raise NmEvalError(f"cannot undo: the labels of {case_id} have changed since")
         _write(writer, queue, {case_id: (new, old) for case_id, (old, new) in edits.items()})
 
 
-def _read(folder: Path) -> _CaseFiles:
-    return _CaseFiles(read_labels(folder), read_proposals(folder))
+def _read(case: Case) -> _CaseFiles:
+    folder, code = case.folder, case.code_fingerprint
+    # `rejected` only mirrors the proposals.
+    verdicts = read_verdicts(folder).on_code(code).changed(code=code, rejected=frozenset())
+    return _CaseFiles(read_labels(folder), read_proposals(folder), verdicts)
 
 
 def _write(writer: CorpusWriter, queue: QuestionQueue, edits: Edits) -> None:
@@ -98,6 +110,8 @@ def _write(writer: CorpusWriter, queue: QuestionQueue, edits: Edits) -> None:
             writer.write_labels(case_id, after.gold)
         if after.proposals != before.proposals:
             write_proposals(writer.corpus.cases / case_id, after.proposals)
+        if after.verdicts != before.verdicts:
+            write_verdicts(writer.corpus.cases / case_id, after.verdicts)
     for case_id in edits:
         queue.refresh(case_id)
 
@@ -108,30 +122,68 @@ def _answered(
     question, proposal, gold = ruling.question, ruling.question.proposal, now.gold
     if not ruling.labels and any(label.id == question.id for label in gold):
         raise NmEvalError(f"{question.id} has just been answered by another command")
-    if (guess := question.guess) and _overrules(ruling, guess.label, gold):
-        gold = _settle(gold, question, guess.label, same=False)
+    made = question.label_to_confirm
+    # An earlier answer of the same file may have removed that label.
+    if made and ruling.answer == "real" and not ruling.description and made in names_of(gold):
+        ruling = Ruling(question, "same", [made])
+    for name in _overruled(ruling, gold):
+        gold = _settle(gold, question, name, same=False)
     for name in ruling.labels:
         gold = _settle(gold, question, name, same=ruling.answer == "same")
-    # No reviewer raised a proposal, so it is no false positive. Empty words teach a label nothing.
-    is_empty = proposal and proposal.needs_words and ruling.answer == "same"
-    if is_empty or (proposal and ruling.answer == "false-positive"):
-        marks = {question.id: {"rejected": True}}
-        proposals = (own.model_copy(update=marks.get(own.id)) for own in now.proposals)
-        return now._replace(proposals=tuple(proposals))
-    if ruling.labels:
-        return now._replace(gold=gold)
+    # Empty words teach a label nothing.
+    if proposal and proposal.needs_words and ruling.answer == "same":
+        return now.rejecting(question.id)
+    now, group = now._replace(gold=gold), now.verdicts.by_model(question.remark)
+    if ruling.answer in ("minor", "false-positive") and group:
+        # The verifier's proposal falls with its finding, and so does a label that was made of it.
+        now = _refuted(now, group.id)
+    if ruling.answer == "minor":
+        now = _with_minor(now, question, group.id if group else question.id)
+    # No reviewer raised a proposal, so it is no false positive.
+    if proposal and ruling.answer in ("minor", "false-positive"):
+        return now.rejecting(question.id)
+    if ruling.labels or ruling.answer == "minor":
+        return now
     if ruling.lacks_words:
         raise NmEvalError(
             f"{question.id}: description: this proposal needs words; "
             "say what goes wrong and why, as a reviewer would"
         )
-    if len(gold) >= limits.GOLD_PER_CASE:
+    if len(now.gold) >= limits.GOLD_PER_CASE:
         raise NmEvalError(f"{question.case.id} is at the limit of {limits.GOLD_PER_CASE} labels")
-    return now._replace(gold=(*gold, _new_label(queue, code, ruling)))
+    return now._replace(gold=(*now.gold, _new_label(queue, code, ruling)))
+
+
+def _refuted(now: _CaseFiles, id_: str) -> _CaseFiles:
+    """The case without the verifier's proposal and label, unless a person has confirmed them."""
+    is_verifiers = any(own.id == id_ and own.evidence == "verified" for own in now.proposals)
+    if not is_verifiers or any(g.id == id_ and not is_unconfirmed(g) for g in now.gold):
+        return now
+    return now.rejecting(id_)._replace(gold=tuple(g for g in now.gold if g.id != id_))
+
+
+def _with_minor(now: _CaseFiles, question: Question, group_id: str) -> _CaseFiles:
+    """The case with the findings as minor, and their whole group if its proposal falls."""
+    falls = question.proposal or any(p.id == group_id and p.rejected for p in now.proposals)
+    groups = (group for answer in now.verdicts.answers for group in answer.groups)
+    members = (f for group in groups if falls and group.id == group_id for f in group.findings)
+    own = (FindingText.of(own.finding) for own in question.occurrences)
+    minor = tuple(dict.fromkeys((*now.verdicts.minor, *own, *members)))
+    return now._replace(verdicts=now.verdicts.changed(minor=minor))
+
+
+def _overruled(ruling: Ruling, gold: Sequence[Gold]) -> list[str]:
+    """The labels of which the answer also says that the finding is not that issue."""
+    question, said = ruling.question, words_of(ruling.question.remark)
+    guesses = question.guesses if ruling.answer == "minor" else question.guesses[:1]
+    names = [guess.label for guess in guesses]
+    for name, label in named_gold(gold):
+        if any(own.labelled_by and words_of(own) == said for own in label.same_as):
+            names.append(name)
+    return [name for name in names if _overrules(ruling, name, gold)]
 
 
 def _overrules(ruling: Ruling, guessed: str, gold: Sequence[Gold]) -> bool:
-    """Whether the answer also says that the finding is not the label that the grader guessed."""
     label = dict(named_gold(gold)).get(guessed)
     if label is None or ruling.answer == "not-same":
         return False
@@ -140,7 +192,7 @@ def _overrules(ruling: Ruling, guessed: str, gold: Sequence[Gold]) -> bool:
         stays_open = label.is_true_issue and guessed in ruling.question.open_labels
         return guessed not in ruling.labels and not stays_open
     # A finding that is called false may well be the same as a known false positive.
-    return ruling.answer == "real" or label.is_true_issue
+    return ruling.answer != "false-positive" or label.is_true_issue
 
 
 def _new_label(queue: QuestionQueue, code: CodeReader, ruling: Ruling) -> Gold:
@@ -208,7 +260,7 @@ def read_rulings(data: Any, where: object, queue: QuestionQueue) -> list[Ruling]
 
     An answer that is already saved is left out, so a file can be filled in and applied in steps.
     """
-    keys = ("pending", "matches")
+    keys = ("pending", "matches", "repeats")
     lists = [data[key] for key in keys if key in data] if isinstance(data, dict) else [data]
     if not lists or not all(isinstance(rows, list) for rows in lists):
         raise NmEvalError(f"{where}: should hold what `nm-eval adjudicate --json` prints")
@@ -219,9 +271,7 @@ def read_rulings(data: Any, where: object, queue: QuestionQueue) -> list[Ruling]
         here = f"{where}, entry {number}"
         row = _AnswerRow.read(raw, here)
         if "answer" not in map(str.lower, raw):
-            raise NmEvalError(
-                f"{here}: answer: is required; use real, false-positive, same, not-same or skip"
-            )
+            raise NmEvalError(f"{here}: answer: is required; use {', '.join(get_args(Answer))}")
         question = by_id.get(row.id)
         labels: Sequence[str] = [name for name in (row.same_as, row.not_same_as) if name]
         if row.answer == "not-same" and not labels:
@@ -257,6 +307,11 @@ def _saved_answers(queue: QuestionQueue) -> Iterator[tuple[str, Answer, str]]:
             yield from ((id_, "same", name) for w in label.same_as for id_ in ids[words_of(w)])
             yield from ((i, "not-same", name) for w in label.not_same_as for i in ids[words_of(w)])
             yield from ((p.id, "same", name) for p in rejected if p.needs_words)
-        yield from (
-            (p.id, "false-positive", w) for p in rejected for w in ("", scrub(p.description))
-        )
+            confirmed = (w for w in label.same_as if label.is_from_verifier and not w.labelled_by)
+            yield from ((id_, "real", "") for w in confirmed for id_ in ids[words_of(w)])
+        minor = read_verdicts(case.folder).minor
+        answered: list[tuple[str, Answer]] = [(p.id, "false-positive") for p in rejected]
+        answered += [(p.id, "minor") for p in rejected]
+        answered += [(id_, "minor") for finding in minor for id_ in ids[words_of(finding)]]
+        for id_, answer in answered:
+            yield from ((id_, answer, words) for words in ("", scrub(remarks[id_].description)))

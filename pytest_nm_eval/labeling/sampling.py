@@ -1,25 +1,41 @@
-"""Drawing unmatched findings at random, so that a few answers give an estimate of precision.
+"""Drawing unsettled findings at random, so that a few answers give an estimate of precision.
 
+Each candidate has a sampling frame for each of the verifier's verdicts, and one for the unverified.
 The seed puts each sampling frame in one fixed order, and draws always follow it. So drawing again
 continues the last draw, and nobody can redraw until the result pleases them.
 """
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from rapidfuzz import fuzz, process
 
 from pytest_nm_eval.analysis.grouping import Variant
+from pytest_nm_eval.analysis.verified import assess, once_each
 from pytest_nm_eval.corpus.sample import read_sample, write_sample
 from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.sample import FrameEntry, Sample, SamplingFrame, label_key, review_key
 
 # A review's key, and a finding's index in that review.
 _FindingId = tuple[str, int]
-_Unmatched = Mapping[_FindingId, tuple[Question, FindingInReview]]
+
+
+class _Drawable(NamedTuple):
+    question: Question
+    own: FindingInReview
+    # The verifier's verdict, or `repeat`; None if it has none.
+    stratum: str | None
+
+
+_Unmatched = Mapping[_FindingId, _Drawable]
 
 
 def draw_questions(queue: QuestionQueue, size: int) -> list[str]:
@@ -37,39 +53,79 @@ def draw(sample: Sample, questions: Sequence[Question], size: int) -> tuple[Samp
     unmatched = _unmatched(questions)
     frames = [*sample.frames, *_new_frames(sample.frames, unmatched)]
     drawn = {(key, i) for frame in frames for key, entry in frame.items() for i in entry.drawn}
-    ids = {unmatched[finding][0].id for finding in drawn & unmatched.keys()}
+    ids = {unmatched[finding].question.id for finding in drawn & unmatched.keys()}
     order = _draw_order(frames, unmatched, sample.seed)
-    wanted = min(size, len({question.id for question, _ in unmatched.values()}))
+    wanted = min(size, len({own.question.id for own in unmatched.values()}))
     while len(ids) < wanted:
         drawn.add(finding := next(order))
         if finding in unmatched:
-            ids.add(unmatched[finding][0].id)
+            ids.add(unmatched[finding].question.id)
     frames = [{key: _with_draws(key, own, drawn) for key, own in f.items()} for f in frames]
     # The frames take turns, so the order of the draw would give the candidates away.
     shuffled = sorted(ids, key=lambda id_: fingerprint(str(sample.seed), id_))
     return sample.model_copy(update={"frames": tuple(frames)}), shuffled[:size]
 
 
+def possible_repeats(queue: QuestionQueue) -> list[Question]:
+    """For each drawn finding that is real, the earlier one of its review that may be its issue too.
+
+    Only an issue's first wording counts, and a draw alone cannot tell whether it has the first.
+    """
+    frames = (read_sample(queue.corpus) or Sample()).frames
+    unmatched, earlier = _unmatched(queue.everything()), list[_FindingId]()
+    for result in (result for results in queue.results.values() for result in results):
+        key = review_key(result.review)
+        entries = [frame[key] for frame in frames if key in frame]
+        pending = [index for entry in entries for index in entry.pending]
+        for index in (index for entry in entries for index in entry.drawn):
+            earlier += [(key, own) for own in _likeliest_repeat(result, index, pending)]
+    questions = (unmatched[finding].question for finding in earlier if finding in unmatched)
+    return list({question.id: question for question in questions}.values())
+
+
+def _likeliest_repeat(result: Result, drawn: int, pending: Sequence[int]) -> list[int]:
+    """The first finding in the drawn one's group; if unverified, the most alike near its line."""
+    assessed, findings = assess(result), result.review.findings or ()
+    own, earlier = assessed[drawn], sorted(index for index in pending if index < drawn)
+    if not (own.is_settled and own.verdict == "real"):
+        return []
+    if own.group:
+        return [i for i in earlier if (other := assessed[i].group) and other.id == own.group.id][:1]
+    here, text = Place.of(findings[drawn]), findings[drawn].description
+    near = {i: findings[i].description for i in earlier if here.is_near(Place.of(findings[i]))}
+    best = process.extractOne(text, near, scorer=fuzz.token_set_ratio, processor=str.lower)
+    return [best[2]] if best else []
+
+
 def _unmatched(questions: Sequence[Question]) -> _Unmatched:
-    findings = [(q, own) for q in questions for own in q.occurrences if not own.is_match]
-    reviews = {id(own.result): own.result.review for _, own in findings}
-    keys = {identity: review_key(review) for identity, review in reviews.items()}
-    return {(keys[id(own.result)], own.position): (q, own) for q, own in findings}
+    """The findings that match no label, or that match one only on the verifier's word."""
+    findings = [(question, own) for question in questions for own in question.occurrences]
+    results = {id(own.result): own.result for _, own in findings}
+    known = {n: (review_key(r.review), [*once_each(assess(r))]) for n, r in results.items()}
+    drawable = {}
+    for question, own in findings:
+        key, verdicts = known[id(own.result)]
+        is_verified = own.result.verdicts.by_model(own.finding) is not None
+        if is_verified or not own.is_match:
+            stratum = verdicts[own.position] if is_verified else None
+            drawable[key, own.position] = _Drawable(question, own, stratum)
+    return drawable
 
 
 def _new_frames(frames: Sequence[SamplingFrame], unmatched: _Unmatched) -> Iterator[SamplingFrame]:
-    """A frame for each candidate, of its unmatched findings that are in no frame yet."""
+    """A frame for each candidate and stratum, of the findings that are in no frame yet."""
     old = {(key, i) for frame in frames for key, entry in frame.items() for i in entry.pending}
-    new = defaultdict[Variant, dict[str, list[FindingInReview]]](dict)
+    new = defaultdict[tuple[Variant, str | None], dict[str, list[FindingInReview]]](dict)
     for key, index in sorted(unmatched.keys() - old):
-        own = unmatched[key, index][1]
-        new[Variant.of(own.result.review)].setdefault(key, []).append(own)
+        _, own, stratum = unmatched[key, index]
+        new[Variant.of(own.result.review), stratum].setdefault(key, []).append(own)
     return ({key: _entry(own) for key, own in reviews.items()} for reviews in new.values())
 
 
 def _entry(findings: Sequence[FindingInReview]) -> FrameEntry:
-    judged = findings[0].result.judged_gold()
-    found = (label_key(label) for label, finding in judged if finding and label.is_true_issue)
+    result = findings[0].result
+    matched = ((g, f) for g, f in result.judged_gold() if f and not result.verdicts.by_model(f))
+    found = (label_key(label) for label, _ in matched if label.is_true_issue)
     return FrameEntry(pending=tuple(own.position for own in findings), found=tuple(found))
 
 
@@ -77,12 +133,13 @@ def _draw_order(
     frames: list[SamplingFrame], unmatched: _Unmatched, seed: int
 ) -> Iterator[_FindingId]:
     """The undrawn findings, each next one from the frame where it narrows an interval most."""
-    variants = {key: Variant.of(own.result.review) for (key, _), (_, own) in unmatched.items()}
+    variants = {key: Variant.of(own.result.review) for (key, _), (_, own, _) in unmatched.items()}
     at_hand = [(v, f) for f in frames if (v := next(filter(None, map(variants.get, f)), None))]
-    sizes = Counter[Variant]()
+    # By the root of its size, since a verifier's rarer verdicts are more often wrong.
+    weights = defaultdict[Variant, float](float)
     for variant, frame in at_hand:
-        sizes[variant] += _size(frame)
-    turns = (_turns(frame, _size(frame) / sizes[variant], seed) for variant, frame in at_hand)
+        weights[variant] += math.sqrt(_size(frame))
+    turns = (_turns(f, math.sqrt(_size(f)) / weights[variant], seed) for variant, f in at_hand)
     return (finding for _, finding in heapq.merge(*turns))
 
 

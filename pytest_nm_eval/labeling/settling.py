@@ -1,10 +1,10 @@
 """`verify --accept`: what a model's verdicts do to the labels. A person overrules them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.analysis.verified import words_of
 from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on
@@ -12,20 +12,13 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.gold import Gold, Wording, names_of
 from pytest_nm_eval.model.label_origin import is_from_a_review, with_judged_reviews
-from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Verdicts
 
 # A label's name, a finding, and the model that settled the pair.
 _Pair = tuple[str, Remark, str]
-
-
-def names_of(gold: Sequence[Gold]) -> list[str]:
-    """A name for each label that lasts when others come and go: its id, if that is unique."""
-    ids = Counter(label.id for label in gold)
-    return [g.id if g.id and ids[g.id] == 1 else fingerprint(g.place, g.description) for g in gold]
 
 
 def accept_verdicts(queue: QuestionQueue, *, dry_run: bool) -> int:
@@ -64,6 +57,16 @@ def _not_overruled(case: Case) -> list[FindingGroup]:
         for wording in own + [w for w in label.same_as if not w.labelled_by]:
             answers[words_of(wording)].add(name)
     groups = [group for answer in verdicts.answers for group in answer.groups]
+    # Where a person made a label of one finding, the rest of its real group is that issue too.
+    made = {g.id for g in case.gold if g.source == "adjudicated" and g.is_true_issue}
+    renamed = {
+        group.id: name
+        for group in groups
+        for finding in (group.findings if group.verdict == "real" else ())
+        for name in made.intersection(answers.get(words_of(finding), ()))
+        if group.id not in names_of(case.gold)
+    }
+    groups = [group.model_copy(update={"id": renamed.get(group.id, group.id)}) for group in groups]
     overruled = {
         group.id
         for group in groups

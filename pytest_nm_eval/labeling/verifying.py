@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.precision import words_of
+from pytest_nm_eval.analysis.verified import words_of
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
@@ -13,12 +13,11 @@ from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.labeling.queue import QuestionQueue
-from pytest_nm_eval.labeling.settling import names_of
 from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.gold import Gold, Wording, names_of
 from pytest_nm_eval.model.label_origin import joined_keys
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review

@@ -1,5 +1,6 @@
 """What is known to be true, or false, about a change."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -86,6 +87,10 @@ class Gold(Remark):
     def is_planted(self) -> bool:
         return self.source.startswith("planted")
 
+    @property
+    def is_from_verifier(self) -> bool:
+        return self.source.startswith("verified, model-labelled")
+
     def to_json(self) -> dict[str, Any]:
         """The label as `labels.json` holds it: its id and kind, then only what is set."""
         rest = self.model_dump(mode="json", exclude_defaults=True)
@@ -101,6 +106,12 @@ class Labels(TypedRecord):
     findings: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()
     # no-mistakes writes this counter and never reads it.
     queued_candidate_findings: int = 0
+
+
+def names_of(gold: Sequence[Gold]) -> list[str]:
+    """A name for each label that lasts when others come and go: its id, if that is unique."""
+    ids = Counter(label.id for label in gold)
+    return [g.id if g.id and ids[g.id] == 1 else fingerprint(g.place, g.description) for g in gold]
 
 
 def labels_fingerprint(gold: Sequence[Gold]) -> str:

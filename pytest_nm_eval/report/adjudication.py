@@ -36,6 +36,8 @@ _REMOVED_LINES = 8
 class QuestionList(CommandResult):
     pending: list[dict[str, Any]]
     matches: list[dict[str, Any]]
+    # With `--sample`, findings that may be the same issue as a drawn one of their review.
+    repeats: list[dict[str, Any]]
 
 
 class SavedAnswers(CommandResult):
@@ -133,7 +135,7 @@ def outcome_of(ruling: Ruling) -> str:
     """What an answer made of its question, in a few words."""
     false = "rejected" if ruling.question.proposal else "false positive"
     words = {"real": "real issue", "same": "same as a label", "not-same": "not the same"}
-    return words.get(ruling.answer, false)
+    return (words | {"minor": "minor"}).get(ruling.answer, false)
 
 
 def control_warning(controls: Sequence[str]) -> str:
@@ -197,7 +199,7 @@ def _gold(question: Question, gold: Sequence[NamedGold], width: int) -> _Rows:
     if not gold:
         return
     yield "", _PLAIN
-    total = len(question.case.gold)
+    total = len(question.nearest_gold())
     of = f", of {total:,}" if total > len(gold) else ""
     yield f"Nearest labels{of}:", _MUTED
     for key, (name, label) in enumerate(gold, 1):
@@ -229,17 +231,18 @@ def _grounds(question: Question, controls: Sequence[str], width: int) -> _Rows:
 
 def _keys(question: Question, gold: Sequence[NamedGold]) -> str:
     guessed = " or ".join(map(str, denied_labels(question, gold)))
+    is_another = guessed and not question.label_to_confirm
     keys = [
-        "[r]eal, but another issue" if guessed else "[r]eal issue",
+        "[r]eal, but another issue" if is_another else "[r]eal issue",
         "[f]alse: reject" if question.proposal else "[f]alse positive",
     ]
     if gold:
         keys.append(f"[1{f'-{len(gold)}' if len(gold) > 1 else ''}] same as")
     if guessed:
         keys.append(f"[n]ot the same as {guessed}")
-    if len(gold) < len(question.case.gold):
+    if len(gold) < len(question.nearest_gold()):
         keys.append("[m]ore labels")
-    return ", ".join([*keys, "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
+    return ", ".join([*keys, "m[i]nor", "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
 
 
 def _said(text: str, width: int | None = None) -> str:

@@ -88,13 +88,19 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Paragraph(verdict.strip(), _TONES.get(comparison.verdict, "warning"))
     if comparison.cases:
         rows = [_row(*row, getattr(comparison, field)) for field, row in _ROWS.items()]
+        if verified := comparison.verified_false_alarms:
+            rows[1] = _row("false alarms (model's)", _ROWS["false_positives"][1], verified)
         note = "Recall differs in points; the rest is per review. A dash means no evidence."
         if comparison.recall_range:
             rows[0][1:4] = range_cells(comparison.recall_range)
             note += " A range runs from no unsettled issue found to all of them."
+        if origins := comparison.recall_by_origin:
+            rows[0][0] = "recall, all"
+            write = _ROWS["recall"][1]
+            rows[1:1] = [_row(f"recall, {name}", write, own) for name, own in origins.items()]
         yield Table(["", "A", "B", "B - A", "95% interval", "p"], rows)
         yield Paragraph(f"Paired on {counted(comparison.cases, 'case')}. {note}", "muted")
-        yield Bullets([*_together(comparison), *_own_gold(comparison)])
+        yield Bullets([*_origins(comparison), *_together(comparison), *_own_gold(comparison)])
     yield Bullets(comparison.notes, "warning")
     yield from change_blocks("Won by B", comparison.won, "good")
     yield from change_blocks("Lost by B", comparison.lost, "bad")
@@ -115,13 +121,26 @@ def next_step(comparison: Comparison) -> str:
     )
 
 
+def _origins(comparison: Comparison) -> Iterator[str]:
+    if comparison.origins_agree is not None:
+        agree = "agree" if comparison.origins_agree else "do not agree"
+        yield f"real and planted bugs {agree} on which side finds more"
+    elif comparison.recall_by_origin:
+        yield "whether real and planted bugs agree is not known, as that takes a recall on both"
+
+
 def _together(comparison: Comparison) -> Iterator[str]:
     both = comparison.together
     if both.recall is not None:
         costs = [] if both.cost_usd is None else [dollars(both.cost_usd)]
         costs += [] if both.tokens is None else [f"{number(both.tokens)} tokens"]
+        issues = (
+            "all issues, planted ones included"
+            if comparison.recall_by_origin
+            else "the true issues"
+        )
         price = f", for {' and '.join(costs)} a case" if costs else ""
-        yield f"running both would find {percent(both.recall, 1)} of the true issues{price}"
+        yield f"running both would find {percent(both.recall, 1)} of {issues}{price}"
 
 
 def _own_gold(comparison: Comparison) -> Iterator[str]:
@@ -143,7 +162,7 @@ def _own_gold(comparison: Comparison) -> Iterator[str]:
 def _row(title: str, write: Callable[[float], str], own: Difference | None) -> list[str]:
     if own is None:
         return [title, *[DASH] * 4, ""]
-    change = points if title == "recall" else partial(signed, write=write)
+    change = points if title.startswith("recall") else partial(signed, write=write)
     figures = [write(own.before), write(own.after), change(own.difference)]
     p = "" if own.p_value is None else p_value(own.p_value)
     return [title, *figures, interval(own.interval, change), p]

@@ -26,9 +26,10 @@ from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
 from pytest_nm_eval.text import counted, one_line
 
 LEGEND = (
-    "Precision and F1 are ranges: the low end counts each unmatched finding as false. Cost, "
-    "findings, tokens and time are per review. Unbeaten: no other candidate has as much recall for "
-    "as few tokens. A dash means that there is no data."
+    "A range of precision or F1 starts with each unmatched finding as false. Cost, findings, "
+    "tokens and time are per review, and so are false alarms, nits and unsure findings beside the "
+    "model's precision. Unbeaten: no other candidate has as much recall for as few tokens. A dash "
+    "means that there is no data."
 )
 
 _FIGURE_NAMES = {
@@ -97,11 +98,16 @@ def main_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     if agreement := judge_agreement(result for row in rows for result in row.results):
         pairs = f"{agreement.agreed:,} of {counted(agreement.compared, 'pair')}"
         yield Bullets([f"The judge agrees with a person on {pairs} that both have settled."])
+    drawn = [row.sampled.agreed for row in rows if row.sampled]
+    if checked := {finding: same for own in drawn for finding, same in own.items()}:
+        findings = f"{sum(checked.values()):,} of {counted(len(checked), 'drawn finding')}"
+        yield Bullets([f"A person agreed with the verifier on {findings}."])
 
 
 def detail_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     """The figures that the one table leaves out."""
     yield _table(rows, _counts)
+    yield _table(rows, _verified)
     yield _table(rows, _sampled)
     yield _table(rows, _spending)
     yield Bullets(_notes(rows, _why_no_figure), "muted")
@@ -131,6 +137,9 @@ def how_to_settle(rows: Sequence[Row]) -> str | None:
 
 
 def recall_text(row: Figures) -> str:
+    if "planted" in row.origins:
+        origins = row.origins.items()
+        return ", ".join(f"{percent_range(own.recall_range)} {name}" for name, own in origins)
     if row.recall_hint is None:
         return percent(row.recall, 1)
     return f"{percent_range(row.recall_range)} (hint {percent(row.recall_hint)})"
@@ -170,10 +179,14 @@ def how_to_verify(rows: Sequence[Row]) -> str | None:
 def precision_text(row: Figures) -> str:
     if isinstance(row, Row) and row.sampled and row.sampled.answered:
         return f"{percent(row.sampled.estimate)} (sampled)"
+    if row.verified_false_alarms is not None and row.verified_precision is not None:
+        return f"{percent(row.verified_precision)} (model's)"
     return percent_range(row.precision_range and (row.precision_lower or 0, row.precision_range[1]))
 
 
 def false_alarms_text(row: Figures) -> str:
+    if row.verified_false_alarms is not None:
+        return f"{number(row.verified_false_alarms)} (model's)"
     # Without a known false positive, none could have been counted.
     if not row.false_positive_gold:
         return DASH
@@ -204,6 +217,17 @@ def _counts(row: Row) -> dict[str, str]:
         "unsettled": number(row.unsettled or None),
         "unmatched": number(row.pending if row.ungraded < row.replays else None),
         "F1": percent_range(row.f1_range and (row.f1_lower or 0, row.f1_range[1])),
+    }
+
+
+def _verified(row: Row) -> dict[str, str]:
+    if row.verified_false_alarms is None:
+        return {}
+    return {
+        "model's precision": percent(row.verified_precision),
+        "false alarms": number(row.false_alarms_per_review, 2),
+        "nits": number(row.nits_per_review, 2),
+        "unsure": number(row.unsure_per_review, 2),
     }
 
 
@@ -292,6 +316,8 @@ def _warnings(row: Row) -> Iterator[_Note]:
     if row.sampled and row.sampled.left_out:
         findings = counted(row.sampled.left_out, "unmatched finding")
         yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
+    if "planted" in row.origins:
+        yield "Planted bugs", "the verdict and the other figures count them with the real ones"
     if row.flood:
         yield "Too noisy", f"{row.flood}. {UNJUDGED}"
     if row.unreadable_findings:
@@ -340,7 +366,7 @@ def _trial_row(trial: Trial) -> list[str]:
         trial.run_id or DASH,
         trial.label,
         f"{trial.replays:,}{planned}",
-        percent_range(trial.figures.recall_range) if trial.unsettled else percent(trial.recall, 1),
+        recall_text(trial.figures).partition(" (hint")[0],
         false_alarms_text(trial.figures),
         number(trial.average_tokens),
         dollars(trial.total_cost_usd),

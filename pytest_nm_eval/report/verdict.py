@@ -101,7 +101,14 @@ class Ranking:
     def _conclusion(self) -> tuple[str, Tone]:
         leader, *others = self.contenders
         if not others:
-            text = f"{leader.label} found {percent_range(leader.recall_range)} of the true issues"
+            kinds = leader.origins if "planted" in leader.origins else {}
+            parts = [
+                f"{percent_range(own.recall_range)} of the {n} bugs" for n, own in kinds.items()
+            ]
+            found = (
+                " and ".join(parts) or f"{percent_range(leader.recall_range)} of the true issues"
+            )
+            text = f"{leader.label} found {found}"
             return (f"Unsettled: {text}", "warning") if leader.unsettled else (text, "plain")
         if not self.comparisons:
             why = "an earlier release graded these reviews by their words"
@@ -137,16 +144,21 @@ def _why_left_out(row: Row) -> str | None:
 
 def _recall_in_words(row: Row) -> str:
     # An issue counts once, however often its case was reviewed.
-    cases = [[r.score for r in own] for own in by_case(graded(row.results)).values()]
+    results = by_case(graded(row.results)).values()
+    cases = [[r.score for r in own] for own in results]
     least = sum(fmean(score.true_positive for score in scores) for scores in cases)
     most = least + sum(fmean(score.unsettled for score in scores) for scores in cases)
     found = " to ".join(f"{n:,.1f}".removesuffix(".0") for n in sorted({least, most}))
     issues = counted(sum(scores[-1].true_issues for scores in cases), "true issue")
+    if planted := sum(own[-1].score.true_issues for own in results if own[-1].is_planted):
+        issues += f" ({planted:,} planted)"
     text = f"{row.label} found {found} of {issues} in {counted(row.cases, 'case')}"
     if row.replays > row.cases:
         text += f", on average over {counted(row.replays, 'review')}"
     if row.interval is None:
         return f"{text}. One case says little about the next."
+    if planted:
+        return f"{text}. Recall on planted bugs need not carry over to real ones."
     return f"{text}. On cases like these, expect a recall of {percent_range(row.interval)}."
 
 
@@ -232,10 +244,14 @@ def _figures(standing: AgainstBaseline) -> Iterator[str]:
             f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} "
             f"({points(recall.difference)} points{test})"
         )
-    if false := standing.false_positives:
+    for origin, own in standing.recall_by_origin.items():
+        if own:
+            yield f"on {origin} bugs alone {percent(own.before, 1)} -> {percent(own.after, 1)}"
+    if false := standing.verified_false_alarms or standing.false_positives:
+        what = "false alarms (the model's)" if standing.verified_false_alarms else "false alarms"
         test = f", {p_phrase(false.p_value)}" if false.difference > 0 else ""
         change = signed(false.difference, "{:.2f}".format)
-        yield f"false alarms {false.before:.2f} -> {false.after:.2f} a review ({change}{test})"
+        yield f"{what} {false.before:.2f} -> {false.after:.2f} a review ({change}{test})"
 
 
 def _coverage(standing: AgainstBaseline) -> Iterator[str]:

@@ -94,7 +94,8 @@ def against_baseline(
         reference.check({pair.case_id: pair.before for pair in labeled}, subset)
         check_power(reference.candidate, [(p.before, len(p.after)) for p in labeled], limits)
     scenarios, has_excluded = pairing.scenarios, pairing.excluded_labels > 0
-    tests = [_test(scenario, limits, has_excluded=has_excluded) for scenario in scenarios]
+    verified = pairing.verified_false_alarms
+    tests = [_test(own, verified, limits, has_excluded=has_excluded) for own in scenarios]
     recalls, falses, failures = zip(*tests, strict=True)
     can_test = stats.has_power(pairing.all_matched().recall(), RECALL_LEVEL)
     found = _in_all(failures)
@@ -113,6 +114,7 @@ def against_baseline(
         cases=len(labeled),
         recall=None if pairing.recall_range and is_unsettled else nearest_zero(recalls),
         false_positives=nearest_zero(falses),
+        verified_false_alarms=_rise(verified),
         detectable_drop=Design.of_pairs(samples).detectable_drop(RECALL_LEVEL) if samples else None,
         too_few_cases=subset is not None and not can_test,
         any_drop_fails=limits.max_drop == 0,
@@ -171,12 +173,11 @@ def _labels(result: Result, *, of_issues: bool) -> int:
 
 
 def _test(
-    scenario: Scenario, limits: Limits, *, has_excluded: bool
+    scenario: Scenario, verified: Sequence[PairedSample], limits: Limits, *, has_excluded: bool
 ) -> tuple[Difference | None, Difference | None, list[Failure]]:
     """Recall, false positives and the failures in one scenario."""
-    found, raised = scenario.recall(), scenario.false_positives()
-    recall = false = None
-    failures = []
+    found, false = scenario.recall(), _rise(scenario.false_positives())
+    recall, failures = None, []
     if found:
         recall = stats.estimate(found, p_value=(p_value := stats.p_of_fall(found)))
         fell = f"recall dropped by {-100 * recall.difference:.1f} points"
@@ -188,18 +189,23 @@ def _test(
     elif limits.max_drop is not None:
         message = "recall is withheld: no case in common has a true issue that counts"
         failures.append(Failure("withheld", message))
-    if raised:
-        false = stats.estimate(raised, p_value=(p_value := stats.p_of_rise(raised)))
+    # One test or the other, since a second one would fail more unchanged runs.
+    if (tested := _rise(verified) or false) and tested.p_value is not None:
         # Where too few cases differ for recall to be significant, this test gets recall's level.
         differing = sum(sample.difference != 0 for sample in found)
         can_fall = has_excluded or differing >= stats.fewest_cases(RECALL_LEVEL)
-        if p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
-            message = f"false alarms rose by {false.difference:.2f} a review, which is significant"
+        if tested.p_value <= (FALSE_POSITIVE_LEVEL if can_fall else RECALL_LEVEL):
+            what = "false alarms, by the model's verdicts," if verified else "false alarms"
+            message = f"{what} rose by {tested.difference:.2f} a review, which is significant"
             failures.append(Failure("false_positive_rise", message))
     if limits.max_noise is None:
         before, after = scenario.noises()
         failures += _too_noisy({"the baseline": before, "the run": after}, None)
     return recall, false, failures
+
+
+def _rise(samples: Sequence[PairedSample]) -> Difference | None:
+    return stats.estimate(samples, p_value=stats.p_of_rise(samples)) if samples else None
 
 
 def _test_on_own_labels(scenario: Scenario) -> Iterator[Failure]:
