@@ -49,12 +49,9 @@ class Recorded(Agent):
         _check_no_model_settings(candidate)
 
     def ask(self, request: Request) -> Reply:
-        recording = request.recording
-        if recording is None:
+        if (given := request.recording) is None:
             return Reply(error="there is no recorded review to answer with")
-        return Reply(
-            answer=recording.answer, usage=recording.usage, duration_ms=recording.duration_ms
-        )
+        return Reply(answer=given.answer, usage=given.usage, duration_ms=given.duration_ms)
 
 
 def recording_name(candidate: Candidate) -> str:

@@ -86,11 +86,6 @@ class Asker:
         self._running: set[Future[Any]] = set()
         self._lock = threading.Lock()
 
-    @property
-    def fingerprint(self) -> str:
-        """What defines the agent beyond its name, such as a command's script."""
-        return self.agent.fingerprint
-
     def ask(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
         """The answer, from the cache if it is there. Raises NmEvalError if there is none."""
         return self._from_cache(question) or self._from_model(question)
@@ -187,7 +182,7 @@ class Asker:
     def _cache_file(self, question: ModelQuestion[T]) -> Path | None:
         code = question.case.code_fingerprint if question.case else ""
         asked = (question.prompt, json.dumps(question.schema), code)
-        key = fingerprint(self.candidate.name, self.fingerprint, *asked)
+        key = fingerprint(self.candidate.name, self.agent.fingerprint, *asked)
         return self.cache and self.cache / f"{key}.json"
 
     def _from_cache(self, question: ModelQuestion[T]) -> ModelAnswer[T] | None:
@@ -275,13 +270,13 @@ def find_answer_object(reply: str, question: ModelQuestion[T]) -> dict[str, Any]
     object that stands in the prompt counts only if the reply consists of nothing else.
     """
     text = without_thinking(reply[-limits.ANSWER_CHARACTERS :]).strip()
-    whole, prompt = _CODE_FENCE.sub("", text).strip(), _without_layout(question.prompt)
+    whole, prompt = _CODE_FENCE.sub("", text).strip(), _LAYOUT.sub("", question.prompt).casefold()
     answers = []
     for source, found in _objects_in(text):
         with suppress(ValueError, RecursionError):
             data = scrub_json(found) if question.mask_secrets else found
             question.read(data)
-            if source == whole or _without_layout(source) not in prompt:
+            if source == whole or _LAYOUT.sub("", source).casefold() not in prompt:
                 answers.append(data)
     if not answers:
         start = one_line(scrub(text[:1000]), 60)
@@ -303,7 +298,3 @@ def _objects_in(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
             value, position = mender.value_at(start.start()) or (None, start.end())
         if isinstance(value, dict):
             yield text[start.start() : position], value
-
-
-def _without_layout(text: str) -> str:
-    return _LAYOUT.sub("", text).casefold()

@@ -59,7 +59,6 @@ class ReadyCandidate:
     agent: Agent
     instructions: str
     agent_version: str | None = None
-    command_fingerprint: str = ""
     setup: Setup | None = None
     sandbox: Sandbox | None = None
     # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
@@ -68,7 +67,7 @@ class ReadyCandidate:
     recording_name: str = ORIGINAL
 
     def __post_init__(self) -> None:
-        self.name = self.candidate.name
+        self.name, self.command_fingerprint = self.candidate.name, self.agent.fingerprint
         self.prompt_fingerprint = prompt_fingerprint(self.instructions)
         # The user's own instructions, which the agent also loads, count as a part of the set-up.
         self._personal = personal = self._read_personal_files()
@@ -159,24 +158,20 @@ class NoRoomError(NmEvalError):
     """The disk has no room for a worktree, which is no fault of the candidate's."""
 
 
+@dataclass
 class Replayer:
     """Makes reviews one after another, in worktrees whose paths begin with `stem`."""
 
-    def __init__(
-        self,
-        stem: Path,
-        *,
-        timeout: float,
-        hidden: Sequence[Path],
-        add_echo: Callable[[Review], Review],
-        keeps_transcripts: bool = True,
-    ) -> None:
-        """`hidden` are the folders that no variable of a reviewer may point to."""
-        self._add_echo, self._keeps_transcripts = add_echo, keeps_transcripts
-        self._root = stem.parent
-        self._worktrees = Worktrees(stem)
-        self._timeout = timeout
-        self._environment = reviewer_environment(hidden)
+    stem: Path
+    timeout: float
+    # The folders that no variable of a reviewer may point to.
+    hidden: Sequence[Path]
+    add_echo: Callable[[Review], Review]
+    keeps_transcripts: bool
+
+    def __post_init__(self) -> None:
+        self._root, self._worktrees = self.stem.parent, Worktrees(self.stem)
+        self._environment = reviewer_environment(self.hidden)
 
     def close(self) -> None:
         self._worktrees.close()
@@ -216,7 +211,7 @@ class Replayer:
                 transcript = stored or kept_transcript(reply, worktree.path)
                 files, is_all = file_marks(transcript.files), transcript.tells_every_file
                 seen = review.model_copy(update={"files_seen": files, "tells_every_file": is_all})
-                review, kept = self._add_echo(seen), transcript if self._keeps_transcripts else None
+                review, kept = self.add_echo(seen), transcript if self.keeps_transcripts else None
             finally:  # a failure there must not lose a paid review
                 gave_up = is_last and _gave_up(reply)
                 made = Try(review=review, transcript=kept, wait=reply.wait, agent_gave_up=gave_up)
@@ -237,7 +232,7 @@ class Replayer:
             head=head,
             scratch=worktree.scratch,
             environment=self._environment | {"PWD": str(worktree.path)},
-            timeout=self._timeout,
+            timeout=self.timeout,
             repeat=replay.repeat,
             recording=replay.recording,
             setup=ready.setup and ready.setup.without_changed_code(case.changed_paths),

@@ -100,13 +100,9 @@ class KnownPaths:
         return {self._files[path]} if path in self._files else set()
 
     def _ending_with(self, path: str, fold: Callable[[str], str] = str) -> set[str]:
-        found = set[str]()
-        for name in self._by_base_name.get(posixpath.basename(path).casefold(), ()):
-            if fold(f"/{name}").endswith(fold(f"/{path}")):
-                found.add(self._files[name])
-                if len(found) > 1:
-                    break
-        return found
+        names = self._by_base_name.get(posixpath.basename(path).casefold(), ())
+        ending = fold(f"/{path}")
+        return {self._files[name] for name in names if fold(f"/{name}").endswith(ending)}
 
     @cached_property
     def _files(self) -> dict[str, str]:
@@ -209,15 +205,13 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     ]
     # One character past the limit, so that an answer that was too long stays too long to read.
     answer = scrub(relative(reply.answer), limits.ANSWER_CHARACTERS + 1)
+    lists_all = len(files) <= limits.TRANSCRIPT_FILES
+    is_whole = lists_all and steps is given.steps and max(lengths, default=0) <= share
     return Transcript(
         answer=answer.encode(errors="replace").decode(),
         steps=tuple(kept),
-        tells_every_file=given.tells_every_file and len(files) <= limits.TRANSCRIPT_FILES,
-        is_cut=given.is_cut
-        or len(given.steps) > limits.TRANSCRIPT_STEPS
-        or len(files) > limits.TRANSCRIPT_FILES
-        or max(lengths, default=0) > share
-        or len(reply.answer) > limits.ANSWER_CHARACTERS,
+        tells_every_file=given.tells_every_file and lists_all,
+        is_cut=given.is_cut or not is_whole or len(reply.answer) > limits.ANSWER_CHARACTERS,
     )
 
 

@@ -15,7 +15,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.assignment import Pair
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs, ruled_by_a_person
-from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
+from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
@@ -27,14 +27,7 @@ from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import json_line
 
 _PROMPT = Path(__file__).with_name("judge_prompt.txt").read_text("utf-8")
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "same": {"type": "array", "items": {"type": "array", "items": {"type": "integer"}}}
-    },
-    "required": ["same"],
-    "additionalProperties": False,
-}
+_SCHEMA = strict_object(same=list_of(list_of({"type": "integer"})))
 
 # A model's own name may end in a date, such as @20250805, which is no fingerprint.
 _NAME = re.compile(r"(judge|hybrid):(.*?)(?:@((?!20\d{6})[0-9a-f]{8}))?", re.IGNORECASE | re.DOTALL)

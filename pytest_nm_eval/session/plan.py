@@ -119,7 +119,6 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
         agent,
         settings.instructions[candidate.name],
         agent.check(candidate),
-        agent.fingerprint,
         setup=setup,
         sandbox=registry.sandbox(agent),
         hidden=registry.hidden,

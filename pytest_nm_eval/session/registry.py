@@ -108,7 +108,7 @@ class Registry:
         """The grader that a user names. A judge may be asked, at a cost."""
         if judge := JudgeName.parse(name):
             asker = self.asker(judge.candidate)
-            return JudgeGrader(judge.today(asker.fingerprint), asker.ask, self._records)
+            return JudgeGrader(judge.today(asker.agent.fingerprint), asker.ask, self._records)
         if grader := self.free_grader(parse_grader_version(name)):
             return grader
         known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]

@@ -302,7 +302,7 @@ class MiningRun:
         """A hash of all that could change an outcome, this code included."""
         scope, asker = self._scope, self._asker
         code = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        model = f"{asker.candidate.name} {asker.fingerprint}" if asker else ""
+        model = f"{asker.candidate.name} {asker.agent.fingerprint}" if asker else ""
         commits = (*sorted(scope.ignored), "shallow", *sorted(self._git.shallow))
         return fingerprint(*code, model, scope.unit, str(scope.max_lines), *scope.paths, *commits)
 
