@@ -193,11 +193,11 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     tallies, planted = _tallies(labeled, "case_id"), planted_cases(labeled)
     cases = tallies.values()
     recall = _recall_of(cases) if cases else None
-    by_origin = group(
-        sorted(tallies, key=planted.__contains__),
-        lambda case_id: "planted" if case_id in planted else "real",
-    )
-    origins = {name: _recall_of([tallies[c] for c in ids]) for name, ids in by_origin.items()}
+    origins = {"real": recall} if recall else {}
+    if planted:
+        ids = sorted(tallies, key=planted.__contains__)
+        by_origin = group(ids, lambda case_id: "planted" if case_id in planted else "real")
+        origins = {name: _recall_of([tallies[c] for c in own]) for name, own in by_origin.items()}
     verdicts, by_verdict = verdict_counts(results) or [], Counter[str | None]()
     for own in verdicts:
         by_verdict.update(own)

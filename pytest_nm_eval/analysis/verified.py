@@ -5,6 +5,7 @@ An issue counts once in a review, so another wording of it is neither real nor a
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import graded
@@ -107,10 +108,15 @@ def verdict_counts(results: Iterable[Result]) -> list[Counter[str | None]] | Non
             if None in own or not has_matches(result):
                 return None
         else:
-            false = score.false_positive
-            own = Counter({"real": result.finding_count - false, "false": false})
+            own = _all_matched(result.finding_count, score.false_positive)
         counts.append(own)
     return counts
+
+
+@cache
+def _all_matched(findings: int, false: int) -> Counter[str | None]:
+    """Cached, so that a large store holds a few of these and not one for each review."""
+    return Counter({"real": findings - false, "false": false})
 
 
 def has_matches(result: Result) -> bool:

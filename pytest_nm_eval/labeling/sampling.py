@@ -9,6 +9,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
@@ -72,15 +73,15 @@ def possible_repeats(queue: QuestionQueue) -> list[Question]:
     Only an issue's first wording counts, and a draw alone cannot tell whether it has the first.
     """
     frames = (read_sample(queue.corpus) or Sample()).frames
-    unmatched, earlier = _unmatched(queue.everything()), list[_FindingId]()
-    for result in (result for results in queue.results.values() for result in results):
+    earlier = set[tuple[int, int]]()
+    for result in chain(*queue.results.values()) if frames else ():
         key = review_key(result.review)
         entries = [frame[key] for frame in frames if key in frame]
         pending = [index for entry in entries for index in entry.pending]
         for index in (index for entry in entries for index in entry.drawn):
-            earlier += [(key, own) for own in _likeliest_repeat(result, index, pending)]
-    questions = (unmatched[finding].question for finding in earlier if finding in unmatched)
-    return list({question.id: question for question in questions}.values())
+            earlier.update((id(result), own) for own in _likeliest_repeat(result, index, pending))
+    asked = (q for q in queue.everything() if q.is_verified or not q.is_match) if earlier else ()
+    return [q for q in asked if any((id(o.result), o.position) in earlier for o in q.occurrences)]
 
 
 def _likeliest_repeat(result: Result, drawn: int, pending: Sequence[int]) -> list[int]:
