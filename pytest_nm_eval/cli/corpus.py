@@ -3,6 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -42,12 +43,18 @@ from pytest_nm_eval.text import counted
     type=click.Choice(["github", "gitlab"], case_sensitive=False),
     help="Also write a job that gates each pull or merge request.",
 )
+@options.twins("candidate", "command", "judge", "repeats", "baseline", "max_cost")
 @options.own_corpus
-def init_command(examples: bool, linked: bool | None, service: str | None, corpus: Corpus) -> None:
+def init_command(
+    examples: bool, linked: bool | None, service: str | None, corpus: Corpus, **for_job: Any
+) -> None:
     """Make a corpus, empty or with the example cases, and with --ci the gate's job.
 
-    A case or a job that is already there is never changed, so it is safe to run this again.
+    The options from --candidate to --max-cost are for that job; without them it follows the ini
+    file. A case or a job that is already there is never changed, so it is safe to run this again.
     """
+    if any(for_job.values()) and not service:
+        raise click.UsageError("the options of a run are for the job of --ci")
     where, existed = output.shown_path(corpus), corpus.cases.is_dir()
     with writing(corpus) as writer:
         if linked and not is_linked(corpus) and any(corpus.root.glob("pools/*")):
@@ -68,7 +75,8 @@ def init_command(examples: bool, linked: bool | None, service: str | None, corpu
     if service:
         from pytest_nm_eval.session.ci_job import write_job  # late: it loads every agent
 
-        for line in write_job(service, options.configuration().options(corpus=str(corpus.root))):
+        chosen = options.configuration().options(corpus=str(corpus.root), **for_job)
+        for line in write_job(service, chosen):
             output.say(line)
     if not (service and cases):
         output.next_steps(corpus, step)

@@ -162,9 +162,9 @@ def _import_from(
     output.show(result, forge_blocks(result, forge.noun))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
-        commands += [f"pytest --nm-eval-candidate=recorded+{bot}" for bot in result.bots][:1]
+        commands += [f"nm-eval run --candidate=recorded+{bot}" for bot in result.bots][:1]
         is_elsewhere = is_linked(corpus) and git not in repositories(corpus)
-        where = f" --nm-eval-repo={shlex.quote(str(git.git_dir))}" if is_elsewhere else ""
+        where = f" --repo={shlex.quote(str(git.git_dir))}" if is_elsewhere else ""
         output.next_steps(corpus, *(command + where for command in commands))
 
 

@@ -75,9 +75,8 @@ def next_steps(corpus: Corpus, *commands: str) -> None:
         return
     is_default = configuration().options().corpus.resolve() == corpus.root.resolve()
     say("Next:")
+    suffix = "" if is_default else f" --corpus={shlex.quote(shown_path(corpus))}"
     for command in commands:
-        option = "--nm-eval-corpus" if command.startswith("pytest") else "--corpus"
-        suffix = "" if is_default else f" {option}={shlex.quote(shown_path(corpus))}"
         say(f"  {command}{suffix}")
 
 

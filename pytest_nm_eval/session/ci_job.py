@@ -32,20 +32,22 @@ _KEYS = {
 
 def write_job(service: str, options: Options) -> Iterator[str]:
     """Write the job unless its file exists, and tell the user what it still needs."""
-    here = options.project.resolve()
+    here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    baseline = options.baseline or here / "baseline.jsonl"
+    baseline = options.baseline or options.project / "baseline.jsonl"
     judges = [options.judge] if options.judge and options.judge.lower() != "none" else []
     names = {Candidate.parse(text).agent for text in (*options.candidate, *judges)}
     clis = (a for a in agents.BUILT_IN if a.name in names and isinstance(a, HeadlessAgent))
     keys, source = sorted(_KEYS[name] for name in names & _KEYS.keys()), _installed_from()
     verdict = os.path.relpath(root / "nm-eval-verdict.md", here)
+    reviewer = _reviewer(options)
     gate = _rendered(
         "gate.sh",
         project=_shell_path(here, root, root),
         corpus=_shell_path(options.corpus, here, root),
         baseline=_shell_path(baseline, here, root),
         max_cost=f"{_MAX_COST if options.max_cost is None else options.max_cost:g}",
+        reviewer=reviewer,
         target=_TARGETS[service],
         summary='"$GITHUB_STEP_SUMMARY"' if service == "github" else verdict,
     )
@@ -64,11 +66,11 @@ def write_job(service: str, options: Options) -> Iterator[str]:
         yield "- Set the CI variable NM_EVAL_SOURCE to git+URL of pytest-nm-eval."
     yield from (f"- Give the job the secret {key}." for key in keys)
     if not options.candidate:
-        yield "- Set nm_eval_candidate in pytest.ini, and have the job install its agent."
+        yield "- Add --candidate to the job's `nm-eval run`, and a step that installs its agent."
     if not baseline.exists():
         ledger = shlex.quote(os.path.relpath(baseline))
-        ungated = " -o nm_eval_baseline=" if options.baseline else ""
-        yield f"- Record a baseline: nm-eval run --cases=labeled --ledger={ledger}{ungated}"
+        ungated = " -o nm_eval_baseline=" if options.origins.get("baseline") == "ini" else ""
+        yield f"- Record a baseline: nm-eval run {reviewer}--cases=labeled --ledger={ledger}{ungated}"
     yield "- Commit the baseline and the corpus to the target branch first."
 
 
@@ -87,12 +89,29 @@ def _rendered(name: str, **values: object) -> str:
     return templates.from_string(text).render(values).strip()
 
 
+def _reviewer(options: Options) -> str:
+    """The options of a run that were typed on this command, each followed by a space."""
+    values = {
+        "candidate": options.candidate,
+        "command": [line for line, _ in options.command],
+        "judge": [options.judge],
+        "repeats": [options.repeats],
+    }
+    typed = (name for name in values if options.origins.get(name) == "command")
+    return "".join(f"--{name}={_quoted(str(value))} " for name in typed for value in values[name])
+
+
 def _shell_path(path: Path, start: Path, root: Path) -> str:
-    relative = os.path.relpath(path.resolve(), start)
+    if not path.resolve().is_relative_to(root):
+        raise NmEvalError(f"a CI job cannot use {path}; keep it inside {root}")
+    return _quoted(os.path.relpath(path.resolve(), start))
+
+
+def _quoted(text: str) -> str:
     # No quoting keeps GitHub from expanding `${{`, or YAML from ending the script at a line break.
-    if not path.resolve().is_relative_to(root) or "${{" in relative or not relative.isprintable():
-        raise NmEvalError(f"a CI job cannot use {path}; give it a plain name inside {root}")
-    return shlex.quote(relative)
+    if "${{" in text or not text.isprintable():
+        raise NmEvalError(f"a CI job cannot use {text!r}; write it on one line, and without ${{{{")
+    return shlex.quote(text)
 
 
 def _installed_from() -> str | None:

@@ -212,7 +212,7 @@ def show(
         label, transcript = labels[Variant.of(result.review)], space.transcript(result.review)
         blocks += review_blocks(label, result, transcript, full=full)
         reviews.append(_as_json(label, result, transcript))
-    notes = [] if results else ["it has no review yet; run `pytest --nm-eval-candidate=...`"]
+    notes = [] if results else ["it has no review yet; make one with `nm-eval run`"]
     fields = {"intent": intent, "gold": [label.to_json() for label in gold], "reviews": reviews}
     shown = CaseWithReviews(case_id=case_id, **scrub_json(fields))
     return Shown(shown.with_notes(*loaded.notes, *notes), blocks)

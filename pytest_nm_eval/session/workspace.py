@@ -157,7 +157,7 @@ class StoredResults:
         self.find_case = finder = CaseFinder(lambda run_id: by_run.get(run_id, corpus))
         where = ", ".join(map(str, ledgers or [options.store]))
         if not self.results and not may_be_empty:
-            way_out = "run `pytest --nm-eval-candidate=...`"
+            way_out = "make some with `nm-eval run`"
             raise NmEvalError("; ".join([f"no results in {where}", *self.notes, way_out]))
         if case_id:
             self.results = [r for r in self.results if r.review.case_id == case_id]

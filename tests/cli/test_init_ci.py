@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -105,6 +106,16 @@ def test_the_job_installs_the_agent_and_running_again_changes_nothing(repo, serv
 
     assert "left as it is" in nm_eval("init", "--ci", service).stdout
     assert snapshot(repo) == before
+
+
+def test_typed_options_go_into_the_job_as_text(repo):
+    typed = ["--candidate=bot+a", "--command=bot=review 'a b' $HOME; x", "--repeats=3"]
+    assert nm_eval("init", *typed).exit_code == 4
+
+    nm_eval("init", "--ci", "github", *typed, "--baseline=eval/base.jsonl", "--max-cost=7")
+
+    words = shlex.split(commands(repo, "github")[-1], comments=True)
+    assert {*typed, "--baseline=eval/base.jsonl", "--max-cost=7"} <= set(words)
 
 
 def test_a_pipeline_that_exists_gets_a_file_to_include(repo):

@@ -1,5 +1,5 @@
 # Fails a pull request that makes the AI reviewer worse than the committed baseline.
-# The candidate is nm_eval_candidate in pytest's ini file.
+# An option that `nm-eval run` is not given below has its value from pytest's ini file.
 name: nm-eval
 
 on:

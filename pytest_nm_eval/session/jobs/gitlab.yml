@@ -1,5 +1,6 @@
 # Fails a merge request that makes the AI reviewer worse than the committed baseline.
-# The candidate is nm_eval_candidate in pytest's ini file. Its key is a masked CI/CD variable.
+# An option that `nm-eval run` is not given below has its value from pytest's ini file.
+# Keep the agent's key in a masked CI/CD variable.
 nm-eval:
   image: python:3.12
   needs: []
