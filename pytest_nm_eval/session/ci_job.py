@@ -70,7 +70,8 @@ def write_job(service: str, options: Options) -> Iterator[str]:
     if not baseline.exists():
         ledger = shlex.quote(os.path.relpath(baseline))
         ungated = " -o nm_eval_baseline=" if options.origins.get("baseline") == "ini" else ""
-        yield f"- Record a baseline: nm-eval run {reviewer}--cases=labeled --ledger={ledger}{ungated}"
+        yield "- Record a baseline:"
+        yield f"  nm-eval run {reviewer}--cases=labeled --ledger={ledger}{ungated}"
     yield "- Commit the baseline and the corpus to the target branch first."
 
 

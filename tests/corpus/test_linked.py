@@ -160,7 +160,7 @@ def test_a_damaged_bundle_is_named(repo, spoil):
 def test_without_its_repository_nothing_is_spent_and_results_still_read(project, tmp_path):
     repo = start(tmp_path / "repo")
     nm_eval("init", "--linked")
-    assert f"--nm-eval-repo={repo}" in nm_eval("add", "HEAD^", "--repo", repo, *GOLD).stdout
+    assert f" --repo={repo}" in nm_eval("add", "HEAD^", "--repo", repo, *GOLD).stdout
     result = project.run()
     assert (result.ret, project.calls()) == (4, [])
     assert "in no git repository; name a full clone with --nm-eval-repo" in words(result)
