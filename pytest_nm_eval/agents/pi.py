@@ -55,7 +55,7 @@ class Pi(HeadlessAgent):
             # The user's extensions stay on, since they can be providers.
             *("--no-skills", "--no-prompt-templates"),
             *(for_setup if request.setup else ["--no-context-files"]),
-            # Without this our `.pi` is ignored. Older releases neither need nor know the flag.
+            # It makes pi load the settings written above. Older releases do not know the flag.
             *(["--approve"] if release >= (0, 79) else []),
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),

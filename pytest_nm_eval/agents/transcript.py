@@ -111,7 +111,7 @@ class _FilesSeen:
             return []
         path = next(filter(None, (call.arguments[key].text for key in _PATH_KEYS)), "")
         if tool in _READERS:
-            # A diff shows other files than itself.
+            # Reading a diff shows the files that it changes, and only the output tells which.
             if not path or (call.output is None and path.endswith(".diff")):
                 self.is_complete = False
             return self._opened(path) + self.in_diff(output)

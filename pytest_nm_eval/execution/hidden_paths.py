@@ -13,7 +13,7 @@ from pytest_nm_eval.corpus.layout import default_no_mistakes_home
 from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.files import pytest_folder
 
-# Each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
+# Never hidden, though each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
 _SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))
 
 _XDG_DEFAULTS = {

@@ -39,7 +39,7 @@ from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
 
 _TAIL_CHARACTERS = 2_000
-# git does not always say why it could not write.
+# git does not always say that the disk is full, so the free space is checked too.
 _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
 # How a tool's input may name a file, and how a search's output names one outside the worktree.
 _QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")

@@ -33,7 +33,7 @@ _BIND = {"read": "--ro-bind", "write": "--bind"}
 _NOBODY = "65534"
 
 _RESTRICT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_exec.py")))
-# Even without capabilities, root could read a disk or have the kernel start a program.
+# Otherwise root could read a raw disk, or have the kernel start an unconfined program.
 _SYSTEM: dict[str, str] = {"/dev": "none", "/proc": "read", "/sys": "read"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
@@ -60,7 +60,7 @@ class Rules:
 
 def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
     """The words that confine the command after them. With `nesting`, it may start bubblewrap."""
-    # For a local model. Most other devices are hidden, since a disk holds every file.
+    # GPUs stay usable, for a local model. Other devices do not, since a disk holds every file.
     gpus = [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
     if mechanism == "landlock":
         devices = [*(Path("/dev", name) for name in _DEVICES), *gpus]
@@ -72,7 +72,7 @@ def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str
     program = shutil.which("bwrap")
     if program is None:
         raise NmEvalError("bwrap is not on PATH; install the package bubblewrap")
-    # No --die-with-parent: that would kill the reviewer before the supervisor's grace is over.
+    # No --die-with-parent: a reviewer that is told to stop gets some seconds to do so.
     words = [str(Path(program).absolute()), _BIND[rules.at(ROOT)], "/", "/", "--dev", "/dev"]
     words += ["--unshare-pid", "--proc", "/proc", "--cap-drop", "ALL"]
     if nesting and os.geteuid() == 0:

@@ -140,7 +140,7 @@ def _entries(folder: Path, hidden: list[Path]) -> Iterator[Path]:
 
 
 def _content(path: Path) -> bytes:
-    """Text is the same whichever editor saved it."""
+    """The file's bytes; of text, without a byte order mark and with plain line ends."""
     if path.suffix.lower() == ".md":
         return read_text(path, limits.SETUP_BYTES).encode()
     content = read_bytes(path, limits.SETUP_BYTES)

@@ -30,10 +30,6 @@ _MIB = 1 << 20
 def main() -> None:
     if _ADOPTS_ORPHANS:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    child_ended, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     to_remove = []
     try:
@@ -42,7 +38,7 @@ def main() -> None:
             if request == "remove":
                 to_remove.append(argument)
             else:
-                pickle.dump(_run(argument, child_ended), sys.stdout.buffer)
+                pickle.dump(_run(argument), sys.stdout.buffer)
                 sys.stdout.flush()
     finally:
         for folder, marker in to_remove:
@@ -50,7 +46,7 @@ def main() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run(job: dict[str, Any], child_ended: int) -> dict[str, Any]:
+def _run(job: dict[str, Any]) -> dict[str, Any]:
     """The fields of a `Finished`, or the `error` that kept the program from starting."""
     try:
         program = subprocess.Popen(
@@ -72,14 +68,12 @@ def _run(job: dict[str, Any], child_ended: int) -> dict[str, Any]:
             _in_thread(_read_output, program.stdout, stdout, job["limit"], job["ignored"]),
             _in_thread(_read_errors, program.stderr, stderr),
         )
-        while (is_running := program.poll() is None) and time.monotonic() < deadline:
-            if len(stdout) > job["limit"]:
-                break
-            ready = select.select([sys.stdin, child_ended], [], [], 0.1)[0]
-            if sys.stdin in ready:  # pytest sends nothing during a run, so it has ended
-                raise EOFError
-            if ready:
-                os.read(child_ended, 4096)
+        waiter = _in_thread(program.wait)
+        while waiter.is_alive() and time.monotonic() < deadline and len(stdout) <= job["limit"]:
+            if select.select([sys.stdin], [], [], 0)[0]:
+                raise EOFError  # pytest sends nothing during a run, so it has ended
+            waiter.join(0.05)
+        is_running = program.returncode is None
     finally:
         _end_descendants(program)
     for reader in readers:
@@ -94,7 +88,7 @@ def _run(job: dict[str, Any], child_ended: int) -> dict[str, Any]:
     }
 
 
-def _in_thread(function: Callable[..., None], *arguments: object) -> threading.Thread:
+def _in_thread(function: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread

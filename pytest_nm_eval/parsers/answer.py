@@ -216,10 +216,10 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
         or is_linter_batch(fragment.value)
         or (is_bare and (is_placed_entry(fragment.value) or is_page(fragment.value)))
     ]
-    # Among the entries of a list that was cut off, it would not be alone on its line.
+    # A finding that shares its line with other text may be an entry of a list that was cut off.
     if not sure or (not is_only_json and any(fragment.is_quoted for fragment in sure)):
         return []
-    # Whatever stands beside them is a finding too, even without a place.
+    # Beside such findings, any object with a finding's keys counts, even without a file.
     beside = (fragment.value for fragment in fragments if is_only_json or not fragment.is_quoted)
     values = [v for v in beside if may_be_an_entry(v) or _is_batch(v) or is_placed_entry(v)]
     if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:

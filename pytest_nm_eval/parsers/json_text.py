@@ -12,7 +12,7 @@ from typing import Any, cast
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 
-# A quote that none of these follows is one that the model forgot to escape.
+# What may follow a string. A quote before anything else is one that the model did not escape.
 _AFTER_A_STRING = r"""\s*+(?:
     [:}] | \]\s*+[,}\]] | /[/*]
     | ,\s*+(?:["'{}\[\]\#\d] | /[/*] | \w++\s*+: | (?:null|true|false)\b)
@@ -29,10 +29,10 @@ _TOKEN = re.compile(
 )
 _OPEN_ENDED = re.compile(r"""\s*+(?:["']|/\*)""")
 _COLON = re.compile(r"\s*+:")
-# In an answer with slips, `\b` is a regular expression's and no backspace.
+# In malformed JSON, `\b` more likely belongs to a regular expression than means a backspace.
 _ESCAPE = re.compile(r"""(\\u[0-9a-fA-F]{4}|\\["\\/nrt])|\\(')|["\\]""")
 _SKELETON = re.compile(r'[{}\[\]]|"#\d+"')
-# Twice what an answer takes that has as many findings as a review may, each with every key.
+# About twice the tokens of the largest answer that is allowed.
 _MOST_TOKENS = 64 * limits.FINDINGS_PER_REVIEW
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
