@@ -164,7 +164,8 @@ def compare(
     if not pairs:
         reason = "no case in common under this grader"
     elif recall and not _direction(recall):
-        if verdict == "inconclusive" and not floods:
+        # While recall is a range, no difference has been seen to size the cases by.
+        if verdict == "inconclusive" and not (floods or pairing.recall_range):
             more_cases = _more_cases(scenarios[0].recall(), recall)
         saving = _saving(names, scenarios, {"dollars": cost, "tokens": tokens})
         if saving and saving[0] not in floods:

@@ -9,8 +9,10 @@ from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
 from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Trial, Trials
+from pytest_nm_eval.analysis.verified import assess, has_verdicts
 from pytest_nm_eval.grading.judge import judge_agreement, judge_of
 from pytest_nm_eval.model.case import keyword
+from pytest_nm_eval.model.gold import names_of
 from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
@@ -158,22 +160,20 @@ def _next_step(report: Report, detailed: bool) -> str:
 
 def how_to_verify(rows: Sequence[Row]) -> str | None:
     """What to do about the reviewers' unmatched findings; None if all of them are judged."""
-    results = [result for row in without_controls(rows) for result in row.results]
-    groups = [
-        result.verdicts.by_model(finding)
-        for result in results
-        for finding in result.pending_findings()
-        if not result.verdicts.by_person(finding)
-    ]
-    judge = judge_of(results[0].score.grader_version) if results else None
+    if not (
+        results := [r for row in without_controls(rows) for r in row.results if r.score.pending]
+    ):
+        return None
+    judge = judge_of(results[0].score.grader_version)
     command = f"nm-eval verify --with {judge.name if judge else 'AGENT'}"
-    if count := groups.count(None):
-        findings = counted(count, "unmatched finding")
-        return f"check the {findings} with `{command}`, or by hand with `nm-eval adjudicate`"
-    labeled = {label.id for result in results for label in result.gold or ()}
-    if real := {g.id for g in groups if g and g.verdict == "real" and g.id not in labeled}:
-        return f"label the {counted(len(real), 'verified bug')} with `{command} --accept`"
-    return None
+    count, real = sum(result.score.pending for result in results), False
+    if has_verdicts(results):
+        assessed = [(own, names_of(r.gold or ())) for r in results for own in assess(r)]
+        count = sum(own.verdict is None for own, _ in assessed)
+        real = any(own.verdict == "real" and own.issue not in names for own, names in assessed)
+    if count:
+        return f"check the {counted(count, 'unmatched finding')} with `{command}`"
+    return f"label the verified bugs with `{command} --accept`" if real else None
 
 
 def precision_text(row: Figures) -> str:
@@ -318,7 +318,8 @@ def _warnings(row: Row) -> Iterator[_Note]:
         yield "Precision understated", f"no draw covers {findings}; run {_SAMPLE} again"
     if "planted" in row.origins:
         yield "Planted bugs", "the verdict and the other figures count them with the real ones"
-    if row.flood:
+    # A control is meant to be noisy, and the verdict says that it is left out.
+    if row.flood and without_controls([row]):
         yield "Too noisy", f"{row.flood}. {UNJUDGED}"
     if row.unreadable_findings:
         findings = counted(row.unreadable_findings, "finding")

@@ -8,6 +8,7 @@ from scripted_project import words
 from support import nm_eval
 
 from pytest_nm_eval import Project
+from pytest_nm_eval.corpus.proposals import Proposal, write_proposals
 
 
 def command(project):
@@ -38,6 +39,16 @@ def test_a_new_candidate_has_no_cost_but_a_way_out_and_nothing_is_spent(project)
     assert "the judge claude+opus, 30 calls" in text
     assert "$" not in text
     assert (project.calls(), project.store.exists()) == ([], False)
+
+
+def test_only_the_reviews_that_a_run_would_make_count(project):
+    project.cases(2, recorded=[])
+    project.cases(2, gold=None, start=2)
+    write_proposals(project.corpus / "cases/case-03", [Proposal(id="a", rejected=True)])
+    assert plan(project, "--json")["reviews"] == 3
+    assert plan(project, "--cases", "labeled", "--json")["reviews"] == 2
+    recorded = plan(project, "--json", candidate="recorded+original")
+    assert (recorded["reviews"], recorded["cost_usd"]) == (2, 0)
 
 
 def test_too_few_cases_detect_nothing(project):

@@ -33,6 +33,16 @@ def test_two_reviewers_get_one_table_a_verdict_and_a_next_step():
     assert "Next: check the 12 unmatched findings with `nm-eval verify --with AGENT`" in prose(text)
 
 
+def test_a_noisy_control_adds_no_note_and_unsettled_recall_no_count_of_cases():
+    results = [reworded(n, name) for n in range(3) for name in ("a", "b")]
+    results += [reworded(n, "control+stock", said=map(str, range(30))) for n in range(3)]
+    text = screen(results)
+    assert len(text.splitlines()) <= 24
+    assert "control+stock is left out: it is too noisy" in text
+    assert ("Too noisy for" in text, "more cases" in prose(text)) == (False, False)
+    assert "then check the 6 unmatched findings with `nm-eval verify --with" in prose(text)
+
+
 def test_a_very_large_report_leaves_the_verdict_to_compare(monkeypatch):
     monkeypatch.setattr("pytest_nm_eval.report.summary._MOST_REVIEWS_TO_RANK", 5)
     text = screen(two_styles(3))

@@ -101,7 +101,7 @@ def test_a_comparison_links_what_was_lost_and_offers_no_empty_filter(visit, tmp_
     ("said", "step"),
     [
         (["real", "unverified"], "check the 1 unmatched finding with `nm-eval verify --with"),
-        (["real", "false"], "label the 1 verified bug with `nm-eval verify --with AGENT --accept`"),
+        (["real", "false"], "label the verified bugs with `nm-eval verify --with AGENT --accept`"),
         (["minor", "false"], "`nm-eval report` has details"),
     ],
 )
