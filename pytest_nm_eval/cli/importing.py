@@ -42,7 +42,7 @@ from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
 from pytest_nm_eval.text import counted, printable
 
 if TYPE_CHECKING:
-    from pytest_nm_eval.sources.forges import Forge
+    from pytest_nm_eval.sources.forges.api import Forge
 
 
 @click.group("import")

@@ -1,9 +1,9 @@
 """Importing pull requests from a code host. Each host's module yields the records defined here."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, AwareDatetime
 
@@ -90,25 +90,3 @@ class Discussion(NamedTuple):
         reviewed = self.first_review_of(commit)
         titles = (title for end, title in sorted(self.old_titles) if end >= (reviewed or end))
         return next(titles, None)
-
-
-class Forge(Protocol):
-    """One repository on a code host. `name` is like OWNER/NAME, and `url` is that of the API."""
-
-    name: str
-    url: str
-    # What stands between the name and a pull request's number, such as `#`.
-    number_sign: str
-    # What the host calls a pull request.
-    noun: str
-
-    def close(self) -> None: ...
-
-    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
-        """Those with these numbers, or else all, the most recently active first."""
-
-    def discussion(self, pull: Pull) -> Discussion:
-        """Raises SkippedError if it cannot be read."""
-
-    def passed_checks(self, commit: str) -> set[str]:
-        """The apps whose checks of this commit all passed without a remark."""

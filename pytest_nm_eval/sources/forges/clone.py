@@ -128,19 +128,18 @@ class Clone:
         # After a fast-forward, that parent would be a commit of the pull request itself.
         if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):
             tips.append(f"{pull.merge_commit}^")
-        return self._fork(commit, tips) or self._fork(commit, self._branches(pull.base_branch))
+        if (fork := self._fork(commit, tips)) or not re.fullmatch(r"\w[\w./+-]*", pull.base_branch):
+            return fork
+        refs = (f"refs/heads/{pull.base_branch}", f"refs/remotes/*/{pull.base_branch}")
+        branches = self.git.text("for-each-ref", "--format=%(objectname)", *refs)
+        return self._fork(commit, branches.split())
 
     def _fork(self, commit: str, tips: list[str]) -> str | None:
+        """The newest commit that `commit` shares with any of the tips, other than itself."""
         forks = {self.git.merge_base(tip, commit) or commit for tip in tips} - {commit}
         if len(forks) > 1:
             return self.git.text("merge-base", commit, *sorted(forks))
         return next(iter(forks), None)
-
-    def _branches(self, name: str) -> list[str]:
-        if not re.fullmatch(r"\w[\w./+-]*", name):
-            return []
-        patterns = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
-        return self.git.text("for-each-ref", "--format=%(objectname)", *patterns).split()
 
     def _has(self, commit: str) -> bool:
         if not commit or commit in self._fetch_errors:
@@ -205,9 +204,7 @@ class LaterChanges:
 
 def _remote_of(git: Git, name: str) -> str:
     """The remote whose URL ends in OWNER/NAME. In a clone of a fork, that is not `origin`."""
-    urls = dict(
-        line.split()[:2] for line in git.text("remote", "-v").splitlines() if line.split()[1:]
-    )
+    urls = dict(re.findall(r"^(\S+)\t(\S+)", git.text("remote", "-v"), re.MULTILINE))
     ending = re.compile(rf"[:/]{re.escape(name)}(\.git)?/?\Z", re.IGNORECASE)
     likely = [remote for remote, url in urls.items() if ending.search(url)]
     remote = next((r for r in (*likely, "origin", *urls) if r in urls and r[0] != "-"), None)

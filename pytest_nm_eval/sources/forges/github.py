@@ -6,38 +6,19 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, TypeVar, cast
 from urllib.parse import urljoin, urlsplit
 
 import requests
 from github import Auth, Github, GithubException, GithubRetry
 from github.PaginatedList import PaginatedList
-from github.Requester import Requester
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.parsers.tool_formats import lines_of
-from pytest_nm_eval.sources.forges import (
-    Comment,
-    Discussion,
-    Pull,
-    ReviewThread,
-    SkippedError,
-)
-from pytest_nm_eval.sources.forges.api import (
-    DEFAULT_WAIT,
-    TIMEOUT,
-    ForbiddenError,
-    NotFoundError,
-    checked_api_url,
-    checked_token,
-    masked,
-    no_answer,
-    other_host,
-    wait_for_rate_limit,
-)
+from pytest_nm_eval.sources.forges import Comment, Discussion, Pull, ReviewThread, SkippedError, api
+from pytest_nm_eval.sources.forges.api import ForbiddenError, Forge, NotFoundError, read_or_skip
 from pytest_nm_eval.text import one_line
 
 _Said = TypeVar("_Said", bound=Comment)
@@ -54,36 +35,48 @@ _SAME_BOT = {"copilot-pull-request-reviewer": "copilot"}
 # Copilot's coding agent has the same login as its reviewer.
 _CODING_AGENT_ID, _CODING_AGENT = 198982749, "copilot-swe-agent"
 _DELETED_ACCOUNT = "ghost"
+_LOG_IN = "set GH_TOKEN or run `gh auth login`"
+_NEEDS_ACCESS = "the token needs read access to pull requests"
 
 
-class GitHub:
-    """The repository OWNER/NAME as a `Forge`. `tell` is told of each wait. Close it after use."""
+class GitHub(Forge):
+    """The repository OWNER/NAME, read with PyGithub's paging and retries. Close it after use."""
 
-    number_sign, noun = "#", "pull request"
+    host, noun, number_sign = "GitHub", "pull request", "#"
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
-        self.name, self.url = name.strip().removesuffix(".git"), checked_api_url(url)
-        if not _REPOSITORY.fullmatch(self.name):
+        name, url = name.strip().removesuffix(".git"), api.checked_api_url(url)
+        if not _REPOSITORY.fullmatch(name):
             raise NmEvalError(f"{one_line(name, 60)!r} should be OWNER/NAME")
-        self._api, self._root = _Api(self.url, tell), f"/repos/{self.name}"
+        token = find_token(url)
+        advice = "" if token else " A token in GH_TOKEN raises it."
+        super().__init__(name, url, token, lambda line: tell(line + advice))
+        self._root = f"/repos/{name}"
+        if_hidden = "the token may read it" if token else f"if it is private, {_LOG_IN}"
+        self._errors = {
+            401: (NmEvalError, f"the token is refused, so {_LOG_IN} again" if token else _LOG_IN),
+            403: (ForbiddenError, _NEEDS_ACCESS if token else _LOG_IN),
+            **dict.fromkeys((404, 410), (NotFoundError, f"check the name, and {if_hidden}")),
+        }
+        self._client = Github(
+            base_url=url,
+            auth=Auth.Token(token) if token else None,
+            timeout=api.TIMEOUT,
+            user_agent="pytest-nm-eval",
+            per_page=100,
+            retry=_retry(self),
+            seconds_between_requests=None,
+        ).requester
+        # Every page is fetched by this method, and PyGithub's own follows links to other hosts.
+        cast(Any, self._client).requestJsonAndCheck = self._request
 
     def close(self) -> None:
-        self._api.close()
-
-    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
-        path = f"{self._root}/pulls"
-        named = [self._api.requestJsonAndCheck("GET", f"{path}/{n}")[1] for n in numbers]
-        for row in named or self._api.rows(f"{path}?state=all&sort=updated&direction=desc"):
-            pull = _pull_request(row)
-            if not (since and pull.updated_at and pull.updated_at < since):
-                yield pull
-            elif not named:
-                return
+        self._client.close()
 
     def discussion(self, pull: Pull) -> Discussion:
         def rows(section: str, name: str) -> list[Any]:
             try:
-                found = list(self._api.rows(f"{self._root}/{section}/{pull.number}/{name}"))
+                found = list(self._rows(f"{self._root}/{section}/{pull.number}/{name}"))
             except NotFoundError as error:
                 if (section, name) == ("pulls", "comments"):
                     raise SkippedError("GitHub does not find its comments") from error
@@ -112,11 +105,63 @@ class GitHub:
     def passed_checks(self, commit: str) -> set[str]:
         passed, failed = set[str](), set[str]()
         with suppress(NotFoundError, ForbiddenError):  # not every token may read checks
-            for run in self._api.rows(f"{self._root}/commits/{commit}/check-runs", "check_runs"):
+            for run in self._rows(f"{self._root}/commits/{commit}/check-runs", "check_runs"):
                 annotations = part(run, "output", "annotations_count")
                 is_clean = run.get("conclusion") == "success" and not annotations
                 (passed if is_clean else failed).add(str(part(run, "app", "slug")))
         return passed - failed
+
+    def _pulls(self, numbers: Sequence[int]) -> Iterator[Pull]:
+        path = f"{self._root}/pulls"
+        named = [self._request("GET", f"{path}/{number}")[1] for number in numbers]
+        rows = named or self._rows(f"{path}?state=all&sort=updated&direction=desc")
+        return map(_pull_request, rows)
+
+    def _rows(self, path: str, key: str = "items") -> Iterator[Any]:
+        """The rows of a list, or of the list under `key`. A page is fetched when it is needed."""
+        pages: dict[str, Any] = {}
+
+        def plain_row(_: object, headers: dict[str, str], row: Any) -> Any:
+            if not isinstance(row, dict):
+                raise TypeError(row)
+            if pages.setdefault(headers.get("link", ""), headers) is not headers:
+                raise NmEvalError(f"{self.url}{path}: its pages lead in a circle")
+            return row
+
+        try:
+            yield from PaginatedList(cast(Any, plain_row), self._client, path, None, list_item=key)
+        except TypeError as error:
+            problem = "the answer is no list; check --api-url"
+            raise NmEvalError(f"{self.url}{path}: {problem}") from error
+
+    def _request(self, verb: str, url: str, parameters: Any = None, headers: Any = None) -> Any:
+        """The headers and the value of the answer. It follows redirects within the API alone."""
+        for _ in range(_MAX_REDIRECTS):
+            if not url.lower().startswith(("/", f"{self.url.lower()}/")):
+                raise self.other_host()
+            path = url if url.startswith("/") else self._masked(url[len(self.url) :])
+            try:
+                status, got, text = self._client.requestJson(verb, path, parameters, dict(_HEADERS))
+            except GithubException as error:  # a 403 that is no rate limit
+                raise self._error(error.status, error.data, path) from None
+            except requests.RequestException as error:
+                raise self._no_answer(error) from error
+            except RuntimeError as error:  # a 301 to another host
+                raise self.other_host() from error
+            if status == requests.codes.ok:
+                return got, parse_json(self._masked(text), f"the answer of {self.url}{path}")
+            if status // 100 != 3 or "location" not in got:
+                break
+            url = urljoin(self.url + path, got["location"])
+        body = None
+        with suppress(NmEvalError):
+            body = parse_json(text, path)
+        raise self._error(status, body, path)
+
+    def _error(self, status: int, body: Any, path: str) -> NmEvalError:
+        message = str(part(body, "message") or "")
+        meant = 429 if self._client.isRateLimitError(message) else status
+        return self._refusal(self.url + path.partition("?")[0], meant, f"{status} {message}")
 
 
 def _account(row: Any) -> dict[str, Any]:
@@ -153,10 +198,7 @@ def _pull_request(row: Any) -> Pull:
 def _comment(kind: type[_Said], row: dict[str, Any], **fields: Any) -> _Said:
     when = row.get("submitted_at") or row.get("created_at")
     shared = {"body": row.get("body"), "commit": row.get("commit_id"), "time": when}
-    try:
-        return kind.read(_account(row) | shared | fields, "a comment from GitHub")
-    except NmEvalError as error:
-        raise SkippedError(str(error)) from error
+    return read_or_skip(kind, _account(row) | shared | fields, "a comment from GitHub")
 
 
 def _thread(row: dict[str, Any]) -> ReviewThread:
@@ -185,102 +227,14 @@ def _summary(row: dict[str, Any], comments: list[dict[str, Any]]) -> Comment | N
     # A review's `commit_id` can move with a force push, and that of its comments does not.
     opened_at = [c.get("original_commit_id") for c in own if c.get("in_reply_to_id") is None]
     if opened_at:
-        return (
-            summary if summary.commit in opened_at else _comment(Comment, row, commit=opened_at[0])
-        )
+        is_in_place = summary.commit in opened_at
+        return summary if is_in_place else _comment(Comment, row, commit=opened_at[0])
     # GitHub wraps each reply in a review of its own. A workflow's bare approval has read no code.
     needs_words = own or summary.author == "github-actions"
     return None if needs_words and not summary.body.strip() else summary
 
 
-class _Api(Requester):
-    """Makes GET requests, with PyGithub's paging and retries."""
-
-    def __init__(self, url: str, tell: Callable[[str], None]) -> None:
-        token = find_token(url)
-        advice = "" if token else " A token in GH_TOKEN raises it."
-        client = Github(
-            base_url=url,
-            auth=Auth.Token(token) if token else None,
-            timeout=TIMEOUT,
-            user_agent="pytest-nm-eval",
-            per_page=100,
-            retry=_retry(lambda line: tell(line + advice)),
-            seconds_between_requests=None,
-        )
-        super().__init__(**client.requester.kwargs)
-        self._token = token
-
-    def rows(self, path: str, key: str = "items") -> Iterator[Any]:
-        """The rows of a list, or of the list under `key`. A page is fetched when it is needed."""
-        pages: dict[str, Any] = {}
-
-        def plain_row(_: Requester, headers: dict[str, str], row: Any) -> Any:
-            if not isinstance(row, dict):
-                raise TypeError(row)
-            if pages.setdefault(headers.get("link", ""), headers) is not headers:
-                raise NmEvalError(f"{self.base_url}{path}: its pages lead in a circle")
-            return row
-
-        try:
-            yield from PaginatedList(cast(Any, plain_row), self, path, None, list_item=key)
-        except TypeError as error:
-            problem = "the answer is no list; check --api-url"
-            raise NmEvalError(f"{self.base_url}{path}: {problem}") from error
-
-    def requestJsonAndCheck(  # type: ignore[override]
-        self, verb: str, url: str, parameters: Any = None, headers: Any = None
-    ) -> tuple[dict[str, Any], Any]:
-        """Every page comes through here. PyGithub's own version follows links to other hosts."""
-        for _ in range(_MAX_REDIRECTS):
-            path = url if url.startswith("/") else self._own_path(url)
-            status, answered, text = self._send(path, parameters)
-            if status == requests.codes.ok:
-                return answered, parse_json(text, f"the answer of {self.base_url}{path}")
-            if status // 100 != 3 or "location" not in answered:
-                break
-            url = urljoin(self.base_url + path, answered["location"])
-        body = None
-        with suppress(NmEvalError):
-            body = parse_json(text, path)
-        raise self._error(status, body, path)
-
-    def _send(self, path: str, parameters: Any) -> tuple[int, dict[str, Any], str]:
-        try:
-            status, headers, text = self.requestJson("GET", path, parameters, dict(_HEADERS))
-        except GithubException as error:  # a 403 that is no rate limit
-            raise self._error(error.status, error.data, path) from None
-        except requests.RequestException as error:
-            raise no_answer(self.base_url, error) from error
-        except RuntimeError as error:  # a 301 to another host
-            raise other_host(self.base_url) from error
-        return status, headers, masked(text, self._token)
-
-    def _own_path(self, url: str) -> str:
-        if not url.lower().startswith(f"{self.base_url.lower()}/"):
-            raise other_host(self.base_url)
-        return masked(url[len(self.base_url) :], self._token)
-
-    def _error(self, status: int, body: Any, path: str) -> NmEvalError:
-        where = self.base_url + path.partition("?")[0]
-        log_in = "set GH_TOKEN or run `gh auth login`"
-        if status in (requests.codes.not_found, requests.codes.gone):
-            way_out = "the token may read it" if self._token else f"if it is private, {log_in}"
-            return NotFoundError(f"{where}: not found; check the name, and {way_out}")
-        message = masked(str(part(body, "message") or ""), self._token)
-        said = one_line(f"{status} {message}", 200)
-        if status == requests.codes.too_many_requests or self.isRateLimitError(message):
-            return NmEvalError(f"{where}: {said}; try again later")
-        if status == requests.codes.forbidden:
-            way_out = "the token needs read access to pull requests" if self._token else log_in
-            return ForbiddenError(f"{where}: {said}; {way_out}")
-        way_out = "check --api-url" if status < 500 else "try again later"
-        if status == requests.codes.unauthorized:
-            way_out = f"the token is refused, so {log_in} again" if self._token else log_in
-        return NmEvalError(f"{where}: {said}; {way_out}")
-
-
-def _retry(announce: Callable[[str], None]) -> GithubRetry:
+def _retry(forge: Forge) -> GithubRetry:
     """PyGithub's retries, which by themselves would wait silently and for any length of time."""
 
     class AnnouncedRetry(GithubRetry):
@@ -295,9 +249,9 @@ def _retry(announce: Callable[[str], None]) -> GithubRetry:
             seconds = self.get_backoff_time()
             if response and response.status < 500:
                 after = response.headers.get("Retry-After", "")
-                default = DEFAULT_WAIT if response.status == 429 else 1
+                default = api.DEFAULT_WAIT if response.status == 429 else 1
                 seconds = float(after) if after.isdecimal() else max(seconds, default)
-                wait_for_rate_limit("GitHub", seconds, announce)
+                forge.wait_for_rate_limit(seconds)
             else:
                 time.sleep(seconds)
 
@@ -311,8 +265,8 @@ def find_token(api_url: str) -> str | None:
     """The token in the variables that `gh` reads, or else that of its login to this host."""
     host = urlsplit(api_url).netloc.lower().removeprefix("api.")
     for name in _VARIABLES if host == "github.com" else (*_ENTERPRISE_VARIABLES, *_VARIABLES):
-        if token := os.environ.get(name, "").strip():
-            return checked_token(token, name)
+        if token := api.checked_token(os.environ.get(name, ""), name):
+            return token
     try:
         done = subprocess.run(
             ["gh", "auth", "token", "--hostname", host],
@@ -323,5 +277,4 @@ def find_token(api_url: str) -> str | None:
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    token = done.stdout.decode(errors="replace").strip()
-    return checked_token(token, "`gh auth token`") if token else None
+    return api.checked_token(done.stdout.decode(errors="replace"), "`gh auth token`")

@@ -27,22 +27,17 @@ from pytest_nm_eval.sources.forges import (
     Pull,
     ReviewThread,
     SkippedError,
+    api,
 )
-from pytest_nm_eval.sources.forges.api import (
-    DEFAULT_WAIT,
-    TIMEOUT,
-    ForbiddenError,
-    NotFoundError,
-    checked_api_url,
-    checked_token,
-    masked,
-    no_answer,
-    other_host,
-    wait_for_rate_limit,
-)
+from pytest_nm_eval.sources.forges.api import ForbiddenError, Forge, NotFoundError, read_or_skip
 from pytest_nm_eval.text import one_line
 
 _RETRIES = 4
+_LOG_IN = "set GITLAB_TOKEN to a token with the scope read_api"
+_ERRORS = {
+    **dict.fromkeys((401, 403), (ForbiddenError, _LOG_IN)),
+    404: (NotFoundError, f"check the name and --api-url, or {_LOG_IN}"),
+}
 _PROJECT = re.compile(r"\w[\w.+-]{0,254}(?:/\w[\w.+-]{0,254}){1,21}", re.ASCII)
 # The accounts of access tokens, and review bots that GitLab may take for people.
 _BOT_LOGIN = re.compile(
@@ -72,36 +67,26 @@ class _Note(TypedRecord):
     position: Mapping[str, Any] = {}
 
 
-class GitLab:
-    """The project GROUP/PROJECT as a `Forge`. `tell` is told of each wait. Close it after use."""
+class GitLab(Forge):
+    """The project GROUP/PROJECT, read with python-gitlab. Close it after use."""
 
-    number_sign, noun = "!", "merge request"
+    host, noun, number_sign, _errors = "GitLab", "merge request", "!", _ERRORS
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
-        self.name = name.strip().strip("/").removesuffix(".git")
-        self.url = checked_api_url(url, "https://HOST").removesuffix("/api/v4")
-        if not _PROJECT.fullmatch(self.name):
+        name = name.strip().strip("/").removesuffix(".git")
+        url = api.checked_api_url(url, "https://HOST").removesuffix("/api/v4")
+        if not _PROJECT.fullmatch(name):
             raise NmEvalError(f"{one_line(name, 60)!r} should be GROUP/PROJECT")
-        token = os.environ.get("GITLAB_TOKEN", "").strip()
-        self._token = checked_token(token, "GITLAB_TOKEN") if token else None
-        session = _Session(self.url, tell)
+        token = api.checked_token(os.environ.get("GITLAB_TOKEN", ""), "GITLAB_TOKEN")
+        super().__init__(name, url, token, tell)
         self._client = Gitlab(
-            self.url, self._token, timeout=TIMEOUT, user_agent="pytest-nm-eval", session=session
+            url, token, timeout=api.TIMEOUT, user_agent="pytest-nm-eval", session=_Session(self)
         )
-        self._root = f"/projects/{quote(self.name, safe='')}/merge_requests"
+        self._root = f"/projects/{quote(name, safe='')}/merge_requests"
         self._is_bot: dict[str, bool] = {}
 
     def close(self) -> None:
         self._client.session.close()
-
-    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
-        named = [self._get(f"{self._root}/{number}")[0] for number in numbers]
-        for row in named or self._rows(self._root, state="all", order_by="updated_at", sort="desc"):
-            pull = _merge_request(row)
-            if not (since and pull.updated_at and pull.updated_at < since):
-                yield pull
-            elif not named:
-                return
 
     def discussion(self, pull: Pull) -> Discussion:
         path = f"{self._root}/{pull.number}"
@@ -111,11 +96,8 @@ class GitLab:
             pushes = list(self._rows(f"{path}/versions")) if has_remarks else []
         except NotFoundError as error:
             raise SkippedError("GitLab does not find its comments or versions") from error
-        try:
-            notes = [_Note.read(row, "a note from GitLab") for row in rows if row]
-            versions = [_Version.read(row, "a diff version from GitLab") for row in pushes]
-        except NmEvalError as error:
-            raise SkippedError(str(error)) from error
+        notes = [read_or_skip(_Note, row, "a note from GitLab") for row in rows if row]
+        versions = [read_or_skip(_Version, row, "a diff version from GitLab") for row in pushes]
         versions.sort(key=lambda version: version.created_at)
         threads, conversation = [], []
         bases = {version.head_commit_sha: version.base_commit_sha for version in versions}
@@ -142,9 +124,10 @@ class GitLab:
         bots = frozenset(login.lower() for login, is_bot in self._is_bot.items() if is_bot)
         return Discussion(threads, [], conversation, old_titles, bots, bases=bases)
 
-    def passed_checks(self, commit: str) -> set[str]:
-        """A passed job does not say which bot read the change."""
-        return set()
+    def _pulls(self, numbers: Sequence[int]) -> Iterator[Pull]:
+        named = [self._get(f"{self._root}/{number}")[0] for number in numbers]
+        rows = named or self._rows(self._root, state="all", order_by="updated_at", sort="desc")
+        return map(_merge_request, rows)
 
     def _account(self, author: Mapping[str, Any]) -> dict[str, Any]:
         login = str(author.get("username") or "ghost")
@@ -163,10 +146,8 @@ class GitLab:
         for page in itertools.count(1):
             rows, has_next = self._get(path, **query, page=page, per_page=100)
             if not isinstance(rows, list) or rows == before:
-                problem = (
-                    "its pages lead in a circle" if rows == before else "the answer is no list"
-                )
-                raise NmEvalError(f"{self._client.api_url}{path}: {problem}; check --api-url")
+                why = "its pages lead in a circle" if rows == before else "the answer is no list"
+                raise NmEvalError(f"{self._client.api_url}{path}: {why}; check --api-url")
             yield from (before := rows)
             if not has_next:
                 return
@@ -178,45 +159,32 @@ class GitLab:
         try:
             answer = self._client.http_request("get", path, query, obey_rate_limit=False, **retries)
         except GitlabError as error:
-            raise self._error(error, where) from None
+            raise self._refusal(where, error.response_code or 0, str(error)) from None
         except requests.RequestException as error:
-            raise no_answer(self.url, error) from error
-        text = masked(answer.content.decode(errors="replace"), self._token)
+            raise self._no_answer(error) from error
+        text = self._masked(answer.content.decode(errors="replace"))
         has_next = bool(answer.headers.get("X-Next-Page") or "next" in answer.links)
         return parse_json(text, f"the answer of {where}"), has_next
-
-    def _error(self, error: GitlabError, where: str) -> NmEvalError:
-        status = error.response_code or 0
-        access = "set GITLAB_TOKEN to a token with the scope read_api"
-        if status == requests.codes.not_found:
-            return NotFoundError(f"{where}: not found; check the name and --api-url, or {access}")
-        said = one_line(masked(str(error), self._token), 200)
-        if status in (requests.codes.unauthorized, requests.codes.forbidden):
-            return ForbiddenError(f"{where}: {said}; {access}")
-        is_passing = status >= 500 or status == requests.codes.too_many_requests
-        return NmEvalError(
-            f"{where}: {said}; {'try again later' if is_passing else 'check --api-url'}"
-        )
 
 
 class _Session(requests.Session):
     """Stays at one address, and waits out a rate limit, which python-gitlab would do silently."""
 
-    def __init__(self, url: str, tell: Callable[[str], None]) -> None:
+    def __init__(self, forge: Forge) -> None:
         super().__init__()
-        self._url, self._tell = url, tell
-        self._prefix = str(requests.Request("GET", f"{url}/").prepare().url)
+        self._forge = forge
+        self._prefix = str(requests.Request("GET", f"{forge.url}/").prepare().url)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         if not str(request.url).startswith(self._prefix):
-            raise other_host(self._url)
+            raise self._forge.other_host()
         for _ in range(_RETRIES):
             answer = super().send(request, **options)
             if answer.status_code != requests.codes.too_many_requests:
                 return answer
             after, reset = (answer.headers.get(n, "") for n in ("Retry-After", "RateLimit-Reset"))
-            left = max(float(reset) - time.time(), 1) if reset.isdecimal() else DEFAULT_WAIT
-            wait_for_rate_limit("GitLab", float(after) if after.isdecimal() else left, self._tell)
+            left = max(float(reset) - time.time(), 1) if reset.isdecimal() else api.DEFAULT_WAIT
+            self._forge.wait_for_rate_limit(float(after) if after.isdecimal() else left)
         return super().send(request, **options)
 
 
@@ -273,7 +241,4 @@ def _thread(
         "end_line": last,
         "is_on_removed_line": is_removed,
     }
-    try:
-        return ReviewThread.read(said | fields, "a note from GitLab")
-    except NmEvalError as error:
-        raise SkippedError(str(error)) from error
+    return read_or_skip(ReviewThread, said | fields, "a note from GitLab")

@@ -23,7 +23,8 @@ from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.sources.forges import Discussion, Forge, Pull, ReviewThread, SkippedError
+from pytest_nm_eval.sources.forges import Discussion, Pull, SkippedError
+from pytest_nm_eval.sources.forges.api import Forge
 from pytest_nm_eval.sources.forges.bots import BotReviews
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.comments import is_person_remark, proposal_of
@@ -100,8 +101,8 @@ class Importer:
     def __init__(
         self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool, paths: PathPrefixes
     ) -> None:
-        self._paths = paths
-        self._forge, self._corpus, self._clone = forge, corpus, Clone(git, forge.name, fetch=fetch)
+        self._forge, self._corpus, self._paths = forge, corpus, paths
+        self._clone = Clone(git, forge.name, fetch=fetch)
         # The pull requests read so far, by number, also after an error.
         self.done: dict[int, PullOutcome] = {}
 
@@ -149,15 +150,17 @@ class Importer:
             return outcome.model_copy(update={"skipped": [str(reason)]})
         threads = [self._clone.as_opened(thread) for thread in discussion.threads]
         discussion = discussion._replace(threads=threads)
-        reviews = BotReviews(pull, discussion, self._clone)
-        for commit, remarks in self._commented_commits(discussion, reviews).items():
+        reviews, bases = BotReviews(pull, discussion, self._clone), discussion.bases
+        threads = [thread for thread in threads if self._paths.holds(thread.path)]
+        threads = [one for one in threads if one.is_bot or is_person_remark(one, discussion)]
+        commits = [*(thread.commit for thread in threads), *reviews.commits_with_findings()]
+        for commit in dict.fromkeys(commits):
+            remarks = [one for one in threads if one.commit == commit and not one.is_bot]
             try:
                 change = self._change(pull, commit, discussion)
                 if not self._paths.touched_by(change.lines):
                     continue
-                later = (
-                    self._clone.later(pull, change.commits, discussion.bases) if remarks else None
-                )
+                later = self._clone.later(pull, change.commits, bases) if remarks else None
                 offered = filter(None, (proposal_of(one, self._clone, later) for one in remarks))
                 by_bot = reviews.of(commit, list(change.lines), self._forge.passed_checks(commit))
                 self._write(change, list(offered), by_bot, outcome)
@@ -166,18 +169,6 @@ class Importer:
             except GitError as error:
                 outcome.skipped.append(f"the clone lacks history of {commit[:10]}: {error}")
         return outcome
-
-    def _commented_commits(
-        self, discussion: Discussion, reviews: BotReviews
-    ) -> dict[str, list[ReviewThread]]:
-        """Each commit in which a person or a bot found something, with the people's threads."""
-        commits: dict[str, list[ReviewThread]] = {}
-        for thread in (one for one in discussion.threads if self._paths.holds(one.path)):
-            if is_person_remark(thread, discussion):
-                commits.setdefault(thread.commit, []).append(thread)
-            elif thread.is_bot:
-                commits.setdefault(thread.commit, [])
-        return commits | {c: [] for c in reviews.commits_with_findings() if c not in commits}
 
     def _change(self, pull: Pull, commit: str, discussion: Discussion) -> ReviewedChange:
         if not commit:

@@ -128,9 +128,8 @@ class _MarkupStripper:
                 paragraphs.append("".join(self._inline(token)))
         said = (one.strip() for one in paragraphs if _LEADING_LABELS.sub("", f"{one}\n"))
         text = _tidied(_FOOTER.sub("", "\n\n".join(said)))
-        return CommentText(
-            _LEADING_LABELS.sub("", f"{text}\n").strip(), "\n".join(code).strip("\n")
-        )
+        text = _LEADING_LABELS.sub("", f"{text}\n").strip()
+        return CommentText(text, "\n".join(code).strip("\n"))
 
     def _inline(self, paragraph: Token) -> Iterator[str]:
         for token in paragraph.children or ():
