@@ -82,14 +82,13 @@ class ChangeWords:
         """
         if sum(piece.repeated for piece in pieces) < _PIECES_IN_A_COPY:
             return set()
-        return set(chain(*self._copies(pieces), *_word_lists(pieces)))
-
-    def _copies(self, pieces: Sequence[Piece]) -> Iterator[range]:
+        quoted = set(chain.from_iterable(_word_lists(pieces)))
         owners = [index for index, piece in enumerate(pieces) for _ in piece.stems]
         for run in self._copied([stem for piece in pieces for stem in piece.stems]):
             copy = owners[run]
             if len(copy) >= _STEMS_IN_A_COPY and len(set(copy)) >= _PIECES_IN_A_COPY:
-                yield range(copy[0], copy[-1] + 1)
+                quoted.update(range(copy[0], copy[-1] + 1))
+        return quoted
 
     def _copied(self, stems: Sequence[str]) -> Iterator[slice]:
         known = map(self.triples.__contains__, _triples(stems))

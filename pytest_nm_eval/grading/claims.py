@@ -78,7 +78,6 @@ _SENTENCE_END = re.compile(r"[.!]+(?:\s|$)|(?<=\?)\s|[\n\u3002\uff01]")
 _CLAUSE_END = re.compile(r"[,;:()\u2013\u2014\u3001\uff0c]| -+ |\b(?:and|so|thus|therefore)\b")
 _LONGEST_CLAUSE = 200
 
-
 # A word that a review puts around this many different quotes is part of a template.
 _USES_OF_A_TEMPLATE = 3
 _OWN_WORDS_TO_EXPLAIN = 3
@@ -175,10 +174,8 @@ class FindingClaim:
 def claims_of(findings: Sequence[Finding], change: ChangeWords) -> list[FindingClaim]:
     """Each finding's claim. Without the change, every word counts as the finding's own."""
     if not change.words:
-        return [
-            FindingClaim(f, Text.of(f.description, f.cause, f.fix), is_all_clear(f))
-            for f in findings
-        ]
+        whole = ((f, Text.of(f.description, f.cause, f.fix)) for f in findings)
+        return [FindingClaim(finding, text, is_all_clear(finding)) for finding, text in whole]
     texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
     read = {text: [_Sentence(s, change) for s in sentences_in(text)] for text in texts}
     template = _template_words(sentence for sentences in read.values() for sentence in sentences)
@@ -207,11 +204,8 @@ class _Sentence:
         """
         quoted = self._quoted
         if self.own <= template:
-            quoted = {
-                i
-                for i, piece in enumerate(self._pieces)
-                if not piece.stems or not self.repeated.isdisjoint(piece.stems)
-            }
+            is_own = (p.stems and self.repeated.isdisjoint(p.stems) for p in self._pieces)
+            quoted = {index for index, stays in enumerate(is_own) if not stays}
         kept: list[Piece] = []
         text, start = "", 0
         for index, piece in enumerate(self._pieces):
@@ -236,9 +230,8 @@ def _template_words(sentences: Iterable[_Sentence]) -> set[str]:
         for stem in sentence.own:
             by_stem[stem].add(sentence.repeated)
     phrases = (phrase for phrase, bits in by_phrase.items() if len(phrase) > 1 and len(bits) > 1)
-    return {stem for stem, bits in by_stem.items() if len(bits) >= _USES_OF_A_TEMPLATE}.union(
-        *phrases
-    )
+    stems = {stem for stem, bits in by_stem.items() if len(bits) >= _USES_OF_A_TEMPLATE}
+    return stems.union(*phrases)
 
 
 def _claim(finding: Finding, read: dict[str, list[_Sentence]], template: set[str]) -> FindingClaim:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.grading.grader import Context, echo_of, grade_safely
@@ -21,25 +20,19 @@ _CHARACTERS_QUOTED = 600
 _COMPLAINTS = Path(__file__).with_name("stock_complaints.txt").read_text("utf-8").splitlines()
 
 
-class _Hunk(NamedTuple):
-    file: str
-    # Its added lines, or the removed ones if it adds none.
-    lines: list[DiffLine]
-
-
 def _echo(diff: str, intent: str) -> Iterator[Finding]:
     """Each added line, printed back."""
-    for hunk in _hunks(diff):
-        for line in hunk.lines:
+    for file, lines in _hunks(diff):
+        for line in lines:
             if line.kind == "added" and _NAME.search(line.text):
-                yield _finding(hunk.file, line.position, line.text.strip()[:_CHARACTERS_QUOTED])
+                yield _finding(file, line.position, line.text.strip()[:_CHARACTERS_QUOTED])
 
 
 def _intent(diff: str, intent: str) -> Iterator[Finding]:
     """The intent, once for each changed file."""
     first_lines: dict[str, int] = {}
-    for hunk in _hunks(diff) if intent.strip() else ():
-        first_lines.setdefault(hunk.file, hunk.lines[0].position)
+    for file, lines in _hunks(diff) if intent.strip() else ():
+        first_lines.setdefault(file, lines[0].position)
     for file, line in first_lines.items():
         yield _finding(file, line, intent.strip()[: limits.TEXT_CHARACTERS])
 
@@ -47,10 +40,10 @@ def _intent(diff: str, intent: str) -> Iterator[Finding]:
 def _stock(diff: str, intent: str) -> Iterator[Finding]:
     """Each stock complaint at each hunk, about the names in that hunk."""
     subjects = []
-    for hunk in _hunks(diff):
-        names = dict.fromkeys(_NAME.findall("\n".join(line.text for line in hunk.lines)))
+    for file, lines in _hunks(diff):
+        names = dict.fromkeys(_NAME.findall("\n".join(line.text for line in lines)))
         if subject := " ".join(list(names)[:_NAMES_IN_A_COMPLAINT])[:_CHARACTERS_QUOTED]:
-            subjects.append((hunk.file, hunk.lines[0].position, subject))
+            subjects.append((file, lines[0].position, subject))
     # Complaint by complaint, so that a review cut off at the limit has still been everywhere.
     for complaint in _COMPLAINTS:
         for file, line, subject in subjects:
@@ -88,9 +81,9 @@ def _finding(file: str, line: int, text: str) -> Finding:
     return Finding(file=file, line=max(line, 1), severity="warning", description=text)
 
 
-def _hunks(diff: str) -> Iterator[_Hunk]:
+def _hunks(diff: str) -> Iterator[tuple[str, list[DiffLine]]]:
+    """Each hunk's file with its added lines, or with the removed ones if it adds none."""
     for file, lines in diff_files(diff).items():
         for _, rows in groupby(lines, lambda line: line.kind == "about"):
-            changed = [line for line in rows if line.kind in ("added", "removed")]
-            if changed:
-                yield _Hunk(file, [line for line in changed if line.kind == "added"] or changed)
+            if changed := [line for line in rows if line.kind in ("added", "removed")]:
+                yield file, [line for line in changed if line.kind == "added"] or changed

@@ -183,7 +183,7 @@ def propose(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]
         for reading in readings(sentences(label.description)):
             passages, cosine, vagueness, _ = index.compare(reading, _THRESHOLD)
             owners = index.finding_of[passages]
-            clear = _reaches(cosine, vagueness, thresholds[owners])
+            clear = cosine >= thresholds[owners] + IF_VAGUE * vagueness
             np.maximum.at(best, owners[clear], cosine[clear])
         for f, likeness in near_equals(plain(label.description), texts):
             if not here.in_other_file(places[f]):
@@ -198,7 +198,7 @@ def shared_words(label: Gold, finding: Finding) -> list[str]:
     best, shared = 0.0, None
     for reading in readings(sentences(label.description)):
         passages, cosine, vagueness, _ = index.compare(reading, threshold)
-        scores = cosine * _reaches(cosine, vagueness, threshold)
+        scores = cosine * (cosine >= threshold + IF_VAGUE * vagueness)
         if scores.max(initial=0) > best:
             best, shared = scores.max(), index.shared_terms(reading, passages[scores.argmax()])
     return list(shared_tokens(label, finding)) if shared is None else weightiest_first(shared)
@@ -211,10 +211,6 @@ def weightiest_first(terms: Iterable[Term]) -> list[str]:
 def _sentences_of(finding: Finding) -> list[Terms]:
     texts = (finding.description, finding.cause, finding.fix)
     return [sentence for text in texts for sentence in sentences(text)]
-
-
-def _reaches(cosine: Numbers, vagueness: Numbers, threshold: Numbers | float) -> NDArray[np.bool_]:
-    return cosine >= threshold + IF_VAGUE * vagueness
 
 
 def readings(said: Sequence[Terms]) -> list[Terms]:

@@ -227,13 +227,16 @@ class PairScorer:
         return chance
 
     def _with_certainties(self, chance: Numbers) -> Numbers:
-        """Set what leaves no doubt to 0 or 1. Each line overrules those before it."""
+        """Set what leaves no doubt to 0 or 1. Each step overrules those before it."""
         verbatim = {f for _, f in self._verbatim}
         chance[:, [c.only_repeats and f not in verbatim for f, c in enumerate(self.claims)]] = 0
-        _set(chance, self.links[tiers.ID_NEARBY], 1)
+        for g, f, _ in self.links[tiers.ID_NEARBY]:
+            chance[g, f] = 1
         chance[:, [claim.all_clear for claim in self.claims]] = 0
-        _set(chance, self.links[tiers.EXACT_TEXT] + self.links[tiers.SAME_AS], 1)
-        _set(chance, tiers.denied_wordings(self.gold, self.findings), 0)
+        for g, f, _ in self.links[tiers.EXACT_TEXT] + self.links[tiers.SAME_AS]:
+            chance[g, f] = 1
+        for g, f, _ in tiers.denied_wordings(self.gold, self.findings):
+            chance[g, f] = 0
         return chance
 
 
@@ -336,11 +339,6 @@ def _best_of_the_other_rows(scores: Numbers) -> Numbers:
     ranked = np.sort(np.vstack([np.zeros(scores.shape[1]), scores]), axis=0)
     best: Numbers = np.where(scores == ranked[-1], ranked[-2], ranked[-1])
     return best
-
-
-def _set(chance: Numbers, links: Iterable[Link], value: float) -> None:
-    for g, f, _ in links:
-        chance[g, f] = value
 
 
 def _log_odds(chance: float) -> float:

@@ -93,18 +93,20 @@ def with_matches(result: Result, grader: Grader | None) -> Result:
 
 def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Result]:
     """The results. If one review of a case was scored without the diff, all of them are."""
-    lacking = {_case_under_grader(result) for result in results if result.score.without_change}
+    without = (result for result in results if result.score.without_change)
+    lacking = {(result.review.case_id, result.score.grader_version) for result in without}
 
-    def blind(result: Result) -> Result:
+    def alike(result: Result) -> Result:
         version = result.score.grader_version
-        if result.score.without_change or result.gold is None or not result.review.findings:
+        is_affected = (result.review.case_id, version) in lacking and result.review.findings
+        if not is_affected or result.score.without_change or result.gold is None:
             return result
         review = result.review.model_copy(update={"echo": None})
         grader = find_grader(version) or UnaskedGrader(version)
         again = grade_review(review, result.gold, grader, None, verdicts_of(result))
         return replace(result, score=again.score)
 
-    return [blind(r) if lacking and _case_under_grader(r) in lacking else r for r in results]
+    return list(map(alike, results) if lacking else results)
 
 
 def one_per_review(results: Iterable[Result], version: int | str | None = None) -> list[Result]:
@@ -128,7 +130,3 @@ def default_version(versions: Sequence[int | str]) -> int | str | None:
     """Of the graders that scored some results, the newest built-in one, else the first."""
     built_in = (grader.version for grader in reversed(BUILT_IN) if grader.version in versions)
     return next(built_in, versions[0] if versions else None)
-
-
-def _case_under_grader(result: Result) -> tuple[str, int | str]:
-    return result.review.case_id, result.score.grader_version

@@ -82,7 +82,8 @@ def sentences(text: str) -> list[Terms]:
 
 
 def split_sentences(text: str) -> list[str]:
-    text = _CAPITALISED.sub(_with_lost_full_stop, text[:_CHARACTERS_READ])
+    # A sentence often lacks its full stop, and only a "This" or "Please" shows where it ends.
+    text = _CAPITALISED.sub(lambda w: w[0] if _word(w[0]) else f". {w[0]}", text[:_CHARACTERS_READ])
     return _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
 
 
@@ -101,11 +102,6 @@ def joined(passage: Sequence[Terms]) -> Terms:
 def is_name(key: str) -> bool:
     """Whether the key is that of a whole identifier, such as `fetchUser` or `os.path`."""
     return key.startswith(_NAME_MARK)
-
-
-def _with_lost_full_stop(word: re.Match[str]) -> str:
-    """A finding often ends without a full stop, and only a "This" or "Please" shows where."""
-    return word[0] if _word(word[0]) else f". {word[0]}"
 
 
 def _collected(items: Iterable[tuple[str, Term]]) -> Terms:
@@ -174,11 +170,8 @@ def _stem(word: str) -> str:
 def _known_stems() -> tuple[set[str], set[str], dict[str, str]]:
     """The stems of the filler and the generic words, and the stem that each synonym counts as."""
     groups = [list(map(_stem, line.split())) for line in SYNONYMS.splitlines()]
-    return (
-        set(map(_stem, FILLER.split())),
-        set(map(_stem, GENERIC.split())),
-        {stem: group[0] for group in groups for stem in group},
-    )
+    filler, generic = (set(map(_stem, words.split())) for words in (FILLER, GENERIC))
+    return filler, generic, {stem: group[0] for group in groups for stem in group}
 
 
 def language_of(text: str) -> Language:

@@ -80,26 +80,20 @@ def choose(
     worths: dict[Pair, Worth] = {}
     reasons: dict[Pair, tuple[Tier, float]] = {}
     for position, (tier, links) in enumerate(proposals):
-        rank = 0 if tier.name in EXACT_TIERS else position
+        rank = 0 if (is_exact := tier.name in EXACT_TIERS) else position
         stronger, weaker = (0,) * rank, (0,) * (len(proposals) - rank - 1)
         for g, f, score in links:
             if (pair := (g, f)) not in worths:
                 amount = round(score * _SCORE_STEPS) if tier.by_score else 1
-                closeness = gold_places[g].closeness(finding_places[f])
-                tie_break = _tie_break(tier, closeness, true_issue[g])
+                closeness, is_true = gold_places[g].closeness(finding_places[f]), true_issue[g]
+                clearly_closer = min(closeness, SAME_LINE - NEAR_LINES) if tier.by_score else 0
+                # A tie goes to the matching that is worst for the reviewer, and then to the closer
+                # place. That fixes every count, so none depends on how scipy breaks a tie.
+                unflattering = -is_true, not is_true, -(is_true and is_exact)
+                tie_break = clearly_closer, *unflattering, closeness
                 worths[pair] = (*stronger, amount, *weaker, *tie_break)
                 reasons[pair] = tier, score
     return [(pair, *reasons[pair]) for pair in assign(worths)]
-
-
-def _tie_break(tier: Tier, closeness: int, true_issue: bool) -> Worth:
-    """A tie goes to the matching that is worst for the reviewer, and then to the closer place.
-
-    That fixes every count, so none depends on how scipy breaks a tie.
-    """
-    clearly_closer = min(closeness, SAME_LINE - NEAR_LINES) if tier.by_score else 0
-    unflattering = -true_issue, not true_issue, -(true_issue and tier.name in EXACT_TIERS)
-    return clearly_closer, *unflattering, closeness
 
 
 def by_content(remarks: Sequence[Remark]) -> list[int]:
@@ -125,10 +119,6 @@ def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[
         file, text = Place.of(label).file, plain(label.description)
         if file and text:
             yield from ((g, f, 1.0) for f in saying[file, text])
-
-
-def _known_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
-    return _worded_as([label.same_as for label in gold], findings)
 
 
 def denied_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
@@ -182,7 +172,7 @@ def _indexes(keys: Iterable[Hashable]) -> defaultdict[Hashable, list[int]]:
 ID_ANYWHERE = Tier("exact-id", _equal_ids)
 ID_NEARBY = Tier("exact-id", _equal_ids_nearby)
 EXACT_TEXT = Tier("exact-text", _equal_texts)
-SAME_AS = Tier("same-as", _known_wordings)
+SAME_AS = Tier("same-as", lambda gold, findings: _worded_as([g.same_as for g in gold], findings))
 LOCATION = Tier("location", _alike_and_nearby)
 CONTAINMENT = Tier("containment", _contained)
 
@@ -202,20 +192,15 @@ def _word_pattern(word: str) -> re.Pattern[str]:
     return re.compile(before + re.escape(word) + after)
 
 
-def is_version_word(word: str, library: str = "") -> bool:
-    """Whether the word only names a version: "9.2", "python 3.14", "<library> v9.2"."""
-    prefix = f"python|{re.escape(lowered(library).strip())}"
-    return bool(re.fullmatch(rf"(?:{prefix})?\s*v?\.*[0-9][0-9.]*", lowered(word).strip()))
-
-
-def causes_without_versions(label: Gold) -> list[str]:
-    """The cause words that count: a version number does not name a cause."""
-    return [word for word in label.cause_words if not is_version_word(word, label.library)]
+def _causes_without_versions(label: Gold) -> list[str]:
+    """The cause words that count. "9.2", "python 3.14" or "<library> v9.2" names no cause."""
+    version = rf"(?:python|{re.escape(lowered(label.library).strip())})?\s*v?\.*[0-9][0-9.]*"
+    return [word for word in label.cause_words if not re.fullmatch(version, lowered(word).strip())]
 
 
 def has_only_version_causes(gold: Gold) -> bool:
     """Whether the label lists cause words, none of which can count from v2 on."""
-    return bool(gold.cause_words) and not causes_without_versions(gold)
+    return bool(gold.cause_words) and not _causes_without_versions(gold)
 
 
 @dataclass(frozen=True)
@@ -240,9 +225,8 @@ class KeywordRule:
         places = list(map(Place.of, findings))
         for g, on_topic, cause_right in self._sort_findings(gold, findings):
             here = Place.of(gold[g])
-            for f in sorted(on_topic & cause_right):
-                if not here.in_other_file(places[f]):
-                    yield g, f, 1.0
+            both = sorted(on_topic & cause_right)
+            yield from ((g, f, 1.0) for f in both if not here.in_other_file(places[f]))
 
     def _sort_findings(
         self, gold: Sequence[Gold], findings: Sequence[Finding]
@@ -273,4 +257,4 @@ def _whole_text(finding: Finding) -> str:
     return lowered(f"{finding.description}\n{finding.cause}\n{finding.fix}")
 
 
-KEYWORDS = KeywordRule(starts_a_word, causes_without_versions)
+KEYWORDS = KeywordRule(starts_a_word, _causes_without_versions)
