@@ -24,9 +24,12 @@ from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.sources.no_mistakes.gold import (
     INFERRED,
     decision,
+    excluded_labels,
+    follow,
     labels_by_a_person,
     new_labels,
     recorded_gold,
+    stored_labels,
     why_not_green,
 )
 from pytest_nm_eval.sources.no_mistakes.home import (
@@ -37,7 +40,6 @@ from pytest_nm_eval.sources.no_mistakes.home import (
     database_copy,
     holdout_of,
 )
-from pytest_nm_eval.sources.no_mistakes.stored_labels import excluded_labels, follow, stored_labels
 from pytest_nm_eval.text import counted
 
 # The ids of the runs pass through it, and it may show progress.
@@ -57,8 +59,7 @@ class NothingToCaptureError(NmEvalError):
     """A run has no review that can be captured, which is no error under --all."""
 
     def __init__(self, reason: str) -> None:
-        self.reason = reason
-        self.detail = _EXPLANATIONS[reason]
+        self.reason, self.detail = reason, _EXPLANATIONS[reason]
         super().__init__(f"no capturable review: {self.detail}")
 
 
@@ -149,8 +150,14 @@ def relabel(home: Home, corpus: Corpus, run_id: str | None, watched: Watched = i
 def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> Ingested:
     """Capture the run, and add each miss whose id is new to the case of its last round."""
     with _capturing(home, corpus, run_id) as capture:
-        case_id, mask = _green_case(capture.run(run_id)), capture.history.mask
-        added = capture.writer.add_labels(case_id, list(map(mask.label, misses)))
+        run = capture.run(run_id)
+        case_id = run.case_id(last := run.answered_rounds[-1])
+        if problem := why_not_green(run, last):
+            raise NmEvalError(
+                f"its review did not pass green: {problem}. "
+                f"To label it anyway, edit labels.json of the case {case_id}"
+            )
+        added = capture.writer.add_labels(case_id, list(map(capture.history.mask.label, misses)))
     return Ingested(case_id=case_id, added=added, total=len(read_labels(corpus.cases / case_id)))
 
 
@@ -228,8 +235,7 @@ class _Capture:
         return stored_labels(self.history.home.corpus.cases / case_id, self.history.mask)
 
     def _round(self, run: PipelineRun, repo: Repo, round_: Round) -> None:
-        case_id = run.case_id(round_)
-        gold = recorded_gold(run, round_)
+        case_id, gold = run.case_id(round_), recorded_gold(run, round_)
         if run.review.status in _PARKED and not gold:
             raise NothingToCaptureError("parked-without-decision")
         if not round_.has_provenance:
@@ -313,13 +319,3 @@ def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
         "duration_ms": sum(call.duration_ms for call in calls),
         "tokens_reported": reported,
     }
-
-
-def _green_case(run: PipelineRun) -> str:
-    last = run.answered_rounds[-1]
-    if not (problem := why_not_green(run, last)):
-        return run.case_id(last)
-    raise NmEvalError(
-        f"its review did not pass green: {problem}. "
-        f"To label it anyway, edit labels.json of the case {run.case_id(last)}"
-    )

@@ -1,4 +1,4 @@
-"""What was decided about a review round, and the gold that no-mistakes takes from that."""
+"""The gold of a captured case: what was decided about its round, and the labels in the home."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,15 +12,17 @@ from pytest_nm_eval.corpus.brief import (
     read_review_rounds,
     read_round,
 )
-from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.corpus.writing import has_completed, labels_not_in
+from pytest_nm_eval.corpus.layout import case_file
+from pytest_nm_eval.corpus.reading import read_label_file, read_labels
+from pytest_nm_eval.corpus.writing import CorpusWriter, has_completed, labels_json, labels_not_in
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import parse_json
+from pytest_nm_eval.files import parse_json, write_json
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Kind
+from pytest_nm_eval.model.gold import Gold, Kind, Wording
 from pytest_nm_eval.sources.no_mistakes.ci_failures import CI_MISS
 from pytest_nm_eval.sources.no_mistakes.home import PipelineRun, PipelineStep
+from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.text import counted, one_line
 
 USER_FIX = "recorded-user-fix"
@@ -36,6 +38,8 @@ _RECORDED_FIELDS = {*Remark.model_fields, "kind", "source"}
 _SAME_ISSUE = 65
 # A miss may be pasted from a review, whose findings have keys that mean nothing in gold.
 _DROPPED_KEYS = ("action", "review_scope", "user_instructions", "category", "requires_human_review")
+# The home's labels as last seen, so that one that was removed here or there does not come back.
+_SEEN = "original/imported-labels.json"
 KINDS: dict[str, Kind] = {
     USER_FIX: "true-positive",
     USER_ADDED: "false-negative",
@@ -123,9 +127,8 @@ def labels_by_a_person(folder: Path) -> list[Gold]:
     def is_inferred(label: Gold) -> bool:
         if label.source not in INFERRED or label.kind != KINDS[label.source]:
             return False
-        origins = [
-            f.as_gold(label.kind, label.source) for f in findings if f.key == label.id.strip()
-        ]
+        same_id = [finding for finding in findings if finding.key == label.id.strip()]
+        origins = [finding.as_gold(label.kind, label.source) for finding in same_id]
         return label in origins if origins else label.to_json().keys() <= _RECORDED_FIELDS
 
     return [label for label in read_labels(folder) if not is_inferred(label)]
@@ -133,13 +136,59 @@ def labels_by_a_person(folder: Path) -> list[Gold]:
 
 def new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
     """The offered labels whose id is not there yet, and whose finding no one has judged here."""
-    judged = {_wording(label) for label in present if label.source not in KINDS}
-    judged |= {(plain_path(w.file), w.description) for label in present for w in label.same_as}
-    return labels_not_in(present, (label for label in offered if _wording(label) not in judged))
+    own = [label for label in present if label.source not in KINDS]
+    wordings: list[Gold | Wording] = [*own, *(w for label in present for w in label.same_as)]
+    judged = {(plain_path(wording.file), wording.description) for wording in wordings}
+    unjudged = (one for one in offered if (plain_path(one.file), one.description) not in judged)
+    return labels_not_in(present, unjudged)
 
 
-def _wording(label: Gold) -> tuple[str, str]:
-    return plain_path(label.file), label.description
+def stored_labels(folder: Path, mask: Mask) -> list[Gold]:
+    """The labels of a case in the home, masked, with those that a person excluded."""
+    return list(map(mask.label, read_label_file(folder, "labels.json")))
+
+
+def excluded_labels(folder: Path) -> list[Gold]:
+    """The labels of our case that a person excluded in no-mistakes."""
+    return [label for label in read_label_file(folder, _SEEN) if label.is_excluded]
+
+
+def remember(folder: Path, case_id: str, stored: Sequence[Gold]) -> None:
+    if stored and tuple(stored) != read_label_file(folder, _SEEN):
+        write_json(case_file(folder, _SEEN), labels_json(stored, case_id))
+
+
+def follow(
+    writer: CorpusWriter, case_id: str, stored: Sequence[Gold], *, inferred: bool = True
+) -> int:
+    """Give a case the labels and rulings that are new in the home, and count them. Edits stay.
+
+    Without `inferred`, those that follow from a merge alone are left for the caller to derive.
+    """
+    folder = writer.corpus.cases / case_id
+    seen, present = read_label_file(folder, _SEEN), read_labels(folder)
+    news = [label for label in stored if label not in seen]
+    before = {_name(label): label for label in seen}
+    rulings = {_name(label): label for label in news if label.adjudication}
+    ruled = [_ruled(one, before.get(_name(one)), rulings.get(_name(one))) for one in present]
+    wanted = (one for one in news if inferred or one.adjudication or one.source not in INFERRED)
+    added = new_labels(ruled, (label for label in wanted if not label.is_excluded))
+    if changes := len(added) + len(set(ruled) - set(present)):
+        writer.write_labels(case_id, [label for label in ruled if not label.is_excluded] + added)
+    remember(folder, case_id, stored)
+    return changes
+
+
+def _ruled(label: Gold, before: Gold | None, ruling: Gold | None) -> Gold:
+    """The label under a new ruling, unless a person has decided its kind here."""
+    given = before.kind if before and before.adjudication else KINDS.get(label.source)
+    if ruling is None or (label != before and label.kind != given):
+        return label
+    return label.model_copy(update={"kind": ruling.kind, "adjudication": ruling.adjudication})
+
+
+def _name(label: Gold) -> str:
+    return label.id.strip() or f"{label.place} {label.description}"
 
 
 def doubtful_gold(case: Case) -> list[str]:
@@ -157,9 +206,8 @@ def doubtful_gold(case: Case) -> list[str]:
 def fixed_later(folder: Path) -> Iterator[str]:
     """A warning for each false positive of no-mistakes that a later round fixed."""
     own = read_round(folder).round
-    fixed = [
-        (r.round, f) for r in read_review_rounds(folder) if r.round > own for f in r.selected()
-    ]
+    later = [round_ for round_ in read_review_rounds(folder) if round_.round > own]
+    fixed = [(round_.round, finding) for round_ in later for finding in round_.selected()]
     for label in read_labels(folder):
         if label.source != SHIPPED_UNFIXED or label.is_true_issue or label.adjudication:
             continue

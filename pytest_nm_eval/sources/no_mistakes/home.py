@@ -69,7 +69,7 @@ class DatabaseCopy:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA synchronous = OFF")
-        connection.row_factory, connection.text_factory = sqlite3.Row, _text
+        connection.row_factory, connection.text_factory = sqlite3.Row, bytes
         self._connection = connection
 
     def rows(self, table: str, order: str = "1", **equal: str) -> list[dict[str, Any]]:
@@ -84,8 +84,8 @@ class DatabaseCopy:
         condition = " AND ".join(f"{column} = :{column}" for column in equal) or "1"
         query = f"SELECT * FROM {table} WHERE {condition} ORDER BY {order}"
         return [
-            {name: _text(v) if isinstance(v, bytes) else v for name, v in dict(row).items()}
-            for row in self._connection.execute(query, equal)
+            {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in row.items()}
+            for row in map(dict, self._connection.execute(query, equal))
         ]
 
 
@@ -105,10 +105,6 @@ def database_copy(path: Path) -> Iterator[DatabaseCopy]:
                 yield DatabaseCopy(connection)
         except sqlite3.Error as error:
             raise NmEvalError(f"{path}: cannot be read: {error}") from error
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
 
 
 def _copy_between_checkpoints(path: Path, copy: Path) -> None:
@@ -277,7 +273,7 @@ def holdout_of(corpus: Corpus) -> Holdout:
         return Holdout(size=size)
     with database_copy(registry) as database:
         rows = database.rows("diversified_pins")
-    for row in rows:
-        row["stratum"] = dict(zip(Strata.model_fields, row["stratum"].split("\0"), strict=False))
     pins = [{key: row[key] for key in Pin.model_fields} for row in rows]
+    for pin in pins:
+        pin["stratum"] = dict(zip(Strata.model_fields, pin["stratum"].split("\0"), strict=False))
     return Holdout.read({"size": size, "pins": pins}, registry)

@@ -13,16 +13,9 @@ from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
-from pytest_nm_eval.corpus.reading import (
-    left_out_keys,
-    read_case,
-)
+from pytest_nm_eval.corpus.reading import left_out_keys, read_case
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
-from pytest_nm_eval.corpus.writing import (
-    CorpusWriter,
-    refuse_no_mistakes_store,
-    writing,
-)
+from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.model.candidate import Candidate
@@ -34,10 +27,9 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.run import Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.gold import fixed_later
+from pytest_nm_eval.sources.no_mistakes.gold import fixed_later, follow, remember, stored_labels
 from pytest_nm_eval.sources.no_mistakes.home import Home, database_copy, holdout_of
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
-from pytest_nm_eval.sources.no_mistakes.stored_labels import follow, remember, stored_labels
 from pytest_nm_eval.store.sqlite import Store
 
 _EVALUATIONS = "evals/*/*/repeat-*.json"
@@ -100,8 +92,7 @@ def import_eval_store(
                 if not PathPrefixes(paths).touched_by(case.changed_paths):
                     continue
                 _import_case(writer, case, mask, imported)
-                doubts = fixed_later(corpus.cases / case.id)
-                warnings = [*left_out_keys(folder), *doubts]
+                warnings = [*left_out_keys(folder), *fixed_later(corpus.cases / case.id)]
                 imported.warnings += [f"case {case.id}: {text}" for text in warnings]
                 for path in sorted(folder.glob(_EVALUATIONS)):
                     with imported.noting_faults():
