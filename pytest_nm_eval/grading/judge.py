@@ -96,10 +96,8 @@ class JudgeGrader:
     needs = ("echo", "case")
 
     def __init__(self, name: JudgeName, ask: Ask | None, cache: JudgeCache) -> None:
-        if name.candidate.prompt:
-            raise NmEvalError(
-                f"a judge has its own prompt; leave out prompt={name.candidate.prompt}"
-            )
+        if prompt := name.candidate.prompt:
+            raise NmEvalError(f"a judge has its own prompt; leave out prompt={prompt}")
         self.version = f"{name.short}@{name.fingerprint}"
         self.costs_money = ask is not None
         self._name, self._ask, self._cache = name, ask, cache
@@ -120,30 +118,21 @@ class JudgeGrader:
         known = {p: earlier[k] if k in earlier else self._cache.verdict(k) for p, k in keys.items()}
         verdicts = {pair: same for pair, same in known.items() if same is not None}
         error = _PAST_THE_LIMITS
-        if unknown := [pair for pair in asked if pair not in verdicts]:
+        unknown = [pair for pair in asked if pair not in verdicts]
+        if unknown and self._ask:
             try:
-                answered = self._answers(unknown, gold, findings, context)
+                matched = self._ask(judge_question(unknown, gold, findings, context)).value
             except NmEvalError as failure:
-                answered, error = {}, str(failure)
-            for pair, same in answered.items():
-                self._cache.add_verdict(keys[pair], same)
-            verdicts |= answered
+                error = f"the judge failed: {failure}"
+            else:
+                for pair in unknown:
+                    verdicts[pair] = pair in matched
+                    self._cache.add_verdict(keys[pair], verdicts[pair])
+        elif unknown:
+            way_out = f"run `nm-eval regrade --grader {self._name.short}`"
+            error = f"the judge has not answered for these labels; {way_out}"
         score = pairs.score(self.version, verdicts)
         return score.model_copy(update={"judge_error": error}) if score.open_pairs else score
-
-    def _answers(
-        self, pairs: list[Pair], gold: Sequence[Gold], findings: Sequence[Finding], context: Context
-    ) -> dict[Pair, bool]:
-        if self._ask is None:
-            raise NmEvalError(
-                "the judge has not answered for these labels; "
-                f"run `nm-eval regrade --grader {self._name.short}`"
-            )
-        try:
-            same = self._ask(judge_question(pairs, gold, findings, context)).value
-        except NmEvalError as error:
-            raise NmEvalError(f"the judge failed: {error}") from error
-        return {pair: pair in same for pair in pairs}
 
 
 def verdicts_of(result: Result) -> frozenset[tuple[str, bool]]:
@@ -168,14 +157,10 @@ class JudgeAgreement:
 def judge_agreement(results: Iterable[Result]) -> JudgeAgreement | None:
     """For one grader's results; None if there is no such pair. A repeated pair counts once."""
     agrees = {}
-    for result in results:
+    for result in (result for result in results if result.score.verdicts):
         gold, findings = result.gold or (), result.review.findings or ()
-        ruled = (
-            ruled_by_a_person([*map(_without_a_models_wordings, gold)], findings)
-            if result.score.verdicts
-            else {}
-        )
-        for each in result.score.verdicts if ruled else ():
+        ruled = ruled_by_a_person([*map(_without_a_models_wordings, gold)], findings)
+        for each in result.score.verdicts:
             if (pair := (each.gold, each.finding)) in ruled:
                 key = result.review.case_id, gold[each.gold], _text(findings[each.finding])
                 agrees[key] = ruled[pair] == each.same
