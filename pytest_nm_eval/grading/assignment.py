@@ -52,7 +52,7 @@ def _solve(worths: Mapping[Pair, Worth]) -> list[Pair]:
 
 
 def _still_optimal(cost: NDArray[np.float64], chosen: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """The cells such that an assignment costs as little as `chosen` just if it keeps to them.
+    """The cells that an assignment may use and still cost as little as `chosen`.
 
     They are the cells with no slack under the dual prices, which Bellman-Ford finds.
     """

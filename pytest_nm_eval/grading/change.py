@@ -50,7 +50,7 @@ class ChangeWords:
 
     @staticmethod
     def of(echo: Echo) -> "ChangeWords":
-        """As much of the change as matters to the review that the echo is of."""
+        """The part of the change that one review repeats, from the echo stored with it."""
         triples = (triple for quote in echo.quotes for triple in _triples(quote.split()))
         return ChangeWords(frozenset(echo.words.split()), frozenset(triples))
 

@@ -148,7 +148,7 @@ class FindingClaim:
     finding: Finding
     text: Text
     all_clear: bool
-    # The stems that it still has from the change, in the stretches between its own words.
+    # The change's stems that are left in it, grouped into the runs between its own words.
     repeated: tuple[frozenset[str], ...] = ()
     # Whether it has enough words of its own to be more than a quote in a template.
     explains: bool = True

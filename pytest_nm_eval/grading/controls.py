@@ -44,7 +44,7 @@ def _stock(diff: str, intent: str) -> Iterator[Finding]:
         names = dict.fromkeys(_NAME.findall("\n".join(line.text for line in lines)))
         if subject := " ".join(list(names)[:_NAMES_IN_A_COMPLAINT])[:_CHARACTERS_QUOTED]:
             subjects.append((file, lines[0].position, subject))
-    # Complaint by complaint, so that a review cut off at the limit has still been everywhere.
+    # Complaint by complaint, so that a review cut off at the limit still covers every hunk.
     for complaint in _COMPLAINTS:
         for file, line, subject in subjects:
             yield _finding(file, line, f"The {subject} {complaint}.")

@@ -41,7 +41,7 @@ _NEAR_LINES = 10
 _LONG_LABEL_CHARACTERS = 36
 _DOUBTS_PER_LABEL = 5
 _NEW_TERMS_OF_ANOTHER_ISSUE = 2
-# A label that a duplicate finding gives up may go to another finding, this many times over.
+# At most this many rounds of matching, each without the duplicates that the last one found.
 _ROUNDS = 3
 
 # These tiers read a finding as it stands. The others read it without what it quotes.
@@ -270,7 +270,7 @@ class LikelyMatches:
             )
 
     def doubts(self) -> list[Doubt]:
-        """Each label's likeliest doubtful pairs, but for what a sure match took."""
+        """Each label's likeliest doubtful pairs, except where either side has a sure match."""
         s, doubts = self._scorer, []
         chance = s.probability * (s.probability < _SURE)
         for g, f in self._chosen:
