@@ -1,6 +1,6 @@
 """What a review cost in dollars: as its agent reported, or else by the user's price table."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record, TypedRecord
@@ -93,12 +94,8 @@ class JudgeBill(Record):
 
 
 def bills_of(calls: Iterable[ModelCall], prices: PriceTable | None) -> list[JudgeBill]:
-    by_judge = defaultdict(list)
-    for call in calls:
-        if call.purpose == "judge":
-            by_judge[call.candidate].append(call)
-    bills = []
-    for name, own in by_judge.items():
+    bills, judged = [], (call for call in calls if call.purpose == "judge")
+    for name, own in group(judged, lambda call: call.candidate).items():
         tokens = [n for call in own if (n := call.usage.tokens) is not None]
         costs = [cost for call in own if (cost := cost_of(call, prices)) is not None]
         total, cost = sum(tokens) if tokens else None, sum(costs) if costs else None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
+from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, group, variant_labels
 from pytest_nm_eval.analysis.noise import Herding, herding_of
 from pytest_nm_eval.analysis.pairing import CasePair, gap_notes, pair_cases, under_one_grader
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, scenarios_of, ways_out
@@ -212,10 +212,8 @@ def _by_stratum(pairs: Iterable[CasePair]) -> dict[Stratum, list[CasePair]]:
 
 def _samples(scenario: Scenario) -> list[PairedSample]:
     """One sample for each case, however many pairs of candidates ran it."""
-    by_case = defaultdict(list)
-    for case, sample in zip(scenario.cases, scenario.recall(), strict=True):
-        by_case[case.case_id].append(sample)
-    return [_merged(samples) for samples in by_case.values()]
+    by_case = group(scenario.cases, lambda case: case.case_id)
+    return [_merged(Scenario(own).recall()) for own in by_case.values()]
 
 
 def _merged(samples: Sequence[PairedSample]) -> PairedSample:

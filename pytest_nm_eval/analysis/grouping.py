@@ -38,11 +38,6 @@ class Variant(NamedTuple):
     command_fingerprint: str
     setup_fingerprint: str = ""
 
-    @property
-    def mark(self) -> str:
-        """A short hash that tells it from other variants with its name."""
-        return fingerprint(*self)[:6]
-
     @classmethod
     def of(cls, review: Review) -> "Variant":
         return cls._make(_VARIANT_OF_REVIEW(review))
@@ -79,9 +74,8 @@ def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:
     """
     variants = [Variant(*key) for key in dict.fromkeys(map(variant_key, results))]
     counts = Counter(variant.candidate for variant in variants)
-    return {
-        v: v.candidate if counts[v.candidate] == 1 else f"{v.candidate}:{v.mark}" for v in variants
-    }
+    marks = {v: f":{fingerprint(*v)[:6]}" for v in variants if counts[v.candidate] > 1}
+    return {variant: variant.candidate + marks.get(variant, "") for variant in variants}
 
 
 def variants_named(name: str, labels: Mapping[Variant, str]) -> list[Variant]:

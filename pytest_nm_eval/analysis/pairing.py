@@ -137,9 +137,8 @@ class CasePair:
             skipped = self.excluded.union(p.gold for s in before + after for p in s.open_pairs)
             for index, label in enumerate(self.gold):
                 if index not in skipped:
-                    yield self._change(
-                        [side[index] for side in matched], 1, label.is_true_issue, label
-                    )
+                    matches = [side[index] for side in matched]
+                    yield self._change(matches, 1, label.is_true_issue, label)
         elif not any(score.unsettled for score in before + after):
             if issues := self.counts.issues:
                 found = [sum(s.true_positive for s in side) for side in (before, after)]

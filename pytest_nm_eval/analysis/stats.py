@@ -161,7 +161,7 @@ def estimate(
 
 def with_interval(samples: Sequence[PairedSample]) -> Difference | None:
     """The difference with its 95% interval over cases; None without a case."""
-    return estimate(samples, interval=_interval(samples, LEVEL, 0)) if samples else None
+    return estimate(samples, interval=_interval(samples, LEVEL, floor=0)) if samples else None
 
 
 def with_test(
@@ -173,7 +173,7 @@ def with_test(
     """
     if not samples:
         return None
-    p_value, interval = p_of_change(samples), _interval(samples, level, least_spread=1)
+    p_value, interval = p_of_change(samples), _interval(samples, level, floor=1)
     if interval:
         low, high = max(interval[0], -limit), min(interval[1], limit)
         if p_value > level:
@@ -202,23 +202,16 @@ def _shift(samples: Sequence[PairedSample]) -> float:
     return round(total / sum(sample.weight for sample in samples), 12) + 0.0
 
 
-def _standard_error(samples: Sequence[PairedSample], least_spread: float) -> float:
-    """`least_spread` keeps it above zero where a few cases happen to differ by the same amount."""
-    count, shift = len(samples), _shift(samples)
-    spread = sum((sample.difference - shift * sample.weight) ** 2 for sample in samples)
-    variance = max(spread, least_spread) * count / (count - 1)
-    return math.sqrt(variance) / sum(sample.weight for sample in samples)
-
-
-def _interval(
-    samples: Sequence[PairedSample], level: float, least_spread: float
-) -> Interval | None:
-    if len(samples) < 2:
+def _interval(samples: Sequence[PairedSample], level: float, floor: float) -> Interval | None:
+    """Student's interval. A `floor` on the spread keeps it open where few cases differ alike."""
+    if (count := len(samples)) < 2:
         return None
     from scipy.special import stdtrit
 
-    reach = float(stdtrit(len(samples) - 1, 1 - level / 2)) * _standard_error(samples, least_spread)
     shift = _shift(samples)
+    spread = sum((sample.difference - shift * sample.weight) ** 2 for sample in samples)
+    error = math.sqrt(max(spread, floor) * count / (count - 1)) / sum(s.weight for s in samples)
+    reach = float(stdtrit(count - 1, 1 - level / 2)) * error
     return shift - reach, shift + reach
 
 

@@ -67,15 +67,11 @@ class Row(Figures):
     steadiness: Steadiness | None
 
     results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
-    # Why its scores do not cover the cohort; None if they do.
+    # Why its scores do not cover the cohort's cases, so that it cannot be ranked in any way.
     incomplete: str | None = Field(exclude=True)
     # Why it has too many unmatched findings; None if it has not.
     flood: str | None = Field(exclude=True)
     sampled: SampledPrecision | None = Field(exclude=True)
-
-    @property
-    def variant(self) -> Variant:
-        return Variant.of(self.results[0].review)
 
 
 @dataclass(frozen=True)
@@ -136,10 +132,8 @@ def _pools(
             yield name, pools
             continue
         # These records name no cohort, so candidates with the same cases are ranked together.
-        alike: dict[frozenset[str], dict[str, list[Result]]] = {}
-        for label, pool in pools.items():
-            alike.setdefault(frozenset(r.review.case_id for r in pool), {})[label] = pool
-        yield from ((name, peers) for peers in alike.values())
+        alike = group(pools.items(), lambda one: frozenset(r.review.case_id for r in one[1]))
+        yield from ((name, dict(peers)) for peers in alike.values())
 
 
 def _cohort(
@@ -159,10 +153,22 @@ def _cohort(
     for label, pool in pools.items():
         variant, scored = Variant.of(pool[0].review), graded(pool)
         absent = sum(missing[run, variant] for run in {r.review.run_id for r in pool})
-        incomplete = _why_incomplete(figures[label], cases, absent)
+        own = figures[label]
+        gaps = {
+            "a run was cut short": absent,
+            f"it ran {own.cases:,} of the {counted(cases, 'case')}": own.cases < cases,
+            "a review is ungraded": own.ungraded,
+        }
+        # These keep even a complete candidate from competing for the frontier.
+        hindrances = {
+            "a review ended in failure": own.failures,
+            "it is too noisy": label in floods,
+            "its recall is not known": own.recall_range is None,
+            "its tokens are not known": own.average_tokens is None,
+        }
         (breakdowns, steadiness), sampled = breakdowns_of(scored), sampled_precision(pool, sample)
         row = Row(
-            **dict(figures[label]),
+            **dict(own),
             **variant._asdict(),
             label=label,
             cohort=name,
@@ -172,12 +178,12 @@ def _cohort(
             verifier_checked=len(sampled.agreed) if sampled else 0,
             verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
             missing_replays=absent,
-            unranked=incomplete or _why_unranked(figures[label], is_flood=label in floods),
+            unranked=_first_that_holds(gaps | hindrances),
             misses=misses_by_reason(scored),
             breakdowns=breakdowns,
             steadiness=steadiness,
             results=pool,
-            incomplete=incomplete,
+            incomplete=_first_that_holds(gaps),
             flood=floods.get(label),
             sampled=sampled,
         )
@@ -185,24 +191,8 @@ def _cohort(
     return Cohort(name, cases, max(row.repeats for row in rows), _with_frontier(rows))
 
 
-def _why_incomplete(figures: Figures, cohort_cases: int, absent: int) -> str | None:
-    """Why a candidate's scores do not cover its cohort, and so cannot be ranked in any way."""
-    if absent:
-        return "a run was cut short"
-    if figures.cases < cohort_cases:
-        return f"it ran {figures.cases:,} of the {counted(cohort_cases, 'case')}"
-    return "a review is ungraded" if figures.ungraded else None
-
-
-def _why_unranked(figures: Figures, *, is_flood: bool) -> str | None:
-    """What keeps a complete candidate from competing for the frontier, if anything."""
-    if figures.failures:
-        return "a review ended in failure"
-    if is_flood:
-        return "it is too noisy"
-    if figures.recall_range is None:
-        return "its recall is not known"
-    return "its tokens are not known" if figures.average_tokens is None else None
+def _first_that_holds(reasons: Mapping[str, object]) -> str | None:
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _with_frontier(rows: Sequence[Row]) -> list[Row]:

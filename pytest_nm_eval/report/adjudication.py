@@ -15,9 +15,7 @@ from pytest_nm_eval.labeling.rulings import Ruling
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph
-from pytest_nm_eval.report.formats import (
-    percent,
-)
+from pytest_nm_eval.report.formats import percent
 from pytest_nm_eval.scrub import scrub, scrub_json
 from pytest_nm_eval.text import counted, one_line, printable
 
@@ -75,12 +73,8 @@ def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
 
 def list_blocks(questions: Sequence[Question]) -> Iterator[Block]:
     """The questions, for someone who cannot be asked in a terminal."""
-    yield Bullets(
-        [
-            f"{q.id} {q.case.id} {q.remark.place}: {_said(q.remark.description, 75)}"
-            for q in questions
-        ]
-    )
+    said = ((q, _said(q.remark.description, 75)) for q in questions)
+    yield Bullets([f"{q.id} {q.case.id} {q.remark.place}: {text}" for q, text in said])
     yield Paragraph(questions_left(questions))
     if questions:
         yield Paragraph("Answer in a terminal, or use --json and then --apply FILE.")
@@ -93,13 +87,10 @@ def saved_blocks(rulings: Sequence[Ruling], left: Sequence[Question]) -> Iterato
 
 
 def questions_left(questions: Sequence[Question]) -> str:
-    kinds = Counter(map(_kind, questions))
-    parts = ", ".join(f"{kind}: {count:,}" for kind, count in kinds.items())
-    return (
-        f"{counted(len(questions), 'question')} left ({parts})."
-        if parts
-        else "No question is left."
-    )
+    if not questions:
+        return "No question is left."
+    parts = (f"{kind}: {count:,}" for kind, count in Counter(map(_kind, questions)).items())
+    return f"{counted(len(questions), 'question')} left ({', '.join(parts)})."
 
 
 def _kind(question: Question) -> str:
@@ -172,9 +163,8 @@ def _code(question: Question, excerpt: Excerpt, width: int) -> _Rows:
         if removed <= _REMOVED_LINES + 1:
             is_meant = line.number is not None and line.number in question.lines
             margin = f"{'>' if is_meant else ' '} {line.number or '':>{digits}}"
-            row = (
-                f"{margin} {line.sign.strip() or '|'} {'...' if removed > _REMOVED_LINES else text}"
-            )
+            shown = "..." if removed > _REMOVED_LINES else text
+            row = f"{margin} {line.sign.strip() or '|'} {shown}"
             yield row.rstrip(), _DIFF.get(line.sign, _PLAIN) + (_BOLD if is_meant else _PLAIN)
     meant = (line for line in excerpt.lines if line.position in question.lines)
     if question.proposal and all(line.kind == "kept" for line in meant):

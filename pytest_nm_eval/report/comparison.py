@@ -100,7 +100,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
             rows[1:1] = [_row(f"recall, {name}", write, own) for name, own in origins.items()]
         yield Table(["", "A", "B", "B - A", "95% interval", "p"], rows)
         yield Paragraph(f"Paired on {counted(comparison.cases, 'case')}. {note}", "muted")
-        yield Bullets([*_origins(comparison), *_together(comparison), *_own_gold(comparison)])
+        yield Bullets(list(_remarks(comparison)))
     yield Bullets(comparison.notes, "warning")
     yield from change_blocks("Won by B", comparison.won, "good")
     yield from change_blocks("Lost by B", comparison.lost, "bad")
@@ -121,42 +121,32 @@ def next_step(comparison: Comparison) -> str:
     )
 
 
-def _origins(comparison: Comparison) -> Iterator[str]:
+def _remarks(comparison: Comparison) -> Iterator[str]:
+    """Real against planted bugs, both sides together, and the labels that came from either."""
     if comparison.origins_agree is not None:
         agree = "agree" if comparison.origins_agree else "do not agree"
         yield f"real and planted bugs {agree} on which side finds more"
     elif comparison.recall_by_origin:
         yield "whether real and planted bugs agree is not known, as that takes a recall on both"
 
-
-def _together(comparison: Comparison) -> Iterator[str]:
-    both = comparison.together
-    if both.recall is not None:
+    if (both := comparison.together).recall is not None:
         costs = [] if both.cost_usd is None else [dollars(both.cost_usd)]
         costs += [] if both.tokens is None else [f"{number(both.tokens)} tokens"]
-        issues = (
-            "all issues, planted ones included"
-            if comparison.recall_by_origin
-            else "the true issues"
-        )
+        has_planted = comparison.recall_by_origin
+        issues = "all issues, planted ones included" if has_planted else "the true issues"
         price = f", for {' and '.join(costs)} a case" if costs else ""
         yield f"running both would find {percent(both.recall, 1)} of {issues}{price}"
 
-
-def _own_gold(comparison: Comparison) -> Iterator[str]:
-    """How many labels came from either side, and the verdict without them."""
-    own = comparison.own_gold
-    if own is None or not (own.from_a or own.from_b):
-        return
-    recall = ""
-    if rest := own.recall_without:
-        recall = f"recall is {percent(rest.before, 1)} against {percent(rest.after, 1)}, and "
-    verdict = "holds" if own.verdict_holds else f"would be {own.verdict_without}"
-    yield (
-        f"of {counted(own.labels, 'label')}, {own.from_a:,} came from the findings of "
-        f"{comparison.a} and {own.from_b:,} from those of {comparison.b}; without them "
-        f"{recall}the verdict {verdict}"
-    )
+    if (own := comparison.own_gold) and (own.from_a or own.from_b):
+        recall = ""
+        if rest := own.recall_without:
+            recall = f"recall is {percent(rest.before, 1)} against {percent(rest.after, 1)}, and "
+        verdict = "holds" if own.verdict_holds else f"would be {own.verdict_without}"
+        yield (
+            f"of {counted(own.labels, 'label')}, {own.from_a:,} came from the findings of "
+            f"{comparison.a} and {own.from_b:,} from those of {comparison.b}; without them "
+            f"{recall}the verdict {verdict}"
+        )
 
 
 def _row(title: str, write: Callable[[float], str], own: Difference | None) -> list[str]:

@@ -4,17 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.sets import SetSummary, short
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.prune import PrunePlan
-from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
-from pytest_nm_eval.report.formats import (
-    dollars,
-    number,
-)
+from pytest_nm_eval.report.formats import dollars, number
 from pytest_nm_eval.report.summary import precision_text, recall_text
 from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
@@ -137,9 +134,8 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
     reasons = Counter(row.reason for row in result.passed_over).most_common()
     yield Bullets([f"{count} passed over: {reason}" for reason, count in reasons])
     if vague := sum(row.needs_words for row in shown):
-        yield Paragraph(
-            f"For {vague}, the fix does not say what went wrong: word them, or use --with."
-        )
+        way_out = "word them, or use --with"
+        yield Paragraph(f"For {vague}, the fix does not say what went wrong: {way_out}.")
     if answers := result.answers:
         yield from model_blocks(result)
         if answers.doubted:
@@ -178,16 +174,14 @@ def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> 
     if scores:
         yield Heading(f"Recorded reviews against their own labels ({grader_title(grader)})")
         yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
-    labeled, held = (sets[n].count_by(*Strata.model_fields) for n in ("labeled", "diversified"))
+    labeled, held = (sets[n].count_by(*STRATA) for n in ("labeled", "diversified"))
     kinds = [
         [*map(short, kind), number(held[kind]), number(count - held[kind])]
         for kind, count in labeled.most_common(_KINDS_SHOWN)
     ]
     if kinds:
         yield Heading("Kinds of labeled cases")
-        yield Table(
-            [*Strata.model_fields, "holdout", "tune"], sorted(kinds), len(Strata.model_fields)
-        )
+        yield Table([*STRATA, "holdout", "tune"], sorted(kinds), len(STRATA))
     if hidden := len(labeled) - len(kinds):
         yield Paragraph(f"{hidden:,} rarer kinds are listed by --json.", "muted")
 

@@ -101,14 +101,10 @@ class Ranking:
     def _conclusion(self) -> tuple[str, Tone]:
         leader, *others = self.contenders
         if not others:
-            kinds = leader.origins if "planted" in leader.origins else {}
-            parts = [
-                f"{percent_range(own.recall_range)} of the {n} bugs" for n, own in kinds.items()
-            ]
-            found = (
-                " and ".join(parts) or f"{percent_range(leader.recall_range)} of the true issues"
-            )
-            text = f"{leader.label} found {found}"
+            origins = leader.origins.items() if "planted" in leader.origins else ()
+            parts = (f"{percent_range(own.recall_range)} of the {n} bugs" for n, own in origins)
+            whole = f"{percent_range(leader.recall_range)} of the true issues"
+            text = f"{leader.label} found {' and '.join(parts) or whole}"
             return (f"Unsettled: {text}", "warning") if leader.unsettled else (text, "plain")
         if not self.comparisons:
             why = "an earlier release graded these reviews by their words"
@@ -184,18 +180,16 @@ def stored_gate_blocks(report: GateReport) -> list[Block]:
     return [block for verdict in report.graders for block in gate_blocks(verdict, about)]
 
 
-def gate_blocks(verdict: GateVerdict, about: str = "") -> list[Block]:
+def gate_blocks(verdict: GateVerdict, about: str = "") -> Iterator[Block]:
     """The section of one grader."""
     word, tone = _word(verdict.failure_kinds)
     subset = f", only on {verdict.subset}" if verdict.subset else ""
-    blocks: list[Block] = [
-        Heading(f"gate {word}, {grader_title(verdict.grader_version)}{subset}", tone=tone),
-        *([Paragraph(about)] if about else []),
-        Bullets([failure.message for failure in verdict.failures], "bad"),
-    ]
+    yield Heading(f"gate {word}, {grader_title(verdict.grader_version)}{subset}", tone=tone)
+    if about:
+        yield Paragraph(about)
+    yield Bullets([failure.message for failure in verdict.failures], "bad")
     for candidate in verdict.candidates:
-        blocks += _candidate_blocks(candidate, alone=len(verdict.candidates) == 1)
-    return blocks
+        yield from _candidate_blocks(candidate, alone=len(verdict.candidates) == 1)
 
 
 def _word(failure_kinds: Set[str]) -> tuple[str, Tone]:
@@ -235,15 +229,12 @@ def _floor_met(check: FloorCheck) -> str:
 
 def _figures(standing: AgainstBaseline) -> Iterator[str]:
     if bounds := standing.recall_range:
-        yield "recall {} -> {} ({} points, however the unsettled issues fall)".format(
-            *range_cells(bounds)
-        )
+        before, after, change = range_cells(bounds)
+        yield f"recall {before} -> {after} ({change} points, however the unsettled issues fall)"
     elif recall := standing.recall:
         test = f", {p_phrase(recall.p_value)}" if recall.difference < 0 else ""
-        yield (
-            f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} "
-            f"({points(recall.difference)} points{test})"
-        )
+        change = f"{points(recall.difference)} points{test}"
+        yield f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} ({change})"
     for origin, own in standing.recall_by_origin.items():
         if own:
             yield f"on {origin} bugs alone {percent(own.before, 1)} -> {percent(own.after, 1)}"
@@ -255,10 +246,8 @@ def _figures(standing: AgainstBaseline) -> Iterator[str]:
 
 
 def _coverage(standing: AgainstBaseline) -> Iterator[str]:
-    compared = f"{counted(standing.cases, 'case')} compared"
-    if standing.new_cases:
-        compared += f"; {counted(standing.new_cases, 'case')} not in the baseline"
-    yield compared
+    new = f"; {counted(standing.new_cases, 'case')} not in the baseline"
+    yield f"{counted(standing.cases, 'case')} compared{new if standing.new_cases else ''}"
     for reason, count in standing.left_out_reasons.items():
         yield f"{counted(count, 'baseline case')} left out: {reason}"
     if standing.detectable_drop is not None:

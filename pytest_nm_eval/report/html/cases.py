@@ -25,9 +25,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.model.verdicts import Verdict, Verdicts
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
-from pytest_nm_eval.report.formats import (
-    percent,
-)
+from pytest_nm_eval.report.formats import percent
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted

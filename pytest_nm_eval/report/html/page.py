@@ -30,7 +30,7 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report import formats, summary
 from pytest_nm_eval.report.comparison import comparison_blocks
-from pytest_nm_eval.report.document import Heading, Paragraph
+from pytest_nm_eval.report.document import Paragraph
 from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, column_labels
 from pytest_nm_eval.report.html.plot import plot_of
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
@@ -132,13 +132,12 @@ def write_html(
 
 
 def _gate_verdict(gate: GateVerdict) -> tuple[str, Headline]:
-    blocks = [b for b in gate_blocks(gate) if not (isinstance(b, Heading) and b.level == 1)]
+    _, *evidence = gate_blocks(gate)
     word = "is unsettled" if gate.failure_kinds == {"unsettled"} else "failed"
     subset = f", on the subset {gate.subset}" if gate.subset else ""
     text = f"The gate {'passed' if gate.passed else word}{subset}"
-    return grader_title(gate.grader_version), Headline(
-        text, "good" if gate.passed else "bad", blocks
-    )
+    headline = Headline(text, "good" if gate.passed else "bad", evidence)
+    return grader_title(gate.grader_version), headline
 
 
 def _comparison_verdict(comparison: Comparison) -> tuple[str, Headline]:
