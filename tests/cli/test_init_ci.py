@@ -86,6 +86,7 @@ def test_a_change_cannot_pass_by_editing_the_corpus_or_the_baseline(
 
     status, summary = run_job(repo, service, tmp_path / "same")
     assert (status, "gate passed" in summary.lower(), "forged" in summary) == (0, True, False)
+    assert "the set labeled, the set" not in summary
     assert (tmp_path / "calls").read_text() == "\n\n"
 
     (tmp_path / "answer.json").write_text('{"findings": []}')
