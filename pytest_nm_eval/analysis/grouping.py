@@ -225,7 +225,7 @@ def on_cases(
         planned[key] = _planned_in(ids, reviews, known.get(key[0]), key[1])
 
     def limited(record: _Planned, count: int | dict[str, int]) -> _Planned:
-        subset = ", ".join(filter(None, (record.subset, f"the set {name}")))
+        subset = ", ".join(filter(None, dict.fromkeys((record.subset, f"the set {name}"))))
         return record.model_copy(update={"planned": count, "subset": subset})
 
     kept = [
