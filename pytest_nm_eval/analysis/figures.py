@@ -111,7 +111,7 @@ class Figures(Record):
     false_alarms_per_review: float | None
     nits_per_review: float | None
     unsure_per_review: float | None
-    # Their number; None also where these figures needed no verifier.
+    # The number of false alarms; None unless a verifier has answered and every finding is judged.
     verified_false_alarms: int | None = Field(exclude=True)
 
     keyword_gold: int

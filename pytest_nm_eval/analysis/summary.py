@@ -131,7 +131,7 @@ def _pools(
         if name != _NO_COHORT:
             yield name, pools
             continue
-        # These records name no cohort, so candidates with the same cases are ranked together.
+        # Imported reviews may name no cohort. Then candidates with the same cases form one.
         alike = group(pools.items(), lambda one: frozenset(r.review.case_id for r in one[1]))
         yield from ((name, dict(peers)) for peers in alike.values())
 

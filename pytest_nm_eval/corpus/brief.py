@@ -73,7 +73,7 @@ class RoundFinding(_Strict):
 class _Answer(_Strict):
     findings: list[RoundFinding | None] = Field(default_factory=list)
     items: list[RoundFinding | None] = Field(default_factory=list)
-    # Never used, but their types count.
+    # Not used here, but no-mistakes rejects the whole answer if one of them has the wrong type.
     summary: str = ""
     risk_level: str = ""
     risk_rationale: str = ""
@@ -202,7 +202,7 @@ class Brief:
     earlier_rounds: tuple[Round, ...]
     # In a round that reviews a fix, the commit before that fix.
     fix_started_at: str | None
-    # The same before any rewriting, which converting a corpus leaves unchanged.
+    # That commit's id in the original history, which stays the same when a corpus is converted.
     original_fix_start: str | None
 
     @property

@@ -24,7 +24,7 @@ ISOLATION = {
 }
 # A partial clone would otherwise fetch the objects that it lacks.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-# A head is usually this near to a commit whose ancestors are known, which saves a whole walk.
+# Before walking a whole history, look this far back for a commit whose ancestors are known.
 _FIRST_LOOK = 200
 _LACKS_AN_OBJECT = re.compile(r"promisor|lazy fetch|unable to read|bad (tree )?object|missing")
 PARTIAL_CLONE = (

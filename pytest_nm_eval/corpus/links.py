@@ -155,7 +155,7 @@ def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[st
             rewritten[name] = with_parent(git, commit, previous or git.merge_base(commit, *pushed))
         previous = rewritten[name]
     changed = {name: commit for name, commit in rewritten.items() if commit != name}
-    # No review needs these two, so they are kept only if that adds nothing unpushed.
+    # A review needs neither of these two commits, so they are dropped if they are unpushed.
     spare = {
         field: ""
         for field in ("head_sha", "trusted_config_sha")

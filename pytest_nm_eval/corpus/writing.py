@@ -257,7 +257,7 @@ def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: 
         source.run("pack-objects", "--revs", "--stdout", "-q", stdin=revisions, stdout=pack)
         pack.seek(8)  # the number of objects follows the signature and the version
         if int.from_bytes(pack.read(4)):
-            # Marked before the objects arrive, so that a crash leaves no boundary unmarked.
+            # The shallow commits are listed first, or a crash could leave the pool corrupt.
             shallow |= source.shallow - pool.present(source.shallow)
             _write_boundary(pool, shallow)
             with Path(pack.name).open("rb") as stream:

@@ -219,7 +219,7 @@ class Store:
         rows = self._rows(query, *values, read=lambda id_, key, text: (id_, key, score_in(text)))
         for review_id, labels, score in rows:
             scores[review_id].append((labels, score))
-        # Read second, so that a run which is writing has no score here without its labels.
+        # Labels are read after scores, so a concurrent run cannot leave us a score without labels.
         gold = dict(self._rows("SELECT fingerprint, gold FROM labels", read=_read_labels))
         results = []
         for review in self.reviews(run_id):

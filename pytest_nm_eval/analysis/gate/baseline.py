@@ -145,7 +145,7 @@ class Reference:
             gone.update(label.is_true_issue for label in _gone(line.gold or (), now))
         if 5 * gone[True] > had[True]:
             yield f"{gone[True]:,} of its {counted(had[True], 'true issue')} cannot be compared"
-        # Such labels are few, and a single one is no reason to pay for a new baseline.
+        # False-positive labels are few, and losing one is no reason to pay for a new baseline.
         if 5 * gone[False] > max(5, had[False]):
             yield f"{gone[False]:,} of its {had[False]:,} false-positive labels cannot be compared"
 

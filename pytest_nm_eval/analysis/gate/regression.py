@@ -189,7 +189,7 @@ def _test(
     elif limits.max_drop is not None:
         message = "recall is withheld: no case in common has a true issue that counts"
         failures.append(Failure("withheld", message))
-    # One test or the other, since a second one would fail more unchanged runs.
+    # False alarms are tested by verdicts or by labels: both would fail more unchanged runs.
     if (tested := _rise(verified) or false) and tested.p_value is not None:
         # Where too few cases differ for recall to be significant, this test gets recall's level.
         differing = sum(sample.difference != 0 for sample in found)

@@ -119,7 +119,7 @@ def write_html(
     # Small cases go first, and pass on the room that they do not need.
     level = _LEVELS[0]
     for done, case in enumerate(sorted(cases, key=_bulk)):
-        # The case before was about as large, so far more detail than it got will not fit.
+        # The last case was no larger, so try at most one level of detail more than it got.
         start = max(_LEVELS.index(level) - 1, 0)
         for level in _LEVELS[start:]:
             pages[case.id], lacking = _render(case, level, find_transcript)

@@ -260,7 +260,7 @@ def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
     if not (is_in_place or any(matches(n, context - n) for n in range(context + 1))):
         return False
 
-    # It is a copy if the old code lives on at a place that is more like its own.
+    # It was copied, not moved, if the old code still stands at a place more like its old one.
     def similarity(index: int) -> float:
         return _context_similarity(old.code, old.span.start, new.code, index)
 

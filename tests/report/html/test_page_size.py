@@ -11,6 +11,7 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.verdicts import Verdicts
 
 # Each of these characters takes several bytes on the page.
 WORDS = 'if a < b && name == "\u65e5\u672c" then it\'s lost; '
@@ -22,6 +23,7 @@ TRANSCRIPT = Transcript(steps=(Step(kind="tool", tool="Read", output=WORDS * 100
 class LongChange:
     case = Case.model_construct(manifest=Manifest(version=2, id="any"))
     intent = WORDS
+    verdicts = Verdicts()
     diff = "diff --git a/a.py b/a.py\n@@ -0,0 +1,400 @@\n" + f"+{WORDS}\n" * 399 + "+the_bug()\n"
 
 
