@@ -97,7 +97,7 @@ class Comparison(PairedFigures):
     floods: list[str]
     # About how many more cases would show the difference in recall.
     more_cases: int | None
-    # Whether real and planted bugs put the same side ahead; None unless both are known.
+    # Whether real and planted bugs put the same side ahead; None where they cannot tell.
     origins_agree: bool | None
     questions: int
     ways_out: str | None
@@ -252,8 +252,9 @@ def _direction(figure: Difference | None) -> int:
 
 
 def _origins_agree(pairing: Pairing) -> bool | None:
-    known = [own.difference for own in pairing.recall_by_origin.values() if own]
-    return len({(gap > 0, gap < 0) for gap in known}) == 1 if len(known) == 2 else None
+    gaps = [own.difference for own in pairing.recall_by_origin.values() if own]
+    # A tie on one kind neither confirms nor contradicts a lead on the other.
+    return gaps[0] * gaps[1] >= 0 if len(gaps) == 2 and gaps.count(0) != 1 else None
 
 
 def _by_the_tests(

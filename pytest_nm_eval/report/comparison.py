@@ -127,7 +127,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         agree = "agree" if comparison.origins_agree else "do not agree"
         yield f"real and planted bugs {agree} on which side finds more"
     elif comparison.recall_by_origin:
-        yield "whether real and planted bugs agree is not known, as that takes a recall on both"
+        yield "whether real and planted bugs agree is not known: one kind shows no lead"
 
     if (both := comparison.together).recall is not None:
         costs = [] if both.cost_usd is None else [dollars(both.cost_usd)]

@@ -51,7 +51,10 @@ def test_planted_recall_is_named_wherever_it_is_shown(shown, tmp_path):
     assert "planted" not in shown(finds("a+m", 1, 0, of=(4, 0)), "report")
 
 
-@pytest.mark.parametrize(("real", "text"), [(3, "bugs agree"), (1, "bugs do not agree")])
+@pytest.mark.parametrize(
+    ("real", "text"),
+    [(3, "bugs agree on"), (1, "bugs do not agree"), (2, "bugs agree is not known")],
+)
 def test_compare_says_whether_real_and_planted_bugs_agree(shown, real, text):
     results = finds("a+m", 2, 1) + finds("b+m", real, 4)
     assert f"real and planted {text}" in shown(results, "compare", "a+m", "b+m")
