@@ -160,20 +160,20 @@ def _next_step(report: Report, detailed: bool) -> str:
 
 def how_to_verify(rows: Sequence[Row]) -> str | None:
     """What to do about the reviewers' unmatched findings; None if all of them are judged."""
-    if not (
-        results := [r for row in without_controls(rows) for r in row.results if r.score.pending]
-    ):
+    results = [r for row in without_controls(rows) for r in row.results if r.score.pending]
+    if not results:
         return None
     judge = judge_of(results[0].score.grader_version)
-    command = f"nm-eval verify --with {judge.name if judge else 'AGENT'}"
+    command = f"nm-eval verify --with {judge.name if judge else 'AGENT'} --accept"
     count, real = sum(result.score.pending for result in results), False
     if has_verdicts(results):
         assessed = [(own, names_of(r.gold or ())) for r in results for own in assess(r)]
         count = sum(own.verdict is None for own, _ in assessed)
         real = any(own.verdict == "real" and own.issue not in names for own, names in assessed)
     if count:
-        return f"check the {counted(count, 'unmatched finding')} with `{command}`"
-    return f"label the verified bugs with `{command} --accept`" if real else None
+        findings = counted(count, "unmatched finding")
+        return f"check the {findings} with `{command}` or `nm-eval adjudicate`"
+    return f"label the verified bugs with `{command}`" if real else None
 
 
 def precision_text(row: Figures) -> str:

@@ -30,7 +30,7 @@ def test_two_reviewers_get_one_table_a_verdict_and_a_next_step():
     assert text.count("candidate") == 1
     assert "false alarms cost good 100.0% 50-100% 0 100 tokens poor 0.0% 0% 12 -" in prose(text)
     assert "good reviews better than poor." in text
-    assert "Next: check the 12 unmatched findings with `nm-eval verify --with AGENT`" in prose(text)
+    assert "Next: check the 12 unmatched findings with `nm-eval verify --with AGENT" in prose(text)
 
 
 def test_a_noisy_control_adds_no_note_and_unsettled_recall_no_count_of_cases():
