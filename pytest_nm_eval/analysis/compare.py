@@ -10,13 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.grouping import (
-    by_candidate,
-    by_grader,
-    variant_labels,
-    variants_named,
-    version_order,
-)
+from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, variants_named
 from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, check_max_noise, herding_of, too_noisy
 from pytest_nm_eval.analysis.pairing import (
     CasePair,
@@ -135,7 +129,7 @@ def compare_by_grader(
     check_max_noise(max_noise)
     first, second = by_grader(a.results), by_grader(b.results)
     sections = []
-    for version in sorted(first.keys() | second.keys(), key=version_order):
+    for version in by_grader([*a.results, *b.results]):
         sides = Side(a.label, first.get(version, [])), Side(b.label, second.get(version, []))
         sections.append(compare(*sides, version, prices, max_noise))
     notes = [
@@ -164,7 +158,7 @@ def compare(
     if not pairs:
         reason = "no case in common under this grader"
     elif recall and not _direction(recall):
-        # While recall is a range, no difference has been seen to size the cases by.
+        # While recall is a range, there is no difference from which to estimate the cases needed.
         if verdict == "inconclusive" and not (floods or pairing.recall_range):
             more_cases = _more_cases(scenarios[0].recall(), recall)
         saving = _saving(names, scenarios, {"dollars": cost, "tokens": tokens})

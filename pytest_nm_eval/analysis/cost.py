@@ -1,7 +1,6 @@
 """What a review cost in dollars: as its agent reported, or else by the user's price table."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Annotated, Any, Self
@@ -103,27 +102,17 @@ def bills_of(calls: Iterable[ModelCall], prices: PriceTable | None) -> list[Judg
     return bills
 
 
-@dataclass
-class Forecast:
-    """Sums over the candidates whose history tells. `covers_all` is false if one has none."""
-
-    tokens: float = 0
-    cost: float = 0
-    covers_all: bool = True
-
-
 def forecast(
-    candidates: Iterable[str],
-    history: Callable[[str], Sequence[Review | ModelCall]],
-    prices: PriceTable | None,
-) -> Forecast:
-    """The likely usage of one call for each time that a candidate is named."""
-    likely = Forecast()
-    for name, count in Counter(candidates).items():
-        past = [review for review in history(name) if not review.failed]
-        tokens = [n for review in past if (n := review.usage.tokens) is not None]
-        costs = [cost for review in past if (cost := cost_of(review, prices)) is not None]
-        likely.tokens += count * fmean(tokens or [0])
-        likely.cost += count * fmean(costs or [0])
-        likely.covers_all &= bool(past)
-    return likely
+    planned: Iterable[tuple[int, Sequence[Review | ModelCall]]], prices: PriceTable | None
+) -> tuple[float, float, bool]:
+    """Likely dollars and tokens, from each candidate's number of calls and its past calls.
+
+    The last value is False if a candidate has no past call, and so is missing from the sums.
+    """
+    cost, tokens, covers_all = 0.0, 0.0, True
+    for count, history in planned:
+        past = [call for call in history if not call.failed]
+        cost += count * fmean([c for p in past if (c := cost_of(p, prices)) is not None] or [0])
+        tokens += count * fmean([n for p in past if (n := p.usage.tokens) is not None] or [0])
+        covers_all &= bool(past)
+    return cost, tokens, covers_all

@@ -44,7 +44,7 @@ class Variant(NamedTuple):
 
 
 _VARIANT_OF_REVIEW = attrgetter(*Variant._fields)
-# It gives a plain tuple, which equals the Variant and is much quicker to make.
+# A result's Variant as a plain tuple, which compares equal to it and is much quicker to make.
 variant_key: Callable[[Result], Any] = attrgetter(*(f"review.{name}" for name in Variant._fields))
 
 
@@ -56,15 +56,10 @@ def group(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, li
     return dict(groups)
 
 
-def version_order(version: int | str) -> tuple[bool, int | str]:
-    """A sort key: numbers in order, then names."""
-    return isinstance(version, str), version
-
-
 def by_grader(results: Iterable[Result]) -> dict[int | str, list[Result]]:
-    """The results of each grader version, in `version_order`."""
+    """The results of each grader version: the numbered ones in order, then the named ones."""
     groups = group(results, attrgetter("score.grader_version"))
-    return {version: groups[version] for version in sorted(groups, key=version_order)}
+    return {v: groups[v] for v in sorted(groups, key=lambda v: (isinstance(v, str), v))}
 
 
 def variant_labels(results: Iterable[Result]) -> dict[Variant, str]:

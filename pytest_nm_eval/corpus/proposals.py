@@ -20,23 +20,15 @@ PROPOSALS_VERSION = 3
 # Empty in version 1, which did not say.
 Evidence = Literal["named", "traced", "acted-on", "commented", "verified", "planted", ""]
 
-_EVIDENCE_IN_WORDS: dict[Evidence, str] = {
-    "named": "The fix names this change as its cause.",
-    "traced": "The code that the fix repairs was traced back to this change.",
-    "acted-on": "Someone commented on these lines, and a later commit changed them.",
-    "commented": "Someone commented on these lines, and they stayed as they were.",
-    "verified": "A review raised it, and a model confirmed it in the code.",
-    "planted": "A model put it into this change, and confirmed it in a separate call.",
-    "": "",
-}
-_USUAL_STRENGTH: dict[Evidence, float] = {
-    "named": 0.9,
-    "planted": 0.9,
-    "verified": 0.8,
-    "acted-on": 0.7,
-    "traced": 0.6,
-    "": 0.5,
-    "commented": 0.3,
+# The usual strength of each kind of evidence, and how it is put to the person who decides.
+_EVIDENCE: dict[Evidence, tuple[float, str]] = {
+    "named": (0.9, "The fix names this change as its cause."),
+    "planted": (0.9, "A model put it into this change, and confirmed it in a separate call."),
+    "verified": (0.8, "A review raised it, and a model confirmed it in the code."),
+    "acted-on": (0.7, "Someone commented on these lines, and a later commit changed them."),
+    "traced": (0.6, "The code that the fix repairs was traced back to this change."),
+    "": (0.5, ""),
+    "commented": (0.3, "Someone commented on these lines, and they stayed as they were."),
 }
 _KEYS_OF_ITS_LABEL = {"id", "line", "end_line", "severity", "action", "raised_by", "made_from"}
 
@@ -75,7 +67,7 @@ class Proposal(Remark):
     @property
     def rank(self) -> float:
         """Higher for a proposal that is likelier to be accepted as it stands."""
-        strength = _USUAL_STRENGTH[self.evidence] if self.strength is None else self.strength
+        strength = _EVIDENCE[self.evidence][0] if self.strength is None else self.strength
         return strength / 2 if self.needs_words else strength
 
     def repeats(self, other: Self) -> bool:
@@ -107,7 +99,7 @@ class Proposal(Remark):
     def grounds(self) -> list[str]:
         """Why it is proposed, as sentences for the person who decides."""
         model = self.labelled_by and f"Model-labelled: {self.labelled_by} checked and worded it."
-        return list(filter(None, (_EVIDENCE_IN_WORDS[self.evidence], *self.notes, model)))
+        return list(filter(None, (_EVIDENCE[self.evidence][1], *self.notes, model)))
 
 
 class _Proposals(TypedRecord):

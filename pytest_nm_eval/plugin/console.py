@@ -3,6 +3,7 @@
 import os
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -149,25 +150,20 @@ def _plan_line(session: RunSession, state: RunState) -> str:
         return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
     replays, store = state.to_make(), session.store
     line = f"{counted(len(replays), 'review')} to make by {counted(len(state.cases), 'candidate')}"
-    names = [replay.ready.name for replay in replays]
+    names = Counter(replay.ready.name for replay in replays)
     # A judge gets at most one call a review, and none where there is no label.
     labeled = sum(bool(replay.case.gold) for replay in replays)
-    judges = [judge.name for judge in session.plan.grader_choice.judges] * labeled
+    judges = [judge.name for judge in session.plan.grader_choice.judges if labeled]
     if judges:
-        line += f", and up to {counted(len(judges), 'call')} to the judge"
+        line += f", and up to {counted(labeled * len(judges), 'call')} to the judge"
     if store is None:
         return line
-    prices = session.coordinator.budget.prices
     calls = [call for call in store.charges() if call.purpose == "judge"] if judges else []
-    parts = (
-        forecast(names, lambda name: store.recent_reviews(name, _HISTORY), prices),
-        forecast(
-            judges, lambda name: [c for c in calls if c.candidate == name][-_HISTORY:], prices
-        ),
-    )
-    if usage := amounts(sum(part.cost for part in parts), sum(part.tokens for part in parts)):
-        is_complete = all(part.covers_all for part in parts)
-        line += f"; from history, likely {'' if is_complete else 'over '}{usage}"
+    reviewing = [(count, store.recent_reviews(name, _HISTORY)) for name, count in names.items()]
+    judging = [(labeled, [c for c in calls if c.candidate == name][-_HISTORY:]) for name in judges]
+    cost, tokens, covers_all = forecast([*reviewing, *judging], session.coordinator.budget.prices)
+    if usage := amounts(cost, tokens):
+        line += f"; from history, likely {'' if covers_all else 'over '}{usage}"
     return line
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable
+from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadiness
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
@@ -16,14 +16,7 @@ from pytest_nm_eval.model.gold import names_of
 from pytest_nm_eval.model.misses import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
-from pytest_nm_eval.report.formats import (
-    DASH,
-    dollars,
-    duration,
-    number,
-    percent,
-    percent_range,
-)
+from pytest_nm_eval.report.formats import DASH, dollars, duration, number, percent, percent_range
 from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
 from pytest_nm_eval.text import counted, one_line
 
@@ -75,7 +68,11 @@ def summary_blocks(
                 yield from (Paragraph(f"{headline.text}.", headline.tone), *headline.evidence)
     if detailed and report.sections:
         yield Paragraph(LEGEND, "muted")
-    yield from _bills(report.judges)
+    for bill in report.judges:
+        parts = [counted(bill.calls, "call")]
+        parts += [] if bill.cost_usd is None else [dollars(bill.cost_usd)]
+        parts += [] if bill.tokens is None else [counted(bill.tokens, "token")]
+        yield Paragraph(f"The judge {bill.candidate}: {', '.join(parts)}.")
     if gate:
         yield from gate_blocks(gate)
     # A gate that failed has named its own way out.
@@ -124,14 +121,6 @@ def detail_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     yield from _breakdown([row for row in rows if any(row.breakdowns.values())])
 
 
-def _bills(bills: Iterable[JudgeBill]) -> Iterator[Block]:
-    for bill in bills:
-        parts = [counted(bill.calls, "call")]
-        parts += [] if bill.cost_usd is None else [dollars(bill.cost_usd)]
-        parts += [] if bill.tokens is None else [counted(bill.tokens, "token")]
-        yield Paragraph(f"The judge {bill.candidate}: {', '.join(parts)}.")
-
-
 def how_to_settle(rows: Sequence[Row]) -> str | None:
     """The two ways to settle the open pairs of these rows; None if they have none."""
     results = [r for row in without_controls(rows) for r in row.results if r.score.open_pairs]
@@ -148,13 +137,11 @@ def recall_text(row: Figures) -> str:
 
 
 def _next_step(report: Report, detailed: bool) -> str:
-    rows = without_controls(report.sections[-1].rows)
-    verify = how_to_verify(rows)
+    verify = how_to_verify(report.sections[-1].rows)
     if way := next(filter(None, (how_to_settle(own.rows) for own in report.sections)), None):
         return f"{way}; then {verify}" if verify else way
-    details = "`nm-eval report` has details"
-    if detailed:
-        details = "`nm-eval show --missed` lists what was missed"
+    missed = "`nm-eval show --missed` lists what was missed"
+    details = missed if detailed else "`nm-eval report` has details"
     return f"{verify}; {details}" if verify else details
 
 
@@ -263,20 +250,15 @@ def _steadiness(own: Steadiness) -> dict[str, str]:
 
 
 def _breakdown(rows: Sequence[Row]) -> Iterator[Block]:
-    lines = [
-        [_slice_name(name, value), *(_slice(row.breakdowns[name].get(value)) for row in rows)]
-        for name in DIMENSIONS
-        for value in sorted({value for row in rows for value in row.breakdowns[name]})
-    ]
+    lines = []
+    for name in DIMENSIONS:
+        for value in sorted({value for row in rows for value in row.breakdowns[name]}):
+            title = _DIMENSION_NAMES.get(name)
+            cells = (_slice(row.breakdowns[name].get(value)) for row in rows)
+            lines.append([f"{title}: {value}" if title else keyword(name, value), *cells])
     if lines:
         yield Heading("Recall by kind of case and label", 3)
         yield Table(["kind", *(row.label for row in rows)], lines)
-
-
-def _slice_name(name: str, value: str) -> str:
-    return (
-        f"{_DIMENSION_NAMES[name]}: {value}" if name in _DIMENSION_NAMES else keyword(name, value)
-    )
 
 
 def _slice(own: Slice | None) -> str:
