@@ -124,6 +124,7 @@ def test_an_import_after_a_capture_brings_the_misses(work, reference):
 @pytest.mark.slow
 def test_their_pins_join_those_of_a_corpus_in_use(work, reference):
     write_case(work.corpus, "own")
+    write_case(work.corpus, "tuned-on")
     work("sets")
 
     work(*IMPORT)
