@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
 from pytest_nm_eval.grading.grader import EXACT_TIERS, Context, score_matches
-from pytest_nm_eval.grading.plain import Place, plain
+from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
 from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold
@@ -65,7 +65,7 @@ class ReviewPairs:
             self.questions = {
                 (g, f): probability
                 for g, f, probability in self._scorer.related_pairs()
-                if g in labels and f in unknown and (g, f) not in denied
+                if g in labels and f in unknown and (g, f) not in denied and (g, f) not in known
                 if gold[g].is_true_issue or f not in right
             }
 
@@ -135,7 +135,9 @@ class ReviewPairs:
         }
         chosen = dict(ranked[ranks] for ranks in assign(worths))
         for g, f in map(ranked.__getitem__, sorted(worths, key=worths.__getitem__, reverse=True)):
-            if self._may_share(g, tier_of[g, f]):
+            tier = tier_of[g, f]
+            is_elsewhere = tier == "same-as" and _was_said_elsewhere(gold[g], findings[f])
+            if self._may_share(g, tier) and not is_elsewhere:
                 chosen.setdefault(g, f)
         return [Match(gold=g, finding=f, tier=tier_of[g, f]) for g, f in chosen.items()]
 
@@ -158,6 +160,13 @@ def ruled_by_a_person(gold: Sequence[Gold], findings: Sequence[Finding]) -> dict
     """Whether each pair is the same issue, for those in a label's `same_as` or `not_same_as`."""
     same = {(g, f): True for g, f, _ in tiers.SAME_AS.propose(gold, findings)}
     return same | {(g, f): False for g, f, _ in tiers.denied_wordings(gold, findings)}
+
+
+def _was_said_elsewhere(label: Gold, finding: Finding) -> bool:
+    """Whether the label has this wording from another line, as when a linter repeats a message."""
+    text = plain(finding.description)
+    lines = [w.line or label.line for w in label.same_as if plain(w.description) == text]
+    return all(line and finding.line and abs(line - finding.line) > NEAR_LINES for line in lines)
 
 
 def _distinct(findings: Sequence[Finding], echo: Echo | None) -> set[int]:

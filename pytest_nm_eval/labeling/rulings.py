@@ -237,8 +237,8 @@ def _settle(gold: tuple[Gold, ...], question: Question, name: str, same: bool) -
 
 
 def _with_wordings(known: Sequence[Wording], remarks: Sequence[Remark]) -> tuple[Wording, ...]:
-    new = (Wording(description=remark.description, file=remark.file) for remark in remarks)
-    return tuple({(w.file, plain(w.description)): w for w in (*known, *new)}.values())
+    wordings = (*known, *map(Wording.of, remarks))
+    return tuple({(w.file, plain(w.description)): w for w in wordings}.values())
 
 
 def _spelled(answer: Any) -> Any:

@@ -119,6 +119,6 @@ def _settled(gold: Sequence[Gold], pairs: Iterable[_Pair], key: str) -> tuple[Go
     for name, finding, model in (pair for pair in pairs if pair[0] in indexes):
         label = labels[index := indexes[name]]
         if words_of(finding) not in map(words_of, (*label.same_as, *label.not_same_as)):
-            new = Wording(description=finding.description, file=finding.file, labelled_by=model)
+            new = Wording.of(finding, model)
             labels[index] = label.model_copy(update={key: (*getattr(label, key), new)})
     return tuple(labels)

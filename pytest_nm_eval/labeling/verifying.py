@@ -131,9 +131,8 @@ def _calls(queue: QuestionQueue, case: Case) -> Iterator[VerifierCall]:
 def _with_members(proposal: Proposal, group: FindingGroup, reviews: Sequence[Review]) -> Proposal:
     """The proposal with the group's findings as the same issue, and with who raised them."""
     raised = (r for r in reviews if {*group.findings} & {*map(FindingText.of, r.findings or ())})
-    wordings = (Wording(description=f.description, file=f.file) for f in group.findings)
     origin = {
-        "same_as": tuple(dict.fromkeys((*proposal.same_as, *wordings))),
+        "same_as": tuple(dict.fromkeys((*proposal.same_as, *map(Wording.of, group.findings)))),
         "raised_by": tuple(sorted({*proposal.raised_by, *(r.candidate for r in raised)})),
         "made_from": proposal.made_from or joined_keys("", reviews),
         "labelled_by": proposal.labelled_by or group.model,

@@ -34,8 +34,13 @@ class Wording(TypedRecord):
 
     description: str
     file: str = ""
+    line: Line = None
     # The model that judged so. Empty for a person.
     labelled_by: str = ""
+
+    @classmethod
+    def of(cls, said: Remark, model: str = "") -> "Wording":
+        return cls(description=said.description, file=said.file, line=said.line, labelled_by=model)
 
 
 class Adjudication(TypedRecord):

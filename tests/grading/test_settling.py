@@ -88,6 +88,16 @@ def test_a_person_may_say_that_one_finding_reports_two_issues():
     assert (counts(score), score.pending, score.open_pairs) == ((2, 0, 0), 0, ())
 
 
+@pytest.mark.parametrize(("said_at", "found"), [(None, 1), (80, 1), (HERE["line"], 2)])
+def test_a_message_that_was_given_at_two_places_earns_one_label_at_one(said_at, found):
+    message = said("Undefined name.")
+    first = Gold(**dict(MEAN) | {"same_as": [{"description": message.description}]})
+    wording = {"description": message.description, "line": said_at}
+    far = Gold(**HERE | {"line": 80}, description="total is never defined.", same_as=[wording])
+    score = graded([first, far], message)
+    assert (score.true_positive, score.false_negative, score.open_pairs) == (found, 2 - found, ())
+
+
 @pytest.mark.parametrize("finding", [said(MEAN.description), said("Crashes.", id="F1")])
 def test_a_copy_or_an_id_earns_one_of_two_equal_labels(finding):
     assert counts(graded([MEAN, MEAN.model_copy(update={"line": 4})], finding)) == (1, 0, 1)
