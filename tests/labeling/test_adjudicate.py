@@ -271,7 +271,9 @@ def test_a_control_is_asked_about_only_if_it_is_named(case, mode, grader):
     assert bool(asked("--candidate", "control+stock")) != (
         grader.version == 5 and "--matches" in mode
     )
-    assert "control+stock did" in nm_eval("adjudicate", "--candidate", "other").stderr
+    assert (
+        "there are results of control+stock" in nm_eval("adjudicate", "--candidate", "other").stderr
+    )
 
 
 def test_a_new_label_records_whose_reviews_could_add_labels(case):
