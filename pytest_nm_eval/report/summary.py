@@ -287,8 +287,13 @@ def _warnings(row: Row) -> Iterator[_Note]:
         yield "Failures", f"{counted(row.failures, 'review')} failed, and found nothing"
     for reason, count in sorted(row.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'review')} left out of the scores ({reason})"
-    for reason, count in sorted(row.judge_errors.items()):
-        yield "No answer from the judge", f"{counted(count, 'review')} left unsettled ({reason})"
+    if errors := row.judge_errors:
+        # Errors often differ only in a request's id, so the commonest stands for all.
+        reviews, reason = (
+            counted(sum(errors.values()), "review"),
+            max(errors, key=errors.__getitem__),
+        )
+        yield "No answer from the judge", f"{reviews} left unsettled ({reason})"
     if row.unsettled:
         hint = "The hint is grader v4's estimate, from words alone"
         yield "Recall is a range", f"unsettled issues are neither found nor missed. {hint}"
