@@ -9,6 +9,7 @@ again. It serves as a reviewer, a judge, and the agent of `mine`, `plant` and `v
 
 Those three commands give up after three failures in a row. Set REPLAY_PAUSE=20 for them: a call
 then waits so many seconds before it fails, by which time the other jobs have saved their prompts.
+Give a run `--resume` from its second round on, or its failed reviews count as finding nothing.
 """
 
 import argparse

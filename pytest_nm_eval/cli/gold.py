@@ -122,7 +122,7 @@ def plant_command(
     result = result.with_proposals(count, are_accepted=accept)
     output.show(result, plant_blocks(result))
     output.warn(*space.budget.warnings)
-    if result.waiting:
+    if result.waiting or is_interrupted or asker.stopped:
         typed = asking.as_typed("agent", "command", "repo", "paths", "since", "limit")
         again = f"nm-eval plant {shlex.quote(revisions)}{typed} --accept"
         output.next_steps(corpus, again, "nm-eval adjudicate")

@@ -56,6 +56,8 @@ def plant_blocks(result: PlantResult) -> Iterator[Block]:
     cases = len({bug.case_id for bug in result.proposals})
     known = f"; {counted(result.known, 'case')} made before" if result.known else ""
     yield Paragraph(f"Planted {bugs} in {cases:,} of {counted(result.tried, 'commit')}{known}.")
+    if not (result.tried or result.known or (result.answers and result.answers.asked)):
+        yield Paragraph("No commit of ordinary size was tried: see the range, --since and --path.")
     reasons = Counter(bug.reason for bug in result.dropped).most_common()
     yield Bullets([f"{counted(count, 'bug')} dropped: {reason}" for reason, count in reasons])
     yield from model_blocks(result)

@@ -147,11 +147,13 @@ def test_only_confirmed_bugs_are_in_the_case_and_three_at_most(repo, model, tmp_
     assert lines == ["return total / people", "return x + 7 + x"]
 
 
+@pytest.mark.slow
 def test_two_bugs_that_are_one_defect_give_one_label(repo, model):
     model.plants(bug(), {**SECOND, "description": "Also wrong about zero"})
     assert len(plant(model)["proposals"]) == 1
 
 
+@pytest.mark.slow
 def test_further_edits_go_with_their_bug(repo, model, tmp_path):
     model.plants(bug(more=[{"file": "test_calc.py", "old": "1, 0) is None", "new": "2, 1) == 2"}]))
     plant(model)
@@ -184,11 +186,26 @@ def test_bugs_that_do_not_apply_are_dropped_without_a_check(repo, model):
     assert (len(model.calls), (repo / "corpus_fixtures").exists()) == (1, False)
 
 
+def test_a_range_without_a_commit_of_ordinary_size_says_so(repo, model):
+    done = nm_eval("plant", "HEAD~3..HEAD", *model.options)
+    assert ("No commit of ordinary size" in done.stdout, model.calls) == (True, [])
+
+
+@pytest.mark.slow
+def test_bugs_that_the_budget_left_unchecked_are_not_paid_for_again(repo, model):
+    done = nm_eval("plant", *model.options, "--max-cost", 0.25, "--accept")
+    assert "stopped early" in done.stderr
+    assert "Next:\n  nm-eval plant HEAD --with model+v1" in done.stdout
+    result = plant(model, "--accept")
+    assert (result["accepted"], result["answers"]["cached"], len(model.calls)) == (1, 1, 2)
+
+
 def test_an_edit_that_takes_back_the_whole_commit_makes_no_case(repo, model):
     model.plants(bug(feature("share")))
     assert (plant(model)["proposals"], len(model.calls)) == ([], 1)
 
 
+@pytest.mark.slow
 def test_real_bugs_are_the_examples_and_planted_ones_are_not(repo, model):
     plant(model, "--accept")
     write_case(
@@ -201,6 +218,7 @@ def test_real_bugs_are_the_examples_and_planted_ones_are_not(repo, model):
     assert (BUG["description"] in prompt, "about zero" in prompt, "Myth" in prompt) == (1, 0, 0)
 
 
+@pytest.mark.slow
 def test_the_limit_the_paths_and_the_size_choose_the_commits(repo, model):
     for folder, size in (("api", 15), ("api2", 15), ("web", 15), ("small", 1)):
         commit(repo, folder, {f"{folder}/calc.py": feature(folder, size)})
@@ -218,6 +236,7 @@ def test_the_limit_the_paths_and_the_size_choose_the_commits(repo, model):
     assert files() == ["api2/calc.py", "calc.py", "small/calc.py"]
 
 
+@pytest.mark.slow
 def test_cases_of_one_commit_are_on_one_side_of_the_holdout(repo, model):
     plant(model, "--accept")
     real = json.loads(nm_eval("add", "HEAD~3", "--json").stdout)["case_id"]
