@@ -295,8 +295,9 @@ def _warnings(row: Row) -> Iterator[_Note]:
         )
         yield "No answer from the judge", f"{reviews} left unsettled ({reason})"
     if row.unsettled:
-        hint = "The hint is grader v4's estimate, from words alone"
-        yield "Recall is a range", f"unsettled issues are neither found nor missed. {hint}"
+        hint = ". The hint is grader v4's estimate, from words alone"
+        hint = "" if "planted" in row.origins else hint
+        yield "Recall is a range", f"unsettled issues are neither found nor missed{hint}"
     if row.sampled and row.sampled.unanswered:
         draws = counted(row.sampled.unanswered, "unanswered draw")
         yield "Precision understated", f"{draws} counted as false; {_SAMPLE} asks them first"
