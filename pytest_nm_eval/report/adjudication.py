@@ -48,7 +48,8 @@ def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
     remark, proposal, guess = question.remark, question.proposal, question.guess
     about, excerpt = {"kind", "file", "line", "description"}, code.excerpt(question)
     if proposal:
-        own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected"})
+        # In a question, `same_as` is part of the answer.
+        own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected", "same_as"})
         own["controls"] = code.controls(question)
     else:
         own = {"count": len(question.remarks), "open_labels": question.open_labels}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from adjudicating import apply, pending
-from support import BUG, snapshot, write_labels
+from support import BUG, nm_eval, snapshot, write_labels
 
 from pytest_nm_eval.corpus.reading import read_labels
 
@@ -79,6 +79,15 @@ def test_a_file_cannot_accept_a_proposal_without_the_words_that_it_needs(case, w
     before = snapshot(case)
     assert "needs words" in apply({"id": "bare", "answer": "real", **words}).stderr
     assert snapshot(case) == before
+
+
+def test_the_json_of_a_proposal_can_be_answered_and_given_back(case):
+    propose(case, WORDLESS)
+    rows = json.loads(nm_eval("adjudicate", "--json").stdout)["pending"]
+    (row,) = (row for row in rows if row["type"] == "proposal")
+    done = apply({**row, "answer": "real", "description": "The remainder is lost."})
+    assert done.exit_code == 0, done.stderr
+    assert read_labels(case)[-1].description == "The remainder is lost."
 
 
 def test_the_interview_asks_for_the_words(case, interview):
