@@ -156,6 +156,10 @@ class Asker:
         threading.Thread(target=run, daemon=True).start()
         return future
 
+    def can_afford(self, calls: int) -> bool:
+        """Whether the budget has room for so many calls. Until one has a price, it is for one."""
+        return not self._refusal(calls - 1)
+
     def _refusal(self, running: int) -> str | None:
         """Why one more call may not start, if it and those running cost the most seen so far."""
         if refusal := self.meter and self.meter.why_not_ask():

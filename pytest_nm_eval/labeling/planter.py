@@ -82,8 +82,11 @@ class Planter:
         ):
             hosts = host_commits(history, self._scope.paths, self._commits)
             hosts = islice(hosts, _TRIES_PER_CASE * wanted + _SPARE_TRIES)
-            # A few commits at a time, so that no budget goes to bugs that are never checked.
-            while not self._asker.stopped and (some := list(islice(hosts, min(jobs, wanted)))):
+            while wanted and not self._asker.stopped:
+                # A few commits at a time, so that no budget goes to bugs that are never checked.
+                sizes = [n for n in range(1, jobs + 1) if self._asker.can_afford(2 * n)]
+                if not (some := list(islice(hosts, min(max(sizes, default=1), wanted)))):
+                    return
                 drafts = self._drafts(some, jobs)
                 answers = self._asker.ask_all((_check(*draft) for draft in drafts), jobs=jobs)
                 for draft, (_, answer) in zip(drafts, answers, strict=False):
