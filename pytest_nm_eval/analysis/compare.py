@@ -247,6 +247,8 @@ def _direction(figure: Difference | None) -> int:
 
 def _origins_agree(pairing: Pairing) -> bool | None:
     gaps = [own.difference for own in pairing.recall_by_origin.values() if own]
+    if pairing.recall_range and 0 in gaps:
+        return None
     # A tie on one kind neither confirms nor contradicts a lead on the other.
     return gaps[0] * gaps[1] >= 0 if len(gaps) == 2 and gaps.count(0) != 1 else None
 

@@ -80,6 +80,8 @@ class PairedFigures(Record):
     recall_range: RecallRange | None
     # Empty without planted bugs. Else recall on the "real" and on the "planted" ones.
     recall_by_origin: dict[str, Difference | None]
+    # Those of the two that have unsettled issues.
+    recall_range_by_origin: dict[str, RecallRange]
     false_positives: Difference | None
     # Where both sides are verified, it includes `false_positives`, and is tested in its place.
     verified_false_alarms: Difference | None
@@ -198,14 +200,21 @@ class Pairing:
         )
 
     @cached_property
-    def recall_by_origin(self) -> dict[str, Difference | None]:
+    def by_origin(self) -> dict[str, "Pairing"]:
+        """The cases without planted bugs, and those with; empty if none has any."""
         planted = planted_cases(pair.after[-1] for pair in self.pairs)
-        figures = {}
-        for origin, wanted in (("real", False), ("planted", True)) if planted else ():
-            ids = {pair.case_id for pair in self.pairs if (pair.case_id in planted) == wanted}
-            cases = ([c for c in own.cases if c.case_id in ids] for own in self.scenarios)
-            figures[origin] = nearest_zero(with_test(Scenario(c).recall(), limit=1) for c in cases)
-        return figures
+        return {
+            origin: Pairing([pair for pair in self.pairs if (pair.case_id in planted) == wanted])
+            for origin, wanted in (("real", False), ("planted", True))
+            if planted
+        }
+
+    @cached_property
+    def recall_by_origin(self) -> dict[str, Difference | None]:
+        return {
+            origin: nearest_zero(with_test(each.recall(), limit=1) for each in own.scenarios)
+            for origin, own in self.by_origin.items()
+        }
 
     @cached_property
     def verified_false_alarms(self) -> list[PairedSample]:
@@ -236,6 +245,11 @@ class Pairing:
         return {
             "recall_range": self.recall_range,
             "recall_by_origin": self.recall_by_origin,
+            "recall_range_by_origin": {
+                origin: own.recall_range
+                for origin, own in self.by_origin.items()
+                if own.recall_range
+            },
             "labels_left_out": self.excluded_labels,
             "lost": [c for c in changes if c.is_true_issue and c.after < c.before],
             "won": [change for change in risen if change.is_true_issue],

@@ -97,7 +97,10 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
         if origins := comparison.recall_by_origin:
             rows[0][0] = "recall, all"
             write = _ROWS["recall"][1]
-            rows[1:1] = [_row(f"recall, {name}", write, own) for name, own in origins.items()]
+            parts = {name: _row(f"recall, {name}", write, own) for name, own in origins.items()}
+            for name, bounds in comparison.recall_range_by_origin.items():
+                parts[name][1:4] = range_cells(bounds)
+            rows[1:1] = parts.values()
         yield Table(["", "A", "B", "B - A", "95% interval", "p"], rows)
         yield Paragraph(f"Paired on {counted(comparison.cases, 'case')}. {note}", "muted")
         yield Bullets(list(_remarks(comparison)))

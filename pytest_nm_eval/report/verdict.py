@@ -146,7 +146,7 @@ def _recall_in_words(row: Row) -> str:
     most = least + sum(fmean(score.unsettled for score in scores) for scores in cases)
     found = " to ".join(f"{n:,.1f}".removesuffix(".0") for n in sorted({least, most}))
     issues = counted(sum(scores[-1].true_issues for scores in cases), "true issue")
-    if planted := sum(own[-1].score.true_issues for own in results if own[-1].is_planted):
+    if planted := sum(g.is_planted and g.is_true_issue for *_, r in results for g in r.gold or ()):
         issues += f" ({planted:,} planted)"
     text = f"{row.label} found {found} of {issues} in {counted(row.cases, 'case')}"
     if row.replays > row.cases:
@@ -236,7 +236,9 @@ def _figures(standing: AgainstBaseline) -> Iterator[str]:
         change = f"{points(recall.difference)} points{test}"
         yield f"recall {percent(recall.before, 1)} -> {percent(recall.after, 1)} ({change})"
     for origin, own in standing.recall_by_origin.items():
-        if own:
+        if bounds := standing.recall_range_by_origin.get(origin):
+            yield f"on {origin} bugs alone {' -> '.join(range_cells(bounds)[:2])}"
+        elif own:
             yield f"on {origin} bugs alone {percent(own.before, 1)} -> {percent(own.after, 1)}"
     if false := standing.verified_false_alarms or standing.false_positives:
         what = "false alarms (the model's)" if standing.verified_false_alarms else "false alarms"

@@ -5,10 +5,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from decided import LEAK, judge, kinds, result, words, write_ledger
+from decided import LEAK, RACE, judge, kinds, result, words, write_ledger
 from support import nm_eval
 
 from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts
 
@@ -59,6 +60,25 @@ def test_compare_says_whether_real_and_planted_bugs_agree(shown, real, text):
     results = finds("a+m", 2, 1) + finds("b+m", real, 4)
     assert f"real and planted {text}" in shown(results, "compare", "a+m", "b+m")
     assert "recall, planted 25.0% 100.0% +75" in shown(results, "compare", "a+m", "b+m")
+
+
+def test_an_issue_that_was_found_beside_a_planted_one_is_not_called_planted(shown):
+    assert "of 2 true issues (1 planted)" in shown([result(0, [PLANT], [PLANT, RACE])], "report")
+
+
+def test_unsettled_planted_bugs_are_not_shown_as_found(shown, tmp_path):
+    terse = LEAK.model_copy(update={"description": "socket stays open"})
+    bugs = [LEAK, PLANT] * 3
+    a, b = (
+        [result(n, [said], [bug], candidate=name, grader=V5) for n, bug in enumerate(bugs)]
+        for name, said in (("a+m", LEAK), ("b+m", terse))
+    )
+    text = shown(a + b, "compare", "a+m", "b+m")
+    assert "recall, planted 100% 0-100%" in text
+    assert "whether real and planted bugs agree is not known" in text
+    ledgers = (write_ledger(tmp_path / name, own) for name, own in (("a", a), ("b", b)))
+    gate = nm_eval("gate", "--baseline", next(ledgers), "--ledger", next(ledgers))
+    assert "on planted bugs alone 100% -> 0-100%" in gate.stdout
 
 
 def test_a_lead_on_planted_bugs_does_not_outweigh_a_clear_loss_on_real_ones():
