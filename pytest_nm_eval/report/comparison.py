@@ -99,7 +99,7 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
             write = _ROWS["recall"][1]
             parts = {name: _row(f"recall, {name}", write, own) for name, own in origins.items()}
             for name, bounds in comparison.recall_range_by_origin.items():
-                parts[name][1:4] = range_cells(bounds)
+                parts[name][1:] = [*range_cells(bounds), DASH, ""]
             rows[1:1] = parts.values()
         yield Table(["", "A", "B", "B - A", "95% interval", "p"], rows)
         yield Paragraph(f"Paired on {counted(comparison.cases, 'case')}. {note}", "muted")

@@ -203,7 +203,7 @@ def test_bugs_that_the_budget_left_unchecked_are_not_paid_for_again(repo, model)
 @pytest.mark.slow
 def test_a_small_budget_buys_a_case_and_not_two_unchecked_drafts(repo, model):
     commit(repo, "Split a bill", {"split.py": feature("split")})
-    model.also("if not question: answer['bugs'][0]['file'] = 'split.py'")
+    model.plants(bug(file="split.py"))
     result = plant(model, "--max-cost", 0.5)
     assert (len(result["proposals"]), len(model.calls)) == (1, 2)
 
