@@ -194,6 +194,7 @@ WORDS_IN_THE_MANUAL = {
     "Repeats": ("REPEATS",),
     "Retry-After": ("RETRY_AFTER_SECONDS",),
     "call to a judge": ("JUDGED_FINDINGS", "JUDGED_PAIRS", "JUDGED_CHARACTERS"),
+    "call to a verifier": ("VERIFIED_FINDINGS", "VERIFIED_CHARACTERS"),
     "without a shell": ("PROMPT_DIFF_CHARACTERS",),
     "in a request": ("PROMPT_CODE_CHARACTERS",),
 }
