@@ -43,7 +43,7 @@ class RoundFinding(_Strict):
     review_scope: str = ""
     user_instructions: str = ""
     category: str = ""
-    # Of a failure in CI.
+    # Set only for a CI failure: the check that failed.
     check: str = ""
     check_id: str = ""
     # What older releases of no-mistakes wrote instead of `action`.
@@ -211,7 +211,7 @@ class Brief:
         rules = (text for rule in self.rules for text in (rule.pattern, rule.instructions))
         rounds = (text for r in self.earlier_rounds for text in (r.findings_json, r.fix_summary))
         binding = "binding" if self.intent_is_binding else ""
-        # Older reviews were stored with this part alone, so it must not change.
+        # Older reviews were stored with `first` as their whole fingerprint, so it must not change.
         first = fingerprint(self.intent, binding, *self.ignore_patterns, *rules, *rounds)
         choices = [
             [r.round, r.trigger, r.selection_source, r.selected_ids(), r.user_findings_json]

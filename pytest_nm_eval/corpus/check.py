@@ -155,7 +155,7 @@ class Checker:
 
 
 def placed(remark: _Remark, commits: Commits) -> _Remark:
-    """The remark less a line or file that does not exist: a finding may name one, a label not."""
+    """The remark without any line or file that does not exist, since a label may not name one."""
     for key, absent in (("line", None), ("file", "")):
         if misplaced(remark, commits):
             remark = remark.model_copy(update={key: absent})
@@ -174,7 +174,7 @@ def misplaced(remark: Remark, commits: Commits) -> str | None:
     if (text := commits.file(file)) is None:
         if file not in commits.git.changes(commits.base, commits.head):
             return f"file: there is no {file!r} after the change"
-        # The change deletes it; or it is a submodule, or has a name that is not UTF-8.
+        # Try the base. The file may be deleted, a submodule, or have a name that is not UTF-8.
         if (text := commits.file(file, commits.base)) is None:
             return None
     length = text.count("\n") + 1

@@ -24,7 +24,7 @@ from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 # Files keep their bytes, and diffs show their lines, whatever the project's .gitattributes say.
 VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 
-# Fixed, so that a written case has the same commits everywhere, and says nothing about itself.
+# A fixed author and date give a written case the same commit ids everywhere, and no hints.
 IDENTITY = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -100,7 +100,7 @@ class GitCaseView(CaseView):
         if self.case.is_written:
             # A patch that git wrote is the diff already, which saves making two commits.
             patch = read_patch(case_file(self.case.folder, "change.patch"))
-            # Not so with CR line ends, or with a file that .gitattributes marked as binary.
+            # The patch differs from the diff if it has CR line ends or a file marked as binary.
             if patch.startswith(b"diff --git a/") and not re.search(rb"\r|\nGIT binary", patch):
                 return patch.decode(errors="replace").removesuffix("\n")
         with scratch_folder() as scratch:

@@ -94,7 +94,7 @@ def _to_pooled(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) ->
 
 
 def _opened(writer: CorpusWriter, cases: Iterable[Case]) -> Iterator[tuple[Case, Git, set[str]]]:
-    """Each case with a scratch repository of its and the clones' objects, and the pushed tips."""
+    """Each case, a scratch repository with the case's and the clones' objects, and pushed tips."""
     pushed = links.pushed_tips(writer.repositories)
     for case in cases:
         own = open_commits(case, writer.scratch()).git

@@ -24,7 +24,7 @@ ISOLATION = {
 }
 # A partial clone would otherwise fetch the objects that it lacks.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-# Before walking a whole history, look this far back for a commit whose ancestors are known.
+# How many commits to search for one with known ancestors, before walking the whole history.
 _FIRST_LOOK = 200
 _LACKS_AN_OBJECT = re.compile(r"promisor|lazy fetch|unable to read|bad (tree )?object|missing")
 PARTIAL_CLONE = (
@@ -48,7 +48,7 @@ class GitError(NmEvalError):
 
 
 class FirstParents:
-    """The first parents in one history. Later questions walk only what is new to them."""
+    """A cache of each commit's first parent, so that no part of a history is walked twice."""
 
     def __init__(self) -> None:
         self._parent: dict[str, str | None] = {}
@@ -86,7 +86,7 @@ class Git:
             if (path / "HEAD").is_file() and (path / "objects").is_dir():
                 found = cls(path.resolve()).run(*asking)
             else:
-                # Not isolated: the user's `safe.directory` decides whether to trust it.
+                # Run with the user's git config, whose `safe.directory` says which clones to trust.
                 found = _run(["-C", str(path), *asking], _ambient())
         except GitError as error:
             raise GitError(f"{path} is not a git repository that can be read: {error}") from error

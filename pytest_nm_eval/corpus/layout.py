@@ -82,14 +82,14 @@ def case_file(folder: Path, name: str) -> Path:
 
 def existing_file(folder: Path, name: str) -> Path | None:
     """As `case_file`, but None if it is not there."""
-    # Plain strings and one system call a part, since a report reads every case of a corpus.
+    # For speed, plain strings and one system call per path part: a report reads every case.
     path = str(folder)
     for part in name.split("/"):
         try:
             mode = os.lstat(path := f"{path}/{part}").st_mode
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except OSError:  # reading it gives the error, with the file's name
+        except OSError:  # the caller's read will report this, with the file's name
             break
         if stat.S_ISLNK(mode):
             raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")

@@ -29,7 +29,7 @@ _USUAL_MAIN_LINES = ("HEAD", "main", "master", "trunk", "develop")
 _LOCAL = "refs/heads/"
 _REMOTE = re.compile(r"refs/remotes/[^/]+/")
 _ORIGIN = "refs/remotes/origin/"
-# The remote that no-mistakes adds is a folder on this machine.
+# The remote that no-mistakes adds is a local folder, so its branches do not count as pushed.
 _GATE = "refs/remotes/no-mistakes/"
 # The header lines to drop when a commit gets another parent, which voids any signature.
 _PARENTS_AND_SIGNATURES = re.compile(rb"^(?:parent|gpgsig\S*|mergetag) .*\n(?: .*\n)*", re.M)

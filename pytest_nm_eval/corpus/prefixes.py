@@ -26,5 +26,5 @@ class PathPrefixes(tuple[str, ...]):
         return not self or any(map(self.holds, paths))
 
     def pathspecs(self) -> list[str]:
-        """The same for git, to follow its `--`."""
+        """The prefixes as git pathspecs, to pass after `--`."""
         return [f":(top,literal){prefix}" for prefix in self]

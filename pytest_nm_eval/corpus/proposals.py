@@ -17,7 +17,7 @@ from pytest_nm_eval.scrub import scrub
 PROPOSALS_FILE = "proposals.json"
 PROPOSALS_VERSION = 3
 
-# Empty in version 1, which did not say.
+# Empty in version 1 of `proposals.json`, which did not record the evidence.
 Evidence = Literal["named", "traced", "acted-on", "commented", "verified", "planted", ""]
 
 # The usual strength of each kind of evidence, and how it is put to the person who decides.
@@ -43,7 +43,7 @@ class Proposal(Remark):
     evidence: Annotated[Evidence, AnyCase] = ""
     # Further sentences on why to believe it, or to doubt it.
     notes: tuple[str, ...] = ()
-    # Orders the questions, and is no probability. Absent, the evidence decides.
+    # Orders the questions; not a probability. If None, the evidence's usual strength is used.
     strength: Annotated[float, Field(ge=0, le=1)] | None = None
     # The description does not say what goes wrong, so it cannot be gold until someone does.
     needs_words: bool = False
@@ -52,14 +52,14 @@ class Proposal(Remark):
     fix_commit: str = ""
     fix_message: str = ""
     fix_diff: str = ""
-    # Of a comment.
+    # Set if the proposal comes from a review comment.
     author: str = ""
     url: str = ""
-    # It stays in the file, so that mining again does not bring it back.
+    # A rejected proposal stays in the file, so that mining again does not bring it back.
     rejected: bool = False
-    # `--accept` made it a label. If a person deletes that, it is not made again.
+    # `--accept` made a label of this proposal. If a person deletes the label, it is not remade.
     accepted: bool = False
-    # What its label gets, where a verifier found that reviews report it.
+    # Copied to the label: the findings that a verifier matched with it, and who raised them.
     same_as: tuple[Wording, ...] = ()
     raised_by: tuple[str, ...] = ()
     made_from: str = ""
@@ -71,7 +71,7 @@ class Proposal(Remark):
         return strength / 2 if self.needs_words else strength
 
     def repeats(self, other: Self) -> bool:
-        """A fix that was picked onto a second branch has another id, and repairs the same bug."""
+        """Whether both are one bug, as when a cherry-picked fix appears under two commit ids."""
         is_same_fix = (self.place, self.fix_diff) == (other.place, other.fix_diff)
         return self.id == other.id or (is_same_fix and bool(self.fix_diff))
 

@@ -186,7 +186,7 @@ def left_out_keys(folder: Path) -> list[str]:
 
 
 def _newer_keys(data: Any, path: Path) -> list[tuple[Any, str]]:
-    """Each unknown key with its object. Outside no-mistakes none counts: it is likelier a typo."""
+    """Each unknown key with its object. Empty outside no-mistakes, where such a key is a typo."""
     rows = value_of(data, "findings")
     unknown = [
         (row, key)
@@ -203,7 +203,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = case_file(folder, "manifest.json")
     data = read_versioned(path, NO_MISTAKES_MANIFEST_VERSION, MANIFEST_VERSION)
     manifest = Manifest.read(data, path)
-    # Other keys are free for notes, but a misspelt intent would change the review unseen.
+    # Unknown keys are allowed as notes, but a misspelt `intent` would silently be ignored.
     others = () if manifest.intent else {key.strip().lower() for key in data} - _MANIFEST_KEYS
     for key in difflib.get_close_matches("intent", others, n=1, cutoff=0.8) if others else ():
         raise NmEvalError(f"{path}: unknown key {key!r}; did you mean 'intent'?")

@@ -81,7 +81,7 @@ def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Hol
     labeled = {case.id for case in cases if case.gold}
     valid = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
     pins = sorted(valid.values(), key=_oldest_first)
-    # Of the cases of one commit only one is pinned, and the others follow it.
+    # Of the cases made from one commit only one is pinned; the others are held out with it.
     for family in _families([case for case in cases if case.gold]):
         labeled -= {case.id for case in sorted(family, key=lambda c: c.id not in valid)[1:]}
     size = Holdout(size=holdout.size, pins=tuple(pins)).size_among(len(labeled))
@@ -131,7 +131,7 @@ def _key(stratum: Strata) -> str:
 
 
 def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:
-    """The labeled cases of each such stratum, best first, with the strata in order."""
+    """The labeled cases of each stratum that has no pin, best first, with the strata in order."""
     pinned = {pin.case_id for pin in pins}
     taken = {_key(pin.stratum) for pin in pins}
     members = defaultdict(list)

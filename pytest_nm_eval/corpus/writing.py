@@ -48,7 +48,7 @@ _HOUSEKEEPING = {
 
 
 def refuse_no_mistakes_store(corpus: Corpus, home: Path | None = None) -> None:
-    """Raise if the corpus is not ours to change. `home` is a folder known to be a home."""
+    """Raise if the corpus belongs to no-mistakes. `home` is a known no-mistakes home."""
     in_home = home is not None and corpus.root.resolve().is_relative_to(home.resolve())
     if in_home or corpus.belongs_to_no_mistakes:
         raise NmEvalError(
@@ -214,7 +214,7 @@ def pin_commits(writer: CorpusWriter, manifest: Manifest, source: Git) -> None:
     # Each case brings a pack with whole copies of its changed files. Merged, they become deltas,
     # and the large first pack is left alone.
     if len(list(pool.git_dir.glob("objects/pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
-        with suppress(GitError):  # the pool is sound without it
+        with suppress(GitError):  # repacking only saves space
             pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")
     if is_new:
         path.parent.mkdir(exist_ok=True)

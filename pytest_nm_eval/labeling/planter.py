@@ -34,7 +34,7 @@ _BUG = strict_object(**_EDIT, more=list_of(strict_object(**_EDIT)), description=
 
 _BUGS_PER_CASE = 3
 _EXAMPLES, _EXAMPLE_CHARACTERS = 8, 600
-# So that a model whose bugs are all dropped is not paid for the whole history.
+# Limits the commits tried, or a model whose bugs all fail would be paid for the whole history.
 _TRIES_PER_CASE, _SPARE_TRIES = 2, 10
 
 # A commit's bugs, each as its description and its edits.
@@ -67,7 +67,7 @@ class Planter:
         real = {case.manifest.reviewed_head_sha for case in cases}
         listing = ("--min-parents=1", "--no-merges", *scope.revisions, "--")
         commits = git.text("rev-list", *listing, *scope.paths.pathspecs()).split()
-        # A commit that is a case already may hold a real bug, which would then count twice.
+        # Commits that are cases already go last: a real bug in one would count in both cases.
         self._commits = sorted((c for c in commits if c not in planted), key=real.__contains__)
         self._examples = _examples(cases)
         # How many of the commits have their case from an earlier run, and how many were tried.
@@ -126,7 +126,7 @@ class Planter:
         self, host: HostCommit, bugs: _Bugs, answer: ModelAnswer[list[AnsweredGroup]]
     ) -> list[PlantedBug]:
         """Make the case of the confirmed bugs alone, if there are any."""
-        # Bugs that are one defect would be two labels, so only the first stays.
+        # Bugs that the verifier groups as one defect get one label, that of the first.
         evidence = {min(g.findings): g.evidence for g in answer.value if g.verdict == "real"}
         self.dropped += [
             DroppedBug(commit=host.id, description=text, reason=DropReason.NOT_CONFIRMED)

@@ -45,7 +45,7 @@ class Guess(NamedTuple):
     label: str
     is_match: bool
     probability: float | None
-    # From 0, for a grader that is sure, to 0.5.
+    # The grader's doubt about the match: from 0 (sure) to 0.5.
     doubt: float = 0
     # Whether the pair is unsettled, so that the figures wait for an answer.
     is_open: bool = False
@@ -112,7 +112,7 @@ class Question:
 
     @property
     def open_labels(self) -> list[str]:
-        """The labels with which it forms an unsettled pair, the likeliest first."""
+        """The labels that form an unsettled pair with this finding, the likeliest first."""
         return list(dict.fromkeys(guess.label for guess in self.guesses if guess.is_open))
 
     @property

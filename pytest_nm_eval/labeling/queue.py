@@ -115,7 +115,7 @@ def _grouped(reviews: Sequence[Sequence[FindingInReview]]) -> Iterator[list[Find
             by_wording[_wording(own.finding)].setdefault(number, []).append(own)
     for by_review in by_wording.values():
         equal = [own for findings in by_review.values() for own in findings]
-        # One answer settles a pair wherever its wording stands.
+        # One answer settles an open pair on any line, so such findings are not split by place.
         is_open = any(guess.is_open for own in equal for guess in own.guesses)
         places = [0] if is_open else max(map(_places, by_review.values()), key=len)
         groups = defaultdict[int, list[FindingInReview]](list)

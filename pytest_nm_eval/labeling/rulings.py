@@ -99,7 +99,7 @@ def take_back(queue: QuestionQueue, edits: Edits) -> None:
 
 def _read(case: Case) -> _CaseFiles:
     folder, code = case.folder, case.code_fingerprint
-    # `rejected` only mirrors the proposals.
+    # `rejected` is derived from the proposals, so it is cleared here.
     verdicts = read_verdicts(folder).on_code(code).changed(code=code, rejected=frozenset())
     return _CaseFiles(read_labels(folder), read_proposals(folder), verdicts)
 
@@ -130,16 +130,16 @@ def _answered(
         gold = _settle(gold, question, name, same=False)
     for name in ruling.labels:
         gold = _settle(gold, question, name, same=ruling.answer == "same")
-    # Empty words teach a label nothing.
+    # A proposal that does not say what goes wrong is of no use as a label's other wording.
     if proposal and proposal.needs_words and ruling.answer == "same":
         return now.rejecting(question.id)
     now, group = now._replace(gold=gold), now.verdicts.by_model(question.remark)
     if ruling.answer in ("minor", "false-positive") and group:
-        # The verifier's proposal falls with its finding, and so does a label that was made of it.
+        # The verifier was wrong, so withdraw the proposal and label that it made of the finding.
         now = _refuted(now, group.id)
     if ruling.answer == "minor":
         now = _with_minor(now, question, group.id if group else question.id)
-    # No reviewer raised a proposal, so it is no false positive.
+    # A false positive is a reviewer's mistake. No reviewer raised a proposal, so just reject it.
     if proposal and ruling.answer in ("minor", "false-positive"):
         return now.rejecting(question.id)
     if ruling.labels or ruling.answer == "minor":
@@ -163,7 +163,7 @@ def _refuted(now: _CaseFiles, id_: str) -> _CaseFiles:
 
 
 def _with_minor(now: _CaseFiles, question: Question, group_id: str) -> _CaseFiles:
-    """The case with the findings as minor, and their whole group if its proposal falls."""
+    """The case with the findings marked minor; their whole group if its proposal is withdrawn."""
     falls = question.proposal or any(p.id == group_id and p.rejected for p in now.proposals)
     groups = (group for answer in now.verdicts.answers for group in answer.groups)
     members = (f for group in groups if falls and group.id == group_id for f in group.findings)
@@ -173,7 +173,7 @@ def _with_minor(now: _CaseFiles, question: Question, group_id: str) -> _CaseFile
 
 
 def _overruled(ruling: Ruling, gold: Sequence[Gold]) -> list[str]:
-    """The labels of which the answer also says that the finding is not that issue."""
+    """The labels that the answer implies are a different issue from the finding."""
     question, said = ruling.question, words_of(ruling.question.remark)
     guesses = question.guesses if ruling.answer == "minor" else question.guesses[:1]
     names = [guess.label for guess in guesses]

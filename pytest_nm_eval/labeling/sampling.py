@@ -62,7 +62,7 @@ def draw(sample: Sample, questions: Sequence[Question], size: int) -> tuple[Samp
         if finding in unmatched:
             ids.add(unmatched[finding].question.id)
     frames = [{key: _with_draws(key, own, drawn) for key, own in f.items()} for f in frames]
-    # The frames take turns, so the order of the draw would give the candidates away.
+    # Shuffled, since candidates are drawn in turn and the order would show who wrote a finding.
     shuffled = sorted(ids, key=lambda id_: fingerprint(str(sample.seed), id_))
     return sample.model_copy(update={"frames": tuple(frames)}), shuffled[:size]
 
@@ -136,7 +136,7 @@ def _draw_order(
     """The undrawn findings, each next one from the frame where it narrows an interval most."""
     variants = {key: Variant.of(own.result.review) for (key, _), (_, own, _) in unmatched.items()}
     at_hand = [(v, f) for f in frames if (v := next(filter(None, map(variants.get, f)), None))]
-    # By the root of its size, since a verifier's rarer verdicts are more often wrong.
+    # A frame weighs the square root of its size, since rarer verdicts are more often wrong.
     weights = defaultdict[Variant, float](float)
     for variant, frame in at_hand:
         weights[variant] += math.sqrt(_size(frame))

@@ -37,7 +37,7 @@ def _settle_case(queue: QuestionQueue, case: Case, verdicts: Verdicts) -> None:
     with writing(queue.corpus) as writer:
         saved = read_labels(case.folder)
         gold = _settled(saved, _joined(case, queue.results[case.id]), "same_as")
-        # A score lists only so many open pairs, so settling these can bring out more.
+        # A score lists a limited number of open pairs, so repeat until no new ones appear.
         while True:
             if gold != saved:
                 writer.write_labels(case.id, saved := gold)
@@ -96,7 +96,7 @@ def _joined(case: Case, results: Iterable[Result]) -> Iterator[_Pair]:
 
 
 def _told_apart(verdicts: Verdicts, results: Iterable[Result]) -> Iterator[_Pair]:
-    """The open pairs whose label the model saw beside the finding's group, and did not join."""
+    """The open pairs whose label the verifier was shown and did not match with the finding."""
     seen_together, groups_of = [], defaultdict[FindingText, dict[str, str]](dict)
     for answer in verdicts.answers:
         seen_together.append({*answer.labels, *(group.id for group in answer.groups)})

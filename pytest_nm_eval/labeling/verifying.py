@@ -35,7 +35,7 @@ class VerifierCall:
 
     def __init__(self, queue: QuestionQueue, case: Case, findings: Sequence[Finding]) -> None:
         self._queue, self._case = queue, case
-        # Shuffled by content, so that the same question is found in the cache.
+        # Ordered by a hash of the content, so the same findings give the same cached question.
         self.findings = sorted(findings, key=lambda f: fingerprint(f.place, f.description))
         self._known: dict[str, Remark] = {}
 
@@ -99,7 +99,7 @@ def verify(
     calls: list[list[VerifierCall]], asker: Asker, jobs: int
 ) -> Iterator[list[VerifiedGroup]]:
     """Make the calls, `jobs` at a time, and yield the groups of each once they are saved."""
-    # A case's calls follow each other, so that each is shown the defects of those before.
+    # A case's calls run one at a time, so each is shown the defects that earlier calls found.
     for turn in zip_longest(*calls):
         due = [] if asker.stopped else list(filter(None, turn))
         answers = asker.ask_all((call.question() for call in due), jobs=jobs)
@@ -119,7 +119,7 @@ def _calls(queue: QuestionQueue, case: Case) -> Iterator[VerifierCall]:
             words_of(finding) in known or verdicts.by_model(finding) or verdicts.by_person(finding)
         )
     }
-    # Neighbours share a call, as they may be one defect.
+    # Sorted by place, so that nearby findings, which may be one defect, share a call.
     left = sorted(distinct.values(), key=lambda f: (f.file, f.line or 0, f.description))
     while some := left[: limits.VERIFIED_FINDINGS]:
         while len(some) > 1 and len(repr(some)) > limits.VERIFIED_CHARACTERS:

@@ -53,7 +53,7 @@ class PullRequest:
 
     repo: str
     number: int
-    # The tip of the branch that it was to join, which has usually moved on since.
+    # The tip of the target branch, which is usually ahead of where the pull request forked.
     base: str
     head: str
     gold: dict[str, Gold] = field(default_factory=dict)

@@ -30,7 +30,7 @@ from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import find_change, freeze, storable
 from pytest_nm_eval.text import one_line
 
-# The keys that `nm-eval adjudicate` adds to a label. They do not make it another label.
+# The keys that `nm-eval adjudicate` adds. Labels that differ only in these are the same label.
 _ADJUDICATED = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}
 
 TYPED_FORM = "'FILE:LINE: TEXT'"
@@ -119,7 +119,7 @@ def read_gold_file(path: Path) -> list[Gold]:
         try:
             data = find_answer(read_text(path))
         except NmEvalError:
-            raise error from None  # it tells the line and the column
+            raise error from None  # the JSON error gives the line and the column
     return _read_gold(read_labels_json(path) if _is_labels_json(data) else data, path)
 
 

@@ -57,7 +57,7 @@ def storable(text: str, git: Git) -> str:
     roots = {*_DISK_ROOTS, *git.git_dir.parts[1:2], *Path.home().parts[1:2]}
     on_disk = rf"(?<![\w./-])(?:/(?:{'|'.join(map(re.escape, roots))})/|[A-Z]:\\){_REST}"
     text = _URL.sub("[url]", scrub(text))
-    # The file's own name often carries the meaning.
+    # Keep the last part of each path, since the file's name often carries the meaning.
     return re.sub(on_disk, lambda path: ".../" + re.split(r"[/\\]", path[0])[-1], text)
 
 
@@ -69,7 +69,7 @@ class ReviewedChange:
     # The id of its case.
     name: str
     intent: str
-    # Stands for the repository. Default: its first commit does.
+    # Identifies the repository. If empty, the repository's first commit is used.
     repo: str = ""
     credit: str = ""
     planted_from: str = ""
@@ -140,7 +140,7 @@ def find_change(
         raise NmEvalError(f"{revisions}: the two ends share no history in this repository")
     intent = storable("\n\n".join(_commit_messages(git, head, base)), git)
     ending = f"-{head[:8]}-from-{base[:8]}" if base and base != parent else f"-{head[:8]}"
-    # The words of the name change once the commits before the head are pushed.
+    # Find an existing case by its id's ending, since the id's start can change after a push.
     known = sorted(corpus.cases.glob(f"*{ending}")) if corpus else []
     names = (path.name for path in known if read_manifest(path).base_sha == base)
     name = next(names, _slug(intent) + ending)
@@ -200,7 +200,7 @@ def _with_empty_parent(git: Git, head: str, scratch: Path) -> Commits:
             f"this clone is too shallow to hold the parent of {head[:8]}; "
             "run `git fetch --unshallow`"
         )
-    # The user's repository is only read.
+    # Make the empty parent in a scratch repository, so that the user's is never written to.
     own = Git.borrowing(scratch, [git]).using(**IDENTITY)
     base = own.text("commit-tree", "-m", "Start", own.text("mktree"))
     change = own.text("commit-tree", "-m", "Change", "-p", base, f"{head}^{{tree}}")

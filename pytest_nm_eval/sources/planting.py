@@ -15,9 +15,9 @@ from pytest_nm_eval.model.finding import plain_path
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.sources.mining.history import History
 
-# A commit of ordinary size adds at least so many lines of code, and changes at most so many lines.
+# A commit of ordinary size adds at least 5 lines of code and changes at most 500 lines.
 _LEAST_ADDED, _MOST_CHANGED = 5, 500
-# A bug is hard to hide among fewer added lines, so such commits are taken last.
+# Commits that add fewer lines than this are taken last, since a bug is hard to hide in them.
 _ROOMY = 30
 _GIVEAWAY = re.compile(r"\b(planted|deliberate(ly)?|intentional(ly)?)\b", re.IGNORECASE)
 
@@ -71,7 +71,7 @@ class HostCommit:
             return DropReason.GIVEN_AWAY
         file, start, end, _ = splices[0]
         first, last = (self._line(file, offset) for offset in (start, max(start, end - 1)))
-        # What is only inserted may follow the commit's lines.
+        # A pure insertion also counts if it comes right after a line that the commit wrote.
         lines = range(first - (start == end), last + 1)
         is_inside = self.changed.get(file, set()).intersection(lines)
         return splices if is_inside else DropReason.OUTSIDE_THE_CHANGE
@@ -130,7 +130,7 @@ class HostCommit:
 def host_commits(
     history: History, paths: PathPrefixes, commits: Iterable[str]
 ) -> Iterator[HostCommit]:
-    """Those of the commits that are of ordinary size, in order but for the smallest."""
+    """The commits that are of ordinary size, in the order given but with the smallest last."""
     small = []
     for commit in commits:
         diff = history.diff(f"{commit}^", commit)

@@ -115,7 +115,7 @@ def checked_api_url(given: str, example: str = "https://HOST/api/v3") -> str:
         )
     except ValueError:
         is_plain = False
-    # It is not shown, since it may hold a password.
+    # The error does not quote the URL, which may hold a password.
     if not is_plain or url.scheme not in ("http", "https"):
         raise NmEvalError(f"--api-url: should be like {example}, without a user or query")
     if url.scheme == "http" and url.hostname not in _LOOPBACK:

@@ -11,7 +11,7 @@ from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, bot_text, finding_of, normalized
 from pytest_nm_eval.sources.forges.summaries import Summary, read_summary
 
-# A quoted range is one that the bot has yet to review, as in a notice of a rate limit.
+# Skips blockquotes (`>`): there a bot names commits that it has yet to review.
 _REVIEWED_COMMIT = re.compile(
     r"^(?!>).*?(?:(?:reviewed|for|up to) commit\W{1,8}|between \W?[0-9a-f]{7,40}\W? and \W?"
     r"|^https://\S{1,300}/blob/)([0-9a-f]{7,40})\b",
@@ -22,7 +22,7 @@ _REVIEWED_BEFORE = re.compile(r"between \W?([0-9a-f]{7,40})\W? and \W?[0-9a-f]{7
 _TITLED_AS_REVIEW = re.compile(r".{0,30}\breview\b.{0,30}$", re.IGNORECASE | re.MULTILINE)
 # A note this close in time to its author's comments is a part of the same review.
 _SAME_REVIEW = timedelta(minutes=10)
-# The share of its words at which a paragraph only repeats a comment.
+# A paragraph that shares this fraction of its words with a comment only repeats the comment.
 _REPEATED_SHARE = 0.5
 
 
@@ -38,7 +38,7 @@ class BotReviews:
         self._commits = {said: self._commit_of(said) for said in self._texts}
 
     def commits_with_findings(self) -> Iterator[str]:
-        """Those in which the text of a review puts a finding in some file."""
+        """The commits for which a review's summary text has a finding that names a file."""
         for said, read in self._texts.items():
             if self._commits[said] and any(f.file for f in read.findings + read.prose):
                 yield self._commits[said]
@@ -51,7 +51,7 @@ class BotReviews:
         for thread in self._threads:
             if thread.commit == commit:
                 found[thread.author] += finding_of(thread.path, thread.line, thread.body)
-        # The bots whose silence is no empty review, and those of which a part was not read.
+        # Bots whose silence may not mean "no findings", and bots whose text was only partly read.
         unclear, incomplete = set[str](), set[str]()
         for said, read in self._texts.items():
             bot, findings = said.author, read.findings
@@ -90,7 +90,7 @@ class BotReviews:
         return near.pop() if len(near) == 1 else ""
 
     def _is_about(self, said: Comment, commit: str) -> bool:
-        """After a force push, GitHub shows an earlier approval at the new commit."""
+        """Whether the text is about the commit. A force push moves old approvals on GitHub."""
         if self._commits[said] != commit:
             return False
         if said.time is None or said in self._notes or said.commit != commit:
@@ -105,7 +105,7 @@ class BotReviews:
         return pushed <= said.time and not (is_trusted and said.time < made)
 
     def _passed_silently(self, commit: str, passed_checks: set[str]) -> set[str]:
-        """Some bots post a review only when they find something. To skip the rest flatters them."""
+        """The bots that passed the commit in silence. Omitting such reviews would flatter them."""
         return {app for app in passed_checks if re.fullmatch(REVIEW_BOT, app)} | {
             said.author
             for said in self._texts

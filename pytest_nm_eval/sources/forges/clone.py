@@ -125,7 +125,7 @@ class Clone:
         if self._has(shown := bases.get(commit, "")):
             return self.git.merge_base(shown, commit)
         tips = [pull.base] if self._has(pull.base) else []
-        # After a fast-forward, that parent would be a commit of the pull request itself.
+        # Add the merge's parent, except after a fast-forward: that is the pull request's own.
         if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):
             tips.append(f"{pull.merge_commit}^")
         if (fork := self._fork(commit, tips)) or not re.fullmatch(r"\w[\w./+-]*", pull.base_branch):
@@ -149,7 +149,7 @@ class Clone:
         return self.git.commit(commit) is not None
 
     def _fetch(self, remote: str, commit: str) -> None:
-        # Not isolated: it takes the user's own settings and credentials, and never the API's token.
+        # The fetch uses the user's own git settings and credentials, and never the API's token.
         try:
             done = subprocess.run(
                 ["git", f"--git-dir={self.git.git_dir}", *_FETCH, "--no-auto-gc", remote, commit],

@@ -23,7 +23,7 @@ from pytest_nm_eval.text import one_line
 
 _Said = TypeVar("_Said", bound=Comment)
 
-# The version of 2026-03-10 drops `merge_commit_sha`.
+# Pinned, since API version 2026-03-10 drops `merge_commit_sha`.
 _HEADERS = {"X-GitHub-Api-Version": "2022-11-28"}
 _GH_TIMEOUT = 20
 _MAX_REDIRECTS = 5
@@ -67,7 +67,7 @@ class GitHub(Forge):
             retry=_retry(self),
             seconds_between_requests=None,
         ).requester
-        # Every page is fetched by this method, and PyGithub's own follows links to other hosts.
+        # Replace PyGithub's method for fetching pages, which would follow links to other hosts.
         cast(Any, self._client).requestJsonAndCheck = self._request
 
     def close(self) -> None:
@@ -206,7 +206,7 @@ def _thread(row: dict[str, Any]) -> ReviewThread:
     return _comment(
         ReviewThread,
         row,
-        # `commit_id` moves with later pushes.
+        # Not `commit_id`, which GitHub changes with later pushes.
         commit=row.get("original_commit_id"),
         id=f"github-{row.get('id')}",
         url=row.get("html_url"),

@@ -133,7 +133,7 @@ class GitLab(Forge):
         login = str(author.get("username") or "ghost")
         if login not in self._is_bot:
             self._is_bot[login] = bool(author.get("bot") or _BOT_LOGIN.match(login))
-            # Only the user's own record has the flag, and not every token may read that.
+            # Only /users/ID says whether an account is a bot, and not every token may read it.
             if isinstance(author.get("id"), int) and not self._is_bot[login]:
                 with suppress(NotFoundError, ForbiddenError):
                     self._is_bot[login] = bool(part(self._get(f"/users/{author['id']}")[0], "bot"))
@@ -228,7 +228,7 @@ def _thread(
     numbered_at = position.get("base_sha") if is_removed else numbered_at
     line = position.get(f"{side}_line")
     first, last = (part(position, "line_range", end, f"{side}_line") for end in ("start", "end"))
-    # The range is not always moved with the line.
+    # After a push GitLab may update the line but not its range. Then use the line alone.
     if not (all(isinstance(n, int) for n in (first, line, last)) and first <= line <= last):
         first = last = line
     fields = {

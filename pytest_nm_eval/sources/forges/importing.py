@@ -180,7 +180,7 @@ class Importer:
                 self._clone.need(thread.numbered_at)
         git = self._clone.git
         if (folder := self._corpus.cases / name).exists():
-            # It stays as it was frozen, even if the pull request has been given another base.
+            # An existing case keeps its base, even if the pull request's base has changed.
             manifest = read_manifest(folder)
             return ReviewedChange(Commits(git, manifest.base_sha, commit), name, manifest.intent)
         title = storable(discussion.old_title_at(commit) or pull.title, git)

@@ -10,7 +10,7 @@ from markdown_it.token import Token
 
 from pytest_nm_eval.model.finding import Finding
 
-# The rest of a longer comment is not read.
+# A comment is read only up to this many characters.
 LONGEST_BODY = 65_536
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 # Markup inside a fence or a code span is only text, so patterns match this first.

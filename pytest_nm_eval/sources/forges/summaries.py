@@ -70,7 +70,7 @@ _OVERVIEW = re.compile(
 )
 _ABOUT_FINDINGS = re.compile(r"issue|finding|problem|bug|severity|concern", re.IGNORECASE)
 
-# What a sentence does. These are matched against text without markup.
+# Patterns that classify a sentence of a review. They are matched against text without markup.
 _DID_NOT_REVIEW = re.compile(
     r"(?:unable|(?:wasn't|not) able|failed|could not|couldn't|cannot|can't) (?:to )?"
     r"(?:review|complete (?:the |this |a )?review|generate (?:a |the )?(?:review|summary))"
@@ -116,7 +116,7 @@ _OBJECTS = re.compile(
     rf"|\bnow {_FAULT}|\b(?:introduces|has) an? (?:\w+ ){{0,2}}(?:bug|regression|race|vulnerab)",
     re.IGNORECASE,
 )
-# As "Corrects" or "Moved" does in a list of changes.
+# A sentence that starts like "Corrects" or "Moved", as in a list of changes.
 _STARTS_WITH_VERB = re.compile(r"[A-Z][a-z]{2,}(?:s|ed) (?!in |at |on )")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _FEWEST_WORDS = 4
@@ -131,12 +131,12 @@ class Summary(NamedTuple):
     says_clean: bool
     says_found: bool
     is_refusal: bool
-    # It has findings that could not be read.
+    # Whether the review's text has findings that could not be parsed.
     is_incomplete: bool
 
 
 class _Block(NamedTuple):
-    """A paragraph, heading, list item or table row, with the titles of the folds around it."""
+    """A paragraph, heading, list item or table row, with the titles of enclosing <details>."""
 
     kind: str
     source: str
@@ -186,7 +186,7 @@ def _blocks(body: str) -> Iterator[_Block]:
             yield from (_Block(*block, folds) for block in _markdown_blocks(dedent(text)))
         start = mark.end()
         if mark["opens"]:
-            # Folds that lie deeper than any bot puts a finding are not told apart.
+            # Track ten levels of <details> at most: no bot nests a finding deeper.
             folds = (*folds[:9], mark["title"] or "")
             is_read.append(is_read[-1] and not _NO_FINDINGS_UNDER.match(_plain(folds[-1])))
         elif mark["closes"] and len(is_read) > 1:

@@ -19,7 +19,7 @@ from pytest_nm_eval.sources.mining.messages import Commit
 
 _MAX_STEPS = 60
 _NEARBY_LINES = 4
-# To recognise a place in another version of a file, so many tokens on each side are compared.
+# How many tokens on each side are compared to recognise a place in another version of a file.
 _CLOSE, _WIDE = 6, 30
 # Code counts as moved, and not as newly written, if this many tokens came along.
 _MOVED_TOKENS = 8
@@ -66,9 +66,9 @@ class Fix(NamedTuple):
 class EditKind(Enum):
     """What a commit did to a site."""
 
-    # It only moved, renamed or reformatted the code.
+    # The commit only moved, renamed or reformatted the code.
     KEPT = auto()
-    # It replaced a similar line, which may have had the same bug.
+    # The commit replaced a similar line, which may have had the same bug.
     REWROTE = auto()
     WROTE = auto()
 
@@ -260,7 +260,7 @@ def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
     if not (is_in_place or any(matches(n, context - n) for n in range(context + 1))):
         return False
 
-    # It was copied, not moved, if the old code still stands at a place more like its old one.
+    # The code was copied, not moved, if it also still stands in its old surroundings.
     def similarity(index: int) -> float:
         return _context_similarity(old.code, old.span.start, new.code, index)
 

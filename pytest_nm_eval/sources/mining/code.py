@@ -131,7 +131,7 @@ def parse(path: str, text: str) -> Code:
     code, lines_before = Code(text.split("\n")), 0
     if not (file_type := _file_type(path, code.text[0])):
         return code
-    # It is split between definitions, where no string or comment is open.
+    # Split the text between definitions, where no string or comment is open, to cache each part.
     pattern = _pattern(file_type)
     gaps = [m.start() for m in pattern.finditer(text) if m.lastgroup == "gap"] if pattern else []
     for start, stop in pairwise([-1, *gaps, len(text)]):
@@ -173,7 +173,7 @@ def _pieces(file_type: str, text: str) -> Iterator[tuple[str, str]]:
             end = found.end()
         yield "code", text[end:]
     elif lexer := _lexer(file_type):
-        # Some lexers split even `<=`, so only the roles are taken from them.
+        # Take only roles from Pygments, not tokens, since some lexers split even `<=`.
         for role, run in groupby(lexer(stripnl=False).get_tokens(text), lambda t: _role(t[0])):
             yield role, "".join(value for _, value in run)
 

@@ -22,7 +22,7 @@ _MAX_FILE = 400_000
 # A line with this share of tokens in common counts as the same line in another commit.
 _SAME_LINE = 0.6
 _REVERT_SEARCH_DEPTH = 20
-# A commit graph's changed-path filters pay off if at least one in so many commits is a fix.
+# Building git's changed-path filters pays off if there is a fix per this many commits.
 _COMMITS_PER_FIX = 200
 
 

@@ -130,7 +130,7 @@ _ISSUE_NUMBER = re.compile(
     r"(?:issue )?(?:#\d+(?:(?:,| and) #\d+)*|https?://\S+)(?:[.:]| -)?",
     re.I,
 )
-# These say that something was wrong, and not what.
+# Words that say that something was wrong, but not what.
 _VAGUE = _words(r"bugs?|regressions?")
 _CODE = re.compile(r"`[^`]*`|\S*[_(=\[{/]\S*|\b\w+\.\w\S*|\b[a-z]+[A-Z]\w*")
 _NO_PROSE = re.compile(r"^(?: {2,}|\t|```|[$>#]|-{3})")

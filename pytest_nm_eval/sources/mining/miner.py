@@ -31,7 +31,7 @@ Unit = Literal["commit", "merge"]
 _Result = TypeVar("_Result")
 
 _MAX_FIX_LINES, _MAX_FIX_FILES, _MAX_CHANGE_FILES = 100, 8, 50
-# A line of minified code counts as one line for each so many characters.
+# Minified code has very long lines, so every this many characters count as one line.
 _LONG_LINE = 200
 _MAX_REPAIRS = 12
 # Repaired lines this close to the first one belong to the same bug.
@@ -40,7 +40,7 @@ _BUG_LINES = 15
 _UNCHANGED = 0.8
 _DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
 _IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
-# Following so many fixes takes about as long as starting a worker process.
+# Tracing this many fixes takes about as long as starting a worker process.
 _FIXES_PER_WORKER = 24
 _MAX_WORKERS = 8
 
@@ -89,7 +89,7 @@ class Bug(Record):
 
     commit: str
     proposal: Proposal
-    # Its lines in the culprit and in the merge, to recognise it whichever of them is the case.
+    # The bug's lines in the culprit and in the merge, since either commit may be the case.
     locations: tuple[Location, ...]
 
 
@@ -288,7 +288,7 @@ class Miner:
             return SkipReason.NO_CULPRIT
         if why := self.why_no_case(fix.commit, culprit):
             return why
-        # This is a revert, whatever its message says.
+        # A commit that exactly undoes an earlier fix is a revert, whatever its message says.
         if culprit.is_fix and history.diff_of(fix.commit).undoes(history.diff_of(culprit)):
             return SkipReason.UNDOES_A_FIX
         if all(step.kind is EditKind.REWROTE for _, step in own):
@@ -359,7 +359,7 @@ def fix_diff(repairs: Sequence[Repair]) -> str:
 
 
 def _age_limit(git: Git, since: str) -> str:
-    # git takes anything that is no date for the present moment, and would then find nothing.
+    # git reads an invalid date as "now" and would find no commits, so detect that here.
     now, limit = git.text("rev-parse", "--since=now", f"--since={since}").split()
     if int(limit.partition("=")[2]) >= int(now.partition("=")[2]):
         raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")

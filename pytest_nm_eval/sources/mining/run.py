@@ -43,7 +43,7 @@ _Item = TypeVar("_Item")
 
 _TIPS_KEPT = 20
 _MODEL_DOUBTS = (SkipReason.NO_DEFECT, SkipReason.MODEL_UNSURE, SkipReason.NOT_VISIBLE)
-# A strength below that of every proposal which nobody doubts.
+# The strength of a proposal that a model doubts: low enough to sort after all others.
 _DOUBTED = 0.05
 
 
@@ -91,7 +91,7 @@ class MiningCache(BaseModel):
 
     def update(self, git: Git, scope: Scope) -> None:
         """Note the fixes among the commits that are new."""
-        # On another main line, other merges brought the culprits.
+        # If the main line was rewritten or switched, the cached merges of culprits are stale.
         last = self.main_line
         if last not in ("", scope.tip) and main_line_merges(git, scope.tip).get(last) != last:
             self.fixes = dict.fromkeys(self.fixes)
@@ -208,7 +208,7 @@ class ProposalWriter:
         if not self._dry_run:
             with writing(self._corpus):
                 folder = self._corpus.cases / stored.case_id
-                # A person may have answered it since it was read.
+                # Read again, since a person may have answered the proposal in the meantime.
                 now = read_proposals(folder)
                 write_proposals(folder, [proposal if p == stored.proposal else p for p in now])
         return stored._replace(proposal=proposal, improved=True)
@@ -307,7 +307,7 @@ class MiningRun:
         return fingerprint(*code, model, scope.unit, str(scope.max_lines), *scope.paths, *commits)
 
     def _known(self, fix: str) -> Outcome | StoredProposal | None:
-        # No model is paid to check what a person has decided.
+        # With a model, use a person's answer if there is one, to save paying for a call.
         return (self._asker and self._writer.answered(fix)) or self._cache.fixes.get(fix)
 
     def _wanted(self) -> int:

@@ -72,7 +72,7 @@ _SCHEMA = {
 _MAX_SUSPECTS, _AUTHORS_PER_LINE, _FILES_PER_SUSPECT = 5, 3, 4
 _FIX_MESSAGE_LINES, _MESSAGE_LINES = 30, 8
 _FIX_ROWS, _SUSPECT_ROWS = 130, 80
-# How far from a place unchanged lines are shown, and how far changed ones.
+# How many lines from a place the excerpt still shows unchanged lines, and changed lines.
 _CONTEXT, _REACH = 10, 25
 _WIDTH = 200
 _MIN_HASH, _MAX_DESCRIPTION = 7, 1000
@@ -194,7 +194,7 @@ def _named(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int]
     for named in filter(lambda commit: commit.parents, fix.named):
         sites = blame.sites_in(history, named, fix)
         yield from ((named, site.path, site.line) for _, site in sites)
-        # A change can break code that it never touches. Then all of it is shown.
+        # A commit can break code that it never touches. With no sites, show its whole diff.
         for file in () if sites else history.diff_of(named).files:
             yield from ((named, file.new_path, h.new.start) for h in file.hunks if file.new_path)
 

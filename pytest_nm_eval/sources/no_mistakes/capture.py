@@ -42,7 +42,7 @@ from pytest_nm_eval.sources.no_mistakes.home import (
 )
 from pytest_nm_eval.text import counted
 
-# The ids of the runs pass through it, and it may show progress.
+# A wrapper around the list of run ids, such as a progress bar.
 Watched = Callable[[list[str]], Iterable[str]]
 
 _PARKED = ("awaiting_approval", "fix_review")

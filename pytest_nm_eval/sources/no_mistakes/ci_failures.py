@@ -10,14 +10,14 @@ from pytest_nm_eval.model.finding import SEVERITIES
 from pytest_nm_eval.model.gold import Gold
 
 CI_MISS = "recorded-ci-false-negative"
-# Not a provider's outage or a merge conflict, which no review could find.
+# The CI failures that count. No review could find a provider's outage or a merge conflict.
 _DEFECTS = ("ci-check", "ci-review-bot")
 
 Row = Mapping[str, Any]
 
 
 def fixed_failures(run: Row, step: Row, rounds: Sequence[Row]) -> Iterator[tuple[int, Gold]]:
-    """Each as a label, after the time that CI reported it. A label's id needs unmasked rows."""
+    """Each fixed failure as (time reported, label). Label ids need the rows unmasked."""
     passed = run["status"] == step["status"] == "completed" and run.get("ci_ready_at")
     if not passed or run.get("ci_ready_no_ci") or (step.get("override_reason") or "").strip():
         return

@@ -31,10 +31,10 @@ AUTO_FIX_MERGED = "recorded-auto-fix-merged"
 SHIPPED_UNFIXED = "recorded-shipped-unfixed"
 POST_PR_MISS = "recorded-post-pr-miss"
 
-# These follow from a merge alone, and go when it is undone.
+# Sources of labels that are inferred from a merge alone, and removed if the merge is undone.
 INFERRED = (AUTO_FIX_MERGED, SHIPPED_UNFIXED)
 _RECORDED_FIELDS = {*Remark.model_fields, "kind", "source"}
-# A reviewer words the same issue anew in each round. This is rapidfuzz's scale of 0 to 100.
+# The similarity (0 to 100) at which findings are one issue, as each round rewords them.
 _SAME_ISSUE = 65
 # A miss may be pasted from a review, whose findings have keys that mean nothing in gold.
 _DROPPED_KEYS = ("action", "review_scope", "user_instructions", "category", "requires_human_review")
@@ -86,7 +86,7 @@ def why_not_green(run: PipelineRun, round_: Round) -> str | None:
 
 
 def _last_round_by(run: PipelineRun, time: int) -> Round | None:
-    """A later round reviewed the repair, in which the bug is no longer there to be found."""
+    """The last round up to `time`. Later rounds saw the repair, so could not find the bug."""
     return max(run.answered_rounds, key=lambda r: (r.created_at <= time, r.round), default=None)
 
 
@@ -114,7 +114,7 @@ def _judged(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFinding, str
         later = [f for r in run.review_rounds if r.round > round_.round for f in r.selected()]
         for finding in round_.raised():
             is_left = finding.key and finding.key not in selected and finding.action != "no-op"
-            # What a later round fixed was not shipped, although no-mistakes labels it so.
+            # A finding that a later round fixed was not shipped, although no-mistakes says so.
             if is_left and not any(_same_issue(finding, fixed) for fixed in later):
                 yield finding, SHIPPED_UNFIXED
 

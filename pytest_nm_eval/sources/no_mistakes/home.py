@@ -77,7 +77,7 @@ class DatabaseCopy:
         if not self._connection.execute(f"PRAGMA table_info({table})").fetchall():
             return []
         for column in equal:
-            # Only the copy gains the index.
+            # The index is made in our temporary copy, not in the database of no-mistakes.
             self._connection.execute(
                 f"CREATE INDEX IF NOT EXISTS nm_eval_{table}_{column} ON {table} ({column})"
             )
@@ -205,7 +205,7 @@ class PipelineRun:
     steps: list[PipelineStep]
     rounds: list[Round]
     invocations: list[AgentCall]
-    # The failures in CI that were fixed, each after the time that it was reported.
+    # The CI failures that were fixed, as pairs of the time reported and the label.
     ci_misses: list[tuple[int, Gold]]
 
     @property

@@ -37,7 +37,7 @@ _EVALUATIONS = "evals/*/*/repeat-*.json"
 _GRADER_VERSION = 1
 # no-mistakes gives reviewers another prompt, so their reviews must never pool with ours.
 _PROMPT = "no-mistakes"
-# It names a file in the store, and one in `sessions/`.
+# A session id becomes a file name in the store and in `sessions/`, so it must be safe as one.
 _SESSION_ID = r"^[\w-]+$"
 
 
@@ -130,7 +130,7 @@ def _copy_pins(writer: CorpusWriter, home: Home) -> int:
     if not (writer.corpus.root / PINS_FILE).exists():
         write_holdout(writer, theirs)
         return len(theirs.case_ids)
-    # A case that is here already and unpinned may have been tuned on.
+    # Pin only new cases: an unpinned case that is already here may have been used for tuning.
     arriving = {f.name for f in home.corpus.case_folders() if not writer.has_case(f.name)}
     arriving -= ours.case_ids
     if new := [pin for pin in theirs.pins if pin.case_id in arriving]:
@@ -211,7 +211,7 @@ def _store_evaluations(
     added = 0
     for run_id, session in sessions.items():
         reviews = [result.review for result in session]
-        # Where the session's file is lost, its evaluations stand for its plan.
+        # If the session's file is lost, infer what was planned from its evaluations.
         plan = _Session()
         with suppress(NmEvalError):
             path = case_file(theirs.root, f"sessions/{run_id}.json")

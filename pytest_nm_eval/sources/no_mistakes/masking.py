@@ -30,7 +30,7 @@ _ANY_FOLDER = re.compile(rf"(?:{_PATH_START}/|\b[A-Za-z]:[\\/])(?:[\w.@+~-]+[\\/
 
 _JSON_KEYS = ("findings_json", "user_findings_json")
 _AGENT_KEYS = ("agent", "agent_args_override", "agent_config", "agent_path_override")
-# Any other text in a configuration may be a command line with a token in it.
+# The config keys whose text is stored. Any other may hold a command line with a token.
 _PATTERN_KEYS = ("ignore_patterns", "path")
 _TEXT_KEYS = ("instructions", "log_level", "review_agent_timeout")
 
@@ -125,7 +125,7 @@ def _relative(folder: re.Match[str]) -> str:
     return "" if folder[0].endswith("/") else "[path]"
 
 
-# Each case of a run repeats the text of all its rounds.
+# Cached, since each case of a run repeats the text of all the run's rounds.
 @lru_cache(maxsize=1024)
 def _without_secrets(text: str) -> str:
     return scrub(text, limits.FILE_BYTES)
