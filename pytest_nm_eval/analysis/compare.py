@@ -357,7 +357,7 @@ def _saving(
 
 
 def _more_cases(found: Sequence[PairedSample], recall: Difference) -> int:
-    """Rounded up to two digits, or to one if it rests on few cases."""
+    """The further cases needed, rounded up to two significant digits, or one from few cases."""
     needed = more_cases_to_show(found, max(abs(recall.difference), WORTH_SHOWING))
     step: int = 10 ** max(0, len(str(needed)) - (1 if len(found) < FEW_CASES else 2))
     return math.ceil(needed / step) * step
@@ -401,6 +401,6 @@ def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) 
 
 
 def _with_matches(result: Result, find_grader: FindGrader) -> Result:
-    """Where a ledger line tells no matches, find them, unless that would change its counts."""
+    """Regrade a ledger line that lists no matches, unless that would change its counts."""
     again = with_matches(result, find_grader(result.score.grader_version))
     return again if again is result or again.properties() == result.properties() else result

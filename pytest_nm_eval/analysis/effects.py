@@ -131,7 +131,7 @@ def _named_levels(review: Review) -> Factors:
     if review.agent:
         model, effort, prompt = review.requested_model, review.effort, review.prompt
         return Factors(review.agent, model or DEFAULT, effort or DEFAULT, prompt or DEFAULT, setup)
-    # A record from elsewhere has only its name to tell.
+    # An imported review has only the candidate's name, so read the model and effort from that.
     model = parts.pop(0) if parts else DEFAULT
     effort = parts.pop(0).lower() if parts and parts[0].lower() in EFFORTS else review.effort
     prompt = "+".join(part for part in parts if part != review.setup) or review.prompt
@@ -230,7 +230,7 @@ def _estimate(pairs: Sequence[CasePair], share: float) -> dict[str, Any]:
     for scenario in scenarios_of([pair.counts for pair in pairs]):
         recall = with_test(_samples(scenario), level=LEVEL * share, limit=1)
         assert recall is not None
-        # An effect must also show without the failed reviews, which may be an expired login.
+        # An effect must also hold without failed reviews, whose cause may be an expired login.
         p_value = max(recall.p_value or 0, p_of_change(_samples(scenario.without_failures())))
         figures.append(recall)
         p_values.append(min(1.0, p_value / share))

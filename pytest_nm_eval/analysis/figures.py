@@ -45,9 +45,9 @@ class Steadiness(Record):
     always_found: int
     sometimes_found: int
     never_found: int
-    # Those that may belong to more than one of the three, since some review of them is unsettled.
+    # Issues that cannot be put in one of the three counts above, as a review is unsettled.
     unsettled: int
-    # The share that fared alike in every review; None while any is unsettled.
+    # The share of issues with the same outcome in every review; None while any is unsettled.
     agreement: float | None
     recall_by_repeat: dict[str, float | None]
 
@@ -101,7 +101,7 @@ class Figures(Record):
     precision_range: Interval | None
     f1: float | None
     f1_range: Interval | None
-    # With each pending finding as false, also one that has an open pair.
+    # Precision if every pending finding is false, even one that has an open pair.
     precision_lower: float | None
     f1_lower: float | None
     findings_per_review: float | None
@@ -208,7 +208,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     if not labeled:
         ranges["precision_lower"] = None
     if not (issues and counts["false_positive_gold"]):
-        # With nothing known to be false, F1 would be recall in a better light.
+        # Without known false positives precision is always 1, so F1 would only inflate recall.
         ranges |= {"f1": None, "f1_lower": None}
     flags = [flag for r in labeled if r.score.keyword_flags for flag in _keyword_flags(r)]
     doubts = [_doubtful(result) for result in labeled if result.score.doubts]
@@ -240,7 +240,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         exact_recall=_share(counts["true_positive_exact"], issues),
         case_recall=None if unsettled else _mean([case.found / case.issues for case in cases]),
         interval=recall and recall.interval,
-        # Whether there is a precision at all may itself depend on an open pair.
+        # None until some finding surely matches a label: otherwise precision may be 0/0.
         precision=_settled(ranges["precision"]) if found + counts["false_positive"] else None,
         precision_range=ranges["precision"],
         f1=_settled(ranges["f1"]),
@@ -284,7 +284,7 @@ def breakdowns_of(
         for key in strata or ():
             cases[key][case_id].add(own.found, own.unsettled, own.missed)
     for (case_id, _, severity, source), own in issues.items():
-        # A source's author, address or model would make a slice of each label.
+        # Drop the source's author, URL or model, or each label would get a slice of its own.
         kind = source.partition(",")[0].partition(" by ")[0]
         for key in (("gold_severity", severity or "none"), ("gold_source", kind or "none")):
             cases[key][case_id].add(own.found, own.unsettled, own.missed)
@@ -362,7 +362,7 @@ def _ranges(
     missed, raised = counts["false_negative"], min(unsettled_false, pending)
     worst = _ratios(found, missed + unsettled, false + raised, pending - raised)
     best = _ratios(found + unsettled, missed, false, max(0, pending - unsettled))
-    # An end at which no finding would match any label counts as 0.
+    # A bound that is undefined, because no finding would match any label, counts as 0.
     return {
         name: None if worst[name] is best[name] is None else (worst[name] or 0, best[name] or 0)
         for name in worst

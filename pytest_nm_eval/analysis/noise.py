@@ -54,7 +54,7 @@ class RepeatedText(Record):
 
 
 class Herding(Record):
-    """Of the reviews that kept their findings, how many repeat a text used on another case."""
+    """Of the reviews whose findings were stored, how many repeat a text used on another case."""
 
     reviews: int
     herded: int

@@ -80,10 +80,10 @@ class PairedFigures(Record):
     recall_range: RecallRange | None
     # Empty without planted bugs. Else recall on the "real" and on the "planted" ones.
     recall_by_origin: dict[str, Difference | None]
-    # Those of the two that have unsettled issues.
+    # The range of recall for each origin ("real", "planted") that has unsettled issues.
     recall_range_by_origin: dict[str, RecallRange]
     false_positives: Difference | None
-    # Where both sides are verified, it includes `false_positives`, and is tested in its place.
+    # Set if both sides are verified. It includes `false_positives`, and is tested instead.
     verified_false_alarms: Difference | None
     # Each list starts with the largest gap.
     lost: list[Change]
@@ -132,7 +132,7 @@ class CasePair:
         return [[result.review for result in side] for side in (self.before, self.after)]
 
     def changes(self) -> Iterator[Change]:
-        """One for each label that is not excluded and has no open pair, even if it is level."""
+        """A Change for each label that is not excluded and has no open pair, even if unchanged."""
         before, after = ([result.score for result in side] for side in (self.before, self.after))
         if self.gold:
             matched = [Counter(m.gold for s in x for m in s.matches or ()) for x in (before, after)]
@@ -172,7 +172,7 @@ class Pairing:
     pairs: list[CasePair] = field(default_factory=list)
     only_before: list[str] = field(default_factory=list)
     only_after: list[str] = field(default_factory=list)
-    # The reason for each case that both ran, but not as the same case.
+    # For each case that changed between the two sides' reviews, the reason.
     changed: dict[str, str] = field(default_factory=dict)
     # The sides (0 before, 1 after) whose findings must be judged before every label can count.
     unjudged_sides: set[int] = field(default_factory=set)
@@ -296,7 +296,7 @@ def pair_cases(
 
 
 def newest_form(results: Sequence[Result]) -> tuple[str, str]:
-    """The last fingerprints of a case's code and brief that its results tell."""
+    """The newest code and brief fingerprints recorded in a case's results."""
     code = brief = ""
     for review in (result.review for result in results):
         code, brief = review.code_fingerprint or code, review.brief_fingerprint or brief

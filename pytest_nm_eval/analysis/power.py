@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from pytest_nm_eval.analysis.stats import POWER, PairedSample, fewest_cases
 
-# Until reviews tell: the recall, and the part of an issue's variance that lies between repeats.
+# Defaults without reviews: recall, and the share of an issue's variance that is between repeats.
 ASSUMED_RECALL, _ASSUMED_NOISE = 0.6, 0.7
 
 _quantile = NormalDist().inv_cdf
@@ -71,11 +71,11 @@ class Design(NamedTuple):
         if not self.recall or cases < fewest_cases(level):
             return False
         issues, lost = cases * fmean(self.sizes), drop / self.recall
-        # The mean square of an issue's chance to be found, which is what losing it adds.
+        # E[p^2], where p is an issue's chance of being found. Losing issues adds variance by it.
         square = max(self.recall - self.noise, self.recall**2)
         between_repeats = self.noise * (2 - lost) / self.repeats
         spread = issues * (between_repeats + lost * square * (1 - lost))
-        # The test flips each case's whole difference, so the drop itself adds to what chance gives.
+        # The test flips the signs of whole cases, so the drop also widens its null distribution.
         pairs = cases * fmean(size * (size - 1) for size in self.sizes)
         flipped = spread + lost**2 * issues * square + drop**2 * pairs
         needed = _quantile(1 - level) * math.sqrt(flipped) + _quantile(POWER) * math.sqrt(spread)

@@ -25,7 +25,7 @@ class SampledPrecision:
     interval: Interval
     answered: int
     unanswered: int
-    # Pending findings that no draw could reach, as those of later reviews.
+    # Pending findings that could not have been drawn, such as those of reviews made later.
     left_out: int
     # By case and wording, whether the person gave a drawn finding the verifier's verdict.
     agreed: dict[tuple[str, str], bool]
@@ -61,7 +61,7 @@ def sampled_precision(results: Sequence[Result], sample: Sample | None) -> Sampl
     estimate, low, high = estimate_total(g.tally() for g in groups)
     if high < real or low > real + pending:
         low, high = real, real + pending
-    # The labels bound the true total, so to clip to those bounds only moves a figure toward it.
+    # The true total lies within the labels' bounds, so clipping to them only reduces the error.
     estimate, low, high = (
         min(max(amount, real), real + pending) / (real + false + pending)
         for amount in (estimate, low, high)
@@ -110,7 +110,7 @@ def _answers(
     """Each finding's index, and whether it is real. Credit goes first to those in no frame."""
     gold, known = result.gold or (), dict(enumerate(assessed))
     in_frames = {index for entry in entries for index in entry.pending}
-    # A finding that was judged the same as a label takes it from the one that had found it.
+    # A finding judged the same as a label can displace its earlier match, which is still real.
     held = {own.issue for index, own in known.items() if index not in in_frames}
     found = {key for entry in entries for key in entry.found}
     stated = {own.issue for own in assessed if own.verdict == "real"} - held

@@ -223,7 +223,7 @@ def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
         return max(falls, key=lambda fall: sum(gains[own] * fall[own] for own in fall))
     best = {}
     for own, gain in wanted.items():
-        # A review that has all these findings too matches at least as much, and cancels the gain.
+        # An opposing review with all these findings matches at least as many, cancelling the gain.
         covers = (o for o, loss in unwanted.items() if loss >= gain and Counter(own) <= Counter(o))
         if other := next(covers, None):
             unwanted[other] -= gain

@@ -35,7 +35,7 @@ class SetSummary(Record):
     false_positive: int
     # The unmatched findings of the stored reviews.
     queued_findings: int
-    # The figures of its recorded reviews; None if it has none.
+    # The figures of the set's recorded reviews; None if it has none.
     self_score: Figures | None
     # The largest first.
     strata: list[StratumSize]

@@ -229,7 +229,7 @@ def recall_interval(cases: Collection[tuple[float, float]]) -> Interval | None:
     recall = all_found / total
     # Kish's effective sample size, which assumes that a case's issues are all found or all missed.
     count = total**2 / sum(size**2 for size in sizes)
-    # The jackknife gives a lower one where large and small cases differ in recall.
+    # Use the jackknife's sample size if lower, as when large and small cases differ in recall.
     shifts = sum(((all_found - found) / (total - issues) - recall) ** 2 for found, issues in cases)
     if variance := shifts * (1 - 1 / len(cases)) ** 2:
         count = min(count, recall * (1 - recall) / variance or count)
@@ -242,7 +242,7 @@ def _wilson(mean: float, count: float) -> Interval:
     pull = _Z**2 / count
     centre = mean + pull / 2
     spread = _Z * math.sqrt((mean * (1 - mean) + pull / 4) / count)
-    # At either end the bound is exact, which rounding would blur.
+    # Set the bound to exactly 0 or 1 at the extremes, which floating point could miss.
     low = (centre - spread) / (1 + pull) if mean > 0 else 0.0
     high = (centre + spread) / (1 + pull) if mean < 1 else 1.0
     return low, high
@@ -275,7 +275,7 @@ def estimate_total(strata: Iterable[StratumSample]) -> tuple[float, float, float
         most += weight * (size - excluded)
         below += (weight * (sure - _fewest(size, drawn, real))) ** 2
         above += (weight * (excluded - _fewest(size, drawn, unreal))) ** 2
-    # The truth is a whole number, which an end must not miss by a fraction.
+    # The true count is an integer, so round the interval outward to whole numbers.
     low, high = round(least - math.sqrt(below), 6), round(most + math.sqrt(above), 6)
     return least, math.floor(low), math.ceil(high)
 

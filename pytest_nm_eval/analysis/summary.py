@@ -67,9 +67,9 @@ class Row(Figures):
     steadiness: Steadiness | None
 
     results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
-    # Why its scores do not cover the cohort's cases, so that it cannot be ranked in any way.
+    # Why the row's scores do not cover the cohort's cases, which bars it from any ranking.
     incomplete: str | None = Field(exclude=True)
-    # Why it has too many unmatched findings; None if it has not.
+    # Why the candidate counts as too noisy (too many unmatched findings); None if it does not.
     flood: str | None = Field(exclude=True)
     sampled: SampledPrecision | None = Field(exclude=True)
 
@@ -159,7 +159,7 @@ def _cohort(
             f"it ran {own.cases:,} of the {counted(cases, 'case')}": own.cases < cases,
             "a review is ungraded": own.ungraded,
         }
-        # These keep even a complete candidate from competing for the frontier.
+        # Reasons to leave a candidate off the frontier even if it reviewed every case.
         hindrances = {
             "a review ended in failure": own.failures,
             "it is too noisy": label in floods,

@@ -58,7 +58,7 @@ class Assessment(NamedTuple):
 
 
 def assess(result: Result) -> list[Assessment]:
-    """An assessment of each finding. A person's answer overrules a match, and that the verifier."""
+    """An assessment of each finding: by a person, else by a match, else by the verifier."""
     gold, findings = result.gold or (), result.review.gradable_findings or ()
     settled, verdicts, names = Settled(gold), result.verdicts, names_of(gold)
     pairs = ((m.finding, m.gold) for m in result.score.matches or ())
@@ -80,7 +80,7 @@ def assess(result: Result) -> list[Assessment]:
                 renamed.setdefault(group.id, names[label])
         else:
             assessed.append(Assessment(group.verdict if group else None, "", False, group))
-    # A group is the same issue as the label that one of its findings has.
+    # If one finding of a verifier's group matches a label, the whole group is that issue.
     return [
         own._replace(issue=renamed.get(own.group.id, own.group.id))
         if own.group and not own.issue

@@ -73,7 +73,7 @@ def _steps_to_decide(queue: QuestionQueue) -> list[str]:
     results.sort(key=lambda result: result.review.started_at)
     newest = list(variant_labels(results).values())[-2:]
     decide = f"nm-eval compare {shlex.join(newest)}" if len(newest) == 2 else "nm-eval report"
-    # New labels make new pairs with the findings that were not pending.
+    # New labels can form open pairs with other findings, so suggest the judge if one was used.
     graders = (result.score.grader_version for result in results if result.score.open_pairs)
     if judge := judge_of(next(graders, "")):
         decide += f" --judge {shlex.quote(judge.name)}{asking.as_typed('command')}"

@@ -101,7 +101,7 @@ class _Interview:
     def _ask(self, question: Question, progress: str) -> Ruling | str:
         """The answer, or the key for undo or quit."""
         nearest, first = question.nearest_gold(), 0
-        # All its unsettled labels are shown at once, as far as the keys 1 to 9 reach.
+        # Show all of the finding's unsettled labels, up to the nine that have a key.
         shown = min(max(len(question.open_labels), 3), 9)
         while True:
             gold = nearest[first : first + shown]

@@ -22,7 +22,7 @@ Decorator = Callable[[Command], Command]
 FILE = click.Path(dir_okay=False, path_type=Path)
 FILE_OR_STDIN = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 _REPOSITORY = click.Path(exists=True, file_okay=False, path_type=Path)
-# By metavar. They give text, so that an empty value is not read as the current folder.
+# click's path types by metavar. They return str, since Path("") would mean the current folder.
 _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=False)}
 _FOR_STORED_RESULTS = {"corpus": {"help": "Take the labels from here. Default: each run's corpus."}}
 
@@ -117,7 +117,7 @@ def _home(_: click.Context, __: click.Parameter, given: Path | None) -> "Home":
 
 
 corpus = twin("corpus", callback=lambda _, __, v: configuration().options(corpus=v).find_corpus())
-# For a command that brings cases in, where the no-mistakes home is never the place.
+# `--corpus` for commands that add cases: it never defaults to the no-mistakes home.
 own_corpus = twin("corpus", callback=_own_corpus, help="The corpus. Default: corpus_fixtures/.")
 store = twin("store", callback=lambda _, __, given: configuration().options(store=given).store)
 repo = click.option(

@@ -28,7 +28,7 @@ def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
     """
     from pytest_nm_eval.session.options import Configuration  # late, to keep --help quick
 
-    # click would also find a `-c` inside `-klocal`.
+    # argparse reads `-c`, since click would also find one inside `-klocal`.
     parser = argparse.ArgumentParser("nm-eval run", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config-file", nargs="?")
     project = Configuration(Path(), ini=parser.parse_known_args(pytest_args)[0].config_file)

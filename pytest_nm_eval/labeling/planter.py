@@ -83,7 +83,7 @@ class Planter:
             hosts = host_commits(history, self._scope.paths, self._commits)
             hosts = islice(hosts, _TRIES_PER_CASE * wanted + _SPARE_TRIES)
             while wanted and not self._asker.stopped:
-                # A few commits at a time, so that no budget goes to bugs that are never checked.
+                # A commit costs two calls (plant, check), so take only as many as can get both.
                 sizes = [n for n in range(1, jobs + 1) if self._asker.can_afford(2 * n)]
                 if not (some := list(islice(hosts, min(max(sizes, default=1), wanted)))):
                     return

@@ -22,7 +22,7 @@ def temporary_folder(config: pytest.Config) -> Path:
     if factory:
         return factory.getbasetemp()
     if _OWN_FOLDER not in config.stash:
-        from pytest_nm_eval.files import pytest_folder  # late: pytest loads this module always
+        from pytest_nm_eval.files import pytest_folder  # late: every pytest run loads compat
 
         config.stash[_OWN_FOLDER] = Path(tempfile.mkdtemp(prefix="nm-eval-", dir=pytest_folder()))
         config.add_cleanup(lambda: _remove_if_empty(config.stash[_OWN_FOLDER]))
@@ -30,7 +30,7 @@ def temporary_folder(config: pytest.Config) -> Path:
 
 
 def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):  # it holds the worktree of a failed review
+    with suppress(OSError):  # not empty if it holds a failed review's worktree
         folder.rmdir()
 
 
@@ -42,7 +42,7 @@ def find_ini_file(folder: Path) -> Path | None:
 def load_conftest(config: pytest.Config, folder: Path) -> None:
     """Load the conftests from the root down to a folder. The root's hooks apply to our items."""
     plugins = config.pluginmanager
-    # It is unset until pytest loads the first conftests, and those above the root are not ours.
+    # pytest may not have set `_confcutdir` yet. Set it so that no conftest above the root loads.
     plugins._confcutdir = plugins._confcutdir or config.rootpath
     plugins._loadconftestmodules(
         folder,
@@ -69,7 +69,7 @@ def send_to_workers(config: pytest.Config, args: Sequence[str]) -> None:
 
 
 def outlive_lost_machines(config: pytest.Config) -> None:
-    """xdist has no hook for this, and ends the run if a lost machine cannot be replaced."""
+    """Go on if a lost machine cannot be replaced. xdist would end the run, and has no hook."""
     import execnet
 
     session: Any = config.pluginmanager.get_plugin("dsession")

@@ -63,7 +63,7 @@ class Console:
         return [printable(f"nm-eval: {line}") for line in lines]
 
     def packed(self, done: int, layers: int) -> None:
-        """While history is packed, before the first review."""
+        """Show the progress of packing git history, before the first review."""
         if done == 0 and self._config.option.verbose >= 0:
             self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
 
@@ -114,7 +114,7 @@ class Console:
             self._reporter.section("nm-eval")
             self._write(blocks)
         if not ending.is_whole and ending.state.replays:
-            # With early stop, the resumed run would end at once for the same reason.
+            # Drop early stop from the resume command, or the resumed run would stop again at once.
             args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
             start = ["pytest"]
             if STANDALONE in args:

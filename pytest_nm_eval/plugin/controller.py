@@ -32,7 +32,7 @@ _REPORT_OPTIONS = ("json_report_file", "xmlpath", "htmlpath", "report_log")
 def start_run(config: pytest.Config) -> bool:
     """Register the plugins of a run, if the paths leave one. Raises pytest.UsageError."""
     if in_no_mistakes_home(config.rootpath):
-        # A path into the home made it pytest's rootdir, and with that the place of its cache.
+        # pytest's rootdir is in the no-mistakes home, where nothing may be written, even a cache.
         compat.move_cache(config, compat.temporary_folder(config) / "cache")
     here = config.invocation_params.dir
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []

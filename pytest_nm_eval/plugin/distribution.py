@@ -54,7 +54,7 @@ class Distribution:
             raise NmEvalError(
                 "--dist=each would pay for every review on every worker; leave it out"
             )
-        # These would send the whole corpus, being one file to xdist, to a single worker.
+        # xdist sees the corpus as one file, so these modes would send it all to one worker.
         if config.option.dist in ("loadfile", "loadscope"):
             config.option.dist = "load"
         # Reviews are long, and handing them out singly keeps them in the plan's order.
@@ -78,7 +78,7 @@ class Distribution:
             refusal = f"worker {node.gateway.id} is refused: {reason}"
             if not self._scheduling:
                 raise pytest.UsageError(printable(refusal))
-            # It came to replace a dead one, and the others have reviews in flight.
+            # This worker replaces a dead one. Stop only it, as the others are mid-review.
             self._controller.console.warn(refusal)
             node.shutdown()
         elif selected := self._selected.pop(node.gateway.id, None):
@@ -199,7 +199,7 @@ class RemoteCoordinator:
     def _receive(self, answer: object) -> None:
         self._answers.put(answer)
         if answer is _CLOSED and self._reviewing:
-            # No one is left to keep this review, so stop paying for it.
+            # The controller is gone and cannot store this review, so stop paying for it.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 

@@ -129,7 +129,7 @@ class Items:
         if not is_worker:
             self._announce(self._selection(session))
 
-    # pytest-timeout would kill a review that is paid for. Reviews have --nm-eval-timeout.
+    # Disable pytest-timeout, which would kill a paid review. --nm-eval-timeout applies instead.
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         return isinstance(item, ReviewItem) or None
@@ -200,7 +200,7 @@ class ReviewItem(pytest.Item):
         self.ending: ItemEnding | None = None
 
     def runtest(self) -> None:
-        """Get the review, from an earlier run or a reviewer, and grade it."""
+        """One review. It uses no fixtures, so the project's own fixtures never run for it."""
         plugin = self.parent.items
         faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` may end the process
         try:

@@ -34,7 +34,7 @@ _REMOVED_LINES = 8
 class QuestionList(CommandResult):
     pending: list[dict[str, Any]]
     matches: list[dict[str, Any]]
-    # With `--sample`, findings that may be the same issue as a drawn one of their review.
+    # With `--sample`: findings that may repeat a randomly drawn finding of the same review.
     repeats: list[dict[str, Any]]
 
 
@@ -48,7 +48,7 @@ def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
     remark, proposal, guess = question.remark, question.proposal, question.guess
     about, excerpt = {"kind", "file", "line", "description"}, code.excerpt(question)
     if proposal:
-        # In a question, `same_as` is part of the answer.
+        # The proposal's `same_as` is left out, as a question uses that key for the answer.
         own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected", "same_as"})
         own["controls"] = code.controls(question)
     else:
@@ -245,7 +245,7 @@ def _dedented(texts: Sequence[str]) -> list[str]:
 
 
 def _wrapped(text: str, width: int, style: Style, lead: str = "") -> _Rows:
-    # rich counts columns, where textwrap counts characters.
+    # Wrap with rich, which counts terminal columns; textwrap miscounts wide characters.
     lines = Text(_said(text)).wrap(Console(), width - len(lead), overflow="fold")
     for index, line in enumerate(lines):
         yield (" " * len(lead) if index else lead) + line.plain.rstrip(), style

@@ -12,7 +12,7 @@ _UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 def percent(share: float | None, digits: int = 0) -> str:
-    """A share as a percentage. Only all reads as 100%, and only none as 0%."""
+    """A share as a percentage. It never rounds up to 100% or down to 0%."""
     if share is None:
         return DASH
     step = 10.0**-digits
@@ -28,7 +28,7 @@ def percent_range(bounds: tuple[float, float] | None) -> str:
         return DASH
     if percent(bounds[0]) == percent(bounds[1]):
         return percent(bounds[1])
-    # Only all reads as 100 at the low end, and only none as 0 at the high end.
+    # Never round the low end up to 100, or the high end down to 0.
     return f"{min(100 * bounds[0], 99):.0f}-{max(100 * bounds[1], 1):.0f}%"
 
 

@@ -21,7 +21,7 @@ STYLES: dict[Tone, Style] = {
     "warning": Style(color="yellow"),
     "muted": Style(dim=True),
 }
-# An underscore inside a word is no markup. The last three keep addresses from becoming links.
+# Markdown to escape. `_` inside a word is safe. `://`, `www.` and `@` would become links.
 _MARKUP = re.compile(
     r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|:(?=//)|(?<=www)\.|@", re.IGNORECASE
 )

@@ -28,7 +28,7 @@ def is_control(result: Result) -> bool:
 
 def had_word_matching_by_default(results: Sequence[Result]) -> bool:
     """Whether grader 4 alone scored the results, in a release where it was the default."""
-    # Only those releases wrote a brief's fingerprint in one part.
+    # Only those releases wrote the brief's fingerprint as one hash, without a separator.
     return all(
         r.score.grader_version == 4 and r.review.brief_fingerprint.isalnum() for r in results
     )

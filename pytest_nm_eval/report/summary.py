@@ -38,7 +38,7 @@ _FIGURE_NAMES = {
 }
 _DIMENSION_NAMES = {"gold_severity": "label severity", "gold_source": "label source"}
 _SAMPLE = "nm-eval adjudicate --sample N"
-# Comparing takes about three times as long as the figures do.
+# Ranking is skipped above this, as it takes about three times as long as the figures.
 _MOST_REVIEWS_TO_RANK = 5_000
 
 # A note's subject, and the rest of its sentence.
@@ -288,7 +288,7 @@ def _warnings(row: Row) -> Iterator[_Note]:
     for reason, count in sorted(row.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'review')} left out of the scores ({reason})"
     if errors := row.judge_errors:
-        # Errors often differ only in a request's id, so the commonest stands for all.
+        # Errors often differ only in a request id, so show just the commonest.
         reviews, reason = (
             counted(sum(errors.values()), "review"),
             max(errors, key=errors.__getitem__),

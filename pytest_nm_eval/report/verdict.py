@@ -78,7 +78,7 @@ class Ranking:
         if not self.comparisons or any(own.verdict == "unsettled" for own in self.comparisons):
             return None
         leader, *others = self.contenders
-        # The same data chose the leader, so it has to beat every other one to be called better.
+        # The leader was picked from this same data, so "better" needs a win over every rival.
         rivals = {own.a for own in self.comparisons if own.verdict != "adopt"}
         if not rivals:
             return Favourite(leader, "better")

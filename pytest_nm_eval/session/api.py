@@ -136,7 +136,7 @@ def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:
         try:
             output = run.communicate()[0]
         except KeyboardInterrupt:
-            # A notebook interrupts this process alone. Let pytest store what it has paid for.
+            # A notebook interrupts only this process, so stop pytest and let it store its reviews.
             run.terminate()
             run.communicate()
             raise

@@ -10,7 +10,7 @@ from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.report.formats import dollars
 from pytest_nm_eval.session.options import Options
 
-# In floating point, 0.1 added eight times is just under 0.8.
+# A tolerance for limits: in floating point, 0.1 added eight times is just under 0.8.
 _ROUNDING = 1e-9
 
 
@@ -18,7 +18,7 @@ class Budget:
     def __init__(self, options: Options) -> None:
         self.max_tokens, self.max_cost, file = options.max_tokens, options.max_cost, options.prices
         self.prices = PriceTable.read(read_json(file), file) if file else None
-        # None until a review reports them.
+        # The totals spent; each is None until a review reports it.
         self.tokens: int | None = None
         self.cost: float | None = None
         self.warnings: dict[str, None] = {}

@@ -84,7 +84,7 @@ def _place(service: str, root: Path) -> Path:
 
 
 def _rendered(name: str, **values: object) -> str:
-    # GitHub's own expressions have Jinja's usual braces.
+    # Other delimiters than Jinja's braces, which GitHub's `${{ }}` expressions also use.
     templates = jinja2.Environment("[%", "%]", "[[", "]]", trim_blocks=True)
     text = read_text(Path(__file__).with_name("jobs") / name)
     return templates.from_string(text).render(values).strip()
@@ -116,7 +116,7 @@ def _quoted(text: str) -> str:
 
 
 def _installed_from() -> str | None:
-    """This very commit as pip's argument, if it came from a git URL without credentials."""
+    """pip's argument for the installed commit, if that came from a git URL without credentials."""
     origin = json.loads(distribution("pytest-nm-eval").read_text("direct_url.json") or "{}")
     commit, url = origin.get("vcs_info", {}).get("commit_id"), origin.get("url", "")
     is_plain = re.fullmatch(r"(https://|ssh://git@)[\w.:/~+%-]+", url)

@@ -23,7 +23,7 @@ from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 from pytest_nm_eval.store.sqlite import Store, rescue
 
 _BREAKER_CASES = 5
-# Request ids, clock times and counts differ each time. An HTTP status is a part of the error.
+# Ids, times and counts, ignored when errors are compared. HTTP 4xx and 5xx codes still count.
 _VARYING_DETAIL = re.compile(r"\b(?![45]\d\d\b)[\w-]*\d[\w-]*")
 
 _Value = TypeVar("_Value")
@@ -34,7 +34,7 @@ class Permit(Record):
 
     # Ask again after so many seconds.
     wait: float = 0
-    # An earlier answer that can now be read, so that the reviewer need not be asked.
+    # A stored answer that failed to parse before and parses now, so no new call is needed.
     stored: Transcript | None = None
     # With either of these, no review is to be made.
     reuse: Review | None = None
@@ -42,7 +42,7 @@ class Permit(Record):
 
 
 class Coordinator:
-    """It lives in the main pytest process. Each xdist worker calls it from a separate thread."""
+    """Lives in the main pytest process. Each xdist worker calls it from a separate thread."""
 
     def __init__(self, options: Options) -> None:
         self.writer, self.budget = ResultWriter(options.store, options.ledger), Budget(options)
@@ -54,7 +54,7 @@ class Coordinator:
         # The calls that judges were paid for.
         self.charges: list[ModelCall] = []
         self.refused_a_judge = False
-        # The judge's verdicts in the baseline. That file is untrusted, so they are never stored.
+        # The judge's verdicts from the baseline file, which is untrusted, so they are never stored.
         self.baseline_verdicts: dict[str, bool] = {}
         # The error that stopped a candidate, by its name.
         self.stopped: dict[str, str] = {}
@@ -97,7 +97,7 @@ class Coordinator:
             review, candidate = self._state.in_this_run(made.review), made.review.candidate
             self.budget.spend(review)
             if self._state.what_changed(review):
-                # Its case or reviewer was edited. It was paid for, but fills no place in the plan.
+                # The case or reviewer changed mid-run. Store the review, but do not count it.
                 self.writer.add_review(review, made.transcript)
                 return review
             fatal = review.error_kind == "fatal"
@@ -134,7 +134,7 @@ class CircuitBreaker:
     """Stops a candidate whose agent gave the same error on five cases in a row."""
 
     def __init__(self, earlier: Iterable[Review] = ()) -> None:
-        # A resumed run retries earlier failures first. Counted again, they would always stop it.
+        # Earlier failures are ignored: a resumed run retries them first and would stop at once.
         self._known = {(name_of(review), _signature(review)) for review in earlier if review.failed}
         # By candidate: the error, and the cases that gave it.
         self._streaks: dict[str, tuple[str, set[str]]] = {}

@@ -18,7 +18,7 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.session.workspace import Workspace
 
-# Every other agent's `check` takes the model `default`.
+# The model to check these agents with. Every other agent is checked with the model `default`.
 _MODELS = {"recorded": "original", "control": "echo"}
 
 

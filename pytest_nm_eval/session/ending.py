@@ -54,7 +54,7 @@ class RunEnding:
             return status
         if self.verdict and not self.verdict.passed:
             return FAILED
-        # With nothing reviewed, what failed is the collection of other tests.
+        # If nothing was reviewed, the failures are collection errors of ordinary tests.
         if failed_items and (self.deciding or status == FAILED):
             return FAILED
         if (
@@ -65,7 +65,7 @@ class RunEnding:
             or status == CUT_SHORT
         ):
             return CUT_SHORT
-        # The gate has passed, which it can even if every item is pending, as in the baseline.
+        # A passed gate is enough, even if every item is pending, as the baseline's may be too.
         if self.verdict:
             return OK
         scores = [result.score for result in self.deciding.values()]
@@ -112,7 +112,7 @@ class Gating:
         self._stopped_early = False
         self._gate, notes = read_gate(plan.settings)
         if plan.grader_choice.judges:
-            # So that a finding which the baseline has too gets the same verdict.
+            # Reuse the baseline's judge verdicts, so a finding is judged alike on both sides.
             for result in self._gate.baseline or ():
                 coordinator.baseline_verdicts.update(verdicts_of(result))
         cases, free = _planned_cases(state), plan.free(self._grader)
@@ -135,7 +135,7 @@ class Gating:
         run, cut_short = self._state.run, len(results) < len(self._state.replays)
         # A run cut short fails whatever a judge would say of the baseline, so none is paid.
         grader = self._plan.free(self._grader) if cut_short else self._grader
-        # A candidate that had nothing to answer with must not pass by being absent.
+        # Add candidates that have no recorded review at all, so that they fail and do not vanish.
         planned = dict.fromkeys(self._state.unrecorded, 0) | run.planned
         early = self._stopped_early and cut_short
         return self._gate.judge(results, grader, planned, stopped_early=early, subset=run.subset)

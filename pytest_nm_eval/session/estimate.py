@@ -31,7 +31,7 @@ from pytest_nm_eval.text import counted
 OPTIONS = ("candidate", "cases", "repeats", "prices", "store", "corpus", "repo", "grader", *JUDGE)
 
 _PILOT_CASES = 3
-# A gate would refuse so few cases, and the project's ledger and page are for whole runs.
+# Options that a pilot drops: it has too few cases for a gate, the ledger or the HTML page.
 _NOT_IN_A_PILOT = ("baseline", "max_drop", "max_noise", "fail_under", "ledger", "html")
 # Guesses at the tokens of a call that was never measured. A review also reads the diff.
 _REVIEW_INPUT, _REVIEW_OUTPUT, _CHARACTERS_PER_TOKEN = 30_000, 2_000, 4
@@ -153,7 +153,7 @@ class _History:
         )
 
     def _like(self, reviews: Sequence[Review], ids: Sequence[str]) -> list[float]:
-        """A case costs what it did before, and a new one what a line through the sizes gives."""
+        """Each case's past cost or, for a new case, a linear fit of cost against size."""
         known = {
             case_id: fmean(cost_of(review, self._prices) or 0 for review in own)
             for case_id, own in group(reviews, lambda review: review.case_id).items()

@@ -126,9 +126,9 @@ def _flag(name: str, annotation: Any) -> Flag:
 
 
 FLAGS = {name: _flag(name, kind) for name, kind in inspect.get_annotations(OptionFields).items()}
-# What it takes to ask a judge.
+# The options needed to ask a judge.
 JUDGE = ("judge", "command", "input", "max_cost", "sandbox")
-# What the commands that read stored results take.
+# The options of the commands that read stored results.
 SOURCE = ("store", "corpus", "repo", "grader", *JUDGE)
 # pytest's argument for the plugin that `nm-eval` adds. The user's own arguments follow it.
 STANDALONE = "-ppytest_nm_eval.plugin.standalone"

@@ -25,7 +25,7 @@ from pytest_nm_eval.session.option_fields import (
 )
 
 _QUIETLY = ("-p", "no:capture", "--assert=plain")
-# These serve the project's tests, and may need packages that are not installed beside this one.
+# Turns off the project's test set-up, which may need packages that are not installed here.
 _WITHOUT_TEST_SETUP = (
     *("--noconftest", "-o", "required_plugins=", "-o", "minversion=0", "-o", "strict_config=false"),
     *("-o", "filterwarnings=ignore:Unknown config option. (?!nm_eval):pytest.PytestConfigWarning"),
@@ -90,7 +90,7 @@ class Source(NamedTuple):
     def parse(self, name: str, earlier: Sequence[Definition]) -> Any:
         flag, value = FLAGS[name], self.values[name]
         texts = [str(each) for each in (as_list(value) if flag.is_repeatable else [value])]
-        # An unset variable in a CI job gives an empty value, and its gate would pass on nothing.
+        # Refuse an empty value, as from an unset CI variable: the gate would check nothing.
         if not all(map(str.strip, texts)):
             raise NmEvalError(f"{self.spelling(name)} is empty; give it a value, or leave it out")
         if flag.type is Path:
@@ -113,7 +113,7 @@ def pytest_sources(config: pytest.Config, flags: argparse.Namespace, here: Path)
     is_marked = config.inipath or config.option.rootdir or (root / "setup.py").is_file()
     values: dict[str, Any] = {}
     ini = Source("ini", root if is_marked else config.invocation_params.dir, values, config.inipath)
-    # pytest itself cannot read `-o NAME=` for a number.
+    # `-o NAME=` unsets an option. It is handled here, as pytest fails on an empty number.
     unset = config.getoption("override_ini") or ()
     for name in (name for name in FLAGS if f"nm_eval_{name}=" not in unset):
         try:

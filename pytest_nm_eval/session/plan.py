@@ -36,7 +36,7 @@ class Plan:
         """Raises NmEvalError if the settings cannot be carried out."""
         self.registry = registry = Registry(settings, lambda: hooks, records)
         self.candidates = [_ready(each, settings, registry) for each in settings.candidates]
-        _ = registry.plugin_graders  # so that a badly named one is refused now
+        _ = registry.plugin_graders  # load now, to refuse a badly named grader before the run
         self.grader_choice = choice = registry.choose_graders(settings.candidates)
         self.graders = registry.graders(choice)
         # Workers get these settings, so they use the same judge without reading the store.
@@ -77,7 +77,7 @@ class Plan:
         return with_echo(review, self.view(self.replays[name_of(review)].case))
 
     def view(self, case: Case) -> GitCaseView:
-        """The last one is kept, since a case's reviews come one after another."""
+        """The case's diff and files. The last view is cached, as a case's reviews are adjacent."""
         if not self._last_view or self._last_view.case is not case:
             self._last_view = GitCaseView(case)
         return self._last_view

@@ -58,9 +58,9 @@ class Registry:
     def __init__(self, options: Options, hooks: Callable[[], Any], records: JudgeRecords) -> None:
         """`hooks` runs conftests, so it is called only for an agent or a plugin's grader."""
         self._options, self._hooks, self._records = options, cache(hooks), records
-        # Finding the paths that could give the answer away runs git, so it is put off.
+        # Computed on first use, since finding the paths to hide from an agent runs git.
         self.hidden = cache(self._hidden_paths)
-        # About the agents that have had to go without a sandbox.
+        # Warnings about agents that run without a sandbox.
         self.warnings: list[str] = []
 
     def agent(self, name: str) -> Agent:
@@ -151,7 +151,7 @@ class Registry:
                 return GraderChoice((f"hybrid:{judge.name}",), f"as in {source}")
             except NmEvalError as error:
                 problem = f"the judge of {source}, {judge.name}, cannot be used: {error}"
-                # Another judge would have to be paid for the whole baseline.
+                # No fallback: another judge would have to be paid to regrade the whole baseline.
                 if source == "the baseline":
                     raise NmEvalError(f"{problem}. Or name another judge, or `none`") from error
                 notes.append(problem)
@@ -177,7 +177,7 @@ class Registry:
         graders: dict[int | str, Grader] = {}
         for group in reversed(self._hooks().pytest_nm_eval_graders()):
             for grader in group:
-                # Numbers are kept for the built-in graders, those to come too.
+                # Numbers are reserved for the built-in graders, including future ones.
                 numbered = str(parse_grader_version(grader.version)).isdecimal()
                 if numbered or grader.version in graders:
                     raise NmEvalError(

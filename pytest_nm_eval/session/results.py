@@ -230,7 +230,7 @@ def missed(
     results = _each_review(space, loaded.use_chosen_graders().results)
     holdout = set[str]()
     for corpus in loaded.corpora:
-        # A ledger may be read far from its corpus.
+        # The corpus may be missing, as when a ledger is read on another machine.
         with suppress(NmEvalError):
             holdout |= {case.id for case in cases_of_set(corpus, "diversified")}
     found = missed_issues(results, holdout)

@@ -31,16 +31,16 @@ _CHANGES = {
 _NAMES_SHOWN = 5
 # In a version 1 store, only the error's text shows that an answer could not be read.
 _UNREAD = re.compile(r"(finding \d+ of )?the answer\b")
-# A stored output that is longer than this may have lost its start.
+# An `output_tail` of this length or more may be truncated, so it is not parsed again.
 _WHOLE_TAIL = 1_900
 
 
 class Selection(Record):
     """Which of the plan's reviews a run is about, by name."""
 
-    # Those that the user chose.
+    # The reviews that the user chose.
     chosen: tuple[str, ...]
-    # Those that have a pytest item, by the item's id: fewer in a retry of what failed.
+    # The reviews that have a pytest item, by item id. Fewer than `chosen` when retrying failures.
     items: dict[str, str]
     # The pytest options by which the user chose, such as `-k`.
     filters: tuple[str, ...] = ()
@@ -77,11 +77,11 @@ class RunState:
         # The reviews that are taken from earlier runs, and what their judges cost.
         self.earlier: list[Review] = []
         self.charges: list[ModelCall] = []
-        # By name, the transcripts of the failed ones whose answer can now be read.
+        # By name, the transcripts of failed reviews whose answer can now be parsed.
         self.readable: dict[str, Transcript] = {}
         # An earlier run whose whole plan this one takes over.
         self.finishes_run: str | None = None
-        # Whether it takes all that run's reviews too, leaving nothing there to resume.
+        # Whether this run reuses every review of `finishes_run`, leaving nothing there to resume.
         self.takes_all_its_reviews = False
 
     def in_this_run(self, review: Review) -> Review:
@@ -130,7 +130,7 @@ class _EarlierRun:
 
     def __init__(self, run: Run, reviews: list[Review], state: RunState, *, finished: bool) -> None:
         self.run, self.reviews, self.finished = run, reviews, finished
-        # Those that cannot be reused, by what has changed since.
+        # The reviews that cannot be reused, grouped by what has changed since.
         self.stale = defaultdict[str | None, list[Review]](list)
         for review in reviews:
             if name_of(review) in state.replays:
@@ -199,7 +199,7 @@ def _now_readable(review: Review, store: Store) -> Transcript | None:
 
 
 def _continue(state: RunState, source: _EarlierRun) -> None:
-    """Keep that run's id if nothing has changed. Otherwise its stale reviews stay behind in it."""
+    """Reuse the earlier run's id if nothing has changed; else its stale reviews stay with it."""
     run, ours = source.run, state.run
     if run.plan_id == ours.plan_id and not source.stale:
         graders = tuple(dict.fromkeys((*ours.graders, *run.graders)))

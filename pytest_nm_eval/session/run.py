@@ -205,7 +205,7 @@ class ReviewRunner:
     def _try(self, replay: Replay, permit: Permit, may_retry: bool) -> tuple[Review, Path | None]:
         def record(made: Try) -> Review:
             if self._case_edit(replay.case):
-                # It may have seen either version of the code, so it must pool with neither.
+                # The code was edited mid-review. A unique fingerprint keeps this result apart.
                 unknown = fingerprint(replay.case.code_fingerprint, made.review.review_id)
                 review = made.review.model_copy(update={"code_fingerprint": unknown})
                 made = made.model_copy(update={"review": review})

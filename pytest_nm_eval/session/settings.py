@@ -148,7 +148,7 @@ def check_outputs(outputs: Iterable[Output], options: Options, inputs: Iterable[
             continue
         with errors_naming(path):
             problem = _clash(path, taken) or _stored_data(kind, path)
-            # The page is written only after the last review, too late to learn that it cannot be.
+            # Check now: the page is written after the last review, too late to report a bad path.
             if kind == "HTML page" and not problem and not _is_writable(path):
                 problem = "no file can be made there; name another"
         if problem:

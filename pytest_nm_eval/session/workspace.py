@@ -37,7 +37,7 @@ Track = Callable[[list[Result]], Iterable[Result]]
 
 
 class Workspace:
-    """It is also a judge's cache and meter. The store is made once there is something to keep."""
+    """Also serves as a judge's cache and cost meter. The store is created on the first write."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Workspace:
         self.track, self.ledgers = track, ledgers
         self.options = configuration.options(**given)
         self.registry = Registry(self.options, configuration.hooks, self)
-        # It gives a grader that costs nothing to ask, or None for one that is not installed.
+        # Finds a grader that costs nothing to ask; gives None for one that is not installed.
         self.find_grader: FindGrader = cache(self.registry.free_grader)
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
@@ -145,7 +145,7 @@ class StoredResults:
         self.paid_judge: Grader | None = None
         is_named = options.origins.get("corpus") == "command"
         if is_named:
-            corpus.case_folders()  # so that a misspelt one is refused
+            corpus.case_folders()  # raises if the corpus path is misspelt
         if ledgers:
             ledger = read_ledgers(ledgers)
             self.results, self.notes = ledger.results, ledger.notes
@@ -253,7 +253,7 @@ class StoredResults:
         """A judge that is named without its fingerprint is the one that graded last."""
         if (judge := JudgeName.parse(name)) and not judge.fingerprint:
             name = _newest_judge(self.results, judge.short) or name
-        # A judge always has a free form, so the second call can only raise "unknown grader".
+        # `find_grader` finds every judge, so the second call only raises "unknown grader".
         return self._space.find_grader(name) or self._space.registry.grader(name)
 
 

@@ -66,9 +66,9 @@ class Reference:
 
     candidate: str
     current: Mapping[str, CurrentCase]
-    # Each case's newest line, with the labels that it had then.
+    # Each case's newest result in the baseline, with the labels that the case had then.
     recorded: dict[str, Result] = field(default_factory=dict)
-    # Its completed reviews of the run's cases, scored or not.
+    # The candidate's completed reviews of the run's cases, scored or not.
     cases: dict[str, list[Result]] = field(default_factory=dict)
     # The reason for each of its cases that has no scored review.
     left_out: dict[str, str] = field(default_factory=dict)
@@ -114,7 +114,7 @@ class Reference:
         raise UnfitBaselineError(self.candidate, fault, "restore what changed, or record a new one")
 
     def labels_gone(self, subset: str) -> list[str]:
-        """The names of the labels that it had and the run lacks."""
+        """The names of the labels that the baseline had and the run lacks."""
         return [
             f"{case_id}: {label.id or one_line(label.description, 60)}"
             for case_id, line in self._expected(subset).items()
@@ -122,7 +122,7 @@ class Reference:
         ]
 
     def _expected(self, subset: str) -> dict[str, Result]:
-        """Its cases that the run should have: all, unless the user chose a subset."""
+        """The baseline's cases that the run should have: all, unless the user chose a subset."""
         # A case that loses its labels also drops out of a set, which the user did not choose.
         same_set = subset in _HOLDOUT_SETS and subset == subset_of(self.recorded.values())
         if subset in ("", "the set labeled") or same_set:
@@ -233,7 +233,7 @@ def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
 
 
 def _is_kept(old: Gold, new: Gold) -> bool:
-    """An id alone proves nothing, since another issue may have been written under it."""
+    """Whether `new` is still the label `old`. An id is no proof, as it may have been reused."""
     is_far = old.line and new.line and abs(old.line - new.line) > NEAR_LINES
     if old.is_true_issue != new.is_true_issue or (old.file and old.file != new.file) or is_far:
         return False

@@ -25,7 +25,7 @@ from pytest_nm_eval.model.review import Review
 _ODDS = math.exp(-1.3)
 # Each pass over the cases may spend this share of the error rate that the earlier ones left.
 _PASS_SHARE = 0.8
-# The error rate that is left for later passes is too small to stop a run.
+# Only the first passes are tested: the error rate left for later ones is too small to use.
 _TESTED_PASSES = 5
 
 
@@ -157,7 +157,7 @@ class _Watch:
         level = EARLY_STOP_LEVEL * _PASS_SHARE * (1 - _PASS_SHARE) ** (passes - 1)
         if self._log_e_values[passes] < -math.log(level):
             return False
-        # A few cases with many baseline reviews can give a large e-value, but the case is the unit.
+        # Also require the paired test: a few often-repeated cases can inflate the e-value.
         seen = [PairedSample(self._before[c], own) for c, own in self._found.items()]
         return p_of_fall(seen) <= RECALL_LEVEL
 

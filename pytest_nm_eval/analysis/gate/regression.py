@@ -27,7 +27,7 @@ from pytest_nm_eval.model.result import Result
 RECALL_LEVEL = 0.04
 FALSE_POSITIVE_LEVEL = 0.008
 EARLY_STOP_LEVEL = 0.002
-# Where the labels came from the baseline's findings, a run must match this share of its count.
+# If the labels came from the baseline's findings, a run needs this share of its recall.
 _LEAST_FOUND_AGAIN = 1 / 3
 
 _OPEN_QUESTIONS = {
@@ -189,7 +189,7 @@ def _test(
     elif limits.max_drop is not None:
         message = "recall is withheld: no case in common has a true issue that counts"
         failures.append(Failure("withheld", message))
-    # False alarms are tested by verdicts or by labels: both would fail more unchanged runs.
+    # Test false alarms by verdicts or else by labels. Two tests would fail more runs by chance.
     if (tested := _rise(verified) or false) and tested.p_value is not None:
         # Where too few cases differ for recall to be significant, this test gets recall's level.
         differing = sum(sample.difference != 0 for sample in found)

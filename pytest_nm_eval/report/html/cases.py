@@ -123,7 +123,7 @@ class CaseColumn:
 
     @cached_property
     def fates(self) -> dict[Gold, Counter[str]]:
-        """For each label, the reviews in which it was raised or unsettled, or else why not."""
+        """For each label, how many reviews raised it, left it unsettled, or missed it and why."""
         fates: dict[Gold, Counter[str]] = {}
         for result in one_per_review(self.results):
             why = {miss.label: _SHORT_CAUSES[miss.reason] for miss in misses_of(result)}

@@ -42,7 +42,7 @@ PAGE_BYTES = 14_000_000
 
 _PACKAGE = "pytest_nm_eval.report.html"
 _FILTERS = (*STRATA, "origin", "verifier")
-# Kept free for the sentence on what was left out.
+# Bytes of the size limit that are reserved for the notice of what was left out.
 _NOTICE_BYTES = 500
 
 FindTranscript = Callable[[Review], Transcript | None]
@@ -87,7 +87,7 @@ def write_html(
     results = list(results)
     labels = variant_labels(results)
     report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
-    # A gate's verdict stands above the figures and the grid of the grader that it used.
+    # The gate's grader goes first, so that its figures follow the gate's verdict.
     gated = gate.grader_version if gate else None
     rankings = [
         [Ranking(cohort, section.grader_version, prices, max_noise) for cohort in section.cohorts]
@@ -119,7 +119,7 @@ def write_html(
     # Small cases go first, and pass on the room that they do not need.
     level = _LEVELS[0]
     for done, case in enumerate(sorted(cases, key=_bulk)):
-        # The last case was no larger, so try at most one level of detail more than it got.
+        # Cases come smallest first, so start at most one level of detail above the previous case's.
         start = max(_LEVELS.index(level) - 1, 0)
         for level in _LEVELS[start:]:
             pages[case.id], lacking = _render(case, level, find_transcript)
@@ -233,7 +233,7 @@ def _templates() -> Environment:
 
 
 def _printable(value: Any) -> Any:
-    # Markup, which a macro returns, is a subclass of str and has been through here already.
+    # Only plain str is cleaned. A macro's Markup, a str subclass, has been cleaned already.
     return printable(value) if type(value) is str else value
 
 

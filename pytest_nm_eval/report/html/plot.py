@@ -11,7 +11,7 @@ from pytest_nm_eval.analysis.summary import Row
 _LEFT, _RIGHT = 6, 96
 # Candidates with unknown tokens stand apart at the right, so the axis then ends earlier.
 _SHORT_RIGHT, _UNKNOWN, _UNKNOWN_WIDTH = 72, 89, 16
-# The numbers of points that lie this close would cover each other.
+# Points closer than this, across and down, would have overlapping number labels.
 _NEAR_ACROSS, _NEAR_DOWN = 6, 7
 _NUMBER_PIXELS = 14
 
@@ -20,7 +20,7 @@ class PlotPoint(NamedTuple):
     row: Row
     x: float
     y: float
-    # In pixels. It keeps the point's number off those of its neighbours.
+    # The sideways offset of the point's number label in pixels, to avoid its neighbours' labels.
     shift: int
 
 
@@ -71,7 +71,7 @@ def _short(amount: float) -> str:
 
 
 def _shift(x: float, y: float, placed: list[PlotPoint]) -> int:
-    """To the right of the point, or else to its left, and then further out."""
+    """A free offset for a point's label: to its right, else to its left, then further out."""
     near = [p for p in placed if abs(p.x - x) < _NEAR_ACROSS and abs(p.y - y) < _NEAR_DOWN]
     steps = (side * far for far in range(1, len(near) + 2) for side in (1, -1))
     taken = {point.shift for point in near}
