@@ -1,4 +1,4 @@
-"""Reading the files that people write, and replacing ours in one step."""
+"""Reading the files that people write, and writing files atomically."""
 
 import getpass
 import io
@@ -35,7 +35,7 @@ def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
     """A file's content, refused if it is larger than `limit`."""
     content = b""
     with errors_naming(path), io.FileIO(path) as file:
-        # In steps, since a pipe or a device does not tell its size. They double, to stay few.
+        # Read in chunks, since a pipe or a device has no size. Chunks double, to stay few.
         while len(content) <= limit and (part := file.read(max(_FIRST_READ_BYTES, len(content)))):
             content += part
     if len(content) > limit:
@@ -56,7 +56,7 @@ def parse_json(text: str, where: object, **options: Any) -> Any:
     except RecursionError:
         raise NmEvalError(f"{where}: JSON is nested too deeply") from None
     except ValueError as error:
-        # In JSON Lines, `where` has the true line.
+        # For one line of JSON Lines, `where` has the line number, so "line 1" would mislead.
         cause = str(error) if "\n" in text else str(error).replace("line 1 column", "column")
         raise NmEvalError(f"{where}: not valid JSON: {cause}") from error
 
@@ -91,7 +91,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def parse_json_line(line: bytes, where: object) -> Any:
     """The value on one line of a JSON Lines file."""
-    # This parser is faster and shares equal strings. The other explains what is wrong.
+    # pydantic's parser is faster and interns strings. If it fails, `json` gives a better error.
     with suppress(ValueError):
         return from_json(line)
     with errors_naming(where):

@@ -14,11 +14,11 @@ from pytest_nm_eval import limits
 
 MASK = "[redacted]"
 
-# Looked at past the cap, so that a secret which straddles the cut is still recognised.
-# The longest are private keys.
+# Characters scanned beyond the cut, so that a secret which straddles it is still recognised.
+# The margin fits a private key, which is the longest kind of secret.
 _MARGIN = 8_000
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-# The detectors get one such word at a time: on some whole lines they take quadratic time.
+# detect-secrets gets one long word at a time: on some whole lines it takes quadratic time.
 _LONG_WORD = re.compile(r"[\w+/=.:-]{20,1000}", re.ASCII)
 _TOKEN_REST = re.compile(r"[\w+/=-]*", re.ASCII)
 # An excerpt can start inside a private key: full lines of base64, and the short one that ends them.
@@ -45,9 +45,9 @@ _DETECTORS = (
     *("artifactory", "aws", "azure_storage_key", "discord", "gitlab_token", "mailchimp"),
     *("pypi_token", "sendgrid", "slack", "square_oauth", "telegram_token", "twilio"),
 )
-# What those detectors lack. In each, the first group is the secret.
+# Secrets that detect-secrets misses. In each pattern, the first group is the secret.
 _PATTERNS = (
-    # A finding that only names the key's first line keeps the rest of its words.
+    # A private key. Key data must follow the BEGIN line, so prose that names it is not masked.
     r"(?s)(-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,40}-----"
     r"(?=.{0,200}?(?:[A-Za-z0-9+/]{20}|-----END )|\s{0,200}\S{1,200}\s{0,200}\Z)"
     r".*?(?:-----END [A-Z ]{0,80}-----|\Z))",
@@ -69,9 +69,9 @@ _PATTERNS = (
     # A connection string's password, after another of its settings or before one.
     rf"(?i)(?:[?&]|=[^\s=;]{{0,200}}+; ?|{_SETTING}[^\s,]{{1,200}}+ +){_PASSWORD}",
     rf"(?i)\b{_PASSWORD}(?=[;&] ?[\w ]{{1,40}}=| +{_SETTING})",
-    # A lone one, where it cannot be code: it ends in `;`, is in braces, or has libpq's own name.
+    # A lone password that cannot be code: it ends in `;`, is in braces, or is `sslpassword`.
     rf"(?i)\b(?=sslpassword=|\w{{3,8}}=(?:\{{|(?=[a-z]{{0,80}}\d)[^\s;.(]{{4,200}};)){_PASSWORD}",
-    # A quoted value under a telling name. A short one must hold a digit.
+    # A quoted value assigned to a name such as `api_key`. A short value must hold a digit.
     r"(?i)(?:(?:api|auth|service|account|db|database|priv|private|client)_?key"
     rf"|(?:db|database|key)_?pass|passw(?:or)?d|pwd|secret)\w{{0,40}}{_IS}"
     r"""["'`]{1,2}(\w[^"'`\n]{7,400}|(?=[a-z]{0,6}\d)\w[^\s"'`]{3,6})["'`]""",
@@ -179,7 +179,7 @@ def _spellings(value: str) -> Iterator[str]:
     # Escapes are decoded byte by byte, and a form's encoding turns a space into `+`.
     for text in (value, secret.decode("latin-1")):
         yield from {_unescaped(text), _unescaped(text).replace(" ", "+")}
-    # Inside longer base64, such as a Basic login, at each of the three offsets.
+    # The secret inside longer base64, such as a Basic login, at each of three byte alignments.
     for start in range(3):
         groups = (len(secret) - start) // 3
         yield base64.b64encode(secret[start : start + 3 * groups]).decode()

@@ -19,7 +19,7 @@ _SHIELD = ("--safe-mode", "--setting-sources", "", "--tools", _TOOLS)
 _FOR_SETUP = ("--setting-sources", "project", "--tools", f"{_TOOLS},Skill")
 _REPOSITORY_FILES = (".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 _LOADED_FROM_ABOVE = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
-# Our flags also disable the user's settings, so those that the login needs are passed again.
+# Our flags disable the user's settings file, so these login settings are copied from it.
 _LOGIN_SETTINGS = (
     "apiKeyHelper",
     "awsAuthRefresh",
@@ -73,7 +73,7 @@ class Claude(HeadlessAgent):
             *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
             *("--permission-mode", "dontAsk", "--strict-mcp-config"),
             *(_FOR_SETUP if request.setup else _SHIELD),
-            # Without these, a run that is stopped early reports no output tokens.
+            # Without partial messages, a run that is stopped early reports no output tokens.
             "--include-partial-messages",
             *("--settings", str(request.scratch / "settings.json")),
             *("--model", request.candidate.model),
@@ -85,7 +85,7 @@ class Claude(HeadlessAgent):
             **{name: str(value.value) for name, value in settings["env"].members.items()},
             # An `@path` in the prompt would otherwise be read, even outside the worktree.
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": None if request.setup else "1",
-            # It would override --effort.
+            # Unset, since this variable would override --effort.
             "CLAUDE_CODE_EFFORT_LEVEL": None,
         }
         return CliCall(arguments, prompt, env)
@@ -113,7 +113,7 @@ class Claude(HeadlessAgent):
             return AgentFailure(reason)
         if _SPENT.match(reason) and "rate limit" not in reason.lower():
             return AgentFailure(reason, "fatal")
-        # The pauses before its own retries follow the server's `Retry-After`.
+        # Claude Code's retry delays follow the server's `Retry-After`, so the last is our wait.
         pauses = [ms for event in events.of("system") if (ms := event["retry_delay_ms"].amount)]
         wait = pauses[-1] / 1000 if pauses and status == 429 else None
         return AgentFailure.classify(reason or "the run failed", status, wait=wait)
@@ -147,7 +147,7 @@ def _usage(events: Events) -> Usage:
         if usage.tokens is None:
             usage = usage_in(result["usage"], _KEYS, adds_cache=True)
         return usage + Usage(cost_usd=result["total_cost_usd"].amount)
-    # The run was stopped. A message is printed once for each block, before its output is counted.
+    # A stopped run has no totals. Messages repeat per block, and only stream events count output.
     counts = {message["id"].text: message["usage"] for message in _served(events)}
     usage = sum((usage_in(count, _KEYS, adds_cache=True) for count in counts.values()), Usage())
     ends = (event["event"]["usage"]["output_tokens"] for event in events.of("stream_event"))

@@ -17,15 +17,15 @@ from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
 
-# Whatever the flags say, a skill in these is loaded when the prompt holds its name after a `$`.
+# Codex loads a skill from these folders, whatever its flags, if the prompt has `$skill-name`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md")
 _NO_INSTRUCTIONS = {"project_doc_max_bytes": 0, "skills.include_instructions": False}
 _SETTINGS = {
     "approval_policy": "never",
-    # The fix for a public bug is on the web.
+    # The model could look up the published fix of the bug under review.
     "web_search": "disabled",
-    # Commands then do not see variables that are named like keys.
+    # Hides variables that are named like secrets from the commands that the model runs.
     "shell_environment_policy.ignore_default_excludes": False,
     # A sub-agent's tokens would be missing from the reported usage.
     "agents.enabled": False,
@@ -36,7 +36,7 @@ _SETTINGS = {
     "analytics.enabled": False,
     "check_for_update_on_startup": False,
 }
-# For where its bubblewrap cannot start inside our sandbox, which then keeps the disk read-only.
+# Used when Codex's bubblewrap cannot nest in our sandbox. Ours then keeps the disk read-only.
 # With no file to protect, Codex skips bubblewrap and blocks its commands' network with seccomp.
 _NETWORK_FILTER_ONLY = {
     "default_permissions": "no-network",
@@ -53,7 +53,7 @@ _LOGIN_SETTINGS = (
     "model_catalog_json",
 )
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
-# Its errors have no codes. These messages mean that the plan or the login cannot be used.
+# Codex's errors have no codes. These messages mean that the subscription or login is unusable.
 _UNUSABLE = "To use Codex with|Missing environment variable|Quota exceeded|Your access token could"
 _USAGE_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 

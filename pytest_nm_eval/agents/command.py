@@ -34,7 +34,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|\$[({]?\w+[)}]?|^\w+=")
 _INTERPRETER = re.compile(r"python[\d.]*|node|bash|sh|ruby|perl")
 _ARGUMENT_PART = re.compile(r""">|[^\s=,;<>|&()'"@]+""")
-# A file after one of these words, or named with one, is taken to be written and not read.
+# A path is an output, not an input, if its name or the argument before it has one of these.
 _OUTPUT = re.compile(r">|(?<![a-z])(tee|o|out(put)?|log(file)?s?|calls|cache|trace|state)(?![a-z])")
 
 _CODE = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
@@ -56,7 +56,7 @@ _NAMES = (r"""['"]([^'"\n]+)['"]""", r"(?<!\S)(/[^:\n]{1,999}): ", r"(?<!\S)[\w-
 
 
 class CommandAgent(Agent):
-    """A command line. `fingerprint` stands for it as typed and for the content of its files."""
+    """A command line as an agent. `fingerprint` covers the line and its files' content."""
 
     loads_setup = True
 
@@ -131,14 +131,14 @@ class CommandAgent(Agent):
     def _files_wanted(self, stderr: str, has_answered: bool) -> Iterator[Path]:
         """The existing files that the command may have failed to open, the likeliest first."""
         said = stderr[-_CHARACTERS_SEARCHED:]
-        # Also if it answered: without its rules, it is not the reviewer that the user meant.
+        # Checked even if the command answered: it may have run without a rules file that it needs.
         errors = "\n".join(filter(_CANNOT_OPEN.search, reversed(said.split("\n"))))
         paths = [path for path in map(Path, _names_in(errors)) if os.path.isfile(path)]
         if not has_answered:
             script = b"".join(_script_text(path) or b"" for path in self.readable[:1])
             names = _names_in(errors, said, *self.argv[1:], script.decode(errors="replace"))
             folders = dict.fromkeys(path.parent for path in self.readable) or [Path("/")]
-            # A module is named without its suffix.
+            # An import error names a module without its suffix, so suffixes are tried too.
             paths += [f / (n + end) for n in names for f in folders for end in ("", ".py", ".js")]
         return (path.resolve() for path in paths if path.is_absolute() and os.path.lexists(path))
 
@@ -153,7 +153,7 @@ def _usage(answer: Any, output: str) -> Usage:
     reported = Json.parse(printed[-1]) if printed else Json(value_of(answer, "usage"))
     usage = Usage()
     for key, figure in reported.members.items():
-        with suppress(ValueError):  # an invalid figure must not cost the review or the others
+        with suppress(ValueError):  # an invalid figure is skipped; the others still count
             usage += Usage.model_validate({key: figure.value})
     return usage
 
@@ -186,10 +186,10 @@ def _with_absolute_paths(words: list[str], cwd: Path) -> tuple[list[str], dict[P
     paths = [Path(word).expanduser() if word.startswith("~/") else cwd / word for word in words]
     if program := paths[0] if "/" in words[0] else shutil.which(words[0]):
         argv[0] = str(Path(program).absolute())
-    # A version manager's `python` is a script too, which differs between machines.
+    # An interpreter is not fingerprinted: it may be a pyenv shim, which differs by machine.
     script = None if _INTERPRETER.fullmatch(words[0]) else _script_text(Path(argv[0]))
     if script and script.startswith(b"#!"):
-        # An installer writes the path of this machine's interpreter into the first line.
+        # The `#!` line is dropped, since installers write a machine-specific path into it.
         scripts[Path(argv[0])] = script.partition(b"\n")[2]
     for index, path in enumerate(paths[1:], 1):
         if not words[index].startswith("-") and os.path.isfile(path):
@@ -306,7 +306,7 @@ def _imported_names(nodes: list[ast.AST], source: bytes) -> Iterator[tuple[int, 
 def _folders_named(nodes: list[ast.AST], folder: Path) -> set[Path]:
     """The folders that a script in `folder` may add to `sys.path`.
 
-    They are its own, the two above it, and those that its strings lead to from these in turn.
+    These are `folder`, the two above it, and any reached from those by its string literals.
     """
     found = {folder, *folder.parents[:2]}
     constants = (node for node in nodes if isinstance(node, ast.Constant))

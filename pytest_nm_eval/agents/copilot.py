@@ -11,15 +11,15 @@ from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.model.usage import Usage
 
-# Its shell lets `git diff --output=FILE` write, so it gets none.
+# Copilot gets no shell tool, since even `git diff --output=FILE` could write a file.
 _TOOLS = "--available-tools=view,rg,grep,glob"
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
-# These take effect in any folder under one that the user trusts.
+# Copilot loads these from any checkout that lies under a folder that the user trusts.
 _REPOSITORY_SETTINGS = (
     *(".mcp.json", ".claude", ".agents", ".github/mcp.json", ".github/lsp.json"),
     *(".github/copilot", ".github/hooks", ".github/skills", ".github/agents", ".github/extensions"),
 )
-# The first two would widen its permissions, and the last would replace the candidate's model.
+# The first two would widen Copilot's permissions; the last would replace the candidate's model.
 _UNSET = ("COPILOT_ALLOW_ALL", "COPILOT_ASSISTED_APPROVAL", "COPILOT_PROVIDER_WIRE_MODEL")
 _USAGE_FILE = "usage.json"
 _USAGE_KEYS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")

@@ -83,7 +83,7 @@ def total(*parts: Json) -> int | None:
 def usage_in(counts: Json, keys: Sequence[str], *, adds_cache: bool = False) -> Usage:
     """The tokens under `keys`, which name the input, the output, cache reads and cache writes.
 
-    `adds_cache` is for an agent whose input count leaves out the cache's.
+    `adds_cache` is for an agent whose input count leaves out cached tokens.
     """
     given, output, read, written = (counts[key] for key in keys)
     return Usage(
@@ -95,7 +95,7 @@ def usage_in(counts: Json, keys: Sequence[str], *, adds_cache: bool = False) -> 
 
 
 def with_thinking(written: Json, read: Json, everything: Json) -> int | None:
-    """The output tokens, for an agent that may count thinking in its total alone."""
+    """The output tokens with thinking, which some agents count only in their total."""
     if written.count is None or read.count is None:
         return written.count
     return max(written.count, (everything.count or 0) - read.count)

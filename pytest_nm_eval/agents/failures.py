@@ -28,7 +28,7 @@ _LINES_SEARCHED = 10
 _STATUS = re.compile(
     r"(?:^|\b(?:status(?: code)?|http|api error|code)\W{1,3})([45]\d\d)\b", re.IGNORECASE
 )
-# After one of these keys, an error quotes the model or the prompt, which must not be matched.
+# After one of these keys an error quotes the model or the prompt, so matching stops there.
 _QUOTATION = re.compile(r"""failed_generation|flagged_input|\braw=|['"]input['"]:""")
 # Errors about this one request, which neither a retry nor stopping the candidate would help.
 _THIS_REQUEST = re.compile(
@@ -38,7 +38,7 @@ _THIS_REQUEST = re.compile(
 )
 # Sent with 429 when one request is larger than the tokens allowed in a minute.
 _TOO_LARGE = re.compile(r"request[_ ]too[_ ]large|tokens must be reduced", re.IGNORECASE)
-# Vendors send these with 400, 403 or 429, so the wording overrules the status.
+# Out of credit. Vendors send this with 400, 403 or 429, so the wording overrules the status.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|out of credits"
     r"|billing[_ ](error|hard[_ ]limit)|(hit|reached) your (?!rate)(\S+ ){0,4}limit"
@@ -105,7 +105,7 @@ class AgentFailure:
         if done.stopped:
             return cls(f"was stopped: {done.stopped}", "timeout" if done.timed_out else "error")
         lines = done.stderr[-_CHARACTERS_SEARCHED:].strip().split("\n")[-_LINES_SEARCHED:]
-        # Advice or a stack trace often follows the line that says why.
+        # The last line is often advice or a stack trace, so prefer a line that names the error.
         fatal = [line for line in lines if cls.classify(line).kind == "fatal"]
         line = [*fatal, *(line for line in reversed(lines) if "Error:" in line), lines[-1]][0]
         code = done.returncode

@@ -22,8 +22,8 @@ _SETTINGS = {
     "hooksConfig": {"enabled": False},
     "skills": {"enabled": False},
     "experimental": {"enableAgents": False},
-    # The user's own names for context files would be looked for in the repository too, and its
-    # ignore rules could hide the diff.
+    # Fix the context file's name, or Gemini would load the user's custom names from the checkout.
+    # Disregard .gitignore, which could hide the diff file.
     "context": {"fileName": "GEMINI.md", "fileFiltering": {"respectGitIgnore": False}},
     "general": {"maxAttempts": 1 + OWN_RETRIES},
 }
@@ -55,7 +55,7 @@ class Gemini(HeadlessAgent):
         return CliCall(
             [*_HEADLESS, *_SHIELD, "-m", request.candidate.model],
             prompt + headless.change(request, attach=True),
-            # Safe, since the repository's settings were set aside and only ours remain.
+            # Trust is safe: `shield` has disabled the repository's settings, so only ours load.
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},
             attached="\n".join(headless.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
@@ -93,6 +93,6 @@ class Gemini(HeadlessAgent):
                 yield "".join(piece["content"].text for piece in run)
                 continue
             for call in run:
-                # A result holds only what a terminal would show, not what the model got.
+                # No output is recorded: Gemini reports a display summary, not what the model got.
                 refused = results.get(call["tool_id"].text, Json())["status"].text != "success"
                 yield ToolCall(call["tool_name"].text, call["parameters"], None, refused)

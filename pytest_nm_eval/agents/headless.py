@@ -80,18 +80,18 @@ class CliCall:
 class HeadlessAgent(Agent, ABC):
     """A CLI that is named like the agent, reads a prompt and prints JSON lines."""
 
-    # Its npm package, and the version that `make test-agents` runs.
+    # The CLI's npm package, and the version that `make test-agents` runs.
     package: str
     tested_version: str
     efforts: Sequence[str] = EFFORTS
     loads_setup = True
-    # Prefixes of its token-by-token events, which are dropped or they would fill the output limit.
+    # Prefixes of token-by-token events, which are dropped so as not to fill the output limit.
     ignored_lines: Sequence[str] = ()
-    # A pattern for the ways in which it exits at once because no request could succeed.
+    # Matches the CLI's start-up errors that mean no request can succeed, such as no login.
     fatal_exit: str | None = None
     # The variable that names the folder of the user's settings, and its default under HOME.
     user_folder: tuple[str, str]
-    # The instruction files in that folder which it always loads.
+    # The instruction files in `user_folder` that the CLI always loads.
     user_instructions: Sequence[str] = ()
 
     @abstractmethod
@@ -111,7 +111,7 @@ class HeadlessAgent(Agent, ABC):
         """What the model said and the tools that it called, in order, without its thinking."""
 
     def user_settings(self, environment: Mapping[str, str]) -> object:
-        """What must be passed on of the user's settings. Raises NmEvalError if they are damaged."""
+        """The user's settings that the CLI still needs. Raises NmEvalError if they are damaged."""
         return None
 
     def user_file(self, name: str, environment: Mapping[str, str]) -> Path:
@@ -123,7 +123,7 @@ class HeadlessAgent(Agent, ABC):
         return [self.user_file(name, os.environ) for name in self.user_instructions]
 
     def locate(self) -> str | None:
-        """The program on PATH. It is absolute, or it could name a file of the reviewed code."""
+        """The program's path, made absolute so that it cannot resolve into the reviewed code."""
         found = shutil.which(self.name)
         return found and str(Path(found).absolute())
 
@@ -153,7 +153,7 @@ class HeadlessAgent(Agent, ABC):
             shown = f"{call.stdin}\n{call.attached}"
             reply = replace(reply, transcript=transcript_of(steps, shown, request.worktree))
         if done.stopped or (done.returncode and failure in (None, BROKEN_OFF)):
-            # Once the model has spoken, standard error may quote it, or the files that it read.
+            # Classify stderr only if the model never ran; later it may quote the model or files.
             has_run = actions or done.stopped
             failure = AgentFailure.of_exit(done) if has_run else self._startup_failure(call, done)
             return failure.applied_to(reply, self.name)
@@ -226,11 +226,11 @@ def change(request: Request, *, attach: bool = False) -> str:
 
 
 def shield(request: Request, settings: Sequence[str], instructions: Sequence[str] = ()) -> str:
-    """Set aside the files and folders called `settings`, and lay the set-up over the worktree.
+    """Disable the files and folders in `settings` by renaming, and copy the set-up into place.
 
-    `instructions` are set aside only with a set-up; without one, a flag of the CLI disables them.
+    `instructions` are renamed only with a set-up; without one, a flag of the CLI disables them.
     A name may include its parent, as in `.github/hooks`, and matches at any depth, in any case.
-    Returns a note for the prompt, which is empty if nothing was set aside.
+    Returns a note for the prompt, which is empty if nothing was renamed.
     """
     names = [name.casefold() for name in (*settings, *(instructions if request.setup else ()))]
     tracked = tracked_files(request.worktree)

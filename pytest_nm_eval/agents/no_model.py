@@ -62,7 +62,7 @@ def recording_name(candidate: Candidate) -> str:
 
 
 def check_is_recorded(candidate: Candidate, cases: Sequence[Case]) -> None:
-    """Refuse a login that no case has, since a run would skip everything and say little."""
+    """Refuse a recording name that no case has, since the run would skip every case."""
     wanted = recording_name(candidate)
     known = sorted({name for case in cases for name in case.recordings})
     if wanted != ORIGINAL and wanted not in known:
@@ -122,7 +122,7 @@ def _ruff_command(candidate: Candidate) -> list[str]:
     rules = [f"--select={candidate.model.upper()}"]
     if candidate.model.lower() == "default":
         rules = [f"--select={_BUG_RULES}", f"--ignore={_TIDINESS}"]
-    # A late target keeps newer syntax and builtins from being reported as errors.
+    # A recent target version keeps new syntax and builtins from being reported as errors.
     options = "--isolated --no-cache --no-fix --output-format=json --target-version=py313"
     return [program, "check", *options.split(), *rules]
 

@@ -24,7 +24,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
 _OPENAI = "https://api.openai.com/v1"
-# In tokens. A server that reports fewer has not cut the prompt, but counts in another way.
+# In tokens. No context window is smaller, so a lower input count is no sign of truncation.
 _SMALLEST_CONTEXT = 2_000
 _SCHEMA_REFUSED = re.compile(r"response_format|json_schema|structured.output", re.IGNORECASE)
 
@@ -125,7 +125,7 @@ def _numbered(path: Path) -> str:
 def _post(request: Request, body: Mapping[str, Any], deadline: float) -> tuple[Finished, Json]:
     url, key = endpoint(request.environment)
     job = {"url": url, "key": key, "body": body, "limit": limits.RESPONSE_BYTES}
-    # Only absolute folders: a relative one would lie in the reviewed code.
+    # Only absolute folders: a relative one would import from the worktree under review.
     libraries = os.pathsep.join(folder for folder in sys.path if Path(folder).is_absolute())
     done = replace(request, timeout=deadline - time.monotonic()).run(
         [sys.executable, "-P", str(Path(__file__).with_name("post.py"))],
@@ -180,6 +180,6 @@ def _usage(counts: Json) -> Usage:
         cache_write_tokens=cache["cache_write_tokens"].count,
         cost_usd=counts["cost"].amount,
     )
-    # With the user's own key at OpenRouter, `cost` is only its fee.
+    # With a user's own provider key, OpenRouter's `cost` is only its fee, so add the provider's.
     upstream = counts["cost_details"]["upstream_inference_cost"].amount
     return usage + Usage(cost_usd=upstream) if counts["is_byok"] else usage

@@ -70,7 +70,7 @@ class OpenCode(HeadlessAgent):
     def prepare(self, request: Request) -> CliCall:
         note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         arguments = [
-            # With a title, no request is spent on making one up.
+            # Without a title, opencode would spend a model request on writing one.
             *("run", "--format", "json", "--title", "review", "--agent", _AGENT),
             *("-m", request.candidate.model),
             *option("--variant", request.candidate.effort),

@@ -50,12 +50,12 @@ class Pi(HeadlessAgent):
         for_setup = [word for folder in skills for word in ("--skill", folder)]
         arguments = [
             *("-p", "--mode", "json", "--no-session"),
-            # Its shell cannot be limited, so it gets none.
+            # pi's shell tool cannot be made read-only, so it is left out.
             *("--tools", "read,grep,find,ls"),
-            # The user's extensions stay on, since they can be providers.
+            # The user's extensions stay on, since they may define the model's provider.
             *("--no-skills", "--no-prompt-templates"),
             *(for_setup if request.setup else ["--no-context-files"]),
-            # It makes pi load the settings written above. Older releases do not know the flag.
+            # --approve makes pi load .pi/settings.json. Releases before 0.79 lack the flag.
             *(["--approve"] if release >= (0, 79) else []),
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),
@@ -77,7 +77,7 @@ class Pi(HeadlessAgent):
         )
 
     def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
-        # pi exits with 0 after an error of the API.
+        # pi exits with 0 even after an API error, so the last stop reason decides.
         final = last(_replies(events))
         if (stop := final["stopReason"].text) not in ("error", "aborted", "length"):
             return None if stop == "stop" else BROKEN_OFF

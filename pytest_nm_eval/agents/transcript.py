@@ -31,9 +31,9 @@ _LISTING = re.compile(
     r"ls|find|fd|tree|wc|pwd|cd|echo|printf|true|false|test|\[|which|stat|file|du|set"
     r"|git (status|branch|tag|remote|rev-parse|rev-list|merge-base|ls-files|ls-tree|shortlog)"
 )
-# These print whole lines of the files that they are given.
+# Programs that print whole lines of the files that they are given.
 _READING = re.compile(r"cat|head|tail|sed|nl|tac|sort|uniq|diff|git blame")
-# These also find files by themselves, and then name each beside its lines.
+# Programs that search for files, and print each file's name beside its lines.
 _SEARCHING = re.compile(r"[ef]?grep|rg|git grep")
 _DIFFING = re.compile(r"git (diff|show|log)")
 # Piped through these, a diff keeps the headers that name its files.
@@ -73,7 +73,7 @@ Action = str | ToolCall
 
 
 def transcript_of(actions: Iterable[Action], prompt: str, worktree: Path) -> Transcript:
-    """The actions as steps, after one for the code in the prompt if there was any."""
+    """The actions as steps. If the prompt held a diff, a first step lists its files."""
     seen, steps = _FilesSeen(worktree), []
     if files := tuple(dict.fromkeys(seen.in_diff(prompt))):
         steps.append(Step(kind="tool", tool="prompt", text="the change", files=files))
@@ -100,7 +100,7 @@ class _FilesSeen:
     """Finds the files that a model was shown. It avoids git, whose settings may be altered."""
 
     def __init__(self, worktree: Path) -> None:
-        # False once a call may have shown a file that cannot be told.
+        # False once a tool call may have shown a file that we cannot identify.
         self.is_complete = True
         self._root = worktree.resolve()
         self._printed: set[str] = set()
@@ -132,7 +132,7 @@ class _FilesSeen:
         return [_SET_ASIDE.sub("", path) for path in self._real(name)]
 
     def _in_output(self, output: str, names: list[str], patterns: list[str]) -> list[str]:
-        """The files that are named here, or as a search names them, and have a line in `output`."""
+        """The files with a line in `output`, among `names`, `patterns` and grep-style hits."""
         lines, wanted = set(), dict.fromkeys(names)
         for line in output.split("\n"):
             prefix = _LINE_PREFIX.match(line)

@@ -83,7 +83,7 @@ class Reply:
     answer: str = ""
     error: str | None = None
     error_kind: ErrorKind = "error"
-    # Raw output, whose end is kept if the review fails. The default is the answer.
+    # Raw output, whose end is stored if the review fails. If empty, the answer is used.
     output: str = ""
     usage: Usage = field(default_factory=Usage)
     # The model that was served, if the agent tells.
@@ -92,7 +92,7 @@ class Reply:
     duration_ms: int | None = None
     # The seconds that the vendor asked to wait, with a transient error.
     retry_after: float | None = None
-    # What it said and did on the way. The caller adds the answer, and masks and caps the whole.
+    # The agent's messages and tool calls. The caller adds the answer, masks and truncates.
     transcript: Transcript | None = None
 
     @property
@@ -105,20 +105,20 @@ class Agent:
     """A reviewer. Subclass it, set `name` and write `ask`."""
 
     name: str
-    # Whether its replies can carry token counts and dollars; a budget needs them.
+    # Whether the agent reports token counts and dollars; a budget needs them.
     reports_tokens: bool = True
     reports_cost: bool = True
-    # Whether it answers from the case's recorded review. Cases without one are skipped.
+    # Whether the agent answers from the case's recorded review. Cases without one are skipped.
     needs_recording: bool = False
     # None for an agent that starts no program.
     sandbox_needs: SandboxNeeds | None = SandboxNeeds()
-    # What defines it beyond its name, such as a script. Results with another one are not reused.
+    # A hash of what defines the agent, such as its script. A new hash stops reuse of results.
     fingerprint: str = ""
-    # Its own files and folders, which a sandbox leaves readable.
+    # The files and folders that the agent needs, which a sandbox leaves readable.
     readable: Sequence[Path] = ()
-    # Whether it loads the instructions and skills of a request's `setup`.
+    # Whether the agent loads the instructions and skills of a request's `setup`.
     loads_setup: bool = False
-    # Patterns of the set-up files that it loads, such as `AGENTS.md`; empty for any.
+    # Patterns of the set-up files that the agent loads, such as `AGENTS.md`; empty for any.
     setup_files: Sequence[str] = ()
 
     def check(self, candidate: Candidate) -> str | None:
@@ -129,11 +129,11 @@ class Agent:
         return None
 
     def personal_files(self) -> Sequence[Path]:
-        """The user's own instruction files that it loads. They count as a part of its set-up."""
+        """The user's instruction files that the agent loads. They count as part of the set-up."""
         return ()
 
     def changed(self) -> str | None:
-        """A message that names one of its files, if that was edited during the run."""
+        """A message naming a file of the agent that was edited during the run, if any."""
         return None
 
     def ask(self, request: Request) -> Reply:
@@ -167,7 +167,7 @@ def tries(retries: int) -> Iterator[bool]:
     pause = _FIRST_PAUSE_SECONDS
     for _ in range(retries):
         yield True
-        # Not the shared generator, which a plugin may have seeded alike in every worker.
+        # SystemRandom, since a plugin may seed `random` alike in all workers, undoing the jitter.
         time.sleep(pause * random.SystemRandom().uniform(0.5, 1.5))
         pause = min(3 * pause, _LONGEST_PAUSE_SECONDS)
     yield False

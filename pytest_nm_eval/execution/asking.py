@@ -31,7 +31,7 @@ _FAILURES_IN_A_ROW = 3
 _ROUNDING = 1e-9
 _OBJECT_START = re.compile(r"""\{\s*["']""")
 _CODE_FENCE = re.compile(r"\A```\w*|```\Z")
-# What changes when a model quotes JSON that the prompt holds inside a string.
+# Whitespace, quotes and escapes, which are ignored when checking if a reply quotes the prompt.
 _LAYOUT = re.compile(r"""\\+[nrt]|[\s\\"']""")
 
 
@@ -152,16 +152,16 @@ class Asker:
                 future.set_exception(error)
 
         self._running.add(future)
-        # Python waits for a pool's threads at exit, so a second Ctrl-C could not leave.
+        # A daemon thread, since Python joins a pool's threads at exit, blocking a second Ctrl-C.
         threading.Thread(target=run, daemon=True).start()
         return future
 
     def can_afford(self, calls: int) -> bool:
-        """Whether the budget has room for so many calls. Until one has a price, it is for one."""
+        """Whether the budget covers `calls` more calls. Until a cost is known, it covers one."""
         return not self._refusal(calls - 1)
 
     def _refusal(self, running: int) -> str | None:
-        """Why one more call may not start, if it and those running cost the most seen so far."""
+        """Why no more calls may start, pricing each call at the highest cost seen so far."""
         if refusal := self.meter and self.meter.why_not_ask():
             return refusal
         if self.spending is None or self.spending.max_cost is None:
@@ -214,7 +214,7 @@ class Asker:
                 if change := self.agent.changed():
                     reply = Reply(error=change, error_kind="fatal")
                 if reply.error is None:
-                    # Before the worktree is removed, so that a kill during that loses nothing.
+                    # Cache before the worktree's clean-up, so a kill then loses no paid answer.
                     return self._read_and_cache(question, reply)
             if reply.error_kind == "fatal":
                 self._fatal = reply

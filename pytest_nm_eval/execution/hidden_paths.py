@@ -1,4 +1,4 @@
-"""The paths that a sandbox hides, and the agent's own files that it must leave readable."""
+"""The paths that a sandbox hides, and those that an agent needs in order to run."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _XDG_DEFAULTS = {
     "XDG_DATA_HOME": ".local/share",
     "XDG_STATE_HOME": ".local/state",
 }
-# Each names a file or folder of a login or its certificates. CI often puts them in the project.
+# Variables that locate logins and certificates. These stay visible even inside the project.
 _LOGIN_VARIABLES = (
     "AWS_CA_BUNDLE",
     "AWS_CONFIG_FILE",
@@ -45,17 +45,17 @@ _LOGIN_VARIABLES = (
     "SSL_CERT_FILE",
     *_XDG_DEFAULTS,
 )
-# The parts of a Python environment to keep. Its top folder may be the project, or hold a checkout.
+# Only these parts of a Python environment stay visible, since its root may be the project.
 _ENVIRONMENT_PARTS = ("bin", "etc", "lib", "lib64", "share", "ssl", "pyvenv.cfg")
 
 
 @dataclass(frozen=True)
 class HiddenPaths:
-    """Real paths to hide. An agent's own files stay readable in `trees`, never in `answers`."""
+    """Real paths to hide. Files an agent needs stay readable in `trees`, never in `answers`."""
 
     answers: frozenset[Path] = frozenset()
     trees: frozenset[Path] = frozenset()
-    # Folders that stay as they are, though they lie in a tree.
+    # Folders that stay visible, though they lie inside one of `trees`.
     exempt: frozenset[Path] = frozenset()
 
 
@@ -66,10 +66,10 @@ def hidden_paths(
 
     That is `answers`, the project, our caches, and all that git keeps of it and of `repositories`.
     """
-    # Only a folder that exists can be covered, and another run may fill it at any time.
+    # Create the cache now: only an existing folder can be hidden, and another run may fill it.
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True)
-    # A report may be sent to /dev/null or to a pipe.
+    # An output path may be /dev/null or a pipe, which must not be hidden.
     secret = {path for path in answers if not (path.is_char_device() or path.is_fifo())}
     secret |= {cache_folder(), project / ".pytest_cache"}
     runs, project = pytest_folder(), project.resolve()
@@ -80,7 +80,7 @@ def hidden_paths(
         secret |= git_folders
     # For a project that a test made in pytest's folder, the test's other files stay visible.
     exempt = frozenset(folder for folder in project.parents if folder.parent == runs)
-    # A corpus may be the project's own folder, with the reviewer's files in it.
+    # A corpus that contains the project is hidden as a tree, so the agent's scripts stay readable.
     around = {path for path in real_paths(secret) if project.is_relative_to(path)}
     return HiddenPaths(real_paths(secret) - around, real_paths(trees) | around, exempt)
 
@@ -92,7 +92,7 @@ def real_paths(paths: Iterable[Path]) -> frozenset[Path]:
 
 def _repository(path: Path) -> tuple[set[Path], set[Path]]:
     """The working trees, and the folders of objects, of the repository that holds `path`."""
-    # Not git's own search, which passes over a repository that another user owns.
+    # Search by hand, since git's discovery skips a repository that another user owns.
     for top in (path, *path.parents):
         if os.path.lexists(top / ".git"):
             git, folders = Git(top / ".git").using(GIT_WORK_TREE=top), {top / ".git"}
@@ -135,7 +135,7 @@ def program_files(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Path]
 
 
 def login_files(env: Mapping[str, str], trees: frozenset[Path]) -> Iterator[Path]:
-    """Where logins are kept. Of a home folder that is itself hidden, only the dot files."""
+    """The paths of the user's logins. If HOME itself is hidden, only its dot files."""
     for name in _LOGIN_VARIABLES:
         if (path := Path(env.get(name, ""))).is_absolute():
             if path.resolve() not in trees:

@@ -31,7 +31,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def main() -> None:
     rules, *argv = sys.argv[1:]
     try:
-        # As it was given: Python may have added a locale to its own.
+        # Read the original environment, since Python may add a locale variable to `os.environ`.
         given = Path("/proc/self/environ").read_bytes().split(b"\0")[:-1]
         _restrict({Path(path): _RIGHTS[access] for path, access in json.loads(rules).items()})
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -46,14 +46,14 @@ def _restrict(rules: dict[Path, int]) -> None:
         version = _call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION)
     except OSError as error:
         sys.exit(f"the kernel does not offer it ({error.strerror})")
-    if version < 2:  # it would forbid every move of a file to another folder
+    if version < 2:  # version 1 forbids every move of a file to another folder
         sys.exit("it takes Linux 5.19 or later")
     handled = _RIGHTS["write"] & ~(_TRUNCATE if version < 3 else 0)
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", handled), 8, 0)
     for path, rights in _grants(rules):
-        with suppress(OSError):  # it has gone, or is not ours to reach
+        with suppress(OSError):  # the path is gone, or we may not open it
             _allow(ruleset, path, rights & handled)
-    # With this flag, starting a program gives root no capability back.
+    # NO_NEW_PRIVS keeps root from regaining, by exec, the capabilities dropped next.
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24))
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
@@ -82,7 +82,7 @@ def _around(path: Path, rights: int, avoided: list[Path]) -> Iterator[tuple[Path
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:
-    # A link's target has rules of its own.
+    # Do not follow a symbolic link, or its target would get the link's rights.
     fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISDIR(os.fstat(fd).st_mode):

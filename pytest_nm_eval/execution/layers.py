@@ -30,7 +30,7 @@ UNTOUCHED_NS = 10**18
 _UNUSED_SECONDS = 30 * 24 * 3600
 # Each sixteenth layer merges the fifteen before it, so that a worktree has few packs.
 _MERGED = 16
-# Most objects keep the deltas that they have. A wider search costs more than it saves.
+# `--window=1`: most objects reuse their deltas, so a wider search costs more than it saves.
 _PACKING = ("--revs", "--delta-base-offset", "-q", "--window=1", "--threads=1", "--compression=1")
 
 
@@ -49,7 +49,7 @@ class Layer(NamedTuple):
 
     @property
     def files(self) -> dict[str, Path]:
-        """Each file by a name that it can have in a repository."""
+        """The pack and its index, keyed by the names that they get in `objects/pack`."""
         name = "pack-" + self.pack.stem.rpartition("-")[2]
         return {name + suffix: self.pack.with_suffix(suffix) for suffix in (".pack", ".idx")}
 
@@ -107,7 +107,7 @@ class Layers:
         below = next((layer.commit for layer in under if layer.rank <= rank - span), "")
         folder = self._folder / (prefix + commit)
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as draft:
-            # git writes a pack inside its repository first, so this one is on the cache's disk.
+            # git drafts a pack in its repository, so use a temporary one on the cache's disk.
             packer = Git.borrowing(Path(draft, "git"), [git], shallow)
             request = lines_of([commit, f"^{below}"] if below else [commit])
             checksum = packer.text("pack-objects", *_PACKING, "../pack", stdin=request)

@@ -28,7 +28,7 @@ class Finished:
 
     returncode: int
     stdout: str
-    # Only its end, if it was long.
+    # Only the last MiB of standard error.
     stderr: str
     timed_out: bool = False
     overflowed: bool = False
@@ -119,7 +119,7 @@ class _Supervisor:
     def close(self) -> None:
         """End the running program and its descendants, and wait until they are gone."""
         with self._socket, suppress(OSError):
-            # Closing alone goes unnoticed while another thread waits for a reply.
+            # `close` alone sends no EOF while another thread is reading the socket.
             self._socket.shutdown(socket.SHUT_RDWR)
         self._process.wait()
 
@@ -146,7 +146,7 @@ def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:
     """The variables to hand on. One that names a `hidden` corpus or store is left out."""
     spellings = {str(path) for folder in hidden for path in (folder, folder.resolve())}
     pointers = [re.compile(rf"{re.escape(path)}(/pools|/?(?![\w./-]))") for path in spellings]
-    # A relative path to a case, or an item's id.
+    # Also match a relative path to a case, and a pytest item's id.
     pointers += [re.compile(rf"{re.escape(Path(path).name)}(/cases|::)") for path in spellings]
     kept = {
         name: value

@@ -63,7 +63,7 @@ class ReadyCandidate:
     sandbox: Sandbox | None = None
     # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
     hidden: Callable[[], HiddenPaths] = HiddenPaths
-    # The recording that it answers from, if its agent needs one.
+    # The recorded review that the candidate answers from, if its agent needs one.
     recording_name: str = ORIGINAL
 
     def __post_init__(self) -> None:
@@ -150,7 +150,7 @@ class Try(Record):
     transcript: Transcript | None = None
     # The seconds for which the vendor wants no further request.
     wait: float = 0
-    # Whether it failed with the agent's own error, and will not be tried again.
+    # Whether the agent itself failed, and the review will not be tried again.
     agent_gave_up: bool = False
 
 
@@ -212,7 +212,7 @@ class Replayer:
                 files, is_all = file_marks(transcript.files), transcript.tells_every_file
                 seen = review.model_copy(update={"files_seen": files, "tells_every_file": is_all})
                 review, kept = self.add_echo(seen), transcript if self.keeps_transcripts else None
-            finally:  # a failure there must not lose a paid review
+            finally:  # record the paid review even if the transcript or the echo fails
                 gave_up = is_last and _gave_up(reply)
                 made = Try(review=review, transcript=kept, wait=reply.wait, agent_gave_up=gave_up)
                 review = record(made)
@@ -241,7 +241,7 @@ class Replayer:
         reply = ask_safely(ready.agent, request)
         facts = {"sandbox": request.sandbox.used if request.sandbox else "none"}
         if ready.changed():
-            # Either version may have answered, so the review is kept apart from those of both.
+            # The agent's files changed mid-review. A unique fingerprint keeps it from pooling.
             facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
         if reply.transcript and (path := _forbidden_read(replay, request, reply.transcript)):
             error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
@@ -252,7 +252,7 @@ class Replayer:
 def _gave_up(reply: Reply) -> bool:
     """Whether the agent failed. A timeout counts only if the model never said anything.
 
-    That is all we see of a CLI that sleeps through a long `Retry-After`.
+    Such a silent timeout is the only sign of a CLI that sleeps through a long `Retry-After`.
     """
     if reply.error_kind != "timeout":
         return reply.error is not None
@@ -287,7 +287,7 @@ def _forbidden_read(replay: Replay, request: Request, transcript: Transcript) ->
         path
         for step in transcript.steps
         if step.kind == "tool" and not step.was_refused
-        # A search of a folder above the hidden ones shows only in its output.
+        # Scan the output too: a search from a parent folder names hidden files only there.
         for path in _existing([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)], request)
         if not (path.is_relative_to(own.parent) or path in own.parents)
     )
@@ -300,7 +300,7 @@ def _forbidden_read(replay: Replay, request: Request, transcript: Transcript) ->
     for path in outside:
         if rules.at(path) == "none" and not was_confined:
             return path
-        # What is read-only is the agent's own, such as the project's virtual environment.
+        # Read-only paths are files that the agent needs, such as a virtualenv, so they pass.
         if rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
             return path
     return None

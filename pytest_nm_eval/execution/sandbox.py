@@ -26,14 +26,14 @@ from pytest_nm_eval.text import one_line
 
 Access = Literal["none", "read", "write"]
 ROOT = Path("/")
-# The rest of /dev is hidden, but this may hold a project or its temporary files.
+# Unlike the rest of /dev, /dev/shm is not hidden: it may hold a project or temporary files.
 SHARED_MEMORY = Path("/dev/shm")
 
 _BIND = {"read": "--ro-bind", "write": "--bind"}
 _NOBODY = "65534"
 
 _RESTRICT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("landlock_exec.py")))
-# Otherwise root could read a raw disk, or have the kernel start an unconfined program.
+# Without these rules, root could read a raw disk or have the kernel run an unconfined program.
 _SYSTEM: dict[str, str] = {"/dev": "none", "/proc": "read", "/sys": "read"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
@@ -49,9 +49,9 @@ class Rules:
     """The nearest rule at or above a path decides. All paths are real, and `/` has a rule."""
 
     access: Mapping[Path, Access]
-    # The symbolic links on the way to what is kept.
+    # The symbolic links that lead to visible paths. Those in hidden folders are recreated.
     links: frozenset[Path] = frozenset()
-    # Hidden folders in which a program must be able to list the files that are kept.
+    # Hidden folders that must stay listable, so that Python can import visible modules in them.
     listed: frozenset[Path] = frozenset()
 
     def at(self, path: Path) -> Access:
@@ -59,7 +59,7 @@ class Rules:
 
 
 def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str]:
-    """The words that confine the command after them. With `nesting`, it may start bubblewrap."""
+    """The argv prefix that confines a command. With `nesting`, that may start bubblewrap."""
     # GPUs stay usable, for a local model. Other devices do not, since a disk holds every file.
     gpus = [path for name in ("nvidia*", "dri", "kfd", "dxg") for path in Path("/dev").glob(name)]
     if mechanism == "landlock":
@@ -76,7 +76,7 @@ def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str
     words = [str(Path(program).absolute()), _BIND[rules.at(ROOT)], "/", "/", "--dev", "/dev"]
     words += ["--unshare-pid", "--proc", "/proc", "--cap-drop", "ALL"]
     if nesting and os.geteuid() == 0:
-        # Root needs a capability to nest. Mapped to nobody it needs none, and keeps its files.
+        # Root needs a capability to nest bubblewrap; mapped to `nobody`, it needs none.
         words += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
     for device in map(str, gpus):
         words += ["--dev-bind-try", device, device]
@@ -92,7 +92,7 @@ def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str
     for link in sorted(rules.links):
         if rules.at(link) == "none":
             words += ["--symlink", str(link.readlink()), str(link)]
-    # Last, when all is mounted. Otherwise a write to a hidden folder would be silently discarded.
+    # After all mounts, make hidden folders read-only, or writes to them would silently vanish.
     for path, access in changes:
         if access == "none" and path.is_dir():
             words += ["--remount-ro", str(path)]
@@ -100,7 +100,7 @@ def launcher(mechanism: str, rules: Rules, *, nesting: bool = False) -> list[str
 
 
 def problem_with(mechanism: str) -> str | None:
-    """Why the mechanism cannot be used here; None if it hid one file and kept another."""
+    """Why the mechanism cannot be used here; None if a trial run in it succeeded."""
     return _try(mechanism, os.environ.get("PATH"), nesting=False)
 
 
@@ -139,13 +139,13 @@ def _try(mechanism: str, _search_path: str | None, *, nesting: bool) -> str | No
 class SandboxNeeds:
     """What an agent asks of a sandbox."""
 
-    # The folders that it writes to, such as `$HOME/.codex`. They are made before it starts.
+    # The folders that the agent writes to, such as `$HOME/.codex`. They are made beforehand.
     state: Sequence[str] = ()
-    # The files and folders that its command line names for output.
+    # The files and folders that the agent's command line names for output.
     outputs: Sequence[Path] = ()
-    # Whether it confines its own commands with bubblewrap.
+    # Whether the agent confines the commands that it runs with its own bubblewrap.
     own_sandbox: bool = False
-    # Whether `auto` leaves it unconfined, since it reads only what it is given.
+    # Whether sandbox mode `auto` skips the agent, since it reads only what it is given.
     only_if_required: bool = False
 
 
@@ -172,12 +172,12 @@ class Sandbox:
 
     @property
     def replaces_own_sandbox(self) -> bool:
-        """Whether the agent must switch its own sandbox off. This one is then read-only."""
+        """Whether the agent must turn its own sandbox off. Ours then makes the disk read-only."""
         return self.needs.own_sandbox and not _can_nest(self.mechanism)
 
     def for_review(self, root: Path) -> Self:
         """A sandbox for one review, in a run that makes its worktrees in `root`."""
-        # The folder of an xdist worker lies beside those of the other workers.
+        # Under xdist, hide the parent folder, which also holds the other workers' worktrees.
         shared = root.parent if root.name.startswith("popen-gw") else root
         trees = self.hidden.trees | real_paths([shared])
         return replace(self, hidden=replace(self.hidden, trees=trees))
@@ -205,9 +205,9 @@ class Sandbox:
     def rules(
         self, argv: Sequence[str], env: Mapping[str, str], worktree: Path, scratch: Path
     ) -> Rules:
-        """Hide the hidden paths, then give back the agent's own files and its worktree."""
+        """Hide the hidden paths, then expose the worktree and the files that the agent needs."""
         hidden = self.hidden
-        # At any time, another run may rescue a ledger to the temporary folder.
+        # A run whose store fails saves its reviews in the temporary folder, so hide those too.
         answers = hidden.answers | real_paths(Path(tempfile.gettempdir()).glob("unsaved-*.jsonl"))
         usual: Access = "read" if self.replaces_own_sandbox else "write"
         access: dict[Path, Access] = {ROOT: usual, **dict.fromkeys(hidden.exempt, usual)}
@@ -232,7 +232,7 @@ class Sandbox:
         for output in self.needs.outputs:
             real = output.resolve()
             if before.at(real) == "none" and answers.isdisjoint((real, *real.parents)):
-                with suppress(OSError):  # only what exists can be kept
+                with suppress(OSError):  # only an existing file can be made writable
                     real.touch(exist_ok=False)
         keep((path for path in self.needs.outputs if path.resolve() not in hidden.trees), "write")
         access |= {worktree.resolve(): usual, scratch.resolve(): "write"}

@@ -40,7 +40,7 @@ def make_inert(worktree: Path, paths: Collection[str]) -> None:
             while os.path.lexists(worktree / target):
                 target += SUFFIX
             (worktree / path).rename(worktree / target)
-    # Otherwise git would show them to the reviewer as deleted.
+    # Mark the renamed files skip-worktree, or git would show them to the reviewer as deleted.
     moved = (path for path in tracked_files(worktree) if not os.path.lexists(worktree / path))
     listing = b"".join(os.fsencode(path) + b"\0" for path in moved)
     git_in(worktree).run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing)
@@ -58,7 +58,7 @@ def _hide_untracked(worktree: Path, paths: Collection[str]) -> None:
 
 
 class SetupFile(Record):
-    # From the folder's root.
+    # Relative to the set-up folder.
     path: str
     base64: str
     is_executable: bool = False
@@ -107,7 +107,7 @@ class Setup(Record):
         return type(self)(files=tuple(kept))
 
     def lay_over(self, worktree: Path) -> bool:
-        """Write the files where git does not show them. True if others had to be made inert."""
+        """Write the files, hidden from git. True if files in their way had to be renamed."""
         paths = [file.path for file in self.files]
         in_the_way = {found for path in paths if (found := _path_in_the_way(worktree, path))}
         with errors_naming(worktree):

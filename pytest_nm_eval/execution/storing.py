@@ -28,7 +28,7 @@ AnyRemark = TypeVar("AnyRemark", bound=Remark)
 _LINE_AFTER = re.compile(
     r"(?:(?::|#L?|:L|,? \(?lines? |\()(\d{1,9})(?:[-\u2013:,C] ?L?\d{1,9}){0,4}\)?):?\Z", re.I
 )
-# `a/` and `b/`, and those of `diff.mnemonicPrefix`.
+# The path prefixes in a diff: `a/`, `b/`, and those that `diff.mnemonicPrefix` gives.
 _GIT_PREFIX = re.compile(r"\A[abciow]/")
 _QUOTED_BY_GIT = re.compile(r'"(?:[^\\]|\\[0-3][0-7]{2}|\\[\\"tn])*"')
 _ABSOLUTE = re.compile(r"(?:file:|[A-Za-z]:)?/")
@@ -69,7 +69,7 @@ class KnownPaths:
         )
 
     def resolved(self, remark: AnyRemark) -> AnyRemark:
-        """The remark with its file as git spells it. One that fits no file, or several, stays."""
+        """The remark with its path as git spells it; unchanged unless exactly one file fits."""
         if not remark.file or remark.file in self._changed:
             return remark
         for path, line in _spellings(remark.file[: limits.TEXT_CHARACTERS]):
@@ -84,8 +84,8 @@ class KnownPaths:
         """The files that a path may mean, by one rule after another, the strictest first."""
         yield self._named(path)
         if _ABSOLUTE.match(path):
-            # Its tails, the longest first. A base name alone is too weak a sign, unless the
-            # change has that file.
+            # Try the path's suffixes, longest first. A bare file name counts only if the
+            # change has that file, or if the path is just `/name`.
             parts = path.split("/")[-limits.ANSWER_NESTING :]
             for tail in ("/".join(parts[start:]) for start in range(1, len(parts))):
                 if "/" in tail or tail in self._changed or path == f"/{tail}":
@@ -175,13 +175,13 @@ def _renames(case: Case) -> dict[str, str]:
 def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     """The reply's steps and raw answer, with secrets masked and paths from the repository's root.
 
-    An answer that is short enough to be read stays whole. Where steps are cut, their files stay.
+    An answer within the size limit stays whole. Omitted steps still list the files they showed.
     """
     given = reply.transcript or Transcript()
     relative = partial(without_roots, roots=(worktree.resolve(), worktree))
     steps, files = given.steps, given.files
     if len(steps) > limits.TRANSCRIPT_STEPS:
-        # The first and the last stay, with one between them that holds the others' files.
+        # Keep the first and last steps. One placeholder lists the files of those in between.
         each = (limits.TRANSCRIPT_STEPS - 1) // 2
         middle = Transcript(steps=steps[each:-each])
         text = f"{len(middle.steps):,} steps are left out"

@@ -71,7 +71,7 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
         waiter = _in_thread(program.wait)
         while waiter.is_alive() and time.monotonic() < deadline and len(stdout) <= job["limit"]:
             if select.select([sys.stdin], [], [], 0)[0]:
-                raise EOFError  # pytest sends nothing during a run, so it has ended
+                raise EOFError  # pytest sends nothing during a run, so its socket has closed
             waiter.join(0.05)
         is_running = program.returncode is None
     finally:
@@ -120,7 +120,7 @@ def _end_descendants(program: "subprocess.Popen[bytes]") -> None:
         return
     import psutil
 
-    # Listed before any signal: without adoption, a parent's death hides its children.
+    # List descendants first: unless we adopt orphans, killing a parent hides its children.
     known = set(psutil.Process().children(recursive=True))
     deadline = time.monotonic() + _GRACE_SECONDS
     ending = signal.SIGTERM

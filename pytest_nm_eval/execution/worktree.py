@@ -18,7 +18,7 @@ from pytest_nm_eval.execution.process import remove_at_exit
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.case import Case
 
-# A run in which every review fails must not fill the disk.
+# The most failed reviews' worktrees left for debugging, so that they cannot fill the disk.
 KEPT_PER_PROCESS = 50
 
 _PACKS = "objects/pack"
@@ -100,7 +100,7 @@ class Worktrees:
                         pack.rename(self._stash() / name)
         finally:
             if not worktree.keep:
-                # First, so that after an interrupt the scratch folder still marks the rest.
+                # Remove the checkout first: after an interrupt, `scratch` marks what is left over.
                 shutil.rmtree(worktree.path, ignore_errors=True)
             _remove(worktree.scratch if worktree.keep else worktree.folder)
 
@@ -111,7 +111,7 @@ class Worktrees:
 
     def _stash(self) -> Path:
         """Where packs wait between two worktrees. It is empty while a reviewer runs."""
-        # An interrupt or a reviewer may have removed it.
+        # An interrupt or a reviewer may have removed the stash folder.
         if self._own is None or not self._own.is_dir():
             self.close()
             self._own = _new_worktree(self._stem).scratch
@@ -150,7 +150,7 @@ def default_branch(case: Case) -> str:
 
 
 def files_in(worktree: Path) -> Iterator[str]:
-    """Found without git, which would obey whatever settings a reviewer has left there."""
+    """The worktree's files, listed without git, whose settings a reviewer may have changed."""
     for folder, folders, names in os.walk(worktree):
         folders[:] = sorted(name for name in folders if name != ".git")
         inside = f"{folder}/".removeprefix(f"{worktree}/")
@@ -158,7 +158,7 @@ def files_in(worktree: Path) -> Iterator[str]:
 
 
 def clear_leftovers(stem: Path) -> None:
-    """Remove the worktrees that a dead run and its workers were using, but not those they kept."""
+    """Remove the worktrees that a dead run left behind, except those saved for debugging."""
     for pattern in (f"{stem.name}*/scratch", f"*/{stem.name}*/scratch"):
         for scratch in list(stem.parent.glob(pattern)):
             _remove(scratch.parent)

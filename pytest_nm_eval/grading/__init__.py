@@ -1,4 +1,4 @@
-"""Deciding which findings are which gold. Pure: no file, process or network."""
+"""Deciding which findings match which labels. Pure: no file, process or network."""
 
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.settling import V5

@@ -24,7 +24,7 @@ def assign(worths: Mapping[Pair, Worth]) -> list[Pair]:
         for pair, worth in worths.items():
             if worth > worths[favourites.setdefault(pair[side], pair)]:
                 favourites[pair[side]] = pair
-        # Where all can have their first choice, scipy's half second of import is spared.
+        # If no two first choices collide, they are optimal, which spares scipy's slow import.
         if len({pair[1 - side] for pair in favourites.values()}) == len(favourites):
             return list(favourites.values())
     return _solve(worths)

@@ -12,7 +12,7 @@ from pytest_nm_eval.grading.terms import is_name, split_sentences, terms_of
 from pytest_nm_eval.model.echo import Echo, copy_key
 from pytest_nm_eval.model.finding import Finding
 
-# A stretch of a script without spaces, a word, a name with its dots, or an operator.
+# A run of Chinese or Japanese characters, a word, a dotted name, or an operator.
 _PIECE = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]+|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:\.[A-Za-z0-9_]+)*"
     r"|[=!]==?|[<>]=|&&|\|\|"
@@ -20,7 +20,7 @@ _PIECE = re.compile(
 _TRUE_IN_A_ROW = re.compile(b"\1+")
 _STEMS_IN_A_COPY, _PIECES_IN_A_COPY = 4, 3
 _PIECES_IN_A_LIST = 4
-# Words above this frequency in a sentence are treated as separators.
+# A word that makes up this share of a sentence is treated as a list separator.
 _SEPARATOR_FREQUENCY = 0.2
 _LINES_AROUND, _PLACES_TRIED = 4, 50
 
@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class ChangeWords:
-    """The stems of a diff and an intent, and each three of them that stand in a row."""
+    """The word stems of a diff and an intent, and every three consecutive stems."""
 
     words: frozenset[str]
     triples: frozenset[Triple]

@@ -47,9 +47,9 @@ _APPROVAL = re.compile(
     rf"lgtm|all good|(?:verified|it's|that's) {_SOUND}"
     rf"|(?:(?:this|that|it|everything|all|(?:the|this) (?:code|change|logic)) )?{_IS_SOUND}"
 )
-# A clause that may approve of only a part. It counts after a check, or if it stands alone.
+# Approval of perhaps only a part. It counts alone, or after a phrase such as "I checked".
 _APPROVAL_OF_A_PART = re.compile(rf".* {_IS_SOUND}|.* correctly \w+s\b.*")
-# Praise for a fix names the defect, but as one that is gone.
+# Praise such as "good catch, this fixes X" names a defect but does not report it.
 _PRAISE = re.compile(
     r"(?:(?:nice|good|great) (?:work|job|catch|fix)|well done|thanks)\W+"
     r"(?:this|that|it|the change) (?:\w+ly )?(?:fixes|resolves|repairs)\b"
@@ -148,15 +148,15 @@ class FindingClaim:
     finding: Finding
     text: Text
     all_clear: bool
-    # The change's stems that are left in it, grouped into the runs between its own words.
+    # The change's stems left in the finding, in runs that the reviewer's own words separate.
     repeated: tuple[frozenset[str], ...] = ()
-    # Whether it has enough words of its own to be more than a quote in a template.
+    # Whether the finding has enough words not in the change to be more than a templated quote.
     explains: bool = True
     only_repeats: bool = False
 
     @cached_property
     def own_words(self) -> set[str]:
-        """The stems that it uses as words, and that the change lacks."""
+        """The stems that the finding uses in prose, and that the change lacks."""
         prose = {key for key, term in self.text.terms.items() if term.prose}
         return prose.difference(*self.repeated)
 
@@ -193,7 +193,7 @@ class _Sentence:
 
     @property
     def only_repeats(self) -> bool:
-        """A large change has nearly every word, so a sentence of its words may still be new."""
+        """Whether the sentence adds nothing. A long one that quotes nothing may still be new."""
         repeated = sum(piece.repeated for piece in self._pieces)
         return not self.own and (bool(self._quoted) or repeated < _WORDS_IN_A_NEW_SENTENCE)
 

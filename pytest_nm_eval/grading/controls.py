@@ -15,7 +15,7 @@ from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 
 _NAME = re.compile(r"[^\W\d]\w{2,}")
 _NAMES_IN_A_COMPLAINT = 12
-# With the most findings that a review may have, the answer stays within its own limit.
+# Quotes are cut to this, so that a control's longest answer stays within the size limit.
 _CHARACTERS_QUOTED = 600
 _COMPLAINTS = Path(__file__).with_name("stock_complaints.txt").read_text("utf-8").splitlines()
 

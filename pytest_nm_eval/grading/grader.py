@@ -25,16 +25,16 @@ class Context:
 
     echo: Echo | None = None
     case: CaseView | None = None
-    # For a review of no case, such as a line that `nm-eval score` reads.
+    # The diff of a review that has no case, such as a line that `nm-eval score` reads.
     diff: str = ""
     # A judge's earlier verdicts on this review, by pair key.
     verdicts: frozenset[tuple[str, bool]] = frozenset()
 
 
 class Grader(Protocol):
-    """Decides which findings are which gold. Its scores never change under one `version`.
+    """Decides which findings match which labels. Its scores never change under one `version`.
 
-    It may also state `costs_money` and `needs`, as the functions of those names say.
+    It may also have `costs_money` and `needs` attributes; see the functions of those names.
     """
 
     @property

@@ -81,7 +81,7 @@ class JudgeName(NamedTuple):
     def today(self, agent_fingerprint: str) -> "JudgeName":
         """The name under today's prompt and today's definition of the agent, such as its script."""
         digits = fingerprint(_PROMPT, json.dumps(_SCHEMA), agent_fingerprint)
-        # The letter keeps it from looking like a date.
+        # The `f` keeps the fingerprint from being parsed as a date in a model's name.
         return self._replace(fingerprint=f"f{digits[:7]}")
 
 
@@ -109,7 +109,7 @@ class JudgeGrader:
         context = context or Context()
         pairs = ReviewPairs(gold, findings, context)
         asked = _within_limits(pairs.questions, gold, findings)
-        # What the judge said before a person ruled is kept, to measure their agreement.
+        # Pairs that a person ruled on are looked up too, to measure the judge's agreement.
         keys = {
             (g, f): _pair_key(self._name, gold[g], findings[f])
             for g, f in (*asked, *ruled_by_a_person(gold, findings))
@@ -220,7 +220,7 @@ def _within_limits(
 
 
 def _pair_key(judge: JudgeName, label: Gold, finding: Finding) -> str:
-    # The code is no part of the key, so that a verdict is found again without the corpus.
+    # The source excerpt is not in the key, so that a verdict can be found without the corpus.
     return fingerprint(judge.candidate.name, judge.fingerprint, _text(label), _text(finding))
 
 

@@ -20,15 +20,15 @@ from pytest_nm_eval.grading.tiers import Link, shared_tokens
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 
-# It gave the best F1 against LLM judges for two of three repositories, each left out in turn.
+# This threshold gave the best F1 against LLM judges in two of three leave-one-repository-out fits.
 _THRESHOLD = 0.28
-# What is added to the threshold.
+# Added to the threshold for a vague passage, a distant line, and another file.
 IF_VAGUE, _IF_FAR, _IF_IN_ANOTHER_FILE = 0.55, 0.10, 0.25
 _FAR_LINES = 30
 
 _OPENING_SENTENCES = (1, 2)
 _CHARACTERS_PER_TYPO = 10
-# Longer texts that are nearly equal share their terms anyway.
+# Only texts up to this length are checked for typos; longer near-copies match by their terms.
 _LONGEST_NEAR_EQUAL = 300
 
 _SENTENCES_READ = 60
@@ -40,7 +40,7 @@ _ONE_WORD = FULL_WEIGHT**2
 _CONCRETE = 24
 _SHARED_DETAIL, _OWN_DETAIL, _NAMING_CODE = 10, 4, 12
 
-# Looking for misspellings compares each name with each, so it is done for a text's first few.
+# The search for misspelt names is quadratic, so it covers only a text's first few names.
 _FUZZY_NAMES = 12
 _SHORTEST_FUZZY_KEY = 9
 _SAME_START = 4
@@ -167,7 +167,7 @@ def _passages(said: Sequence[Terms]) -> Iterator[tuple[Terms, int, bool]]:
 
 def _fuzzy_names(keys: Iterable[str]) -> set[str]:
     long_names = (key for key in keys if len(key) >= _SHORTEST_FUZZY_KEY and is_name(key))
-    # With a digit, one character apart is rather another name: parse_ipv4, parse_ipv6.
+    # Names with digits are skipped: parse_ipv4 is no typo of parse_ipv6.
     return set(islice((key for key in long_names if key[1:].isalpha()), _FUZZY_NAMES))
 
 

@@ -23,28 +23,28 @@ from pytest_nm_eval.model.score import Doubt, Match
 # A logistic regression, fitted to the LLM judges of Martian's code review benchmark.
 _COSINE, _COVERAGE, _RIVAL, _INTERCEPT = 14.1, 5.7, -5.1, -5.6
 _LIKE_SAME_AS, _LIKE_NOT_SAME_AS = 9.3, -5.4
-# These bounds are set, not fitted, since that benchmark has no places, keywords or diffs.
+# These bounds are chosen, not fitted: that benchmark has no locations, keywords or diffs.
 _AT_LEAST_BY_A_TIER, _AT_LEAST_IF_NEAR, _AT_MOST_IF_VAGUE = 0.97, 0.1, 0.4
 # For calibrated probabilities, the threshold that gives the best F1 is half that F1.
 _MATCH = 0.45
-# A pair between these two is doubtful, matched or not.
+# A pair whose probability lies between these two is listed as doubtful, matched or not.
 _POSSIBLE, _SURE = 0.05, 0.95
 
 _LEAST_COSINE = 0.1
-# What must be left of the cosine after the penalties for vagueness and distance.
+# The least cosine, after the vagueness and distance penalties, for a pair to count as concrete.
 _LEAST_CONCRETE, _LEAST_IF_UNREADABLE = 0.24, 0.7
 # Findings on one change are about this alike even when they are about different things.
 _CHANCE_LIKENESS = 0.25
 _NEAR_COPY = 0.7
 _NEAR_LINES = 10
-# A shorter label could stand inside a finding by accident.
+# A label shorter than this could appear verbatim inside a finding by accident.
 _LONG_LABEL_CHARACTERS = 36
 _DOUBTS_PER_LABEL = 5
 _NEW_TERMS_OF_ANOTHER_ISSUE = 2
 # At most this many rounds of matching, each without the duplicates that the last one found.
 _ROUNDS = 3
 
-# These tiers read a finding as it stands. The others read it without what it quotes.
+# These tiers read a finding's whole text. The others read it with its quotes removed.
 _LITERAL_TIERS = (tiers.ID_NEARBY, tiers.EXACT_TEXT, tiers.SAME_AS)
 _PARAPHRASE = Tier("paraphrase", lambda gold, findings: (), by_score=True)
 
@@ -245,7 +245,7 @@ class LikelyMatches:
 
     def __init__(self, scorer: PairScorer) -> None:
         self._scorer, chance = scorer, scorer.probability
-        # Probabilities near 1 no longer tell the better paraphrase.
+        # Probabilities saturate near 1, so the cosine is added to rank the better paraphrase first.
         worth = chance + scorer.cosine
         likely = {(g, f) for g, f in np.argwhere(chance >= _MATCH).tolist()}
         proposals = scorer.links | {_PARAPHRASE: [(*pair, worth[pair]) for pair in sorted(likely)]}
@@ -288,7 +288,7 @@ class LikelyMatches:
         return sorted(doubts, key=lambda doubt: (doubt.gold, doubt.finding))
 
     def count_unreadable(self) -> int:
-        """The unmatched findings that could be a missed label, but for the language of either."""
+        """How many unmatched findings are in a language that cannot be compared with a label's."""
         unreadable = self._scorer.unreadable & (self._scorer.probability > 0)
         for g, f in self._chosen:
             unreadable[g, :] = unreadable[:, f] = False

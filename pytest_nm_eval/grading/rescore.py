@@ -54,13 +54,13 @@ def rescored(
 ) -> Result:
     """The result under `grader` and `gold`, by default its own; ungraded if that cannot be had.
 
-    With `check`, a score that stands is made again too if that is free, since anyone may have
+    With `check`, even a valid score is computed again if that is free, since anyone may have
     edited a ledger's counts. A line whose checksum holds needs no check.
     """
     review, score = result.review, result.score
     gold = result.gold if gold is None else gold
     same_grader = score.grader_version == grader.version
-    # A record that kept no labels is believed if its counts fit these.
+    # A record stored without its labels is trusted if its counts agree with `gold`.
     same_labels = result.gold == gold or (result.gold is None and score.fits(gold or ()))
     stands = same_grader and same_labels and not score.ungraded
     if gold is not None and review.gradable_findings is not None:
@@ -110,14 +110,14 @@ def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Res
 
 
 def one_per_review(results: Iterable[Result], version: int | str | None = None) -> list[Result]:
-    """A review has a result for each grader. Take this version's, else that of its default."""
+    """One result for each review: that of grader `version`, else that of `default_version`."""
     by_review = defaultdict[object, list[Result]](list)
     for result in results:
         r = result.review
         by_review[r.review_id, r.run_id, r.case_id, r.candidate, r.repeat].append(result)
     once = []
     for own in by_review.values():
-        # Lines without ids may be several reviews, so all of one version are kept.
+        # Ledger lines without ids may be different reviews, so all of the chosen version stay.
         if len(own) > 1:
             versions = [result.score.grader_version for result in own]
             chosen = version if version in versions else default_version(versions)

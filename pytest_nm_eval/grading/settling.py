@@ -52,7 +52,7 @@ class ReviewPairs:
         # Each pair worth asking about, with v4's probability. A label's likeliest come first.
         self.questions: dict[Pair, float] = {}
         labels = set(range(len(gold))) - {match.gold for match in self._matches}
-        # A copy says no more than its label. A finding that a person has matched with one true
+        # An exact copy of a label matches nothing else. A finding that a person matched with a true
         # issue may still report another.
         closed = {f for (g, f), tier in known.items() if not self._may_share(g, tier)}
         right = {f for g, f in known if gold[g].is_true_issue}
@@ -105,7 +105,7 @@ class ReviewPairs:
             for g, f, _ in tier.propose(gold, findings)
         ]
         worded = {f for (_, f), _ in by_text}
-        # Reviewers number their findings alike. So an id never outweighs a known wording, makes
+        # Ids such as "F1" recur across reviews. So an id never outweighs a known wording, makes
         # a finding a false alarm, or credits one that says that all is well.
         for g, f, _ in tiers.ID_NEARBY.propose(gold, findings):
             if f not in worded and gold[g].is_true_issue and not _is_all_clear(findings[f]):
@@ -119,7 +119,7 @@ class ReviewPairs:
     def _assign(self, tier_of: Mapping[Pair, str], taken: Collection[int] = ()) -> list[Match]:
         """A finding for as many labels as can be: one of its own if possible, else a shared one.
 
-        A finding of a true issue is no false alarm. Those in `taken` have a label already.
+        A finding that matches a true issue is no false alarm. Findings in `taken` have a label.
         """
         gold, findings = self._gold, self._findings
         right = {f for g, f in tier_of if gold[g].is_true_issue}
@@ -188,7 +188,7 @@ def _is_all_clear(finding: Finding) -> bool:
 
 
 def _wording(finding: Finding) -> str:
-    """What `same_as` and `not_same_as` go by, so that one answer settles every such finding."""
+    """A key for the finding's file and text, so that one ruling settles all equal findings."""
     return fingerprint(Place.of(finding).file, plain(finding.description))
 
 

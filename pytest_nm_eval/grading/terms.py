@@ -20,7 +20,7 @@ _NOT_ENGLISH = set(_WORDS["other_languages"].split())
 FULL_WEIGHT = 100
 _GENERIC_WEIGHT = 87
 _NAME_WEIGHT = 77
-# The parts of a name share this, so that the name and its parts together weigh as one word.
+# The parts of an identifier share this weight, so that it and its parts weigh as one word.
 _PARTS_WEIGHT = 63
 
 _STEM_LETTERS = 6
@@ -46,7 +46,7 @@ Language = Literal["english", "chinese", "japanese", "foreign"]
 
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 _HIRAGANA = re.compile("[\u3040-\u309f]")
-# Model-written: Japanese writes its grammar in hiragana. The rest is grammar and review talk.
+# Stop words (model-written): hiragana, which spells grammar, then function and review words.
 _UNSPACED_FILLER = re.compile(
     "[\u3040-\u309f]+|可能性?|場合|問題|必要|発生|原因|処理|エラー|コード"
     "|导致|造成|因为|由于|所以|因此|如果|但是|而且|并且|或者|以及|没有|无法|不能|不会|应该|需要|可以"
@@ -66,7 +66,7 @@ class Term(NamedTuple):
     """What is known of a stem or a name where it occurs."""
 
     weight: int
-    # Not something that could be said of any program.
+    # False for a generic word, such as "error", that could be said of any program.
     specific: bool
     # Used as a word, and not only within a name.
     prose: bool
@@ -201,5 +201,5 @@ def terms_of(sentence: str, language: Language = "english") -> Terms:
 
 
 def _is_short_word(term: Term) -> bool:
-    # A letter of Hangul, like those after it, is a whole syllable.
+    # From U+3040 on (kana, Han, Hangul) a character is a syllable, so short words are not grammar.
     return term.prose and len(term.spelling) <= _LONGEST_GRAMMAR_WORD and term.spelling < "\u3040"

@@ -29,7 +29,7 @@ def shared_tokens(label: Gold, finding: Finding) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class Tier:
-    """One way in which a finding can be a label."""
+    """One rule by which a finding can match a label."""
 
     name: str
     propose: Callable[[Sequence[Gold], Sequence[Finding]], Iterable[Link]]

@@ -36,7 +36,7 @@ def list_of(items: Mapping[str, Any]) -> dict[str, Any]:
 class ModelQuestion(Generic[T]):
     """A prompt that asks for one JSON object."""
 
-    # It must hold no valid answer as an example: JSON quoted from the prompt is passed over.
+    # The prompt must hold no valid answer as an example: JSON quoted from it is ignored.
     prompt: str
     # JSON Schema of the answer, in the strict form that OpenAI's API demands.
     schema: Mapping[str, Any]

@@ -98,13 +98,13 @@ def finding_type(gold: Sequence[Gold], recorded: Sequence[Finding]) -> str:
 MANIFEST_VERSION = 4
 # The version that no-mistakes reads and writes, and the oldest that we read.
 NO_MISTAKES_MANIFEST_VERSION = 2
-# It stood for a linked case, before there was a key for that.
+# Version 3 marked a linked case, before the `linked` key existed.
 _LINKED_MANIFEST_VERSION = 3
 RECORDING_VERSION = 1
 # The recording of the review that a change got when it was made.
 ORIGINAL = "original"
 
-# Both end up in paths, refs and item ids, so neither may hold a separator.
+# A case's id ends up in paths, git refs and pytest item ids, so it may hold no separator.
 CASE_ID = r"^\w[\w .+@-]*$"
 
 
@@ -153,7 +153,7 @@ class Manifest(TypedRecord):
     linked: bool = False
     # Where the history of a linked case is cut off, if it came from a shallow clone.
     shallow: tuple[Commit, ...] = ()
-    # For each commit whose unpushed ancestors were left out, the one that is stored in its place.
+    # Maps a commit to the copy that is stored in its place, without its unpushed ancestors.
     rewritten: Mapping[Commit, Commit] = {}
 
     @property
@@ -209,7 +209,7 @@ class Case(Record):
     # Where a linked case's commits are, besides the repository that holds it.
     repos: tuple[Path, ...] = ()
     changed_paths: tuple[str, ...]
-    # By the name after `recorded+`.
+    # Keyed by the NAME in the candidate `recorded+NAME`.
     recordings: Mapping[str, Recording] = {}
     strata: Strata
     code_fingerprint: str

@@ -13,7 +13,7 @@ class Echo(Record):
 
     # Word stems, with spaces between them.
     words: str = ""
-    # Runs of such stems, of which each three in a row are also in a row in the change.
+    # Runs of stems copied from the change: every three consecutive ones are consecutive there.
     quotes: tuple[str, ...] = ()
     # The `copy_key` of each finding that adds no word to the change. None in an older record.
     copies: tuple[str, ...] | None = None

@@ -35,7 +35,7 @@ class Wording(TypedRecord):
     description: str
     file: str = ""
     line: Line = None
-    # The model that judged so. Empty for a person.
+    # The model that made this judgement. Empty if a person did.
     labelled_by: str = ""
 
     @classmethod
@@ -67,8 +67,8 @@ class Gold(Remark):
     not_same_as: tuple[Wording, ...] = ()
     # The candidates whose own finding became this label.
     raised_by: tuple[str, ...] = ()
-    # Keys of reviews, separated by spaces: those whose findings were on offer when this label was
-    # made, and those whose findings have all been judged.
+    # Space-separated `review_key`s. `made_from`: the reviews whose findings were available when
+    # this label was made. `judged_reviews`: those whose findings have all been judged.
     made_from: str = ""
     judged_reviews: str = ""
     adjudication: Adjudication | None = None
@@ -82,7 +82,7 @@ class Gold(Remark):
         return bool(self.adjudication and self.adjudication.excluded)
 
     def as_ruled(self) -> Self:
-        """The label with the kind that was ruled as its own, so that an edit of `kind` holds."""
+        """The label with the adjudicated kind moved into `kind`, so that later edits apply."""
         if not (self.adjudication and self.adjudication.kind):
             return self
         rest = self.adjudication.model_copy(update={"kind": None})

@@ -23,7 +23,7 @@ def review_key(review: Review) -> str:
 
 
 def made_from(label: Gold, reviews: Iterable[Review]) -> Gold:
-    """The new label, with all the reviews of its case whose findings were on offer."""
+    """The new label, recording the reviews whose findings were available when it was made."""
     return label.model_copy(update={"made_from": joined_keys(label.made_from, reviews)})
 
 
@@ -51,7 +51,7 @@ def is_from_a_review(label: Gold) -> bool:
 def favoring(gold: Sequence[Gold], own: Sequence[Review], other: Sequence[Review]) -> set[int]:
     """The indexes of the labels that `own` had a chance to add, whether or not they raised them.
 
-    To keep those that only a third candidate raised would keep just what `own` missed.
+    Callers drop all of these: keeping those that only others raised would count against `own`.
     """
     keys = set(map(review_key, own)) if any(label.made_from for label in gold) else set()
     name_tells = not other or other[0].candidate != own[0].candidate
@@ -66,7 +66,7 @@ def favoring(gold: Sequence[Gold], own: Sequence[Review], other: Sequence[Review
 def was_raised_by(label: Gold, reviews: Sequence[Review], *, name_tells: bool = True) -> bool:
     """Whether a finding of one candidate's reviews became the label, going by names and words.
 
-    Without `name_tells`, other reviews have the same candidate, so the words must decide.
+    `name_tells` is False if other reviews have the same candidate, so the words must decide.
     """
     name = reviews[0].candidate
     if label.source in _FROM_ORIGINAL:
@@ -80,7 +80,7 @@ def was_raised_by(label: Gold, reviews: Sequence[Review], *, name_tells: bool = 
 
 
 def offered_together(label: Gold, *sides: Sequence[Review], later: bool = False) -> bool:
-    """Whether all these reviews were on offer when the label was made, or `later` judged."""
+    """Whether all these reviews were available when the label was made, or `later` judged."""
     keys = {*label.made_from.split(), *(label.judged_reviews.split() if later else ())}
     return all(review.failed or review_key(review) in keys for side in sides for review in side)
 

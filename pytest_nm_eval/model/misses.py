@@ -32,7 +32,7 @@ class Miss(NamedTuple):
 
 
 def file_marks(files: Iterable[str]) -> str:
-    """The files as a few characters each, so that a report can load those of every review."""
+    """A short hash of each path, small enough for a report to load those of every review."""
     return " ".join(sorted(set(map(_mark, files))))
 
 
@@ -47,7 +47,7 @@ def misses_of(result: Result) -> Iterator[Miss]:
     said = result.review.gradable_findings or ()
     credited = [found for label, found in judged if found and label.is_true_issue] if missed else []
     for label in missed:
-        # A finding that is credited for a neighbouring issue was about that one.
+        # Skip a finding that matched another true issue, unless it is on this label's exact line.
         there = tuple(
             f
             for f in said
@@ -56,7 +56,7 @@ def misses_of(result: Result) -> Iterator[Miss]:
         yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
 
 
-# A report asks about the same few files for every review.
+# Cached, since a report looks up the same few paths for every review.
 _plain_path = lru_cache(maxsize=4096)(plain_path)
 
 

@@ -41,7 +41,7 @@ def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
     try:
         # The quickest way to a hashable key. Version 2 gives equal bytes for equal values.
         key = kind, marshal.dumps(data, 2)
-    except ValueError:  # it holds records already
+    except ValueError:  # `data` holds parsed records, which marshal cannot dump
         return parse(data)
     if (value := _recent.get(key)) is None:
         if len(_recent) >= _RECENT_VALUES:

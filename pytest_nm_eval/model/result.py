@@ -22,7 +22,7 @@ class Result:
     score: Score
     # None where the corpus is not at hand.
     case: CaseView | None = field(default=None, compare=False, repr=False)
-    # Whether a ledger's checksum shows the score to be as its grader made it.
+    # Whether the ledger line's checksum shows that the score was not edited.
     is_unedited: bool = field(default=False, compare=False, repr=False)
 
     @property
@@ -49,7 +49,7 @@ class Result:
             return "pending"
         if self.score.false_negative or self.score.false_positive:
             return "missed"
-        # What is still open here may be a false positive.
+        # Any open pair left is with a known false positive, so it may yet be a false alarm.
         return "pending" if self.score.open_pairs else "passed"
 
     @property

@@ -38,7 +38,7 @@ class Review(Record):
     finishes_run: str | None = None
     # The ids of the reviews that this one replaces, and whose usage it includes.
     replaces: tuple[str, ...] = ()
-    # The id that it had in an earlier run.
+    # The id that this review had in an earlier run, if it was moved from one.
     moved_from: str = ""
 
     agent: str = ""
@@ -55,16 +55,16 @@ class Review(Record):
     strata: Annotated[Strata | None, shared_field("strata")] = None
 
     status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
-    # None when the findings were not kept, so that no grader can score the review again.
+    # None when the findings were not stored, so that no grader can score the review again.
     findings: Annotated[tuple[Finding, ...] | None, shared_field("findings")] = None
-    # None if there are no findings, or the review was made before this was kept.
+    # What the findings copy from the change. None without findings, or in an older record.
     echo: Annotated[Echo | None, shared_field("echo")] = None
-    # The `file_marks` of its transcript's files, and whether the model saw no others.
+    # Hashes (`file_marks`) of the files that the model saw, and whether that list is complete.
     files_seen: str = ""
     tells_every_file: bool = False
     error: str | None = None
     error_kind: ErrorKind | None = None
-    # Whether it failed only because its answer could not be read.
+    # Whether the review failed only because its answer could not be parsed.
     is_unread: bool = False
     output_tail: str | None = None
 

@@ -19,7 +19,7 @@ class Run(Record):
     baseline: str = ""
     # Equal for runs of the same cases, candidates and repeats.
     plan_id: str = ""
-    # The earlier runs that it took reviews from.
+    # The ids of the earlier runs whose reviews this run reused.
     continues: tuple[str, ...] = ()
     # How the user narrowed the plan, such as `-k 'lang[go]'`.
     subset: str = ""

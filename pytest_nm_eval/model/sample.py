@@ -16,7 +16,7 @@ class FrameEntry(Record):
 
     pending: tuple[NonNegativeInt, ...]
     drawn: tuple[NonNegativeInt, ...] = ()
-    # The `label_key` of each true issue that it had already found, which must not count twice.
+    # The `label_key` of each true issue that the review had already found, so none counts twice.
     found: tuple[str, ...] = ()
 
 

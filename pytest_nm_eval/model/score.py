@@ -62,7 +62,7 @@ class Doubt(IndexedPair):
 class OpenPair(IndexedPair):
     """A pair that nobody has settled as the same issue or not."""
 
-    # Equal wherever this label meets this wording, so one answer settles all such pairs.
+    # The same for every pair of this label and this finding text, so one ruling settles all.
     key: str
     # Grader v4's estimate, for asking the likeliest first. It settles nothing.
     probability: float = 0
@@ -98,9 +98,9 @@ class Score(Record):
     pending: Count = 0
     # True issues that are neither found nor missed, because they have an open pair.
     unsettled: Count = 0
-    # How many of those grader v4 takes for found. It is a hint, and enters no verdict.
+    # How many unsettled issues grader 4 estimates as found. A hint only: no verdict uses it.
     likely_found: Count = 0
-    # With false-positive labels too. Each label's likeliest come first.
+    # Includes pairs with known false positives. Each label's likeliest pairs come first.
     open_pairs: tuple[OpenPair, ...] = ()
     verdicts: tuple[JudgeVerdict, ...] = ()
     # Why a judge left pairs open.
@@ -111,7 +111,7 @@ class Score(Record):
     doubts: tuple[Doubt, ...] = ()
     # Findings that the grader could not read well enough to credit, as in another language.
     unreadable: Count = 0
-    # Whether the grader needs the change, and did not have it.
+    # Whether the grader needed the diff and the intent, and scored without them.
     without_change: bool = False
     ungraded: str | None = None
 
@@ -127,7 +127,7 @@ class Score(Record):
     def fits(self, gold: Sequence[Gold]) -> bool:
         """Whether the counts could have been made under these labels.
 
-        A record that does not say how many false positives were known is believed on that.
+        The number of known false positives is checked only if the record states it.
         """
         issues = sum(label.is_true_issue for label in gold)
         false = len(gold) - issues

@@ -42,7 +42,7 @@ class Usage(TypedRecord):
         return type(self)(**{f: _sum(getattr(self, f), getattr(other, f)) for f in fields})
 
 
-# Where no model is asked, these are known to be nothing, which is not the same as unreported.
+# The usage of a reviewer that asks no model: known to be zero, as opposed to unreported.
 FREE = Usage(input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0)
 
 

@@ -31,7 +31,7 @@ class FindingText(Remark):
 class FindingGroup(_Stored):
     """Findings that report one defect, with the model's verdict on it."""
 
-    # The id of the label or proposal that it repeats, or else of the one that it may become.
+    # The id of the label or proposal that the group duplicates, or else of a new one for it.
     id: str
     verdict: Annotated[Verdict, AnyCase]
     evidence: str = ""
@@ -41,7 +41,7 @@ class FindingGroup(_Stored):
 
 
 class Grouping(_Stored):
-    """One answer of the model, which tells its groups apart from each other and from `labels`."""
+    """One verifier answer. Its groups are distinct from each other and from `labels`."""
 
     # The ids of the labels and proposals that the model was shown.
     labels: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class Verdicts(_Stored):
         return self._groups.get(FindingText.of(finding))
 
     def by_person(self, finding: Remark) -> Literal["minor", "false"] | None:
-        """An answer that overrules the model, and that no label shows."""
+        """A person's ruling that overrules the model and is not recorded in any label."""
         if FindingText.of(finding) in self.minor:
             return "minor"
         group = self.by_model(finding)

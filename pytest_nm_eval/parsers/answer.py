@@ -58,7 +58,7 @@ class _Damage(Enum):
     """What stands for a fragment of JSON that cannot be read."""
 
     BROKEN_ANSWER = auto()
-    # It stops before it shows whether it is an answer.
+    # The fragment ends too early to tell whether it is an answer.
     CUT_OFF = auto()
     OTHER = auto()
 
@@ -76,9 +76,9 @@ class _Fragment:
         self.starts_its_line = bool(_LINE_START.search(lead))
         last_line = (lead.rpartition("```")[0] or lead).strip().rpartition("\n")[2]
         sentence = last_line.rpartition(". ")[2]
-        # Whether a sentence about the answer's format goes on after it.
+        # Whether the fragment is in the middle of a sentence about the answer's format.
         self.is_an_example = not ends_its_line and bool(_ABOUT_THE_FORMAT.search(sentence))
-        # Whether it stands in a sentence, or after one such as "Without bugs I would say:".
+        # Whether the fragment is inside a sentence, or follows one like "Otherwise I'd say:".
         self.is_quoted = not (ends_its_line and self.starts_its_line)
         if sentence.endswith(":"):
             if _HYPOTHETICAL.search(sentence):
@@ -90,7 +90,7 @@ class _Fragment:
 
 
 def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
-    """The findings in a reviewer's answer, less those about the pipeline's own delivery.
+    """The findings in an answer, except those with `review_scope` "pipeline-owned-delivery".
 
     `root` is the folder that was reviewed, if known.
     """
@@ -99,7 +99,7 @@ def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
     for number, entry in enumerate(entries, 1):
         if entry is None:
             continue
-        # A line such as "unknown" is dropped, so that it does not fail a paid review.
+        # A line number such as "unknown" is dropped, so that it does not fail a paid review.
         if isinstance(line := value_of(entry, "line"), str) and not line.isdecimal():
             entry = entry | {"line": None}
         finding = Finding.read(entry, f"finding {number} of the answer")
@@ -144,7 +144,7 @@ def find_answer(text: str) -> Any:
 
 
 def _answer_in(text: str) -> Any:
-    # Plain JSON comes first, since a finding's text may hold a tag of thinking.
+    # Try plain JSON before stripping thinking, since a finding may quote a `<think>` tag.
     if (answer := _as_json(text)) is not _Damage.OTHER:
         return answer
     if (answer := _as_json(text := without_thinking(text).strip())) is not _Damage.OTHER:
@@ -174,7 +174,7 @@ def _fragments(text: str) -> Iterator[_Fragment]:
             return
         lead, before = text[position : start.start()], max(0, start.start() - _LEAD_CHARACTERS)
         value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
-        # After a key, it is a part of something larger that could not be read.
+        # A value right after a JSON key belongs to a larger object that could not be parsed.
         is_wanted = looks_like_an_answer(value) or is_tool_entry(value)
         if is_wanted and _KEY_BEFORE.search(text, before, start.start()):
             value = _Damage.BROKEN_ANSWER
@@ -196,7 +196,7 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
             return mended
         end = max(getattr(error, "pos", len(text)), start.end())
         if _ANSWER_KEY.search(text, start.start(), max(end, mender.read_up_to)):
-            # What follows is a part of it, unless the reviewer starts again right there.
+            # Skip the rest of the broken answer, unless new JSON starts right at the error.
             starts_again = _JSON_START.match(text, end)
             return _Damage.BROKEN_ANSWER, end if starts_again else max(end, mender.read_up_to)
         return _Damage.CUT_OFF if ends_too_soon(error) else _Damage.OTHER, end
@@ -204,7 +204,7 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
 
 def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     """The findings of a tool that prints one on each line, or one page or report after another."""
-    # With words between them, pages are a model's drafts, and bare findings may be quotations.
+    # With prose between them, lists are a model's drafts and lone findings may be quotations.
     has_words = [bool(fragment.lead.replace("[]", "").strip()) for fragment in fragments]
     is_bare, is_only_json = not any(has_words[1:]), not any(has_words)
     if any(looks_like_an_answer(f.value) and not _is_batch(f.value) for f in fragments):
@@ -219,7 +219,7 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     # A finding that shares its line with other text may be an entry of a list that was cut off.
     if not sure or (not is_only_json and any(fragment.is_quoted for fragment in sure)):
         return []
-    # Beside such findings, any object with a finding's keys counts, even without a file.
+    # Once some findings are certain, any object with a finding's keys counts, even without a file.
     beside = (fragment.value for fragment in fragments if is_only_json or not fragment.is_quoted)
     values = [v for v in beside if may_be_an_entry(v) or _is_batch(v) or is_placed_entry(v)]
     if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:
@@ -282,4 +282,4 @@ def _has_findings(fragment: _Fragment) -> bool:
     try:
         return bool(entries_of(fragment.value))
     except NmEvalError:
-        return True  # if it is the last, reading it says what is wrong
+        return True  # if this fragment is chosen, parsing it reports the error

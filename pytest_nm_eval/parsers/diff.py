@@ -48,7 +48,7 @@ class Hunk:
     new: range
     # As they stand in the diff, with their signs and any CR.
     rows: list[str]
-    # The index of the first of them among all rows of the diff.
+    # The index of the hunk's first row among all rows of the diff.
     offset: int
 
     @property
@@ -135,7 +135,7 @@ def read_diff(diff: str, *, strict: bool = False, errors: str = "replace") -> li
             _read_names(files[-1], rows[index : index + 2], errors)
             index += 1
             in_git_header = False
-        elif in_git_header and row and not files[-1].is_binary:  # then it is encoded content
+        elif in_git_header and row and not files[-1].is_binary:  # skip a binary patch's data
             _read_header(files[-1], row, errors)
         index += 1
     return files
@@ -202,7 +202,7 @@ def _read_hunk(header: re.Match[str], rows: list[str], start: int, strict: bool)
         if old_left > 0 or new_left > 0:
             if sign not in _KINDS and row.startswith(("@@ -", "diff --git ")):
                 break
-            # A last removed `-- x` and added `++ y` look like the next file's header too.
+            # A hunk that ends by replacing `-- x` with `++ y` looks like a file header, but is not.
             is_header = sign == "-" and (old_left, new_left) != (1, 1) and _names_a_file(rows, end)
             if is_header and any(map(_HUNK.match, rows[end + 2 : end + 3])):
                 break

@@ -43,7 +43,7 @@ _TAG = re.compile(
     r"|<channel\|>|<\|end_of_thought\|>|<\|END_THINKING\|>|(?<=\n)\.\.\.done thinking\.)",
     re.IGNORECASE,
 )
-# A tag inside one of JSON's values is a finding's text: a review of code that handles such tags.
+# Matches JSON string values, so that a thinking tag which a finding quotes is skipped.
 _VALUE = r"""["']\s*+:\s*+(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,}\]])"""
 _TAG_OR_VALUE = re.compile(f"{_TAG.pattern}|{_VALUE}", re.IGNORECASE | re.DOTALL)
 _WORD_BEFORE = re.compile(r"[\w,] \Z")

@@ -63,7 +63,7 @@ class _Run:
                 said = _text(note.get("message") or {}, descriptor, component)
                 raise NmEvalError(f"{_UNFINISHED}: {one_line(said, 400) or 'it gives no reason'}")
         failed = any(call.get("executionSuccessful") is False for call in self._calls)
-        # An empty list says that nothing was found, and no list that nothing was analysed.
+        # Empty `results` mean that nothing was found; missing ones, that nothing was analysed.
         if failed or not isinstance(self.data.get("results"), list):
             raise NmEvalError(_UNFINISHED)
 
@@ -160,7 +160,7 @@ def _text(message: dict[str, Any], descriptor: Any, component: Any) -> str:
         room = max(0, room - len(shown))
         return shown
 
-    # Most tools that give no arguments do not double their braces.
+    # Without arguments, braces stay as they are: most tools then do not escape them as `{{`.
     if arguments or not own:
         text = _PLACEHOLDER.sub(filled, text)
     return _LINK_TO_A_LOCATION.sub(r"\1", text)

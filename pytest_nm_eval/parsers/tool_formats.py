@@ -28,7 +28,7 @@ _LINE_IN_A_LOCATION = (
     ("row",),
     ("line",),
 )
-# What models and small scripts write in the place of our keys.
+# Other keys that models and small scripts use for a finding's fields.
 _OTHER_NAMES = {
     "file": ("path", "file_path", "filepath", "filename"),
     "line": ("lines", "line_number", "start_line", "line_start", "line_range"),
@@ -186,7 +186,7 @@ def is_diagnostic(value: Any) -> bool:
         return False
     if part(value, "location", "path") is not None:
         return True
-    # It needs no location, but a message alone is more likely a server's error.
+    # A diagnostic may lack a location, but a bare `message` is more likely a server's error.
     has_details = any(isinstance(value.get(key), dict) for key in ("location", "source", "code"))
     return value.keys() <= _DIAGNOSTIC_KEYS and (has_details or "severity" in value)
 
@@ -256,7 +256,7 @@ def lines_of(comment: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def looks_like_an_answer(value: Any) -> bool:
-    """A review's prose also quotes JSON from the code, such as `{"items": []}`."""
+    """Whether the value is an answer, not JSON quoted from the code, such as `{"items": []}`."""
     if is_sarif(value):
         return any(part(value, "runs", 0, key) is not None for key in ("results", "tool"))
     first = part(value if isinstance(value, list) else value_of(value, "items"), 0)

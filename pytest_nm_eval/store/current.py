@@ -25,7 +25,7 @@ class _LazyCase(GitCaseView):
 
     def __init__(self, corpus: Corpus, folder: Path) -> None:
         self._corpus, self.folder, self._files = corpus, folder, {}
-        # The labels, code and strata that it was last compared with, and whether they matched.
+        # Cache: the labels, code and strata last compared with this case, and whether they matched.
         self.checked: tuple[object, bool] = (None, False)
 
     @cached_property
@@ -46,7 +46,7 @@ class CaseFinder:
         return view.case if view else None
 
     def if_unchanged(self, result: Result) -> CaseView | None:
-        """The result's case, if a quick check shows it to be as the result knows it."""
+        """The result's case, if a quick check shows its labels, code and strata to be unchanged."""
         review = result.review
         view = self._cases_of_run(review.run_id).get(review.case_id)
         if view is None or result.gold is None or review.strata is None:

@@ -61,7 +61,7 @@ def read_ledgers(paths: Iterable[Path]) -> NotedResults:
                 continue
             result = _result_of(line, where, known_gold, is_unedited=_is_unedited(text))
             review = result.review
-            # The id alone would drop a line that someone copied and then edited.
+            # The key is more than the id, so that a copied and edited line counts separately.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
             found[*key, result.score.grader_version] = result
     replaced = {old for result in found.values() for old in result.review.replaces} - {""}
@@ -184,7 +184,7 @@ def _end_last_line(file: IO[bytes]) -> None:
     tail = file.read()
     last = tail[tail.rstrip().rfind(b"\n") + 1 :]
     if _looks_cut_off(last):
-        # A crash cut it off. Left in the middle of the file, it would read as damage.
+        # Drop a line that a crash cut off: once others follow it, the ledger cannot be read.
         file.truncate(size - len(last))
     elif not tail.endswith(b"\n"):
         file.write(b"\n")

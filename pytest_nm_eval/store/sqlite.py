@@ -213,7 +213,7 @@ class Store:
         graders = {run.id: run.graders for run in self.runs()}
         where, values = ("WHERE run_id = ?", [run_id]) if run_id else ("", [])
         query = f"SELECT id, labels, score FROM reviews JOIN scores ON review_id = id {where}"
-        # Many reviews score alike, and can share one record.
+        # Many reviews have equal scores, so the cache lets them share one object.
         score_in = functools.cache(Score.model_validate_json)
         scores = defaultdict(list)
         rows = self._rows(query, *values, read=lambda id_, key, text: (id_, key, score_in(text)))
@@ -299,7 +299,7 @@ class Store:
         try:
             yield
         except (sqlite3.Error, ValidationError, json.JSONDecodeError, zlib.error) as error:
-            # A full disk or a lock raises a subclass; a file that is no database, the class itself.
+            # Corruption raises DatabaseError itself; a full disk or a lock raises a subclass.
             if type(error) is sqlite3.DatabaseError or not isinstance(error, sqlite3.Error):
                 raise StoreError(
                     f"{self._file} is damaged ({one_line(str(error), 80)}); "
@@ -351,7 +351,7 @@ def import_rescued(store: Store) -> None:
     for folder in (store.folder, Path(tempfile.gettempdir())):
         for path in sorted(folder.glob(f"{_RESCUE_PREFIX}*.jsonl")):
             run_id = path.stem.removeprefix(_RESCUE_PREFIX)
-            # Anyone can put a file into the temporary folder.
+            # Anyone can write to the temporary folder, so check the file's run id and owner.
             is_ours = folder == store.folder or (
                 run_id in ours and path.lstat().st_uid == os.getuid()
             )
