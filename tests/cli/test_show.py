@@ -59,7 +59,7 @@ def test_the_steps_are_masked_and_kept_in_the_store_alone(project, workers):
         print("pondering \\x1b[2J with " + {TOKEN[:9]!r} + {TOKEN[9:]!r}, file=sys.stderr)
         answer({{**FOUND, "description": "the name is too short"}}, status=int(model == "b"))
     """)
-    project.run("-n", workers, "--nm-eval-ledger=out.jsonl", models="ab")
+    project.run("-n", workers, "--nm-eval-ledger=out.jsonl", "--nm-eval-grader=4", models="ab")
     first, second = shown()
     assert (first["candidate"], first["repeat"]) == ("bot+a", 1)
     assert "the name is too short" in first["answer"]
