@@ -26,7 +26,7 @@ from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import find_answer_object
 from pytest_nm_eval.execution.worktree import Worktrees
-from pytest_nm_eval.labeling.verifier import verifier_question
+from pytest_nm_eval.labeling.verifying import verifier_question
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint

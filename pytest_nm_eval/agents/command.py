@@ -23,8 +23,7 @@ from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import errors_naming, read_bytes
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.review import ErrorKind, Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.json_text import value_of

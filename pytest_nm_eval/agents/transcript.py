@@ -17,7 +17,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.execution.setup import SUFFIX
 from pytest_nm_eval.execution.worktree import files_in
-from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.diff import unquoted
 
 # Tools may put a line's number in front of it.

@@ -15,12 +15,11 @@ from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import graded, group, planted_cases
+from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
-from pytest_nm_eval.analysis.verified import has_verdicts, verdict_counts
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 STRATA = tuple(Strata.model_fields)

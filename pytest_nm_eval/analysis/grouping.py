@@ -17,8 +17,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Review, Run
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import Field
 
 from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded, planted_cases
+from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.scenarios import (
     CaseCounts,
     Scenario,
@@ -21,7 +22,6 @@ from pytest_nm_eval.analysis.scenarios import (
     scenarios_of,
 )
 from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate, with_test
-from pytest_nm_eval.analysis.verified import has_verdicts, verdict_counts
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import (
     WITHOUT_CHANGE,

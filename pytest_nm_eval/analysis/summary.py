@@ -31,9 +31,8 @@ from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precisio
 from pytest_nm_eval.analysis.stats import Interval
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.misses import Reason
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import Reason, Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.text import counted

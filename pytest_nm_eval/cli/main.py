@@ -18,7 +18,7 @@ INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
-class _Entry(NamedTuple):
+class _Command(NamedTuple):
     module: str
     summary: str
 
@@ -26,43 +26,43 @@ class _Entry(NamedTuple):
 # The command NAME is the attribute `NAME_command` of its module.
 _SECTIONS = {
     "Set up": {
-        "init": _Entry("corpus", "Make a corpus, empty or with the example cases."),
-        "doctor": _Entry("doctor", "Check the agents, the sandbox and the judge."),
+        "init": _Command("corpus", "Make a corpus, empty or with the example cases."),
+        "doctor": _Command("doctor", "Check the agents, the sandbox and the judge."),
     },
     "Collect cases": {
-        "add": _Entry("corpus", "Save a commit or a range as a case."),
-        "mine": _Entry("mine", "Propose cases from the bugs that a history fixed."),
-        "plant": _Entry("gold", "Make cases by putting bugs into real commits."),
-        "import": _Entry("importing", "Import cases from GitHub, no-mistakes or AACR-Bench."),
-        "capture": _Entry("importing", "Save the review rounds of no-mistakes runs as cases."),
+        "add": _Command("corpus", "Save a commit or a range as a case."),
+        "mine": _Command("gold", "Propose cases from the bugs that a history fixed."),
+        "plant": _Command("gold", "Make cases by putting bugs into real commits."),
+        "import": _Command("importing", "Import from GitHub, GitLab, no-mistakes or AACR-Bench."),
+        "capture": _Command("importing", "Save the review rounds of no-mistakes runs as cases."),
     },
     "Label cases": {
-        "verify": _Entry("gold", "Have a model check the pending findings against the code."),
-        "adjudicate": _Entry("adjudicate", "Decide which findings and proposals are real bugs."),
-        "miss": _Entry("importing", "Record a bug that a no-mistakes review let through."),
-        "relabel": _Entry("importing", "Update the labels of captured cases."),
+        "verify": _Command("gold", "Have a model check the unmatched findings against the code."),
+        "adjudicate": _Command("adjudicate", "Decide which findings and proposals are real bugs."),
+        "miss": _Command("importing", "Record a bug that a no-mistakes review let through."),
+        "relabel": _Command("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
-        "plan": _Entry("plan", "Say what a run would cost, and what drop it could detect."),
-        "run": _Entry("run", "Review the cases with each candidate, through pytest."),
-        "regrade": _Entry("results", "Grade the stored reviews again, calling no reviewer."),
-        "score": _Entry("results", "Grade findings that were made elsewhere."),
+        "plan": _Command("run", "Say what a run would cost, and what drop it could detect."),
+        "run": _Command("run", "Review the cases with each candidate, through pytest."),
+        "regrade": _Command("results", "Grade the stored reviews again, calling no reviewer."),
+        "score": _Command("results", "Grade findings that were made elsewhere."),
     },
     "Read the results": {
-        "report": _Entry("results", "Print the figures of each candidate."),
-        "show": _Entry("results", "Show a case's reviews, and why they missed a bug."),
-        "trials": _Entry("results", "List past runs, with a row for each candidate."),
+        "report": _Command("results", "Print the figures of each candidate."),
+        "show": _Command("results", "Show a case's reviews, and why they missed a bug."),
+        "trials": _Command("results", "List past runs, with a row for each candidate."),
     },
     "Make a decision": {
-        "compare": _Entry("results", "Say whether to switch from one candidate to another."),
-        "effects": _Entry("results", "Show how model, effort and prompt affect recall."),
-        "gate": _Entry("results", "Fail if stored results are worse than a baseline."),
+        "compare": _Command("results", "Say whether to switch from one candidate to another."),
+        "effects": _Command("results", "Show how model, effort and prompt affect recall."),
+        "gate": _Command("results", "Fail if stored results are worse than a baseline."),
     },
     "Maintain the corpus": {
-        "check": _Entry("corpus", "Find damaged cases and labels."),
-        "sets": _Entry("corpus", "Show which cases are for tuning and which are held out."),
-        "convert": _Entry("corpus", "Switch between linking to commits and copying them."),
-        "prune": _Entry("corpus", "Remove the oldest cases that nothing depends on."),
+        "check": _Command("corpus", "Find damaged cases and labels."),
+        "sets": _Command("corpus", "Show which cases are for tuning and which are held out."),
+        "convert": _Command("corpus", "Switch between linking to commits and copying them."),
+        "prune": _Command("corpus", "Remove the oldest cases that nothing depends on."),
     },
 }
 _COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}

@@ -15,8 +15,7 @@ from pytest_nm_eval.execution.sandbox import Sandbox, SandboxNeeds
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
-from pytest_nm_eval.model.review import ErrorKind
-from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.model.review import ErrorKind, Transcript
 from pytest_nm_eval.model.usage import Usage
 
 _FIRST_PAUSE_SECONDS = 2.0

@@ -30,10 +30,9 @@ from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branc
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
-from pytest_nm_eval.model.misses import file_marks
 from pytest_nm_eval.model.record import Record, fingerprint
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.model.result import file_marks
+from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable

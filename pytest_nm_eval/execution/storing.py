@@ -17,7 +17,7 @@ from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
 from pytest_nm_eval.scrub import scrub

@@ -7,11 +7,10 @@ from typing import Literal, Protocol
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.case import CaseView
-from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Echo, Review
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 Need = Literal["echo", "case"]

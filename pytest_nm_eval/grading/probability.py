@@ -15,9 +15,9 @@ from pytest_nm_eval.grading.paraphrase import Numbers
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.grading.terms import Terms
 from pytest_nm_eval.grading.tiers import KEYWORDS, Link, Tier
-from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.review import Echo
 from pytest_nm_eval.model.score import Doubt, Match
 
 # A logistic regression, fitted to the LLM judges of Martian's code review benchmark.

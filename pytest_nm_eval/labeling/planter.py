@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
-from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
+from pytest_nm_eval.labeling.verifying import AnsweredGroup, verifier_question
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark

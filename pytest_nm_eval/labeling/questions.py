@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz, utils
 
-from pytest_nm_eval.analysis.verified import words_of
+from pytest_nm_eval.analysis.precision import words_of
 from pytest_nm_eval.corpus.commits import Commits, open_commits
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_nm_eval.analysis.grouping import by_case
-from pytest_nm_eval.analysis.verified import Settled
+from pytest_nm_eval.analysis.precision import Settled
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.verified import words_of
+from pytest_nm_eval.analysis.precision import words_of
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from pytest_nm_eval.analysis.verified import words_of
+from pytest_nm_eval.analysis.precision import words_of
 from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on

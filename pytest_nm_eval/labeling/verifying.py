@@ -1,27 +1,94 @@
-"""`verify`: from the pending findings of stored reviews to verdicts and proposals."""
+"""`verify`: a model checks unmatched findings against the code. `plant` asks the same question."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, NonNegativeInt
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.verified import words_of
+from pytest_nm_eval.analysis.precision import words_of
 from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.execution.worktree import default_branch
 from pytest_nm_eval.labeling.queue import QuestionQueue
-from pytest_nm_eval.labeling.verifier import AnsweredGroup, verifier_question
-from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
+from pytest_nm_eval.model.call import (
+    TEXT,
+    ModelAnswer,
+    ModelQuestion,
+    Purpose,
+    list_of,
+    strict_object,
+)
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold, Wording, names_of
 from pytest_nm_eval.model.label_origin import joined_keys
-from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping
+from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdict
+from pytest_nm_eval.scrub import scrub
+from pytest_nm_eval.text import json_line, one_line
+
+_PROMPT = Path(__file__).with_name("verifier_prompt.txt").read_text("utf-8")
+# The evidence comes before the verdict, so that the model has reasoned by the time it decides.
+_GROUP = strict_object(
+    findings=list_of({"type": "integer"}),
+    label={"type": ["integer", "null"]},
+    evidence=TEXT,
+    verdict={**TEXT, "enum": list(get_args(Verdict))},
+    description=TEXT,
+)
+# An id, a severity or a label's kind could sway the model, or tell which reviewer is speaking.
+_SHOWN_FIELDS = {"file", "line", "description", "cause", "fix", "cause_words", "symptom_words"}
+
+_Sentences = Annotated[str, AfterValidator(lambda text: one_line(text, limits.TEXT_CHARACTERS))]
+
+
+class AnsweredGroup(TypedRecord):
+    """A group as the model gives it, with findings and the label by their index in the question."""
+
+    findings: tuple[NonNegativeInt, ...]
+    label: NonNegativeInt | None = None
+    verdict: Annotated[Verdict, AnyCase]
+    evidence: _Sentences = ""
+    description: _Sentences = ""
+
+
+class _VerifierAnswer(TypedRecord):
+    groups: tuple[AnsweredGroup, ...]
+
+
+def verifier_question(
+    case: Case, labels: Sequence[Remark], findings: Sequence[Remark], purpose: Purpose = "verify"
+) -> ModelQuestion[list[AnsweredGroup]]:
+    """The question, to be asked in the case's worktree. Its answer may leave findings out."""
+
+    def read(data: dict[str, Any]) -> list[AnsweredGroup]:
+        groups = [g for g in _VerifierAnswer.read(data, "the answer").groups if g.findings]
+        # After one wrong index, the others may be off by one as well.
+        if not groups or not all(map(is_in_range, groups)):
+            raise ValueError("the groups should hold indexes of findings and labels")
+        return groups
+
+    def is_in_range(group: AnsweredGroup) -> bool:
+        return max(group.findings) < len(findings) and group.label in (None, *range(len(labels)))
+
+    intent = scrub(case.manifest.intent, limits.TEXT_CHARACTERS)
+    question = {"intent": intent, "labels": _listed(labels), "findings": _listed(findings)}
+    prompt = _PROMPT.format(branch=default_branch(case), question=json_line(question))
+    return ModelQuestion(prompt, strict_object(groups=list_of(_GROUP)), read, case, purpose=purpose)
+
+
+def _listed(remarks: Sequence[Remark]) -> list[dict[str, Any]]:
+    shown = (remark.model_dump(include=_SHOWN_FIELDS, exclude_defaults=True) for remark in remarks)
+    return [{"index": index, "description": "", **own} for index, own in enumerate(shown)]
 
 
 class VerifiedGroup(FindingGroup):
@@ -91,7 +158,7 @@ class VerifierCall:
 
 
 def calls_needed(queue: QuestionQueue) -> list[list[VerifierCall]]:
-    """For each case, the calls about the pending findings that nobody has judged."""
+    """For each case, the calls about the unmatched findings that nobody has judged."""
     return [list(_calls(queue, case)) for case in queue.cases.values()]
 
 

@@ -1,13 +1,33 @@
-"""One review of one case by one candidate."""
+"""One review of one case by one candidate, with its transcript and the run that it belongs to."""
 
 import uuid
 from typing import Annotated, Literal, Self
 
 from pytest_nm_eval.model.case import Strata, same_brief
-from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.record import AnyCase, Record, shared_field
+from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, shared_field
+from pytest_nm_eval.model.score import GraderVersion
 from pytest_nm_eval.model.usage import Usage
+
+
+class Echo(Record):
+    """The diff and the intent, cut down to what the findings have too.
+
+    It is kept with the review, so that a ledger line can be scored without the corpus. It depends
+    on no label, and holds no word that the findings do not.
+    """
+
+    # Word stems, with spaces between them.
+    words: str = ""
+    # Runs of stems copied from the change: every three consecutive ones are consecutive there.
+    quotes: tuple[str, ...] = ()
+    # The `copy_key` of each finding that adds no word to the change. None in an older record.
+    copies: tuple[str, ...] | None = None
+
+
+def copy_key(finding: Finding) -> str:
+    return fingerprint(finding.description, finding.cause, finding.fix)[:8]
+
 
 # `transient` is worth another try, and `fatal` stops the candidate.
 ErrorKind = Literal["error", "transient", "fatal", "timeout"]
@@ -116,3 +136,55 @@ class Review(Record):
         replaces = (*self.replaces, self.review_id)
         ids = {"review_id": uuid.uuid4().hex, "replaces": replaces, "moved_from": self.review_id}
         return self.model_copy(update=ids)
+
+
+class Step(Record):
+    """Something that the reviewer said, or a tool that it called."""
+
+    kind: Literal["said", "tool"]
+    # Its words, or the tool's input.
+    text: str = ""
+    tool: str = ""
+    output: str = ""
+    # Whether the agent refused to run the tool.
+    was_refused: bool = False
+    # The files, from the repository's root, whose content this step put before the model.
+    files: tuple[str, ...] = ()
+
+
+class Transcript(Record):
+    """A review's raw answer and its steps. It is kept in the store, and never in a ledger."""
+
+    answer: str = ""
+    steps: tuple[Step, ...] = ()
+    # Whether the steps name every file that the model saw.
+    tells_every_file: bool = False
+    # Whether a part was left out to stay within the limit.
+    is_cut: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(file for step in self.steps for file in step.files))
+
+
+class Run(Record):
+    """What a run set out to do. `planned` gives the number of replays for each candidate."""
+
+    id: str
+    started_at: float
+    # A judge's name, such as `hybrid:claude+opus@1a2b3c4d`, records the run's judge.
+    graders: tuple[GraderVersion, ...]
+    planned: dict[str, int]
+    case_ids: tuple[str, ...]
+    # Relative to the store, so that a project can move.
+    corpus: str
+    # The gate's baseline, also relative to the store; empty if there was none.
+    baseline: str = ""
+    # Equal for runs of the same cases, candidates and repeats.
+    plan_id: str = ""
+    # The ids of the earlier runs whose reviews this run reused.
+    continues: tuple[str, ...] = ()
+    # How the user narrowed the plan, such as `-k 'lang[go]'`.
+    subset: str = ""
+    # The prefix of its worktrees' paths, so that they can be removed after a crash.
+    scratch: str = ""

@@ -27,7 +27,7 @@ def is_sarif(value: Any) -> bool:
 def sarif_findings(log: dict[str, Any], root: str = "") -> list[dict[str, Any]]:
     """The log's open problems, with a finding's keys. A tool that says it failed is an error."""
     try:
-        runs = [_Run(run, root) for run in log["runs"] or ()]
+        runs = [_SarifRun(run, root) for run in log["runs"] or ()]
         if not runs:
             raise NmEvalError(_UNFINISHED)
         problems = [(run, r) for run in runs for r in run.data["results"] if _is_a_problem(r)]
@@ -49,7 +49,7 @@ def _is_a_problem(result: dict[str, Any]) -> bool:
     )
 
 
-class _Run:
+class _SarifRun:
     """A tool's finished run, whose results refer to its rules, messages and folders."""
 
     def __init__(self, data: dict[str, Any], root: str) -> None:

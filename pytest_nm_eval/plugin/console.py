@@ -13,8 +13,7 @@ import pytest
 from pytest_nm_eval.analysis.cost import forecast
 from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone
-from pytest_nm_eval.report.formats import duration
+from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import miss_blocks
 from pytest_nm_eval.report.summary import summary_blocks

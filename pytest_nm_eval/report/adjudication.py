@@ -14,8 +14,7 @@ from pytest_nm_eval.labeling.questions import CodeReader, Excerpt, NamedGold, Qu
 from pytest_nm_eval.labeling.rulings import Ruling
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph
-from pytest_nm_eval.report.formats import percent
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph, percent
 from pytest_nm_eval.scrub import scrub, scrub_json
 from pytest_nm_eval.text import counted, one_line, printable
 

@@ -10,9 +10,14 @@ from pytest_nm_eval.analysis.pairing import Change, RecallRange
 from pytest_nm_eval.analysis.stats import Difference
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone
-from pytest_nm_eval.report.formats import (
+from pytest_nm_eval.report.document import (
     DASH,
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Table,
+    Tone,
     dollars,
     duration,
     interval,

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pytest_nm_eval.analysis.power import ASSUMED_RECALL
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph
-from pytest_nm_eval.report.formats import dollars, percent
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph, dollars, percent
 from pytest_nm_eval.text import counted
 
 

@@ -6,9 +6,8 @@ from collections.abc import Container, Iterator, Sequence
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, group, variant_labels
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import plain_path
-from pytest_nm_eval.model.misses import EXPLANATIONS, Reason, misses_of
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.text import counted, one_line

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from pytest_nm_eval.model.finding import Finding, Remark
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
+from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.text import counted, one_line

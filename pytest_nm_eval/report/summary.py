@@ -7,16 +7,27 @@ from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadiness
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
+from pytest_nm_eval.analysis.precision import assess, has_verdicts
 from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Trial, Trials
-from pytest_nm_eval.analysis.verified import assess, has_verdicts
 from pytest_nm_eval.grading.judge import judge_agreement, judge_of
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.gold import names_of
-from pytest_nm_eval.model.misses import EXPLANATIONS
+from pytest_nm_eval.model.result import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table
-from pytest_nm_eval.report.formats import DASH, dollars, duration, number, percent, percent_range
+from pytest_nm_eval.report.document import (
+    DASH,
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Table,
+    dollars,
+    duration,
+    number,
+    percent,
+    percent_range,
+)
 from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
 from pytest_nm_eval.text import counted, one_line
 

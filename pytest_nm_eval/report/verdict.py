@@ -20,8 +20,12 @@ from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, Row
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.comparison import change_blocks, herding_line, next_step, range_cells
-from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone
-from pytest_nm_eval.report.formats import (
+from pytest_nm_eval.report.document import (
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Tone,
     age,
     interval,
     p_phrase,

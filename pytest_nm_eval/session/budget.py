@@ -7,7 +7,7 @@ from pytest_nm_eval.execution.replay import ReadyCandidate
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.report.formats import dollars
+from pytest_nm_eval.report.document import dollars
 from pytest_nm_eval.session.options import Options
 
 # A tolerance for limits: in floating point, 0.1 added eight times is just under 0.8.

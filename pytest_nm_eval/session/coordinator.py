@@ -13,9 +13,7 @@ from pytest_nm_eval.execution.replay import Try, name_of
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
-from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.session.budget import Budget
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.resuming import RunState

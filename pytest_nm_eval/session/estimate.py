@@ -56,7 +56,7 @@ def estimate_run(
     due = {candidate: _reviewed_by(space, candidate, cases) for candidate in candidates}
     choice = space.registry.choose_graders(candidates)
     notes = [*choice.notes, *(_run_pilot(pilot, cases) if pilot else ())]
-    history = _History(space)
+    history = _EarlierReviews(space)
     parts = [history.reviewer(candidate, own) for candidate, own in due.items()]
     reviews = sum(part.calls for part in parts)
     # A judge gets at most one call a review, and none where there is no label.
@@ -111,7 +111,7 @@ def _run_pilot(
         yield f"{failed:,} of them failed; `nm-eval trials` says why"
 
 
-class _History:
+class _EarlierReviews:
     """What the stored reviews tell of the next ones."""
 
     def __init__(self, space: Workspace) -> None:

@@ -31,12 +31,10 @@ from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
 from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
+from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
-from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block

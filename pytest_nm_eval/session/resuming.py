@@ -12,9 +12,7 @@ from pytest_nm_eval.execution.replay import Replay, name_of
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.case import Case, cohort_id, same_brief
 from pytest_nm_eval.model.record import Record, fingerprint
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
-from pytest_nm_eval.model.transcript import Transcript
+from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.session.plan import Plan
 from pytest_nm_eval.store.sqlite import Store

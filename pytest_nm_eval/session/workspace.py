@@ -19,10 +19,8 @@ from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.model.score import parse_grader_version
-from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts
 from pytest_nm_eval.session.corpus import cases_of_set

@@ -23,10 +23,8 @@ from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.gold import Gold, labels_fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.model.transcript import Transcript
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 from pytest_nm_eval.text import one_line
 

@@ -17,7 +17,7 @@ from pytest_nm_eval.analysis.pairing import pair_cases
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs
-from pytest_nm_eval.model.echo import Echo
+from pytest_nm_eval.model.review import Echo
 from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.verdict import gate_blocks

@@ -16,8 +16,7 @@ from support import BUG, FOUND, PROJECT, nm_eval
 from pytest_nm_eval import NmEvalError
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import file_marks, misses_of
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import Result, file_marks, misses_of
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.store.sqlite import Store

@@ -6,7 +6,7 @@ import pytest
 from support import FOUND, commit, git, nm_eval
 
 from pytest_nm_eval import Agent, Reply
-from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.store.sqlite import Store
 
 LABELS = "corpus_fixtures/cases/case-00/labels.json"

@@ -8,9 +8,9 @@ from pytest_nm_eval.grading.change import ChangeWords
 from pytest_nm_eval.grading.claims import claims_of
 from pytest_nm_eval.grading.grader import Context, echo_of
 from pytest_nm_eval.grading.versions import V3, V4
-from pytest_nm_eval.model.echo import Echo
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.review import Echo
 
 LINE = "self.sessions = SessionStore(max_idle=settings.idle_timeout)"
 DIFF = f"@@ -7 +7,2 @@\n-self.sessions = SessionStore()\n+{LINE}\n+self.audit = AuditLog(path)\n"

@@ -6,8 +6,16 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from pytest_nm_eval.report.document import Bullets, Heading, Paragraph, Table
-from pytest_nm_eval.report.formats import dollars, duration, percent, percent_range
+from pytest_nm_eval.report.document import (
+    Bullets,
+    Heading,
+    Paragraph,
+    Table,
+    dollars,
+    duration,
+    percent,
+    percent_range,
+)
 from pytest_nm_eval.report.printers import to_csv, to_markdown, to_terminal
 
 HOSTILE = [

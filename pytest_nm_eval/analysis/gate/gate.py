@@ -39,8 +39,7 @@ from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
 from pytest_nm_eval.grading.rescore import RememberingGrader, UnaskedGrader, rescored, with_matches
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Review, Run
 from pytest_nm_eval.text import counted
 
 # For each candidate of a run, its cases by id.

@@ -19,13 +19,12 @@ from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.model.case import Case, CaseView, short_value
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import EXPLANATIONS, misses_of
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.model.verdicts import Verdict, Verdicts
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
-from pytest_nm_eval.report.formats import percent
+from pytest_nm_eval.report.document import percent
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import counted

@@ -24,11 +24,10 @@ from pytest_nm_eval.files import write_text
 from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.model.transcript import Transcript
-from pytest_nm_eval.report import formats, summary
+from pytest_nm_eval.report import document, summary
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.document import Paragraph
 from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, column_labels
@@ -226,7 +225,7 @@ def _templates() -> Environment:
     )
     functions = (column_labels, counted, grader_title, outcome_of, plot_of)
     templates.globals |= {function.__name__: function for function in functions}
-    templates.globals |= {"figures": formats, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
+    templates.globals |= {"figures": document, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
     templates.filters |= {"kind": lambda block: type(block).__name__}
     templates.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}
     return templates

@@ -80,7 +80,11 @@ class GitLab(Forge):
         token = api.checked_token(os.environ.get("GITLAB_TOKEN", ""), "GITLAB_TOKEN")
         super().__init__(name, url, token, tell)
         self._client = Gitlab(
-            url, token, timeout=api.TIMEOUT, user_agent="pytest-nm-eval", session=_Session(self)
+            url,
+            token,
+            timeout=api.TIMEOUT,
+            user_agent="pytest-nm-eval",
+            session=_GitLabSession(self),
         )
         self._root = f"/projects/{quote(name, safe='')}/merge_requests"
         self._is_bot: dict[str, bool] = {}
@@ -167,7 +171,7 @@ class GitLab(Forge):
         return parse_json(text, f"the answer of {where}"), has_next
 
 
-class _Session(requests.Session):
+class _GitLabSession(requests.Session):
     """Stays at one address, and waits out a rate limit, which python-gitlab would do silently."""
 
     def __init__(self, forge: Forge) -> None:

@@ -23,8 +23,7 @@ from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Review, Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.sources.no_mistakes.gold import fixed_later, follow, remember, stored_labels

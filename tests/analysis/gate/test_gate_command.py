@@ -5,7 +5,7 @@ from decided import LEAK, NAME, counts_only, finds, result, words, write_ledger
 from support import nm_eval
 
 from pytest_nm_eval.grading.versions import V3
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Run
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.store.sqlite import Store
 

@@ -19,10 +19,9 @@ from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.misses import file_marks
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.result import file_marks
+from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.score import Doubt
-from pytest_nm_eval.model.transcript import Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.session.corpus import self_graded
 

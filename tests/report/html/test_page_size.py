@@ -9,8 +9,7 @@ from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.model.transcript import Step, Transcript
+from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.verdicts import Verdicts
 
 # Each of these characters takes several bytes on the page.

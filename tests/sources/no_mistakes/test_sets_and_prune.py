@@ -9,7 +9,7 @@ from support import BUG, git, snapshot, write_case, write_labels
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.sets import apportion
-from pytest_nm_eval.model.run import Run
+from pytest_nm_eval.model.review import Run
 from pytest_nm_eval.model.score import COUNTS
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.store.sqlite import Store
