@@ -47,8 +47,9 @@ def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
     remark, proposal, guess = question.remark, question.proposal, question.guess
     about, excerpt = {"kind", "file", "line", "description"}, code.excerpt(question)
     if proposal:
-        # The proposal's `same_as` is left out, as a question uses that key for the answer.
-        own = proposal.model_dump(exclude={*Remark.model_fields, "strength", "rejected", "same_as"})
+        # A question names no candidate, and uses the key `same_as` for the answer.
+        hidden = {"strength", "rejected", "raised_by", "made_from", "same_as"}
+        own = proposal.model_dump(exclude={*Remark.model_fields, *hidden})
         own["controls"] = code.controls(question)
     else:
         own = {"count": len(question.remarks), "open_labels": question.open_labels}

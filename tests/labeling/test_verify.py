@@ -75,6 +75,14 @@ def test_one_call_has_the_labels_and_all_pending_findings_and_nobodys_name(case,
     assert call["base"] != call["head"]
 
 
+def test_a_person_is_not_told_who_raised_a_proposal(case, model):
+    review(case, "alice+big", ZERO)
+    verify(model)
+    asked = nm_eval("adjudicate", "--json").stdout
+    assert "It is wrong about zero." in asked
+    assert "alice" not in asked
+
+
 def test_a_real_group_is_one_proposal_in_new_words_and_no_label_yet(case, model):
     review(case, "alice+big", ZERO, NIT)
     review(case, "bob+small", ZERO_TOO, WRONG, said("Unclear about rounding (unsure)"))
