@@ -1,8 +1,9 @@
 """Which findings are real, by a person, a label or the verifier, and the precision that follows.
 
-A finding is real if it is the first of its review to state a true issue. The unsettled ones are
-estimated only from those drawn at random, so it does not matter which others a person judged. The
-verifier's verdicts only divide them into strata: a wrong one costs accuracy, and adds no bias.
+An issue counts once in a review, so another wording of it is neither real nor a false alarm.
+The unjudged findings are estimated only from those drawn at random, so it does not matter which
+others a person judged. The verifier's verdicts only divide them into strata: a wrong one costs
+accuracy, and adds no bias.
 """
 
 from collections import Counter, defaultdict
@@ -19,10 +20,6 @@ from pytest_nm_eval.model.gold import Gold, Wording, names_of
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, review_key
 from pytest_nm_eval.model.verdicts import FindingGroup, Verdict
-
-# Whether each finding is real, by a person, a label or the verifier, and what that adds up to.
-#
-# An issue counts once in a review, so another wording of it is neither real nor a false alarm.
 
 
 def words_of(remark: Remark | Wording) -> tuple[str, str]:
