@@ -31,7 +31,7 @@ _SECTIONS = {
     },
     "Collect cases": {
         "add": _Command("corpus", "Save a commit or a range as a case."),
-        "mine": _Command("gold", "Propose cases from the bugs that a history fixed."),
+        "mine": _Command("mine", "Propose cases from the bugs that a history fixed."),
         "plant": _Command("gold", "Make cases by putting bugs into real commits."),
         "import": _Command("importing", "Import from GitHub, GitLab, no-mistakes or AACR-Bench."),
         "capture": _Command("importing", "Save the review rounds of no-mistakes runs as cases."),
@@ -43,7 +43,7 @@ _SECTIONS = {
         "relabel": _Command("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
-        "plan": _Command("run", "Say what a run would cost, and what drop it could detect."),
+        "plan": _Command("plan", "Say what a run would cost, and what drop it could detect."),
         "run": _Command("run", "Review the cases with each candidate, through pytest."),
         "regrade": _Command("results", "Grade the stored reviews again, calling no reviewer."),
         "score": _Command("results", "Grade findings that were made elsewhere."),

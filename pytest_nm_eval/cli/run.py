@@ -1,19 +1,15 @@
-"""`nm-eval run`, which hands its options over to pytest, and `nm-eval plan`."""
+"""`nm-eval run`, which hands its options over to pytest."""
 
 import argparse
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.options import twins
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.session.api import Project
-from pytest_nm_eval.session.estimate import OPTIONS, estimate_run
 from pytest_nm_eval.session.option_fields import FLAGS
 
 # With one of these, pytest may find candidates that this command cannot see.
@@ -42,20 +38,3 @@ def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
         raise NmEvalError("give --candidate, such as claude+opus, or set nm_eval_candidate")
     # pytest takes this process's place, so that it gets Ctrl-C and sets the exit status itself.
     os.execv(sys.executable, project.run_command(given, pytest_args))
-
-
-@click.command("plan")
-@click.option(
-    "--drop", type=float, default=10, metavar="POINTS", help="The drop to detect. Default: 10."
-)
-@click.option("--pilot", is_flag=True, help="First pay for reviews of three cases.")
-@options.twins(*OPTIONS)
-@output.formats
-def plan_command(drop: float, pilot: bool, **given: Any) -> None:
-    """Say what a run would cost, and what drop in recall it could detect.
-
-    The cost comes from earlier reviews, or else from the cases' sizes and --prices. No model is
-    called without --pilot.
-    """
-    run = partial(Project().run, **given) if pilot else None
-    output.show(*estimate_run(options.open_workspace(**given), drop, run))
