@@ -160,6 +160,7 @@ def test_an_option_past_its_limit(tmp_path, option, reason):
 
 
 @capped
+@pytest.mark.slow
 def test_a_judge_is_not_asked_about_too_many_pairs(tmp_path):
     flood = [FOUND | {"description": f"Cents vanish, {n}"} for n in range(1000)]
     (tmp_path / "lines").write_text(json.dumps({"gold": [BUG] * 1000, "findings": flood}))

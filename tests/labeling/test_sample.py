@@ -93,6 +93,7 @@ def test_judging_only_the_real_ones_does_not_flatter(case):
     assert estimate() == (15 / 60, [15 / 60, 15 / 60])
 
 
+@pytest.mark.slow
 def test_later_reviews_count_as_false_until_a_draw_covers_them(case):
     store(case, "a+m", words(10, 0))
     judge(pending("--sample", 5))

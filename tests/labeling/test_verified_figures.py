@@ -107,6 +107,7 @@ def test_minor_on_a_proposal_rejects_it_and_makes_nits_of_its_findings(case, ver
 
 
 @pytest.mark.parametrize("options", [(), ("--accept",)])
+@pytest.mark.slow
 def test_a_sample_is_drawn_within_the_verdicts_and_hides_them(case, verify, interview, options):
     review(case, *findings("real", 16), *findings("false", 4))
     verify(*options)

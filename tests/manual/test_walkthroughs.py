@@ -34,7 +34,9 @@ def test_the_readme_shows_what_its_commands_print(tmp_path):
 def test_the_python_example(project):
     project.cases(6)
     project.reviewer('answer(*[FOUND] * ("every line" in prompt))')
-    project.pytester.makeini(f"[pytest]\nnm_eval_command = mine={sys.executable} -S reviewer.py")
+    # The scripted reviewer logs its calls in the project, which the sandbox would refuse.
+    command = f"mine={sys.executable} -S reviewer.py"
+    project.pytester.makeini(f"[pytest]\nnm_eval_command = {command}\nnm_eval_sandbox = off")
     project.pytester.makefile(".md", terse="Be terse.", thorough="Read every line.")
     page = (PROJECT / "docs/reference/python.md").read_text()
     result = project.pytester.runpython_c(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])

@@ -274,6 +274,7 @@ def test_an_answer_cut_anywhere_fails():
                 read_answer(lead + text[:end])
 
 
+@pytest.mark.slow
 def test_a_damaged_answer_never_crashes_and_never_reads_as_empty():
     rng = random.Random(3)
     for _ in range(3000):

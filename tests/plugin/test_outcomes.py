@@ -29,6 +29,7 @@ def mixed(project):
     return project
 
 
+@pytest.mark.slow
 def test_the_four_outcomes_are_the_same_with_and_without_workers(mixed):
     seen = []
     for workers in ("0", "2"):

@@ -66,6 +66,7 @@ def test_the_filters_narrow_the_grid(visit, report):
     expect(shown_cases(page)).to_have_text(["rusty"])
 
 
+@pytest.mark.slow
 def test_a_case_shows_its_change_its_gold_and_why_with_all_text_as_text(visit, report):
     page = visit(report)
     page.get_by_role("button", name="hostile").click()

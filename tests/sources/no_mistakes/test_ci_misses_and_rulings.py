@@ -103,6 +103,7 @@ def test_a_capture_keeps_the_misses_of_their_store_and_each_only_once(work, refe
 
 
 @pytest.mark.parametrize("origin", ["captured", "imported"])
+@pytest.mark.slow
 def test_what_a_later_round_fixed_is_no_false_positive(request, origin, reference):
     work = request.getfixturevalue(origin)
     case = reference.cases["auto-then-user-fix#1"]

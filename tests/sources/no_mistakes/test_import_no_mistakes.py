@@ -134,6 +134,7 @@ def test_their_pins_join_those_of_a_corpus_in_use(work, reference):
     assert {pin["case_id"] for pin in pins} == {"own", *theirs}
 
 
+@pytest.mark.slow
 def test_damaged_files_are_named_and_the_rest_arrives(work, reference):
     old = work.home / "eval/cases" / reference.case_id("abort#1") / "manifest.json"
     old.write_text(json.dumps(json.loads(old.read_text()) | {"version": 1}))

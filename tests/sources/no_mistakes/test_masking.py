@@ -50,6 +50,7 @@ def test_a_capture_stores_no_url_credential_or_path(work, reference):
     assert config["ignore_patterns"] == ["/docs/**"]
 
 
+@pytest.mark.slow
 def test_an_import_stores_no_url_credential_or_path(work, reference):
     theirs = work.home / "eval/cases" / reference.case_id("user-fix#1")
     (theirs / "config/global.yaml").write_text("agent_path_override: {claude: /opt/claude}\n")

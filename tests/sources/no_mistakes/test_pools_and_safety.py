@@ -97,9 +97,13 @@ def test_commands_at_once_give_one_whole_corpus(work, reference):
     processes = [start(work, *command) for command in commands]
 
     assert [process.wait() for process in processes] == [0, 0, 0]
-    assert {case: work.gold(case) for case in work.case_ids()} == {
-        case["id"]: case["gold"] for case in reference.cases.values()
-    }
+    ours = {case: work.gold(case) for case in work.case_ids()}
+    theirs = {case["id"]: case["gold"] for case in reference.cases.values()}
+    # An import copies the false positive that a later round fixed, and a capture leaves it out.
+    fixed_later = reference.case_id("auto-then-user-fix#1")
+    both = theirs.pop(fixed_later)
+    assert ours.pop(fixed_later) in (both, both[:1])
+    assert ours == theirs
     assert_whole(work, reference)
 
 

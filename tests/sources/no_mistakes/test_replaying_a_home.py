@@ -42,7 +42,10 @@ def test_captured_cases_give_their_self_scores_once_the_home_is_gone(pytester, c
     result, items = replay(pytester, f"--nm-eval-corpus={captured.corpus}")
 
     assert result.ret == pytest.ExitCode.OK
-    assert counts(items) == self_scores(reference)
+    expected = self_scores(reference)
+    # The finding that a later round fixed is unmatched here, and a false positive there.
+    expected[reference.case_id("auto-then-user-fix#1")][-3:] = [0, 0, 1]
+    assert counts(items) == expected
 
 
 @pytest.mark.slow
