@@ -41,7 +41,11 @@ def assert_whole(work, reference):
     cases = {case["id"]: case for case in reference.cases.values()}
     for case in read_cases(Corpus(work.corpus)):
         assert len(list(case.folder.glob("original/*.json"))) >= 8
-        assert work.gold(case.id) in (cases[case.id]["gold"], cases[case.id]["gold_at_capture"])
+        allowed = [cases[case.id]["gold"], cases[case.id]["gold_at_capture"]]
+        if case.id == reference.case_id("auto-then-user-fix#1"):
+            # A capture leaves out the false positive that a later round fixed.
+            allowed.append(allowed[0][:1])
+        assert work.gold(case.id) in allowed
         refs = git(case.pool, "for-each-ref", f"refs/no-mistakes/eval/{case.id}")
         names = {ref.rpartition("/")[2] for ref in refs.splitlines()}
         assert names - {"source-head"} == {"base", "head", "trusted-config"}
