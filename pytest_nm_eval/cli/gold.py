@@ -128,6 +128,8 @@ def plant_command(
         output.next_steps(corpus, again, "nm-eval adjudicate")
     elif result.proposals or result.known:
         output.next_steps(corpus, asking.run_step())
+    else:
+        output.next_steps(corpus, "nm-eval mine", "nm-eval add COMMIT")
     if result.proposals:
         output.warn_of_pools(corpus)
     asking.end(asker, is_interrupted=is_interrupted)

@@ -9,7 +9,7 @@ from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.verdicts import VERDICTS_VERSION, Verdicts
+from pytest_nm_eval.model.verdicts import NO_VERDICTS, VERDICTS_VERSION, Verdicts
 
 VERDICTS_FILE = "verdicts.json"
 
@@ -17,7 +17,7 @@ VERDICTS_FILE = "verdicts.json"
 def read_verdicts(folder: Path) -> Verdicts:
     """The verdicts on a case's findings; empty if it has none."""
     if not (path := existing_file(folder, VERDICTS_FILE)):
-        return Verdicts()
+        return NO_VERDICTS
     rejected = frozenset(proposal.id for proposal in read_proposals(folder) if proposal.rejected)
     stored = Verdicts.read(read_versioned(path, VERDICTS_VERSION), path)
     return stored.changed(rejected=rejected)

@@ -11,7 +11,7 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import COUNTS, Score
-from pytest_nm_eval.model.verdicts import Verdicts
+from pytest_nm_eval.model.verdicts import NO_VERDICTS, Verdicts
 
 Outcome = Literal["passed", "missed", "pending", "failed"]
 
@@ -42,7 +42,8 @@ class Result:
     @property
     def verdicts(self) -> Verdicts:
         """What `verify` said about its case's findings; nothing if the corpus is not at hand."""
-        return self.case.verdicts.on_code(self.review.code_fingerprint) if self.case else Verdicts()
+        verdicts = self.case.verdicts if self.case else NO_VERDICTS
+        return verdicts.on_code(self.review.code_fingerprint)
 
     @property
     def outcome(self) -> Outcome:

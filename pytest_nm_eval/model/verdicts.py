@@ -78,7 +78,7 @@ class Verdicts(_Stored):
 
     def on_code(self, code: str) -> "Verdicts":
         """These verdicts, or none if they are not about the code that has this fingerprint."""
-        return Verdicts() if code and self.code not in ("", code) else self
+        return NO_VERDICTS if code and self.code not in ("", code) else self
 
     def changed(self, **fields: Any) -> "Verdicts":
         """A copy with other fields. `model_copy` would keep the index of the old groups."""
@@ -90,3 +90,7 @@ class Verdicts(_Stored):
         groups = [group for answer in self.answers for group in answer.groups]
         groups.sort(key=lambda group: get_args(Verdict).index(group.verdict), reverse=True)
         return {finding: group for group in groups for finding in group.findings}
+
+
+# Shared, since a report asks for the verdicts of every case and most have none.
+NO_VERDICTS = Verdicts()

@@ -89,7 +89,8 @@ def missed_blocks(found: MissedIssues, *, full: bool) -> Iterator[Block]:
             lines = [f"in {n} {of}, {EXPLANATIONS[why]}" for why, n in own.reasons.items()]
             for where, said in (("there", own.said_there), ("in that file", own.said_in_file)):
                 lines += [f'said {where}: "{one_line(text, width)}"' for text in said[:quotes]]
-                lines += ["--full shows what else was said"] * (said[:quotes] != said)
+            if any(said[:quotes] != said for said in (own.said_there, own.said_in_file)):
+                lines.append("--full shows what else was said")
             yield Bullets(lines)
     if not found.missed:
         yield Paragraph("No true issue is known to be missed.")
