@@ -11,7 +11,7 @@ from pytest_nm_eval.model.result import Result
 # This many unmatched findings a review are always allowed, however quiet the other side is.
 USUAL_NOISE = 10
 UNJUDGED = (
-    "They need not be false: judge a sample with `nm-eval adjudicate --sample 30`, and set "
+    "They are unjudged, not false: judge a sample with `nm-eval adjudicate --sample 30`, and set "
     "max-noise if they are worth reading"
 )
 _LISTED_TEXTS = 3
