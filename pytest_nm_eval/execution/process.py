@@ -75,7 +75,7 @@ def run_process(
 
 
 def remove_at_exit(folder: Path, marker: Path) -> None:
-    """Have `folder` removed when this process ends, even by `kill -9`, if `marker` still exists."""
+    """Have `folder` removed at exit, even after `kill -9`, if it is empty or holds `marker`."""
     with _idle_supervisor() as supervisor:
         supervisor.send("remove", (str(folder), str(marker)))
 

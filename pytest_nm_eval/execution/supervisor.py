@@ -44,6 +44,8 @@ def main() -> None:
         for folder, marker in to_remove:
             if os.path.lexists(marker):
                 shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # an interrupt may have left the folder empty
+                os.rmdir(folder)  # noqa: PTH106 (importing pathlib would slow the start)
 
 
 def _run(job: dict[str, Any]) -> dict[str, Any]:

@@ -200,10 +200,12 @@ def _file_state(file: Path) -> tuple[int, ...]:
 
 
 def _new_worktree(stem: Path) -> Worktree:
-    with errors_naming(stem.parent):
-        worktree = Worktree(Path(tempfile.mkdtemp(prefix=stem.name, dir=stem.parent)))
-        worktree.scratch.mkdir()
+    worktree = Worktree(stem.with_name(stem.name + os.urandom(6).hex()))
+    # Before the folder exists, so that an interrupt at any point leaves nothing behind.
     remove_at_exit(worktree.folder, marker=worktree.scratch)
+    with errors_naming(stem.parent):
+        worktree.folder.mkdir(mode=0o700)
+        worktree.scratch.mkdir()
     return worktree
 
 

@@ -51,21 +51,34 @@ def test_ctrl_c_ends_them_and_prints_how_to_resume(project, workers, whole_group
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", ["0", "1"])
-def test_ctrl_c_while_a_worktree_is_being_removed_leaves_none_of_it(project, workers):
+@pytest.mark.parametrize(
+    ("workers", "call", "folder", "reviews"),
+    [
+        ("0", "os.mkdir", "scratch", 0),
+        ("0", "os.rmdir", "repo", 1),
+        ("1", "os.rmdir", "repo", 1),
+        ("0", "os.rmdir", "review-", 1),
+        ("1", "os.rmdir", "review-", 1),
+    ],
+)
+def test_ctrl_c_while_a_worktree_is_made_or_removed_leaves_none_of_it(
+    project, workers, call, folder, reviews
+):
     project.cases(1)
-    project.pytester.makeconftest("""
-        import signal, sys
+    project.pytester.makeconftest(f"""
+        import os, signal, sys
 
-        def interrupt_removal(event, args):
-            if event == "os.rmdir" and str(args[0]).endswith("repo"):
-                signal.raise_signal(signal.SIGINT)
+        signals = [signal.SIGINT]
 
-        sys.addaudithook(interrupt_removal)
+        def interrupt(event, args):
+            if signals and event == {call!r} and os.path.basename(args[0]).startswith({folder!r}):
+                signal.raise_signal(signals.pop())
+
+        sys.addaudithook(interrupt)
     """)
     run = project.start("-n", workers)
     run.communicate(timeout=120)
-    assert (run.returncode, len(stored(project))) == (2, 1)
+    assert (run.returncode, len(stored(project))) == (2, reviews)
     assert not worktrees(project)
 
 
