@@ -10,10 +10,9 @@ import click
 
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.cli import asking, options, output
-from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
+from pytest_nm_eval.corpus.writing import accept_proposals, refuse_no_mistakes_store
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.judge import judge_of

@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from pytest_nm_eval.corpus.links import (
     repository_around,
     without_unpushed_history,
 )
+from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import (
     KIND_FILE,
     KIND_VERSION,
@@ -161,6 +162,27 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
                 yield writer
             finally:
                 shutil.rmtree(corpus.root / _STAGING, ignore_errors=True)
+
+
+def accept_proposals(
+    corpus: Corpus, wanted: Callable[[Path, Proposal], bool], *, dry_run: bool
+) -> int:
+    """Make labels of the proposals that a model has checked and nobody has answered; count them.
+
+    `wanted` chooses among them, given the case's folder. With `dry_run` they are only counted.
+    """
+    count, folders = 0, corpus.case_folders() if corpus.cases.is_dir() else []
+    with nullcontext() if dry_run or not folders else writing(corpus) as writer:
+        for folder in folders:
+            proposals = read_proposals(folder)
+            ready = (p for p in proposals if p.is_ready and not p.is_among(read_labels(folder)))
+            chosen = [proposal for proposal in ready if wanted(folder, proposal)]
+            count += len(chosen)
+            if writer and chosen:
+                writer.add_labels(folder.name, [p.as_label(by_model=True) for p in chosen])
+                marks = {proposal.id: {"accepted": True} for proposal in chosen}
+                write_proposals(folder, [p.model_copy(update=marks.get(p.id)) for p in proposals])
+    return count
 
 
 def pushed_by_pipeline(folder: Path, manifest: Manifest) -> set[str]:

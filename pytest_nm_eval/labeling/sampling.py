@@ -16,7 +16,7 @@ from rapidfuzz import fuzz, process
 
 from pytest_nm_eval.analysis.grouping import Variant
 from pytest_nm_eval.analysis.precision import assess, once_each
-from pytest_nm_eval.corpus.sample import read_sample, write_sample
+from pytest_nm_eval.corpus.verdicts import read_sample, write_sample
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.labeling.questions import FindingInReview, Question

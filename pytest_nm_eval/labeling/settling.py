@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.labeling.queue import QuestionQueue
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark

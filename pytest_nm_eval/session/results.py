@@ -16,7 +16,7 @@ from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels, variants_named
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
-from pytest_nm_eval.corpus.sample import read_sample
+from pytest_nm_eval.corpus.verdicts import read_sample
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.storing import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.corpus.sample import read_sample
+from pytest_nm_eval.corpus.verdicts import read_sample
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.layers import prepare

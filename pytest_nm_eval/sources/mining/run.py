@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_nm_eval.corpus.accepting import accept_proposals
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels, read_manifest
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.model.call import AnswerCounts, ModelQuestion
