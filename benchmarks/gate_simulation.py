@@ -19,7 +19,7 @@ from typing import NamedTuple
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.analysis.gate.gate import Gate
-from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
+from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.rescore import RememberingGrader

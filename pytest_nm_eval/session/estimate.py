@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nm_eval.agents.no_model import Control, Recorded, Ruff, recording_name
 from pytest_nm_eval.analysis.compare import FEW_CASES
 from pytest_nm_eval.analysis.cost import cost_of
-from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
+from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.grouping import by_case, graded, group, variant_key
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.corpus.commits import GitCaseView

@@ -9,8 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
-from pytest_nm_eval.analysis.gate.regression import EARLY_STOP_LEVEL, RECALL_LEVEL, Limits
-from pytest_nm_eval.analysis.gate.verdict import NEED_JUDGED, ROUNDING, too_few_judged
+from pytest_nm_eval.analysis.gate.regression import Limits
+from pytest_nm_eval.analysis.gate.verdict import (
+    EARLY_STOP_LEVEL,
+    NEED_JUDGED,
+    RECALL_LEVEL,
+    ROUNDING,
+    too_few_judged,
+)
 from pytest_nm_eval.analysis.grouping import by_case
 from pytest_nm_eval.analysis.noise import noise_limit
 from pytest_nm_eval.analysis.scenarios import Counts, all_matched, counts_of, mean_noise

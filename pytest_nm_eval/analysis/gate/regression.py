@@ -6,7 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from pytest_nm_eval.analysis import stats
 from pytest_nm_eval.analysis.gate.baseline import NOT_RUN, Reference, UnfitBaselineError
-from pytest_nm_eval.analysis.gate.verdict import ROUNDING, AgainstBaseline, Failure
+from pytest_nm_eval.analysis.gate.verdict import (
+    FALSE_POSITIVE_LEVEL,
+    RECALL_LEVEL,
+    ROUNDING,
+    AgainstBaseline,
+    Failure,
+)
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.noise import UNJUDGED, too_noisy
 from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
@@ -23,10 +29,6 @@ from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.rescore import scored_alike
 from pytest_nm_eval.model.result import Result
 
-# Significance levels. Their sum, 5%, is the chance that an unchanged reviewer fails a run.
-RECALL_LEVEL = 0.04
-FALSE_POSITIVE_LEVEL = 0.008
-EARLY_STOP_LEVEL = 0.002
 # If the labels came from the baseline's findings, a run needs this share of its recall.
 _LEAST_FOUND_AGAIN = 1 / 3
 

@@ -16,6 +16,11 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 
+# Significance levels. Their sum, 5%, is the chance that an unchanged reviewer fails a run.
+RECALL_LEVEL = 0.04
+FALSE_POSITIVE_LEVEL = 0.008
+EARLY_STOP_LEVEL = 0.002
+
 FIGURES = (
     "recall",
     "exact_recall",

@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
-from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL
+from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.stats import (
     LEVEL,
     PairedSample,

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from pytest_nm_eval.analysis.gate.regression import RECALL_LEVEL as LEVEL
+from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL as LEVEL
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.analysis.stats import PairedSample, p_of_fall
 
