@@ -82,6 +82,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
         pool=pool,
         repos=corpus.repos,
         changed_paths=paths,
+        changed_lines=lines,
         recordings=recordings,
         code_fingerprint=code,
         strata=case.Strata(

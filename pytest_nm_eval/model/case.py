@@ -209,6 +209,7 @@ class Case(Record):
     # Where a linked case's commits are, besides the repository that holds it.
     repos: tuple[Path, ...] = ()
     changed_paths: tuple[str, ...]
+    changed_lines: int = 0
     # Keyed by the NAME in the candidate `recorded+NAME`.
     recordings: Mapping[str, Recording] = {}
     strata: Strata
