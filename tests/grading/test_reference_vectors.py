@@ -11,9 +11,12 @@ from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.score import COUNTS
 from pytest_nm_eval.parsers.answer import read_answer
 
-# These differ in how the input is read, on purpose. docs/grading.md lists the kinds.
+# These differ in how the input is read, on purpose. no-mistakes takes most for an empty review.
+# Prose, JSON that is empty, cut off or of the wrong shape, and a finding without a description.
 REFUSED = {12, 30, 31, 129, 130, 131, 132, 137, 138, 144, 146, 147, 152, 153, 182}
+# An unknown kind.
 REFUSED_GOLD = {183, 184}
+# A bare list, a fence, text around the JSON, a byte order mark, or a number given as text.
 READ_MORE_KINDLY = {135, 136, 139, 140, 141, 142, 148, 149, 150, 154, 156, 159, 160, 161, 169, 172}
 NULL_ITEM, DELIVERY_SCOPE, KIND_IN_CAPITALS = 145, 164, 185
 
