@@ -132,6 +132,8 @@ class Round(PipelineRecord):
     fix_summary: str = ""
     duration_ms: int = 0
     created_at: int = 0
+    # In a round that repairs a CI failure: whether the repair was pushed.
+    repair_published: bool = Field(default=True, exclude=True)
 
     # Provenance, which goes into the manifest and `config/` instead.
     starting_head_sha: str = Field("", exclude=True)

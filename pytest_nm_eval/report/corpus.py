@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, get_args
 from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.sets import SetSummary, short
 from pytest_nm_eval.corpus.check import CheckResult
-from pytest_nm_eval.corpus.prune import PrunePlan
 from pytest_nm_eval.labeling.planter import DroppedBug, PlantedBug
 from pytest_nm_eval.labeling.verifying import VerifiedGroup
 from pytest_nm_eval.model.command_result import ProposingResult
@@ -27,6 +26,7 @@ from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
 from pytest_nm_eval.sources.adding import Added
 from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
 from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
+from pytest_nm_eval.sources.pruning import PrunePlan
 from pytest_nm_eval.text import counted, one_line
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def import_blocks(result: NoMistakesImport) -> Iterator[Block]:
         f"and {counted(result.evaluations, 'evaluation')}."
     )
     if result.labels:
-        yield Paragraph(f"Added {counted(result.labels, 'label')} to cases that were already here.")
+        yield Paragraph(f"Updated {counted(result.labels, 'label')} of earlier imports.")
     if result.unchanged:
         yield Paragraph(f"Left {counted(result.unchanged, 'case')} unchanged.")
 

@@ -11,7 +11,6 @@ from pytest_nm_eval.corpus.check import Checked, Checker, CheckResult, Problem
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.git import git_version
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.prune import PrunePlan, plan_prune, prune
 from pytest_nm_eval.corpus.reading import chosen_kind, read_cases, recorded_findings
 from pytest_nm_eval.corpus.sets import Holdout, assign_holdout, sets_of, write_holdout
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
@@ -24,9 +23,10 @@ from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
-from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold, labels_by_a_person
+from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
 from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
 from pytest_nm_eval.sources.no_mistakes.importing import evaluations_in_place
+from pytest_nm_eval.sources.pruning import PrunePlan, plan_prune, prune
 from pytest_nm_eval.store.current import under_current_labels, under_grader
 from pytest_nm_eval.store.sqlite import Store
 
@@ -165,18 +165,13 @@ def prune_corpus(
     corpus: Corpus, store: Path, home: Home, max_cases: int | None, *, dry_run: bool
 ) -> PrunePlan:
     """Remove the oldest cases that nothing depends on, down to `max_cases` or the home's cap."""
-    cap = home.settings().max_cases if max_cases is None else max_cases
-
-    def plan() -> PrunePlan:
-        return plan_prune(corpus, holdout_of(corpus), cap, cases_in_use(store), labels_by_a_person)
-
     if dry_run:
-        return plan().model_copy(update={"dry_run": True})
+        return plan_prune(corpus, home, max_cases, cases_in_use(store), only_captured=False)
     refuse_no_mistakes_store(corpus, home.root)
     corpus.case_folders()  # a misspelt corpus must not be made
     with writing(corpus) as writer:
-        prune(writer, planned := plan())
-    return planned
+        plan = plan_prune(corpus, home, max_cases, cases_in_use(store), only_captured=False)
+        return prune(writer, plan)
 
 
 def cases_in_use(store: Path) -> set[str]:

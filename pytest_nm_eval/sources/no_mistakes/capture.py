@@ -1,10 +1,8 @@
 """Making cases of the review rounds in a home, and keeping their gold up to date."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field
@@ -12,8 +10,7 @@ from pydantic import Field
 from pytest_nm_eval.corpus.brief import REVIEW, Round
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
-from pytest_nm_eval.corpus.prune import plan_prune, prune, pruned_ids
-from pytest_nm_eval.corpus.reading import read_labels
+from pytest_nm_eval.corpus.reading import read_label_file, read_labels
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import write_json, write_text
@@ -21,46 +18,34 @@ from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.sources.no_mistakes.gold import (
-    INFERRED,
-    decision,
-    excluded_labels,
-    follow,
-    labels_by_a_person,
-    new_labels,
+    action_taken,
+    is_inferred,
     recorded_gold,
-    stored_labels,
+    update_gold,
     why_not_green,
 )
 from pytest_nm_eval.sources.no_mistakes.home import (
+    DatabaseCopy,
     Home,
-    PipelineHistory,
     PipelineRun,
-    Repo,
     database_copy,
-    holdout_of,
+    read_run,
 )
-from pytest_nm_eval.text import counted
+from pytest_nm_eval.sources.no_mistakes.masking import Mask
+from pytest_nm_eval.sources.pruning import plan_prune, prune, pruned_ids
 
 # A wrapper around the list of run ids, such as a progress bar.
 Watched = Callable[[list[str]], Iterable[str]]
-
-_PARKED = ("awaiting_approval", "fix_review")
-_EXPLANATIONS = {
-    "no-review-step": "it has no review step",
-    "no-review-rounds": "its review step has no rounds",
-    "no-findings-recorded": "no review round has an answer",
-    "parked-without-decision": "it is parked, waiting for a decision",
-    "no-provenance": "it was recorded without provenance",
-}
 
 
 class NothingToCaptureError(NmEvalError):
     """A run has no review that can be captured, which is no error under --all."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason, self.detail = reason, _EXPLANATIONS[reason]
-        super().__init__(f"no capturable review: {self.detail}")
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(f"no capturable review: {detail}")
+        self.reason, self.detail = reason, detail
 
 
 class SkippedRun(Record):
@@ -106,7 +91,7 @@ class Ingested(CommandResult):
 
 
 def capture_run(home: Home, corpus: Corpus, run_id: str) -> Captured:
-    with _capturing(home, corpus, run_id) as capture:
+    with _capturing(home, corpus) as capture, prefixed(f"run {run_id}"):
         capture.run(run_id)
     return capture.result
 
@@ -120,36 +105,34 @@ def capture_all(
 ) -> Captured:
     """Capture every run that can be, then prune the captured cases."""
     with _capturing(home, corpus) as capture:
-        capture.pruned, result = pruned_ids(corpus), capture.result
-        for run_id in watched(capture.history.run_ids()):
-            with capture.going_on(run_id):
-                capture.run(run_id)
-        with capture.going_on(None), prefixed("cannot prune"):
-            cap = home.settings().max_cases if max_cases is None else max_cases
-            holdout, in_use = holdout_of(corpus), cases_in_use()
-            plan = plan_prune(corpus, holdout, cap, in_use, labels_by_a_person, only_captured=True)
-            prune(capture.writer, plan)
-            result.pruned.extend(plan.removed)
-    return result
+        pruned = pruned_ids(corpus)
+        for run_id in watched(capture.run_ids()):
+            with capture.noting_errors(run_id):
+                capture.run(run_id, pruned)
+        with capture.noting_errors(None), prefixed("cannot prune"):
+            plan = plan_prune(corpus, home, max_cases, cases_in_use(), only_captured=True)
+            capture.result.pruned.extend(prune(capture.writer, plan).removed)
+    return capture.result
 
 
 def relabel(home: Home, corpus: Corpus, run_id: str | None, watched: Watched = iter) -> Relabeled:
     """Bring the gold of one run's cases up to date, or that of all captured cases."""
     refuse_no_mistakes_store(corpus, home.root)
     captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
+    wanted = captured_runs if run_id is None else {run_id}
     with _capturing(home, corpus) as capture:
-        known = [each for each in capture.history.run_ids() if each in captured_runs]
-        for each in watched(known if run_id is None else [run_id]):
-            with capture.going_on(each):
-                if run := capture.history.run(each):
-                    for round_ in run.review_rounds:
-                        capture.relabel(run, round_)
+        for each in watched([each for each in capture.run_ids() if each in wanted]):
+            with capture.noting_errors(each):
+                run = read_run(capture.state, each)
+                for round_ in run.rounds_of(REVIEW):
+                    if capture.writer.has_case(run.case_id(round_)):
+                        capture.round(run, round_)
     return Relabeled(**dict(capture.result))
 
 
 def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> Ingested:
     """Capture the run, and add each miss whose id is new to the case of its last round."""
-    with _capturing(home, corpus, run_id) as capture:
+    with _capturing(home, corpus) as capture, prefixed(f"run {run_id}"):
         run = capture.run(run_id)
         case_id = run.case_id(last := run.answered_rounds[-1])
         if problem := why_not_green(run, last):
@@ -157,13 +140,13 @@ def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> I
                 f"its review did not pass green: {problem}. "
                 f"To label it anyway, edit labels.json of the case {case_id}"
             )
-        added = capture.writer.add_labels(case_id, list(map(capture.history.mask.label, misses)))
+        added = capture.writer.add_labels(case_id, capture.mask.labels(misses))
     return Ingested(case_id=case_id, added=added, total=len(read_labels(corpus.cases / case_id)))
 
 
 @contextmanager
-def _capturing(home: Home, corpus: Corpus, run_id: str | None = None) -> Iterator["_Capture"]:
-    """Hold the corpus's lock and read the home. An error is said to be about `run_id`."""
+def _capturing(home: Home, corpus: Corpus) -> Iterator["_Capture"]:
+    """Hold the corpus's lock, and read the home's database as it is now."""
     refuse_no_mistakes_store(corpus, home.root)
     if not home.state.is_file():
         raise NmEvalError(
@@ -171,27 +154,19 @@ def _capturing(home: Home, corpus: Corpus, run_id: str | None = None) -> Iterato
             "Name the home with --nm-home or NM_HOME"
         )
     with writing(corpus) as writer, database_copy(home.state) as state:
-        capture = _Capture(writer, PipelineHistory(home, state))
-        try:
-            yield capture
-        except NmEvalError as error:
-            if run_id is None:
-                raise
-            made = len(capture.result.captured)
-            kept = f" ({counted(made, 'case')} captured before that, and kept)" if made else ""
-            raise NmEvalError(f"run {run_id}: {error}{kept}") from error
+        yield _Capture(writer, home, state)
 
 
-@dataclass
 class _Capture:
-    writer: CorpusWriter
-    history: PipelineHistory
-    # Cases that are not to come back, unless a person has judged their round since.
-    pruned: Container[str] = ()
-    result: Captured = field(default_factory=Captured)
+    def __init__(self, writer: CorpusWriter, home: Home, state: DatabaseCopy) -> None:
+        self.writer, self.home, self.state = writer, home, state
+        self.mask, self.result = Mask(home.root, state.rows("repos")), Captured()
+
+    def run_ids(self) -> list[str]:
+        return [row["id"] for row in self.state.rows("runs", "created_at, id")]
 
     @contextmanager
-    def going_on(self, run_id: str | None) -> Iterator[None]:
+    def noting_errors(self, run_id: str | None) -> Iterator[None]:
         """Note an error of the block in the result, instead of raising it."""
         try:
             yield
@@ -200,102 +175,83 @@ class _Capture:
         except NmEvalError as error:
             self.result.faults.append(RunFault(run_id=run_id, error=str(error)))
 
-    def run(self, run_id: str) -> PipelineRun:
+    def run(self, run_id: str, pruned: Container[str] = ()) -> PipelineRun:
         """Capture each round. The cases made before a refusal or an error stay."""
-        run = self.history.run(run_id)
-        if run is None:
-            raise NmEvalError(f"there is no such run in {self.history.home.state}")
-        if run.repo is None:
-            raise NmEvalError("its repository is no longer known to no-mistakes")
-        if not run.review.name:
-            raise NothingToCaptureError("no-review-step")
-        if not run.review_rounds:
-            raise NothingToCaptureError("no-review-rounds")
+        run = read_run(self.state, run_id)
+        if not run.step(REVIEW).name:
+            raise NothingToCaptureError("no-review-step", "it has no review step")
+        if not run.rounds_of(REVIEW):
+            raise NothingToCaptureError("no-review-rounds", "its review step has no rounds")
         if not run.answered_rounds:
-            raise NothingToCaptureError("no-findings-recorded")
+            raise NothingToCaptureError("no-findings-recorded", "no review round has an answer")
+        is_parked = run.step(REVIEW).status in ("awaiting_approval", "fix_review")
         for round_ in run.answered_rounds:
-            self._round(run, run.repo, round_)
+            if is_parked and not recorded_gold(run, round_):
+                detail = "it is parked, waiting for a decision"
+                raise NothingToCaptureError("parked-without-decision", detail)
+            if not round_.has_provenance:
+                raise NothingToCaptureError("no-provenance", "it was recorded without provenance")
+            self.round(run, round_, pruned)
         return run
 
-    def relabel(self, run: PipelineRun, round_: Round) -> None:
-        """Make the gold of the round's case follow the run. What a person put there stays."""
-        case_id = run.case_id(round_)
-        if not self.writer.has_case(case_id):
-            return
-        folder = self.writer.corpus.cases / case_id
-        changes = follow(self.writer, case_id, self._stored(case_id), inferred=False)
-        kept = list(dict.fromkeys(labels_by_a_person(folder)))
-        gold = kept + new_labels(kept + excluded_labels(folder), recorded_gold(run, round_))
-        if differs := Counter(gold) != Counter(read_labels(folder)):
-            self.writer.write_labels(case_id, gold)
-        (self.result.relabeled if changes or differs else self.result.unchanged).append(case_id)
-
-    def _stored(self, case_id: str) -> list[Gold]:
-        """Ingested misses and rulings are not in the pipeline's database, only in these labels."""
-        return stored_labels(self.history.home.corpus.cases / case_id, self.history.mask)
-
-    def _round(self, run: PipelineRun, repo: Repo, round_: Round) -> None:
-        case_id, gold = run.case_id(round_), recorded_gold(run, round_)
-        if run.review.status in _PARKED and not gold:
-            raise NothingToCaptureError("parked-without-decision")
-        if not round_.has_provenance:
-            raise NothingToCaptureError("no-provenance")
-        # An existing case needs no gate repository, which may have dropped an old run's commits.
+    def round(self, run: PipelineRun, round_: Round, pruned: Container[str] = ()) -> None:
+        """Update or make the round's case. A pruned one returns only if a person has judged it."""
+        case_id, gold = run.case_id(round_), self.mask.labels(recorded_gold(run, round_))
+        # Ingested misses and rulings are not in the pipeline's database, only in these labels.
+        theirs = self.mask.labels(read_label_file(self.home.corpus.cases / case_id, "labels.json"))
         if self.writer.has_case(case_id):
-            self.relabel(run, round_)
-            return
-        stored = self._stored(case_id)
-        is_judged = any(one.adjudication or one.source not in INFERRED for one in gold + stored)
-        if case_id not in self.pruned or is_judged:
-            self._new_case(run, repo, round_, gold)
+            changes = update_gold(self.writer.corpus.cases / case_id, theirs, gold)
+            (self.result.relabeled if changes else self.result.unchanged).append(case_id)
+        elif case_id not in pruned or not all(map(is_inferred, gold + theirs)):
+            with prefixed(f"round {round_.round}"):
+                self._new_case(run, round_, gold, theirs)
             self.result.captured.append(case_id)
-            follow(self.writer, case_id, stored, inferred=False)
 
-    def _new_case(self, run: PipelineRun, repo: Repo, round_: Round, gold: list[Gold]) -> None:
-        gate = Git(self.history.home.root.absolute() / "repos" / f"{repo.id}.git")
-        if not gate.git_dir.is_dir():
+    def _new_case(
+        self, run: PipelineRun, round_: Round, gold: list[Gold], theirs: list[Gold]
+    ) -> None:
+        gate = Git(self.home.root.absolute() / "repos" / f"{run.repo_id}.git")
+        if run.upstream_url is None or not gate.git_dir.is_dir():
             raise NmEvalError(f"its gate repository {gate.git_dir} is missing")
-        where = f"round {round_.round}"
-        with prefixed(where):
-            commits = _commits(gate, run, round_)
+        commits = _commits(gate, run, round_)
         changes = gate.changes(commits["base_sha"], commits["reviewed_head_sha"])
         fields = {
-            **run.row.model_dump(),
+            **self.mask.record(run.as_stored()),
             **commits,
             "version": MANIFEST_VERSION,
             "id": run.case_id(round_),
-            "source_run_id": run.row.id,
+            "source_run_id": run.id,
             "source_round_id": round_.id,
             "captured_at": int(time.time()),
-            "repo_fingerprint": repo_fingerprint(repo.upstream_url),
-            "default_branch": repo.default_branch,
+            "repo_fingerprint": repo_fingerprint(run.upstream_url),
+            "default_branch": run.default_branch,
             "changed_files": len(changes),
             "changed_lines": sum(changes.values()),
         }
         configs = {"global": round_.global_config_yaml, "repo-config": round_.repo_config_yaml}
         originals = {
-            "run": run.row.as_stored(),
+            "run": run.as_stored(),
             "steps": [each.as_stored() for each in run.steps],
             "rounds": [each.as_stored() for each in run.rounds],
             "round": round_.as_stored(),
-            "decision": decision(run.review, round_),
+            "decision": _decision(run, round_),
             "baseline": _baseline(run, round_),
             "changed-files": list(changes),
             "invocations": [each.as_stored() for each in run.invocations],
         }
-        with self.writer.new_case(Manifest.read(fields, where), gold, gate) as folder:
+        with self.writer.new_case(Manifest.read(fields, "its manifest"), gold, gate) as folder:
             for name, text in configs.items():
-                masked = self.history.mask.config(text, f"the {name}.yaml of {where}")
-                write_text(folder / f"config/{name}.yaml", masked)
+                write_text(folder / f"config/{name}.yaml", self.mask.config(text, f"{name}.yaml"))
             for name, content in originals.items():
-                write_json(folder / f"original/{name}.json", content)
+                write_json(folder / f"original/{name}.json", self.mask.record(content))
+            update_gold(folder, theirs, gold)
 
 
 def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:
     """The manifest's commit ids, by key."""
     commits = {
-        "reviewed_head_sha": round_.reviewed_head_sha.strip() or run.row.head_sha,
-        "head_sha": run.row.head_sha,
+        "reviewed_head_sha": round_.reviewed_head_sha.strip() or run.head_sha,
+        "head_sha": run.head_sha,
         "trusted_config_sha": round_.trusted_config_sha,
     }
     for name, sha in commits.items():
@@ -303,19 +259,31 @@ def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:
             raise NmEvalError(f"the gate repository lacks {name} {sha}")
         commits[name] = commit
     base = gate.merge_base(commits["reviewed_head_sha"], commits["trusted_config_sha"])
-    if (base := base or gate.commit(run.row.base_sha)) is None:
+    if (base := base or gate.commit(run.base_sha)) is None:
         raise NmEvalError("its change has no base in the gate repository")
     return {**commits, "base_sha": base, "starting_head_sha": round_.starting_head_sha.strip()}
 
 
+def _decision(run: PipelineRun, round_: Round) -> dict[str, Any]:
+    decision = {
+        "action": action_taken(run, round_),
+        "selection_source": round_.selection_source,
+        "selected_finding_ids": round_.selected_ids(),
+        "has_user_findings": bool(round_.user_findings_json.strip()),
+    }
+    return {key: value for key, value in decision.items() if value not in ("", [])}
+
+
 def _baseline(run: PipelineRun, round_: Round) -> dict[str, Any]:
+    """What the round's review cost. Its tokens count only if every call reported all of them."""
     own = [(REVIEW, round_.round, purpose) for purpose in (REVIEW, "review-coverage")]
     calls = [call for call in run.invocations if (call.step_name, call.round, call.purpose) in own]
-    usages = [usage for call in calls if (usage := call.usage)]
-    reported = bool(calls) and len(usages) == len(calls)
-    counts = ("input_tokens", "output_tokens", "cache_read_tokens", "fresh_input_tokens")
+    names = ("input_tokens", "output_tokens", "cache_read_tokens")
+    counts = [{name: getattr(call, f"delta_{name}") for name in names} for call in calls]
+    is_reported = bool(calls) and all(None not in each.values() for each in counts)
+    usages = [Usage.read(each, "an agent's call") for each in counts if is_reported]
     return {
-        **{name: sum(getattr(u, name) for u in usages) if reported else 0 for name in counts},
+        **{name: sum(getattr(u, name) for u in usages) for name in (*names, "fresh_input_tokens")},
         "duration_ms": sum(call.duration_ms for call in calls),
-        "tokens_reported": reported,
+        "tokens_reported": is_reported,
     }

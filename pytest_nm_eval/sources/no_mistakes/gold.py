@@ -1,10 +1,13 @@
 """The gold of a captured case: what was decided about its round, and the labels in the home."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from pytest_nm_eval.corpus.brief import (
+    FIX_TRIGGERS,
     REVIEW,
     Round,
     RoundFinding,
@@ -14,83 +17,54 @@ from pytest_nm_eval.corpus.brief import (
 )
 from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
-from pytest_nm_eval.corpus.writing import CorpusWriter, has_completed, labels_json, labels_not_in
+from pytest_nm_eval.corpus.writing import has_completed, labels_json, labels_not_in
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json, write_json
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Remark, plain_path
+from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Kind, Wording
-from pytest_nm_eval.sources.no_mistakes.ci_failures import CI_MISS
-from pytest_nm_eval.sources.no_mistakes.home import PipelineRun, PipelineStep
-from pytest_nm_eval.sources.no_mistakes.masking import Mask
+from pytest_nm_eval.sources.no_mistakes.home import PipelineRun
 from pytest_nm_eval.text import counted, one_line
 
-USER_FIX = "recorded-user-fix"
-USER_ADDED = "recorded-user-added"
-AUTO_FIX_MERGED = "recorded-auto-fix-merged"
-SHIPPED_UNFIXED = "recorded-shipped-unfixed"
-POST_PR_MISS = "recorded-post-pr-miss"
-
-# Sources of labels that are inferred from a merge alone, and removed if the merge is undone.
-INFERRED = (AUTO_FIX_MERGED, SHIPPED_UNFIXED)
-_RECORDED_FIELDS = {*Remark.model_fields, "kind", "source"}
+# The `source` of each label that no-mistakes makes, and the kind that it gives that label.
+_USER_FIX = "recorded-user-fix"
+_USER_ADDED = "recorded-user-added"
+_AUTO_FIX_MERGED = "recorded-auto-fix-merged"
+_SHIPPED_UNFIXED = "recorded-shipped-unfixed"
+_POST_PR_MISS = "recorded-post-pr-miss"
+_CI_MISS = "recorded-ci-false-negative"
+_KINDS: dict[str, Kind] = {
+    _USER_FIX: "true-positive",
+    _USER_ADDED: "false-negative",
+    _AUTO_FIX_MERGED: "true-positive",
+    _SHIPPED_UNFIXED: "false-positive",
+    _POST_PR_MISS: "false-negative",
+    _CI_MISS: "false-negative",
+}
+# The CI failures that count. No review could find a provider's outage or a merge conflict.
+_DEFECTS = ("ci-check", "ci-review-bot")
 # The similarity (0 to 100) at which findings are one issue, as each round rewords them.
 _SAME_ISSUE = 65
 # A miss may be pasted from a review, whose findings have keys that mean nothing in gold.
 _DROPPED_KEYS = ("action", "review_scope", "user_instructions", "category", "requires_human_review")
-# The home's labels as last seen, so that one that was removed here or there does not come back.
+# The home's labels as last seen, so that one that was removed here does not come back.
 _SEEN = "original/imported-labels.json"
-KINDS: dict[str, Kind] = {
-    USER_FIX: "true-positive",
-    USER_ADDED: "false-negative",
-    AUTO_FIX_MERGED: "true-positive",
-    SHIPPED_UNFIXED: "false-positive",
-    POST_PR_MISS: "false-negative",
-    CI_MISS: "false-negative",
-}
-
-
-def decision(step: PipelineStep, round_: Round) -> dict[str, Any]:
-    """The content of `original/decision.json`."""
-    selection = {
-        "selection_source": round_.selection_source,
-        "selected_finding_ids": round_.selected_ids(),
-    }
-    return {
-        "action": _action(step, round_),
-        **{key: value for key, value in selection.items() if value},
-        "has_user_findings": bool(round_.user_findings_json.strip()),
-    }
 
 
 def recorded_gold(run: PipelineRun, round_: Round) -> list[Gold]:
     """The round's gold, in the order of no-mistakes, with each id labeled once."""
-    gold, seen = [], set()
-    for finding, source in _judged(run, round_):
-        if finding.key not in seen and (finding.key or finding.description.strip()):
-            gold.append(finding.as_gold(KINDS[source], source))
-        if finding.key:
-            seen.add(finding.key)
-    misses = (miss for time, miss in run.ci_misses if _last_round_by(run, time) is round_)
-    return gold + (labels_not_in(gold, misses) if not why_not_green(run, round_) else [])
+    gold: list[Gold] = []
+    for finding, source in _decided_findings(run, round_):
+        is_labeled = finding.key and any(finding.key == label.id.strip() for label in gold)
+        if not is_labeled and (finding.key or finding.description.strip()):
+            gold.append(finding.as_gold(_KINDS[source], source))
+    misses = () if why_not_green(run, round_) else _fixed_ci_failures(run, round_)
+    return gold + labels_not_in(gold, misses)
 
 
-def why_not_green(run: PipelineRun, round_: Round) -> str | None:
-    """Why the round cannot be said to have let a bug through, if it cannot."""
-    findings = parse_findings(round_.findings_json)
-    if run.review.status != "completed":
-        return f"the step is {run.review.status}, not completed"
-    if findings is None:
-        return "the answer of its last round cannot be read"
-    return "its last round has a blocking finding" if any(f.blocks for f in findings) else None
-
-
-def _last_round_by(run: PipelineRun, time: int) -> Round | None:
-    """The last round up to `time`. Later rounds saw the repair, so could not find the bug."""
-    return max(run.answered_rounds, key=lambda r: (r.created_at <= time, r.round), default=None)
-
-
-def _action(step: PipelineStep, round_: Round) -> str:
+def action_taken(run: PipelineRun, round_: Round) -> str:
+    """What was decided about the round: fix, skip, abort, approve or unknown."""
+    step = run.step(REVIEW)
     if round_.selected_ids():
         return "fix"
     if step.status == "skipped":
@@ -102,139 +76,159 @@ def _action(step: PipelineStep, round_: Round) -> str:
     return "unknown"
 
 
-def _judged(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFinding, str]]:
-    chooser, merged = round_.selection_source.strip(), run.row.pr_state == "merged"
+def why_not_green(run: PipelineRun, round_: Round) -> str | None:
+    """Why the round cannot be said to have let a bug through, if it cannot."""
+    if (status := run.step(REVIEW).status) != "completed":
+        return f"the step is {status}, not completed"
+    if (findings := parse_findings(round_.findings_json)) is None:
+        return "the answer of its last round cannot be read"
+    return "its last round has a blocking finding" if any(f.blocks for f in findings) else None
+
+
+def _decided_findings(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFinding, str]]:
+    """Each finding that becomes a label, with that label's source."""
+    chooser, merged = round_.selection_source.strip(), run.pr_state == "merged"
     if chooser == "user":
-        yield from ((f, USER_FIX) for f in round_.selected() if f.source != "user")
+        yield from ((f, _USER_FIX) for f in round_.selected() if f.source != "user")
     elif chooser == "auto_fix" and merged:
-        yield from ((f, AUTO_FIX_MERGED) for f in round_.selected())
-    yield from ((f, USER_ADDED) for f in round_.user_findings() if f.source == "user")
-    if merged and (chooser or _action(run.review, round_) in ("fix", "skip", "approve")):
+        yield from ((f, _AUTO_FIX_MERGED) for f in round_.selected())
+    yield from ((f, _USER_ADDED) for f in round_.user_findings() if f.source == "user")
+    if merged and (chooser or action_taken(run, round_) in ("fix", "skip", "approve")):
         selected = {selected_id.strip() for selected_id in round_.selected_ids()}
-        later = [f for r in run.review_rounds if r.round > round_.round for f in r.selected()]
         for finding in round_.raised():
             is_left = finding.key and finding.key not in selected and finding.action != "no-op"
-            # A finding that a later round fixed was not shipped, although no-mistakes says so.
-            if is_left and not any(_same_issue(finding, fixed) for fixed in later):
-                yield finding, SHIPPED_UNFIXED
+            if is_left and not _is_fixed_later(finding, round_, run.rounds_of(REVIEW)):
+                yield finding, _SHIPPED_UNFIXED
 
 
-def labels_by_a_person(folder: Path) -> list[Gold]:
-    """A case's labels, less those that were inferred from a merge and not touched since."""
+def _is_fixed_later(issue: Gold | RoundFinding, own: Round, reviews: Sequence[Round]) -> bool:
+    """Whether a later round fixed the issue. no-mistakes overlooks that, and calls it false."""
+    from rapidfuzz import fuzz, utils
+
+    fixed = (finding for r in reviews if r.round > own.round for finding in r.selected())
+    texts = (f.description for f in fixed if plain_path(f.file) == plain_path(issue.file))
+    tidy = utils.default_process
+    return any(fuzz.token_set_ratio(tidy(issue.description), tidy(t)) >= _SAME_ISSUE for t in texts)
+
+
+def _fixed_ci_failures(run: PipelineRun, round_: Round) -> Iterator[Gold]:
+    """A miss for each defect that CI found after this review round, and that the run fixed."""
+    step = run.step("ci")
+    passed = run.status == step.status == "completed" and run.ci_ready_at
+    if not passed or run.ci_ready_no_ci or step.override_reason:
+        return
+    for failed, repair in pairwise(run.rounds_of("ci")):
+        # Only the last review before the failure missed it, since later ones saw the repair.
+        earlier = [r for r in run.answered_rounds if r.created_at <= failed.created_at]
+        is_missed = [round_] == (earlier or run.answered_rounds)[-1:]
+        is_repaired = repair.trigger in FIX_TRIGGERS and repair.repair_published
+        if is_missed and is_repaired and failed.selection_source in ("auto_fix", "user"):
+            yield from (_ci_miss(f) for f in failed.selected() if f.category in _DEFECTS)
+
+
+def _ci_miss(finding: RoundFinding) -> Gold:
+    miss = finding.as_gold(_KINDS[_CI_MISS], _CI_MISS)
+    parts = (finding.category, finding.check_id, finding.check, finding.file, str(finding.line))
+    identity = "\0".join(part.strip() for part in (*parts, finding.description))
+    # The id that no-mistakes gives it, so that a capture and an import make one label of it.
+    name = f"ci-fn-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    severity = miss.severity if miss.severity in SEVERITIES else "error"
+    return miss.model_copy(update={"id": name, "severity": severity, "action": ""})
+
+
+def is_inferred(label: Gold) -> bool:
+    """Whether the label follows from a merge alone, so that it goes if the merge is undone."""
+    return label.source in (_AUTO_FIX_MERGED, _SHIPPED_UNFIXED) and not label.adjudication
+
+
+def labels_by_a_person(folder: Path, gold: Iterable[Gold]) -> list[Gold]:
+    """These labels of the case in `folder`, less those that are inferred and were never edited."""
     recorded = read_round(folder)
     findings = [*recorded.raised(), *recorded.user_findings()]
 
-    def is_inferred(label: Gold) -> bool:
-        if label.source not in INFERRED or label.kind != KINDS[label.source]:
-            return False
-        same_id = [finding for finding in findings if finding.key == label.id.strip()]
-        origins = [finding.as_gold(label.kind, label.source) for finding in same_id]
-        return label in origins if origins else label.to_json().keys() <= _RECORDED_FIELDS
+    def is_unedited(label: Gold) -> bool:
+        kind, same_id = _KINDS[label.source], [f for f in findings if f.key == label.id.strip()]
+        as_made = [finding.as_gold(kind, label.source) for finding in same_id]
+        # If the round lacks the finding, only a changed kind or an added key shows an edit.
+        bare = Gold(**label.model_dump(include={*Remark.model_fields, "source"}), kind=kind)
+        return label in (as_made or [bare])
 
-    return [label for label in read_labels(folder) if not is_inferred(label)]
-
-
-def new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
-    """The offered labels whose id is not there yet, and whose finding no one has judged here."""
-    own = [label for label in present if label.source not in KINDS]
-    wordings: list[Gold | Wording] = [*own, *(w for label in present for w in label.same_as)]
-    judged = {(plain_path(wording.file), wording.description) for wording in wordings}
-    unjudged = (one for one in offered if (plain_path(one.file), one.description) not in judged)
-    return labels_not_in(present, unjudged)
+    return [label for label in gold if not (is_inferred(label) and is_unedited(label))]
 
 
-def stored_labels(folder: Path, mask: Mask) -> list[Gold]:
-    """The labels of a case in the home, masked, with those that a person excluded."""
-    return list(map(mask.label, read_label_file(folder, "labels.json")))
+def _wrong_false_positives(folder: Path, gold: Sequence[Gold]) -> list[Gold]:
+    """The unedited labels that say "shipped unfixed" of a finding that a later round fixed."""
+    own, reviews = read_round(folder), read_review_rounds(folder)
+    kept = labels_by_a_person(folder, gold)
+    shipped = (one for one in gold if one.source == _SHIPPED_UNFIXED and one not in kept)
+    return [label for label in shipped if _is_fixed_later(label, own, reviews)]
 
 
-def excluded_labels(folder: Path) -> list[Gold]:
-    """The labels of our case that a person excluded in no-mistakes."""
-    return [label for label in read_label_file(folder, _SEEN) if label.is_excluded]
+def update_gold(folder: Path, theirs: Sequence[Gold], recorded: Sequence[Gold] | None) -> int:
+    """Bring a case's labels up to date, and count those that changed. A person's edits stay.
 
-
-def remember(folder: Path, case_id: str, stored: Sequence[Gold]) -> None:
-    if stored and tuple(stored) != read_label_file(folder, _SEEN):
-        write_json(case_file(folder, _SEEN), labels_json(stored, case_id))
-
-
-def follow(
-    writer: CorpusWriter, case_id: str, stored: Sequence[Gold], *, inferred: bool = True
-) -> int:
-    """Give a case the labels and rulings that are new in the home, and count them. Edits stay.
-
-    Without `inferred`, those that follow from a merge alone are left for the caller to derive.
+    `theirs` are the case's labels in the home. `recorded` is the gold that follows from its run,
+    and replaces the inferred labels. With None, those of the home are taken instead.
     """
-    folder = writer.corpus.cases / case_id
-    seen, present = read_label_file(folder, _SEEN), read_labels(folder)
-    news = [label for label in stored if label not in seen]
+    present, seen = read_labels(folder), read_label_file(folder, _SEEN)
+    offered = [label for label in theirs if label not in seen]
     before = {_name(label): label for label in seen}
-    rulings = {_name(label): label for label in news if label.adjudication}
-    ruled = [_ruled(one, before.get(_name(one)), rulings.get(_name(one))) for one in present]
-    wanted = (one for one in news if inferred or one.adjudication or one.source not in INFERRED)
-    added = new_labels(ruled, (label for label in wanted if not label.is_excluded))
-    if changes := len(added) + len(set(ruled) - set(present)):
-        writer.write_labels(case_id, [label for label in ruled if not label.is_excluded] + added)
-    remember(folder, case_id, stored)
-    return changes
-
-
-def _ruled(label: Gold, before: Gold | None, ruling: Gold | None) -> Gold:
-    """The label under a new ruling, unless a person has decided its kind here."""
-    given = before.kind if before and before.adjudication else KINDS.get(label.source)
-    if ruling is None or (label != before and label.kind != given):
-        return label
-    return label.model_copy(update={"kind": ruling.kind, "adjudication": ruling.adjudication})
+    rulings = {_name(label): label for label in offered if label.adjudication}
+    gold = [_ruled(one, before.get(_name(one)), rulings.get(_name(one))) for one in present]
+    if recorded is not None:
+        gold = labels_by_a_person(folder, dict.fromkeys(gold))
+        offered = [*(label for label in offered if not is_inferred(label)), *recorded]
+    excluded = [label for label in theirs or seen if label.is_excluded]
+    gold += _new_labels(gold + excluded, offered)
+    wrong = _wrong_false_positives(folder, gold)
+    gold = [label for label in gold if not (label.is_excluded or label in wrong)]
+    old, new = Counter(present), Counter(gold)
+    if old != new:
+        write_json(case_file(folder, "labels.json"), labels_json(gold, folder.name))
+    if theirs and tuple(theirs) != seen:
+        write_json(case_file(folder, _SEEN), labels_json(theirs, folder.name))
+    return len({_name(label) for label in (old - new) + (new - old)})
 
 
 def _name(label: Gold) -> str:
     return label.id.strip() or f"{label.place} {label.description}"
 
 
-def doubtful_gold(case: Case) -> list[str]:
+def _ruled(label: Gold, before: Gold | None, ruling: Gold | None) -> Gold:
+    """The label under a new ruling in the home, unless a person has decided its kind here."""
+    given = before.kind if before and before.adjudication else _KINDS.get(label.source)
+    if ruling is None or (label != before and label.kind != given):
+        return label
+    return label.model_copy(update={"kind": ruling.kind, "adjudication": ruling.adjudication})
+
+
+def _new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
+    """The offered labels whose id is not there yet, and whose finding no one has judged here."""
+    own = [label for label in present if label.source not in _KINDS]
+    wordings: list[Gold | Wording] = [*own, *(w for label in present for w in label.same_as)]
+    judged = {(plain_path(wording.file), wording.description) for wording in wordings}
+    unjudged = (one for one in offered if (plain_path(one.file), one.description) not in judged)
+    return labels_not_in(present, unjudged)
+
+
+def doubtful_gold(case: Case) -> Iterator[str]:
     """Warnings about a captured case's gold; none for a case from elsewhere."""
     round_id = case.manifest.source_round_id
-    reviews = read_review_rounds(case.folder) if round_id else []
-    if (own := next((r for r in reviews if r.id == round_id), None)) is None:
-        return []
-    if own is not reviews[-1]:
-        return list(fixed_later(case.folder))
-    completed = has_completed(case.folder, REVIEW)
-    return list(_unnoticed_approval(case.gold, own)) if completed else []
-
-
-def fixed_later(folder: Path) -> Iterator[str]:
-    """A warning for each false positive of no-mistakes that a later round fixed."""
-    own = read_round(folder).round
-    later = [round_ for round_ in read_review_rounds(folder) if round_.round > own]
-    fixed = [(round_.round, finding) for round_ in later for finding in round_.selected()]
-    for label in read_labels(folder):
-        if label.source != SHIPPED_UNFIXED or label.is_true_issue or label.adjudication:
-            continue
-        if number := next((n for n, finding in fixed if _same_issue(label, finding)), None):
-            yield (
-                f"gold {one_line(label.id, 40)!r} is a false positive because it shipped unfixed, "
-                f"but round {number} selected the same issue for fixing; "
-                "`nm-eval relabel` takes such labels out of an imported corpus"
-            )
-
-
-def _same_issue(one: Gold | RoundFinding, other: RoundFinding) -> bool:
-    from rapidfuzz import fuzz, utils
-
-    texts = map(utils.default_process, (one.description, other.description))
-    is_same_file = plain_path(one.file) == plain_path(other.file)
-    return is_same_file and fuzz.token_set_ratio(*texts) >= _SAME_ISSUE
-
-
-def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:
-    raised = last.raised()
-    noticed = any(finding.asks_user for finding in raised)
-    if noticed or last.selection_source.strip() or last.selected_ids():
+    if not (reviews := read_review_rounds(case.folder) if round_id else []):
         return
-    known = {label.id.strip() for label in gold} | {label.description for label in gold}
-    known |= {wording.description for label in gold for wording in label.same_as}
-    left = [f for f in raised if f.blocks and f.action != "no-op"]
+    for label in _wrong_false_positives(case.folder, read_labels(case.folder)):
+        yield (
+            f"gold {one_line(label.id, 40)!r} is a false positive, but a later round fixed the "
+            "same issue; `nm-eval import no-mistakes` and `relabel` take such labels out"
+        )
+    last = reviews[-1]
+    asks_user = any(finding.asks_user for finding in last.raised())
+    is_decided = asks_user or last.selection_source.strip() or last.selected_ids()
+    if last.id != round_id or is_decided or not has_completed(case.folder, REVIEW):
+        return
+    known = {text for label in case.gold for text in (label.id.strip(), label.description)}
+    known |= {wording.description for label in case.gold for wording in label.same_as}
+    left = [f for f in last.raised() if f.blocks and f.action != "no-op"]
     if unjudged := [f for f in left if not {f.key or None, f.description} & known]:
         yield (
             f"the review was approved with {counted(len(unjudged), 'finding')} left unfixed, "
@@ -246,16 +240,13 @@ def _unnoticed_approval(gold: Sequence[Gold], last: Round) -> Iterator[str]:
 def parse_miss(text: str, where: object) -> Gold:
     """The label for a miss that is given as JSON."""
     data = parse_json(text.removeprefix("\ufeff"), where)
-    if not isinstance(data, dict):
-        raise NmEvalError(f'{where}: should be an object with an "id" and a "description"')
     fields = {
         key.strip().lower(): value.strip() if isinstance(value, str) else value
-        for key, value in data.items()
+        for key, value in (data.items() if isinstance(data, dict) else ())
         if key.strip().lower() not in _DROPPED_KEYS
     }
-    fields |= {"kind": KINDS[POST_PR_MISS], "source": POST_PR_MISS}
+    fields |= {"kind": _KINDS[_POST_PR_MISS], "source": _POST_PR_MISS}
     miss = Gold.read({**fields, "severity": fields.get("severity") or "error"}, where)
-    for name in ("id", "description"):
-        if not getattr(miss, name):
-            raise NmEvalError(f"{where}: {name}: is required")
+    if not (miss.id and miss.description):
+        raise NmEvalError(f'{where}: should be an object with an "id" and a "description"')
     return miss

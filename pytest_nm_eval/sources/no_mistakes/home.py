@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round, parse_config
 from pytest_nm_eval.corpus.layout import Corpus
@@ -17,16 +17,10 @@ from pytest_nm_eval.corpus.sets import Holdout, Pin, read_holdout
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, read_text, scratch_folder
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import TypedRecord, Word
-from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.ci_failures import fixed_failures
-from pytest_nm_eval.sources.no_mistakes.masking import Mask
 
 _COPY_TRIES = 20
 _WAL_HEADER_BYTES = 32
-
-_Record = TypeVar("_Record", bound=PipelineRecord)
 
 
 class EvalSettings(TypedRecord):
@@ -50,48 +44,29 @@ class Home:
     def corpus(self) -> Corpus:
         return Corpus(self.root / "eval")
 
-    def mask(self, state: "DatabaseCopy | None") -> Mask:
-        """The mask that also knows the home's own repositories."""
-        repos = state.rows("repos") if state else []
-        return Mask(
-            remotes=[repo.get(key) or "" for repo in repos for key in ("upstream_url", "fork_url")],
-            folders=[str(self.root.resolve()), *(repo.get("working_path") or "" for repo in repos)],
-        )
-
     def settings(self) -> EvalSettings:
         path = self.root / "config.yaml"
         config = parse_config(read_text(path), path) if path.exists() else {}
         return EvalSettings.read(config.get("eval") or {}, f"{path}: eval")
 
 
-class DatabaseCopy:
-    """The tables of a database whose columns differ from one release to the next."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        connection.execute("PRAGMA synchronous = OFF")
-        connection.row_factory, connection.text_factory = sqlite3.Row, bytes
-        self._connection = connection
+class DatabaseCopy(sqlite3.Connection):
+    """A database whose tables and columns differ from one release of no-mistakes to the next."""
 
     def rows(self, table: str, order: str = "1", **equal: str) -> list[dict[str, Any]]:
         """The rows in which the columns have these values; none if there is no such table."""
-        if not self._connection.execute(f"PRAGMA table_info({table})").fetchall():
+        if not self.execute(f"PRAGMA table_info({table})").fetchall():
             return []
         for column in equal:
-            # The index is made in our temporary copy, not in the database of no-mistakes.
-            self._connection.execute(
-                f"CREATE INDEX IF NOT EXISTS nm_eval_{table}_{column} ON {table} ({column})"
-            )
+            self.execute(f"CREATE INDEX IF NOT EXISTS our_{table}_{column} ON {table} ({column})")
         condition = " AND ".join(f"{column} = :{column}" for column in equal) or "1"
-        query = f"SELECT * FROM {table} WHERE {condition} ORDER BY {order}"
-        return [
-            {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in row.items()}
-            for row in map(dict, self._connection.execute(query, equal))
-        ]
+        found = self.execute(f"SELECT * FROM {table} WHERE {condition} ORDER BY {order}", equal)
+        return list(map(dict, found))
 
 
 @contextmanager
 def database_copy(path: Path) -> Iterator[DatabaseCopy]:
-    """A database as it is now, even while no-mistakes writes to it.
+    """A database as it is now, even while no-mistakes writes to it; empty if there is none.
 
     It is read from a copy: a read-only connection would still make files beside the database,
     and an immutable one would miss what is in the write-ahead log.
@@ -99,10 +74,14 @@ def database_copy(path: Path) -> Iterator[DatabaseCopy]:
     with scratch_folder() as folder:
         copy = Path(folder, path.name)
         with errors_naming(path):
-            _copy_between_checkpoints(path.resolve(), copy)
+            if path.exists():
+                _copy_between_checkpoints(path.resolve(), copy)
         try:
-            with closing(sqlite3.connect(copy)) as connection:
-                yield DatabaseCopy(connection)
+            with closing(DatabaseCopy(copy)) as database:
+                database.execute("PRAGMA synchronous = OFF")
+                database.row_factory = sqlite3.Row
+                database.text_factory = lambda data: data.decode(errors="replace")
+                yield database
         except sqlite3.Error as error:
             raise NmEvalError(f"{path}: cannot be read: {error}") from error
 
@@ -127,46 +106,19 @@ def _checkpoint_marks(path: Path, log: Path) -> tuple[int, int, bytes]:
     header = b""
     with suppress(FileNotFoundError), log.open("rb") as file:
         header = file.read(_WAL_HEADER_BYTES)
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size, header
-
-
-class RunRow(PipelineRecord):
-    """One push through the pipeline, with the keys of `original/run.json`."""
-
-    id: str
-    branch: str = ""
-    head_sha: str = ""
-    base_sha: str = ""
-    status: str = ""
-    intent: str = ""
-    intent_source: str = ""
-    no_mistakes_version: str = ""
-    no_mistakes_build_sha: str = ""
-    created_at: int = 0
-    updated_at: int = 0
-
-    repo_id: str = Field("", exclude=True)
-    pr_state: Word = Field("", exclude=True)
+    return path.stat().st_mtime_ns, path.stat().st_size, header
 
 
 class PipelineStep(PipelineRecord):
-    """One step of the pipeline."""
+    """One step of a run, with the keys of `original/steps.json`."""
 
     id: str = ""
-    name: str = Field("", validation_alias=AliasChoices("name", "step_name"))
+    name: str = Field("", validation_alias="step_name")
     status: str = ""
     findings_json: JsonText = ""
-    error: str = Field("", exclude=True)
     duration_ms: int | None = None
-
-
-class Repo(PipelineRecord):
-    """A repository behind the gate. Its URL is only ever stored as a fingerprint."""
-
-    id: str
-    upstream_url: str = ""
-    default_branch: str = ""
+    error: str = Field("", exclude=True)
+    override_reason: Word = Field("", exclude=True)
 
 
 class AgentCall(PipelineRecord):
@@ -182,84 +134,70 @@ class AgentCall(PipelineRecord):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     fresh_input_tokens: int | None = None
+    # What this call alone used, without the earlier calls of its session.
     delta_input_tokens: int | None = None
     delta_output_tokens: int | None = None
     delta_cache_read_tokens: int | None = None
     exit_status: str = ""
     failure_category: str | None = None
 
-    @property
-    def usage(self) -> Usage | None:
-        """What this call alone used; None unless the agent reported all of it."""
-        names = ("input_tokens", "output_tokens", "cache_read_tokens")
-        counts = {name: getattr(self, f"delta_{name}") for name in names}
-        return None if None in counts.values() else Usage.read(counts, "an agent's call")
 
+class PipelineRun(PipelineRecord):
+    """One push through the pipeline. The fields not excluded are those of `original/run.json`."""
 
-@dataclass(frozen=True)
-class PipelineRun:
-    """A run with all that belongs to it, its free text masked."""
+    id: str
+    branch: str = ""
+    head_sha: str = ""
+    base_sha: str = ""
+    status: str = ""
+    intent: str = ""
+    intent_source: str = ""
+    no_mistakes_version: str = ""
+    no_mistakes_build_sha: str = ""
+    created_at: int = 0
+    updated_at: int = 0
 
-    row: RunRow
-    repo: Repo | None
-    steps: list[PipelineStep]
-    rounds: list[Round]
-    invocations: list[AgentCall]
-    # The CI failures that were fixed, as pairs of the time reported and the label.
-    ci_misses: list[tuple[int, Gold]]
+    repo_id: str = Field("", exclude=True)
+    # None if no-mistakes no longer knows the repository.
+    upstream_url: str | None = Field(None, exclude=True)
+    default_branch: str = Field("", exclude=True)
+    pr_state: Word = Field("", exclude=True)
+    ci_ready_at: int = Field(0, exclude=True)
+    ci_ready_no_ci: bool = Field(default=False, exclude=True)
+    steps: list[PipelineStep] = Field(exclude=True)
+    rounds: list[Round] = Field(exclude=True)
+    invocations: list[AgentCall] = Field(exclude=True)
 
-    @property
-    def review(self) -> PipelineStep:
-        """The review step, or one without a name if the run has none."""
-        return next((step for step in self.steps if step.name == REVIEW), PipelineStep())
+    def step(self, name: str) -> PipelineStep:
+        """The step of this name, or an empty one if the run has none."""
+        return next((step for step in self.steps if step.name == name), PipelineStep())
 
-    @property
-    def review_rounds(self) -> list[Round]:
-        return [round_ for round_ in self.rounds if round_.step_name == REVIEW]
+    def rounds_of(self, step: str) -> list[Round]:
+        return [round_ for round_ in self.rounds if round_.step_name == step]
 
     @property
     def answered_rounds(self) -> list[Round]:
         """The review rounds in which the reviewer gave an answer."""
-        return [round_ for round_ in self.review_rounds if round_.findings_json.strip()]
+        return [round_ for round_ in self.rounds_of(REVIEW) if round_.findings_json.strip()]
 
     def case_id(self, round_: Round) -> str:
-        return f"{self.row.id}-{round_.id}"
+        return f"{self.id}-{round_.id}"
 
 
-class PipelineHistory:
-    """The pipeline's database as it was at one moment."""
-
-    def __init__(self, home: Home, state: DatabaseCopy) -> None:
-        self.home = home
-        self.mask = home.mask(state)
-        self._state = state
-
-    def run_ids(self) -> list[str]:
-        """Every run, oldest first."""
-        return [row["id"] for row in self._state.rows("runs", "created_at, id")]
-
-    def run(self, run_id: str) -> PipelineRun | None:
-        """The run with this id; None if there is none."""
-        rows = self._state.rows
-        if not (found := rows("runs", id=run_id)):
-            return None
-        (row,) = self._read(RunRow, found)
-        steps, rounds, misses = rows("step_results", "step_order", run_id=run_id), [], []
-        for step in steps:
-            own = rows("step_rounds", "round", step_result_id=step["id"])
-            rounds += [round_ | {"step_name": step["step_name"]} for round_ in own]
-            if step["step_name"] == "ci":
-                fixed = fixed_failures(found[0], step, own)
-                misses += [(time_, self.mask.label(miss)) for time_, miss in fixed]
-        calls = self._read(AgentCall, rows("agent_invocations", "started_at, id", run_id=run_id))
-        repo = next(iter(self._read(Repo, rows("repos", id=row.repo_id))), None)
-        return PipelineRun(
-            row, repo, self._read(PipelineStep, steps), self._read(Round, rounds), calls, misses
-        )
-
-    def _read(self, kind: type[_Record], rows: list[dict[str, Any]]) -> list[_Record]:
-        name = self.home.state.name
-        return [kind.read(self.mask.record(row), f"{name}: row {row.get('id')}") for row in rows]
+def read_run(state: DatabaseCopy, run_id: str) -> PipelineRun:
+    """The run with this id. Its text is not yet masked."""
+    if not (found := state.rows("runs", id=run_id)):
+        raise NmEvalError("the no-mistakes home has no such run")
+    repo = next(iter(state.rows("repos", id=found[0]["repo_id"])), {})
+    steps = state.rows("step_results", "step_order", run_id=run_id)
+    rounds = [
+        {**row, "step_name": step["step_name"]}
+        for step in steps
+        for row in state.rows("step_rounds", "round", step_result_id=step["id"])
+    ]
+    calls = state.rows("agent_invocations", "started_at, id", run_id=run_id)
+    fields = {**repo, **found[0], "steps": steps, "rounds": rounds, "invocations": calls}
+    return PipelineRun.read(fields, "state.sqlite")
 
 
 def holdout_of(corpus: Corpus) -> Holdout:
@@ -267,13 +205,9 @@ def holdout_of(corpus: Corpus) -> Holdout:
     if not corpus.belongs_to_no_mistakes:
         return read_holdout(corpus)
     size = Home(corpus.root.resolve().parent).settings().diversified_size
-    size = None if size and size < 0 else size
-    registry = corpus.root / "registry.sqlite"
-    if not registry.exists():
-        return Holdout(size=size)
-    with database_copy(registry) as database:
+    with database_copy(registry := corpus.root / "registry.sqlite") as database:
         rows = database.rows("diversified_pins")
     pins = [{key: row[key] for key in Pin.model_fields} for row in rows]
     for pin in pins:
         pin["stratum"] = dict(zip(Strata.model_fields, pin["stratum"].split("\0"), strict=False))
-    return Holdout.read({"size": size, "pins": pins}, registry)
+    return Holdout.read({"size": None if size and size < 0 else size, "pins": pins}, registry)

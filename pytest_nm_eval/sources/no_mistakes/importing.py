@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,7 +13,7 @@ from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
-from pytest_nm_eval.corpus.reading import left_out_keys, read_case
+from pytest_nm_eval.corpus.reading import left_out_keys, read_case, read_label_file
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
@@ -26,22 +26,19 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.gold import fixed_later, follow, remember, stored_labels
+from pytest_nm_eval.sources.no_mistakes.gold import update_gold
 from pytest_nm_eval.sources.no_mistakes.home import Home, database_copy, holdout_of
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.store.sqlite import Store
 
 _EVALUATIONS = "evals/*/*/repeat-*.json"
-
+# The keys that an evaluation of no-mistakes and our review have in common.
+_SHARED_KEYS = ("candidate", "cohort", "repeat", "started_at", "duration_ms", "model")
 _GRADER_VERSION = 1
-# no-mistakes gives reviewers another prompt, so their reviews must never pool with ours.
-_PROMPT = "no-mistakes"
-# A session id becomes a file name in the store and in `sessions/`, so it must be safe as one.
-_SESSION_ID = r"^[\w-]+$"
 
 
 class NoMistakesImport(CommandResult):
-    """What was new. `labels` counts those added or ruled on in cases that were already here."""
+    """What was new. `labels` counts those that changed in cases that were already here."""
 
     model_config = ConfigDict(frozen=False)
 
@@ -62,6 +59,22 @@ class NoMistakesImport(CommandResult):
             self.faults.append(f"{prefix}{error}")
 
 
+class _Evaluation(TypedRecord):
+    id: str
+    # It becomes a file name in the store and in `sessions/`, so it must be safe as one.
+    session_id: Annotated[str, Field(pattern=r"^[\w-]+$")]
+    candidate: str
+    status: Annotated[Literal["completed", "failed"], AnyCase]
+    error: str = ""
+    findings_json: str = ""
+    tokens_reported: bool = False
+
+
+class _Session(TypedRecord):
+    repeats: int = 1
+    case_ids: tuple[str, ...] = ()
+
+
 def import_eval_store(
     home: Home,
     corpus: Corpus,
@@ -78,10 +91,9 @@ def import_eval_store(
             f"{home.root} has no eval/cases/ folder. Name a no-mistakes home with --nm-home, "
             "or make cases from its runs with `nm-eval capture --all`"
         )
-    # The import needs the pipeline's database only to mask the names of its repositories.
-    with database_copy(home.state) if home.state.is_file() else nullcontext() as state:
-        mask = home.mask(state)
-    imported, evaluations = NoMistakesImport(), []
+    with database_copy(home.state) as state:
+        mask = Mask(home.root, state.rows("repos"))
+    imported, sessions = NoMistakesImport(), defaultdict(list)
     with Store(store) as results, writing(corpus) as writer:
         with imported.noting_faults("the pins were not copied: "):
             imported.pins = _copy_pins(writer, home)
@@ -91,35 +103,34 @@ def import_eval_store(
                 if not PathPrefixes(paths).touched_by(case.changed_paths):
                     continue
                 _import_case(writer, case, mask, imported)
-                warnings = [*left_out_keys(folder), *fixed_later(corpus.cases / case.id)]
-                imported.warnings += [f"case {case.id}: {text}" for text in warnings]
+                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
                 for path in sorted(folder.glob(_EVALUATIONS)):
                     with imported.noting_faults():
-                        evaluations.append(_read_evaluation(case, path, mask))
-        imported.evaluations = _store_evaluations(results, evaluations, home.corpus, corpus)
+                        result = _read_evaluation(case, mask.record(read_json(path)), path)
+                        sessions[result.review.run_id].append(result)
+        for _, session in sorted(sessions.items()):
+            imported.evaluations += _store_session(results, session, home, corpus)
     return imported
 
 
 def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMistakesImport) -> None:
-    """Copy a case with its commits, or else the labels that it has gained since the last import."""
-    folder, stored = case.folder, stored_labels(case.folder, mask)
+    """Copy a case with its commits, or else bring the labels of our copy up to date."""
+    folder, theirs = case.folder, mask.labels(read_label_file(case.folder, "labels.json"))
     if writer.has_case(case.id):
-        changes = follow(writer, case.id, stored)
+        changes = update_gold(writer.corpus.cases / case.id, theirs, None)
         imported.labels += changes
         imported.unchanged += not changes
         return
     if case.pool is None:
         raise NmEvalError("no-mistakes did not capture this case; copy it by hand")
     manifest = Manifest.read(mask.record(case.manifest.model_dump()), folder)
-    gold = [label for label in stored if not label.is_excluded]
+    gold = [label for label in theirs if not label.is_excluded]
     with writer.new_case(manifest, gold, Git(case.pool.absolute())) as copy:
-        for path in folder.glob("config/*.yaml"):
-            name = f"config/{path.name}"
-            write_text(copy / name, mask.config(read_text(case_file(folder, name)), path))
-        for path in folder.glob("original/*.json"):
-            name = f"original/{path.name}"
-            write_json(copy / name, _masked(read_json(case_file(folder, name)), mask))
-        remember(copy, case.id, stored)
+        for name in (f"config/{path.name}" for path in folder.glob("config/*.yaml")):
+            write_text(copy / name, mask.config(read_text(case_file(folder, name)), folder / name))
+        for name in (f"original/{path.name}" for path in folder.glob("original/*.json")):
+            write_json(copy / name, mask.record(read_json(case_file(folder, name))))
+        update_gold(copy, theirs, None)
     imported.cases += 1
 
 
@@ -131,105 +142,69 @@ def _copy_pins(writer: CorpusWriter, home: Home) -> int:
         return len(theirs.case_ids)
     # Pin only new cases: an unpinned case that is already here may have been used for tuning.
     arriving = {f.name for f in home.corpus.case_folders() if not writer.has_case(f.name)}
-    arriving -= ours.case_ids
-    if new := [pin for pin in theirs.pins if pin.case_id in arriving]:
+    if new := [pin for pin in theirs.pins if pin.case_id in arriving - ours.case_ids]:
         write_holdout(writer, ours.model_copy(update={"pins": (*ours.pins, *new)}))
     return len(new)
 
 
-def _masked(content: Any, mask: Mask) -> Any:
-    if isinstance(content, list):
-        return [_masked(item, mask) for item in content]
-    return mask.record(content) if isinstance(content, dict) else content
-
-
-class _Evaluation(TypedRecord):
-    id: str
-    session_id: Annotated[str, Field(pattern=_SESSION_ID)]
-    candidate: str
-    status: Annotated[Literal["completed", "failed"], AnyCase]
-    cohort: str = ""
-    repeat: int = 1
-    started_at: float = 0
-    error: str | None = None
-    findings_json: str = ""
-    tokens_reported: bool = False
-    duration_ms: int | None = None
-    model: str | None = None
-
-
-class _Session(TypedRecord):
-    repeats: int = 1
-    case_ids: tuple[str, ...] = ()
-
-
 def evaluations_in_place(cases: Sequence[Case]) -> list[Result]:
-    """What no-mistakes stored in these cases' folders, if they are in its home."""
+    """What no-mistakes stored in these cases' folders, if they are in its home. It is unmasked."""
     files = ((case, path) for case in cases for path in sorted(case.folder.glob(_EVALUATIONS)))
-    return [_read_evaluation(case, path, Mask()) for case, path in files]
+    return [_read_evaluation(case, read_json(path), path) for case, path in files]
 
 
-def _read_evaluation(case: Case, path: Path, mask: Mask) -> Result:
+def _read_evaluation(case: Case, data: Any, path: Path) -> Result:
     """One evaluation with the counts that it got then, under labels that it does not name."""
-    data = read_json(path)
-    evaluation = _Evaluation.read(mask.record(data) if isinstance(data, dict) else data, path)
-    named: dict[str, Any] = {"candidate": evaluation.candidate}
-    with suppress(NmEvalError):
-        parsed = Candidate.parse(evaluation.candidate)
-        named = {"candidate": parsed.name, "agent": parsed.agent, "effort": parsed.effort}
-        named["requested_model"] = parsed.model
+    evaluation = _Evaluation.read(data, path)
     raised = parse_findings(evaluation.findings_json)
     kept = (f.as_finding() for f in raised or () if f.review_scope != "pipeline-owned-delivery")
-    review = Review(
-        **evaluation.model_dump(include={"status", "repeat", "started_at", "duration_ms", "model"}),
-        **named,
-        review_id=evaluation.id,
-        run_id=evaluation.session_id,
-        case_id=case.id,
-        cohort=evaluation.cohort or Review.model_fields["cohort"].default,
-        prompt_fingerprint=_PROMPT,
-        code_fingerprint=case.code_fingerprint,
-        strata=case.strata,
-        findings=None if raised is None else tuple(kept),
-        error=evaluation.error and evaluation.error[: limits.TEXT_CHARACTERS],
-        error_kind="error" if evaluation.status == "failed" else None,
-        usage=Usage.read(data if evaluation.tokens_reported else {}, path),
-    )
+    fields = {
+        **{key: data[key] for key in _SHARED_KEYS if data.get(key) not in (None, "")},
+        "review_id": evaluation.id,
+        "run_id": evaluation.session_id,
+        "case_id": case.id,
+        # no-mistakes gives reviewers another prompt, so their reviews must never pool with ours.
+        "prompt_fingerprint": "no-mistakes",
+        "code_fingerprint": case.code_fingerprint,
+        "strata": case.strata,
+        "status": evaluation.status,
+        "findings": None if raised is None else tuple(kept),
+        "error": evaluation.error[: limits.TEXT_CHARACTERS] or None,
+        "error_kind": "error" if evaluation.status == "failed" else None,
+        "usage": Usage.read(data if evaluation.tokens_reported else {}, path),
+    }
+    with suppress(NmEvalError):  # a name that we cannot parse stays as it is
+        parsed = Candidate.parse(evaluation.candidate)
+        fields |= {"candidate": parsed.name, "agent": parsed.agent}
+        fields |= {"requested_model": parsed.model, "effort": parsed.effort}
     counts = {name: data[name] for name in COUNTS if data.get(name)}
-    return Result(review, None, Score.read({**counts, "grader_version": _GRADER_VERSION}, path))
+    score = Score.read({**counts, "grader_version": _GRADER_VERSION}, path)
+    return Result(Review.read(fields, path), None, score)
 
 
-def _store_evaluations(
-    store: Store, results: Iterable[Result], theirs: Corpus, ours: Corpus
-) -> int:
-    """Keep the results that the store lacks, with a run for each session; count them."""
-    sessions = defaultdict(list)
-    for result in sorted(results, key=lambda r: (r.review.run_id, r.review.review_id)):
-        sessions[result.review.run_id].append(result)
-    known_runs = {run.id for run in store.runs()}
-    added = 0
-    for run_id, session in sessions.items():
-        reviews = [result.review for result in session]
-        # If the session's file is lost, infer what was planned from its evaluations.
-        plan = _Session()
-        with suppress(NmEvalError):
-            path = case_file(theirs.root, f"sessions/{run_id}.json")
-            plan = _Session.read(read_json(path), path)
-        planned = len(plan.case_ids) * plan.repeats or len(reviews)
-        if run_id not in known_runs:
-            run = Run(
-                id=run_id,
-                started_at=min(review.started_at for review in reviews),
-                graders=(_GRADER_VERSION,),
-                planned={review.candidate: planned for review in reviews},
-                case_ids=plan.case_ids or tuple(sorted({review.case_id for review in reviews})),
-                corpus=store.relative(ours),
-            )
-            store.add_run(run, finished=True)
-        stored = {review.review_id for review in store.reviews(run_id)}
-        if new := [result for result in session if result.review.review_id not in stored]:
-            # Scores first: after a crash, a review that is there has its score.
-            store.add_scores(new)
-            store.add_reviews(r.review.model_copy(update={"planned": planned}) for r in new)
-        added += len(new)
-    return added
+def _store_session(store: Store, session: list[Result], home: Home, corpus: Corpus) -> int:
+    """Keep a session as a run, with those of its results that the store lacks; count them."""
+    session.sort(key=lambda result: result.review.review_id)
+    reviews, run_id = [result.review for result in session], session[0].review.run_id
+    # If the session's file is lost, infer what was planned from its evaluations.
+    plan = _Session()
+    with suppress(NmEvalError):
+        path = case_file(home.corpus.root, f"sessions/{run_id}.json")
+        plan = _Session.read(read_json(path), path)
+    planned = len(plan.case_ids) * plan.repeats or len(reviews)
+    stored = {review.review_id for review in store.reviews(run_id)}
+    if not stored:
+        run = Run(
+            id=run_id,
+            started_at=min(review.started_at for review in reviews),
+            graders=(_GRADER_VERSION,),
+            planned={review.candidate: planned for review in reviews},
+            case_ids=plan.case_ids or tuple(sorted({review.case_id for review in reviews})),
+            corpus=store.relative(corpus),
+        )
+        store.add_run(run, finished=True)
+    if new := [result for result in session if result.review.review_id not in stored]:
+        # Scores first: after a crash, a review that is there has its score.
+        store.add_scores(new)
+        store.add_reviews(r.review.model_copy(update={"planned": planned}) for r in new)
+    return len(new)

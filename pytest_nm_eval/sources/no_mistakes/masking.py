@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
@@ -40,7 +41,10 @@ _Masker = Callable[[str], str]
 class Mask:
     """Masks text by people and reviewers as little as possible, and a tool's output fully."""
 
-    def __init__(self, remotes: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+    def __init__(self, home: Path, repos: Sequence[Mapping[str, Any]] = ()) -> None:
+        """`repos` are the rows of the home's repositories, whose URLs and folders are masked."""
+        remotes = (repo.get(key) or "" for repo in repos for key in ("upstream_url", "fork_url"))
+        folders = [str(home.resolve()), *(repo.get("working_path") or "" for repo in repos)]
         self._remotes = _any_of(remote.removesuffix(".git") for remote in remotes)
         self._folders = _any_of(folder.rstrip("/") for folder in folders)
 
@@ -56,8 +60,10 @@ class Mask:
         """Text that a program printed, or a file's name: no URL and no absolute path is left."""
         return _ANY_FOLDER.sub("[path]/", _ANY_URL.sub("[url]", self.prose(text)))
 
-    def record(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """A run, step, round, invocation, label or evaluation, with its free text masked."""
+    def record(self, record: Any) -> Any:
+        """A run, step, round, invocation, label or evaluation, or a list of them, masked."""
+        if not isinstance(record, dict):
+            return list(map(self.record, record)) if isinstance(record, list) else record
         step = record.get("step_name") or record.get("name") or REVIEW
         words = self.prose if step == REVIEW else self.output
         masks: dict[str, _Masker] = {
@@ -65,14 +71,13 @@ class Mask:
             **dict.fromkeys(("error", "file", "model", "agent"), self.output),
             **dict.fromkeys(_JSON_KEYS, lambda text: self._json(text, words)),
         }
-        texts = {key: value for key, value in record.items() if isinstance(value, str)}
-        masked: dict[str, Any] = {key: masks[key](texts[key]) for key in texts.keys() & masks}
-        if isinstance(ruling := record.get("adjudication"), dict):
-            masked["adjudication"] = self.record(ruling)
-        return {**record, **masked}
+        return {
+            key: masks.get(key, str)(value) if isinstance(value, str) else self.record(value)
+            for key, value in record.items()
+        }
 
-    def label(self, label: Gold) -> Gold:
-        return Gold.read(self.record(label.to_json()), label.id)
+    def labels(self, gold: Iterable[Gold]) -> list[Gold]:
+        return [Gold.read(self.record(label.to_json()), label.id) for label in gold]
 
     def config(self, text: str, where: object) -> str:
         """A configuration without the agent's settings, and with only the text a replay needs."""

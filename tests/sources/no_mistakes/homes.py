@@ -5,7 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 
-from support import git, nm_eval
+from support import git, nm_eval, write_labels
 
 
 def _changed(path):
@@ -54,6 +54,11 @@ class Reference:
         return self.cases[name]["id"]
 
 
+def right_gold(case, key="gold"):
+    """The reference's gold, less its one false positive that a later round fixed."""
+    return case[key][:1] if case["name"] == "auto-then-user-fix#1" else case[key]
+
+
 class Workspace:
     """A home with a corpus and a store beside it. No command may change a byte of the home."""
 
@@ -96,6 +101,11 @@ class Workspace:
 
     def gold(self, case_id):
         return self.read(case_id, "labels.json")["findings"]
+
+    def label_as(self, reference):
+        """Put back the wrong false positive that the figures of the reference count."""
+        case = reference.cases["auto-then-user-fix#1"]
+        write_labels(self.folder(case["id"]), case["gold"])
 
     def stored_bytes(self):
         """All that the corpus's cases and the store hold, to search for what must not be there."""

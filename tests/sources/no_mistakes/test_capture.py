@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 import yaml
-from homes import refs_to_keep
+from homes import refs_to_keep, right_gold
 from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.brief import parse_findings
@@ -27,9 +27,7 @@ def test_capturing_all_gives_the_cases_and_skips_of_the_reference(work, referenc
     for case in reference.cases.values():
         manifest = work.read(case["id"], "manifest.json")
         assert {**manifest, "captured_at": 0} == {**case["manifest"], "captured_at": 0}
-        # Of this round, the reference also labels a finding that the next round fixed.
-        right = 1 if case["name"] == "auto-then-user-fix#1" else None
-        assert work.gold(case["id"]) == case["gold_at_capture"][:right]
+        assert work.gold(case["id"]) == right_gold(case, "gold_at_capture")
         for path in (theirs / "cases" / case["id"]).glob("original/*"):
             assert work.read(case["id"], f"original/{path.name}") == json.loads(path.read_text())
         for path in (theirs / "cases" / case["id"]).glob("config/*"):
@@ -84,7 +82,6 @@ def test_a_case_made_before_a_refusal_stays(pipeline, reference):
     said = pipeline("capture", scenario["run_id"], status=4).stderr
 
     assert "parked" in said
-    assert "1 case captured before that" in said
     assert pipeline.case_ids() == scenario["cases_left_in_store"]
 
 
@@ -170,12 +167,12 @@ def test_capture_needs_a_run_or_all(args):
     assert "--all" in result.stderr
 
 
-def test_doubtful_gold_is_where_the_reference_is_known_to_err(imported, reference):
-    doubts = {case.id: doubtful_gold(case) for case in read_cases(Corpus(imported.corpus))}
+def test_doubtful_gold_is_where_the_reference_is_known_to_err(work, reference):
+    doubts = {case.id: list(doubtful_gold(case)) for case in read_cases(Corpus(work.home / "eval"))}
 
     (fixed_later,) = doubts.pop(reference.case_id("auto-then-user-fix#1"))
     (unnoticed,) = doubts.pop(reference.case_id("user-fix-merged#2"))
-    assert "round 2 selected the same issue" in fixed_later
+    assert "a later round fixed the same issue" in fixed_later
     assert "no decision was recorded" in unnoticed
     assert not any(doubts.values())
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -75,18 +76,20 @@ def test_an_import_stores_no_url_credential_or_path(work, reference):
     ],
 )
 def test_what_a_reviewer_says_about_code_is_left_alone(text):
-    assert Mask(["https://example.com/a.git"], ["/srv/ledger"]).prose(text) == text
+    repo = {"upstream_url": "https://example.com/a.git", "working_path": "/srv/ledger"}
+
+    assert Mask(Path("/srv/nm"), [repo]).prose(text) == text
 
 
 def test_a_known_remote_is_masked_however_it_goes_on():
-    mask = Mask(["https://example.com/acme/ledger.git"])
+    mask = Mask(Path("/srv/nm"), [{"upstream_url": "https://example.com/acme/ledger.git"}])
 
     assert mask.prose("see https://example.com/acme/ledger/pull/7 now") == "see [url] now"
 
 
 def test_a_configuration_that_holds_itself_is_refused():
     with pytest.raises(NmEvalError, match="refers to itself"):
-        Mask().config("a: &a [*a]", "config")
+        Mask(Path("/srv/nm")).config("a: &a [*a]", "config")
 
 
 def test_fingerprints_are_those_of_the_reference(reference):

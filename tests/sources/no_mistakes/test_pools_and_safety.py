@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from histories import holdings, reached
+from homes import right_gold
 from support import commit, git, nm_eval
 
 from pytest_nm_eval.corpus.git import Git
@@ -41,10 +42,7 @@ def assert_whole(work, reference):
     cases = {case["id"]: case for case in reference.cases.values()}
     for case in read_cases(Corpus(work.corpus)):
         assert len(list(case.folder.glob("original/*.json"))) >= 8
-        allowed = [cases[case.id]["gold"], cases[case.id]["gold_at_capture"]]
-        if case.id == reference.case_id("auto-then-user-fix#1"):
-            # A capture leaves out the false positive that a later round fixed.
-            allowed.append(allowed[0][:1])
+        allowed = [right_gold(cases[case.id], key) for key in ("gold", "gold_at_capture")]
         assert work.gold(case.id) in allowed
         refs = git(case.pool, "for-each-ref", f"refs/no-mistakes/eval/{case.id}")
         names = {ref.rpartition("/")[2] for ref in refs.splitlines()}
@@ -102,12 +100,7 @@ def test_commands_at_once_give_one_whole_corpus(work, reference):
 
     assert [process.wait() for process in processes] == [0, 0, 0]
     ours = {case: work.gold(case) for case in work.case_ids()}
-    theirs = {case["id"]: case["gold"] for case in reference.cases.values()}
-    # An import copies the false positive that a later round fixed, and a capture leaves it out.
-    fixed_later = reference.case_id("auto-then-user-fix#1")
-    both = theirs.pop(fixed_later)
-    assert ours.pop(fixed_later) in (both, both[:1])
-    assert ours == theirs
+    assert ours == {case["id"]: right_gold(case) for case in reference.cases.values()}
     assert_whole(work, reference)
 
 
