@@ -5,11 +5,10 @@ A figure is None if it lacks evidence, or if unsettled pairs could still change 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field, computed_field
 
@@ -20,7 +19,7 @@ from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
-from pytest_nm_eval.model.score import COUNTS, KeywordFlags
+from pytest_nm_eval.model.score import COUNTS
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")
@@ -36,6 +35,10 @@ class Slice(Record):
     recall: float | None
     recall_range: Interval
     interval: Interval | None
+
+
+# For each of DIMENSIONS, the slice of each of its values.
+Breakdowns = dict[str, dict[str, Slice]]
 
 
 class Steadiness(Record):
@@ -159,49 +162,38 @@ class Figures(Record):
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
 
 
-@dataclass(slots=True)
-class _Tally:
-    """A count of true issues, once for each review."""
+class _Tally(NamedTuple):
+    """True issues, counted once for each review."""
 
-    found: int = 0
-    unsettled: int = 0
-    missed: int = 0
+    found: int
+    unsettled: int
+    missed: int
 
-    def add(self, found: int, unsettled: int, missed: int) -> None:
-        self.found += found
-        self.unsettled += unsettled
-        self.missed += missed
-
-    @property
-    def issues(self) -> int:
-        return self.found + self.unsettled + self.missed
+    @classmethod
+    def of(cls, tallies: Iterable[tuple[int, ...]]) -> "_Tally":
+        return cls._make(map(sum, zip((0, 0, 0), *tallies, strict=True)))
 
     @property
     def recall(self) -> float | None:
-        return None if self.unsettled else _share(self.found, self.issues)
+        return None if self.unsettled else _share(self.found, sum(self))
 
 
 def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> Figures:
     """The figures of results that have one grader and one variant of a candidate."""
-    reviews = [result.review for result in results]
-    scored = graded(results)
+    reviews, scored = [result.review for result in results], graded(results)
     labeled = [result for result in scored if result.has_gold]
     scores = [result.score for result in labeled]
     counts = {name: sum(map(attrgetter(name), scores)) for name in COUNTS}
     counts["pending"] = sum(result.score.pending for result in scored)
-    tallies, planted = _tallies(labeled, "case_id"), planted_cases(labeled)
-    cases = tallies.values()
-    recall = _recall_of(cases) if cases else None
+    cases = _tallies(labeled, "review.case_id")
+    found, unsettled, _ = total = _Tally.of(cases.values())
+    issues = sum(total)
+    recall = _slice(cases.values()) if cases else None
     origins = {"real": recall} if recall else {}
-    if planted:
-        ids = sorted(tallies, key=planted.__contains__)
-        by_origin = group(ids, lambda case_id: "planted" if case_id in planted else "real")
-        origins = {name: _recall_of([tallies[c] for c in own]) for name, own in by_origin.items()}
-    verdicts, by_verdict = verdict_counts(results) or [], Counter[str | None]()
-    for own in verdicts:
-        by_verdict.update(own)
-    found, unsettled = counts["true_positive"], sum(case.unsettled for case in cases)
-    issues = sum(case.issues for case in cases)
+    if planted := planted_cases(labeled):
+        real = [tally for case_id, tally in cases.items() if case_id not in planted]
+        both = {"real": real, "planted": [cases[case_id] for case_id in planted & cases.keys()]}
+        origins = {name: _slice(own) for name, own in both.items() if own}
     unsettled_false = sum(len(s.open_labels) - s.unsettled for s in scores if s.open_pairs)
     ranges = _ranges(counts, unsettled, unsettled_false)
     if not labeled:
@@ -209,11 +201,14 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     if not (issues and counts["false_positive_gold"]):
         # Without known false positives precision is always 1, so F1 would only inflate recall.
         ranges |= {"f1": None, "f1_lower": None}
-    flags = [flag for r in labeled if r.score.keyword_flags for flag in _keyword_flags(r)]
-    doubts = [_doubtful(result) for result in labeled if result.score.doubts]
-    tokens = [review.usage.tokens for review in reviews]
-    costs = [cost_of(review, prices) for review in reviews]
-    total_cost = _total(costs)
+    verified = verdict_counts(results) or []
+    verdicts = Counter(verdict for own in verified for verdict in own.elements())
+    flags = [f for r in labeled for f in r.score.keyword_flags if _is_true_issue(r, f.gold)]
+    doubts = Counter(kind for result in labeled for kind in _doubts(result))
+    tokens = [count for review in reviews if (count := review.usage.tokens) is not None]
+    costs = [cost for review in reviews if (cost := cost_of(review, prices)) is not None]
+    # A sum over only some of the reviews would understate what they used.
+    total_cost = math.fsum(costs) if costs and len(costs) == len(reviews) else None
     return Figures(
         replays=len(results),
         failures=sum(review.failed for review in reviews),
@@ -227,17 +222,17 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         unsettled=unsettled,
         unsettled_false_positives=unsettled_false,
         judge_errors=Counter(filter(None, (score.judge_error for score in scores))),
-        doubtful_matches=sum(matches for matches, _ in doubts),
-        doubtful_misses=sum(misses for _, misses in doubts),
+        doubtful_matches=doubts["match"],
+        doubtful_misses=doubts["miss"],
         unreadable_findings=sum(score.unreadable for score in scores),
-        recall=recall and recall.recall,
+        recall=total.recall,
         recall_range=recall and recall.recall_range,
         recall_hint=(found + sum(s.likely_found for s in scores)) / issues if unsettled else None,
         real_recall=origins["real"].recall if "real" in origins else None,
         planted_recall=origins["planted"].recall if "planted" in origins else None,
         origins=origins,
         exact_recall=_share(counts["true_positive_exact"], issues),
-        case_recall=None if unsettled else _mean([case.found / case.issues for case in cases]),
+        case_recall=None if unsettled else _mean([own.found / sum(own) for own in cases.values()]),
         interval=recall and recall.interval,
         # None until some finding surely matches a label: otherwise precision may be 0/0.
         precision=_settled(ranges["precision"]) if found + counts["false_positive"] else None,
@@ -248,57 +243,56 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         f1_lower=ranges["f1_lower"] and ranges["f1_lower"][0],
         ranges=ranges,
         findings_per_review=_mean([r.finding_count for r in scored if not r.review.failed]),
-        verified_precision=_share(by_verdict["real"], by_verdict.total()),
-        false_alarms_per_review=_share(by_verdict["false"], len(verdicts)),
-        nits_per_review=_share(by_verdict["minor"], len(verdicts)),
-        unsure_per_review=_share(by_verdict["unsure"], len(verdicts)),
-        verified_false_alarms=by_verdict["false"] if verdicts and has_verdicts(results) else None,
+        verified_precision=_share(verdicts["real"], verdicts.total()),
+        false_alarms_per_review=_share(verdicts["false"], len(verified)),
+        nits_per_review=_share(verdicts["minor"], len(verified)),
+        unsure_per_review=_share(verdicts["unsure"], len(verified)),
+        verified_false_alarms=verdicts["false"] if verified and has_verdicts(results) else None,
         keyword_gold=len(flags),
         on_topic_rate=_mean([flag.on_topic for flag in flags]),
         cause_right_rate=_mean([flag.cause_right for flag in flags]),
-        average_tokens=_share(_total(tokens), len(reviews)),
-        average_cost_usd=_share(total_cost, len(reviews)),
+        average_tokens=_mean(tokens) if len(tokens) == len(reviews) else None,
+        average_cost_usd=total_cost and total_cost / len(reviews),
         total_cost_usd=total_cost,
-        replays_with_tokens=len(tokens) - tokens.count(None),
-        replays_with_cost=len(costs) - costs.count(None),
-        priced_replays=sum(c != r.usage.cost_usd for c, r in zip(costs, reviews, strict=True)),
+        replays_with_tokens=len(tokens),
+        replays_with_cost=len(costs),
+        priced_replays=len(costs) - sum(review.usage.cost_usd is not None for review in reviews),
         average_duration_ms=_mean([r.duration_ms for r in reviews if r.duration_ms is not None]),
     )
 
 
-def breakdowns_of(
-    results: Sequence[Result],
-) -> tuple[dict[str, dict[str, Slice]], Steadiness | None]:
-    """The slice of graded results for each value of each of DIMENSIONS, and their steadiness."""
-    issues = defaultdict[tuple[str, int, str, str], _Tally](_Tally)
+def breakdowns_of(results: Sequence[Result]) -> tuple[Breakdowns, Steadiness | None]:
+    """The slices of graded results, and their steadiness."""
+    issues = defaultdict[tuple[str, int, str, str], list[tuple[int, ...]]](list)
+    parts = defaultdict[tuple[str, str], dict[str, list[_Tally]]](lambda: defaultdict(list))
     for result in results:
         still_open = result.score.open_labels
         for index, (label, finding) in enumerate(result.judged_gold()):
             if label.is_true_issue:
                 found, unsettled = finding is not None, index in still_open
-                tally = issues[result.review.case_id, index, label.severity, label.source]
-                tally.add(found, unsettled, not (found or unsettled))
-    cases = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
-    for (case_id, strata), own in _tallies(results, "case_id", "strata").items():
-        for key in strata or ():
-            cases[key][case_id].add(own.found, own.unsettled, own.missed)
-    for (case_id, _, severity, source), own in issues.items():
+                outcome = found, unsettled, not (found or unsettled)
+                issues[result.review.case_id, index, label.severity, label.source].append(outcome)
+    tallies = {issue: _Tally.of(outcomes) for issue, outcomes in issues.items()}
+    for (case_id, _, severity, source), tally in tallies.items():
         # Drop the source's author, URL or model, or each label would get a slice of its own.
         kind = source.partition(",")[0].partition(" by ")[0]
-        for key in (("gold_severity", severity or "none"), ("gold_source", kind or "none")):
-            cases[key][case_id].add(own.found, own.unsettled, own.missed)
-    slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
-    for (dimension, value), by_case in sorted(cases.items()):
-        slices[dimension][value] = _recall_of(by_case.values())
-    return slices, _steadiness(issues.values(), _tallies(results, "repeat"))
+        parts["gold_severity", severity or "none"][case_id].append(tally)
+        parts["gold_source", kind or "none"][case_id].append(tally)
+    for (case_id, strata), tally in _tallies(results, "review.case_id", "review.strata").items():
+        for dimension, value in strata or ():
+            parts[dimension, value][case_id].append(tally)
+    slices: Breakdowns = {dimension: {} for dimension in DIMENSIONS}
+    for (dimension, value), cases in sorted(parts.items()):
+        slices[dimension][value] = _slice([_Tally.of(own) for own in cases.values()])
+    return slices, _steadiness(tallies.values(), _tallies(results, "review.repeat"))
 
 
-def _steadiness(issues: Iterable[_Tally], repeats: dict[int, _Tally]) -> Steadiness | None:
-    repeated = [tally for tally in issues if tally.issues > 1]
+def _steadiness(issues: Iterable[_Tally], repeats: Mapping[int, _Tally]) -> Steadiness | None:
+    repeated = [tally for tally in issues if sum(tally) > 1]
     if not repeated and len(repeats) < 2:
         return None
-    always = sum(tally.found == tally.issues for tally in repeated)
-    never = sum(tally.missed == tally.issues for tally in repeated)
+    always = sum(tally.found == sum(tally) for tally in repeated)
+    never = sum(tally.missed == sum(tally) for tally in repeated)
     sometimes = sum(tally.found > 0 and tally.missed > 0 for tally in repeated)
     unsettled = len(repeated) - always - never - sometimes
     return Steadiness(
@@ -323,42 +317,35 @@ def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
     return counts
 
 
-def _recall_of(cases: Collection[_Tally]) -> Slice:
+def _tallies(results: Iterable[Result], *fields: str) -> dict[Any, _Tally]:
+    """The true issues under each value of these fields of a result, where there are any."""
+    counts = attrgetter("score.true_positive", "score.unsettled", "score.false_negative")
+    groups = group(results, attrgetter(*fields)).items()
+    return {key: tally for key, own in groups if any(tally := _Tally.of(map(counts, own)))}
+
+
+def _slice(cases: Collection[_Tally]) -> Slice:
     """Recall over cases that each have a true issue."""
-    total = _Tally()
-    for case in cases:
-        total.add(case.found, case.unsettled, case.missed)
+    found, unsettled, missed = total = _Tally.of(cases)
     # Sorted, so that the order of the results cannot change the rounding.
-    worst = best = recall_interval(sorted((case.found, case.issues) for case in cases))
-    if total.unsettled:
-        best = recall_interval(sorted((c.found + c.unsettled, c.issues) for c in cases))
+    worst = best = recall_interval(sorted((case.found, sum(case)) for case in cases))
+    if unsettled:
+        best = recall_interval(sorted((case.found + case.unsettled, sum(case)) for case in cases))
     return Slice(
         cases=len(cases),
-        true_positive=total.found,
-        false_negative=total.missed,
-        unsettled=total.unsettled,
+        true_positive=found,
+        false_negative=missed,
+        unsettled=unsettled,
         recall=total.recall,
-        recall_range=(total.found / total.issues, (total.found + total.unsettled) / total.issues),
+        recall_range=(found / sum(total), (found + unsettled) / sum(total)),
         interval=worst and best and (min(worst[0], best[0]), max(worst[1], best[1])),
     )
 
 
-def _tallies(results: Iterable[Result], *fields: str) -> dict[Any, _Tally]:
-    """The true issues under each value of these fields of a review."""
-    tallies, key = defaultdict[Any, _Tally](_Tally), attrgetter(*fields)
-    for result in results:
-        if (score := result.score).true_issues:
-            tally = tallies[key(result.review)]
-            tally.add(score.true_positive, score.unsettled, score.false_negative)
-    return tallies
-
-
-def _ranges(
-    counts: dict[str, int], unsettled: int, unsettled_false: int
-) -> dict[str, Interval | None]:
+def _ranges(counts: dict[str, int], unsettled: int, open_false: int) -> dict[str, Interval | None]:
     """Precision and F1, from the worst way to settle the open pairs to the best."""
     found, false, pending = counts["true_positive"], counts["false_positive"], counts["pending"]
-    missed, raised = counts["false_negative"], min(unsettled_false, pending)
+    missed, raised = counts["false_negative"], min(open_false, pending)
     worst = _ratios(found, missed + unsettled, false + raised, pending - raised)
     best = _ratios(found + unsettled, missed, false, max(0, pending - unsettled))
     # A bound that is undefined, because no finding would match any label, counts as 0.
@@ -377,35 +364,28 @@ def _ratios(found: int, missed: int, false: int, pending: int) -> dict[str, floa
     }
 
 
+def _doubts(result: Result) -> Iterable[str]:
+    """`match` for each match that the grader is not sure of, and `miss` for each such miss."""
+    if doubted := {(doubt.gold, doubt.finding) for doubt in result.score.doubts}:
+        matched = {match.gold: match.finding for match in result.score.matches or ()}
+        yield from ("match" for _ in doubted & matched.items())
+        unmatched = {index for index, _ in doubted} - matched.keys()
+        yield from ("miss" for i in unmatched if result.gold and _is_true_issue(result, i))
+
+
+def _is_true_issue(result: Result, index: int) -> bool:
+    """True also where the labels were not kept."""
+    gold = result.gold
+    return gold is None or (0 <= index < len(gold) and gold[index].is_true_issue)
+
+
 def _settled(ends: Interval | None) -> float | None:
     return ends[0] if ends and ends[0] == ends[1] else None
 
 
-def _share(part: float | None, whole: int) -> float | None:
-    """None if the part is not known, or the whole is zero."""
-    return part / whole if whole and part is not None else None
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
 def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
-
-
-def _total(values: Sequence[float | None]) -> float | None:
-    """The sum, if every part is known: a partial sum would understate the cost."""
-    known = [value for value in values if value is not None]
-    return math.fsum(known) if known and len(known) == len(values) else None
-
-
-def _doubtful(result: Result) -> tuple[int, int]:
-    """How many of its matches, and how many of its misses, are in doubt."""
-    matched = {match.gold: match.finding for match in result.score.matches or ()}
-    doubted = {(doubt.gold, doubt.finding) for doubt in result.score.doubts}
-    issues = {index for index, label in enumerate(result.gold or ()) if label.is_true_issue}
-    missed = (issues - matched.keys()) & {gold for gold, _ in doubted}
-    return len(doubted & matched.items()), len(missed)
-
-
-def _keyword_flags(result: Result) -> list[KeywordFlags]:
-    flags, gold = result.score.keyword_flags, result.gold
-    issues = {index for index, label in enumerate(gold or ()) if label.is_true_issue}
-    return [flag for flag in flags if gold is None or flag.gold in issues]

@@ -2,30 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any, NamedTuple
 
-from pydantic import Field, InstanceOf, computed_field
+from pydantic import Field, InstanceOf, computed_field, model_serializer
 
+from pytest_nm_eval.analysis import figures, grouping
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
-from pytest_nm_eval.analysis.figures import (
-    Figures,
-    Slice,
-    Steadiness,
-    breakdowns_of,
-    figures_of,
-    misses_by_reason,
-)
-from pytest_nm_eval.analysis.grouping import (
-    Variant,
-    by_candidate,
-    by_grader,
-    graded,
-    group,
-    missing_replays,
-    run_starts,
-    variant_labels,
-)
+from pytest_nm_eval.analysis.figures import Breakdowns, Figures, Steadiness, figures_of
+from pytest_nm_eval.analysis.grouping import Variant, by_grader, group, variant_labels
 from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.stats import Interval
@@ -38,6 +23,13 @@ from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.text import counted
 
 _NO_COHORT = Review.model_fields["cohort"].default
+# The header of the trials' CSV. A trial has the same keys in JSON.
+_TRIAL_COLUMNS = (
+    "run_id,started,candidate,label,model,cohort,cases,replays,failures,ungraded,true_positive,"
+    "false_negative,false_positive,pending,recall,precision,precision_lower,f1,average_tokens,"
+    "total_cost_usd,average_duration_ms,interval_low,interval_high,missing_replays,first_error,"
+    "unsettled,recall_low,recall_high,recall_hint,real_recall,planted_recall,grader"
+)
 
 
 class Row(Figures):
@@ -60,21 +52,20 @@ class Row(Figures):
     # Whether no other row of the cohort has as much recall for as few tokens.
     on_frontier: bool = False
     # Why the row takes no part in the frontier; None if it does.
-    unranked: str | None
+    unranked: str | None = None
     misses: dict[Reason, int]
-    breakdowns: dict[str, dict[str, Slice]]
+    breakdowns: Breakdowns
     steadiness: Steadiness | None
 
     results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
     # Why the row's scores do not cover the cohort's cases, which bars it from any ranking.
-    incomplete: str | None = Field(exclude=True)
+    incomplete: str | None = Field(default=None, exclude=True)
     # Why the candidate counts as too noisy (too many unmatched findings); None if it does not.
-    flood: str | None = Field(exclude=True)
+    flood: str | None = Field(default=None, exclude=True)
     sampled: SampledPrecision | None = Field(exclude=True)
 
 
-@dataclass(frozen=True)
-class Cohort:
+class Cohort(NamedTuple):
     """The rows that were meant to run the same cases, and so may be ranked together."""
 
     id: str
@@ -101,7 +92,7 @@ class Report(CommandResult):
 
 
 def summarize(
-    results: Iterable[Result],
+    results: Sequence[Result],
     *,
     prices: PriceTable | None = None,
     sample: Sample | None = None,
@@ -109,99 +100,95 @@ def summarize(
     calls: Iterable[ModelCall] = (),
 ) -> Report:
     """The report on the results and on their judges' `calls`. It does not depend on their order."""
-    results = list(results)
-    labels = variant_labels(results)
-    sections = []
+    labels, sections = variant_labels(results), []
     for version, own in by_grader(results).items():
-        missing = missing_replays(own)
-        cohorts = [
-            _cohort(name, pools, missing, prices, sample, max_noise)
-            for name, pools in _pools(own, labels)
-        ]
+        missing, cohorts = grouping.missing_replays(own), []
+        for name, pools in _cohorts(own, labels):
+            rows = [_row(label, pool, missing, prices, sample) for label, pool in pools]
+            cases = len({result.review.case_id for row in rows for result in row.results})
+            rows = _with_frontier(_with_hindrances(rows, cases, max_noise))
+            cohorts.append(Cohort(name, cases, max(row.repeats for row in rows), rows))
         sections.append(Section(grader_version=version, cohorts=cohorts))
     return Report(sections=sections, judges=bills_of(calls, prices))
 
 
-def _pools(
+def _cohorts(
     results: Sequence[Result], labels: Mapping[Variant, str]
-) -> Iterator[tuple[str, dict[str, list[Result]]]]:
+) -> Iterator[tuple[str, list[tuple[str, list[Result]]]]]:
+    """Each cohort's name, with the label and the results of each of its candidates."""
     for name, own in sorted(group(results, attrgetter("review.cohort")).items()):
-        pools = by_candidate(own, labels)
+        pools = list(grouping.by_candidate(own, labels).items())
         if name != _NO_COHORT:
             yield name, pools
             continue
         # Imported reviews may name no cohort. Then candidates with the same cases form one.
-        alike = group(pools.items(), lambda one: frozenset(r.review.case_id for r in one[1]))
-        yield from ((name, dict(peers)) for peers in alike.values())
+        alike = group(pools, lambda pool: frozenset(r.review.case_id for r in pool[1]))
+        yield from ((name, peers) for peers in alike.values())
 
 
-def _cohort(
-    name: str,
-    pools: Mapping[str, list[Result]],
+def _row(
+    label: str,
+    results: list[Result],
     missing: Counter[tuple[str, Variant]],
     prices: PriceTable | None,
     sample: Sample | None,
-    max_noise: float | None,
-) -> Cohort:
-    cases = len({result.review.case_id for pool in pools.values() for result in pool})
-    figures = {label: figures_of(pool, prices) for label, pool in pools.items()}
+) -> Row:
+    variant, scored = Variant.of(results[0].review), grouping.graded(results)
+    breakdowns, steadiness = figures.breakdowns_of(scored)
+    sampled = sampled_precision(results, sample)
+    return Row(
+        **dict(figures_of(results, prices)),
+        **variant._asdict(),
+        label=label,
+        cohort=results[0].review.cohort,
+        models=_models(results),
+        precision_estimate=sampled and sampled.estimate,
+        precision_interval=sampled and sampled.interval,
+        verifier_checked=len(sampled.agreed) if sampled else 0,
+        verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
+        missing_replays=sum(missing[run, variant] for run in {r.review.run_id for r in results}),
+        misses=figures.misses_by_reason(scored),
+        breakdowns=breakdowns,
+        steadiness=steadiness,
+        results=results,
+        sampled=sampled,
+    )
+
+
+def _models(results: Iterable[Result]) -> list[str]:
+    return sorted(filter(None, {result.review.model for result in results}))
+
+
+def _with_hindrances(rows: Sequence[Row], cases: int, max_noise: float | None) -> Iterator[Row]:
+    """The rows of a cohort, each with the first reason that keeps it from being ranked."""
     # A candidate whose reviews all failed has no noise, and would make the others look noisy.
-    answering = (label for label in pools if figures[label].findings_per_review is not None)
-    floods = too_noisy({label: noise_of(pools[label]) for label in answering}, max_noise)
-    rows = []
-    for label, pool in pools.items():
-        variant, scored = Variant.of(pool[0].review), graded(pool)
-        absent = sum(missing[run, variant] for run in {r.review.run_id for r in pool})
-        own = figures[label]
+    answering = (row for row in rows if row.findings_per_review is not None)
+    floods = too_noisy({row.label: noise_of(row.results) for row in answering}, max_noise)
+    for row in rows:
         gaps = {
-            "a run was cut short": absent,
-            f"it ran {own.cases:,} of the {counted(cases, 'case')}": own.cases < cases,
-            "a review is ungraded": own.ungraded,
+            "a run was cut short": row.missing_replays,
+            f"it ran {row.cases:,} of the {counted(cases, 'case')}": row.cases < cases,
+            "a review is ungraded": row.ungraded,
         }
-        # Reasons to leave a candidate off the frontier even if it reviewed every case.
-        hindrances = {
-            "a review ended in failure": own.failures,
-            "it is too noisy": label in floods,
-            "its recall is not known": own.recall_range is None,
-            "its tokens are not known": own.average_tokens is None,
+        others = {
+            "a review ended in failure": row.failures,
+            "it is too noisy": row.label in floods,
+            "its recall is not known": row.recall_range is None,
+            "its tokens are not known": row.average_tokens is None,
         }
-        (breakdowns, steadiness), sampled = breakdowns_of(scored), sampled_precision(pool, sample)
-        row = Row(
-            **dict(own),
-            **variant._asdict(),
-            label=label,
-            cohort=name,
-            models=sorted(filter(None, {result.review.model for result in pool})),
-            precision_estimate=sampled and sampled.estimate,
-            precision_interval=sampled and sampled.interval,
-            verifier_checked=len(sampled.agreed) if sampled else 0,
-            verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
-            missing_replays=absent,
-            unranked=_first_that_holds(gaps | hindrances),
-            misses=misses_by_reason(scored),
-            breakdowns=breakdowns,
-            steadiness=steadiness,
-            results=pool,
-            incomplete=_first_that_holds(gaps),
-            flood=floods.get(label),
-            sampled=sampled,
-        )
-        rows.append(row)
-    return Cohort(name, cases, max(row.repeats for row in rows), _with_frontier(rows))
+        gap, other = (next(filter(own.get, own), None) for own in (gaps, others))
+        reasons = {"incomplete": gap, "unranked": gap or other, "flood": floods.get(row.label)}
+        yield row.model_copy(update=reasons)
 
 
-def _first_that_holds(reasons: Mapping[str, object]) -> str | None:
-    return next((reason for reason, holds in reasons.items() if holds), None)
-
-
-def _with_frontier(rows: Sequence[Row]) -> list[Row]:
+def _with_frontier(rows: Iterable[Row]) -> list[Row]:
     """The rows with their place, which must hold however the open pairs are settled."""
+    rows, places = list(rows), dict[str, dict[str, object]]()
     points = {
         row.label: (*row.recall_range, row.average_tokens)
         for row in rows
         if not row.unranked and row.recall_range and row.average_tokens is not None
     }
-    places: dict[str, dict[str, object]] = {}
     for label, (low, high, tokens) in points.items():
         others = [point for other, point in points.items() if other != label]
         if not any(_beats(best, cost, low, tokens) for _, best, cost in others):
@@ -216,8 +203,8 @@ def _beats(recall: float, tokens: float, other_recall: float, other_tokens: floa
     return recall >= other_recall and tokens <= other_tokens and not is_equal
 
 
-class Trial(Record):
-    """The fields are flat, since they are also the columns of the CSV."""
+class Trial(Figures):
+    """One variant of a candidate in one run, under one grader."""
 
     run_id: str | None
     # In UTC, as ISO 8601.
@@ -226,33 +213,16 @@ class Trial(Record):
     label: str
     model: str | None
     cohort: str
-    cases: int
-    replays: int
-    failures: int
-    ungraded: int
-    true_positive: int
-    false_negative: int
-    false_positive: int
-    pending: int
-    recall: float | None
-    precision: float | None
-    precision_lower: float | None
-    f1: float | None
-    average_tokens: float | None
-    total_cost_usd: float | None
-    average_duration_ms: float | None
-    interval_low: float | None
-    interval_high: float | None
     missing_replays: int
     first_error: str | None
-    unsettled: int
-    recall_low: float | None
-    recall_high: float | None
-    recall_hint: float | None
-    real_recall: float | None
-    planted_recall: float | None
-    grader_version: int | str = Field(serialization_alias="grader")
-    figures: Figures = Field(exclude=True)
+    grader: int | str
+
+    @model_serializer
+    def _columns(self) -> dict[str, Any]:
+        values = dict(self)
+        values["interval_low"], values["interval_high"] = self.interval or (None, None)
+        values["recall_low"], values["recall_high"] = self.recall_range or (None, None)
+        return {name: values[name] for name in _TRIAL_COLUMNS.split(",")}
 
 
 class TrialSection(Record):
@@ -265,36 +235,26 @@ class Trials(CommandResult):
     graders: list[TrialSection]
 
 
-def trials_of(results: Iterable[Result], *, prices: PriceTable | None = None) -> Trials:
-    results = list(results)
-    labels, starts = variant_labels(results), run_starts(results)
-    sections = []
+def trials_of(results: Sequence[Result], *, prices: PriceTable | None = None) -> Trials:
+    labels, starts, sections = variant_labels(results), grouping.run_starts(results), []
     for version, own in by_grader(results).items():
-        missing = missing_replays(own)
+        missing = grouping.missing_replays(own)
         pools = group(own, lambda r: (r.review.run_id, r.review.cohort, Variant.of(r.review)))
-        trials = []
-        for (run, cohort, variant), pool in pools.items():
-            figures, started = figures_of(pool, prices), starts[run]
-            interval = figures.interval or (None, None)
-            recall = figures.recall_range or (None, None)
-            trial = Trial(
-                **dict(figures),
+        trials = [
+            Trial(
+                **dict(figures_of(pool, prices)),
                 run_id=run or None,
-                started=started and started.isoformat(timespec="seconds"),
+                started=(start := starts[run]) and start.isoformat(timespec="seconds"),
                 candidate=variant.candidate,
                 label=labels[variant],
-                model=" ".join(sorted(filter(None, {r.review.model for r in pool}))) or None,
+                model=" ".join(_models(pool)) or None,
                 cohort=cohort,
-                interval_low=interval[0],
-                interval_high=interval[1],
                 missing_replays=missing[run, variant],
                 first_error=next((r.review.error for r in pool if r.review.failed), None),
-                recall_low=recall[0],
-                recall_high=recall[1],
-                grader_version=version,
-                figures=figures,
+                grader=version,
             )
-            trials.append(trial)
+            for (run, cohort, variant), pool in pools.items()
+        ]
         trials.sort(key=lambda trial: (trial.started or "", trial.run_id or "", trial.label))
         sections.append(TrialSection(grader_version=version, trials=trials))
     return Trials(graders=sections)

@@ -366,11 +366,11 @@ def _trial_row(trial: Trial) -> list[str]:
         trial.run_id or DASH,
         trial.label,
         f"{trial.replays:,}{planned}",
-        recall_text(trial.figures).partition(" (hint")[0],
-        false_alarms_text(trial.figures),
+        recall_text(trial).partition(" (hint")[0],
+        false_alarms_text(trial),
         number(trial.average_tokens),
         dollars(trial.total_cost_usd),
-        grader_title(trial.grader_version).removeprefix("grader "),
+        grader_title(trial.grader).removeprefix("grader "),
     ]
 
 
@@ -382,5 +382,5 @@ def _trial_notes(trial: Trial) -> Iterator[str]:
         yield f"{counted(trial.failures, 'review')} failed{reason}"
     if trial.ungraded:
         yield f"{counted(trial.ungraded, 'review')} ungraded, and left out of the scores"
-    if why := trial.figures.withheld.get("recall"):
+    if why := trial.withheld.get("recall"):
         yield f"{'recall is a range' if trial.unsettled else 'no recall'}, as {why}"

@@ -95,9 +95,8 @@ def pin_sets(
     """Fill and save the holdout, and describe each set."""
     cases = {case.id: case for case in read_cases(corpus)}
     stored = evaluations_in_place(list(cases.values()))
-    if Store.exists(store):
-        with Store(store) as opened:
-            stored += opened.results()
+    with Store(store) as opened:
+        stored += opened.results()
     stored = [r for r in stored if r.review.case_id in cases and not r.review.failed]
     grader = find_grader(grader_name or _last_free_grader(stored))
     recorded = [self_graded(case, grader) for case in cases.values() if case.recording]
@@ -175,8 +174,5 @@ def prune_corpus(
 
 
 def cases_in_use(store: Path) -> set[str]:
-    """The cases that have reviews in the store. A missing store is not made for this."""
-    if not Store.exists(store):
-        return set()
     with Store(store) as results:
         return results.cases_in_use()

@@ -234,11 +234,10 @@ def _earlier_judges(options: Options) -> Iterator[tuple[str, Candidate]]:
         results = reversed(read_ledgers([options.baseline]).results)
         if judge := _first_judge(dict.fromkeys(r.score.grader_version for r in results)):
             yield "the baseline", judge
-    if Store.exists(options.store):
-        with Store(options.store) as store:
-            last = store.runs()[-1:]
-        if judge := _first_judge(version for run in last for version in run.graders):
-            yield "the last run", judge
+    with Store(options.store) as store:
+        last = store.runs()[-1:]
+    if judge := _first_judge(version for run in last for version in run.graders):
+        yield "the last run", judge
 
 
 def _first_judge(graders: Iterable[int | str]) -> Candidate | None:

@@ -106,7 +106,7 @@ def _write_page(
         prices=space.budget.prices,
         sample=read_sample(*loaded.corpora),
         max_noise=space.options.max_noise,
-        find_transcript=space.transcript,
+        find_transcript=space.store.transcript,
     )
 
 
@@ -207,7 +207,7 @@ def show(
     blocks, reviews = list(case_blocks(case_id, intent, gold, full=full)), []
     wanted = of_candidates(results, [candidate]) if candidate and results else results
     for result in sorted(wanted, key=is_control):
-        label, transcript = labels[Variant.of(result.review)], space.transcript(result.review)
+        label, transcript = labels[Variant.of(result.review)], space.store.transcript(result.review)
         blocks += review_blocks(label, result, transcript, full=full)
         reviews.append(_as_json(label, result, transcript))
     notes = [] if results else ["it has no review yet; make one with `nm-eval run`"]

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +18,7 @@ from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run, Transcript
+from pytest_nm_eval.model.review import Run
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts
@@ -35,7 +34,7 @@ Track = Callable[[list[Result]], Iterable[Result]]
 
 
 class Workspace:
-    """Also serves as a judge's cache and cost meter. The store is created on the first write."""
+    """Also serves as a judge's cache and cost meter."""
 
     def __init__(
         self,
@@ -48,20 +47,20 @@ class Workspace:
         # `track` may show the progress of grading.
         self.track, self.ledgers = track, ledgers
         self.options = configuration.options(**given)
+        self.store = Store(self.options.store)
+        self.verdict, self.add_verdict = self.store.verdict, self.store.add_verdict
         self.registry = Registry(self.options, configuration.hooks, self)
         # Finds a grader that costs nothing to ask; gives None for one that is not installed.
         self.find_grader: FindGrader = cache(self.registry.free_grader)
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
-        self._opened = ExitStack()
-        self._store: Store | None = None
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._opened.close()
+        self.store.close()
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -72,14 +71,8 @@ class Workspace:
         return Budget(self.options)
 
     @property
-    def store(self) -> Store:
-        with self._lock:
-            self._store = self._store or self._opened.enter_context(Store(self.options.store))
-            return self._store
-
-    @property
     def has_store(self) -> bool:
-        return self._store is not None or Store.exists(self.options.store)
+        return Store.exists(self.options.store)
 
     @cached_property
     def grader_choice(self) -> GraderChoice:
@@ -101,15 +94,6 @@ class Workspace:
         if self.charges and (spent := self.why_not_ask()):
             notes.append(f"{spent}; run this again to go on, which asks nothing twice")
         return [*notes, *self.budget.warnings, *self.registry.warnings]
-
-    def transcript(self, review: Review) -> Transcript | None:
-        return self.store.transcript(review) if self.has_store else None
-
-    def verdict(self, key: str) -> bool | None:
-        return self.store.verdict(key) if self.has_store else None
-
-    def add_verdict(self, key: str, same: bool) -> None:
-        self.store.add_verdict(key, same)
 
     def charge(self, call: ModelCall) -> None:
         with self._lock:
@@ -147,7 +131,7 @@ class StoredResults:
         if ledgers:
             ledger = read_ledgers(ledgers)
             self.results, self.notes = ledger.results, ledger.notes
-        elif space.has_store:
+        else:
             self.runs, self.results = space.store.runs(), space.store.results()
         used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in self.runs}
         by_run = {run: own for run, own in used.items() if not is_named and own.cases.is_dir()}

@@ -133,6 +133,7 @@ KILLED_UPGRADE = """
 import os, pathlib, sys
 from pytest_nm_eval.store.sqlite import Store
 store = Store(pathlib.Path(sys.argv[1]))
+store.runs()
 store._db.set_trace_callback(lambda query: "user_version =" in query and os._exit(9))
 store.add_verdict("key", True)
 """

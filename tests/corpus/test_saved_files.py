@@ -138,18 +138,26 @@ def test_newer_records_of_what_came_from_no_mistakes_are_refused(nm_home, tmp_pa
 
 
 def test_a_newer_store_is_refused_and_a_damaged_one_is_named(tmp_path):
-    Store(tmp_path).close()
+    with Store(tmp_path) as store:
+        store.add_reviews([])
     with closing(sqlite3.connect(tmp_path / "results.sqlite")) as database:
         database.execute("PRAGMA user_version = 9")
     with pytest.raises(NmEvalError, match=r"results\.sqlite: format version 9 is newer"):
-        Store(tmp_path)
+        Store(tmp_path).runs()
     (tmp_path / "results.sqlite").write_text("<<<<<<< HEAD\n" * 99)
     with pytest.raises(NmEvalError, match=r"results\.sqlite is damaged"):
-        Store(tmp_path)
+        Store(tmp_path).runs()
+
+
+def test_a_missing_store_reads_as_empty_and_is_not_made(tmp_path):
+    with Store(tmp_path / "store") as store:
+        assert (store.results(), store.charges(), store.verdict("key")) == ([], [], None)
+    assert not (tmp_path / "store").exists()
 
 
 def test_a_damaged_row_in_the_store_is_named(tmp_path):
-    Store(tmp_path).close()
+    with Store(tmp_path) as store:
+        store.add_reviews([])
     with closing(sqlite3.connect(tmp_path / "results.sqlite")) as database, database:
         database.execute("INSERT INTO reviews VALUES ('1', '', '', '', 0, '{\"case')")
     done = nm_eval("report", "--store", tmp_path)

@@ -11,11 +11,12 @@ from scripted_project import words
 from support import FOUND, nm_eval
 
 from pytest_nm_eval import Agent, Reply, Usage, limits
+from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
 from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.session.coordinator import CircuitBreaker
-from pytest_nm_eval.store.sqlite import Store, StoreError
+from pytest_nm_eval.store.sqlite import Store
 
 
 class Vendor(Agent):
@@ -64,7 +65,7 @@ def test_resuming_finds_what_was_rescued_to_the_temporary_folder(project, monkey
     def full(store, reviews):
         for review in reviews:
             (store.folder / f"unsaved-{review.run_id}.jsonl").mkdir()
-            raise StoreError("the disk is full")
+            raise NmEvalError("the disk is full")
 
     monkeypatch.setattr(Store, "add_reviews", full)
     assert project.run().ret == 2
