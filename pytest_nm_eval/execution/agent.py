@@ -5,14 +5,16 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.process import Finished, run_process
+from pytest_nm_eval.execution.process import Finished, reviewer_environment, run_process
 from pytest_nm_eval.execution.sandbox import Sandbox, SandboxNeeds
 from pytest_nm_eval.execution.setup import Setup
+from pytest_nm_eval.execution.worktree import Worktree
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.review import ErrorKind, Transcript
@@ -62,17 +64,8 @@ class Request:
         merged = {**self.environment, **(env or {})}
         given = {name: value for name, value in merged.items() if value is not None}
         if self.sandbox:
-            argv, given = self.sandbox.wrap(
-                argv, given, worktree=self.worktree, scratch=self.scratch
-            )
-        return run_process(
-            argv,
-            cwd=self.worktree,
-            env=given,
-            stdin=stdin,
-            timeout=self.timeout,
-            ignored_lines=ignored_lines,
-        )
+            argv, given = self.sandbox.wrap(argv, given, self.worktree, self.scratch)
+        return run_process(argv, self.worktree, given, self.timeout, stdin, ignored_lines)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +131,36 @@ class Agent:
     def ask(self, request: Request) -> Reply:
         """Put the request to the model, once."""
         raise NotImplementedError
+
+
+@dataclass
+class AgentRunner:
+    """An agent, the candidate that it answers for, and the limits under which it runs."""
+
+    agent: Agent
+    candidate: Candidate
+    timeout: float
+    sandbox: Sandbox | None = None
+    # The corpus and the store. A variable that points to one of them is not handed on.
+    secret_folders: Sequence[Path] = ()
+
+    def request(self, worktree: Worktree, prompt: str, schema: Mapping[str, Any]) -> Request:
+        return Request(
+            candidate=self.candidate,
+            prompt=prompt,
+            schema=schema,
+            worktree=worktree.path,
+            base=worktree.base,
+            head=worktree.head,
+            scratch=worktree.scratch,
+            environment={**self._environment, "PWD": str(worktree.path)},
+            timeout=self.timeout,
+            sandbox=self.sandbox and self.sandbox.for_review(worktree.folder.parent),
+        )
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return reviewer_environment(self.secret_folders)
 
 
 def ask_safely(agent: Agent, request: Request) -> Reply:

@@ -2,25 +2,22 @@
 
 import json
 import re
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Lock, Thread
 from typing import Any, Protocol
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely, tries
-from pytest_nm_eval.execution.process import reviewer_environment
-from pytest_nm_eval.execution.sandbox import Sandbox
-from pytest_nm_eval.execution.worktree import Worktree, Worktrees
+from pytest_nm_eval.execution.agent import AgentRunner, Reply, ask_safely, tries
+from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.files import pytest_folder, read_json, write_json
 from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer, ModelCall, ModelQuestion, T
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
 from pytest_nm_eval.scrub import scrub, scrub_json
@@ -42,7 +39,6 @@ class Meter(Protocol):
 
     def why_not_ask(self) -> str | None:
         """Why no call may be made now; None if one may."""
-        ...
 
 
 class Spending(Protocol):
@@ -59,32 +55,26 @@ class _CachedAnswer(Record):
 
 
 @dataclass
-class Asker:
+class Asker(AgentRunner):
     """Asks one candidate, in a sandbox and within a budget, and never pays twice for an answer."""
 
-    agent: Agent
-    candidate: Candidate
-    timeout: float
     retries: int = 2
     meter: Meter | None = None
     spending: Spending | None = None
-    sandbox: Sandbox | None = None
     # The folder that keeps the answers, one file each.
     cache: Path | None = None
-    environment: Mapping[str, str] = field(default_factory=reviewer_environment)
 
     def __post_init__(self) -> None:
-        self.asked = self.cached = 0
+        self.asked = self.cached = self._failed_in_a_row = 0
         # The errors that `ask_all` has yielded.
         self.failures: list[str] = []
         # Why `ask_all` ended early, and whether failures were the cause.
         self.stopped: str | None = None
         self.gave_up = False
         self._fatal: Reply | None = None
-        self._failed_in_a_row = 0
         self._highest_cost: float | None = None
         self._running: set[Future[Any]] = set()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def ask(self, question: ModelQuestion[T]) -> ModelAnswer[T]:
         """The answer, from the cache if it is there. Raises NmEvalError if there is none."""
@@ -93,7 +83,6 @@ class Asker:
     def ask_all(
         self,
         questions: Iterable[ModelQuestion[T]],
-        *,
         jobs: int = 1,
         wanted: Callable[[], int] | None = None,
     ) -> Iterator[tuple[ModelQuestion[T], ModelAnswer[T] | NmEvalError]]:
@@ -126,11 +115,31 @@ class Asker:
 
     def unanswered(self) -> int:
         """How many calls of `ask_all` are still running."""
-        return sum(not future.done() for future in self._running)
+        self._running = {future for future in self._running if not future.done()}
+        return len(self._running)
 
     def finish(self) -> None:
         """Wait for the calls that are being paid for, so that their answers are cached."""
         wait(self._running)
+
+    def can_afford(self, calls: int) -> bool:
+        """Whether the budget covers `calls` more calls, each at the highest cost seen so far.
+
+        Until a cost is known, it covers one.
+        """
+        if self._why_not_ask():
+            return False
+        if self.spending is None or self.spending.max_cost is None:
+            return True
+        with self._lock:
+            left, each = self.spending.max_cost - self._spent(), self._highest_cost
+        return calls == 1 if each is None else calls * each <= left + _ROUNDING
+
+    def _why_not_ask(self) -> str | None:
+        return self.meter.why_not_ask() if self.meter else None
+
+    def _spent(self) -> float:
+        return (self.spending.cost or 0) if self.spending else 0
 
     def _start(self, question: ModelQuestion[T]) -> Future[ModelAnswer[T]] | None:
         """The answer to come; None if the budget has no room for it."""
@@ -138,11 +147,11 @@ class Asker:
         if answer := self._from_cache(question):
             future.set_result(answer)
             return future
-        self._running = {other for other in self._running if not other.done()}
-        if self._refusal(len(self._running)):
+        if not self.can_afford(self.unanswered() + 1):
             self.finish()
-            if refusal := self._refusal(0):
-                self.stopped = refusal
+            if not self.can_afford(1):
+                too_dear = "another answer might cost more than the budget has left"
+                self.stopped = self._why_not_ask() or too_dear
                 return None
 
         def run() -> None:
@@ -153,35 +162,18 @@ class Asker:
 
         self._running.add(future)
         # A daemon thread, since Python joins a pool's threads at exit, blocking a second Ctrl-C.
-        threading.Thread(target=run, daemon=True).start()
+        Thread(target=run, daemon=True).start()
         return future
 
-    def can_afford(self, calls: int) -> bool:
-        """Whether the budget covers `calls` more calls. Until a cost is known, it covers one."""
-        return not self._refusal(calls - 1)
-
-    def _refusal(self, running: int) -> str | None:
-        """Why no more calls may start, pricing each call at the highest cost seen so far."""
-        if refusal := self.meter and self.meter.why_not_ask():
-            return refusal
-        if self.spending is None or self.spending.max_cost is None:
-            return None
-        with self._lock:
-            left, each = self.spending.max_cost - (self.spending.cost or 0), self._highest_cost
-        fits = not running if each is None else (running + 1) * each <= left + _ROUNDING
-        return None if fits else "another answer might cost more than the budget has left"
-
     def _outcome(self, future: Future[ModelAnswer[T]]) -> ModelAnswer[T] | NmEvalError:
-        try:
-            answer = future.result()
-        except NmEvalError as error:
-            self.failures.append(str(error))
-            self._failed_in_a_row += 1
-            if self._failed_in_a_row >= _FAILURES_IN_A_ROW:
-                self.stopped, self.gave_up = f"{self.candidate.name} failed again and again", True
-            return error
-        self._failed_in_a_row = 0
-        return answer
+        if not isinstance(error := future.exception(), NmEvalError):
+            self._failed_in_a_row = 0
+            return future.result()
+        self.failures.append(str(error))
+        self._failed_in_a_row += 1
+        if self._failed_in_a_row >= _FAILURES_IN_A_ROW:
+            self.stopped, self.gave_up = f"{self.candidate.name} failed again and again", True
+        return error
 
     def _cache_file(self, question: ModelQuestion[T]) -> Path | None:
         code = question.case.code_fingerprint if question.case else ""
@@ -204,12 +196,14 @@ class Asker:
         # Every sandbox hides this folder, so no reviewer sees a prompt that holds labels.
         stem = pytest_folder() / "question-"
         for may_retry in tries(self.retries):
-            if refusal := self.meter and self.meter.why_not_ask():
+            if refusal := self._why_not_ask():
                 raise NmEvalError(refusal)
             if reply := self._fatal:
                 break
-            with closing(Worktrees(stem)) as trees, trees.checkout(question.case) as worktree:
-                reply = ask_safely(self.agent, self._request(question, worktree))
+            with closing(Worktrees(stem)) as trees, trees.checkout(question.case) as tree:
+                request = self.request(tree, question.prompt, question.schema)
+                env = dict(request.environment, NM_EVAL_BASE=tree.base, NM_EVAL_HEAD=tree.head)
+                reply = ask_safely(self.agent, replace(request, environment=env))
                 self._charge(question, reply)
                 if change := self.agent.changed():
                     reply = Reply(error=change, error_kind="fatal")
@@ -232,21 +226,6 @@ class Asker:
                 write_json(file, {"answer": data, "model": model})
         return ModelAnswer(question.read(data), model)
 
-    def _request(self, question: ModelQuestion[T], worktree: Worktree) -> Request:
-        commits = {"NM_EVAL_BASE": worktree.base, "NM_EVAL_HEAD": worktree.head}
-        return Request(
-            candidate=self.candidate,
-            prompt=question.prompt,
-            schema=question.schema,
-            worktree=worktree.path,
-            base=worktree.base,
-            head=worktree.head,
-            scratch=worktree.scratch,
-            environment={**self.environment, **commits, "PWD": str(worktree.path)},
-            timeout=self.timeout,
-            sandbox=self.sandbox and self.sandbox.for_review(worktree.folder.parent),
-        )
-
     def _charge(self, question: ModelQuestion[T], reply: Reply) -> None:
         call = ModelCall(
             candidate=self.candidate.name,
@@ -262,9 +241,6 @@ class Asker:
                 self.meter.charge(call)
             if (cost := self._spent() - before) or not call.failed:
                 self._highest_cost = max(self._highest_cost or 0, cost)
-
-    def _spent(self) -> float:
-        return (self.spending.cost or 0) if self.spending else 0
 
 
 def find_answer_object(reply: str, question: ModelQuestion[T]) -> dict[str, Any]:

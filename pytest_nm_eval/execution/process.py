@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import ISOLATION
@@ -47,46 +46,40 @@ class Finished:
 
 def run_process(
     argv: Sequence[str],
-    *,
     cwd: Path,
     env: Mapping[str, str],
-    stdin: str = "",
     timeout: float,
+    stdin: str = "",
     ignored_lines: Sequence[str] = (),
 ) -> Finished:
     """Run a program to its end or its limit. On return none of its descendants is alive.
 
     Output lines that start with a prefix in `ignored_lines` are dropped, and not counted.
     """
-    job = {
-        "argv": list(argv),
-        "cwd": str(cwd),
-        "env": dict(env),
-        "stdin": stdin.encode(errors="replace"),
-        "timeout": timeout,
-        "limit": limits.OUTPUT_BYTES,
-        "ignored": tuple(start.encode() for start in ignored_lines),
-    }
-    with _idle_supervisor() as supervisor:
-        reply = supervisor.run(job)
-    if "error" in reply:
-        raise NmEvalError(f"the reviewer could not run: {reply['error']}")
-    return Finished(**reply)
+    options = {"args": list(argv), "cwd": str(cwd), "env": dict(env)}
+    given, ignored = stdin.encode(errors="replace"), tuple(map(str.encode, ignored_lines))
+    with _supervisor() as connection, connection.makefile("rb") as replies:
+        request = ("run", options, given, timeout, limits.OUTPUT_BYTES, ignored)
+        connection.sendall(pickle.dumps(request))
+        reply = pickle.load(replies)
+    if isinstance(reply, str):
+        raise NmEvalError(f"the reviewer could not run: {reply}")
+    return Finished(*reply)
 
 
 def remove_at_exit(folder: Path, marker: Path) -> None:
     """Have `folder` removed at exit, even after `kill -9`, if it is empty or holds `marker`."""
-    with _idle_supervisor() as supervisor:
-        supervisor.send("remove", (str(folder), str(marker)))
+    with _supervisor() as connection:
+        connection.sendall(pickle.dumps(("remove", str(folder), str(marker))))
 
 
 class _Supervisor:
-    """The connection to a `supervisor.py` process, which starts programs and outlives this one."""
+    """A `supervisor.py` process, which starts programs and outlives this one."""
 
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self.connection, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
@@ -97,31 +90,12 @@ class _Supervisor:
             )
         atexit.register(self.close)
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def send(self, request: str, argument: object) -> None:
-        self._socket.sendall(pickle.dumps((request, argument)))
-
-    def run(self, job: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            self.send("run", job)
-            with self._socket.makefile("rb") as replies:
-                return dict(pickle.load(replies))
-        except (EOFError, OSError, pickle.UnpicklingError):
-            self.close()
-            return {"error": "its supervisor was killed"}
-        except BaseException:
-            self.close()
-            raise
-
     def close(self) -> None:
         """End the running program and its descendants, and wait until they are gone."""
-        with self._socket, suppress(OSError):
+        with self.connection, suppress(OSError):
             # `close` alone sends no EOF while another thread is reading the socket.
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._process.wait()
+            self.connection.shutdown(socket.SHUT_RDWR)
+        self.process.wait()
 
 
 # Supervisors are reused, since starting Python for each review would cost more than the checkout.
@@ -129,17 +103,21 @@ _idle: list[_Supervisor] = []
 
 
 @contextmanager
-def _idle_supervisor() -> Iterator[_Supervisor]:
-    """A supervisor that is running no program; a new one if all are busy."""
+def _supervisor() -> Iterator[socket.socket]:
+    """The connection to a supervisor that is running no program; a new one if all are busy."""
     try:
-        while not (supervisor := _idle.pop()).alive:
+        while (supervisor := _idle.pop()).process.poll() is not None:
             pass
     except IndexError:
         supervisor = _Supervisor()
     try:
-        yield supervisor
-    finally:
-        _idle.append(supervisor)
+        yield supervisor.connection
+    except BaseException as error:
+        supervisor.close()
+        if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+            raise NmEvalError("the reviewer could not run: its supervisor was killed") from error
+        raise
+    _idle.append(supervisor)
 
 
 def reviewer_environment(hidden: Iterable[Path] = ()) -> dict[str, str]:

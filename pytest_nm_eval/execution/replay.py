@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,20 +19,18 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.agent import Agent, Reply, Request, ask_safely
-from pytest_nm_eval.execution.hidden_paths import HiddenPaths
-from pytest_nm_eval.execution.process import reviewer_environment
+from pytest_nm_eval.execution.agent import AgentRunner, Reply, Request, ask_safely
+from pytest_nm_eval.execution.hidden_paths import HiddenPaths, unsaved_ledgers
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.storing import kept_transcript, storable_findings
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.files import read_text
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import file_marks
-from pytest_nm_eval.model.review import Review, Transcript
+from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
@@ -44,22 +42,16 @@ _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
 _QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")
 _SEARCH_HIT = re.compile(r"^((?:/|\.\./)[^:\n]{1,1000}):(?! (?:Permission|No such))", re.MULTILINE)
 _MOST_MATCHES = 100
-# For a case in which every changed path is ignored, so that no agent is asked.
-_NOTHING_TO_REVIEW = Reply(
-    answer="[]", usage=Usage(input_tokens=0, output_tokens=0, cost_usd=0), duration_ms=0
-)
+_NO_USAGE = Usage(input_tokens=0, output_tokens=0, cost_usd=0)
 
 
-@dataclass
-class ReadyCandidate:
+@dataclass(kw_only=True)
+class ReadyCandidate(AgentRunner):
     """A candidate that is ready to review: its agent found and checked, its prompt read."""
 
-    candidate: Candidate
-    agent: Agent
     instructions: str
     agent_version: str | None = None
     setup: Setup | None = None
-    sandbox: Sandbox | None = None
     # Gives the paths that hold the answer, which a reviewer without a sandbox must not read.
     hidden: Callable[[], HiddenPaths] = HiddenPaths
     # The recorded review that the candidate answers from, if its agent needs one.
@@ -69,22 +61,21 @@ class ReadyCandidate:
         self.name, self.command_fingerprint = self.candidate.name, self.agent.fingerprint
         self.prompt_fingerprint = prompt_fingerprint(self.instructions)
         # The user's own instructions, which the agent also loads, count as a part of the set-up.
-        self._personal = personal = self._read_personal_files()
+        self._personal = personal = dict(self._read_personal_files())
         setup = self.setup.fingerprint if self.setup else ""
         self.setup_fingerprint = fingerprint(setup, *personal.values()) if personal else setup
 
     def changed(self) -> str | None:
         """A message that names one of the agent's files, if that was edited since the start."""
-        for path, _ in self._read_personal_files().items() ^ self._personal.items():
+        for path, _ in self._personal.items() ^ self._read_personal_files():
             return f"{path}, which {self.agent.name} loads, has changed during the run"
         return self.agent.changed()
 
-    def _read_personal_files(self) -> dict[Path, str]:
-        texts = {}
+    def _read_personal_files(self) -> Iterator[tuple[Path, str]]:
         for file in self.agent.personal_files():
             with suppress(NmEvalError):  # most do not exist
-                texts[file] = read_text(file)
-        return {file: text for file, text in texts.items() if text.strip()}
+                if (text := read_text(file)).strip():
+                    yield file, text
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,27 +150,16 @@ class NoRoomError(NmEvalError):
 
 @dataclass
 class Replayer:
-    """Makes reviews one after another, in worktrees whose paths begin with `stem`."""
+    """Makes reviews one after another."""
 
-    stem: Path
-    timeout: float
-    # The folders that no variable of a reviewer may point to.
-    hidden: Sequence[Path]
+    worktrees: Worktrees
     add_echo: Callable[[Review], Review]
     keeps_transcripts: bool
-
-    def __post_init__(self) -> None:
-        self._root, self._worktrees = self.stem.parent, Worktrees(self.stem)
-        self._environment = reviewer_environment(self.hidden)
-
-    def close(self) -> None:
-        self._worktrees.close()
 
     def try_once(
         self,
         replay: Replay,
         record: Callable[[Try], Review],
-        *,
         may_retry: bool,
         stored: Transcript | None = None,
     ) -> tuple[Review, Path | None]:
@@ -188,24 +168,25 @@ class Replayer:
         It is recorded before the clean-up, so that an interrupt during that loses nothing.
         With a `stored` transcript, its answer is read again and the agent is not asked.
         """
-        review, case = replay.new_review(), replay.case
+        review, case, root = replay.new_review(), replay.case, self.worktrees.stem.parent
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            return record(Try(review=_answered(review, _NOTHING_TO_REVIEW, self._root, case))), None
+            reply = Reply(answer="[]", usage=_NO_USAGE, duration_ms=0)
+            return record(Try(review=_answered(review, reply, root, case))), None
         with ExitStack() as stack:
             try:
-                worktree = stack.enter_context(self._worktrees.checkout(case))
+                worktree = stack.enter_context(self.worktrees.checkout(case))
             except NmEvalError as error:
-                if shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES or _FULL in str(error):
-                    raise NoRoomError(f"there is no room for a worktree in {self._root}") from error
+                if shutil.disk_usage(root).free < _LEAST_FREE_BYTES or _FULL in str(error):
+                    raise NoRoomError(f"there is no room for a worktree in {root}") from error
                 reply = Reply(error=f"the case could not be checked out: {error}")
-                return record(Try(review=_answered(review, reply, self._root, case))), None
+                return record(Try(review=_answered(review, reply, root, case))), None
             if stored:
                 reply = Reply(answer=stored.answer, duration_ms=0)
                 review = review.model_copy(update={"tries": 0})
             else:
-                review, reply = self._ask(replay, worktree, review)
-            review = _answered(review, reply, worktree.path, case)
-            is_last, kept = not (may_retry and review.error_kind == "transient"), None
+                review, reply = _ask(replay, worktree, review)
+            review, kept = _answered(review, reply, worktree.path, case), None
+            is_last = not (may_retry and review.error_kind == "transient")
             try:
                 transcript = stored or kept_transcript(reply, worktree.path)
                 files, is_all = file_marks(transcript.files), transcript.tells_every_file
@@ -218,34 +199,24 @@ class Replayer:
             worktree.keep = review.failed and is_last
         return review, worktree.path if worktree.keep else None
 
-    def _ask(self, replay: Replay, worktree: Worktree, review: Review) -> tuple[Review, Reply]:
-        """The review with the conditions under which it was really made, and the agent's reply."""
-        ready, case = replay.ready, replay.case
-        branch, base, head = default_branch(case), worktree.base, worktree.head
-        request = Request(
-            candidate=ready.candidate,
-            prompt=review_prompt(ready.instructions, replay.brief, branch, base, head),
-            schema=ANSWER_SCHEMA,
-            worktree=worktree.path,
-            base=base,
-            head=head,
-            scratch=worktree.scratch,
-            environment=self._environment | {"PWD": str(worktree.path)},
-            timeout=self.timeout,
-            repeat=replay.repeat,
-            recording=replay.recording,
-            setup=ready.setup and ready.setup.without_changed_code(case.changed_paths),
-            sandbox=ready.sandbox and ready.sandbox.for_review(self._root),
-        )
-        reply = ask_safely(ready.agent, request)
-        facts = {"sandbox": request.sandbox.used if request.sandbox else "none"}
-        if ready.changed():
-            # The agent's files changed mid-review. A unique fingerprint keeps it from pooling.
-            facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
-        if reply.transcript and (path := _forbidden_read(replay, request, reply.transcript)):
-            error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
-            reply = replace(reply, error=error, error_kind="error")
-        return review.model_copy(update=facts), reply
+
+def _ask(replay: Replay, worktree: Worktree, review: Review) -> tuple[Review, Reply]:
+    """The review with the conditions under which it was really made, and the agent's reply."""
+    ready, branch = replay.ready, default_branch(replay.case)
+    prompt = review_prompt(ready.instructions, replay.brief, branch, worktree.base, worktree.head)
+    setup = ready.setup and ready.setup.without_changed_code(replay.case.changed_paths)
+    request = ready.request(worktree, prompt, ANSWER_SCHEMA)
+    request = replace(request, repeat=replay.repeat, recording=replay.recording, setup=setup)
+    reply, facts = ask_safely(ready.agent, request), {}
+    if request.sandbox and request.sandbox.applied:
+        facts["sandbox"] = request.sandbox.mechanism
+    if ready.changed():
+        # The agent's files changed mid-review. A unique fingerprint keeps it from pooling.
+        facts["command_fingerprint"] = fingerprint(ready.command_fingerprint, review.review_id)
+    if reply.transcript and (path := _forbidden_read(replay, request, reply.transcript)):
+        error = f"the reviewer read {path}, which can give the answer away; no sandbox hid it"
+        reply = replace(reply, error=error, error_kind="error")
+    return review.model_copy(update=facts), reply
 
 
 def _gave_up(reply: Reply) -> bool:
@@ -281,23 +252,24 @@ def _forbidden_read(replay: Replay, request: Request, transcript: Transcript) ->
 
     That is a hidden path when there was no sandbox, or another clone of the case's repository.
     """
-    own = request.worktree.resolve()
-    outside = dict.fromkeys(
-        path
-        for step in transcript.steps
-        if step.kind == "tool" and not step.was_refused
-        # Scan the output too: a search from a parent folder names hidden files only there.
-        for path in _existing([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)], request)
-        if not (path.is_relative_to(own.parent) or path in own.parents)
-    )
+    own, base = request.worktree.resolve().parent, replay.case.manifest.base_sha
+    calls = (step for step in transcript.steps if step.kind == "tool" and not step.was_refused)
+    reached = dict.fromkeys(path for step in calls for path in _paths_reached(step, request))
+    outside = [path for path in reached if not (path.is_relative_to(own) or path in own.parents)]
     if not outside:
         return None
-    sandbox = Sandbox("none", replay.ready.hidden()).for_review(own.parent.parent)
-    rules = sandbox.rules([], request.environment, request.worktree, request.scratch)
-    was_confined = request.sandbox is not None and request.sandbox.used != "none"
-    is_clone = cache(lambda folder: _holds_commit(folder, replay.case.manifest.base_sha))
+
+    @cache
+    def is_clone(folder: Path) -> bool:
+        with suppress(GitError):
+            return bool(base and Git.discover(folder).commit(base))
+        return False
+
+    sandbox = Sandbox("none", replay.ready.hidden()).for_review(own.parent)
+    rules, ledgers = sandbox.program_rules([], request.environment), unsaved_ledgers()
+    was_confined = request.sandbox and request.sandbox.applied
     for path in outside:
-        if rules.at(path) == "none" and not was_confined:
+        if (rules.at(path) == "none" or path in ledgers) and not was_confined:
             return path
         # Read-only paths are files that the agent needs, such as a virtualenv, so they pass.
         if rules.at(path) == "write" and is_clone(path if path.is_dir() else path.parent):
@@ -305,23 +277,11 @@ def _forbidden_read(replay: Replay, request: Request, transcript: Transcript) ->
     return None
 
 
-def _holds_commit(folder: Path, commit: str) -> bool:
-    with suppress(GitError):
-        return bool(commit and Git.discover(folder).commit(commit))
-    return False
-
-
-def _names_in(text: str) -> Iterator[str]:
-    for found in _QUOTED_OR_WORD.finditer(text[: limits.STEP_CHARACTERS]):
-        yield found[1] or found[2] or found[0].replace("\\ ", " ")
-        if quoted := found[1] or found[2]:
-            yield from _names_in(quoted)
-
-
-def _existing(names: Iterable[str], request: Request) -> Iterator[Path]:
-    """What the names may stand for, in the worktree or in a folder named before, as after `cd`."""
+def _paths_reached(step: Step, request: Request) -> Iterator[Path]:
+    """What a tool call names, in the worktree or in a folder named before, as after `cd`."""
     folders = deque[Path](maxlen=3)
-    for name in dict.fromkeys(names):
+    # Scan the output too: a search from a parent folder names hidden files only there.
+    for name in dict.fromkeys([*_names_in(step.text), *_SEARCH_HIT.findall(step.output)]):
         typed = Template(re.sub("^~(?=/|$)", "$HOME", name)).safe_substitute(request.environment)
         for folder in (request.worktree, *folders):
             with suppress(OSError, ValueError):
@@ -333,3 +293,10 @@ def _existing(names: Iterable[str], request: Request) -> Iterator[Path]:
                     elif match == typed:  # `/*` is more often a comment than a pattern
                         folders.append(path)
                         yield path
+
+
+def _names_in(text: str) -> Iterator[str]:
+    for found in _QUOTED_OR_WORD.finditer(text[: limits.STEP_CHARACTERS]):
+        yield found[1] or found[2] or found[0].replace("\\ ", " ")
+        if quoted := found[1] or found[2]:
+            yield from _names_in(quoted)

@@ -12,13 +12,13 @@ import pickle
 import select
 import shutil
 import signal
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader, BufferedWriter
+from subprocess import PIPE, Popen
+from threading import Thread
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -34,11 +34,11 @@ def main() -> None:
     to_remove = []
     try:
         while True:  # until the socket closes, which raises EOFError
-            request, argument = pickle.load(sys.stdin.buffer)
+            request, *arguments = pickle.load(sys.stdin.buffer)
             if request == "remove":
-                to_remove.append(argument)
+                to_remove.append(arguments)
             else:
-                pickle.dump(_run(argument), sys.stdout.buffer)
+                pickle.dump(_run(*arguments), sys.stdout.buffer)
                 sys.stdout.flush()
     finally:
         for folder, marker in to_remove:
@@ -48,114 +48,94 @@ def main() -> None:
                 os.rmdir(folder)  # noqa: PTH106 (importing pathlib would slow the start)
 
 
-def _run(job: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Finished`, or the `error` that kept the program from starting."""
+def _run(
+    options: dict[str, Any], stdin: bytes, timeout: float, limit: int, ignored: tuple[bytes, ...]
+) -> tuple[int, str, str, bool, bool] | str:
+    """The fields of a `Finished`, or the error that kept the program from starting."""
     try:
-        program = subprocess.Popen(
-            job["argv"],
-            cwd=job["cwd"],
-            env=job["env"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        program = Popen(**options, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True)
     except (OSError, ValueError) as error:
-        return {"error": str(error)}
-    deadline, stdout, stderr = time.monotonic() + job["timeout"], bytearray(), bytearray()
+        return str(error)
+    deadline, stdout, stderr = time.monotonic() + timeout, bytearray(), bytearray()
+
+    def feed(pipe: BufferedWriter) -> None:
+        with suppress(BrokenPipeError), pipe:
+            pipe.write(stdin)
+
+    def read_output(pipe: BufferedReader) -> None:
+        read = pipe.readline if ignored else pipe.read1
+        with pipe:
+            while len(stdout) <= limit and (part := read(_MIB)):
+                stdout.extend(b"" if part.startswith(ignored) else part)
+
+    def read_errors(pipe: BufferedReader) -> None:
+        with pipe:
+            while part := pipe.read1():
+                stderr.extend(part)
+                del stderr[:-_MIB]
+
     try:
         # A thread for each pipe, so that the program never blocks on one.
-        _in_thread(_feed, program.stdin, job["stdin"])
-        readers = (
-            _in_thread(_read_output, program.stdout, stdout, job["limit"], job["ignored"]),
-            _in_thread(_read_errors, program.stderr, stderr),
-        )
+        _in_thread(feed, program.stdin)
+        readers = _in_thread(read_output, program.stdout), _in_thread(read_errors, program.stderr)
         waiter = _in_thread(program.wait)
-        while waiter.is_alive() and time.monotonic() < deadline and len(stdout) <= job["limit"]:
+        while waiter.is_alive() and time.monotonic() < deadline and len(stdout) <= limit:
             if select.select([sys.stdin], [], [], 0)[0]:
                 raise EOFError  # pytest sends nothing during a run, so its socket has closed
             waiter.join(0.05)
-        is_running = program.returncode is None
+        was_running = program.returncode is None
     finally:
-        _end_descendants(program)
+        if not (_ADOPTS_ORPHANS and program.poll() is not None and _children_end_soon()):
+            _end_descendants(program)
     for reader in readers:
         reader.join(_GRACE_SECONDS)  # a descendant that escaped may hold the pipe open
-    overflowed = len(stdout) > job["limit"]
-    return {
-        "returncode": program.returncode,
-        "stdout": stdout.decode(errors="replace"),
-        "stderr": stderr.decode(errors="replace"),
-        "timed_out": is_running and not overflowed,
-        "overflowed": overflowed,
-    }
+    overflowed = len(stdout) > limit
+    output, errors = stdout.decode(errors="replace"), stderr.decode(errors="replace")
+    return program.wait(), output, errors, was_running and not overflowed, overflowed
 
 
-def _in_thread(function: Callable[..., object], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=function, args=arguments, daemon=True)
+def _in_thread(function: Callable[..., object], *arguments: object) -> Thread:
+    thread = Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread
 
 
-def _feed(pipe: BufferedWriter, text: bytes) -> None:
-    with suppress(BrokenPipeError), pipe:
-        pipe.write(text)
+def _children_end_soon() -> bool:
+    """Reap the children that end within about 10 ms, and tell whether that was all of them.
+
+    bubblewrap exits just before its own child does. Waiting costs less than listing all processes.
+    """
+    with suppress(ChildProcessError):
+        for _ in range(40):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            time.sleep(0.0002)
+        return False
+    return True
 
 
-def _read_output(
-    pipe: BufferedReader, kept: bytearray, limit: int, ignored: tuple[bytes, ...]
-) -> None:
-    with pipe:
-        while len(kept) <= limit and (part := (pipe.readline if ignored else pipe.read1)(_MIB)):
-            if not part.startswith(ignored):
-                kept += part
-
-
-def _read_errors(pipe: BufferedReader, end: bytearray) -> None:
-    with pipe:
-        while part := pipe.read1():
-            end += part
-            del end[:-_MIB]
-
-
-def _end_descendants(program: "subprocess.Popen[bytes]") -> None:
-    if _ADOPTS_ORPHANS and program.poll() is not None and not _has_children():
-        return
+def _end_descendants(program: Popen[bytes]) -> None:
+    """Ask them to end, then kill them. Give up on one that survives, such as another user's."""
     import psutil
 
     # List descendants first: unless we adopt orphans, killing a parent hides its children.
-    known = set(psutil.Process().children(recursive=True))
-    deadline = time.monotonic() + _GRACE_SECONDS
-    ending = signal.SIGTERM
-    signalled: set[psutil.Process] = set()
-    while True:
-        if ending == signal.SIGKILL or not signalled:
-            with suppress(OSError):
-                os.killpg(program.pid, ending)
-        for process in known - signalled:
-            with suppress(psutil.Error):
-                process.send_signal(ending)
-        signalled |= known
-        time.sleep(0.01)
-        if program.poll() is not None:
-            _has_children()
-        known = {process for process in known if process.is_running()}
-        known.update(psutil.Process().children(recursive=True))
-        # Give up on a process that survives SIGKILL, such as another user's.
-        if not known or time.monotonic() > deadline + _GRACE_SECONDS:
-            program.wait()
+    alive = set(psutil.Process().children(recursive=True))
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(OSError):
+            os.killpg(program.pid, ending)
+        deadline, signalled = time.monotonic() + _GRACE_SECONDS, set[psutil.Process]()
+        while alive and time.monotonic() < deadline:
+            for process in alive - signalled:
+                with suppress(psutil.Error):
+                    process.send_signal(ending)
+            signalled |= alive
+            time.sleep(0.01)
+            if program.poll() is not None:
+                _children_end_soon()
+            alive = {process for process in alive if process.is_running()}
+            alive.update(psutil.Process().children(recursive=True))
+        if not alive:
             return
-        if time.monotonic() > deadline:
-            ending, signalled = signal.SIGKILL, set()
-
-
-def _has_children() -> bool:
-    """Reap the children that have ended, and tell whether any is left."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class Worktrees:
     """
 
     def __init__(self, stem: Path) -> None:
-        self._stem = stem
+        self.stem = stem
         self._layers = Layers()
         self._own: Path | None = None
         self._contents: _GitContents | None = None
@@ -77,7 +77,7 @@ class Worktrees:
 
         Without a case it has one empty commit, for agents that insist on a repository.
         """
-        worktree = _new_worktree(self._stem)
+        worktree = _new_worktree(self.stem)
         try:
             git_dir = worktree.path / ".git"
             if case is None:
@@ -114,7 +114,7 @@ class Worktrees:
         # An interrupt or a reviewer may have removed the stash folder.
         if self._own is None or not self._own.is_dir():
             self.close()
-            self._own = _new_worktree(self._stem).scratch
+            self._own = _new_worktree(self.stem).scratch
         return self._own
 
     def _populate(self, case: Case, git_dir: Path) -> _GitContents:

@@ -115,10 +115,12 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
     setup = settings.setups.get(candidate.name)
     check_setup(agent, candidate, setup)
     return ReadyCandidate(
-        candidate,
         agent,
-        settings.instructions[candidate.name],
-        agent.check(candidate),
+        candidate,
+        settings.timeout,
+        secret_folders=(settings.corpus, settings.store),
+        instructions=settings.instructions[candidate.name],
+        agent_version=agent.check(candidate),
         setup=setup,
         sandbox=registry.sandbox(agent),
         hidden=registry.hidden,

@@ -13,7 +13,6 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths, hidden_paths
-from pytest_nm_eval.execution.process import reviewer_environment
 from pytest_nm_eval.execution.sandbox import Sandbox, best_mechanism, why_no_sandbox
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName, judge_of
@@ -81,11 +80,11 @@ class Registry:
             agent,
             candidate,
             options.timeout,
-            options.retries,
-            self._records,
-            sandbox=self.sandbox(agent),
+            self.sandbox(agent),
+            secret_folders=(options.corpus, options.store),
+            retries=options.retries,
+            meter=self._records,
             cache=options.store / "answers",
-            environment=reviewer_environment([options.corpus, options.store]),
         )
 
     def sandbox(self, agent: Agent) -> Sandbox | None:

@@ -23,7 +23,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.layers import prepare
 from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer, Try
-from pytest_nm_eval.execution.worktree import clear_leftovers
+from pytest_nm_eval.execution.worktree import Worktrees, clear_leftovers
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
@@ -173,16 +173,11 @@ class ReviewRunner:
         self._plan, self._coordinator = plan, coordinator
         settings = plan.settings
         self._corpus = Corpus(settings.corpus)
-        self._replayer = Replayer(
-            temporary / settings.worktree_prefix,
-            timeout=settings.timeout,
-            hidden=(settings.corpus, settings.store),
-            add_echo=plan.with_echo,
-            keeps_transcripts=settings.transcripts == "on",
-        )
+        worktrees = Worktrees(temporary / settings.worktree_prefix)
+        self._replayer = Replayer(worktrees, plan.with_echo, settings.transcripts == "on")
 
     def close(self) -> None:
-        self._replayer.close()
+        self._replayer.worktrees.close()
 
     def run(self, replay: Replay) -> tuple[list[Result], Path | None]:
         """The last try's result under each grader, and the worktree if a failure left one."""

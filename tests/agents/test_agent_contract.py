@@ -109,7 +109,7 @@ def test_a_wait_of_a_day_stops_the_candidate(name, rig, server):
 @pytest.mark.parametrize("name", ["codex", "gemini", "opencode", "pi"])
 def test_the_personal_instructions_that_it_loads_are_a_part_of_the_candidate(name, rig, server):
     def ready():
-        return ReadyCandidate(Candidate(agent=name, model="m"), AGENTS[name], "")
+        return ReadyCandidate(AGENTS[name], Candidate(agent=name, model="m"), 60, instructions="")
 
     rig.log_in(name)
     before, files = ready(), AGENTS[name].personal_files()

@@ -36,7 +36,7 @@ def ask(rig, mechanism, gold):
         sandbox = Sandbox(mechanism, hidden, AGENTS[name].sandbox_needs).for_review(rig.folder)
         reply = rig.ask(name, sandbox=sandbox)
         assert reply.error is None, reply.output
-        assert (json.loads(reply.answer), sandbox.used) == (ANSWER, mechanism)
+        assert (json.loads(reply.answer), bool(sandbox.applied)) == (ANSWER, True)
 
     return ask
 
