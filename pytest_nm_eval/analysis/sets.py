@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_nm_eval.analysis.figures import Figures, figures_of
-from pytest_nm_eval.model.case import Case, Strata
+from pytest_nm_eval.model.case import Case, Strata, keyword
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
@@ -40,13 +40,6 @@ class SetSummary(Record):
     # The largest first.
     strata: list[StratumSize]
     case_ids: list[str]
-
-    def count_by(self, *parts: str) -> Counter[tuple[str, ...]]:
-        """The number of cases for each value of these parts of a stratum."""
-        counts = Counter[tuple[str, ...]]()
-        for stratum in self.strata:
-            counts[tuple(getattr(stratum, part) for part in parts)] += stratum.cases
-        return counts
 
 
 class Sets(CommandResult):
@@ -108,15 +101,8 @@ def _skews(summary: SetSummary, labeled: SetSummary) -> Iterator[str]:
     if not summary.true_positive + summary.false_negative:
         yield "it has no true issue, so it cannot measure recall"
     for part in ("repo", "lang"):
-        present = summary.count_by(part)
-        for (value,), count in labeled.count_by(part).items():
-            if (value,) not in present and count >= _MAJOR_SHARE * labeled.cases:
-                yield (
-                    f"it has no case of {part} {short(value)}, "
-                    f"which has {count} of the {labeled.cases} labeled cases"
-                )
-
-
-def short(value: str) -> str:
-    """A stratum's part as it is shown: the start of a fingerprint, and anything else whole."""
-    return value[:8] if len(value) == 64 else value
+        values = Counter(getattr(kind, part) for kind in labeled.strata for _ in range(kind.cases))
+        present = {getattr(kind, part) for kind in summary.strata}
+        for value, count in values.items():
+            if value not in present and count >= _MAJOR_SHARE * labeled.cases:
+                yield f"it has no case of {keyword(part, value)}, which has {count} labeled cases"

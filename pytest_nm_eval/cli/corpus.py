@@ -228,5 +228,5 @@ def sets_command(
     """
     graders = options.open_workspace(store=store).registry.grader
     result = pin_sets(corpus, store, graders, grader_name=grader_name, size=size, refresh=refresh)
-    output.show(result, set_blocks(result.sets, result.size, result.grader_version))
+    output.show(result, set_blocks(result))
     output.warn(*result.warnings)

@@ -78,69 +78,53 @@ def sets_of(cases: Sequence[Case], diversified: Container[str]) -> dict[str, lis
 
 def assign_holdout(holdout: Holdout, cases: Sequence[Case], now: int = 0) -> Holdout:
     """The holdout without stale pins, and with more cases pinned at `now` if there is room."""
-    labeled = {case.id for case in cases if case.gold}
+    labeled = {case.id: case for case in cases if case.gold}
     valid = {pin.case_id: pin for pin in holdout.pins if pin.case_id in labeled}
     pins = sorted(valid.values(), key=_oldest_first)
     # Of the cases made from one commit only one is pinned; the others are held out with it.
-    for family in _families([case for case in cases if case.gold]):
-        labeled -= {case.id for case in sorted(family, key=lambda c: c.id not in valid)[1:]}
+    for family in _families(list(labeled.values())):
+        for case in sorted(family, key=lambda case: case.id not in valid)[1:]:
+            del labeled[case.id]
     size = Holdout(size=holdout.size, pins=tuple(pins)).size_among(len(labeled))
-    one_each = holdout.size == 0 or len(pins) > size
-    if one_each:
-        oldest_of_each = {_key(pin.stratum): pin for pin in reversed(pins)}
+    if one_each := holdout.size == 0 or len(pins) > size:
+        oldest_of_each = {pin.stratum: pin for pin in reversed(pins)}
         pins = sorted(oldest_of_each.values(), key=_oldest_first)[: size or None]
-    unpinned = _strata_without_a_pin((case for case in cases if case.id in labeled), pins)
+    unpinned = _strata_without_a_pin(labeled.values(), pins)
     free = len(unpinned) if holdout.size == 0 else size - len(pins)
     shares = apportion([len(members) for members in unpinned], free, one_each=one_each)
-    pins += [
-        Pin(case_id=case.id, stratum=case.strata, pinned_at=now)
-        for members, count in zip(unpinned, shares, strict=True)
-        for case in members[:count]
-    ]
+    chosen = (case for own, count in zip(unpinned, shares, strict=True) for case in own[:count])
+    pins += [Pin(case_id=case.id, stratum=case.strata, pinned_at=now) for case in chosen]
     return Holdout(size=holdout.size, pins=tuple(sorted(pins, key=_oldest_first)))
 
 
 def apportion(sizes: Sequence[int], free: int, *, one_each: bool = False) -> list[int]:
     """How many of `free` places each stratum gets: in proportion, by largest remainder."""
-    total = sum(sizes)
-    capacities = [1 if one_each else size for size in sizes]
-    if free >= sum(capacities):
-        return capacities
+    capacities, total = [1 if one_each else size for size in sizes], sum(sizes)
     quotas = [free * size / total for size in sizes]
     shares = [min(int(quota), most) for quota, most in zip(quotas, capacities, strict=True)]
-    queue = sorted(range(len(sizes)), key=lambda index: -(quotas[index] % 1))
-    while left := free - sum(shares):
-        queue = [index for index in queue if shares[index] < capacities[index]]
-        for index in queue[:left]:
-            shares[index] += 1
+    with_room = [index for index, most in enumerate(capacities) if shares[index] < most]
+    for index in sorted(with_room, key=lambda index: -(quotas[index] % 1))[: free - sum(shares)]:
+        shares[index] += 1
     return shares
 
 
 def _families(cases: Sequence[Case]) -> list[list[Case]]:
     """For each commit that bugs were planted in, its planted and real cases."""
-    families = {case.manifest.planted_from: list[Case]() for case in cases}
+    by_commit = defaultdict(list)
     for case in cases:
-        commit = case.manifest.planted_from or case.manifest.reviewed_head_sha
-        if commit and commit in families:
-            families[commit].append(case)
-    return list(families.values())
-
-
-def _key(stratum: Strata) -> str:
-    return "\0".join(vars(stratum).values())
+        by_commit[case.manifest.planted_from or case.manifest.reviewed_head_sha].append(case)
+    return [own for own in by_commit.values() if any(case.manifest.planted_from for case in own)]
 
 
 def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:
-    """The labeled cases of each stratum that has no pin, best first, with the strata in order."""
-    pinned = {pin.case_id for pin in pins}
-    taken = {_key(pin.stratum) for pin in pins}
+    """The cases of each stratum that has no pin, best first, with the strata in a fixed order."""
+    pinned, taken = {pin.case_id for pin in pins}, {pin.stratum for pin in pins}
     members = defaultdict(list)
-    for case in cases:
-        if case.gold and case.id not in pinned:
-            members[_key(case.strata)].append(case)
-    return [sorted(members[key], key=_rank) for key in sorted(members.keys() - taken)]
+    for case in sorted(cases, key=_rank):
+        if case.id not in pinned and case.strata not in taken:
+            members[tuple(vars(case.strata).values())].append(case)
+    return [members[key] for key in sorted(members)]
 
 
 def _rank(case: Case) -> tuple[int, int, str]:
-    true_issues = sum(label.is_true_issue for label in case.gold)
-    return -true_issues, case.manifest.captured_at, case.id
+    return -sum(label.is_true_issue for label in case.gold), case.manifest.captured_at, case.id

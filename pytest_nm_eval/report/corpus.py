@@ -1,14 +1,14 @@
 """What the commands that fill, maintain and list a corpus print."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, get_args
 
-from pytest_nm_eval.analysis.figures import STRATA
-from pytest_nm_eval.analysis.sets import SetSummary, short
+from pytest_nm_eval.analysis.sets import Sets
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.labeling.planter import DroppedBug, PlantedBug
 from pytest_nm_eval.labeling.verifying import VerifiedGroup
+from pytest_nm_eval.model.case import Strata, short_value
 from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.model.verdicts import Verdict
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from pytest_nm_eval.sources.forges.importing import ForgeImport
     from pytest_nm_eval.sources.mining.run import MiningResult
 
-_KINDS_SHOWN = 40
+_WIDTH = 76
 
 
 def added_blocks(result: Added) -> Iterator[Block]:
@@ -63,8 +63,7 @@ def prune_blocks(plan: PrunePlan) -> Iterator[Block]:
     yield Bullets([f"{verb} {case_id}" for case_id in plan.removed])
     cases = counted(plan.pruned, "case")
     yield Paragraph(f"{verb.capitalize()} {cases}, leaving {plan.left:,}; {cap}.")
-    kept = plan.protected.items()
-    yield Bullets([f"Kept {counted(count, f'{why} case')}." for why, count in kept])
+    yield Bullets([f"Kept {counted(n, f'{why} case')}." for why, n in plan.protected.items()])
 
 
 def aacr_blocks(result: AacrImport) -> Iterator[Block]:
@@ -80,14 +79,11 @@ def aacr_blocks(result: AacrImport) -> Iterator[Block]:
 
 
 def import_blocks(result: NoMistakesImport) -> Iterator[Block]:
-    yield Paragraph(
-        f"Imported {counted(result.cases, 'case')}, {counted(result.pins, 'pin')} "
-        f"and {counted(result.evaluations, 'evaluation')}."
-    )
-    if result.labels:
-        yield Paragraph(f"Updated {counted(result.labels, 'label')} of earlier imports.")
-    if result.unchanged:
-        yield Paragraph(f"Left {counted(result.unchanged, 'case')} unchanged.")
+    cases, pins = counted(result.cases, "case"), counted(result.pins, "pin")
+    yield Paragraph(f"Imported {cases}, {pins} and {counted(result.evaluations, 'evaluation')}.")
+    if result.labels or result.unchanged:
+        labels, same = counted(result.labels, "label"), counted(result.unchanged, "case")
+        yield Paragraph(f"Of earlier imports, updated {labels} and left {same} unchanged.")
 
 
 def capture_blocks(result: Captured) -> Iterator[Block]:
@@ -97,10 +93,7 @@ def capture_blocks(result: Captured) -> Iterator[Block]:
     others = {"relabeled": result.relabeled, "unchanged": result.unchanged, "pruned": result.pruned}
     parts = [f"Captured {counted(len(result.captured), 'case')}"]
     parts += [f"{len(ids):,} {verb}" for verb, ids in others.items() if ids]
-    if result.skipped:
-        parts.append(f"{counted(len(result.skipped), 'run')} skipped")
-    if result.faults:
-        parts.append(counted(len(result.faults), "fault"))
+    parts += [f"{counted(len(skips), 'run')} skipped"] if skips else []
     yield Paragraph("; ".join(parts) + ".")
 
 
@@ -111,8 +104,8 @@ def relabel_blocks(result: Relabeled) -> Iterator[Block]:
 
 
 def ingest_blocks(result: Ingested) -> Iterator[Block]:
-    yield Paragraph(f"Added {counted(result.added, 'miss', 'misses')} to {result.case_id}.")
-    yield Paragraph(f"The case has {counted(result.total, 'label')}.")
+    added, total = counted(result.added, "miss", "misses"), counted(result.total, "label")
+    yield Paragraph(f"Added {added} to {result.case_id}, which has {total}.")
 
 
 def model_blocks(result: ProposingResult) -> Iterator[Block]:
@@ -134,7 +127,7 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
     shown = [row for row in result.proposals if row.new or row.improved]
     for row in shown:
         yield Paragraph(f"{row.case_id} {row.file}:{row.line}")
-        yield Bullets([one_line("(needs words) " * row.needs_words + row.description, 76)])
+        yield Bullets([one_line("(needs words) " * row.needs_words + row.description, _WIDTH)])
     new, known = sum(row.new for row in shown), len(result.proposals) - len(shown)
     counts = [counted(new, "new proposal")]
     counts += [f"{len(shown) - new} improved"] if len(shown) > new else []
@@ -165,44 +158,36 @@ def forge_blocks(result: "ForgeImport", noun: str) -> Iterator[Block]:
     yield Bullets([f"recorded+{bot} reviewed {counted(count, 'case')}." for bot, count in bots])
 
 
-def set_blocks(sets: Mapping[str, SetSummary], size: int, grader: int | str) -> Iterator[Block]:
+def set_blocks(result: Sets) -> Iterator[Block]:
     """The tables of `nm-eval sets`, which show no path, code or finding."""
+    sizes, scores, grader = [], [], grader_title(result.grader_version)
+    for name, own in result.sets.items():
+        counts = (own.cases, own.gold_cases, own.true_positive + own.false_negative)
+        rest = (own.false_positive, len(own.strata), own.queued_findings)
+        sizes.append([name, *map(number, counts + rest)])
+        if score := own.self_score:
+            figures = (recall_text(score), precision_text(score), number(score.pending))
+            scores.append([name, number(score.cases), *figures])
     yield Heading("Sets")
     columns = ["set", "cases", "labeled", "true issues", "known false", "kinds", "unmatched"]
-    yield Table(columns, [[name, *_set_counts(summary)] for name, summary in sets.items()])
-    holdout = f"at most {size} cases" if size else "one case of each kind"
+    yield Table(columns, sizes)
+    holdout = f"at most {result.size} cases" if result.size else "one case of each kind"
     yield Paragraph(
         f"The set diversified is the holdout, with {holdout}. Unmatched counts the findings of "
-        f"stored reviews that match no label under {grader_title(grader)}.",
+        f"stored reviews that match no label under {grader}.",
         "muted",
     )
-    scores = [
-        [name, number(own.cases), recall_text(own), precision_text(own), number(own.pending)]
-        for name, summary in sets.items()
-        if (own := summary.self_score)
-    ]
     if scores:
-        yield Heading(f"Recorded reviews against their own labels ({grader_title(grader)})")
+        yield Heading(f"Recorded reviews against their own labels ({grader})")
         yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
-    labeled, held = (sets[n].count_by(*STRATA) for n in ("labeled", "diversified"))
-    kinds = [
-        [*map(short, kind), number(held[kind]), number(count - held[kind])]
-        for kind, count in labeled.most_common(_KINDS_SHOWN)
-    ]
-    if kinds:
+    parts = list(Strata.model_fields)
+    kinds = defaultdict[tuple[str, ...], list[int]](lambda: [0, 0])
+    for column, name in enumerate(("diversified", "tune")):
+        for kind in result.sets[name].strata:
+            kinds[tuple(short_value(p, getattr(kind, p)) for p in parts)][column] += kind.cases
+    if rows := [[*kind, *map(number, halves)] for kind, halves in sorted(kinds.items())]:
         yield Heading("Kinds of labeled cases")
-        yield Table([*STRATA, "holdout", "tune"], sorted(kinds), len(STRATA))
-    if hidden := len(labeled) - len(kinds):
-        yield Paragraph(f"{hidden:,} rarer kinds are listed by --json.", "muted")
-
-
-def _set_counts(summary: SetSummary) -> list[str]:
-    issues = summary.true_positive + summary.false_negative
-    counts = (summary.cases, summary.gold_cases, issues, summary.false_positive)
-    return [number(n) for n in (*counts, len(summary.strata), summary.queued_findings)]
-
-
-_WIDTH = 76
+        yield Table([*parts, "holdout", "tune"], rows, len(parts))
 
 
 class VerifyResult(ProposingResult):

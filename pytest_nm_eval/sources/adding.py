@@ -91,21 +91,16 @@ def add_change(
 
 
 def read_typed_gold(text: str, kind: Kind, where: str) -> list[Gold]:
-    """The labels in an option's value: a place and a text, JSON, or the name of a JSON file.
-
-    They are of this `kind` unless they name their own.
-    """
+    """The labels in a place with a text, or in JSON. They are of `kind` unless they name one."""
     if text.lstrip().startswith(("{", "[{")):
-        gold = _read_gold(parse_json(text, where), where)
+        data = parse_json(text, where)
     elif found := _TYPED.fullmatch(text.strip()):
-        gold = _read_gold(found.groupdict(), where)
-    elif text.lower().endswith(".json"):
-        gold = read_gold_file(Path(text))
+        data = found.groupdict()
     else:
         raise NmEvalError(f"{where}: {one_line(text, 40)!r} should be {TYPED_FORM} or JSON")
     return [
         label if "kind" in label.model_fields_set else label.model_copy(update={"kind": kind})
-        for label in gold
+        for label in _read_gold(data, where)
     ]
 
 
