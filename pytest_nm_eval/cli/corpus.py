@@ -13,11 +13,11 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
 from pytest_nm_eval.report.document import Paragraph
-from pytest_nm_eval.session.corpus import check_corpus, pin_sets, prune_corpus
+from pytest_nm_eval.session.corpus import check_corpus, pin_sets
 from pytest_nm_eval.sources.adding import (
     TYPED_FORM,
     add_change,
@@ -26,6 +26,7 @@ from pytest_nm_eval.sources.adding import (
     read_typed_gold,
 )
 from pytest_nm_eval.sources.no_mistakes.home import Home
+from pytest_nm_eval.sources.pruning import plan_prune, prune
 from pytest_nm_eval.text import counted
 
 
@@ -195,7 +196,13 @@ def prune_command(
     A case stays, even above the cap, if it has a review in the store, is being replayed, is
     pinned, was written or labeled by a person, or has mined proposals.
     """
-    plan = prune_corpus(corpus, store, home, max_cases, dry_run=dry_run)
+    if dry_run:
+        plan = plan_prune(corpus, store, home, max_cases)
+    else:
+        refuse_no_mistakes_store(corpus, home.root)
+        corpus.case_folders()  # a misspelt corpus must not be made
+        with writing(corpus) as writer:
+            plan = prune(writer, plan_prune(corpus, store, home, max_cases))
     output.show(plan, prune_blocks(plan), wrap_logs=False)
 
 

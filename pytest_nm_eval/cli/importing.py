@@ -27,7 +27,6 @@ from pytest_nm_eval.report.corpus import (
     ingest_blocks,
     relabel_blocks,
 )
-from pytest_nm_eval.session.corpus import cases_in_use
 from pytest_nm_eval.sources.aacr import import_aacr
 from pytest_nm_eval.sources.no_mistakes.capture import (
     RunFault,
@@ -262,8 +261,7 @@ def capture_command(
     if run_id is not None:
         result = capture_run(home, corpus, run_id)
     else:
-        watched = output.progress("Capturing")
-        result = capture_all(home, corpus, max_cases, partial(cases_in_use, store), watched)
+        result = capture_all(home, corpus, store, max_cases, output.progress("Capturing"))
     output.warn_of_pools(corpus)
     output.show(result, capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)

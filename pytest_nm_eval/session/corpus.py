@@ -1,4 +1,4 @@
-"""The commands on a corpus that also need graders or stored results: check, sets and prune."""
+"""The commands on a corpus that also need graders or stored results: check and sets."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from pytest_nm_eval.corpus.git import git_version
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import chosen_kind, read_cases, recorded_findings
 from pytest_nm_eval.corpus.sets import Holdout, assign_holdout, sets_of, write_holdout
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.controls import controls_matching
@@ -24,9 +24,8 @@ from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
-from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
+from pytest_nm_eval.sources.no_mistakes.home import holdout_of
 from pytest_nm_eval.sources.no_mistakes.importing import evaluations_in_place
-from pytest_nm_eval.sources.pruning import PrunePlan, plan_prune, prune
 from pytest_nm_eval.store.current import under_current_labels, under_grader
 from pytest_nm_eval.store.sqlite import Store
 
@@ -158,21 +157,3 @@ def _pinned(
             # Another command may have changed the pins since they were read.
             write_holdout(writer, holdout := filled(holdout_of(corpus)))
     return holdout, []
-
-
-def prune_corpus(
-    corpus: Corpus, store: Path, home: Home, max_cases: int | None, *, dry_run: bool
-) -> PrunePlan:
-    """Remove the oldest cases that nothing depends on, down to `max_cases` or the home's cap."""
-    if dry_run:
-        return plan_prune(corpus, home, max_cases, cases_in_use(store), only_captured=False)
-    refuse_no_mistakes_store(corpus, home.root)
-    corpus.case_folders()  # a misspelt corpus must not be made
-    with writing(corpus) as writer:
-        plan = plan_prune(corpus, home, max_cases, cases_in_use(store), only_captured=False)
-        return prune(writer, plan)
-
-
-def cases_in_use(store: Path) -> set[str]:
-    with Store(store) as results:
-        return results.cases_in_use()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from pathlib import Path
 
 from pydantic import ConfigDict
 
@@ -16,6 +17,7 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.sources.no_mistakes.gold import labels_by_a_person
 from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
+from pytest_nm_eval.store.sqlite import Store
 
 _PRUNED_FILE = "pruned.json"
 _PRUNED_VERSION = 1
@@ -40,14 +42,17 @@ class PrunePlan(CommandResult):
 
 
 def plan_prune(
-    corpus: Corpus, home: Home, cap: int | None, in_use: Collection[str], *, only_captured: bool
+    corpus: Corpus, store: Path, home: Home, cap: int | None, *, only_captured: bool = False
 ) -> PrunePlan:
     """The oldest cases that can go, down to `cap` or else the home's; 0 or less keeps all.
 
     With `only_captured`, cases that did not come from no-mistakes neither count nor go.
     """
     cases, cap = read_cases(corpus), home.settings().max_cases if cap is None else cap
-    pinned = assign_holdout(holdout_of(corpus), cases).case_ids
+    pinned, in_use = assign_holdout(holdout_of(corpus), cases).case_ids, set[str]()
+    if Store.exists(store):
+        with Store(store) as results:
+            in_use = results.cases_in_use()
     capped = [case for case in cases if case.manifest.source_round_id or not only_captured]
     removed, protected = list[str](), Counter[str]()
     for case in capped:

@@ -1,8 +1,9 @@
 """Making cases of the review rounds in a home, and keeping their gold up to date."""
 
 import time
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -97,11 +98,7 @@ def capture_run(home: Home, corpus: Corpus, run_id: str) -> Captured:
 
 
 def capture_all(
-    home: Home,
-    corpus: Corpus,
-    max_cases: int | None,
-    cases_in_use: Callable[[], Collection[str]],
-    watched: Watched = iter,
+    home: Home, corpus: Corpus, store: Path, max_cases: int | None, watched: Watched = iter
 ) -> Captured:
     """Capture every run that can be, then prune the captured cases."""
     with _capturing(home, corpus) as capture:
@@ -110,7 +107,7 @@ def capture_all(
             with capture.noting_errors(run_id):
                 capture.run(run_id, pruned)
         with capture.noting_errors(None), prefixed("cannot prune"):
-            plan = plan_prune(corpus, home, max_cases, cases_in_use(), only_captured=True)
+            plan = plan_prune(corpus, store, home, max_cases, only_captured=True)
             capture.result.pruned.extend(prune(capture.writer, plan).removed)
     return capture.result
 

@@ -156,19 +156,22 @@ def labels_by_a_person(folder: Path, gold: Iterable[Gold]) -> list[Gold]:
     return [label for label in gold if not (is_inferred(label) and is_unedited(label))]
 
 
-def _wrong_false_positives(folder: Path, gold: Sequence[Gold]) -> list[Gold]:
+def _wrongly_false(folder: Path, gold: Sequence[Gold], later: Sequence[Round]) -> list[Gold]:
     """The unedited labels that say "shipped unfixed" of a finding that a later round fixed."""
-    own, reviews = read_round(folder), read_review_rounds(folder)
+    own, reviews = read_round(folder), [*read_review_rounds(folder), *later]
     kept = labels_by_a_person(folder, gold)
     shipped = (one for one in gold if one.source == _SHIPPED_UNFIXED and one not in kept)
     return [label for label in shipped if _is_fixed_later(label, own, reviews)]
 
 
-def update_gold(folder: Path, theirs: Sequence[Gold], recorded: Sequence[Gold] | None) -> int:
+def update_gold(
+    folder: Path, theirs: Sequence[Gold], recorded: list[Gold] | None, reviews: Sequence[Round] = ()
+) -> int:
     """Bring a case's labels up to date, and count those that changed. A person's edits stay.
 
     `theirs` are the case's labels in the home. `recorded` is the gold that follows from its run,
-    and replaces the inferred labels. With None, those of the home are taken instead.
+    and replaces the inferred labels; with None, those of the home are taken instead. `reviews`
+    are the run's review rounds as they are now, which may be more than the case has.
     """
     present, seen = read_labels(folder), read_label_file(folder, _SEEN)
     offered = [label for label in theirs if label not in seen]
@@ -180,7 +183,7 @@ def update_gold(folder: Path, theirs: Sequence[Gold], recorded: Sequence[Gold] |
         offered = [*(label for label in offered if not is_inferred(label)), *recorded]
     excluded = [label for label in theirs or seen if label.is_excluded]
     gold += _new_labels(gold + excluded, offered)
-    wrong = _wrong_false_positives(folder, gold)
+    wrong = _wrongly_false(folder, gold, reviews)
     gold = [label for label in gold if not (label.is_excluded or label in wrong)]
     old, new = Counter(present), Counter(gold)
     if old != new:
@@ -216,7 +219,7 @@ def doubtful_gold(case: Case) -> Iterator[str]:
     round_id = case.manifest.source_round_id
     if not (reviews := read_review_rounds(case.folder) if round_id else []):
         return
-    for label in _wrong_false_positives(case.folder, read_labels(case.folder)):
+    for label in _wrongly_false(case.folder, read_labels(case.folder), reviews):
         yield (
             f"gold {one_line(label.id, 40)!r} is a false positive, but a later round fixed the "
             "same issue; `nm-eval import no-mistakes` and `relabel` take such labels out"

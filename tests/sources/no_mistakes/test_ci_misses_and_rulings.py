@@ -122,6 +122,19 @@ def test_what_a_later_round_fixed_is_no_false_positive(work, reference, command)
         assert work.gold(case["id"]) == [fixed_at_once, *kept]
 
 
+def test_a_later_fix_counts_also_if_their_case_was_captured_before_it(work, reference):
+    case = reference.cases["auto-then-user-fix#1"]
+    theirs = work.home / "eval/cases" / case["id"]
+    for folder in set(theirs.parent.iterdir()) - {theirs}:
+        shutil.rmtree(folder)
+    first_round = (theirs / "original/round.json").read_text()
+    (theirs / "original/rounds.json").write_text(f"[{first_round}]")
+
+    work("import", "no-mistakes")
+
+    assert work.gold(case["id"]) == case["gold"][:1]
+
+
 @pytest.fixture(params=["capture", "import"])
 def ruled(request, work, reference):
     """Has a person rule on the one label of a case in the home, and brings that case over."""
