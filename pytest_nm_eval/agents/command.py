@@ -1,18 +1,14 @@
 """Any program as a reviewer, `--nm-eval-command NAME=COMMAND LINE`, and the files it is made of."""
 
-import ast
 import os
 import re
 import shlex
 import shutil
-import warnings
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
@@ -41,8 +37,11 @@ _CODE = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _SCRIPT_NAME = re.compile(
     rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
 )
-_IMPORTS_BY_NAME = re.compile(rb"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
-_IMPORTS_BY_PATH = re.compile(rb"spec_from_file_location|SourceFileLoader|run_path")
+# Python is read by patterns, since a script's syntax may be newer than our own parser's.
+_PYTHON_STRING = re.compile(r"""#[^\n]*|("{3}|'{3}|"|')((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
+_IMPORT = re.compile(r"(?:\bfrom +(\.*)([\w.]*) +)?\bimport\b *\(?((?<=\()[^)]*|[^\n;]*)")
+_IMPORT_BY_NAME = re.compile(r"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
+_IMPORT_BY_PATH = re.compile(r"spec_from_file_location|SourceFileLoader|run_path")
 # Tools create these as a side effect, so they do not count as a change to an input.
 _IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".git", ".DS_Store"}
 
@@ -105,11 +104,18 @@ class CommandAgent(Agent):
         if request.setup:
             request.setup.lay_over(request.worktree)
         done = request.run(self.argv, stdin=request.prompt, env=env)
-        answer = None
-        with suppress(NmEvalError):
+        try:
             answer = find_answer(done.stdout)
+            reported = Json(value_of(answer, "usage"))
+        except NmEvalError:
+            # Output that is no answer may still say what it cost.
+            answer, reported = None, Json.parse(["", *_USAGE.findall(done.stdout)][-1])
+        usage = Usage()
+        for key, figure in reported.members.items():
+            with suppress(ValueError):  # an invalid figure is skipped; the others still count
+                usage += Usage.model_validate({key: figure.value})
         said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()
-        usage, transcript = _usage(answer, done.stdout), Transcript(steps=said)
+        transcript = Transcript(steps=said)
         reply = Reply(answer=done.stdout, output=done.output, usage=usage, transcript=transcript)
         # Linters exit with 1 to say that they found something.
         if done.stopped or done.returncode not in ((0, 1) if is_linter_report(answer) else (0,)):
@@ -144,17 +150,6 @@ class CommandAgent(Agent):
 
 def _names_in(*texts: str) -> Iterable[str]:
     return dict.fromkeys(name for text in texts for way in _NAMES for name in re.findall(way, text))
-
-
-def _usage(answer: Any, output: str) -> Usage:
-    """The usage beside the findings or, in output that is no answer, the last one printed."""
-    printed = _USAGE.findall(output) if answer is None else []
-    reported = Json.parse(printed[-1]) if printed else Json(value_of(answer, "usage"))
-    usage = Usage()
-    for key, figure in reported.members.items():
-        with suppress(ValueError):  # an invalid figure is skipped; the others still count
-            usage += Usage.model_validate({key: figure.value})
-    return usage
 
 
 def _parse(definition: str) -> tuple[str, str, list[str]]:
@@ -230,46 +225,38 @@ def _loaded_code(argv: Sequence[str], scripts: list[Path]) -> tuple[list[Path], 
 
     Nothing is run to find them. A package is named as in `anthropic-0.40.0.dist-info`.
     """
-    site, roots = _python_path(argv[0])
+    prefixes = [Path(each).parent.parent for each in (argv[0], shutil.which("python3")) if each]
+    sites = [site for prefix in prefixes for site in prefix.glob("lib/python*/site-packages")][:1]
+    search_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    # An editable install names its folder in a .pth file.
+    for file in (file for site in sites for file in site.glob("*.pth")):
+        search_path += os.fsdecode(read_bytes(file)).splitlines()
+    roots = {Path(folder) for folder in search_path if folder.startswith("/")}
     roots |= {script.resolve().parent for script in scripts}
     modules = {f"{name}.__main__" for flag, name in pairwise(argv) if flag == "-m"}
-    waiting, texts = deque([*scripts, *_module_files(modules, roots)]), {}
-    while waiting:
-        if (script := waiting.popleft()) in texts:
-            continue
-        text = texts[script] = _script_text(script) or b""
-        if "node_modules" in (folder := script.resolve().parent).parts:
-            continue
-        loads_by_path = script.suffix in _CODE or text.startswith(b"#!")
-        if script.suffix == ".py" or re.match(rb"#!.*(python|uv run)", text):
-            nodes, loads_by_path = _syntax_nodes(text), bool(_IMPORTS_BY_PATH.search(text))
-            if re.search(rb"sys\.path|addsitedir", text):
-                roots |= (added := _folders_named(nodes, folder) - roots)
-                waiting += _module_files(modules, added)
-            for dots, name in _imported_names(nodes, text):
-                waiting += _module_files([name], [folder, *folder.parents][max(0, dots - 1) :][:1])
-                if not dots and name not in modules:
-                    modules.add(name)
-                    waiting += _module_files([name], roots)
-        if loads_by_path:
-            waiting += _scripts_named(text, folder)
+    found, done = set(scripts), set[Path]()
+    while new := found.union(_module_files(modules, roots)) - done:
+        for script in (path for path in new if "node_modules" not in path.resolve().parts):
+            text = (_script_text(script) or b"").decode(errors="replace")
+            folder = script.resolve().parent
+            if script.suffix == ".py" or re.match(r"#!.*(python|uv run)", text):
+                roots |= _folders_added(text, folder)
+                for dots, name in _imported_names(text):
+                    package = folder.joinpath("../" * (len(dots) - 1)).resolve()
+                    found.update(_module_files([name], [package]))
+                    modules.update([] if dots else [name])
+                if not _IMPORT_BY_PATH.search(text):
+                    continue
+            if script.suffix in _CODE or text.startswith("#!"):
+                found.update(_scripts_named(text, folder))
+        done |= new
     others = {name.partition(".")[0] for name in modules if not _module_files([name], roots)}
-    packages = {path.name for name in others if site for path in site.glob(f"{name}-*.dist-info")}
-    return list(texts), packages
+    packages = {p.name for n in others for site in sites for p in site.glob(f"{n}-*.dist-info")}
+    return [*scripts, *sorted(done)], packages
 
 
-def _python_path(program: str) -> tuple[Path | None, set[Path]]:
-    """The program's site-packages, and the folders that PYTHONPATH and editable installs add."""
-    prefixes = [Path(each).parent.parent for each in (program, shutil.which("python3")) if each]
-    site = next((s for prefix in prefixes for s in prefix.glob("lib/python*/site-packages")), None)
-    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    for file in site.glob("*.pth") if site else ():
-        folders += os.fsdecode(read_bytes(file)).splitlines()
-    return site, {Path(folder) for folder in folders if folder.startswith("/")}
-
-
-def _scripts_named(text: bytes, folder: Path) -> Iterator[Path]:
-    for name in _SCRIPT_NAME.findall(re.sub(r"\$\w+", "", text.decode(errors="replace"))):
+def _scripts_named(text: str, folder: Path) -> Iterator[Path]:
+    for name in _SCRIPT_NAME.findall(re.sub(r"\$\w+", "", text)):
         for ending in ("", ".js", ".ts", "/index.js"):
             paths = [Path(name + ending)] if name.startswith("/") else []
             paths.append((folder / (name.lstrip("/") + ending)).resolve())
@@ -278,42 +265,29 @@ def _scripts_named(text: bytes, folder: Path) -> Iterator[Path]:
 
 def _module_files(modules: Iterable[str], roots: Iterable[Path]) -> list[Path]:
     """The files of the modules and of the packages around them, under each of the roots."""
-    paths = [Path(*module.split(".")) for module in sorted(modules)]
-    stems = [root / s for root in sorted(roots) for p in paths for s in (p, *p.parents[:-1])]
+    paths = [Path(*module.split(".")) for module in modules]
+    stems = {root / s for root in roots for p in paths for s in (p, *p.parents[:-1])}
     return [f for s in stems for f in (s / "__init__.py", Path(f"{s}.py")) if os.path.isfile(f)]
 
 
-def _syntax_nodes(source: bytes) -> list[ast.AST]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
+def _imported_names(source: str) -> Iterator[tuple[str, str]]:
+    """Each name that may be a module, with the dots that make an import of it relative."""
+    yield from _IMPORT_BY_NAME.findall(source)
+    for dots, package, names in _IMPORT.findall(_PYTHON_STRING.sub("", source).replace("\\\n", "")):
+        for name in re.findall(r"(?:^|,)\s*([\w.*]+)", names):
+            yield dots, f"{package}.{name}".lstrip(".")
 
 
-def _imported_names(nodes: list[ast.AST], source: bytes) -> Iterator[tuple[int, str]]:
-    """Each name that may be a module, with the number of dots before it."""
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = f"{node.module}." if node.module else ""
-            yield from ((node.level, start + alias.name) for alias in node.names)
-    yield from ((len(dots), name.decode()) for dots, name in _IMPORTS_BY_NAME.findall(source))
-
-
-def _folders_named(nodes: list[ast.AST], folder: Path) -> set[Path]:
-    """The folders that a script in `folder` may add to `sys.path`.
+def _folders_added(source: str, folder: Path) -> set[Path]:
+    """The folders that a script in `folder` may add to `sys.path`, if it touches that at all.
 
     These are `folder`, the two above it, and any reached from those by its string literals.
     """
-    found = {folder, *folder.parents[:2]}
-    constants = (node for node in nodes if isinstance(node, ast.Constant))
-    for node in sorted(constants, key=lambda node: (node.lineno, node.col_offset)):
-        if isinstance(node.value, str) and node.value.strip("/"):
-            names = (os.path.expanduser(node.value), node.value.lstrip("/"))  # noqa: PTH111
-            paths = (known / name for known in found for name in names)
-            found |= {path.resolve() for path in paths if os.path.isdir(path)}  # noqa: PTH112
+    found = {folder, *folder.parents[:2]} if re.search(r"sys\.path|addsitedir", source) else set()
+    for text in (text for _, text in _PYTHON_STRING.findall(source) if text.strip("/")):
+        names = (os.path.expanduser(text), text.lstrip("/"))  # noqa: PTH111
+        paths = (known / name for known in found for name in names)
+        found |= {path.resolve() for path in filter(os.path.isdir, paths)}
     return found
 
 

@@ -59,7 +59,7 @@ class Layers:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder or cache_folder() / "layers"
-        self._parents = defaultdict[str, FirstParents](FirstParents)
+        self._parents = defaultdict[frozenset[str], FirstParents](FirstParents)
 
     def stack(self, git: Git, head: str) -> list[Layer]:
         """The layers of a commit from the top down, made where they are missing."""
@@ -77,8 +77,30 @@ class Layers:
             head = layer.below
         return [] if head else layers
 
-    def first_parents(self, git: Git, head: str) -> list[str]:
-        return self._parents[_boundary_key(git.shallow)].line(git, head)
+    def missing(self, cases: Sequence[Case], scratch: Path) -> list[tuple[Git, str]]:
+        """The commits that need a layer, ancestors first: those reviewed, and branch points."""
+        frozen = [case for case in cases if not case.is_written]
+        if all(self.ready(shallow_of(case), case.manifest.head) for case in frozen):
+            return []  # known without starting git
+        seen, wanted = set(), {}
+        for number, case in enumerate(frozen):
+            try:
+                commits = open_commits(case, scratch / str(number))
+            except NmEvalError:
+                if case.manifest.is_linked:
+                    raise
+                continue  # a pooled case that is damaged fails alone, when it is reviewed
+            with suppress(NmEvalError):
+                git, shallow = commits.git, commits.git.shallow
+                line = self._parents[shallow].line(git, commits.head)
+                wanted[shallow, commits.head] = len(line), git
+                for steps, commit in enumerate(line):
+                    if (shallow, commit) in seen:
+                        wanted[shallow, commit] = len(line) - steps, git
+                        break
+                    seen.add((shallow, commit))
+        ordered = sorted(wanted.items(), key=lambda item: item[1][0])
+        return [(git, c) for (shallow, c), (_, git) in ordered if not self.ready(shallow, c)]
 
     def _find(self, shallow: Collection[str], commit: str) -> Layer | None:
         folder = self._folder / (_boundary_key(shallow) + commit)
@@ -98,7 +120,7 @@ class Layers:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         shallow, made = git.shallow, {path.name for path in self._folder.iterdir()}
         prefix = _boundary_key(shallow)
-        ancestors = self.first_parents(git, commit)[1:] if made else ()
+        ancestors = self._parents[shallow].line(git, commit)[1:] if made else ()
         earlier = (ancestor for ancestor in ancestors if prefix + ancestor in made)
         under = next(filter(None, (self.ready(shallow, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
@@ -115,7 +137,7 @@ class Layers:
             (new := Path(draft, "layer")).mkdir()
             for name, file in layer.files.items():
                 os.utime(Path(draft, name).rename(new / file.name), ns=(UNTOUCHED_NS,) * 2)
-            if other := self._find(shallow, commit):
+            if other := self._find(shallow, commit):  # another process was quicker
                 return other
             shutil.rmtree(folder, ignore_errors=True)
             new.rename(folder)
@@ -135,7 +157,7 @@ def prepare(
         require_committable(case)
     started, layers = time.time(), Layers()
     with scratch_folder() as scratch:
-        steps, has_failed = _missing(cases, layers, Path(scratch)), False
+        steps, has_failed = layers.missing(cases, Path(scratch)), False
         for done, (git, commit) in enumerate(steps):
             progress(done, len(steps))
             try:
@@ -147,32 +169,6 @@ def prepare(
     if steps:
         progress(len(steps), len(steps))
         _trim(cache_folder() / "layers", started)
-
-
-def _missing(cases: Sequence[Case], layers: Layers, scratch: Path) -> list[tuple[Git, str]]:
-    """The commits that need a layer, ancestors first: those reviewed, and their branch points."""
-    frozen = [case for case in cases if not case.is_written]
-    if all(layers.ready(shallow_of(case), case.manifest.head) for case in frozen):
-        return []  # known without starting git
-    seen, wanted = set(), {}
-    for number, case in enumerate(frozen):
-        try:
-            commits = open_commits(case, scratch / str(number))
-        except NmEvalError:
-            if case.manifest.is_linked:
-                raise
-            continue
-        with suppress(NmEvalError):
-            git = commits.git
-            shallow, line = git.shallow, layers.first_parents(git, commits.head)
-            wanted[shallow, commits.head] = len(line), git
-            for steps, commit in enumerate(line):
-                if (shallow, commit) in seen:
-                    wanted[shallow, commit] = len(line) - steps, git
-                    break
-                seen.add((shallow, commit))
-    ordered = sorted(wanted.items(), key=lambda item: item[1][0])
-    return [(git, c) for (shallow, c), (_, git) in ordered if not layers.ready(shallow, c)]
 
 
 def _boundary_key(shallow: Iterable[str]) -> str:

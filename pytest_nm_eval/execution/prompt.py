@@ -1,9 +1,7 @@
 """The prompt of a review: instructions, the facts of the change, and the form of the answer."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief, Round, RoundFinding
@@ -62,58 +60,48 @@ def prompt_fingerprint(instructions: str) -> str:
 def review_prompt(instructions: str, brief: Brief, branch: str, base: str, head: str) -> str:
     """The whole prompt for the change from `base`, where `branch` stands, to `head`."""
     change = [
-        "## The change",
-        "",
         *([f"- Branch: {_data(brief.branch)}"] if brief.branch else []),
         f"- Default branch: {branch}",
         f"- Base commit: {base}",
         f"- Commit under review, checked out: {head}",
         f"- To see it: git diff {base} {head}",
     ]
-    return "\n\n".join([instructions, "\n".join(change), *_context(brief), _ANSWER_FORM])
-
-
-def _context(brief: Brief) -> Iterator[str]:
+    parts = [instructions, "## The change", "\n".join(change)]
     if brief.intent:
-        yield "## Intent"
-        yield _INTENT + (_BINDS if brief.intent_is_binding else _HINTED)
-        yield _data(scrub(brief.intent, _INTENT_CHARACTERS))
-    if brief.ignore_patterns:
-        yield "## Ignored paths"
-        yield f"Raise nothing about files that match: {_data(brief.ignore_patterns)}"
+        lead_in = _INTENT + (_BINDS if brief.intent_is_binding else _HINTED)
+        parts += ["## Intent", lead_in, _data(scrub(brief.intent, _INTENT_CHARACTERS))]
+    if patterns := brief.ignore_patterns:
+        parts += ["## Ignored paths", f"Raise nothing about files that match: {_data(patterns)}"]
     if brief.rules:
-        yield "## The project's rules for these paths"
-        for rule in brief.rules:
-            yield f"For {_data(rule.pattern)}, here {_data(rule.files)}:\n{rule.instructions}"
-    if brief.earlier_rounds:
-        yield "## Earlier rounds"
-        yield _EARLIER_ROUNDS
-        yield "\n".join(_data(_round(round_)) for round_ in brief.earlier_rounds)
+        parts.append("## The project's rules for these paths")
+    for rule in brief.rules:
+        parts.append(f"For {_data(rule.pattern)}, here {_data(rule.files)}:\n{rule.instructions}")
+    if rounds := brief.earlier_rounds:
+        parts += ["## Earlier rounds", _EARLIER_ROUNDS, "\n".join(map(_round, rounds))]
     if brief.fix_started_at:
-        yield _FIX_ROUND.format(start=brief.fix_started_at)
+        parts.append(_FIX_ROUND.format(start=brief.fix_started_at))
+    return "\n\n".join([*parts, _ANSWER_FORM])
 
 
-def _round(round_: Round) -> dict[str, Any]:
+def _round(round_: Round) -> str:
     selected = round_.selected()
     chosen = {finding.key for finding in selected}
     rest = [finding for finding in round_.raised() if finding.key not in chosen]
     others = "left_by_a_person" if round_.selection_source.startswith("user") else "not_selected"
-    return _not_empty(
-        round=round_.round,
-        trigger=round_.trigger,
-        fix_summary=scrub(round_.fix_summary),
-        selected_by=round_.selection_source,
-        selected_for_fixing=list(map(_finding, selected)),
-        **{others: list(map(_finding, rest))},
-    )
+    facts = {
+        "round": round_.round,
+        "trigger": round_.trigger,
+        "fix_summary": scrub(round_.fix_summary),
+        "selected_by": round_.selection_source,
+        "selected_for_fixing": list(map(_finding, selected)),
+        others: list(map(_finding, rest)),
+    }
+    return _data({key: value for key, value in facts.items() if value})
 
 
-def _finding(one: RoundFinding) -> dict[str, Any]:
-    description = scrub(one.description)
-    return _not_empty(file=one.file, line=one.line, severity=one.severity, description=description)
-
-
-def _not_empty(**facts: Any) -> dict[str, Any]:
+def _finding(one: RoundFinding) -> dict[str, object]:
+    facts = {"file": one.file, "line": one.line, "severity": one.severity}
+    facts["description"] = scrub(one.description)
     return {key: value for key, value in facts.items() if value}
 
 

@@ -31,7 +31,7 @@ from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import file_marks
 from pytest_nm_eval.model.review import Review, Step, Transcript
-from pytest_nm_eval.model.usage import Usage
+from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.text import one_line, printable
 
@@ -42,7 +42,6 @@ _FULL, _LEAST_FREE_BYTES = "No space left on device", 16 * limits.MIB
 _QUOTED_OR_WORD = re.compile(r""""([^"]+)"|'([^']+)'|(?:\\ |[^\s"'`;|&<>()=,:\\])+""")
 _SEARCH_HIT = re.compile(r"^((?:/|\.\./)[^:\n]{1,1000}):(?! (?:Permission|No such))", re.MULTILINE)
 _MOST_MATCHES = 100
-_NO_USAGE = Usage(input_tokens=0, output_tokens=0, cost_usd=0)
 
 
 @dataclass(kw_only=True)
@@ -170,7 +169,7 @@ class Replayer:
         """
         review, case, root = replay.new_review(), replay.case, self.worktrees.stem.parent
         if replay.brief.everything_is_ignored and not replay.ready.agent.needs_recording:
-            reply = Reply(answer="[]", usage=_NO_USAGE, duration_ms=0)
+            reply = Reply(answer="[]", usage=FREE, duration_ms=0)
             return record(Try(review=_answered(review, reply, root, case))), None
         with ExitStack() as stack:
             try:

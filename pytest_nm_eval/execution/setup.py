@@ -85,18 +85,17 @@ class Setup(Record):
             raise NmEvalError(f"the set-up {folder} {problem}; give a folder that holds your rules")
         files, size = [], 0
         for count, path in enumerate(_entries(folder, [place.resolve() for place in hidden]), 1):
-            content = None if path.is_dir() else _content(path)
-            size += len(content or b"")
+            if path.is_file():
+                size += len(content := _content(path))
+                name, text = path.relative_to(folder).as_posix(), base64.b64encode(content).decode()
+                is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
+                files.append(SetupFile(path=name, base64=text, is_executable=is_executable))
             if count > limits.SETUP_ENTRIES or size > limits.SETUP_BYTES:
                 raise NmEvalError(
                     f"the set-up {folder} is past the limit of {limits.SETUP_ENTRIES:,} files and "
                     f"folders or {limits.SETUP_BYTES // limits.MIB} MiB; keep only instruction "
                     "files and skills in it"
                 )
-            if content is not None:
-                name, text = path.relative_to(folder).as_posix(), base64.b64encode(content).decode()
-                is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
-                files.append(SetupFile(path=name, base64=text, is_executable=is_executable))
         if not files:
             raise NmEvalError(f"the set-up {folder} is empty; put CLAUDE.md or AGENTS.md in it")
         return cls(files=tuple(files))

@@ -5,7 +5,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import unquote
@@ -33,30 +35,23 @@ _GIT_PREFIX = re.compile(r"\A[abciow]/")
 _QUOTED_BY_GIT = re.compile(r'"(?:[^\\]|\\[0-3][0-7]{2}|\\[\\"tn])*"')
 _ABSOLUTE = re.compile(r"(?:file:|[A-Za-z]:)?/")
 # In JSON, the backslash of `shop\table.py` makes a tab of the letter after it.
-_BACKSLASHES = str.maketrans(
-    {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
-)
+_SLASHES = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 _GAP = "\n[...]\n"
-_NAME_CHARACTERS = 1_000
 
 
+@dataclass
 class KnownPaths:
     """The files of a change and of the tree around it. The tree is listed only if need be."""
 
-    def __init__(
-        self,
-        changed: Iterable[str],
-        tree: Callable[[], Iterable[str]] = tuple,
-        renamed: Callable[[], Mapping[str, str]] = dict,
-    ) -> None:
-        """`renamed` gives the new path of each old one."""
-        self._changed = frozenset(changed)
-        self._list_tree, self._list_renamed = tree, renamed
+    changed: Collection[str]
+    list_tree: Callable[[], Iterable[str]]
+    # Gives the new path of each old one.
+    list_renamed: Callable[[], Mapping[str, str]]
 
     @classmethod
     def of_diff(cls, diff: str, others: Collection[str] = ()) -> Self:
         """The files that a diff changes, and `others` that are known to be beside them."""
-        changed = (file.path for file in read_diff(diff) if file.path)
+        changed = {file.path for file in read_diff(diff) if file.path}
         return cls(changed, lambda: others, lambda: renames(diff))
 
     @classmethod
@@ -70,7 +65,7 @@ class KnownPaths:
 
     def resolved(self, remark: AnyRemark) -> AnyRemark:
         """The remark with its path as git spells it; unchanged unless exactly one file fits."""
-        if not remark.file or remark.file in self._changed:
+        if not remark.file or remark.file in self.changed:
             return remark
         for path, line in _spellings(remark.file[: limits.TEXT_CHARACTERS]):
             files = next(filter(None, self._candidates(path)), set())
@@ -88,7 +83,7 @@ class KnownPaths:
             # change has that file, or if the path is just `/name`.
             parts = path.split("/")[-limits.ANSWER_NESTING :]
             for tail in ("/".join(parts[start:]) for start in range(1, len(parts))):
-                if "/" in tail or tail in self._changed or path == f"/{tail}":
+                if "/" in tail or tail in self.changed or path == f"/{tail}":
                     yield self._named(tail)
             return
         bare = _GIT_PREFIX.sub("", path)
@@ -107,8 +102,8 @@ class KnownPaths:
     @cached_property
     def _files(self) -> dict[str, str]:
         """Each path that names a file, with the path that the file has after the change."""
-        present = {path: path for path in (*self._list_tree(), *self._changed)}
-        return {**self._list_renamed(), **present}
+        present = {path: path for path in (*self.list_tree(), *self.changed)}
+        return {**self.list_renamed(), **present}
 
     @cached_property
     def _by_base_name(self) -> dict[str, list[str]]:
@@ -124,7 +119,7 @@ def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
     file = file.strip(" `'*<>")
     if _QUOTED_BY_GIT.fullmatch(file):
         yield unquoted(file), None
-    file = file.strip('"').translate(_BACKSLASHES)
+    file = file.strip('"').translate(_SLASHES)
     after = _LINE_AFTER.search(file)
     paths = [(file, None), *([(file[: after.start()].strip(" `"), int(after[1]))] if after else [])]
     for path, line in paths:
@@ -134,10 +129,17 @@ def _spellings(file: str) -> Iterator[tuple[str, int | None]]:
 
 def storable_findings(answer: str, worktree: Path, case: Case) -> tuple[Finding, ...]:
     """An answer's findings, scrubbed, with their files as the case's repository spells them."""
-    known = KnownPaths(case.changed_paths, lambda: files_in(worktree), lambda: _renames(case))
-    findings = []
-    for given in read_answer(answer, str(worktree.resolve())):
-        finding = relative_to(worktree, given)
+
+    def list_renamed() -> dict[str, str]:
+        with suppress(NmEvalError):  # better an unresolved path than a lost review
+            return renames(GitCaseView(case).diff)
+        return {}
+
+    known = KnownPaths(set(case.changed_paths), lambda: files_in(worktree), list_renamed)
+    roots, findings = (worktree.resolve(), worktree), []
+    for given in read_answer(answer, str(roots[0])):
+        texts = {name: _relative(text, roots) for name, text in given if isinstance(text, str)}
+        finding = given.model_copy(update={**texts, "file": plain_path(texts["file"])})
         # Looking for the file is cheaper than listing a large tree.
         is_plain = {"", ".", ".."}.isdisjoint(finding.file.split("/"))
         is_there = is_plain and os.path.lexists(worktree / finding.file)
@@ -151,25 +153,11 @@ def scrubbed(finding: Finding) -> Finding:
     return finding.model_copy(update=texts)
 
 
-def relative_to(worktree: Path, finding: Finding) -> Finding:
-    """The finding with paths as the repository spells them, so that they can equal the gold's."""
-    roots = (worktree.resolve(), worktree)
-    texts = {name: without_roots(text, roots) for name, text in finding if isinstance(text, str)}
-    return finding.model_copy(update={**texts, "file": plain_path(texts["file"])})
-
-
-def without_roots(text: str, roots: Iterable[Path]) -> str:
+def _relative(text: str, roots: Iterable[Path]) -> str:
     """The text with each path that lies under one of `roots` made relative to it."""
     for root in roots:
         text = text.replace(f"file://{root}/", "").replace(f"{root}/", "")
     return text
-
-
-def _renames(case: Case) -> dict[str, str]:
-    try:
-        return renames(GitCaseView(case).diff)
-    except NmEvalError:
-        return {}  # better an unresolved path than a lost review
 
 
 def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
@@ -177,8 +165,7 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
 
     An answer within the size limit stays whole. Omitted steps still list the files they showed.
     """
-    given = reply.transcript or Transcript()
-    relative = partial(without_roots, roots=(worktree.resolve(), worktree))
+    given, roots = reply.transcript or Transcript(), (worktree.resolve(), worktree)
     steps, files = given.steps, given.files
     if len(steps) > limits.TRANSCRIPT_STEPS:
         # Keep the first and last steps. One placeholder lists the files of those in between.
@@ -190,21 +177,21 @@ def kept_transcript(reply: Reply, worktree: Path) -> Transcript:
     lengths = [len(text) for step in steps for text in (step.text, step.output)]
     share = _length_cap(lengths)
     listed = files[: limits.TRANSCRIPT_FILES]
-    names = {file: printable(scrub(relative(file), _NAME_CHARACTERS)) for file in listed}
+    names = {file: printable(scrub(_relative(file, roots), 1_000)) for file in listed}
     kept = [
         Step(
             kind=step.kind,
             was_refused=step.was_refused,
             tool=one_line(scrub(step.tool, 200)),
-            text=_capped(relative(step.text), share),
-            output=_capped(relative(step.output), share),
+            text=_capped(_relative(step.text, roots), share),
+            output=_capped(_relative(step.output, roots), share),
             # Each file once, at the step that first showed it.
             files=tuple(names.pop(file) for file in step.files if file in names),
         )
         for step in steps
     ]
     # One character past the limit, so that an answer that was too long stays too long to read.
-    answer = scrub(relative(reply.answer), limits.ANSWER_CHARACTERS + 1)
+    answer = scrub(_relative(reply.answer, roots), limits.ANSWER_CHARACTERS + 1)
     lists_all = len(files) <= limits.TRANSCRIPT_FILES
     is_whole = lists_all and steps is given.steps and max(lengths, default=0) <= share
     return Transcript(

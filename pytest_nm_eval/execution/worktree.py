@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,25 +24,24 @@ _PACKS = "objects/pack"
 _BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 
 
-@dataclass
 class Worktree:
-    """A checkout of `head`. Set `keep` to leave it on disk. `scratch` exists while it is in use."""
+    """A new folder for a checkout of `head`, under a name that says nothing about the case."""
 
-    folder: Path
-    base: str = ""
-    head: str = ""
-    keep: bool = False
+    def __init__(self, stem: Path) -> None:
+        self.folder = stem.with_name(stem.name + os.urandom(6).hex())
+        # `scratch` exists only while the worktree is in use.
+        self.path, self.scratch = self.folder / "repo", self.folder / "scratch"
+        self.base = self.head = ""
+        # Set this to leave the checkout on disk.
+        self.keep = False
+        # Before the folder exists, so that an interrupt at any point leaves nothing behind.
+        remove_at_exit(self.folder, marker=self.scratch)
+        with errors_naming(stem.parent):
+            self.folder.mkdir(mode=0o700)
+            self.scratch.mkdir()
 
-    @property
-    def path(self) -> Path:
-        return self.folder / "repo"
 
-    @property
-    def scratch(self) -> Path:
-        return self.folder / "scratch"
-
-
-class _GitContents(NamedTuple):
+class _History(NamedTuple):
     """All that a case's `.git` is made of."""
 
     case: Case
@@ -51,10 +49,6 @@ class _GitContents(NamedTuple):
     head: str
     shallow: list[str]
     layers: list[Layer]
-
-    @property
-    def packs(self) -> dict[str, Path]:
-        return {name: file for layer in self.layers for name, file in layer.files.items()}
 
 
 class Worktrees:
@@ -65,39 +59,35 @@ class Worktrees:
     """
 
     def __init__(self, stem: Path) -> None:
-        self.stem = stem
-        self._layers = Layers()
-        self._own: Path | None = None
-        self._contents: _GitContents | None = None
-        self._kept = 0
+        self.stem, self._layers, self._kept = stem, Layers(), 0
+        self._stash_folder: Path | None = None
+        self._last: _History | None = None
 
     @contextmanager
     def checkout(self, case: Case | None) -> Iterator[Worktree]:
-        """A new worktree of the case, under a name that says nothing about it.
-
-        Without a case it has one empty commit, for agents that insist on a repository.
-        """
-        worktree = _new_worktree(self.stem)
+        """A new worktree. Without a case it has one empty commit, for agents that need one."""
+        worktree = Worktree(self.stem)
+        git_dir = worktree.path / ".git"
         try:
-            git_dir = worktree.path / ".git"
             if case is None:
                 git = Git.create(git_dir, bare=False).using(**IDENTITY)
                 commit = git.text("commit-tree", "-m", "Start", git.text("mktree"))
                 (git_dir / "HEAD").write_text(f"{commit}\n")
-                yield Worktree(worktree.folder, commit, commit)
+                worktree.base = worktree.head = commit
+                yield worktree
                 return
             with errors_naming(worktree.path):
-                contents = self._contents = self._populate(case, git_dir)
-                states = {name: _file_state(git_dir / _PACKS / name) for name in contents.packs}
-            worktree.base, worktree.head = contents.base, contents.head
+                self._last = self._populate(case, git_dir)
+                states = {pack: _file_state(pack) for pack in (git_dir / _PACKS).iterdir()}
+            worktree.base, worktree.head = self._last.base, self._last.head
             git_in(worktree.path).run("read-tree", "--reset", "-u", "HEAD")
             yield worktree
             worktree.keep &= self._kept < KEPT_PER_PROCESS
             self._kept += worktree.keep
-            for name, state in () if worktree.keep else states.items():
+            for pack, state in () if worktree.keep else states.items():
                 with suppress(OSError):
-                    if _file_state(pack := git_dir / _PACKS / name) == state:
-                        pack.rename(self._stash() / name)
+                    if _file_state(pack) == state:
+                        pack.rename(self._stash() / pack.name)
         finally:
             if not worktree.keep:
                 # Remove the checkout first: after an interrupt, `scratch` marks what is left over.
@@ -105,20 +95,27 @@ class Worktrees:
             _remove(worktree.scratch if worktree.keep else worktree.folder)
 
     def close(self) -> None:
-        if self._own:
-            _remove(self._own.parent)
-        self._contents = self._own = None
+        if self._stash_folder:
+            _remove(self._stash_folder.parent)
+        self._last = self._stash_folder = None
 
     def _stash(self) -> Path:
         """Where packs wait between two worktrees. It is empty while a reviewer runs."""
         # An interrupt or a reviewer may have removed the stash folder.
-        if self._own is None or not self._own.is_dir():
+        if self._stash_folder is None or not self._stash_folder.is_dir():
             self.close()
-            self._own = _new_worktree(self.stem).scratch
-        return self._own
+            self._stash_folder = Worktree(self.stem).scratch
+        return self._stash_folder
 
-    def _populate(self, case: Case, git_dir: Path) -> _GitContents:
-        stash, last = self._stash(), self._contents
+    def _populate(self, case: Case, git_dir: Path) -> _History:
+        stash, last = self._stash(), self._last
+
+        def fill_from(layers: Layers) -> _History:
+            commits = open_commits(case, Path(tempfile.mkdtemp(dir=stash)))
+            git, base, head = commits.git, commits.base, commits.head
+            history = _History(case, base, head, git.shallow_behind(head), layers.stack(git, head))
+            return _fill(git_dir, history, stash)
+
         try:
             # The cache may be deleted at any time or be read-only, so fall back step by step.
             with suppress(OSError, NmEvalError):
@@ -127,13 +124,13 @@ class Worktrees:
                 # The quickest way, which does not open the case's repository.
                 base, head = case.manifest.base, case.manifest.head
                 if not shallow_of(case) and (layers := self._layers.ready((), head)):
-                    contents = _fill(git_dir, _GitContents(case, base, head, [], layers), stash)
+                    history = _fill(git_dir, _History(case, base, head, [], layers), stash)
                     if Git(git_dir).commit(base):
-                        return contents
+                        return history
             if not case.is_written:
                 with suppress(OSError, NmEvalError):
-                    return _fill(git_dir, _contents_of(case, self._layers, stash), stash)
-            return _fill(git_dir, _contents_of(case, Layers(stash / "own"), stash), stash)
+                    return fill_from(self._layers)
+            return fill_from(Layers(stash / "own"))
         finally:
             for path in stash.iterdir():
                 _remove(path) if path.is_dir() else path.unlink()
@@ -164,16 +161,10 @@ def clear_leftovers(stem: Path) -> None:
             _remove(scratch.parent)
 
 
-def _contents_of(case: Case, layers: Layers, scratch: Path) -> _GitContents:
-    commits = open_commits(case, Path(tempfile.mkdtemp(dir=scratch)))
-    git, head = commits.git, commits.head
-    return _GitContents(case, commits.base, head, git.shallow_behind(head), layers.stack(git, head))
-
-
-def _fill(git_dir: Path, contents: _GitContents, stash: Path) -> _GitContents:
+def _fill(git_dir: Path, history: _History, stash: Path) -> _History:
     shutil.rmtree(git_dir, ignore_errors=True)
     Git.create(git_dir, bare=False)
-    for name, source in contents.packs.items():
+    for name, source in (file for layer in history.layers for file in layer.files.items()):
         pack = git_dir / _PACKS / name
         try:
             (stash / name).rename(pack)
@@ -182,31 +173,21 @@ def _fill(git_dir: Path, contents: _GitContents, stash: Path) -> _GitContents:
             if source.stat().st_mtime_ns != UNTOUCHED_NS:
                 raise OSError(f"{source} was changed") from None
             os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
-    if contents.shallow:
-        (git_dir / "shallow").write_bytes(lines_of(contents.shallow))
-    branch = default_branch(contents.case)
+    if history.shallow:
+        (git_dir / "shallow").write_bytes(lines_of(history.shallow))
+    branch = default_branch(history.case)
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
-    (git_dir / "packed-refs").write_text("".join(f"{contents.base} {ref}\n" for ref in refs))
-    (git_dir / "HEAD").write_text(f"{contents.head}\n")
+    (git_dir / "packed-refs").write_text("".join(f"{history.base} {ref}\n" for ref in refs))
+    (git_dir / "HEAD").write_text(f"{history.head}\n")
     (git_dir / "info").mkdir()
     (git_dir / "info/attributes").write_text(VERBATIM_ATTRIBUTES)
-    return contents
+    return history
 
 
 def _file_state(file: Path) -> tuple[int, ...]:
     """Values that any write to the file changes. Not even root can set its ctime back."""
     status = file.lstat()
     return status.st_ino, status.st_nlink, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _new_worktree(stem: Path) -> Worktree:
-    worktree = Worktree(stem.with_name(stem.name + os.urandom(6).hex()))
-    # Before the folder exists, so that an interrupt at any point leaves nothing behind.
-    remove_at_exit(worktree.folder, marker=worktree.scratch)
-    with errors_naming(stem.parent):
-        worktree.folder.mkdir(mode=0o700)
-        worktree.scratch.mkdir()
-    return worktree
 
 
 def _remove(folder: Path) -> None:

@@ -27,6 +27,9 @@ SAY = f"print({json.dumps([FOUND])!r})\n"
         ("python r.py", {"r.py": "def f():\n from a import b", "a/b.py": ""}),
         ("python r.py", {"r.py": "import a.b", "a/b.py": "from .. import c", "c.py": ""}),
         ("python r.py", {"r.py": "import a", "a/__init__.py": "from .b import *", "a/b.py": ""}),
+        ("python r.py", {"r.py": "type Newer[T] = list[T]\nimport b", "b.py": ""}),
+        ("python r.py", {"r.py": "from a import (\n x as y,  # )\n b,\n)", "a/b.py": ""}),
+        ("python r.py", {"r.py": "try: import os as o, \\\n b\nexcept: pass", "b.py": ""}),
         ("python bin/r.py", {"bin/r.py": "import far", "lib/far.py": ""}),
         ("python -m tool", {"lib/tool/__main__.py": "from . import x", "lib/tool/x.py": ""}),
         ("python r.py", {"r.py": "importlib.import_module('a.b')", "a/b.py": ""}),
@@ -58,6 +61,13 @@ def test_each_file_that_a_command_loads_is_a_part_of_it(tmp_path, monkeypatch, l
 
     assert CommandAgent(definition, tmp_path).fingerprint != before.fingerprint
     assert str(paths[-1]) in before.changed()
+
+
+def test_an_import_in_a_string_or_a_comment_is_not(tmp_path):
+    script = write(tmp_path / "r.py", '# 5" import app\nprompt = """\nimport app\n"""')
+    write(tmp_path / "app.py", "")
+
+    assert CommandAgent("mine=python r.py", tmp_path).readable == (script,)
 
 
 @pytest.mark.parametrize("words", ["--out FILE.json", "FILE.log", "-c 'echo >> FILE.txt'"])

@@ -83,6 +83,18 @@ def test_the_worktree_is_searched_but_not_its_git_folder(tmp_path):
     assert [finding.file for finding in found][:3] == ["calc.py", "lib/config", "lib/config"]
 
 
+@pytest.mark.parametrize("file", ["./a/b.py", " a/b.py", "{}/a/b.py", "file://{}/./a/b.py"])
+def test_the_worktrees_path_is_left_out_however_it_is_reached(tmp_path, file):
+    case = read_case(Corpus(tmp_path), write_case(tmp_path, "one"))
+    (tmp_path / "real").mkdir()
+    worktree = tmp_path / "link"
+    worktree.symlink_to("real")
+    for root in (worktree, worktree.resolve()):
+        answer = json.dumps([{"file": file.format(root), "description": f"see {root}/c.py"}])
+        (found,) = storable_findings(answer, worktree, case)
+        assert (found.file, found.description) == ("a/b.py", "see c.py")
+
+
 def test_the_reported_answers_get_their_outcomes(shared, tmp_path):
     case = read_case(Corpus(tmp_path), shared / "faults/paging")
     for line in (shared / "faults/answers.jsonl").read_text().splitlines():

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.storing import relative_to
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.parsers.answer import read_answer
 
@@ -227,16 +226,6 @@ def test_a_line_that_is_no_number_costs_only_the_line():
 def test_raw_line_breaks_and_lone_surrogates_in_a_description():
     (finding,) = read_answer('[{"description": "one\ntwo \\ud83d"}]')
     assert finding.description == "one\ntwo \ufffd"
-
-
-@pytest.mark.parametrize("file", ["./a/b.py", " a/b.py", "{}/a/b.py", "file://{}/./a/b.py"])
-def test_a_path_is_spelled_as_in_the_repository(tmp_path, file):
-    (tmp_path / "real").mkdir()
-    worktree = tmp_path / "link"
-    worktree.symlink_to("real")
-    for root in (worktree, worktree.resolve()):
-        finding = Finding(file=file.format(root), description=f"see {root}/c.py")
-        assert relative_to(worktree, finding) == Finding(file="a/b.py", description="see c.py")
 
 
 _PIECES = ["a", "é", "😀", "\\", '"', "\n", "{", "}", "[", "]", ",", "```", EMPTY, ONE, " "]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -144,6 +145,23 @@ def test_its_descendants_end_with_it_and_get_time_for_last_words(bench, ending):
 
     assert (done.timed_out, done.stdout) == (ending != "exit", "last words\n")
     assert str(bench.worktree) not in [p.info["cwd"] for p in psutil.process_iter(["cwd"])]
+
+
+def test_what_appears_between_two_reviews_is_hidden_from_the_second(bench, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(bench.top))
+    ledger, rescued = bench.top / "ledger.jsonl", bench.top / "unsaved-1.jsonl"
+    shared = Sandbox(bench.mechanism, hidden_paths(bench.project, answers=[ledger]))
+    argv = ["sh", "-c", f"cat calc.py {ledger} {rescued} {bench.worktree}/calc.py"]
+    second = write(bench.top / "runs/second/repo/calc.py", "second").parent
+    printed = []
+    for worktree in (bench.worktree, second):
+        own = shared.for_review(bench.top / "runs")
+        words, env = own.wrap(argv, bench.env, worktree, bench.scratch)
+        printed.append(run_process(words, worktree, env, 60).stdout)
+        write(ledger)
+        write(rescued)
+
+    assert printed == ["text\ntext\n", "second"]
 
 
 def test_every_place_of_a_repository_is_hidden(tmp_path):
