@@ -2,12 +2,11 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,29 +18,13 @@ from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.report.corpus import (
-    aacr_blocks,
-    capture_blocks,
-    forge_blocks,
-    import_blocks,
-    ingest_blocks,
-    relabel_blocks,
-)
+from pytest_nm_eval.report import corpus as report
 from pytest_nm_eval.sources.aacr import import_aacr
-from pytest_nm_eval.sources.no_mistakes.capture import (
-    RunFault,
-    capture_all,
-    capture_run,
-    ingest,
-    relabel,
-)
+from pytest_nm_eval.sources.no_mistakes import capture
 from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
 from pytest_nm_eval.text import counted, printable
-
-if TYPE_CHECKING:
-    from pytest_nm_eval.sources.forges.api import Forge
 
 
 @click.group("import")
@@ -49,107 +32,43 @@ def import_command() -> None:
     """Copy cases from GitHub, GitLab, no-mistakes or the AACR benchmark."""
 
 
-def _date(_: click.Context, __: click.Parameter, given: str | None) -> datetime | None:
-    if given is None:
-        return None
+def _moment(given: str) -> datetime:
     try:
         moment = datetime.fromisoformat(given.strip())
     except ValueError:
-        raise NmEvalError(f"--since: {given!r} should be a date such as 2026-01-31") from None
+        raise click.BadParameter(f"{given!r} should be a date such as 2026-01-31") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-_paths = click.option(
-    "--path",
-    "paths",
-    multiple=True,
-    metavar="PREFIX",
-    callback=lambda _, __, given: PathPrefixes.parse(given),
-    help="Only changes to this folder or file, from the repository's root. Repeatable.",
-)
-
-
-def _forge_options(command: Callable[..., None]) -> Callable[..., None]:
-    shared: list[Callable[..., Any]] = [
-        options.repo,
-        options.count("--pr", "numbers", multiple=True, help="Only this number. Repeatable."),
-        click.option(
-            "--since", metavar="DATE", callback=_date, help="Only those active since then."
-        ),
-        options.count("--limit", help="Stop when N have given a case. The latest come first."),
-        click.option("--fetch", is_flag=True, help="Fetch the commits that the clone lacks."),
-        _paths,
-        options.own_corpus,
-    ]
-    for option in reversed(shared):
-        command = option(command)
-    return command
-
-
 @import_command.command("github")
-@click.argument("name", metavar="OWNER/NAME")
-@click.option(
-    "--api-url",
-    default="https://api.github.com",
-    metavar="URL",
-    help="For GitHub Enterprise: https://HOST/api/v3.",
-)
-@_forge_options
+@click.argument("name")
+@click.option("--api-url", metavar="URL", help="Your own server. For GitHub: https://HOST/api/v3.")
+@options.repo
+@options.count("--pr", "numbers", multiple=True, help="Only this number. Repeatable.")
+@click.option("--since", type=_moment, metavar="DATE", help="Only those active since then.")
+@options.count("--limit", help="Stop when N have given a case. The latest come first.")
+@click.option("--fetch", is_flag=True, help="Fetch the commits that the clone lacks.")
+@options.paths
+@options.own_corpus
 @output.formats
-def _github_command(name: str, api_url: str, repo: Path, **shared: Any) -> None:
-    """Make a case of each commit that a pull request's reviewers commented on.
+def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, **rest: Any) -> None:
+    """Make a case of each commit that a pull or merge request's reviewers commented on.
 
-    People's comments become proposals for `adjudicate`, and a bot's review becomes the candidate
-    recorded+LOGIN. The token is that of GH_TOKEN, GITHUB_TOKEN or gh's login, and GitHub is only
-    read. Importing again adds only what is new, and goes on where an import stopped.
+    NAME is OWNER/NAME on GitHub, and GROUP/PROJECT on GitLab. People's comments become proposals
+    for `adjudicate`, and a bot's review becomes the candidate recorded+LOGIN. The token is that
+    of GH_TOKEN, GITHUB_TOKEN or gh's login, or of GITLAB_TOKEN, and the host is only read.
+    Importing again adds only what is new, and goes on where an import stopped.
     """
     # Imported late, because the hosts' libraries are slow to load.
-    from pytest_nm_eval.sources.forges.github import GitHub
+    from pytest_nm_eval.sources.forges import github, gitlab, importing
 
     git = Git.discover(repo)
-    _import_from(GitHub(name, api_url, partial(click.echo, err=True)), git, **shared)
-
-
-@import_command.command("gitlab")
-@click.argument("name", metavar="GROUP/PROJECT")
-@click.option("--api-url", metavar="URL", help="The server's address, if it is not gitlab.com.")
-@_forge_options
-@output.formats
-def _gitlab_command(name: str, api_url: str | None, repo: Path, **shared: Any) -> None:
-    """Make a case of each commit that a merge request's reviewers commented on.
-
-    People's comments become proposals for `adjudicate`, and a bot's review becomes the candidate
-    recorded+LOGIN. The token is that of GITLAB_TOKEN, and GitLab is only read. Importing again
-    adds only what is new, and goes on where an import stopped.
-    """
-    from pytest_nm_eval.sources.forges.gitlab import GitLab, default_server
-
-    git = Git.discover(repo)
-    forge = GitLab(name, api_url or default_server(git), partial(click.echo, err=True))
-    _import_from(forge, git, **shared)
-
-
-def _import_from(
-    forge: "Forge",
-    git: Git,
-    *,
-    numbers: tuple[int, ...],
-    since: datetime | None,
-    limit: int | None,
-    fetch: bool,
-    paths: PathPrefixes,
-    corpus: Corpus,
-) -> None:
-    from pytest_nm_eval.sources.forges.importing import Importer
-
-    with closing(forge):
-        importer = Importer(forge, git, corpus, fetch=fetch, paths=paths)
+    kind = gitlab.GitLab if click.get_current_context().info_name == "gitlab" else github.GitHub
+    url = kind.default_url(git) if api_url is None else api_url
+    with kind(name, url, partial(click.echo, err=True)) as forge:
+        importer = importing.Importer(forge, git, corpus, **rest)
         try:
-            pulls = forge.pulls(numbers, since)
-            # With a limit, the later pages may never be needed.
-            result = importer.run(
-                output.progress("Importing")(pulls if limit else list(pulls)), limit
-            )
+            result = importer.run(output.progress("Importing"))
         except (NmEvalError, KeyboardInterrupt) as error:
             if importer.done:
                 done = counted(len(importer.done), forge.noun)
@@ -158,7 +77,7 @@ def _import_from(
                 sys.exit(INTERRUPTED)
             raise
     output.warn_of_pools(corpus)
-    output.show(result, forge_blocks(result, forge.noun))
+    output.show(result, report.forge_blocks(result, forge.noun))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
         commands += [f"nm-eval run --candidate=recorded+{bot}" for bot in result.bots][:1]
@@ -167,36 +86,36 @@ def _import_from(
         output.next_steps(corpus, *(command + where for command in commands))
 
 
+import_command.add_command(_forge_command, "gitlab")
+
+
 @import_command.command("no-mistakes")
 @options.home
-@_paths
+@options.paths
 @options.own_corpus
 @options.repos
 @options.store
 @output.formats
-def _no_mistakes_command(home: Home, paths: PathPrefixes, corpus: Corpus, store: Path) -> None:
+def _no_mistakes_command(home: Home, paths: Sequence[str], corpus: Corpus, store: Path) -> None:
     """Copy the eval store of no-mistakes: cases, commits, pins and evaluations.
 
     The evaluations become results of grader v1. Importing again adds only what is new there,
     and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
     the rest is copied.
     """
-    result = import_eval_store(home, corpus, store, output.progress("Importing"), paths)
+    watched = output.progress("Importing")
+    result = import_eval_store(home, corpus, store, watched, PathPrefixes.parse(paths))
     output.warn(*result.warnings)
     output.warn_of_pools(corpus)
-    output.show(result, import_blocks(result), wrap_logs=False)
+    output.show(result, report.import_blocks(result), wrap_logs=False)
     if result.evaluations:
         output.next_steps(corpus, "nm-eval report")
     _end_with_faults(result.faults)
 
 
 @import_command.command("aacr")
-@click.option(
-    "--positive", type=options.FILE, help="The correct comments: they become true issues."
-)
-@click.option(
-    "--negative", type=options.FILE, help="The incorrect comments: they become false positives."
-)
+@click.option("--positive", type=options.FILE, help="The correct comments: the true issues.")
+@click.option("--negative", type=options.FILE, help="The incorrect comments: the false positives.")
 @click.option(
     "--repo",
     "repos",
@@ -205,24 +124,18 @@ def _no_mistakes_command(home: Home, paths: PathPrefixes, corpus: Corpus, store:
     metavar="OWNER/NAME=PATH",
     help="A clone, bare or not, that holds the commits. Repeatable.",
 )
-@_paths
+@options.paths
 @options.own_corpus
 @output.formats
-def _aacr_command(
-    positive: Path | None,
-    negative: Path | None,
-    repos: tuple[str, ...],
-    paths: PathPrefixes,
-    corpus: Corpus,
-) -> None:
+def _aacr_command(corpus: Corpus, **given: Any) -> None:
     """Make a case of each pull request of AACR-Bench.
 
     Nothing is fetched: a pull request whose commits the clone lacks is named and skipped.
     Importing again adds only what is new.
     """
-    result = import_aacr(corpus, positive, negative, repos, output.progress("Importing"), paths)
+    result = import_aacr(corpus, watched=output.progress("Importing"), **given)
     output.warn_of_pools(corpus)
-    output.show(result, aacr_blocks(result), wrap_logs=False)
+    output.show(result, report.aacr_blocks(result), wrap_logs=False)
     if result.imported:
         output.next_steps(corpus, "nm-eval check")
 
@@ -259,11 +172,11 @@ def capture_command(
     if max_cases is not None and not every_run:
         raise click.UsageError("--max-cases goes with --all")
     if run_id is not None:
-        result = capture_run(home, corpus, run_id)
+        result = capture.capture_run(home, corpus, run_id)
     else:
-        result = capture_all(home, corpus, store, max_cases, output.progress("Capturing"))
+        result = capture.capture_all(home, corpus, store, max_cases, output.progress("Capturing"))
     output.warn_of_pools(corpus)
-    output.show(result, capture_blocks(result), wrap_logs=False)
+    output.show(result, report.capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)
 
 
@@ -278,8 +191,8 @@ def relabel_command(run_id: str | None, home: Home, corpus: Corpus) -> None:
     A merge adds the gold that follows from it, and a merge undone takes that away. A label
     that a person made or edited always stays.
     """
-    result = relabel(home, corpus, run_id, output.progress("Relabeling"))
-    output.show(result, relabel_blocks(result), wrap_logs=False)
+    result = capture.relabel(home, corpus, run_id, output.progress("Relabeling"))
+    output.show(result, report.relabel_blocks(result), wrap_logs=False)
     if run_id is not None and not (result.relabeled or result.unchanged or result.faults):
         output.warn(f"run {run_id} is unknown, or has no case in the corpus")
     _end_with_faults(result.faults)
@@ -310,13 +223,13 @@ def ingest_command(run_id: str, findings: Sequence[str], home: Home, corpus: Cor
     whose id the case already has is ignored.
     """
     misses = [parse_miss(text, f"--finding {number}") for number, text in enumerate(findings, 1)]
-    result = ingest(home, corpus, run_id, misses)
-    output.show(result, ingest_blocks(result), wrap_logs=False)
+    result = capture.ingest(home, corpus, run_id, misses)
+    output.show(result, report.ingest_blocks(result), wrap_logs=False)
     if ignored := len(misses) - result.added:
         output.warn(f"ignored {counted(ignored, 'miss', 'misses')} whose id the case already has")
 
 
-def _end_with_faults(faults: Sequence[RunFault | str]) -> None:
+def _end_with_faults(faults: Sequence[capture.RunFault | str]) -> None:
     """Name what failed while the rest went on, and exit with status 1 if anything did."""
     for fault in faults:
         click.echo(f"Error: {printable(str(fault))}", err=True)

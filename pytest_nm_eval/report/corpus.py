@@ -22,8 +22,9 @@ from pytest_nm_eval.report.document import (
     number,
 )
 from pytest_nm_eval.report.summary import precision_text, recall_text
-from pytest_nm_eval.sources.aacr import NO_CLONE, AacrImport
+from pytest_nm_eval.sources.aacr import NO_CLONE
 from pytest_nm_eval.sources.adding import Added
+from pytest_nm_eval.sources.forges import PullImport
 from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
 from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
 from pytest_nm_eval.sources.pruning import PrunePlan
@@ -66,10 +67,11 @@ def prune_blocks(plan: PrunePlan) -> Iterator[Block]:
     yield Bullets([f"Kept {counted(n, f'{why} case')}." for why, n in plan.protected.items()])
 
 
-def aacr_blocks(result: AacrImport) -> Iterator[Block]:
-    unnamed = Counter(s.pull_request.split("#")[0] for s in result.skipped if s.reason == NO_CLONE)
+def aacr_blocks(result: PullImport) -> Iterator[Block]:
+    reasons = {row["pull_request"]: row["reason"] for row in result.skipped}
+    unnamed = Counter(pull.split("#")[0] for pull, why in reasons.items() if why == NO_CLONE)
     skips = [f"{repo} ({counted(n, 'pull request')}): {NO_CLONE}" for repo, n in unnamed.items()]
-    skips += [f"{s.pull_request}: {s.reason}" for s in result.skipped if s.reason != NO_CLONE]
+    skips += [f"{pull}: {why}" for pull, why in reasons.items() if why != NO_CLONE]
     yield Bullets([f"skipped {text}" for text in skips])
     already = f", {len(result.unchanged)} already there" if result.unchanged else ""
     imported = counted(len(result.imported), "pull request")

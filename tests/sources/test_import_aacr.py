@@ -79,7 +79,7 @@ def test_bad_input_is_named(tmp_path, positive, repo, cause):
 def test_the_benchmarks_own_entries(tmp_path, shared):
     paths = [shared / f"matching/aacr-{name}-dev.json" for name in ("positive", "negative")]
     pulls = read_pull_requests(*paths)
-    true_issue = [label.is_true_issue for pull in pulls for label in pull.gold.values()]
+    true_issue = [label.is_true_issue for _, gold in pulls for label in gold.values()]
     assert (len(pulls), true_issue.count(True), true_issue.count(False)) == (98, 759, 318)
     files = [json.loads(path.read_text()) for path in paths]
     for number in (1355, 1395, 1617):

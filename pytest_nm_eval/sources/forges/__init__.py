@@ -5,28 +5,32 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, AwareDatetime
+from pydantic import AfterValidator, AwareDatetime, Field
 
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import TypedRecord
 
 # A hash is passed to git as an argument, so anything that is not one counts as absent.
 Hash = Annotated[str, AfterValidator(lambda v: v if re.fullmatch("[0-9a-f]{40}", v) else "")]
-# The names of the well-known review bots, as a pattern.
-REVIEW_BOT = (
-    r"bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|gemini(?:-code-assist)?|gitlabduo"
-    r"|greptile(?:ai|-apps)?|qodo|sourcery-ai"
-)
 
 
 class SkippedError(NmEvalError):
     """A pull request, or one commit of it, that cannot become a case. The rest goes on."""
 
 
+class PullImport(CommandResult):
+    """The ids of the cases that an import gave, and each `pull_request` skipped for a `reason`."""
+
+    imported: list[str] = Field(default_factory=list)
+    unchanged: list[str] = Field(default_factory=list)
+    skipped: list[dict[str, str]] = Field(default_factory=list)
+
+
 class Pull(TypedRecord):
     number: int
     title: str = ""
-    author: str
+    author: str = ""
     # Two accounts can have one login.
     author_id: str = ""
     url: str = ""
@@ -67,11 +71,12 @@ class ReviewThread(Comment):
 
 
 class Discussion(NamedTuple):
-    """What others than its author said on a pull request."""
+    """A pull request, and what others than its author said on it."""
 
+    pull: Pull
     threads: Sequence[ReviewThread]
     # The text of each review as a whole.
-    summaries: Sequence[Comment]
+    summaries: Sequence[Comment] = ()
     conversation: Sequence[Comment] = ()
     # When the title was changed, and what it was until then.
     old_titles: Sequence[tuple[datetime, str]] = ()
@@ -85,8 +90,8 @@ class Discussion(NamedTuple):
         times = (said.time for said in (*self.threads, *self.summaries) if said.commit == commit)
         return min(filter(None, times), default=None)
 
-    def old_title_at(self, commit: str) -> str | None:
+    def title_at(self, commit: str) -> str:
         """The title when the commit was reviewed: a later one may tell what the review found."""
         reviewed = self.first_review_of(commit)
         titles = (title for end, title in sorted(self.old_titles) if end >= (reviewed or end))
-        return next(titles, None)
+        return next(titles, "") or self.pull.title

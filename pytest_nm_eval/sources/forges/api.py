@@ -1,27 +1,28 @@
 """What the clients of all code hosts share: the care for the token, errors and rate limits."""
 
+import json
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from github import GithubException, GithubRetry
+from requests.adapters import BaseAdapter, HTTPAdapter
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.files import parse_json
+from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.scrub import MASK
-from pytest_nm_eval.sources.forges import Discussion, Pull, SkippedError
+from pytest_nm_eval.sources.forges import Discussion, Pull
 from pytest_nm_eval.text import one_line
 
-TIMEOUT = 60
+_TIMEOUT = 60
 # Rate limits last an hour at most. Where a host names no time, a minute is waited.
-_LONGEST_WAIT, DEFAULT_WAIT = 3_900, 60
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-_Record = TypeVar("_Record", bound=Record)
+_LONGEST_WAIT, _DEFAULT_WAIT = 3_900, 60
 
 
 class NotFoundError(NmEvalError):
@@ -32,95 +33,148 @@ class ForbiddenError(NmEvalError):
     """The token may not read this."""
 
 
-class Forge(ABC):
-    """One repository on a code host. `name` is like OWNER/NAME, and `url` is that of the API."""
+class Forge(ABC, requests.Session):
+    """A session with one repository on a code host. It sends the token to no other address."""
 
-    # Such as "GitHub", "pull request", and the "#" before a pull request's number.
+    # Such as "GitHub", "pull request", the "#" before its number, and how to give a token.
     host: str
     noun: str
     number_sign: str
-    # By HTTP status, the error to raise and the way out that it names.
-    _errors: Mapping[int, tuple[type[NmEvalError], str]]
+    _log_in: str
+    # The URL of the repository's pull requests, and the query that lists them newest first.
+    _pulls_url: str
+    _newest_first: str
 
     def __init__(self, name: str, url: str, token: str | None, tell: Callable[[str], None]) -> None:
-        """`tell` is told of each wait."""
+        """`name` is like OWNER/NAME, and `tell` is told of each wait."""
+        super().__init__()
         self.name, self.url, self._token, self._tell = name, url, token, tell
-
-    @abstractmethod
-    def close(self) -> None: ...
+        self._next_pages: set[str] = set()
+        self.auth = lambda request: request  # or else ~/.netrc would replace the token
+        self.mount(f"{url}/", HTTPAdapter(max_retries=_retry(self._wait_for_rate_limit)))
 
     @abstractmethod
     def discussion(self, pull: Pull) -> Discussion:
-        """Raises SkippedError if it cannot be read."""
+        """Raises NotFoundError or pydantic's ValidationError if it cannot be read."""
 
     @abstractmethod
-    def _pulls(self, numbers: Sequence[int]) -> Iterator[Pull]: ...
+    def _pull_fields(self, row: Any) -> dict[str, Any]: ...
 
-    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
-        """Those with these numbers, or else all, the most recently active first."""
-        for pull in self._pulls(numbers):
-            if not (since and pull.updated_at and pull.updated_at < since):
-                yield pull
-            elif not numbers:
-                return
+    @abstractmethod
+    def _paged(self, url: str) -> Iterable[Any]:
+        """The rows of a list, through the host's library. A page is fetched when it is needed."""
 
     def passed_checks(self, commit: str) -> set[str]:
         """The apps whose checks of this commit all passed without a remark, if the host says."""
         return set()
 
-    def wait_for_rate_limit(self, seconds: float) -> None:
+    def pulls(self, numbers: Sequence[int], since: datetime | None) -> Iterator[Pull]:
+        """Those with these numbers, or else all, the most recently active first."""
+        named = [self._masked(self.get(f"{self._pulls_url}/{n}").json()) for n in numbers]
+        for row in named or self._rows(f"{self._pulls_url}?{self._newest_first}"):
+            pull = Pull.read(self._pull_fields(row), f"a {self.noun} from {self.host}")
+            if not (since and pull.updated_at and pull.updated_at < since):
+                yield pull
+            elif not numbers:
+                return
+
+    def get_adapter(self, url: str) -> BaseAdapter:
+        """requests calls this for each URL, those of links and redirects included."""
+        if not url.lower().startswith(f"{self.url.lower()}/"):
+            raise NmEvalError(f"{self.url} sent us to another address; check --api-url")
+        return super().get_adapter(url)
+
+    def request(self, method: Any, url: Any, *args: Any, **options: Any) -> requests.Response:
+        """An answer that holds JSON. Anything else raises NmEvalError, with the way out."""
+        where = self._masked(url.partition("?")[0])
+        options["timeout"] = _TIMEOUT
+        try:
+            answer = super().request(method, url, *args, **options)
+        except GithubException as error:  # GithubRetry raises it for a 403 that is no rate limit
+            said = one_line(self._masked(str(part(error.data, "message") or "forbidden")), 200)
+            raise ForbiddenError(f"{where}: {said}; it needs read access: {self._log_in}") from None
+        except requests.exceptions.SSLError as error:
+            way_out = "name your organisation's authority in REQUESTS_CA_BUNDLE"
+            raise NmEvalError(f"{self.url}: its certificate is not trusted; {way_out}") from error
+        except requests.RequestException as error:
+            problem = f"no answer ({type(error).__name__})"
+            raise NmEvalError(f"{self.url}: {problem}; check --api-url") from error
+        if not answer.ok:
+            raise self._refusal(where, answer.status_code)
+        parse_json(answer.text, f"the answer of {where}")
+        if (next_page := part(answer.links, "next", "url")) in self._next_pages:
+            raise NmEvalError(f"{where}: its pages lead in a circle; check --api-url")
+        self._next_pages = {*self._next_pages, next_page} if next_page else set()
+        return answer
+
+    def _refusal(self, where: str, status: int) -> NmEvalError:
+        if status in (404, 410):
+            way_out = f"check the name and --api-url, or {self._log_in}"
+            return NotFoundError(f"{where}: not found; {way_out}")
+        if status == 401 and self._token:
+            return NmEvalError(f"{where}: the token is refused; {self._log_in}")
+        if status == 401:
+            return ForbiddenError(f"{where}: it needs a token; {self._log_in}")
+        way_out = "try again later" if status in (403, 429) or status >= 500 else "check --api-url"
+        return NmEvalError(f"{where}: HTTP status {status}; {way_out}")
+
+    def _rows(self, url: str) -> Iterator[dict[str, Any]]:
+        try:
+            yield from (self._masked({**row}) for row in self._paged(url))
+        except (KeyError, TypeError) as error:
+            raise NmEvalError(f"{url}: the answer is no list; check --api-url") from error
+
+    def _masked(self, value: Any) -> Any:
+        """Whatever the server says may be printed or stored, so it must not hold the token."""
+        if not self._token or len(self._token) < 8:
+            return value
+        return json.loads(json.dumps(value).replace(json.dumps(self._token)[1:-1], MASK))
+
+    def _wait_for_rate_limit(self, headers: Mapping[str, str]) -> None:
+        reset = headers.get("X-RateLimit-Reset") or headers.get("RateLimit-Reset", "")
+        seconds: float = _DEFAULT_WAIT
+        if (after := headers.get("Retry-After", "")).isdecimal():
+            seconds = float(after)
+        elif reset.isdecimal() and headers.get("X-RateLimit-Remaining", "0") == "0":
+            seconds = max(float(reset) - time.time(), 0) + 1
         if seconds > _LONGEST_WAIT:
             hours = f"{seconds / 3600:.1f} hours"
             raise NmEvalError(f"{self.host}'s rate limit lasts another {hours}; try again then")
         left = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
-        self._tell(f"Waiting {left} for {self.host}'s rate limit.")
+        advice = "" if self._token else " A token raises it."
+        self._tell(f"Waiting {left} for {self.host}'s rate limit.{advice}")
         time.sleep(seconds)
 
-    def other_host(self) -> NmEvalError:
-        problem = "sent us to another address, where the token may not go"
-        return NmEvalError(f"{self.url} {problem}; check --api-url")
 
-    def _masked(self, text: str) -> str:
-        """Whatever the server says may be printed or stored, so it must not hold the token."""
-        return text.replace(self._token, MASK) if self._token and len(self._token) >= 8 else text
+def _retry(wait_for_rate_limit: Callable[[Mapping[str, str]], None]) -> GithubRetry:
+    """PyGithub's retries, which by themselves would wait silently and for any length of time."""
 
-    def _no_answer(self, error: requests.RequestException) -> NmEvalError:
-        if isinstance(error, requests.exceptions.SSLError):
-            way_out = "name your organisation's authority in REQUESTS_CA_BUNDLE"
-            return NmEvalError(f"{self.url}: its certificate is not trusted; {way_out}")
-        return NmEvalError(f"{self.url}: no answer ({type(error).__name__}); check --api-url")
+    class AnnouncedRetry(GithubRetry):
+        def sleep(self, response: Any = None) -> None:
+            if response and response.status < 500:
+                wait_for_rate_limit(response.headers)
+            else:
+                time.sleep(self.get_backoff_time())
 
-    def _refusal(self, where: str, status: int, said: str) -> NmEvalError:
-        is_passing = status >= 500 or status == requests.codes.too_many_requests
-        usual = NmEvalError, "try again later" if is_passing else "check --api-url"
-        kind, way_out = self._errors.get(status, usual)
-        said = "not found" if kind is NotFoundError else one_line(self._masked(said), 200)
-        return kind(f"{where}: {said}; {way_out}")
+    statuses = [429, *range(500, 600)]
+    return AnnouncedRetry(
+        total=5, other=0, backoff_factor=0.25, status_forcelist=statuses, raise_on_status=False
+    )
 
 
-def read_or_skip(kind: type[_Record], data: Any, where: str) -> _Record:
-    """The record in `data`. A malformed one only skips its pull request."""
-    try:
-        return kind.read(data, where)
-    except NmEvalError as error:
-        raise SkippedError(str(error)) from error
-
-
-def checked_api_url(given: str, example: str = "https://HOST/api/v3") -> str:
-    """The URL without a last slash. Raises NmEvalError if a token would be unsafe there."""
-    try:
-        url = urlsplit(given.strip().rstrip("/"))
-        is_plain = (
-            url.hostname and url.port != 0 and not (url.username or url.password or url.query)
-        )
-    except ValueError:
-        is_plain = False
+def checked_api_url(given: str) -> str:
+    """The URL as requests will send it, less a last slash. Raises if a token is unsafe there."""
     # The error does not quote the URL, which may hold a password.
-    if not is_plain or url.scheme not in ("http", "https"):
-        raise NmEvalError(f"--api-url: should be like {example}, without a user or query")
-    if url.scheme == "http" and url.hostname not in _LOOPBACK:
+    problem = "should be like https://HOST/PATH, without a user or query"
+    try:
+        url = urlsplit(str(requests.Request("GET", given.strip()).prepare().url))
+    except ValueError:
+        raise NmEvalError(f"--api-url: {problem}") from None
+    if url.scheme not in ("http", "https") or "@" in url.netloc or url.query:
+        raise NmEvalError(f"--api-url: {problem}")
+    if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise NmEvalError("--api-url: http would show the token to the network; use https")
-    return url.geturl()
+    return url.geturl().rstrip("/")
 
 
 def checked_token(token: str, source: str) -> str | None:

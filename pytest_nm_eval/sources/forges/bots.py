@@ -6,11 +6,22 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.sources.forges import REVIEW_BOT, Comment, Discussion, Pull
+from pytest_nm_eval.sources.forges import Comment, Discussion, ReviewThread
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, bot_text, finding_of, normalized
 from pytest_nm_eval.sources.forges.summaries import Summary, read_summary
 
+# The logins of the well-known review bots.
+_REVIEW_BOT = (
+    r"bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|gemini(?:-code-assist)?|gitlabduo"
+    r"|greptile(?:ai|-apps)?|qodo|sourcery-ai"
+)
+_BOT = rf"(?:{_REVIEW_BOT}|dependabot|renovate|[\w-]+(?:-bot|\[bot\]))"
+_COMMAND = re.compile(
+    rf"[@/]{_BOT}(?![\w/-])|{_BOT},? (?:run|review)\W*\Z|/[a-z][\w-]*(?: +\S+){{0,2}}\Z"
+    r"|/(?:review|improve|describe|ask)\s",
+    re.IGNORECASE,
+)
 # Skips blockquotes (`>`): there a bot names commits that it has yet to review.
 _REVIEWED_COMMIT = re.compile(
     r"^(?!>).*?(?:(?:reviewed|for|up to) commit\W{1,8}|between \W?[0-9a-f]{7,40}\W? and \W?"
@@ -26,11 +37,19 @@ _SAME_REVIEW = timedelta(minutes=10)
 _REPEATED_SHARE = 0.5
 
 
+def calls_a_bot(thread: ReviewThread, discussion: Discussion) -> bool:
+    """Whether a person opened the thread to address a bot, or with nothing to read."""
+    body = normalized(thread.body).replace("*", "")
+    mention = re.match(r"@([\w.-]*\w)", body)
+    is_called = _COMMAND.match(body[:200]) or (mention and mention[1].lower() in discussion.bots)
+    return not thread.is_bot and bool(is_called or not body)
+
+
 class BotReviews:
     """What the bots said on one pull request."""
 
-    def __init__(self, pull: Pull, discussion: Discussion, clone: Clone) -> None:
-        self._pull, self._discussion, self._clone = pull, discussion, clone
+    def __init__(self, discussion: Discussion, clone: Clone) -> None:
+        self._discussion, self._clone = discussion, clone
         self._threads = [thread for thread in discussion.threads if thread.is_bot]
         self._summaries = {s: read_summary(s.body) for s in discussion.summaries if s.is_bot}
         self._notes = {note: _read_note(note) for note in discussion.conversation if note.is_bot}
@@ -100,13 +119,13 @@ class BotReviews:
             return True
         made = self._clone.made_at(commit)
         # A date after the pull request's last activity comes from a wrong clock.
-        is_trusted = said.is_approval or made <= (self._pull.updated_at or made)
+        is_trusted = said.is_approval or made <= (self._discussion.pull.updated_at or made)
         pushed = self._discussion.pushed_at.get(commit, said.time)
         return pushed <= said.time and not (is_trusted and said.time < made)
 
     def _passed_silently(self, commit: str, passed_checks: set[str]) -> set[str]:
         """The bots that passed the commit in silence. Omitting such reviews would flatter them."""
-        return {app for app in passed_checks if re.fullmatch(REVIEW_BOT, app)} | {
+        return {app for app in passed_checks if re.fullmatch(_REVIEW_BOT, app)} | {
             said.author
             for said in self._texts
             if commit.startswith(tuple(_REVIEWED_BEFORE.findall(normalized(said.body).lower())))

@@ -3,16 +3,15 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
 from datetime import datetime
-from functools import cache, cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.parsers.diff import FileDiff, Hunk, end_of_hunk, read_diff, renames
-from pytest_nm_eval.sources.forges import Pull, ReviewThread, SkippedError
+from pytest_nm_eval.parsers.diff import FileDiff, end_of_hunk, read_diff
+from pytest_nm_eval.sources.forges import Discussion, ReviewThread, SkippedError
 from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.text import one_line
 
@@ -42,21 +41,37 @@ class Clone:
             way_out = f"and fetching it failed: {said}" if said else "which --fetch can get"
             raise SkippedError(f"the clone lacks {commit[:10]}, {way_out}")
 
-    def commits_at(self, pull: Pull, commit: str, bases: Mapping[str, str]) -> Commits:
-        """The change as the pull request showed it at that commit."""
-        if (base := self._base(pull, commit, bases)) is None:
-            raise SkippedError(
-                f"the clone lacks the base of {commit[:10]}; "
-                "pass --fetch, or run `git fetch --unshallow` if it is shallow"
-            )
-        return Commits(self.git, base, commit)
+    def base(self, discussion: Discussion, commit: str) -> str | None:
+        """The commit's merge base with the base branch as it was before the merge.
 
-    def later(self, pull: Pull, then: Commits, bases: Mapping[str, str]) -> "LaterChanges | None":
-        """From that change to the pull request's last state. None if the clone lacks that."""
-        last = next(filter(self._has, (pull.head, pull.merge_commit)), None)
-        if last is None:
-            return None
-        return LaterChanges(then, last, self._base(pull, last, bases) or then.base)
+        `pull.base` may be older than a rebase, so the branch just before the merge counts too.
+        """
+        if self._has(shown := discussion.bases.get(commit, "")):
+            return self.git.merge_base(shown, commit)
+        pull = discussion.pull
+        tips = [pull.base] if self._has(pull.base) else []
+        # Add the merge's parent, except after a fast-forward: that is the pull request's own.
+        if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):
+            tips.append(f"{pull.merge_commit}^")
+        if (fork := self._fork(commit, tips)) or not re.fullmatch(r"\w[\w./+-]*", pull.base_branch):
+            return fork
+        refs = (f"refs/heads/{pull.base_branch}", f"refs/remotes/*/{pull.base_branch}")
+        branches = self.git.text("for-each-ref", "--format=%(objectname)", *refs)
+        return self._fork(commit, branches.split())
+
+    def last_state(self, discussion: Discussion, then: Commits) -> Commits | None:
+        """The pull request's change after its last push. None if the clone lacks that."""
+        head = next(filter(self._has, (discussion.pull.head, discussion.pull.merge_commit)), None)
+        return Commits(self.git, self.base(discussion, head) or then.base, head) if head else None
+
+    def later_change(self, thread: ReviewThread, then: Commits, last: Commits) -> str:
+        """What the pull request did to the thread's lines, or to its file if it has none."""
+        # A rebase also brings others' changes to the base branch, which answer no comment.
+        theirs = {tuple(h.rows) for h in self._file_diff(thread.path, then.base, last.base).hunks}
+        hunks = self._file_diff(thread.path, then.head, last.head).hunks
+        if (start := thread.line) and (end := thread.end_line):
+            hunks = [hunk for hunk in hunks if hunk.old.start <= end and start < hunk.old.stop]
+        return "".join(hunk.text for hunk in hunks if tuple(hunk.rows) not in theirs)
 
     def made_at(self, commit: str) -> datetime:
         """The committer's date, which a rebase renews."""
@@ -67,9 +82,8 @@ class Clone:
         """The thread at its place in its own commit, if the clone has what it takes to find it."""
         if not (self._has(thread.numbered_at) and self._has(thread.commit)):
             return thread
-        route = thread.numbered_at, thread.commit
-        path, line, _ = self.trace(thread.path, thread.line, *route)
-        _, end_line, _ = self.trace(thread.path, thread.end_line, *route)
+        path, line, _ = self.trace(thread.path, thread.line, thread.numbered_at, thread.commit)
+        _, end_line, _ = self.trace(thread.path, thread.end_line, thread.numbered_at, thread.commit)
         place = {"path": path, "line": line, "end_line": end_line, "numbered_at": ""}
         return thread.model_copy(update=place)
 
@@ -77,7 +91,7 @@ class Clone:
         """Where a line of one commit is in another; if it was changed, the line in its place."""
         if not self._has(old):
             return TracedLine(path, line, is_unchanged=False)
-        file = self._diff(old, new).get(path, FileDiff(path, path))
+        file = self._file_diff(path, old, new)
         hunk = next((h for h in reversed(file.hunks) if line and h.old.start <= line), None)
         if not (hunk and line):
             return TracedLine(file.path, line, is_unchanged=bool(line or not file.hunks))
@@ -85,9 +99,6 @@ class Clone:
             offset = min(line - hunk.old.start, max(len(hunk.new) - 1, 0))
             return TracedLine(file.path, hunk.new.start + offset, is_unchanged=False)
         return TracedLine(file.path, line + hunk.new.stop - hunk.old.stop, is_unchanged=True)
-
-    def _read_diff(self, old: str, new: str) -> dict[str, FileDiff]:
-        return {file.old_path: file for file in read_diff(self.git.diff(old, new, "-U0", "-M"))}
 
     def lines_of(self, thread: ReviewThread) -> tuple[int | None, int | None]:
         """A thread's first and last line, checked against the file that it was opened on."""
@@ -117,29 +128,16 @@ class Clone:
     def file(self, commit: str, path: str) -> str:
         return Commits(self.git, commit, commit).file(path) or ""
 
-    def _base(self, pull: Pull, commit: str, bases: Mapping[str, str]) -> str | None:
-        """The commit's merge base with the base branch as it was before the merge.
+    def _file_diff(self, path: str, old: str, new: str) -> FileDiff:
+        return self._diff(old, new).get(path, FileDiff(path, path))
 
-        `pull.base` may be older than a rebase, so the branch just before the merge counts too.
-        """
-        if self._has(shown := bases.get(commit, "")):
-            return self.git.merge_base(shown, commit)
-        tips = [pull.base] if self._has(pull.base) else []
-        # Add the merge's parent, except after a fast-forward: that is the pull request's own.
-        if pull.merge_commit not in ("", pull.head) and self.git.commit(f"{pull.merge_commit}^"):
-            tips.append(f"{pull.merge_commit}^")
-        if (fork := self._fork(commit, tips)) or not re.fullmatch(r"\w[\w./+-]*", pull.base_branch):
-            return fork
-        refs = (f"refs/heads/{pull.base_branch}", f"refs/remotes/*/{pull.base_branch}")
-        branches = self.git.text("for-each-ref", "--format=%(objectname)", *refs)
-        return self._fork(commit, branches.split())
+    def _read_diff(self, old: str, new: str) -> dict[str, FileDiff]:
+        return {file.old_path: file for file in read_diff(self.git.diff(old, new, "-U0", "-M"))}
 
     def _fork(self, commit: str, tips: list[str]) -> str | None:
         """The newest commit that `commit` shares with any of the tips, other than itself."""
         forks = {self.git.merge_base(tip, commit) or commit for tip in tips} - {commit}
-        if len(forks) > 1:
-            return self.git.text("merge-base", commit, *sorted(forks))
-        return next(iter(forks), None)
+        return self.git.merge_base(commit, *sorted(forks)) if forks else None
 
     def _has(self, commit: str) -> bool:
         if not commit or commit in self._fetch_errors:
@@ -150,56 +148,15 @@ class Clone:
 
     def _fetch(self, remote: str, commit: str) -> None:
         # The fetch uses the user's own git settings and credentials, and never the API's token.
+        command = ["git", f"--git-dir={self.git.git_dir}", *_FETCH, "--no-auto-gc", remote, commit]
+        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
         try:
-            done = subprocess.run(
-                ["git", f"--git-dir={self.git.git_dir}", *_FETCH, "--no-auto-gc", remote, commit],
-                env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_FETCH_SECONDS,
-                check=False,
+            subprocess.check_output(
+                command, env=env, input=b"", stderr=subprocess.PIPE, timeout=_FETCH_SECONDS
             )
-        except subprocess.TimeoutExpired:
-            self._fetch_errors[commit] = "it took too long"
-            return
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-            self._fetch_errors[commit] = one_line(storable(said, self.git), 160) or "git gave up"
-
-
-class LaterChanges:
-    """What a pull request changed after one of its commits, apart from what a rebase brought."""
-
-    def __init__(self, then: Commits, last: str, last_base: str) -> None:
-        self.last = last
-        self._then, self._last_base = then, last_base
-        self._own_hunks = cache(self._find_own_hunks)
-
-    def change_to(self, path: str, first: int | None, last: int | None) -> str:
-        """The pull request's later change to these lines, or to the file if there are none."""
-        hunks = self._own_hunks(path)
-        if first and last:
-            hunks = [hunk for hunk in hunks if hunk.old.start <= last and first < hunk.old.stop]
-        return "".join(hunk.text for hunk in hunks)
-
-    def _find_own_hunks(self, path: str) -> list[Hunk]:
-        # A rebase also brings others' changes to the base branch, which answer no comment.
-        theirs = {tuple(hunk.rows) for hunk in self._hunks(self._then.base, self._last_base, path)}
-        hunks = self._hunks(self._then.head, self.last, path)
-        return [hunk for hunk in hunks if tuple(hunk.rows) not in theirs]
-
-    def _hunks(self, old: str, new: str, path: str) -> list[Hunk]:
-        if old == new:
-            return []
-        # `--text` overrides a `-diff` or `binary` in .gitattributes.
-        plain = ("-U0", "-M", "--text", "--no-ext-diff", "--no-textconv", "--no-color")
-        paths = (f":(literal){name}" for name in (path, self._renames.get(path, path)))
-        diff = self._then.git.text("diff", *plain, "--inter-hunk-context=0", old, new, "--", *paths)
-        return [hunk for file in read_diff(diff) for hunk in file.hunks if "\0" not in hunk.text]
-
-    @cached_property
-    def _renames(self) -> dict[str, str]:
-        return renames(self._then.git.diff(self._then.head, self.last, "-M", "--diff-filter=R"))
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            said = (error.stderr or b"").decode(errors="replace").strip().partition("\n")[0]
+            self._fetch_errors[commit] = one_line(storable(said, self.git), 160) or "no answer"
 
 
 def _remote_of(git: Git, name: str) -> str:

@@ -3,8 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -20,65 +22,20 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import scrubbed
 from pytest_nm_eval.files import errors_naming, numbered_lines
 from pytest_nm_eval.model.case import ORIGINAL, Recording
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.forges import REVIEW_BOT, Discussion, Pull, ReviewThread, SkippedError
-from pytest_nm_eval.sources.forges.api import Forge
-from pytest_nm_eval.sources.forges.bots import BotReviews
-from pytest_nm_eval.sources.forges.clone import Clone, LaterChanges
-from pytest_nm_eval.sources.forges.markup import WORD, normalized, person_text
+from pytest_nm_eval.sources.forges import Discussion, Pull, PullImport, ReviewThread, SkippedError
+from pytest_nm_eval.sources.forges.api import Forge, NotFoundError
+from pytest_nm_eval.sources.forges.bots import BotReviews, calls_a_bot
+from pytest_nm_eval.sources.forges.clone import Clone
+from pytest_nm_eval.sources.forges.markup import WORD, person_text
 from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
 from pytest_nm_eval.text import counted, one_line
 
-_BOT = rf"(?:{REVIEW_BOT}|dependabot|renovate|[\w-]+(?:-bot|\[bot\]))"
-_COMMAND = re.compile(
-    rf"[@/]{_BOT}(?![\w/-])|{_BOT},? (?:run|review)\W*\Z|/[a-z][\w-]*(?: +\S+){{0,2}}\Z"
-    r"|/(?:review|improve|describe|ask)\s",
-    re.IGNORECASE,
-)
-_MENTION = re.compile(r"@([\w.-]*\w)")
 # "Same here" and "nit: typo" do not say what goes wrong.
 _FEWEST_WORDS = 3
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
-
-
-def is_person_remark(thread: ReviewThread, discussion: Discussion) -> bool:
-    """Whether a person opened the thread, and not to call a bot."""
-    body = normalized(thread.body).replace("*", "")
-    if thread.is_bot or not body or _COMMAND.match(body[:200]):
-        return False
-    return not ((called := _MENTION.match(body)) and called[1].lower() in discussion.bots)
-
-
-def proposal_of(thread: ReviewThread, clone: Clone, later: LaterChanges | None) -> Proposal | None:
-    """The comment at its lines. None if nothing is left of it without its markup."""
-    words = person_text(thread.body)
-    if not (words.text or words.code or "```" in thread.body):
-        return None
-    first, last = clone.lines_of(thread)
-    change = later.change_to(thread.path, first, last) if later else ""
-    notes = [] if later else ["The clone lacks the last commit, so a later change is unknown."]
-    if words.text and words.code:
-        notes.append(f"It came with this code: {one_line(scrub(words.code), 400)}")
-    return Proposal(
-        id=thread.id,
-        file=thread.path,
-        line=first,
-        end_line=last if last != first else None,
-        description=storable(words.text or f"Suggested: {words.code or 'remove this'}", clone.git),
-        needs_words=len(WORD.findall(_FENCED.sub("", words.text))) < _FEWEST_WORDS,
-        evidence="acted-on" if change else "commented",
-        notes=tuple(notes),
-        fix_commit=later.last if later and change else "",
-        fix_diff=scrub(change),
-        author=one_line(thread.author, 100),
-        url=one_line(thread.url, 300) if thread.url.startswith("https://") else "",
-    )
-
-
-_UPDATED_WHEN_ACTED_ON = {"evidence", "notes", "fix_commit", "fix_diff"}
 _RECORDING_NAME = r"[a-z0-9][a-z0-9_.-]{0,99}"
 
 
@@ -95,86 +52,76 @@ class PullOutcome(BaseModel):
     unread_bots: list[str] = []
 
 
-class ForgeImport(CommandResult):
-    """The result of importing pull requests."""
-
-    imported: list[str]
-    unchanged: list[str]
-    skipped: list[dict[str, str]]
+class ForgeImport(PullImport):
     pull_requests: int
     proposals: int
     # How many of the cases each bot reviewed, most first.
     bots: dict[str, int]
 
 
-class Journal:
-    """Lets an interrupted import resume. If a line is lost, that pull request is read again."""
-
-    def __init__(self, corpus: Corpus, *source: str) -> None:
-        self._corpus = corpus
-        self._path = corpus.root / f".import-{fingerprint('1', *source)}.jsonl"
-        self._earlier: dict[int, PullOutcome] = {}
-        for _, line in numbered_lines(self._path) if self._path.exists() else ():
-            with suppress(ValidationError):
-                outcome = PullOutcome.model_validate_json(line)
-                self._earlier[outcome.number] = outcome
-
-    def earlier(self, pull: Pull) -> PullOutcome | None:
-        """The outcome, if nothing has happened to the pull request or to its cases since."""
-        outcome = self._earlier.get(pull.number)
-        if outcome is None or outcome.updated_at != str(pull.updated_at):
-            return None
-        cases = outcome.imported + outcome.unchanged
-        if not all((self._corpus.cases / case).is_dir() for case in cases):
-            return None
-        return outcome.model_copy(update={"imported": [], "unchanged": cases, "proposals": 0})
-
-    def add(self, outcome: PullOutcome) -> None:
-        with errors_naming(self._path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(f"\n{outcome.model_dump_json()}")
-
-    def finish(self) -> None:
-        with errors_naming(self._path):
-            self._path.unlink(missing_ok=True)
-        with suppress(OSError):
-            self._corpus.root.rmdir()  # an import that brought nothing leaves nothing
-
-
+@dataclass
 class Importer:
-    """Brings a repository's pull requests into a corpus."""
+    """Brings a repository's pull requests into a corpus. The defaults are those of the command."""
 
-    def __init__(
-        self, forge: Forge, git: Git, corpus: Corpus, *, fetch: bool, paths: PathPrefixes
-    ) -> None:
-        self._forge, self._corpus, self._paths = forge, corpus, paths
-        self._clone = Clone(git, forge.name, fetch=fetch)
+    forge: Forge
+    git: Git
+    corpus: Corpus
+    numbers: Sequence[int] = ()
+    since: datetime | None = None
+    limit: int | None = None
+    fetch: bool = False
+    paths: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self._paths = PathPrefixes.parse(self.paths)
+        self._clone = Clone(self.git, self.forge.name, fetch=self.fetch)
         # The pull requests read so far, by number, also after an error.
         self.done: dict[int, PullOutcome] = {}
+        # Each outcome is added to this file, so that an interrupted import can resume.
+        source = self.forge.url, self.forge.name.lower(), self._clone.remote or "", *self._paths
+        self._journal = self.corpus.root / f".import-{fingerprint('1', *source)}.jsonl"
 
-    def run(self, pulls: Iterable[Pull], limit: int | None) -> ForgeImport:
+    def run(self, watched: Callable[[Iterable[Pull]], Iterable[Pull]] = iter) -> ForgeImport:
         """Import each in turn, until `limit` of them have given a case."""
-        name, with_cases = self._forge.name, 0
-        source = self._forge.url, name.lower(), self._clone.remote or "", *self._paths
-        journal = Journal(self._corpus, *source)
-        # Activity during the import shifts the host's pages, so a pull request can come twice.
-        for pull in (pull for pull in pulls if pull.number not in self.done):
-            if (outcome := journal.earlier(pull)) is None:
-                journal.add(outcome := self._import(pull))
+        earlier, with_cases = {(one.number, one.updated_at): one for one in self._journaled()}, 0
+        pulls = self.forge.pulls(self.numbers, self.since)
+        # With a limit, the later pages may never be needed.
+        for pull in watched(pulls if self.limit else list(pulls)):
+            if pull.number in self.done:
+                continue  # activity during the import shifted the host's pages
+            if (outcome := earlier.get((pull.number, str(pull.updated_at)))) is None:
+                outcome = self._import(pull)
+                with errors_naming(self._journal):
+                    self.corpus.root.mkdir(parents=True, exist_ok=True)
+                    with self._journal.open("a", encoding="utf-8") as file:
+                        file.write(f"\n{outcome.model_dump_json()}")
             self.done[pull.number] = outcome
             with_cases += bool(outcome.imported or outcome.unchanged)
-            if with_cases == limit:
+            if with_cases == self.limit:
                 break
-        journal.finish()
-        done = self.done.values()
+        with suppress(OSError):
+            self._journal.unlink()
+            self.corpus.root.rmdir()  # an import that brought nothing leaves nothing
+        return self._result()
+
+    def _journaled(self) -> Iterator[PullOutcome]:
+        """The outcomes of an interrupted import, but for damaged lines and deleted cases."""
+        for _, line in numbered_lines(self._journal) if self._journal.exists() else ():
+            with suppress(ValidationError):
+                outcome = PullOutcome.model_validate_json(line)
+                outcome.unchanged += outcome.imported
+                if all((self.corpus.cases / case).is_dir() for case in outcome.unchanged):
+                    yield outcome.model_copy(update={"imported": [], "proposals": 0})
+
+    def _result(self) -> ForgeImport:
+        done, prefix = self.done.values(), self.forge.name + self.forge.number_sign
         cases = sum(len(pull.imported + pull.unchanged) for pull in done)
         bots = Counter(bot for pull in done for bot in pull.bots)
         return ForgeImport(
             imported=[case for pull in done for case in pull.imported],
             unchanged=[case for pull in done for case in pull.unchanged],
             skipped=[
-                {"pull_request": f"{name}{self._forge.number_sign}{pull.number}", "reason": reason}
+                {"pull_request": f"{prefix}{pull.number}", "reason": reason}
                 for pull in done
                 for reason in pull.skipped
             ],
@@ -192,49 +139,79 @@ class Importer:
     def _import(self, pull: Pull) -> PullOutcome:
         outcome = PullOutcome(number=pull.number, updated_at=str(pull.updated_at))
         try:
-            discussion = self._forge.discussion(pull)
-        except SkippedError as reason:
-            return outcome.model_copy(update={"skipped": [str(reason)]})
+            discussion = self.forge.discussion(pull)
+        except NotFoundError:
+            return outcome.model_copy(update={"skipped": ["its comments are not found"]})
+        except ValidationError as error:
+            problem = "a comment is malformed: {loc[0]}: {msg}".format(**error.errors()[0])
+            return outcome.model_copy(update={"skipped": [problem]})
         threads = [self._clone.as_opened(thread) for thread in discussion.threads]
         discussion = discussion._replace(threads=threads)
-        reviews, bases = BotReviews(pull, discussion, self._clone), discussion.bases
-        threads = [thread for thread in threads if self._paths.holds(thread.path)]
-        threads = [one for one in threads if one.is_bot or is_person_remark(one, discussion)]
+        reviews = BotReviews(discussion, self._clone)
+        threads = [
+            t for t in threads if self._paths.holds(t.path) and not calls_a_bot(t, discussion)
+        ]
         commits = [*(thread.commit for thread in threads), *reviews.commits_with_findings()]
         for commit in dict.fromkeys(commits):
             remarks = [one for one in threads if one.commit == commit and not one.is_bot]
             try:
-                change = self._change(pull, commit, discussion)
-                if not self._paths.touched_by(change.lines):
-                    continue
-                later = self._clone.later(pull, change.commits, bases) if remarks else None
-                offered = filter(None, (proposal_of(one, self._clone, later) for one in remarks))
-                by_bot = reviews.of(commit, list(change.lines), self._forge.passed_checks(commit))
-                self._write(change, list(offered), by_bot, outcome)
+                change = self._change(discussion, commit)
+                if self._paths.touched_by(change.lines):
+                    last = self._clone.last_state(discussion, change.commits) if remarks else None
+                    offered = [self._proposal(one, change.commits, last) for one in remarks]
+                    found = reviews.of(commit, [*change.lines], self.forge.passed_checks(commit))
+                    self._write(change, list(filter(None, offered)), found, outcome)
             except SkippedError as reason:
                 outcome.skipped.append(str(reason))
             except GitError as error:
                 outcome.skipped.append(f"the clone lacks history of {commit[:10]}: {error}")
         return outcome
 
-    def _change(self, pull: Pull, commit: str, discussion: Discussion) -> ReviewedChange:
+    def _change(self, discussion: Discussion, commit: str) -> ReviewedChange:
+        """The change as the pull request showed it at that commit."""
         if not commit:
             raise SkippedError("some comments do not say which commit they were made on")
-        name = f"{self._forge.name.lower().replace('/', '-')}-{pull.number}-{commit[:8]}"
-        self._clone.need(commit)
-        for thread in discussion.threads:
-            if thread.commit == commit and thread.numbered_at:
-                self._clone.need(thread.numbered_at)
-        git = self._clone.git
-        if (folder := self._corpus.cases / name).exists():
+        others = (thread.numbered_at for thread in discussion.threads if thread.commit == commit)
+        for needed in (commit, *filter(None, others)):
+            self._clone.need(needed)
+        name = f"{self.forge.name}-{discussion.pull.number}-{commit[:8]}".lower().replace("/", "-")
+        if (folder := self.corpus.cases / name).exists():
             # An existing case keeps its base, even if the pull request's base has changed.
-            manifest = read_manifest(folder)
-            return ReviewedChange(Commits(git, manifest.base_sha, commit), name, manifest.intent)
-        title = storable(discussion.old_title_at(commit) or pull.title, git)
-        change = ReviewedChange(self._clone.commits_at(pull, commit, discussion.bases), name, title)
-        if not change.lines:
+            known = read_manifest(folder)
+            return ReviewedChange(Commits(self.git, known.base_sha, commit), name, known.intent)
+        if (base := self._clone.base(discussion, commit)) is None:
+            way_out = "pass --fetch, or run `git fetch --unshallow` if it is shallow"
+            raise SkippedError(f"the clone lacks the base of {commit[:10]}; {way_out}")
+        title = storable(discussion.title_at(commit), self.git)
+        if not (change := ReviewedChange(Commits(self.git, base, commit), name, title)).lines:
             raise SkippedError(f"{commit[:10]} changes nothing")
         return change
+
+    def _proposal(self, said: ReviewThread, then: Commits, last: Commits | None) -> Proposal | None:
+        """A person's comment at its lines. None if nothing is left of it without its markup."""
+        text, code = person_text(said.body)
+        if not (text or code or "```" in said.body):
+            return None
+        line, end_line = self._clone.lines_of(said)
+        placed = said.model_copy(update={"line": line, "end_line": end_line})
+        change = self._clone.later_change(placed, then, last) if last else ""
+        notes = [] if last else ["The clone lacks the last commit, so a later change is unknown."]
+        if text and code:
+            notes.append(f"It came with this code: {one_line(scrub(code), 400)}")
+        return Proposal(
+            id=said.id,
+            file=said.path,
+            line=line,
+            end_line=end_line if end_line != line else None,
+            description=storable(text or f"Suggested: {code or 'remove this'}", self.git),
+            needs_words=len(WORD.findall(_FENCED.sub("", text))) < _FEWEST_WORDS,
+            evidence="acted-on" if change else "commented",
+            notes=tuple(notes),
+            fix_commit=last.head if last and change else "",
+            fix_diff=scrub(change),
+            author=one_line(said.author, 100),
+            url=one_line(said.url, 300) if said.url.startswith("https://") else "",
+        )
 
     def _write(
         self,
@@ -245,15 +222,14 @@ class Importer:
     ) -> None:
         most_findings = max((len(findings or ()) for findings in by_bot.values()), default=0)
         if len(offered) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:
-            commit = change.commits.head
-            raise SkippedError(f"{commit[:10]} has more comments than the limit of a case")
-        folder = self._corpus.cases / change.name
+            raise SkippedError(f"{change.commits.head[:10]} has more comments than a case may have")
+        folder = self.corpus.cases / change.name
         recordings = {
             name: _recording(findings)
             for name, findings in by_bot.items()
             if findings is not None and name != ORIGINAL and re.fullmatch(_RECORDING_NAME, name)
         }
-        with writing(self._corpus) as writer:
+        with writing(self.corpus) as writer:
             is_new = freeze(writer, change).is_new
             added, changed = _propose(folder, offered)
             for name, known in read_recordings(folder).items():
@@ -276,16 +252,14 @@ def _recording(findings: Sequence[Finding]) -> Recording:
 
 
 def _propose(folder: Path, offered: Sequence[Proposal]) -> tuple[int, bool]:
-    """Add the new proposals and count them; also say whether anything changed.
-
-    An existing proposal keeps its description and its answer, but may have been acted on since.
-    """
+    """Add the new proposals and count them; also say whether anything changed."""
     before = {proposal.id: proposal for proposal in read_proposals(folder)}
     after = dict(before)
     for proposal in offered:
         known = after.setdefault(proposal.id, proposal)
+        # A known proposal keeps its description and its answer, but may have been acted on since.
         if (known.evidence, proposal.evidence) == ("commented", "acted-on"):
-            news = proposal.model_dump(include=_UPDATED_WHEN_ACTED_ON)
+            news = proposal.model_dump(include={"evidence", "notes", "fix_commit", "fix_diff"})
             after[proposal.id] = known.model_copy(update=news)
     if after != before:
         write_proposals(folder, list(after.values()))

@@ -8,19 +8,10 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.sources.forges.markup import (
-    CODE,
-    LONGEST_BODY,
-    MARKDOWN,
-    WORD,
-    bot_text,
-    finding_of,
-    is_suggestion,
-    normalized,
-)
+from pytest_nm_eval.sources.forges import markup
 
 _FOLD = re.compile(
-    rf"{CODE}|(?P<opens><details\b[^<>]*+>)"
+    rf"{markup.CODE}|(?P<opens><details\b[^<>]*+>)"
     r"(?:\s*+<summary\b[^<>]*+>(?P<title>.{0,2000}?)</summary>)?"
     r"|(?P<closes></details>)|</?blockquote>",
     re.DOTALL | re.IGNORECASE,
@@ -35,24 +26,21 @@ _PERMALINK = (
     rf"https?://[^\s#]{{1,300}}?/blob/\w+/(?P<file>[^\s#?]{{1,300}})(?:\?[\w=]+)?#L{_LINES}"
 )
 _AT_LINE = r"(?:[:\uff1a]L?|#L|,? \(?(?:(?:at|on|around) )?(?:[Ll]ines? |L))"
-_PLACES = [
-    re.compile(pattern)
-    for pattern in (
-        _PERMALINK,
-        rf"{_FILE}[`*]*{_AT_LINE}[`*]*{_LINES}",
-        rf"\b[Ll]ines? {_LINES}[`*]* (?:of|in) [`*]*{_FILE}",
-    )
-]
+_PLACES = (
+    re.compile(_PERMALINK),
+    re.compile(rf"{_FILE}[`*]*{_AT_LINE}[`*]*{_LINES}"),
+    re.compile(rf"\b[Ll]ines? {_LINES}[`*]* (?:of|in) [`*]*{_FILE}"),
+)
 # A place that heads a finding: alone on its line, or CodeRabbit's lines under a file's heading.
-_ANCHORS = [
-    re.compile(pattern)
-    for pattern in (
-        rf"<?{_PERMALINK}>? *(?:\n|\Z)",
-        rf"(?:\W*Location\W+?)?[*`]++(?P<file>[^*`:\n]{{1,300}}):{_LINES}[*`]++:? *(?:\n|\Z)",
-        rf"{_FILE}:{_LINES} *(?:\n|\Z)",
-        rf"(?:Line range hint )?`{_LINES}`: (?P<file>)",
-    )
-]
+_LINE_END = r" *(?:\n|\Z)"
+_ANCHORS = (
+    re.compile(rf"<?{_PERMALINK}>?{_LINE_END}"),
+    re.compile(
+        rf"(?:\W*Location\W+?)?[*`]++(?P<file>[^*`:\n]{{1,300}}):{_LINES}[*`]++:?{_LINE_END}"
+    ),
+    re.compile(rf"{_FILE}:{_LINES}{_LINE_END}"),
+    re.compile(rf"(?:Line range hint )?`{_LINES}`: (?P<file>)"),
+)
 _NEW_ENTRY = re.compile(r"\n(?=[*`]*[\w./-]{1,300}:\d|https?://\S{1,300}/blob/|`[\d-]+`: )")
 _FILE_HEADING = re.compile(r"(.+?)(?:-\d+-\d+)? \(\d+\)")
 _FOLDED_COUNT = re.compile(
@@ -152,9 +140,11 @@ class _Entry:
 
 
 def read_summary(body: str) -> Summary:
-    blocks = list(_blocks(normalized(body)))
+    blocks = list(_blocks(markup.normalized(body)))
     entries, rest = _anchored(blocks)
-    findings = [f for entry in entries for f in finding_of(entry.file, entry.line, entry.source)]
+    findings = [
+        f for entry in entries for f in markup.finding_of(entry.file, entry.line, entry.source)
+    ]
     texts = [_plain(block.source) for block in rest if not block.folds]
     sentences = [sentence for text in texts for sentence in _SENTENCE_END.split(text)]
     says_clean = any(map(_FOUND_NOTHING.search, sentences))
@@ -169,7 +159,7 @@ def read_summary(body: str) -> Summary:
         says_clean=says_clean,
         says_found=any(map(_FOUND_SOME.search, sentences)),
         is_refusal=is_refusal,
-        is_incomplete=len(body) > LONGEST_BODY or max(counts, default=0) > len(findings),
+        is_incomplete=len(body) > markup.LONGEST_BODY or max(counts, default=0) > len(findings),
     )
 
 
@@ -195,9 +185,9 @@ def _blocks(body: str) -> Iterator[_Block]:
 
 
 def _markdown_blocks(text: str) -> Iterator[tuple[str, str]]:
-    tokens, rows = MARKDOWN.parse(text), text.split("\n")
+    tokens, rows = markup.MARKDOWN.parse(text), text.split("\n")
     for index, token in enumerate(tokens):
-        if is_suggestion(token):
+        if markup.is_suggestion(token):
             yield "code", f"{token.markup}suggestion\n{token.content}{token.markup}"
         elif token.type == "tr_open" and token.map:
             is_first = tokens[index - 1].type == "thead_open"
@@ -266,9 +256,9 @@ def _prose(blocks: list[_Block], says_clean: bool) -> Iterator[Finding]:
             is_plain = lead_in or bool(block.folds) or (says_clean and not re.search(_FAULT, text))
             if lead_in and _STARTS_WITH_VERB.match(text) and "However" not in text:
                 continue
-            for finding in finding_of(file, line, source):
+            for finding in markup.finding_of(file, line, source):
                 said = _criticism(finding.description, is_description=is_plain and not file)
-                if len(WORD.findall(said)) >= _FEWEST_WORDS and (file or not block.folds):
+                if len(markup.WORD.findall(said)) >= _FEWEST_WORDS and (file or not block.folds):
                     yield finding.model_copy(update={"description": said})
 
 
@@ -299,4 +289,4 @@ def _path(place: re.Match[str]) -> str:
 
 
 def _plain(markdown: str) -> str:
-    return " ".join(bot_text(markdown).text.split())
+    return " ".join(markup.bot_text(markdown).text.split())

@@ -7,7 +7,7 @@ import pytest
 from github_server import GitHub
 from github_team import TOKEN, Team, make_history
 
-from pytest_nm_eval.sources.forges import api, github
+from pytest_nm_eval.sources.forges import api
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +33,5 @@ def waits(monkeypatch):
     """The seconds that an import would have slept."""
     slept = []
     clock = SimpleNamespace(sleep=slept.append, time=time.time)
-    for module in (api, github):
-        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(api, "time", clock)
     return slept

@@ -9,8 +9,7 @@ from github_team import NAME, TOKEN, comment
 from support import snapshot
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.forges import github
-from pytest_nm_eval.sources.forges.api import checked_api_url
+from pytest_nm_eval.sources.forges import api
 from pytest_nm_eval.sources.forges.github import find_token
 
 PULLS = f"/repos/{NAME}/pulls"
@@ -49,7 +48,7 @@ def test_an_import_goes_on_where_it_stopped(team, history, monkeypatch, how):
         def interrupt(_):
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(github.time, "sleep", interrupt)
+        monkeypatch.setattr(api.time, "sleep", interrupt)
     done = team.run()
     assert done.exit_code == (4 if how == "fault" else 130)
     assert "Stopped after 2 pull requests. The same command goes on" in done.stderr
@@ -141,8 +140,23 @@ def test_the_token_comes_from_a_variable_or_from_gh(team, monkeypatch, tmp_path)
 )
 def test_an_address_that_would_expose_a_secret_is_refused(url):
     with pytest.raises(NmEvalError, match="--api-url") as refusal:
-        checked_api_url(url)
+        api.checked_api_url(url)
     assert "word" not in str(refusal.value)
+
+
+def test_a_rate_limit_that_never_ends_does_not_hide_a_bots_passed_check(team, history):
+    team.add(comment(history.first))
+    limited = (403, {}, {"message": "You have exceeded a secondary rate limit."})
+    team.github.faults[f"/repos/{NAME}/commits/{history.first}/check-runs"] = [limited] * 6
+    done = team.run()
+    assert (done.exit_code, "try again later" in done.stderr) == (4, True)
+
+
+def test_a_netrc_file_does_not_replace_the_token(team, history, tmp_path):
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1 login me password word\n")
+    team.add()
+    team.report()
+    assert {token for _, token in team.github.requests} == {f"token {TOKEN}"}
 
 
 def test_every_request_pins_the_version_of_the_api(team, history):

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import time
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from github_server import GitHub
@@ -12,7 +12,7 @@ from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.sources.forges.gitlab import default_server
+from pytest_nm_eval.sources.forges import gitlab
 
 NAME, REQUESTS = "acme/web/shop", "/projects/acme%2Fweb%2Fshop/merge_requests"
 AUTHOR, PERSON = {"id": 1, "username": "author"}, {"id": 2, "username": "reviewer"}
@@ -29,10 +29,9 @@ class GitLab(GitHub):
         if not url.path.startswith("/git/api/v4/"):
             return 404, {}, {"message": "404 Not Found"}
         status, headers, body = super().answer(target.removeprefix("/git/api/v4"))
-        if status == 200 and "Link" in headers:
-            page = int(dict(parse_qsl(url.query)).get("page", 1)) + 1
-            link = f'<{self.url}/inner?page={page}>; rel="next"'
-            headers = {"X-Next-Page": page, "Link": link}
+        if "Link" in headers:
+            inner = self.url.replace("/api/v3", "/inner/api/v4")
+            headers = {"Link": headers["Link"].replace(self.url, inner)}
         return status, headers, body
 
 
@@ -221,7 +220,7 @@ def test_limits_are_waited_out_and_faults_tried_again(lab, history, waits):
     reset = {"RateLimit-Reset": int(time.time()) + 600}
     lab.github.faults[REQUESTS] = [(429, {"Retry-After": 7}, ""), (502, {}, ""), (429, reset, "")]
     done = lab.run()
-    assert (done.exit_code, waits) == (0, [7, pytest.approx(600, abs=25)])
+    assert (done.exit_code, waits) == (0, [7, 0.5, pytest.approx(600, abs=25)])
     assert done.stderr.startswith("Waiting 7 s for GitLab's rate limit.\n")
 
 
@@ -245,7 +244,7 @@ def test_an_import_goes_on_where_it_stopped(lab, history):
         ((200, {}, "<html>Sign in</html>"), "not valid JSON"),
         ((200, {}, {"message": "hello"}), "no list"),
         ((200, {}, [{"iid": "x"}]), "number"),
-        ((200, {"X-Next-Page": 2}, [{"iid": 1}]), "in a circle"),
+        ((200, {"Link": f'<{REQUESTS}?page=2>; rel="next"'}, [{"iid": 1}]), "in a circle"),
     ],
 )
 def test_a_refusal_says_why(lab, fault, said):
@@ -271,9 +270,9 @@ def test_gitlab_com_is_the_default_only_for_its_own_clones(tmp_path):
     git(tmp_path, "init", "-q")
     git(tmp_path, "remote", "add", "origin", "git@gitlab.com.example:acme/shop.git")
     with pytest.raises(NmEvalError, match="--api-url"):
-        default_server(Git.discover(tmp_path))
+        gitlab.GitLab.default_url(Git.discover(tmp_path))
     git(tmp_path, "remote", "set-url", "origin", "git@gitlab.com:acme/shop.git")
-    assert default_server(Git.discover(tmp_path)) == "https://gitlab.com"
+    assert gitlab.GitLab.default_url(Git.discover(tmp_path)) == "https://gitlab.com"
 
 
 def test_the_output_says_what_came_and_what_was_skipped(lab, history):
