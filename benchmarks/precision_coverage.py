@@ -24,7 +24,7 @@ from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precisio
 from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.sampling import draw
-from pytest_nm_eval.model.case import Case, CaseView
+from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
@@ -48,7 +48,7 @@ RATES = (0.05, 0.3, 0.6, 0.95)
 PRECISIONS = (0.3, 0.5, 0.7, 0.9)
 
 # Drawing never looks at a question's case.
-_NO_CASE = cast(Case, None)
+_NO_CASE = cast(CaseView, None)
 
 
 class Trial(NamedTuple):

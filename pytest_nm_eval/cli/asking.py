@@ -3,39 +3,28 @@
 import shlex
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.main import INTERRUPTED
 from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import counted, one_line
 
-if TYPE_CHECKING:
-    from pytest_nm_eval.execution.asking import Asker
-    from pytest_nm_eval.session.workspace import Workspace
 
-
-def with_agent(description: str, *, required: bool = True) -> options.Decorator:
+def with_agent(purpose: str, *, required: bool = True) -> options.Decorator:
     """Give a command `--with`, and the options that go with it."""
-    decorators = (
-        click.option("--with", "agent", metavar="CANDIDATE", required=required, help=description),
-        options.twins("command", "input", "max_cost", "sandbox", "timeout"),
-        options.count("--jobs", most=64, default=4, help="Ask this many questions at a time."),
-        click.option("--accept", is_flag=True, help="Make the proposals model-labelled gold."),
-    )
-
-    def decorate(command: options.Command) -> options.Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
+    agent = click.option("--with", "agent", metavar="CANDIDATE", required=required, help=purpose)
+    as_in_a_run = options.twins("command", "input", "max_cost", "sandbox", "timeout")
+    jobs = options.count("--jobs", most=64, default=4, help="Ask this many questions at a time.")
+    accept = click.option("--accept", is_flag=True, help="Make the proposals model-labelled gold.")
+    return lambda command: agent(as_in_a_run(jobs(accept(command))))
 
 
-def open_asker(space: "Workspace", agent: str) -> "Asker":
+def open_asker(space: Workspace, agent: str) -> Asker:
     if (model := Candidate.parse(agent)).prompt:
         raise NmEvalError(f"--with has its own prompt; leave out prompt={model.prompt}")
     asker = space.asker(model)
@@ -43,7 +32,7 @@ def open_asker(space: "Workspace", agent: str) -> "Asker":
     return asker
 
 
-def keep_answers(asker: "Asker") -> None:
+def keep_answers(asker: Asker) -> None:
     """Wait for the calls that are still running, since they are paid for."""
     if running := asker.unanswered():
         output.warn(f"waiting to keep {counted(running, 'answer')}; Ctrl-C leaves at once")
@@ -51,7 +40,7 @@ def keep_answers(asker: "Asker") -> None:
             asker.finish()
 
 
-def end(asker: "Asker | None", *, is_interrupted: bool) -> None:
+def end(asker: Asker | None, *, is_interrupted: bool) -> None:
     """Exit with a status that tells of Ctrl-C, or of an agent that gave no answers."""
     if is_interrupted:
         sys.exit(INTERRUPTED)
@@ -68,7 +57,7 @@ def as_typed(*names: str) -> str:
     context, words = click.get_current_context(), []
     for option in (option for option in context.command.params if option.name in names):
         value = context.params[option.name or ""]
-        if value != option.default and str(value) != str(option.default):
+        if str(value) != str(option.default):
             values = value if isinstance(value, tuple) else [value]
             words += [f" {option.opts[0]} {shlex.quote(str(own))}" for own in values if own]
     return "".join(words)

@@ -17,9 +17,8 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.labeling.planter import Planter
-from pytest_nm_eval.labeling.queue import QuestionQueue
-from pytest_nm_eval.labeling.settling import accept_verdicts
-from pytest_nm_eval.labeling.verifying import calls_needed, verify
+from pytest_nm_eval.labeling.questions import QuestionQueue
+from pytest_nm_eval.labeling.verifying import accept_verdicts, calls_needed, verify
 from pytest_nm_eval.model.call import T
 from pytest_nm_eval.report.corpus import PlantResult, VerifyResult, plant_blocks, verify_blocks
 from pytest_nm_eval.session.results import open_queue
@@ -28,16 +27,12 @@ from pytest_nm_eval.sources.mining.miner import Scope
 
 @click.command("verify")
 @asking.with_agent("The agent that checks the findings.")
-@click.option(
-    "--candidate", "names", metavar="NAME", multiple=True, help="Verify only its reviews."
-)
+@click.option("--candidate", "names", metavar="NAME", multiple=True, help="Verify only this one.")
 @options.twin("baseline", help="Also verify this ledger. Default: the last run's baseline.")
 @options.twins("corpus", "repo", "store")
 @options.ledger
 @output.formats
-def verify_command(
-    agent: str, jobs: int, accept: bool, names: tuple[str, ...], **given: Any
-) -> None:
+def verify_command(agent: str, jobs: int, accept: bool, names: list[str], **given: Any) -> None:
     """Have a model check the unmatched findings of stored reviews against the code.
 
     It is not told who wrote them. Each defect gets the verdict real, minor, false or unsure, and a
@@ -49,19 +44,20 @@ def verify_command(
     queue, notes = open_queue(space, names, with_baseline=True)
     if not any(queue.results[case_id] for case_id in queue.cases):
         raise NmEvalError(f"there are no reviews to verify; first run `{asking.run_step()}`")
-    calls = calls_needed(queue)
+    calls = [list(calls_needed(queue, case)) for case in queue.cases.values()]
     steps = verify(calls, asker, jobs)
     groups, is_interrupted = _gathered(steps, sum(map(len, calls)), "Verifying", asker)
     accept &= not is_interrupted
     count = accept_verdicts(queue, dry_run=not accept)
-    left = sum(len(call.findings) for own in calls_needed(queue) for call in own)
+    undone = (call for case in queue.cases.values() for call in calls_needed(queue, case))
+    left = sum(len(call.findings) for call in undone)
     result = VerifyResult(groups=groups, unverified=left, answers=asker.counts())
     result = result.with_proposals(count, are_accepted=accept)
     output.show(result.with_notes(*notes), verify_blocks(result))
     output.warn(*space.budget.warnings)
-    again = "nm-eval verify" + asking.as_typed("agent", "command", "names", "store", "ledgers")
     if result.unverified or result.waiting:
-        output.next_steps(space.corpus, f"{again} --accept", "nm-eval adjudicate")
+        typed = asking.as_typed("agent", "command", "names", "baseline", "repo", "store", "ledgers")
+        output.next_steps(space.corpus, f"nm-eval verify{typed} --accept", "nm-eval adjudicate")
     else:
         output.next_steps(space.corpus, *_steps_to_decide(queue))
     asking.end(asker, is_interrupted=is_interrupted)

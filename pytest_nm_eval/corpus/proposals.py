@@ -70,11 +70,6 @@ class Proposal(Remark):
         strength = _EVIDENCE[self.evidence][0] if self.strength is None else self.strength
         return strength / 2 if self.needs_words else strength
 
-    @property
-    def is_ready(self) -> bool:
-        """Whether a model has checked and worded it, and it is neither rejected nor accepted."""
-        return bool(self.labelled_by) and not (self.needs_words or self.rejected or self.accepted)
-
     def repeats(self, other: Self) -> bool:
         """Whether both are one bug, as when a cherry-picked fix appears under two commit ids."""
         is_same_fix = (self.place, self.fix_diff) == (other.place, other.fix_diff)

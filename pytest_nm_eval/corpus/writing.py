@@ -175,8 +175,9 @@ def accept_proposals(
     with nullcontext() if dry_run or not folders else writing(corpus) as writer:
         for folder in folders:
             proposals = read_proposals(folder)
-            ready = (p for p in proposals if p.is_ready and not p.is_among(read_labels(folder)))
-            chosen = [proposal for proposal in ready if wanted(folder, proposal)]
+            checked = (p for p in proposals if p.labelled_by and not p.needs_words)
+            left = (p for p in checked if not (p.rejected or p.accepted) and wanted(folder, p))
+            chosen = [p for p in left if not p.is_among(read_labels(folder))]
             count += len(chosen)
             if writer and chosen:
                 writer.add_labels(folder.name, [p.as_label(by_model=True) for p in chosen])

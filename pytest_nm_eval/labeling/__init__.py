@@ -1,1 +1,1 @@
-"""The questions that `nm-eval adjudicate` asks, and what a person's answers do to the labels."""
+"""Making gold: questions for a person, a model that verifies findings, and planted bugs."""

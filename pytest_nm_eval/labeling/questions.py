@@ -1,37 +1,35 @@
-"""A question for a person, about a finding or a proposal, and the code that is shown with it."""
+"""The questions for a person, about findings and proposals, and the order in which to ask them."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
-from tempfile import mkdtemp
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, utils
 
-from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.commits import Commits, open_commits
-from pytest_nm_eval.corpus.proposals import Proposal
+from pytest_nm_eval.analysis.grouping import by_case
+from pytest_nm_eval.analysis.precision import Settled, words_of
+from pytest_nm_eval.corpus.commits import GitCaseView
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.proposals import Proposal, read_proposals
+from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.controls import controls_matching
-from pytest_nm_eval.grading.plain import Place, plain
-from pytest_nm_eval.model.case import Case
+from pytest_nm_eval.grading.grader import FindGrader
+from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
+from pytest_nm_eval.grading.rescore import one_per_review
+from pytest_nm_eval.model.case import Case, CaseView
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.gold import Gold, names_of
+from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
-
-_LINES_AROUND = 3
-_MOST_LINES = 12
-
-NamedGold = tuple[str, Gold]
+from pytest_nm_eval.model.score import Doubt, Match, OpenPair
+from pytest_nm_eval.store.current import under_current_labels
 
 
-def named_gold(gold: Sequence[Gold]) -> list[NamedGold]:
-    """Each label with the name that an answer uses for it: its id, or else its number."""
-    ids = Counter(label.id for label in gold)
-    return [(g.id if g.id and ids[g.id] == 1 else f"#{n}", g) for n, g in enumerate(gold, 1)]
+def by_name(gold: Sequence[Gold]) -> dict[str, Gold]:
+    return dict(zip(names_of(gold), gold, strict=True))
 
 
 def is_unconfirmed(label: Gold) -> bool:
@@ -44,11 +42,11 @@ class Guess(NamedTuple):
 
     label: str
     is_match: bool
+    # Whether the pair is unsettled, so that the figures wait for an answer.
+    is_open: bool
     probability: float | None
     # The grader's doubt about the match: from 0 (sure) to 0.5.
-    doubt: float = 0
-    # Whether the pair is unsettled, so that the figures wait for an answer.
-    is_open: bool = False
+    doubt: float
 
 
 class FindingInReview(NamedTuple):
@@ -64,6 +62,10 @@ class FindingInReview(NamedTuple):
     def is_match(self) -> bool:
         return any(guess.is_match for guess in self.guesses)
 
+    @property
+    def is_verified(self) -> bool:
+        return self.result.verdicts.by_model(self.finding) is not None
+
 
 @dataclass(frozen=True)
 class Question:
@@ -71,7 +73,7 @@ class Question:
 
     # Also the id of the label that it may become.
     id: str
-    case: Case
+    code: CaseView
     proposal: Proposal | None = None
     # The same finding in each review that has it, oldest first.
     occurrences: tuple[FindingInReview, ...] = ()
@@ -79,8 +81,12 @@ class Question:
     is_blind: bool = False
 
     @property
+    def case(self) -> Case:
+        return self.code.case
+
+    @property
     def remarks(self) -> list[Remark]:
-        """Every wording that an answer settles."""
+        """Every wording that an answer settles. The first is the one to show."""
         if not self.proposal:
             return [own.finding for own in self.occurrences]
         same = (Remark(file=own.file, description=own.description) for own in self.proposal.same_as)
@@ -91,24 +97,12 @@ class Question:
         return self.proposal or self.occurrences[0].finding
 
     @property
-    def lines(self) -> range:
-        """The lines that it is about; empty if it names none."""
-        first = self.remark.line or 0
-        last = (self.proposal and self.proposal.end_line) or first
-        return range(first, last + 1) if first > 0 else range(0)
-
-    @property
     def guesses(self) -> list[Guess]:
         """Open pairs, then matches, then doubts. In each group the likeliest comes first."""
         guesses = (guess for own in self.occurrences for guess in own.guesses)
         if self.is_blind:
-            hidden = self.model_labels
-            guesses = (g for g in guesses if not (g.is_match or g.label in hidden))
+            guesses = (g for g in guesses if not g.is_match and g.label in self.labels())
         return sorted(guesses, key=lambda g: (not g.is_open, not g.is_match, -(g.probability or 0)))
-
-    @property
-    def guess(self) -> Guess | None:
-        return next(iter(self.guesses), None)
 
     @property
     def open_labels(self) -> list[str]:
@@ -121,88 +115,152 @@ class Question:
         is_matched = all(own.is_match for own in self.occurrences)
         return is_matched and not (self.proposal or self.open_labels or self.is_blind)
 
-    @property
-    def is_verified(self) -> bool:
-        return any(own.result.verdicts.by_model(own.finding) for own in self.occurrences)
+    def labels(self) -> dict[str, Gold]:
+        """The case's labels that may be shown, by name."""
+        named = by_name(self.case.gold).items()
+        return {name: g for name, g in named if not (self.is_blind and is_unconfirmed(g))}
 
-    @property
-    def model_labels(self) -> list[str]:
-        """The names of the labels that `verify --accept` made, and that no person has confirmed."""
-        return [name for name, label in named_gold(self.case.gold) if is_unconfirmed(label)]
-
-    @property
-    def label_to_confirm(self) -> str | None:
-        """The one of `model_labels` that was made of this finding. `real` confirms it."""
-        said = words_of(self.remark)
-        has_it = (n for n, g in named_gold(self.case.gold) if said in map(words_of, g.same_as))
-        return next((name for name in has_it if name in self.model_labels), None)
-
-    def nearest_gold(self) -> list[NamedGold]:
-        """The case's labels: the grader's guesses, then those most like this in words and place."""
+    def nearest_labels(self) -> list[tuple[str, Gold]]:
+        """The labels: first the grader's guesses, then those most like this in words and place."""
         here, text = Place.of(self.remark), self.remark.description
         guessed = [guess.label for guess in self.guesses]
 
-        def order(named: NamedGold) -> tuple[int, float]:
+        def order(named: tuple[str, Gold]) -> tuple[int, float]:
             name, label = named
-            there = Place.of(label)
             words = fuzz.token_set_ratio(text, label.description, processor=utils.default_process)
-            place = 20 * here.in_same_file(there) + 20 * here.is_near(there)
-            return [*guessed, name].index(name), -(words + place)
+            place = here.in_same_file(Place.of(label)) + here.is_near(Place.of(label))
+            return [*guessed, name].index(name), -(words + 20 * place)
 
-        hidden = self.model_labels if self.is_blind else ()
-        return sorted(
-            (own for own in named_gold(self.case.gold) if own[0] not in hidden), key=order
-        )
+        return sorted(self.labels().items(), key=order)
+
+    def label_to_confirm(self) -> str:
+        """The unconfirmed label that the verifier made of this finding. `real` confirms it."""
+        unconfirmed = (label for label in self.case.gold if is_unconfirmed(label))
+        said = words_of(self.remark)
+        return next((g.id for g in unconfirmed if said in map(words_of, g.same_as)), "")
+
+    def controls(self, words: str) -> tuple[str, ...]:
+        """The controls that would be credited with this issue, if it had these words."""
+        label = Gold(file=plain_path(self.remark.file), line=self.remark.line, description=words)
+        with suppress(NmEvalError):  # the code is not at hand
+            # Only a copy matches without a judge or a person, so the slow check is seldom needed.
+            if plain(words) in plain(f"{self.code.diff} {self.code.intent}"):
+                return controls_matching([label], self.code.diff, self.code.intent)[0]
+        return ()
 
 
-class Excerpt(NamedTuple):
-    """The lines around a question's place, with secrets masked; or why there are none."""
+class QuestionQueue:
+    """Everything in a corpus and in these results that no person has settled yet."""
 
-    lines: list[DiffLine]
-    absence: str = ""
+    def __init__(self, corpus: Corpus, results: Iterable[Result], find_grader: FindGrader) -> None:
+        self.corpus, self._find_grader = corpus, find_grader
+        self.results = defaultdict(list, by_case(one_per_review(results)))
+        self.cases = {case.id: case for case in read_cases(corpus)}
+        self._by_case = {case.id: self._ask_about(case) for case in self.cases.values()}
+
+    def everything(self) -> list[Question]:
+        """Every question that can be answered, also about matches that the grader is sure of."""
+        return [question for questions in self._by_case.values() for question in questions]
+
+    def questions(self) -> list[Question]:
+        """Unsettled pairs, doubtful pairs, proposals, and then unmatched findings."""
+        return sorted((q for q in self.everything() if _doubt(q) or not q.is_match), key=_priority)
+
+    def matches(self) -> list[Question]:
+        """The grader's matches, the least likely first."""
+        matched = [q for q in self.everything() if q.guesses and q.guesses[0].is_match]
+        return sorted(matched, key=lambda question: question.guesses[0].probability or 1)
+
+    def remarks(self) -> Iterator[tuple[str, Case, Remark]]:
+        """Every finding and proposal, answered or not, with its question's id and its case."""
+        for case in self.cases.values():
+            for result in self.results[case.id]:
+                yield from ((_id_of(case, f), case, f) for f in result.review.findings or ())
+            yield from ((proposal.id, case, proposal) for proposal in read_proposals(case.folder))
+
+    def refresh(self, case_id: str) -> None:
+        """Read a case again after its labels changed, which may answer further questions."""
+        case = self.cases[case_id] = read_case(self.corpus, self.corpus.cases / case_id)
+        self._by_case[case_id] = self._ask_about(case)
+
+    def _ask_about(self, case: Case) -> list[Question]:
+        settled, code = Settled(case.gold), GitCaseView(case)
+        proposals = [
+            Question(proposal.id, code, proposal)
+            for proposal in read_proposals(case.folder)
+            if not proposal.rejected and settled.label_of(proposal) is None
+        ]
+        current = under_current_labels(self.results[case.id], lambda _: case, self._find_grader)
+        self.results[case.id] = current.results
+        findings = [
+            Question(_id_of(case, equal[0].finding), code, occurrences=tuple(equal))
+            for equal in _grouped(_unanswered(result, settled) for result in current.results)
+        ]
+        findings.sort(key=lambda question: (*Place.of(question.remark), question.id))
+        ids = {label.id for label in case.gold}
+        return [q for q in proposals + findings if q.id not in ids or q.open_labels]
 
 
-class CodeReader:
-    """Reads the code of cases. The folder `scratch` must last as long as the reader does."""
+def _doubt(question: Question) -> float:
+    return max((guess.doubt for guess in question.guesses), default=0)
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._commits: dict[str, Commits] = {}
-        # Cached by case id, since a case's questions tend to share their files.
-        self._diff = lru_cache(maxsize=64)(lambda id_: self._commits[id_].diff())
-        self._file = lru_cache(maxsize=64)(lambda id_, path: self._commits[id_].file(path))
 
-    def commits(self, case: Case) -> Commits:
-        if case.id not in self._commits:
-            # A new folder each time, since a try that failed may have left files behind.
-            self._commits[case.id] = open_commits(case, Path(mkdtemp(dir=self._scratch)) / "git")
-        return self._commits[case.id]
+def _priority(question: Question) -> tuple[int, str, float, float]:
+    if question.open_labels:
+        # The likeliest pair of a case first, since one "same" closes the label's other pairs.
+        return 0, question.case.id, -(question.guesses[0].probability or 0), 0
+    return 1, "", -_doubt(question), -question.proposal.rank if question.proposal else 1
 
-    def excerpt(self, question: Question) -> Excerpt:
-        lines, file = question.lines, plain_path(question.remark.file)
-        if not (file and lines):
-            return Excerpt([], "it names no line")
-        first = max(lines.start - _LINES_AROUND, 1)
-        window = range(first, min(lines.stop + _LINES_AROUND, first + _MOST_LINES))
-        try:
-            self.commits(question.case)
-            text = self._file(question.case.id, file)
-            change = diff_files(self._diff(question.case.id)).get(file, [])
-        except NmEvalError as error:
-            return Excerpt([], str(error))
-        shown = [] if text is None else excerpt(text, change, window)
-        return Excerpt(shown, "" if shown else "the code has no such line")
 
-    def controls(self, question: Question, words: str = "") -> tuple[str, ...]:
-        """The controls that would be credited with this issue in these words, or in its own."""
-        remark, case = question.remark, question.case
-        place = {"file": plain_path(remark.file), "line": remark.line}
-        label = Gold.model_validate({**place, "description": words or remark.description})
-        try:
-            self.commits(case)
-            diff, intent = self._diff(case.id), case.manifest.intent
-        except NmEvalError:
-            return ()
-        # Only a copy matches without a judge or a person, so the slow check is seldom needed.
-        is_copy = plain(label.description) in plain(f"{diff} {intent}")
-        return controls_matching([label], diff, intent)[0] if is_copy else ()
+def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
+    """A review's findings, less those that a person has answered."""
+    score, names = result.score, names_of(result.gold or ())
+    if score.matches is None:
+        return
+    doubts = {(d.gold, d.finding): min(d.probability, 1 - d.probability) for d in score.doubts}
+    pairs: list[Doubt | Match | OpenPair] = [*score.doubts, *score.matches, *score.open_pairs]
+    guesses = defaultdict[int, dict[int, Guess]](dict)
+    for pair in pairs:
+        is_match, is_open = isinstance(pair, Match), isinstance(pair, OpenPair)
+        doubt = doubts.get((pair.gold, pair.finding), 0)
+        guess = Guess(names[pair.gold], is_match, is_open, pair.probability, doubt)
+        guesses[pair.finding][pair.gold] = guess
+    for index, finding in enumerate(result.review.findings or ()):
+        left = [g for n, g in guesses[index].items() if not settled.is_other_than(n, finding)]
+        is_answered = settled.label_of(finding) is not None or result.verdicts.by_person(finding)
+        if not is_answered or any(guess.is_open for guess in left):
+            yield FindingInReview(result, index, tuple(left))
+
+
+def _grouped(reviews: Iterable[Iterable[FindingInReview]]) -> Iterator[list[FindingInReview]]:
+    """Equal findings together, unless one review raises them at places far apart."""
+    by_wording = defaultdict[tuple[str, str], dict[int, list[FindingInReview]]](dict)
+    for number, findings in enumerate(reviews):
+        for own in findings:
+            by_wording[_wording(own.finding)].setdefault(number, []).append(own)
+    for by_review in by_wording.values():
+        equal = [own for findings in by_review.values() for own in findings]
+        # One answer settles an open pair on any line, so such findings are not split by place.
+        is_open = any(guess.is_open for own in equal for guess in own.guesses)
+        places = [0] if is_open else max(map(_places, by_review.values()), key=len)
+        groups = defaultdict[int, list[FindingInReview]](list)
+        for own in equal:
+            groups[min(places, key=lambda line: abs(line - (own.finding.line or 0)))].append(own)
+        yield from groups.values()
+
+
+def _places(findings: Sequence[FindingInReview]) -> list[int]:
+    """The lines of the findings, with only the first of those that are near each other."""
+    places: list[int] = []
+    for line in sorted(own.finding.line for own in findings if own.finding.line):
+        if not places or line - places[-1] > NEAR_LINES:
+            places.append(line)
+    return places or [0]
+
+
+def _wording(finding: Finding) -> tuple[str, str]:
+    return plain_path(finding.file), plain(finding.description.replace("`", "")).rstrip(".!")
+
+
+def _id_of(case: Case, finding: Finding) -> str:
+    return f"finding-{fingerprint(case.id, *_wording(finding), str(finding.line))[:10]}"

@@ -60,6 +60,10 @@ class Verdicts(_Stored):
     # The ids of the proposals that a person rejected. They come from `proposals.json`.
     rejected: frozenset[str] = frozenset()
 
+    @property
+    def groups(self) -> list[FindingGroup]:
+        return [group for answer in self.answers for group in answer.groups]
+
     def by_model(self, finding: Remark) -> FindingGroup | None:
         """The finding's group; the best one if it reports several defects. None if unverified."""
         return self._groups.get(FindingText.of(finding))
@@ -87,8 +91,7 @@ class Verdicts(_Stored):
 
     @cached_property
     def _groups(self) -> dict[FindingText, FindingGroup]:
-        groups = [group for answer in self.answers for group in answer.groups]
-        groups.sort(key=lambda group: get_args(Verdict).index(group.verdict), reverse=True)
+        groups = sorted(self.groups, key=lambda g: get_args(Verdict).index(g.verdict), reverse=True)
         return {finding: group for group in groups for finding in group.findings}
 
 

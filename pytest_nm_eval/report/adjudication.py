@@ -2,32 +2,29 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.style import Style
-from rich.text import Text
-
-from pytest_nm_eval.labeling.questions import CodeReader, Excerpt, NamedGold, Question
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.labeling.questions import Question
 from pytest_nm_eval.labeling.rulings import Ruling
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.report.document import Block, Bullets, Paragraph, percent
+from pytest_nm_eval.model.finding import Finding, Remark, plain_path
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, Verbatim
 from pytest_nm_eval.scrub import scrub, scrub_json
-from pytest_nm_eval.text import counted, one_line, printable
+from pytest_nm_eval.text import counted, one_line
 
-_Rows = Iterator[tuple[str, Style]]
+_DIFF: dict[str, Tone] = {"-": "bad", "+": "good"}
+_LINES_AROUND, _MOST_LINES, _REMOVED_LINES = 3, 12, 8
+_LABELS_LISTED, _FIX_LINES = 10, 10
+# A label's description and a commit's message are cut to this.
+_CHARACTERS = 200
 
-_PLAIN, _BOLD, _MUTED = Style(), Style(bold=True), Style(dim=True)
-_WARNING = Style(color="yellow")
-_DIFF = {"-": Style(color="red"), "+": Style(color="green")}
-_GOLD_CHARACTERS = 200
-_GOLD_LISTED = 10
-_FIX_LINES = 10
-_FIX_MESSAGE_CHARACTERS = 300
-_REMOVED_LINES = 8
+# Labels with their names. On the screen, the first has the key 1.
+_Labels = Sequence[tuple[str, Gold]]
 
 
 class QuestionList(CommandResult):
@@ -36,39 +33,45 @@ class QuestionList(CommandResult):
     # With `--sample`: findings that may repeat a randomly drawn finding of the same review.
     repeats: list[dict[str, Any]]
 
+    @classmethod
+    def of(cls, questions: Sequence[Question], repeats: Sequence[Question]) -> Self:
+        # Threads, since each question waits for git.
+        with ThreadPoolExecutor(4) as threads:
+            pending = threads.map(_entry, (q for q in questions if not q.is_match))
+            matches = threads.map(_entry, (q for q in questions if q.is_match))
+            return cls(pending=[*pending], matches=[*matches], repeats=[*map(_entry, repeats)])
+
 
 class SavedAnswers(CommandResult):
     saved: int
     pending: int
 
 
-def question_json(question: Question, code: CodeReader) -> dict[str, Any]:
-    """The question, with the three keys that a person fills in. Secrets are masked."""
-    remark, proposal, guess = question.remark, question.proposal, question.guess
-    about, excerpt = {"kind", "file", "line", "description"}, code.excerpt(question)
+def _entry(question: Question) -> dict[str, Any]:
+    """The question as JSON, with the three keys that a person fills in. Secrets are masked."""
+    remark, proposal = question.remark, question.proposal
     if proposal:
         # A question names no candidate, and uses the key `same_as` for the answer.
         hidden = {"strength", "rejected", "raised_by", "made_from", "same_as"}
         own = proposal.model_dump(exclude={*Remark.model_fields, *hidden})
-        own["controls"] = code.controls(question)
+        own["controls"] = question.controls(proposal.description)
     else:
-        own = {"count": len(question.remarks), "open_labels": question.open_labels}
-        own["guess"] = guess and {
-            "id": guess.label,
-            "matched": guess.is_match,
-            "probability": guess.probability,
-        }
-    listed = question.nearest_gold()[: max(_GOLD_LISTED, len(question.open_labels))]
+        own = {"count": len(question.remarks), "open_labels": question.open_labels, "guess": None}
+        for label, is_match, _, probability, _ in question.guesses[:1]:
+            own["guess"] = {"id": label, "matched": is_match, "probability": probability}
+    about = {"kind", "file", "line", "description"}
+    listed = question.nearest_labels()[: max(_LABELS_LISTED, len(question.open_labels))]
     own["nearest_gold"] = [{"id": name, **g.model_dump(include=about)} for name, g in listed]
+    lines, why_none = _excerpt(question)
     return {
         "id": question.id,
         **dict.fromkeys(("answer", "same_as", "not_same_as")),
         "case_id": question.case.id,
         "type": "proposal" if proposal else "match" if question.is_match else "finding",
         **scrub_json(remark.model_dump(include={"file", "line", "severity", "description"}) | own),
-        "code": [f"{line.number}: {line.text}" for line in excerpt.lines if line.number],
-        "change": [line.sign + line.text for line in excerpt.lines],
-        "why_no_code": scrub(excerpt.absence) or None,
+        "code": [f"{line.number}: {line.text}" for line in lines if line.number],
+        "change": [line.sign + line.text for line in lines],
+        "why_no_code": why_none,
     }
 
 
@@ -76,22 +79,23 @@ def list_blocks(questions: Sequence[Question]) -> Iterator[Block]:
     """The questions, for someone who cannot be asked in a terminal."""
     said = ((q, _said(q.remark.description, 75)) for q in questions)
     yield Bullets([f"{q.id} {q.case.id} {q.remark.place}: {text}" for q, text in said])
-    yield Paragraph(questions_left(questions))
+    yield Paragraph(_left(questions))
     if questions:
         yield Paragraph("Answer in a terminal, or use --json and then --apply FILE.")
 
 
 def saved_blocks(rulings: Sequence[Ruling], left: Sequence[Question]) -> Iterator[Block]:
-    kinds = ", ".join(f"{outcome}: {n}" for outcome, n in Counter(map(outcome_of, rulings)).items())
-    saved = f"Saved {counted(len(rulings), 'answer')}{f' ({kinds})' if kinds else ''}."
-    yield Paragraph(f"{saved} {questions_left(left)}")
+    kinds = f" ({_tally(map(outcome_of, rulings))})" if rulings else ""
+    yield Paragraph(f"Saved {counted(len(rulings), 'answer')}{kinds}. {_left(left)}")
 
 
-def questions_left(questions: Sequence[Question]) -> str:
-    if not questions:
-        return "No question is left."
-    parts = (f"{kind}: {count:,}" for kind, count in Counter(map(_kind, questions)).items())
-    return f"{counted(len(questions), 'question')} left ({', '.join(parts)})."
+def _left(questions: Sequence[Question]) -> str:
+    left = f"{counted(len(questions), 'question')} left ({_tally(map(_kind, questions))})."
+    return left if questions else "No question is left."
+
+
+def _tally(kinds: Iterable[str]) -> str:
+    return ", ".join(f"{kind}: {count:,}" for kind, count in Counter(kinds).items())
 
 
 def _kind(question: Question) -> str:
@@ -100,138 +104,119 @@ def _kind(question: Question) -> str:
     return "proposals" if question.proposal else "matches" if question.is_match else "unmatched"
 
 
-def question_screen(
-    question: Question, code: CodeReader, gold: Sequence[NamedGold], progress: str, width: int
-) -> _Rows:
-    """The question beside its code, the labels that it may be the same as, and the keys."""
-    rows = [
-        (f"-- {progress}: {question.case.id} ".ljust(width, "-"), _BOLD),
-        *_claim(question, width),
-        *_code(question, code.excerpt(question), width),
-        *_fix(question, width),
-        *_gold(question, gold, width),
-        *_grounds(question, code.controls(question) if question.proposal else (), width),
-        ("", _PLAIN),
-        *_wrapped(_keys(question, gold), width, _BOLD),
-    ]
-    return ((_fitted(text, width), style) for text, style in rows)
-
-
-def denied_labels(question: Question, gold: Sequence[NamedGold]) -> dict[int, str]:
-    """The labels on the screen that the key `n` rules out, by their numbers there."""
-    guessed = question.open_labels or [guess.label for guess in question.guesses[:1]]
-    return {number: name for number, (name, _) in enumerate(gold, 1) if name in guessed}
-
-
 def outcome_of(ruling: Ruling) -> str:
     """What an answer made of its question, in a few words."""
-    false = "rejected" if ruling.question.proposal else "false positive"
     words = {"real": "real issue", "same": "same as a label", "not-same": "not the same"}
-    return (words | {"minor": "minor"}).get(ruling.answer, false)
+    words["false-positive"] = "rejected" if ruling.question.proposal else "false positive"
+    return words.get(ruling.answer, ruling.answer)
 
 
-def control_warning(controls: Sequence[str]) -> str:
-    return f"{' and '.join(controls)} would match this wording, with no understanding of the code."
+def control_warning(question: Question, words: str) -> str:
+    """Empty unless a control would be credited with the issue, if it had these words."""
+    controls = " and ".join(question.controls(words))
+    return controls and f"{controls} would match this wording, with no understanding of the code."
 
 
-def _claim(question: Question, width: int) -> _Rows:
+def denied_labels(question: Question, labels: _Labels) -> dict[int, str]:
+    """The labels on the screen that the key `n` rules out, by their numbers there."""
+    guessed = question.open_labels or [guess.label for guess in question.guesses[:1]]
+    return {number: name for number, (name, _) in enumerate(labels, 1) if name in guessed}
+
+
+def screen_blocks(question: Question, labels: _Labels, progress: str) -> Iterator[Block]:
+    """The question beside its code, the labels that it may be the same as, and the keys."""
     remark, proposal = question.remark, question.proposal
-    what = "Matched finding" if question.is_match else "Finding"
-    if proposal and proposal.evidence in ("acted-on", "commented"):
-        what = f"Comment by {proposal.author}" if proposal.author else "Comment"
-    elif proposal:
-        what = "Mined from a later fix"
+    what = "Proposal" if proposal else "Matched finding" if question.is_match else "Finding"
+    if proposal and proposal.author:
+        what = f"Comment by {proposal.author}"
     raised = f"raised {len(question.remarks)} times" if len(question.remarks) > 1 else ""
-    facts = filter(None, (what, remark.place, remark.severity, raised))
-    yield from _wrapped(", ".join(facts), width, _MUTED)
-    yield from _wrapped(remark.description, width, _PLAIN)
-    if isinstance(remark, Finding) and remark.cause:
-        yield from _wrapped(f"Cause: {remark.cause}", width, _PLAIN)
+    facts = ", ".join(filter(None, (what, remark.place, remark.severity, raised)))
+    yield Heading(f"{progress}: {question.case.id}")
+    yield Paragraph(_said(facts), "muted")
+    cause = [f"Cause: {remark.cause}"] if isinstance(remark, Finding) and remark.cause else []
+    yield Bullets([_said(text) for text in (remark.description, *cause)])
+    yield from _code(question)
+    if proposal and (proposal.fix_diff or proposal.fix_message):
+        message = _said(proposal.fix_message, _CHARACTERS)
+        yield Paragraph(f"The fix, {proposal.fix_commit[:10]}: {message}", "muted")
+        lines = scrub_json(proposal.fix_diff).splitlines()
+        lines[_FIX_LINES:] = [" ..."] if len(lines) > _FIX_LINES else []
+        signed = zip((line[:1] for line in lines), _dedented([t[1:] for t in lines]), strict=False)
+        yield from (Verbatim(f"  {sign} {text}", _DIFF.get(sign, "plain")) for sign, text in signed)
+    yield from _labels(question, labels)
+    if proposal:
+        yield Paragraph("Why it is proposed:", "muted")
+        yield Bullets([_said(sentence) for sentence in (*proposal.grounds(), proposal.url)])
+        if proposal.needs_words:
+            yield Bullets(["It needs words: to accept it, say what goes wrong and why."], "warning")
+        if warning := control_warning(question, proposal.description):
+            yield Bullets([f"{warning} If it is real, press e to reword it."], "warning")
+    yield Heading(_keys(question, labels), level=2)
 
 
-def _code(question: Question, excerpt: Excerpt, width: int) -> _Rows:
-    yield "", _PLAIN
-    if not excerpt.lines:
-        yield from _wrapped(f"(nothing to show: {excerpt.absence})", width, _MUTED, "  ")
-        return
-    if question.proposal:
-        intent = scrub(question.case.manifest.intent).strip().partition("\n")[0]
-        yield f"The change: {intent}" if intent else "The change:", _MUTED
-    digits, removed = len(str(excerpt.lines[-1].position)), 0
-    texts = _dedented([line.text for line in excerpt.lines])
-    for line, text in zip(excerpt.lines, texts, strict=True):
+def _marked_lines(question: Question) -> range:
+    first = question.remark.line or 0
+    last = (question.proposal and question.proposal.end_line) or first
+    return range(first, last + 1) if first > 0 else range(0)
+
+
+def _excerpt(question: Question) -> tuple[list[DiffLine], str | None]:
+    """The lines around a question's place, with secrets masked; or why there are none."""
+    marked, file = _marked_lines(question), plain_path(question.remark.file)
+    if not (file and marked):
+        return [], "it names no line"
+    first = max(marked.start - _LINES_AROUND, 1)
+    window = range(first, min(marked.stop + _LINES_AROUND, first + _MOST_LINES))
+    try:
+        text, change = question.code.file(file), diff_files(question.code.diff).get(file, [])
+    except NmEvalError as error:
+        return [], scrub(str(error))
+    lines = [] if text is None else excerpt(text, change, window)
+    return lines, None if lines else "the code has no such line"
+
+
+def _code(question: Question) -> Iterator[Block]:
+    (lines, why_none), marked = _excerpt(question), _marked_lines(question)
+    subject = scrub(question.code.intent).strip().partition("\n")[0]
+    title = f"The change: {one_line(subject, _CHARACTERS)}"
+    yield Paragraph(title if lines else f"(nothing to show: {why_none})", "muted")
+    removed = 0
+    for line, text in zip(lines, _dedented([line.text for line in lines]), strict=False):
         removed = 0 if line.number else removed + 1
         if removed <= _REMOVED_LINES + 1:
-            is_meant = line.number is not None and line.number in question.lines
-            margin = f"{'>' if is_meant else ' '} {line.number or '':>{digits}}"
-            shown = "..." if removed > _REMOVED_LINES else text
-            row = f"{margin} {line.sign.strip() or '|'} {shown}"
-            yield row.rstrip(), _DIFF.get(line.sign, _PLAIN) + (_BOLD if is_meant else _PLAIN)
-    meant = (line for line in excerpt.lines if line.position in question.lines)
-    if question.proposal and all(line.kind == "kept" for line in meant):
-        yield "  The change did not touch the marked lines.", _WARNING
+            mark = ">" if line.number and line.number in marked else " "
+            number = str(line.number or "").rjust(len(str(lines[-1].position)))
+            shown = f"{line.sign.strip() or '|'} {'...' if removed > _REMOVED_LINES else text}"
+            yield Verbatim(f"{mark} {number} {shown}", _DIFF.get(line.sign, "plain"))
+    if question.proposal and {line.kind for line in lines if line.position in marked} == {"kept"}:
+        yield Verbatim("  The change did not touch the marked lines.", "warning")
 
 
-def _fix(question: Question, width: int) -> _Rows:
-    if not (proposal := question.proposal) or not (proposal.fix_diff or proposal.fix_message):
-        return
-    yield "", _PLAIN
-    message = _said(proposal.fix_message, _FIX_MESSAGE_CHARACTERS)
-    yield from _wrapped(f"The fix, {proposal.fix_commit[:10]}: {message}", width, _MUTED)
-    lines = scrub_json(proposal.fix_diff).split("\n") if proposal.fix_diff else []
-    texts = _dedented([line[1:] for line in lines])
-    for line, text in zip(lines[:_FIX_LINES], texts, strict=False):
-        yield f"  {line[:1]} {text}".rstrip(), _DIFF.get(line[:1], _PLAIN)
-    if len(lines) > _FIX_LINES:
-        yield "  ...", _MUTED
-
-
-def _gold(question: Question, gold: Sequence[NamedGold], width: int) -> _Rows:
-    if not gold:
-        return
-    yield "", _PLAIN
-    total = len(question.nearest_gold())
-    of = f", of {total:,}" if total > len(gold) else ""
-    yield f"Nearest labels{of}:", _MUTED
-    for key, (name, label) in enumerate(gold, 1):
+def _labels(question: Question, labels: _Labels) -> Iterator[Block]:
+    if total := len(question.labels()):
+        yield Paragraph(f"Nearest labels, {len(labels)} of {total:,}:", "muted")
+    for key, (name, label) in enumerate(labels, 1):
         kind = "real issue" if label.is_true_issue else "false positive"
-        said = _said(label.description or ", ".join(label.cause_words), _GOLD_CHARACTERS)
-        text = f"({', '.join(filter(None, (kind, label.place)))}) {said}"
-        yield from _wrapped(text, width, _PLAIN, f"  {key} ")
+        said = _said(label.description or ", ".join(label.cause_words), _CHARACTERS)
+        yield Bullets([f"{key} ({_said(', '.join(filter(None, (kind, label.place))))}) {said}"])
         if name in question.open_labels:
-            yield from _wrapped("Unsettled: is the finding this issue?", width, _WARNING, "    ")
-        elif (guess := question.guess) and guess.label == name:
+            yield Verbatim("  Unsettled: is the finding this issue?", "warning")
+        elif question.guesses and (guess := question.guesses[0]).label == name:
             verb = "matched this label" if guess.is_match else "left this pair unmatched"
-            odds = f" ({percent(guess.probability)} likely the same)" if guess.probability else ""
-            yield from _wrapped(f"The grader {verb}{odds}.", width, _WARNING, "    ")
+            odds = f" (probability {guess.probability:.2f})" if guess.probability else ""
+            yield Verbatim(f"  The grader {verb}{odds}.", "warning")
 
 
-def _grounds(question: Question, controls: Sequence[str], width: int) -> _Rows:
-    proposal = question.proposal
-    grounds = [*proposal.grounds(), proposal.url] if proposal else []
-    rows = [(sentence, _PLAIN) for sentence in grounds if sentence]
-    if proposal and proposal.needs_words:
-        rows.append(("It needs words: to accept it, say what goes wrong and why.", _WARNING))
-    if controls:
-        rows.append((f"{control_warning(controls)} If it is real, press e to reword it.", _WARNING))
-    if rows:
-        yield "", _PLAIN
-    for sentence, style in rows:
-        yield from _wrapped(sentence, width, style, "* ")
-
-
-def _keys(question: Question, gold: Sequence[NamedGold]) -> str:
-    guessed = " or ".join(map(str, denied_labels(question, gold)))
-    is_another = guessed and not question.label_to_confirm
-    keys = [
-        "[r]eal, but another issue" if is_another else "[r]eal issue",
-        "[f]alse: reject" if question.proposal else "[f]alse positive",
-    ]
-    if gold:
-        keys.append(f"[1{f'-{len(gold)}' if len(gold) > 1 else ''}] same as")
+def _keys(question: Question, labels: _Labels) -> str:
+    guessed = " or ".join(map(str, denied_labels(question, labels)))
+    is_another = guessed and not question.label_to_confirm()
+    keys = ["[r]eal, but another issue" if is_another else "[r]eal issue"]
+    keys.append("[f]alse: reject" if question.proposal else "[f]alse positive")
+    if labels:
+        keys.append(f"[1-{len(labels)}] same as" if len(labels) > 1 else "[1] same as")
     if guessed:
         keys.append(f"[n]ot the same as {guessed}")
-    if len(gold) < len(question.nearest_gold()):
+    if len(labels) < len(question.labels()):
         keys.append("[m]ore labels")
     return ", ".join([*keys, "m[i]nor", "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
 
@@ -242,15 +227,3 @@ def _said(text: str, width: int | None = None) -> str:
 
 def _dedented(texts: Sequence[str]) -> list[str]:
     return textwrap.dedent("\n".join(text.expandtabs(4) for text in texts)).split("\n")
-
-
-def _wrapped(text: str, width: int, style: Style, lead: str = "") -> _Rows:
-    # Wrap with rich, which counts terminal columns; textwrap miscounts wide characters.
-    lines = Text(_said(text)).wrap(Console(), width - len(lead), overflow="fold")
-    for index, line in enumerate(lines):
-        yield (" " * len(lead) if index else lead) + line.plain.rstrip(), style
-
-
-def _fitted(text: str, width: int) -> str:
-    text = printable(text).replace("\n", " ")
-    return text if cell_len(text) <= width else set_cell_size(text, width - 3) + "..."

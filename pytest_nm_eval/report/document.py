@@ -35,6 +35,14 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Verbatim:
+    """A line that keeps its spacing, such as one of code. It belongs to the block before it."""
+
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
 class Table:
     """Rows under column titles. The first `text_columns` align left, and the figures right."""
 
@@ -43,7 +51,7 @@ class Table:
     text_columns: int = 1
 
 
-Block = Heading | Paragraph | Bullets | Table
+Block = Heading | Paragraph | Bullets | Verbatim | Table
 
 
 # Stands for a figure for which there is no data.

@@ -6,11 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
-from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone
-from pytest_nm_eval.text import one_line
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone, Verbatim
+from pytest_nm_eval.text import one_line, printable
 
 _GAP = 2
 _NARROWEST = 20
@@ -48,7 +48,7 @@ def to_terminal(blocks: Iterable[Block], *, width: int, color: bool) -> str:
 def _attached(previous: Block, block: Block) -> bool:
     if isinstance(previous, Heading):
         return not isinstance(block, Heading)
-    return isinstance(block, Bullets) and not isinstance(previous, Table)
+    return isinstance(block, Bullets | Verbatim) and not isinstance(previous, Table)
 
 
 def _styled_lines(block: Block, width: int) -> Iterator[tuple[str, Style]]:
@@ -62,6 +62,10 @@ def _styled_lines(block: Block, width: int) -> Iterator[tuple[str, Style]]:
             yield from ((line, STYLES[tone]) for line in _wrapped(text, width))
         case Bullets(items, tone):
             yield from ((line, STYLES[tone]) for i in items for line in _wrapped(i, width, "- "))
+        case Verbatim(text, tone):
+            line = printable(text).replace("\n", " ").rstrip()
+            cut = line if cell_len(line) <= width else set_cell_size(line, width - 3) + "..."
+            yield cut, STYLES[tone]
         case Table() if block.rows:
             yield from _table(block, width)
 
@@ -127,7 +131,7 @@ def _block(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * (level + 1)} {_inline(text)}"
-        case Paragraph(text):
+        case Paragraph(text) | Verbatim(text):
             return _line(text)
         case Bullets(items):
             return "\n".join(f"- {_line(item)}" for item in items)

@@ -26,7 +26,7 @@ from pytest_nm_eval.grading.rescore import (
     with_matches,
 )
 from pytest_nm_eval.grading.settling import V5
-from pytest_nm_eval.labeling.queue import QuestionQueue
+from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import Finding

@@ -36,7 +36,7 @@ def interview(monkeypatch):
         keyboard = nullcontext(ScriptedKeyboard(entries))
         with monkeypatch.context() as patched:
             patched.setattr("pytest_nm_eval.cli.adjudicate._has_terminal", lambda: True)
-            patched.setattr("pytest_nm_eval.cli.interview.Keyboard", lambda: keyboard)
+            patched.setattr("pytest_nm_eval.cli.adjudicate.Keyboard", lambda: keyboard)
             done = nm_eval("adjudicate", *args)
         assert done.exit_code == 0, done.output
         return done.output

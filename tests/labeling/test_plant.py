@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.execution.worktree import Worktrees
-from pytest_nm_eval.sources.planting import BugEdits, DropReason, HostCommit
+from pytest_nm_eval.labeling.planter import BugEdits, DropReason, HostCommit
 
 OLD = "".join(f"def old_{n}():\n    return {n}\n" for n in range(200))
 GUARD = "    if not people:\n        return None\n"
@@ -262,15 +262,15 @@ def test_random_edits_give_what_replacing_the_text_gives(tmp_path):
             tmp_path, "Add", {"a.py": "".join(lines).replace("\n", end)}
         )
         scratch = Git.borrowing(tmp_path / f".git/scratch{len(end)}", [Git.discover(tmp_path)])
-        host = HostCommit(scratch, head, {"a.py": set(range(1, 31))})
         for _ in range(5):
+            host = HostCommit(scratch, head, {"a.py": set(range(1, 31))})
             chosen = chance.sample(range(0, 30, 2), 3)
             new = {n: f"bug_{n}\n" + "more\n" * chance.randrange(3) for n in chosen}
             bugs = [BugEdits(**bug(lines[n], text, file="a.py")) for n, text in new.items()]
-            splices = [host.splices(own, ())[0] for own in bugs]
-            text = scratch.text("cat-file", "blob", f"{host.edited(splices)}:a.py") + "\n"
+            assert [host.add(own) for own in bugs] == [None] * 3
+            text = scratch.text("cat-file", "blob", f"{host.change().commits.head}:a.py") + "\n"
             assert text == "".join(new.get(n, own) for n, own in enumerate(lines)).replace(
                 "\n", end
             )
-            marked = [text.split(end)[host.line_after(own, splices) - 1] for own in splices]
+            marked = [text.split(end)[own.line - 1] for own in host.remarks()]
             assert marked == [f"bug_{n}" for n in chosen]

@@ -149,6 +149,17 @@ def test_a_person_overrules_an_accepted_label_for_good(case, verify, word, expec
     assert figures() == expected
 
 
+def test_real_in_a_whole_entry_confirms_the_accepted_label_and_makes_no_second(case, verify):
+    review(case, REAL)
+    verify("--accept")
+    (entry,) = pending("--sample", 1)
+    assert "Saved 1 answer" in apply({**entry, "answer": "real"}).stdout
+    assert "Saved 0 answers" in apply({**entry, "answer": "real"}).stdout
+    _, label = read_labels(case)
+    assert ([w.labelled_by for w in label.same_as], label.not_same_as) == ([""], ())
+    assert (row()["true_positive"], row()["false_negative"]) == (1, 1)
+
+
 def test_a_person_overrules_a_false_verdict(case, verify):
     review(case, WRONG)
     verify("--accept")
