@@ -1,7 +1,6 @@
 """Every use of a private API of pytest or xdist. Each has a test of its own."""
 
 import dataclasses
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,28 +9,16 @@ from typing import Any
 import pytest
 from _pytest.config.findpaths import locate_config
 
-_OWN_FOLDER = pytest.StashKey[Path]()
-
 
 def temporary_folder(config: pytest.Config) -> Path:
-    """The folder that holds every `tmp_path` or, under `-p no:tmpdir`, one of our own.
+    """The folder that holds every `tmp_path`.
 
     The `tmp_path` fixture is no use here: its name would tell the reviewer the case.
     """
-    factory: pytest.TempPathFactory | None = vars(config).get("_tmp_path_factory")
-    if factory:
-        return factory.getbasetemp()
-    if _OWN_FOLDER not in config.stash:
-        from pytest_nm_eval.files import pytest_folder  # late: every pytest run loads compat
-
-        config.stash[_OWN_FOLDER] = Path(tempfile.mkdtemp(prefix="nm-eval-", dir=pytest_folder()))
-        config.add_cleanup(lambda: _remove_if_empty(config.stash[_OWN_FOLDER]))
-    return config.stash[_OWN_FOLDER]
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):  # not empty if it holds a failed review's worktree
-        folder.rmdir()
+    # Under `-p no:tmpdir` pytest has no factory, so give it one with its usual settings.
+    usual = pytest.TempPathFactory(None, 3, "all", config.trace.get("tmpdir"), _ispytest=True)
+    factory: pytest.TempPathFactory = vars(config).setdefault("_tmp_path_factory", usual)
+    return factory.getbasetemp()
 
 
 def find_ini_file(folder: Path) -> Path | None:

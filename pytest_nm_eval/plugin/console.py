@@ -1,110 +1,90 @@
-"""What a run says in the terminal: its header, its plan, its progress and its summary."""
+"""What a run says in the terminal: its header, its likely cost, its progress and its summary."""
 
 import os
 import shlex
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_nm_eval.analysis.cost import forecast
-from pytest_nm_eval.grading.tiers import has_only_version_causes
+from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import miss_blocks
 from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.session.budget import amounts
-from pytest_nm_eval.session.ending import RunEnding
-from pytest_nm_eval.session.option_fields import STANDALONE
-from pytest_nm_eval.session.resuming import RunState
+from pytest_nm_eval.session.budget import Forecast, amounts
+from pytest_nm_eval.session.option_fields import GATE_OPTIONS, STANDALONE, as_list
 from pytest_nm_eval.session.run import RunSession
+from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.text import counted, printable
 
 PROGRESS_SECONDS = 20.0
-
 _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
-# How many of a candidate's past calls the estimate averages.
-_HISTORY = 200
+
+
+def header(plan: RunPlan) -> list[str]:
+    graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
+    gate = ", ".join(
+        f"{name.replace('_', '-')} {_short(value) if isinstance(value, Path) else value}"
+        for name in GATE_OPTIONS
+        for value in as_list(getattr(plan.settings, name))
+        if value is not None
+    )
+    lines = (
+        f"{_short(plan.settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
+        plan.grader_choice.describe(),
+        f"the gate is on ({gate})" if gate else "the gate is off",
+    )
+    return [printable(f"nm-eval: {line}") for line in lines]
 
 
 class Console:
-    """The plugin that writes to the terminal."""
+    """The plugin that writes to the terminal, once pytest has selected the items."""
 
-    def __init__(self, config: pytest.Config, session: RunSession) -> None:
-        self._config, self._session = config, session
-        self._settings, self._budget = session.plan.settings, session.coordinator.budget
+    def __init__(self, config: pytest.Config, run: RunSession) -> None:
+        """Says what is about to be spent, and what the user should know before it is."""
+        self._config, self._run, self._budget = config, run, run.coordinator.budget
         self._reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
         self._warned: set[str] = set()
-        self._left: set[str] = set()
-        self._to_make = 0
+        self._left = {replay.name for replay in run.to_make}
         self._started = self._last_progress = time.monotonic()
-
-    def pytest_report_header(self) -> list[str]:
-        plan, settings = self._session.plan, self._settings
-        graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
-        limits = {
-            "baseline": settings.baseline and _short(settings.baseline),
-            "max-drop": settings.max_drop,
-            "max-noise": settings.max_noise,
-            "fail-under": " ".join(settings.fail_under) or None,
-        }
-        gate = ", ".join(f"{name} {value}" for name, value in limits.items() if value is not None)
-        lines = (
-            f"{_short(settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
-            plan.grader_choice.describe(),
-            f"the gate is on ({gate})" if settings.gated else "the gate is off",
-        )
-        return [printable(f"nm-eval: {line}") for line in lines]
+        if config.option.verbose >= 0:
+            self._say(self._opening())
+        for note in run.notes:
+            self._say(note)
+        self.warn(*self._budget.warnings)
 
     def packed(self, done: int, layers: int) -> None:
-        """Show the progress of packing git history, before the first review."""
+        """Explain the wait before the first review, and keep it out of the time left."""
+        self._started = time.monotonic()
         if done == 0 and self._config.option.verbose >= 0:
             self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
 
-    def opened(self, state: RunState) -> None:
-        """Say what is about to be spent, and what the user should know before it is."""
-        self._left = {replay.name for replay in state.to_make()}
-        self._to_make = len(self._left)
-        self._started = self._last_progress = time.monotonic()
-        if self._config.option.verbose >= 0:
-            self._say(_plan_line(self._session, state))
-        for note in state.notes:
-            self._say(note)
-        for case in {replay.case.id: replay.case for replay in state.replays.values()}.values():
-            for gold in filter(has_only_version_causes, case.gold):
-                self.warn(
-                    f"{case.id}: gold {gold.id or gold.place} has only version words as its "
-                    "cause_words, so from grader v2 on no finding can name its cause"
-                )
-        self._budget.foresee(e for e in self._session.plan.candidates if e.name in state.cases)
-        self.warn(*self._budget.warnings)
-
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         """After each review: any new warning and, now and then, what is spent and what is left."""
-        if nodeid not in self._session.names:
-            return
-        self._left.discard(self._session.names[nodeid])
+        self._left.discard(self._run.names.get(nodeid, ""))
         self.warn(*self._budget.warnings)
-        now, made = time.monotonic(), self._to_make - len(self._left)
+        now, made = time.monotonic(), len(self._run.to_make) - len(self._left)
         if made and self._left and now - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = now
             left = duration(1000 * (now - self._started) / made * len(self._left))
             spent = amounts(self._budget.cost, self._budget.tokens)
-            parts = [f"{made:,} of {self._to_make:,} done", spent and f"{spent} spent"]
+            parts = [f"{made:,} of {len(self._run.to_make):,} done", spent and f"{spent} spent"]
             self._say(", ".join(filter(None, [*parts, f"about {left} left"])))
 
     def pytest_terminal_summary(self) -> None:
-        if not (ending := self._session.ending):
+        run, verbose = self._run, self._config.option.verbose > 0
+        if not run.report:
             return
-        verbose = self._config.option.verbose > 0
-        blocks = list(_summary(self._session, ending, verbose))
-        misses = {name: r for name, r in ending.deciding.items() if r.outcome == "missed"}
-        if misses and (verbose or self._settings.strict or any(map(self._reporter.hasopt, "ms"))):
+        blocks = list(self._summary(run.report, verbose))
+        misses = {name: own[0] for name, own in run.results.items() if own[0].outcome == "missed"}
+        if misses and (
+            verbose or run.plan.settings.strict or any(map(self._reporter.hasopt, "ms"))
+        ):
             self._reporter.section("missed")
             self._write(block for item in misses.items() for block in miss_blocks(*item))
         elif misses:
@@ -112,16 +92,15 @@ class Console:
         if blocks:
             self._reporter.section("nm-eval")
             self._write(blocks)
-        if not ending.is_whole and ending.state.replays:
+        if not run.is_whole and run.state.replays:
             # Drop early stop from the resume command, or the resumed run would stop again at once.
-            args = [a for a in map(str, self._config.invocation_params.args) if a != _STOP_EARLY]
-            start = ["pytest"]
+            given = map(str, self._config.invocation_params.args)
+            args = ["pytest", *(arg for arg in given if arg not in (_STOP_EARLY, _RESUME)), _RESUME]
             if STANDALONE in args:
-                start, args = ["nm-eval", "run"], args[args.index(STANDALONE) + 1 :]
-            command = shlex.join([*start, *args, *([] if _RESUME in args else [_RESUME])])
+                args = ["nm-eval", "run", *args[args.index(STANDALONE) + 1 :]]
             raised = ", with a higher budget" if self._budget.exhausted else ""
             self._reporter.write_line(f"\nTo run only what is missing or failed{raised}:")
-            self._reporter.write_line(f"  {printable(scrub(command))}")
+            self._reporter.write_line(f"  {printable(scrub(shlex.join(args)))}")
 
     def warn(self, *texts: str) -> None:
         """Say those of the warnings that have not been said yet."""
@@ -130,10 +109,44 @@ class Console:
                 self._warned.add(text)
                 self._say(f"warning: {scrub(text)}", "warning")
 
+    def _opening(self) -> str:
+        run, judges = self._run, self._run.plan.grader_choice.judges
+        if not run.plan.cases:
+            return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
+        due = {
+            ready.candidate: cases
+            for ready in run.plan.candidates
+            if (cases := [replay.case for replay in run.to_make if replay.ready is ready])
+        }
+        parts = Forecast(run.coordinator.writer.store, self._budget.prices, run.plan.registry).of(
+            due, judges
+        )
+        candidates = counted(len(run.state.by_candidate), "candidate")
+        line = f"{counted(len(run.to_make), 'review')} to make by {candidates}"
+        if judged := sum(part.calls for part in parts[len(due) :]):
+            line += f", and up to {counted(judged, 'call')} to the judge"
+        usage = amounts(sum(p.cost_usd or 0 for p in parts), sum(p.tokens or 0 for p in parts))
+        over = "over " if any(part.cost_usd is part.tokens is None for part in parts) else ""
+        return f"{line}; likely {over}{usage}" if usage else line
+
+    def _summary(self, report: Report, detailed: bool) -> Iterator[Block]:
+        run, noise = self._run, self._run.plan.settings.max_noise
+        yield from summary_blocks(
+            report, detailed=detailed, gate=run.verdict, prices=self._budget.prices, max_noise=noise
+        )
+        for name, count in run.state.unrecorded.items():
+            yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
+        if shortfalls := run.shortfalls():
+            yield Heading("This run is not whole", tone="bad")
+            yield from (Paragraph(line, "bad") for line in shortfalls)
+        for text in (*self._budget.warnings, *run.coordinator.writer.repairs):
+            yield Paragraph(f"warning: {text}", "warning")
+        if run.html:
+            yield Paragraph(f"HTML report: {_short(run.html)}")
+
     def _say(self, text: str, tone: Tone = "plain") -> None:
         if self._reporter is not None:
-            if self._config.get_terminal_writer().width_of_current_line:
-                self._reporter.ensure_newline()
+            self._reporter.ensure_newline()
             if self._config.get_terminal_writer().width_of_current_line:
                 self._reporter.line("")
             self._write([Paragraph(f"nm-eval: {text}", tone)])
@@ -141,49 +154,6 @@ class Console:
     def _write(self, blocks: Iterable[Block]) -> None:
         writer = self._config.get_terminal_writer()
         writer.line(to_terminal(blocks, width=writer.fullwidth, color=writer.hasmarkup))
-
-
-def _plan_line(session: RunSession, state: RunState) -> str:
-    """What is about to be spent."""
-    if not session.plan.cases:
-        return "no case is selected; `nm-eval sets` counts them, and `nm-eval add` makes one"
-    replays, store = state.to_make(), session.store
-    line = f"{counted(len(replays), 'review')} to make by {counted(len(state.cases), 'candidate')}"
-    names = Counter(replay.ready.name for replay in replays)
-    # A judge gets at most one call a review, and none where there is no label.
-    labeled = sum(bool(replay.case.gold) for replay in replays)
-    judges = [judge.name for judge in session.plan.grader_choice.judges if labeled]
-    if judges:
-        line += f", and up to {counted(labeled * len(judges), 'call')} to the judge"
-    if store is None:
-        return line
-    calls = [call for call in store.charges() if call.purpose == "judge"] if judges else []
-    reviewing = [(count, store.recent_reviews(name, _HISTORY)) for name, count in names.items()]
-    judging = [(labeled, [c for c in calls if c.candidate == name][-_HISTORY:]) for name in judges]
-    cost, tokens, covers_all = forecast([*reviewing, *judging], session.coordinator.budget.prices)
-    if usage := amounts(cost, tokens):
-        line += f"; from history, likely {'' if covers_all else 'over '}{usage}"
-    return line
-
-
-def _summary(session: RunSession, ending: RunEnding, detailed: bool) -> Iterator[Block]:
-    yield from summary_blocks(
-        ending.report,
-        detailed=detailed,
-        gate=ending.verdict,
-        prices=session.coordinator.budget.prices,
-        max_noise=session.plan.settings.max_noise,
-    )
-    for name, count in ending.state.unrecorded.items():
-        yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
-    if shortfalls := ending.shortfalls():
-        yield Heading("This run is not whole", tone="bad")
-        yield from (Paragraph(line, "bad") for line in shortfalls)
-    coordinator = session.coordinator
-    for text in (*coordinator.budget.warnings, *coordinator.writer.notes):
-        yield Paragraph(f"warning: {text}", "warning")
-    if ending.html:
-        yield Paragraph(f"HTML report: {_short(ending.html)}")
 
 
 def _short(path: Path) -> str:

@@ -1,9 +1,9 @@
-"""The controller: it puts a run together, opens it after collection, and ends it.
+"""The controller: it puts a run together, starts it after collection, and ends it.
 
 Without xdist, it is also the process that runs the items.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from pytest_nm_eval.corpus.layout import in_no_mistakes_home
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.plugin import compat
-from pytest_nm_eval.plugin.console import Console
+from pytest_nm_eval.plugin.console import Console, header
 from pytest_nm_eval.plugin.items import Items, scores_in
+from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.options import Configuration, Options, pytest_sources, read_options
 from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.run import RunSession
+from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.session.settings import Settings, read_settings
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.text import printable
@@ -37,24 +39,12 @@ def start_run(config: pytest.Config) -> bool:
     here = config.invocation_params.dir
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     with _as_usage_error():
-        settings = read_settings(_options(config), paths, here, config.rootpath)
-        if settings is None:
-            return False
-        controller = Controller(config, settings)
-        session = controller.session
-        items = Items(config, session.plan, session.coordinator, controller.open)
-        plugins = [controller, controller.console, items]
-        if config.pluginmanager.has_plugin("dsession"):
-            from pytest_nm_eval.plugin.distribution import Distribution
-
-            plugins.append(Distribution(config, controller))
-    for plugin in plugins:
-        config.pluginmanager.register(plugin)
-    return True
+        if settings := read_settings(_options(config, here), paths, here, config.rootpath):
+            config.pluginmanager.register(Controller(config, settings))
+    return settings is not None
 
 
-def _options(config: pytest.Config) -> Options:
-    here = config.invocation_params.dir
+def _options(config: pytest.Config, here: Path) -> Options:
     sources = pytest_sources(config, config.option, here)
     # pytest looks for its ini file from any argument that is a path, even an option's value. If
     # that led it elsewhere, the working folder's gate, budget and sandbox must still apply.
@@ -76,44 +66,56 @@ def _as_usage_error() -> Iterator[None]:
 
 class Controller:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config = config
-        self.session = RunSession(settings, config.hook, self._show_to_plugins)
-        self.console = Console(config, self.session)
-        config.add_cleanup(self.session.coordinator.writer.close)
-        self._runs_items = not any(config.getoption(name, False) for name in _DRY_RUN_OPTIONS)
+        self._config, self.coordinator = config, Coordinator(settings)
+        config.add_cleanup(self.coordinator.writer.store.close)
+        self.plan = RunPlan(settings, config.hook, self.coordinator)
+        # None until pytest has selected the items.
+        self.run: RunSession | None = None
+        self._is_dry = any(config.getoption(name, False) for name in _DRY_RUN_OPTIONS)
+        config.pluginmanager.register(Items(config, self.plan, self.coordinator, self.open))
+        if config.pluginmanager.has_plugin("dsession"):
+            from pytest_nm_eval.plugin.distribution import Distribution
+
+            config.pluginmanager.register(Distribution(config, self))
+
+    def pytest_report_header(self) -> list[str]:
+        return header(self.plan)
 
     def open(self, selection: Selection) -> None:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
-        if self.session.state:
+        if self.run:
             return
         with _as_usage_error():
-            temporary = compat.temporary_folder(self._config) if self._runs_items else None
-            self.console.opened(self.session.open(selection, temporary, self.console.packed))
-            if self._runs_items and self.session.gating:
-                self.session.gating.watch()
+            run = RunSession(self.plan, self.coordinator, selection)
+            self.console = Console(self._config, run)
+            if run.state.replays and not self._is_dry:
+                run.start(compat.temporary_folder(self._config), self.console.packed)
+        self.run = run
+        self._config.pluginmanager.register(self.console)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "call" and (scores := scores_in(report)):
-            self.session.take(self.session.names[report.nodeid], scores)
+        if self.run and (scores := scores_in(report)):
+            self._show_to_plugins(self.run.take(self.run.names[report.nodeid], scores))
 
     # First, so that the run has ended by the time the JSON report and the summary are written.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED and not session.shouldfail:
-            self.session.coordinator.halt("the run was interrupted")
-        if self.session.state and self._runs_items:
-            ending = self.session.end()
-            session.exitstatus = ending.exit_status(session.exitstatus, session.testsfailed)
+            self.coordinator.halt("the run was interrupted")
+        if self.run and not self._is_dry:
+            self._show_to_plugins(self.run.end())
+            session.exitstatus = self.run.exit_status(session.exitstatus, session.testsfailed)
         yield
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_json_modifyreport(self, json_report: dict[str, Any]) -> None:
-        if ending := self.session.ending:
-            gate = {"gate": ending.verdict.model_dump(mode="json")} if ending.verdict else {}
-            json_report["nm_eval"] = ending.report.to_json() | gate
+        if (run := self.run) and run.report:
+            gate = {"gate": run.verdict.model_dump(mode="json")} if run.verdict else {}
+            json_report["nm_eval"] = run.report.to_json() | gate
 
-    def _show_to_plugins(self, result: Result) -> None:
-        try:
-            self._config.hook.pytest_nm_eval_result(result=ledger_line(result))
-        except Exception as error:  # a watcher must not end the reviews in flight
-            self.console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")
+    def _show_to_plugins(self, results: Iterable[Result]) -> None:
+        for result in results:
+            try:
+                self._config.hook.pytest_nm_eval_result(result=ledger_line(result))
+            except Exception as error:  # a watcher must not end the reviews in flight
+                self.console.warn(f"a plugin's pytest_nm_eval_result failed: {error!r}")

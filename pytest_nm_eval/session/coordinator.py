@@ -4,7 +4,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +12,7 @@ from pytest_nm_eval.execution.replay import Try, name_of
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run, Transcript
+from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.session.budget import Budget
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.resuming import RunState
@@ -46,25 +45,22 @@ class Coordinator:
         self.writer, self.budget = ResultWriter(options.store, options.ledger), Budget(options)
         self._lock = threading.Lock()
         self._halted: str | None = None
-        # By candidate, when its vendor will take a request again.
+        # By candidate: when its vendor will take a request again, and the error that stopped it.
         self._retry_at: dict[str, float] = {}
-        self.reviews: dict[str, Review] = {}
-        # The calls that judges were paid for.
-        self.charges: list[ModelCall] = []
+        self.stopped: dict[str, str] = {}
         self.refused_a_judge = False
         # The judge's verdicts from the baseline file, which is untrusted, so they are never stored.
         self.baseline_verdicts: dict[str, bool] = {}
-        # The error that stopped a candidate, by its name.
-        self.stopped: dict[str, str] = {}
 
     def open(self, state: RunState) -> None:
         """Called once, before the first review."""
-        self._state, self._breaker = state, CircuitBreaker(state.earlier)
-        self.reviews = {name_of(review): review for review in state.earlier}
-        self.charges = list(state.charges)
-        paid: list[Review | ModelCall] = [*state.earlier, *state.charges]
-        for each in paid:
-            self.budget.spend(each)
+        self._state, self._breaker = state, CircuitBreaker(state.reviews.values())
+        self.budget.spend(*state.reviews.values(), *state.charges)
+        # Warn now of the agents that are known to report nothing that a limit could count.
+        for name, replays in state.by_candidate.items():
+            agent, has_prices = replays[0].ready.agent, self.budget.prices is not None
+            has_cost = agent.reports_cost or (agent.reports_tokens and has_prices)
+            self.budget.check_reporting(name, agent.reports_tokens, has_cost)
 
     @property
     def refusal(self) -> str | None:
@@ -79,12 +75,11 @@ class Coordinator:
     def begin(self, name: str) -> Permit:
         """What to do about the review of this name."""
         with self._lock:
-            earlier = self.reviews.get(name)
+            earlier, candidate = self._state.reviews.get(name), self._state.replays[name].ready.name
             if earlier and not earlier.failed:
                 return Permit(reuse=earlier)
             if stored := self._state.readable.pop(name, None):
                 return Permit(stored=stored)
-            candidate = self._state.replays[name].ready.name
             if reason := f"{candidate} was stopped" if candidate in self.stopped else self.refusal:
                 return Permit(refusal=reason)
             return Permit(wait=max(0, self._retry_at.get(candidate, 0) - time.monotonic()))
@@ -103,17 +98,20 @@ class Coordinator:
                 self.stopped.setdefault(candidate, reason)
             until = time.monotonic() + made.wait
             self._retry_at[candidate] = max(until, self._retry_at.get(candidate, 0))
-            if failed := self.reviews.get(name_of(review)):
+            if failed := self._state.reviews.get(name_of(review)):
                 review = review.replacing(failed)
             self.writer.add_review(review, made.transcript)
-            self.reviews[name_of(review)] = review
+            self._state.reviews[name_of(review)] = review
             return review
 
+    # A judge calls the four methods below, for its budget and its cache.
+
     def charge(self, call: ModelCall) -> None:
+        call = call.model_copy(update={"run_id": self._state.run.id})
         with self._lock:
             self.budget.spend(call)
-            self.charges.append(call.model_copy(update={"run_id": self._state.run.id}))
-            self.writer.in_store(lambda store: store.add_charge(self.charges[-1]))
+            self._state.charges.append(call)
+            self.writer.in_store(lambda store: store.add_charge(call))
 
     def why_not_ask(self) -> str | None:
         reason = self.budget.exhausted
@@ -145,13 +143,12 @@ class CircuitBreaker:
         if review.command_fingerprint or is_retried or (name_of(review), error) in self._known:
             return None
         last, cases = self._streaks.pop(review.candidate, (error, set()))
-        if not made.agent_gave_up:
-            return None
-        cases = {*(cases if last == error else ()), review.case_id}
-        self._streaks[review.candidate] = error, cases
-        if len(cases) < _BREAKER_CASES:
-            return None
-        return f"its reviews of {_BREAKER_CASES} cases in a row failed alike: {review.error}"
+        if made.agent_gave_up:
+            cases = {*(cases if last == error else ()), review.case_id}
+            self._streaks[review.candidate] = error, cases
+            if len(cases) >= _BREAKER_CASES:
+                return f"its reviews of {len(cases)} cases in a row failed alike: {review.error}"
+        return None
 
 
 def _signature(review: Review) -> str:
@@ -159,69 +156,57 @@ def _signature(review: Review) -> str:
 
 
 class ResultWriter:
-    """Writes the store and the ledger. Once the run is open, failures only go to `errors`."""
+    """Writes the store and the ledger. Once the run is open, a failure never raises."""
 
     def __init__(self, store: Path, ledger: Path | None) -> None:
-        self._folder, self._ledger = store, ledger
+        self.store, self._ledger = Store(store), ledger
+        # Every result so far, in case the ledger is removed and must be written again.
+        self._results: list[Result] = []
+        # The review id and grader of each ledger line whose score is final, from before resuming.
         self._in_ledger: set[tuple[str, int | str]] = set()
-        self._ledger_was_removed = False
         self.store_failed = False
+        # What could not be written, and what was repaired. Each is an ordered set of messages.
         self.errors: dict[str, None] = {}
-        # Problems that were repaired.
-        self.notes: dict[str, None] = {}
+        self.repairs: dict[str, None] = {}
 
-    @cached_property
-    def store(self) -> Store:
-        return Store(self._folder)
-
-    def open(self, run: Run, reviews: Sequence[Review]) -> None:
-        """Begin or resume a run with the reviews it already has. Raises NmEvalError."""
+    def open(self, state: RunState) -> None:
+        """Begin or resume a run with the reviews that it already has. Raises NmEvalError."""
         if self._ledger:
             append_to_ledger(self._ledger, [])
-            self._in_ledger = _keys_in(self._ledger) if reviews else set()
-        self.store.hold(run.id)
-        self.store.add_run(run)
-        self.store.add_reviews(reviews)
+            lines = read_ledgers([self._ledger]).results if state.reviews else ()
+            self._in_ledger = {_key(line) for line in lines if not lacks_score(line)}
+        self.store.hold(state.run.id)
+        self.store.add_run(state.run)
+        self.store.add_reviews(state.reviews.values())
+        if state.finishes_run and state.takes_all_its_reviews:
+            self.store.close_run(state.finishes_run)
 
-    def add_review(self, review: Review, transcript: Transcript | None = None) -> None:
+    def add_review(self, review: Review, transcript: Transcript | None) -> None:
         self.in_store(lambda store: store.add_reviews([review]))
-        if not self.store_failed:
-            if transcript:
-                self.in_store(lambda store: store.add_transcript(review, transcript))
-            return
-        try:
-            path = rescue(review, self._folder)
-            error = f"the reviews that the store lacks are in {path}; the next run imports it"
-        except NmEvalError as cause:
-            error = f"a review could not be kept anywhere: {cause}"
-        self.errors[error] = None
+        if self.store_failed:
+            try:
+                path = rescue(review, self.store.folder)
+                error = f"the reviews that the store lacks are in {path}; the next run imports it"
+            except NmEvalError as cause:
+                error = f"a review could not be kept anywhere: {cause}"
+            self.errors[error] = None
+        elif transcript:
+            self.in_store(lambda store: store.add_transcript(review, transcript))
 
     def add_results(self, results: Sequence[Result]) -> None:
+        """Also restores a store or a ledger that was removed."""
         self.in_store(lambda store: store.add_scores(results))
-        if self._ledger and not self._ledger.exists():
-            self._in_ledger, self._ledger_was_removed = set(), True
-        self._append(results)
-
-    def finish(self, run: Run, results: Sequence[Result], *, is_whole: bool) -> None:
-        """Restore a removed store or ledger, and close the run if nothing is left to do."""
-        if self._ledger and (self._ledger_was_removed or not self._ledger.exists()):
-            self.notes[f"{self._ledger} was removed during the run; it has this run again"] = None
-            self._in_ledger = _keys_in(self._ledger) if self._ledger.exists() else set()
-            self._append(results)
-        closes = is_whole and not self.errors
-        self.in_store(lambda store: store.close_run(run.id) if closes else None)
-
-    def close(self) -> None:
-        if "store" in vars(self):
-            self.store.close()
-
-    def _append(self, results: Iterable[Result]) -> None:
-        if self._ledger:
-            try:
-                new = [result for result in results if _line_key(result) not in self._in_ledger]
-                append_to_ledger(self._ledger, new)
-            except NmEvalError as error:
-                self.errors[f"the ledger is incomplete: {error}; resuming completes it"] = None
+        if not self._ledger:
+            return
+        self._results += results
+        new = [result for result in results if _key(result) not in self._in_ledger]
+        if not self._ledger.exists():
+            self.repairs[f"{self._ledger} was removed during the run; it has this run again"] = None
+            new, self._in_ledger = self._results, set()
+        try:
+            append_to_ledger(self._ledger, new)
+        except NmEvalError as error:
+            self.errors[f"the ledger is incomplete: {error}; resuming completes it"] = None
 
     def in_store(self, use: Callable[[Store], _Value]) -> _Value | None:
         """What `use` returns, or None once the store has failed."""
@@ -230,19 +215,17 @@ class ResultWriter:
         try:
             value = use(self.store)
             if self.store.restore():
-                self.notes[f"{self._folder} was removed during the run, and is put back"] = None
+                self.repairs["the store was removed during the run, and is put back"] = None
         except NmEvalError as error:
-            self.store_failed = True
-            self.errors[str(error)] = None
+            self.store_failed, self.errors[str(error)] = True, None
             return None
         return value
 
 
-def _keys_in(ledger: Path) -> set[tuple[str, int | str]]:
-    """The review id and grader of each line whose score is final, and so is not written again."""
-    results = read_ledgers([ledger]).results
-    return {_line_key(r) for r in results if not (r.score.ungraded or r.score.judge_error)}
+def lacks_score(result: Result) -> bool:
+    """Whether a grader or a judge failed on the review, so that resuming asks again."""
+    return bool(result.score.ungraded or result.score.judge_error)
 
 
-def _line_key(result: Result) -> tuple[str, int | str]:
+def _key(result: Result) -> tuple[str, int | str]:
     return result.review.review_id, result.score.grader_version

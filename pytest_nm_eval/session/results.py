@@ -44,7 +44,7 @@ from pytest_nm_eval.report.summary import summary_blocks, trials_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.corpus import cases_of_set
-from pytest_nm_eval.session.ending import read_gate
+from pytest_nm_eval.session.run import read_gate
 from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.session.workspace import StoredResults, Workspace
 from pytest_nm_eval.store.current import under_grader

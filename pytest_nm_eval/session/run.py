@@ -1,21 +1,27 @@
 """One run, from the plugin to the review.
 
-1. The plugin makes a `RunSession`. Its `Plan` lists the reviews, and pytest gets an item for each.
-2. After collection, `RunSession.open` finds the reviews to reuse and checks the baseline.
+1. The plugin makes a `RunPlan`, and gives pytest an item for each of its reviews.
+2. After collection, a `RunSession` finds the reviews to reuse and checks the baseline.
 3. Each item calls `ReviewRunner.run`, perhaps in an xdist worker. That asks the `Coordinator` for a
    permit, makes the review, has the coordinator store it, and grades it.
 4. The item's report carries its scores to `RunSession.take`.
-5. `RunSession.end` gives the figures and the gate's verdict.
+5. `RunSession.end` works out the figures and the gate's verdict.
 """
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.gate.baseline import CurrentCase
+from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
+from pytest_nm_eval.analysis.gate.verdict import GateVerdict, parse_floors
+from pytest_nm_eval.analysis.summary import Report, summarize
+from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.corpus.verdicts import read_sample
@@ -24,20 +30,22 @@ from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.layers import prepare
 from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer, Try
 from pytest_nm_eval.execution.worktree import Worktrees, clear_leftovers
+from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score
-from pytest_nm_eval.session import resuming
-from pytest_nm_eval.session.coordinator import Coordinator, Permit
-from pytest_nm_eval.session.ending import Gating, RunEnding
-from pytest_nm_eval.session.plan import Plan
-from pytest_nm_eval.session.resuming import RunState, Selection
-from pytest_nm_eval.session.settings import Settings
-from pytest_nm_eval.store.sqlite import Store, import_rescued
+from pytest_nm_eval.session.coordinator import Coordinator, Permit, lacks_score
+from pytest_nm_eval.session.options import Options
+from pytest_nm_eval.session.resuming import RunState, Selection, mention_unfinished, resume
+from pytest_nm_eval.session.run_plan import RunPlan
+from pytest_nm_eval.store.ledger import read_ledgers
+from pytest_nm_eval.store.sqlite import import_rescued
 from pytest_nm_eval.text import counted
 
+# The exit statuses of pytest that a run may change.
+_OK, _FAILED, _CUT_SHORT, _NOTHING_GRADED = 0, 1, 2, 5
 # How often a waiting worker asks whether the run still wants its review.
 _LONGEST_SLEEP_SECONDS = 5
 
@@ -45,121 +53,200 @@ _LONGEST_SLEEP_SECONDS = 5
 class RunSession:
     """The whole run, in the one process that stores and judges its results."""
 
-    def __init__(self, settings: Settings, hooks: Any, watch: Callable[[Result], None]) -> None:
-        """`watch` is given each result once it is stored."""
-        self.coordinator = Coordinator(settings)
-        self.plan = Plan(settings, hooks, self.coordinator)
-        self._writer, self._watch = self.coordinator.writer, watch
+    def __init__(self, plan: RunPlan, coordinator: Coordinator, selection: Selection) -> None:
+        """Look at the run, without starting it. Raises NmEvalError."""
+        self.plan, self.coordinator, self._writer = plan, coordinator, coordinator.writer
+        settings, self.state = plan.settings, RunState(plan, selection)
         # Each review's name by its item's id, which other pytest plugins may have changed.
-        self.names: dict[str, str] = {}
-        self.state: RunState | None = None
-        self.store: Store | None = None
-        self.gating: Gating | None = None
-        self.ending: RunEnding | None = None
-        # What the summary and the HTML page both need for their figures.
-        self._figures: dict[str, Any] = {
-            "prices": self.coordinator.budget.prices,
-            "sample": read_sample(Corpus(settings.corpus)),
-            "max_noise": settings.max_noise,
-        }
-        # By the review's name, its result under each grader.
-        self._results: dict[str, list[Result]] = {}
-
-    def open(
-        self, selection: Selection, temporary: Path | None, packed: Callable[[int, int], None]
-    ) -> RunState:
-        """Start the run or, without a folder for worktrees, only look at it. Raises NmEvalError."""
-        settings, state = self.plan.settings, RunState(self.plan, selection)
         self.names = selection.items
-        state.notes += self.plan.notes()
-        is_retry = len(state.due) < len(selection.chosen)
+        self.notes = list(plan.notes())
+        # By the review's name, its result under each grader. The first decides outcomes.
+        self.results: dict[str, list[Result]] = {}
+        # Known once the run has ended.
+        self.report: Report | None = None
+        self.verdict: GateVerdict | None = None
+        self.html: Path | None = None
+        self._early_stop: EarlyStop | None = None
+        self._stopped_early = False
+        self._sample = read_sample(Corpus(settings.corpus))
+
+        store = self._writer.store
+        # Runs that died may have left reviews outside the store, and worktrees.
+        import_rescued(store)
+        for run in store.unfinished_runs():
+            if run.scratch and not store.is_live(run.id):
+                clear_leftovers(Path(run.scratch))
+        is_retry = len(selection.items) < len(selection.chosen)
         if is_retry:
-            planned = counted(len(state.replays), "review")
-            state.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
-        if Store.exists(settings.store):
-            self.store = store = self._writer.store
-            if temporary and state.replays:
-                _clean_up(store)
-            if settings.resume or is_retry:
-                resuming.resume(state, store)
-            else:
-                resuming.mention_unfinished(state, store)
-        elif settings.resume:
-            state.notes.append(resuming.NOTHING_TO_RESUME)
-        if settings.gated:
-            self.gating = Gating(self.plan, state, self.coordinator)
-        if temporary and state.replays:
-            prepare(list({each.case.id: each.case for each in state.to_make()}.values()), packed)
-            self._begin(state, temporary)
-        self.coordinator.open(state)
-        self.state = state
-        return state
+            planned = counted(len(self.state.replays), "review")
+            self.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
+        if settings.resume or is_retry:
+            self.notes += resume(self.state, store)
+        else:
+            self.notes += mention_unfinished(self.state, store)
+        due = set(self.names.values())
+        self.to_make = [replay for replay in self.state.missing() if replay.name in due]
+        coordinator.open(self.state)
+        self._gate = self._checked_gate() if settings.gated else None
 
-    def take(self, name: str, scores: Sequence[Score]) -> None:
-        """Keep the scores that an item gave to its review."""
-        case = self.plan.replays[name].case
-        review, view = self.plan.with_echo(self.coordinator.reviews[name]), self.plan.view(case)
-        self._keep(name, [Result(review, case.gold, score, view) for score in scores])
-        if self.gating:
-            self.gating.observe(self._results[name][0])
-
-    def end(self) -> RunEnding:
-        """Grade the reviews that no item reported, judge the run, and write the HTML page."""
-        state, coordinator = self.state, self.coordinator
-        assert state
-        for name, review in list(coordinator.reviews.items()):
-            known = self._results.get(name)
-            if not known or known[0].review.review_id != review.review_id:
-                self._keep(name, self.plan.graded(review, free=True))
-        deciding = {name: self._results[name][0] for name in state.replays if name in self._results}
-        results = [result for name in deciding for result in self._results[name]]
-        verdict = self.gating.judge(list(deciding.values())) if self.gating else None
-        report = summarize(results, calls=coordinator.charges, **self._figures)
-        ending = RunEnding(state, coordinator, deciding, report, verdict)
-        if path := self.plan.settings.html:
-            self._write_html(path, results, ending)
-        if state.replays:
-            self._writer.finish(state.run, results, is_whole=ending.is_whole)
-        self.ending = ending
-        return ending
-
-    def _begin(self, state: RunState, temporary: Path) -> None:
-        settings, store = self.plan.settings, self._writer.store
+    def start(self, temporary: Path, packed: Callable[[int, int], None]) -> None:
+        """Get ready for the first review. `temporary` is for worktrees. Raises NmEvalError."""
+        settings, state = self.plan.settings, self.state
+        prepare(list({replay.case.id: replay.case for replay in self.to_make}.values()), packed)
         baseline = os.path.relpath(settings.baseline, settings.store) if settings.baseline else ""
-        places = {
-            "corpus": store.relative(Corpus(settings.corpus)),
-            "baseline": baseline,
-            "scratch": str(temporary / settings.worktree_prefix),
-        }
-        state.run = state.run.model_copy(update=places)
-        self._writer.open(state.run, state.earlier)
-        if state.finishes_run and state.takes_all_its_reviews:
-            store.close_run(state.finishes_run)
+        corpus = self._writer.store.relative(Corpus(settings.corpus))
+        places = {"corpus": corpus, "scratch": str(temporary / settings.worktree_prefix)}
+        state.run = state.run.model_copy(update={**places, "baseline": baseline})
+        self._writer.open(state)
+        if self._gate and settings.stop_early and not self.coordinator.refusal:
+            # This scores the baseline, for which a judge is paid.
+            grader, cases, reused = self.plan.graders[0], self._cases(), state.reviews.values()
+            self._early_stop = EarlyStop(self._gate, grader, cases, settings.repeats, reused)
 
-    def _keep(self, name: str, results: list[Result]) -> None:
-        self._results[name] = results
+    def take(self, name: str, scores: Sequence[Score]) -> list[Result]:
+        """Store the scores that an item gave to its review."""
+        review = self.plan.with_echo(self.state.reviews[name])
+        view = self.plan.view(review.case_id)
+        results = self.results[name] = [Result(review, view.case.gold, s, view) for s in scores]
         self._writer.add_results(results)
-        for result in results:
-            self._watch(result)
+        if self._early_stop and (reason := self._early_stop.observe(results[0])):
+            self._stopped_early = True
+            self.coordinator.halt(f"the gate has surely failed: {reason}")
+        return results
 
-    def _write_html(self, path: Path, results: list[Result], ending: RunEnding) -> None:
+    def end(self) -> list[Result]:
+        """Judge the run and write its page. Returns the results that no item had reported."""
+        state, settings, late = self.state, self.plan.settings, list[Result]()
+        for name, review in list(state.reviews.items()):
+            known = self.results.get(name)
+            if not known or known[0].review.review_id != review.review_id:
+                self.results[name] = self.plan.graded(review, free=True)
+                late += self.results[name]
+        if state.replays:
+            self._writer.add_results(late)
+        # In the plan's order, so that the report is the same with any number of workers.
+        self.results = {name: self.results[name] for name in state.replays if name in self.results}
+        self.verdict = self._judge(self._gate) if self._gate else None
+        results = [result for own in self.results.values() for result in own]
+        prices = self.coordinator.budget.prices
+        figures: Any = {"prices": prices, "sample": self._sample, "max_noise": settings.max_noise}
+        self.report = summarize(results, calls=state.charges, **figures)
+        if settings.html:
+            self._write_html(settings.html, results, figures)
+        if state.replays and self.is_whole:
+            self._writer.in_store(lambda store: store.close_run(state.run.id))
+        return late
+
+    @property
+    def deciding(self) -> list[Result]:
+        return [results[0] for results in self.results.values()]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether resuming would have nothing to do."""
+        return not (self.shortfalls() or any(result.review.failed for result in self.deciding))
+
+    def shortfalls(self) -> list[str]:
+        """What the run lacks and why, a sentence each."""
+        stopped, refusal = self.coordinator.stopped, self.coordinator.refusal
+        lines = [f"{name} was stopped: {error}" for name, error in stopped.items()]
+        why, replays = f": {refusal}" if refusal else "", self.state.replays.values()
+        if not_run := Counter(r.ready.name for r in replays if r.name not in self.results):
+            each = ", ".join(f"{count:,} of {name}" for name, count in not_run.items())
+            whose = f" ({each})" if len(self.state.by_candidate) > 1 else ""
+            lines.append(f"{counted(not_run.total(), 'review')} not run{whose}{why}")
+        if ungraded := sum(map(lacks_score, self.deciding)):
+            why = why if self.coordinator.refused_a_judge else ""
+            lines.append(f"{counted(ungraded, 'review')} not fully graded{why}")
+        return [*lines, *self._writer.errors]
+
+    def exit_status(self, status: int, failed_items: int) -> int:
+        """The run's exit status, given the one that pytest arrived at."""
+        if status not in (_OK, _FAILED, _CUT_SHORT, _NOTHING_GRADED):
+            return status
+        results = self.deciding
+        if self.verdict and not self.verdict.passed:
+            return _FAILED
+        # If nothing was reviewed, the failures are collection errors of ordinary tests.
+        if failed_items and (results or status == _FAILED):
+            return _FAILED
+        if (
+            any(replay.name not in self.results for replay in self.to_make)
+            or (self.coordinator.refused_a_judge and any(map(lacks_score, results)))
+            or self._writer.errors
+            or any(result.review.failed for result in results)
+            or status == _CUT_SHORT
+        ):
+            return _CUT_SHORT
+        # A passed gate is enough, even if every item is pending, as the baseline's may be too.
+        if self.verdict:
+            return _OK
+        if any(result.score.judge_error for result in results):
+            return _FAILED
+        is_graded = any(r.outcome != "pending" or r.score.open_pairs for r in results)
+        return _OK if is_graded else _NOTHING_GRADED
+
+    def _checked_gate(self) -> Gate:
+        """Raises NmEvalError if the baseline cannot judge the selected reviews."""
+        plan, state = self.plan, self.state
+        gate, notes = read_gate(plan.settings)
+        if plan.grader_choice.judges:
+            # Reuse the baseline's judge verdicts, so a finding is judged alike on both sides.
+            for result in gate.baseline or ():
+                self.coordinator.baseline_verdicts.update(verdicts_of(result))
+        cases, grader, reused = self._cases(), plan.free(plan.graders[0]), state.reviews
+        self.notes += notes + gate.check_plan(
+            cases, grader, reused.values(), repeats=plan.settings.repeats, subset=state.run.subset
+        )
+        return gate
+
+    def _cases(self) -> PlannedCases:
+        """Each candidate's cases, as they are now."""
+        briefs = self.plan.briefs
+        now = {
+            c.id: CurrentCase(c.gold, c.code_fingerprint, briefs[c.id].fingerprint, GitCaseView(c))
+            for c in self.plan.cases.values()
+        }
+        candidates = self.state.by_candidate.items()
+        return {name: {r.case.id: now[r.case.id] for r in own} for name, own in candidates}
+
+    def _judge(self, gate: Gate) -> GateVerdict:
+        run, cut_short = self.state.run, len(self.results) < len(self.state.replays)
+        # A run cut short fails whatever a judge would say of the baseline, so none is paid.
+        grader = self.plan.free(self.plan.graders[0]) if cut_short else self.plan.graders[0]
+        # Add candidates that have no recorded review at all, so that they fail and do not vanish.
+        planned = dict.fromkeys(self.state.unrecorded, 0) | run.planned
+        early = self._stopped_early and cut_short
+        return gate.judge(self.deciding, grader, planned, stopped_early=early, subset=run.subset)
+
+    def _write_html(self, path: Path, results: list[Result], figures: dict[str, Any]) -> None:
         from pytest_nm_eval.report.html import write_html
 
-        cases = {case.id: case for case in self.plan.cases}
         try:
             write_html(
                 path,
                 results,
-                lambda review: cases.get(review.case_id),
-                gate=ending.verdict,
-                notes=ending.shortfalls(),
+                lambda review: self.plan.cases.get(review.case_id),
+                gate=self.verdict,
+                notes=self.shortfalls(),
                 find_transcript=lambda r: self._writer.in_store(lambda store: store.transcript(r)),
-                **self._figures,
+                **figures,
             )
+            self.html = path
         except NmEvalError as error:
             self._writer.errors[f"the HTML report was not written: {error}"] = None
-        else:
-            ending.html = path
+
+
+def read_gate(options: Options) -> tuple[Gate, list[str]]:
+    """The gate that the options set, with notes on its baseline's file."""
+    ledger = read_ledgers([options.baseline]) if options.baseline else None
+    gate = Gate(
+        baseline=ledger.results if ledger else None,
+        max_drop=options.max_drop,
+        floors=parse_floors(options.fail_under),
+        max_noise=options.max_noise,
+    )
+    return gate, ledger.notes if ledger else []
 
 
 class NotRunError(Exception):
@@ -169,15 +256,10 @@ class NotRunError(Exception):
 class ReviewRunner:
     """Gets a review from an earlier run or from a reviewer, in the process that runs the items."""
 
-    def __init__(self, plan: Plan, coordinator: Coordinator, temporary: Path) -> None:
+    def __init__(self, plan: RunPlan, coordinator: Coordinator, temporary: Path) -> None:
         self._plan, self._coordinator = plan, coordinator
-        settings = plan.settings
-        self._corpus = Corpus(settings.corpus)
-        worktrees = Worktrees(temporary / settings.worktree_prefix)
-        self._replayer = Replayer(worktrees, plan.with_echo, settings.transcripts == "on")
-
-    def close(self) -> None:
-        self._replayer.worktrees.close()
+        self.worktrees = Worktrees(temporary / plan.settings.worktree_prefix)
+        self._replayer = Replayer(self.worktrees, plan.with_echo, plan.settings.transcripts == "on")
 
     def run(self, replay: Replay) -> tuple[list[Result], Path | None]:
         """The last try's result under each grader, and the worktree if a failure left one."""
@@ -225,7 +307,7 @@ class ReviewRunner:
         if not case.is_written:
             return None
         with suppress(NmEvalError):
-            now = read_case(self._corpus, case.folder, as_unlabeled=True)
+            now = read_case(Corpus(self._plan.settings.corpus), case.folder, as_unlabeled=True)
             if now.code_fingerprint == case.code_fingerprint:
                 return None
         return f"the case {case.id} has changed during the run"
@@ -233,11 +315,3 @@ class ReviewRunner:
     def _halt(self, reason: str) -> NoReturn:
         self._coordinator.halt(reason)
         raise NotRunError(f"not run: {reason}")
-
-
-def _clean_up(store: Store) -> None:
-    """Import the rescued reviews of runs that died, and remove their worktrees."""
-    import_rescued(store)
-    for run in store.unfinished_runs():
-        if run.scratch and not store.is_live(run.id):
-            clear_leftovers(Path(run.scratch))

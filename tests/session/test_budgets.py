@@ -12,7 +12,7 @@ def test_a_spent_budget_starts_nothing_and_the_run_resumes(project, budget):
     assert project.run(budget, "--nm-eval-resume", models="ab").ret == 2
     assert len(project.calls()) == 8
     result = project.run("--nm-eval-resume", models="ab")
-    assert "4 reviews to make by 2 candidates; from history, likely $0.40" in words(result)
+    assert "4 reviews to make by 2 candidates; likely $0.40" in words(result)
     assert (result.ret, len(project.calls())) == (0, 12)
     assert [row["replays"] for row in project.rows()] == [6, 6]
 

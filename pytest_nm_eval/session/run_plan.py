@@ -1,7 +1,8 @@
-"""A run's plan: its reviews and its graders, with all checked that can be without spending."""
+"""The reviews and graders of a run, with everything checked that can be without spending."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -15,8 +16,9 @@ from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import sets_of
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.execution.replay import ReadyCandidate, Replay, name_of
+from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
 from pytest_nm_eval.grading.grader import Grader, grade_review, with_echo
+from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.gold import labels_fingerprint
@@ -29,7 +31,7 @@ from pytest_nm_eval.session.settings import Settings
 from pytest_nm_eval.text import counted
 
 
-class Plan:
+class RunPlan:
     """Every review that the settings call for, before pytest's `-k` and the like select some."""
 
     def __init__(self, settings: Settings, hooks: Any, records: JudgeRecords) -> None:
@@ -42,26 +44,33 @@ class Plan:
         # Workers get these settings, so they use the same judge without reading the store.
         self.settings = settings.model_copy(update={"grader": choice.names, "judge": None})
         corpus = Corpus(settings.corpus, settings.repo)
-        chosen, whole = _read(corpus, settings.names)
+        named = [name.partition("[")[0] for name in settings.names or ()]
+        chosen, whole = _read_cases(corpus, named)
         for candidate in settings.candidates:
             check_is_recorded(candidate, whole)
         members = sets_of(chosen, diversified_ids(corpus, whole))
-        named = {name.partition("[")[0] for name in settings.names or ()}
-        self._rejected = {c.id for c in members[settings.cases] if is_rejected(c)} - named
-        self.cases = [case for case in members[settings.cases] if case.id not in self._rejected]
         # The ids of each set's cases.
         self.sets = {name: {case.id for case in own} for name, own in members.items()}
-        self.replays = _replays(self.cases, self.candidates, settings)
-        self._last_view: GitCaseView | None = None
+        self.cases = {c.id: c for c in members[settings.cases] if named or not is_rejected(c)}
+        self.briefs = {case.id: read_brief(case) for case in self.cases.values()}
+        self.replays = self._replays()
+        # A case's diff and files, by its id. One is cached, as a case's reviews are adjacent.
+        self.view = lru_cache(1)(lambda case_id: GitCaseView(self.cases[case_id]))
 
     def notes(self) -> Iterator[str]:
         """What the user should know of the plan before it runs."""
-        if self._rejected:
-            yield f"left out {counted(len(self._rejected), 'case')} with every proposal rejected"
+        yield from (*self.grader_choice.notes, *self.registry.warnings)
+        cases = list(self.cases.values())
+        if rejected := len(self.sets[self.settings.cases]) - len(cases):
+            yield f"left out {counted(rejected, 'case')} with every proposal rejected"
         linters = [ready.name for ready in self.candidates if isinstance(ready.agent, Ruff)]
-        scored = [case for case in self.cases if case.gold] or self.cases
+        scored = [case for case in cases if case.gold] or cases
         if linters and scored and not any(case.changes_python for case in scored):
             yield f"{linters[0]} will find nothing: it reads only Python, and these cases have none"
+        for case in cases:
+            for gold in filter(has_only_version_causes, case.gold):
+                label = f"{case.id}: gold {gold.id or gold.place}"
+                yield f"warning: {label} has only version words as cause_words, which never match"
 
     def free(self, grader: Grader) -> Grader:
         """The grader at no cost: a judge answers from its cache alone."""
@@ -69,50 +78,53 @@ class Plan:
 
     def graded(self, review: Review, *, free: bool = False) -> list[Result]:
         """The review under each grader. With `free`, no judge is paid."""
-        case = self.replays[name_of(review)].case
+        view = self.view(review.case_id)
         graders = map(self.free, self.graders) if free else self.graders
-        return [grade_review(review, case.gold, grader, self.view(case)) for grader in graders]
+        return [grade_review(review, view.case.gold, grader, view) for grader in graders]
 
     def with_echo(self, review: Review) -> Review:
-        return with_echo(review, self.view(self.replays[name_of(review)].case))
-
-    def view(self, case: Case) -> GitCaseView:
-        """The case's diff and files. The last view is cached, as a case's reviews are adjacent."""
-        if not self._last_view or self._last_view.case is not case:
-            self._last_view = GitCaseView(case)
-        return self._last_view
+        return with_echo(review, self.view(review.case_id))
 
     def fingerprints(self) -> dict[str, str]:
         """What a worker must have in common with the controller, each under a name to show."""
         shared = {
-            "the release of pytest-nm-eval": version("pytest-nm-eval"),
-            "the graders": fingerprint(*(str(grader.version) for grader in self.graders)),
-            "the corpus's holdout": fingerprint(*sorted(self.sets["diversified"])),
+            f"the command of {each.name}": each.command_fingerprint for each in self.candidates
         }
-        commands = {f"the command of {e.name}": e.command_fingerprint for e in self.candidates}
-        briefs = {replay.case.id: replay.brief for replay in self.replays.values()}
-        cases = {
-            f"the corpus's case {case.id}": fingerprint(
+        for case in self.cases.values():
+            shared[f"the corpus's case {case.id}"] = fingerprint(
                 case.code_fingerprint,
-                briefs[case.id].fingerprint,
+                self.briefs[case.id].fingerprint,
                 labels_fingerprint(case.gold),
                 *(name + one.model_dump_json() for name, one in sorted(case.recordings.items())),
             )
-            for case in self.cases
-            if case.id in briefs
-        }
-        return cases | commands | shared
+        shared["the corpus's holdout"] = fingerprint(*sorted(self.sets["diversified"]))
+        shared["the graders"] = fingerprint(*(str(grader.version) for grader in self.graders))
+        return shared | {"the release of pytest-nm-eval": version("pytest-nm-eval")}
+
+    def _replays(self) -> dict[str, Replay]:
+        """By name. The candidates take turns, so a run cut short has the same cases for each."""
+        ordered = [
+            Replay(case, self.briefs[case.id], ready, repeat)
+            for case in self.cases.values()
+            for repeat in range(1, self.settings.repeats + 1)
+            for ready in self.candidates
+        ]
+        if self.settings.stop_early:
+            ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
+        replays, wanted = {each.name: each for each in ordered}, set(self.settings.names or ())
+        if unknown := [name for name in wanted if "[" in name and name not in replays]:
+            raise NmEvalError(f"the plan has no item {unknown[0]}; `--collect-only -q` lists them")
+        return {n: r for n, r in replays.items() if not wanted or wanted & {n, r.case.id}}
 
 
 def is_rejected(case: Case) -> bool:
-    """Whether a person has found nothing in it to look for."""
+    """Whether the case has no label, and a person has rejected every label proposed for it."""
     proposals = () if case.gold else read_proposals(case.folder)
     return bool(proposals) and all(proposal.rejected for proposal in proposals)
 
 
 def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:
-    agent = registry.agent(candidate.agent)
-    setup = settings.setups.get(candidate.name)
+    agent, setup = registry.agent(candidate.agent), settings.setups.get(candidate.name)
     check_setup(agent, candidate, setup)
     return ReadyCandidate(
         agent,
@@ -128,37 +140,14 @@ def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> Read
     )
 
 
-def _read(corpus: Corpus, names: Sequence[str] | None) -> tuple[list[Case], list[Case]]:
-    """The cases that are named, and all that can be read: the holdout is drawn from those."""
-    if names is None:
-        cases = read_cases(corpus)
-        return cases, cases
-    folders = {folder.name: folder for folder in corpus.case_folders()}
-    ids = dict.fromkeys(name.partition("[")[0] for name in names)
-    for case_id in ids:
-        if case_id not in folders:
-            raise NmEvalError(f"{corpus.root} has no case {case_id!r}")
-    chosen = read_cases(corpus, map(folders.pop, ids))
+def _read_cases(corpus: Corpus, ids: Sequence[str]) -> tuple[list[Case], list[Case]]:
+    """The cases with these ids (default: all), and all readable ones, which the holdout needs."""
+    others = {folder.name: folder for folder in corpus.case_folders()}
+    if unknown := [case_id for case_id in ids if case_id not in others]:
+        raise NmEvalError(f"{corpus.root} has no case {unknown[0]!r}")
+    chosen = read_cases(corpus, [others.pop(case_id) for case_id in dict.fromkeys(ids or others)])
     whole = list(chosen)
-    for folder in folders.values():
+    for folder in others.values():
         with suppress(NmEvalError):
             whole.append(read_case(corpus, folder))
     return chosen, whole
-
-
-def _replays(
-    cases: Iterable[Case], candidates: Sequence[ReadyCandidate], settings: Settings
-) -> dict[str, Replay]:
-    """By name. The candidates take turns, so that a run cut short has the same cases for each."""
-    ordered: list[Replay] = []
-    for case in cases:
-        brief = read_brief(case)
-        for repeat in range(1, settings.repeats + 1):
-            ordered += (Replay(case, brief, ready, repeat) for ready in candidates)
-    if settings.stop_early:
-        ordered.sort(key=lambda replay: replay_order(replay.case.id, replay.repeat))
-    replays, wanted = {replay.name: replay for replay in ordered}, set(settings.names or ())
-    for name in settings.names or ():
-        if "[" in name and name not in replays:
-            raise NmEvalError(f"the plan has no item {name}; `--collect-only -q` lists them")
-    return {n: r for n, r in replays.items() if not wanted or wanted & {n, r.case.id}}
