@@ -22,7 +22,8 @@ from mining_truth import Truth, blinded, named_pairs
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.sources.mining.history import scratch_repository
 from pytest_nm_eval.sources.mining.messages import read_commits
-from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope, map_fixes
+from pytest_nm_eval.sources.mining.miner import Bug, Miner, Scope
+from pytest_nm_eval.sources.mining.run import map_fixes
 
 RELEASE = "d5bb7d8"
 _PROJECT = Path(__file__).resolve().parents[1]
@@ -31,11 +32,11 @@ _MAIN = "from pytest_nm_eval.cli.main import main; main()"
 
 def blamed_by_the_rules(git: Git, commits: Collection[str]) -> dict[str, str]:
     """For those of the commits that give a proposal, the commit of its case."""
-    scope = Scope.of(git)
-    fixes = [c.id for c in read_commits(git, "HEAD") if c.id in commits and c.is_fix]
+    scope = Scope(git)
+    fixes = [c for c in read_commits(git, scope.tip) if c.id in commits and c.parents and c.is_fix]
     with scratch_repository(git, scope.tip, len(fixes)) as fast:
         outcomes = zip(fixes, map_fixes(Miner.bug_fixed_by, fast, scope, fixes), strict=True)
-        return {fix: bug.commit for fix, bug in outcomes if isinstance(bug, Bug)}
+        return {fix.id: bug.commit for fix, bug in outcomes if isinstance(bug, Bug)}
 
 
 def _tally(truth: Truth) -> Counter[str]:

@@ -13,7 +13,7 @@ import shlex
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import chdir, closing
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -126,9 +126,9 @@ def measure(given: argparse.Namespace, folder: Path, scratch: Path) -> bool:
     print(f"{len(plain)} random fixes without trailers gave {len(proposals)} proposals")
     readings, findings = {}, {}
     for drawn, row in proposals[:_PROPOSALS]:
-        with closing(History(drawn.git)) as history:
-            readings[drawn.name] = reading_prompt(history, drawn, row)
-            findings[drawn.name] = finding_prompt(history, drawn, row)
+        history = History(drawn.git)
+        readings[drawn.name] = reading_prompt(history, drawn, row)
+        findings[drawn.name] = finding_prompt(history, drawn, row)
     if _answered(folder / "read", readings) & _answered(folder / "find", findings):
         _say_worth(proposals[:_PROPOSALS], folder)
         return True

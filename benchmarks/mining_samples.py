@@ -85,7 +85,7 @@ def blind_pairs(truths: Sequence[Truth], count: int) -> list[Drawn]:
 
 def plain_fixes(git: Git, count: int, seen: Collection[str]) -> list[Drawn]:
     """Commits whose hash is not in `seen`, drawn until `count` of them give a question."""
-    fixes = sorted(c.id for c in read_commits(git, "HEAD") if c.id not in seen)
+    fixes = sorted(c.id for c in read_commits(git, "HEAD", "--") if c.id not in seen)
     random.Random(_PLAIN_SEED).shuffle(fixes)
     return _first_questions([(git, fix) for fix in fixes], count)
 
@@ -123,11 +123,11 @@ def _questions(fixes: Sequence[tuple[Git, str]]) -> Iterator[Drawn]:
         miners = {}
         for git, fix in fixes:
             if git.git_dir not in miners:
-                scope = Scope.of(git)
+                scope = Scope(git)
                 fast = stack.enter_context(scratch_repository(git, scope.tip, len(fixes)))
-                miners[git.git_dir] = stack.enter_context(closing(Miner(fast, scope)))
+                miners[git.git_dir] = Miner(fast, scope)
             miner = miners[git.git_dir]
-            if miner.history.commit(fix).is_fix:
-                question = question_about(miner, fix)
+            if (commit := miner.history.commit(fix)).parents and commit.is_fix:
+                question = question_about(miner, commit)
                 if isinstance(question, FixQuestion):
                     yield Drawn(git, question)

@@ -22,7 +22,7 @@ class Truth:
 
 def named_pairs(git: Git) -> Truth:
     """The fixes whose trailers name at least one commit of the history."""
-    commits = read_commits(git, "HEAD")
+    commits = read_commits(git, "HEAD", "--")
     by_start = {commit.id[:7]: commit.id for commit in commits}
     culprits = {}
     for commit in commits:

@@ -103,7 +103,7 @@ def plant_command(
     call checks them. A reviewer sees one commit, and nothing of the code as it really was.
     """
     git = Git.discover(repo)
-    scope = Scope.of(git, revisions, since, paths=paths)
+    scope = Scope(git, revisions, since, paths=paths)
     space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **given)
     asker = asking.open_asker(space, agent)
     planter = Planter(git, scope, corpus, asker)

@@ -58,7 +58,7 @@ def mine_command(
     reads only new commits.
     """
     git = Git.discover(repo)
-    scope = Scope.of(git, revisions, since, max_lines, unit, paths)
+    scope = Scope(git, revisions, since, max_lines, unit, paths)
     asker, budget = None, None
     if agent is not None:
         space = options.open_workspace(repo=(str(repo),), corpus=str(corpus.root), **agent_options)
@@ -68,7 +68,7 @@ def mine_command(
             "--accept, --command, --input, --max-cost, --sandbox and --timeout are for the agent "
             "of --with"
         )
-    run = MiningRun(git, scope, corpus, asker, limit=limit, dry_run=dry_run)
+    run = MiningRun(scope, corpus, asker, limit=limit, dry_run=dry_run)
     run.run(output.progress("Following fixes"), jobs)
     if asker:
         asking.keep_answers(asker)

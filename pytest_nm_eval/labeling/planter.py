@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from enum import StrEnum
 from functools import cache, cached_property, partial
@@ -196,8 +195,8 @@ class Planter:
 
     def plant(self, wanted: int, jobs: int) -> Generator[list[PlantedBug], None, None]:
         """Make up to `wanted` cases, `jobs` calls at a time, and yield the bugs of each."""
-        with scratch_repository(self._git, self._scope.tip, 0) as git, closing(History(git)) as log:
-            hosts = islice(self._hosts(log), _TRIES_PER_CASE * wanted + _SPARE_TRIES)
+        with scratch_repository(self._git, self._scope.tip, 0) as git:
+            hosts = islice(self._hosts(History(git)), _TRIES_PER_CASE * wanted + _SPARE_TRIES)
             while wanted and not self._asker.stopped:
                 # A commit costs two calls (plant, check), so take only as many as can get both.
                 sizes = [n for n in range(1, jobs + 1) if self._asker.can_afford(2 * n)]

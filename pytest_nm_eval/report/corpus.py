@@ -141,11 +141,8 @@ def mining_blocks(result: "MiningResult") -> Iterator[Block]:
     if vague := sum(row.needs_words for row in shown):
         way_out = "word them, or use --with"
         yield Paragraph(f"For {vague}, the fix does not say what went wrong: {way_out}.")
-    if answers := result.answers:
+    if result.answers:
         yield from model_blocks(result)
-        if answers.doubted:
-            doubted = counted(answers.doubted, "waiting proposal")
-            yield Paragraph(f"The model doubts {doubted}, now last in the queue.")
     if not result.proposals:
         yield Paragraph("To make a case of a change that you choose, use `nm-eval add`.")
 

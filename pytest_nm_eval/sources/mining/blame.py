@@ -4,17 +4,15 @@
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
-from enum import Enum, auto
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rapidfuzz.distance import Indel, Levenshtein
 
 from pytest_nm_eval.parsers.diff import FileDiff, Hunk
-from pytest_nm_eval.sources.mining.code import Code
-from pytest_nm_eval.sources.mining.history import Diff, History, old_line
+from pytest_nm_eval.sources.mining.code import Code, Site
+from pytest_nm_eval.sources.mining.history import Diff, History, old_line, old_lines
 from pytest_nm_eval.sources.mining.messages import Commit
 
 _MAX_STEPS = 60
@@ -27,23 +25,9 @@ _FILES_SEARCHED = 3
 # A line with this share of tokens in common with a removed one is a rewrite of it.
 _SIMILAR = 0.5
 
-
-@dataclass(frozen=True)
-class Site:
-    """A run of tokens in one version of a file, such as the line that a fix changes."""
-
-    commit: str
-    path: str
-    code: Code
-    span: range
-
-    @property
-    def line(self) -> int:
-        return self.code.lines[self.span.start]
-
-    @property
-    def lines(self) -> range:
-        return range(self.line, self.code.lines[self.span[-1]] + 1)
+# What a commit did to a site. "kept": it only moved, renamed or reformatted the code.
+# "rewrote": it replaced a similar line, which may have had the same bug.
+EditKind = Literal["kept", "rewrote", "wrote"]
 
 
 class Repair(NamedTuple):
@@ -61,16 +45,6 @@ class Fix(NamedTuple):
     repairs: Sequence[Repair]
     named: Sequence[Commit]
     is_revert: bool
-
-
-class EditKind(Enum):
-    """What a commit did to a site."""
-
-    # The commit only moved, renamed or reformatted the code.
-    KEPT = auto()
-    # The commit replaced a similar line, which may have had the same bug.
-    REWROTE = auto()
-    WROTE = auto()
 
 
 class BlameStep(NamedTuple):
@@ -138,30 +112,28 @@ def blame_chain(history: History, repair: Repair) -> Iterator[BlameStep]:
     """The commits that touched a repaired site, newest first, back to the one that wrote it."""
     site: Site | None = repair.site
     for _ in range(_MAX_STEPS):
-        # git can pair a line with a similar one elsewhere, so nearby changes are examined too.
-        touched = site and (
-            _last_touch(history, site, _NEARBY_LINES) or _last_touch(history, site, 0)
-        )
-        if not (touched and (commit := history.commit(touched.commit))):
+        if not (site and (touched := _last_touch(history, site))):
             return
+        commit = history.commit(touched.commit)
         kind, site = _classify_edit(history, commit, touched, repair)
         yield BlameStep(commit, touched, kind)
 
 
-def _last_touch(history: History, site: Site, margin: int) -> Site | None:
+def _last_touch(history: History, site: Site, margin: int = _NEARBY_LINES) -> Site | None:
     """The site in the last commit that changed it or the `margin` lines on either side."""
+    # git can pair a line with a similar one elsewhere, so nearby changes are examined first.
     first, last = max(site.line - margin, 1), min(site.lines[-1] + margin, site.code.lines[-1])
     for id_, path, start in history.line_log(site.commit, site.path, range(first, last + 1), 1):
         code, offset = history.code(id_, path), site.span.start - site.code.span(site.line).start
         line = site.line + start - first
         if span := code.span(line, line + len(site.lines) - 1)[offset : offset + len(site.span)]:
             return Site(id_, path, code, span)
-    return None
+    return _last_touch(history, site, 0) if margin else None
 
 
 def authors(history: History, repair: Repair) -> Iterator[BlameStep]:
     """The steps of the blame chain that changed what the code does."""
-    return (step for step in blame_chain(history, repair) if step.kind is not EditKind.KEPT)
+    return (step for step in blame_chain(history, repair) if step.kind != "kept")
 
 
 def _classify_edit(
@@ -169,34 +141,32 @@ def _classify_edit(
 ) -> tuple[EditKind, Site | None]:
     """What the commit did to the site, and the site before the commit if it was there."""
     if not commit.parents:
-        return EditKind.WROTE, None
+        return "wrote", None
     # A revert writes nothing of its own, so it is compared with the state that it restores.
     diff = history.diff((history.reverted_by(commit) or commit).parents[0], commit.id)
-    if (origin := _likeliest_origin(history, diff, site)) is None:
-        return EditKind.WROTE, None
+    if (origin := _find_origin(history, diff, site)) is None:
+        return "wrote", None
     file, old, start = origin
     twin = Site(diff.old, file.old_path, old, range(start, start + len(site.span)))
     if _is_same_code(diff, file, twin, site):
-        is_indentation_fix = repair.tokens == repair.site.code.at(repair.site.span)
+        is_indentation_fix = repair.tokens == repair.site.tokens()
         has_indented = old.ends_block(twin.line) != site.code.ends_block(site.line)
-        return EditKind.WROTE if is_indentation_fix and has_indented else EditKind.KEPT, twin
+        return "wrote" if is_indentation_fix and has_indented else "kept", twin
     lines = range(twin.line, twin.line + len(site.lines))
     earlier = Site(diff.old, file.old_path, old, old.span(lines[0], lines[-1]))
     if commit.id in history.ignored:
-        return EditKind.KEPT, earlier
-    before, after = old.at(earlier.span), site.code.at(site.code.span(site.line, site.lines[-1]))
+        return "kept", earlier
+    before, after = earlier.tokens(), site.code.at(site.code.span(site.line, site.lines[-1]))
     is_replaced = any(line in hunk.old for hunk in file.hunks for line in lines)
     if not is_replaced or Indel.normalized_similarity(before, after) < _SIMILAR:
-        return EditKind.WROTE, None
+        return "wrote", None
     # If the fix goes back toward the older line, that line did not have the bug.
     similarity = partial(Indel.normalized_similarity, repair.tokens)
     is_undone = similarity(before) > similarity(after)
-    return EditKind.WROTE if is_undone else EditKind.REWROTE, earlier
+    return "wrote" if is_undone else "rewrote", earlier
 
 
-def _likeliest_origin(
-    history: History, diff: Diff, site: Site
-) -> tuple[FileDiff, Code, int] | None:
+def _find_origin(history: History, diff: Diff, site: Site) -> tuple[FileDiff, Code, int] | None:
     """The old file and token whose surroundings are most like the site's."""
     own, line = diff.file(site.path), site.line
     if (old := history.code(diff.old, own.old_path)).tokens == site.code.tokens:
@@ -224,8 +194,7 @@ def _likeliest_origin(
 
 def _move_sources(diff: Diff, site: Site) -> list[FileDiff]:
     """The other files that lost the most of the names around the site."""
-    around = range(site.span.start - _WIDE, site.span.stop + _WIDE)
-    names = {token for token in site.code.at(around) if token.isidentifier()}
+    names = {token for token in site.tokens(_WIDE, _WIDE) if token.isidentifier()}
 
     def names_lost(file: FileDiff) -> int:
         removed = "\n".join(line for hunk in file.hunks for line in hunk.removed)
@@ -239,9 +208,7 @@ def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
     """Whether `old` became `new` by no more than a move, a rename or reformatting."""
 
     def matches(before: int, after: int) -> bool:
-        ours, theirs = (
-            s.code.at(range(s.span.start - before, s.span.stop + after)) for s in (old, new)
-        )
+        ours, theirs = old.tokens(before, after), new.tokens(before, after)
         pairs = zip(ours, theirs, strict=True)
         return len(ours) == len(theirs) and all(a == b or diff.renames(a, b) for a, b in pairs)
 
@@ -253,10 +220,8 @@ def _is_same_code(diff: Diff, file: FileDiff, old: Site, new: Site) -> bool:
     lost_start = old.code.span(old.line).start < old.span.start and not matches(1, 0)
     if lost_start or (old.span.stop in old.code.span(old.lines[-1]) and not matches(0, 1)):
         return False
-    hunk = next((hunk for hunk in file.hunks if new.line in hunk.new), None)
-    was_at = hunk.old if hunk else [old_line(file, new.line)]
     context = max(_MOVED_TOKENS - len(new.span), 0)
-    is_in_place = file.new_path == new.path and old.line in was_at
+    is_in_place = file.new_path == new.path and old.line in old_lines(file, new.line)
     if not (is_in_place or any(matches(n, context - n) for n in range(context + 1))):
         return False
 
@@ -305,28 +270,19 @@ def sites_in(history: History, named: Commit, fix: Fix) -> list[tuple[Repair, Si
     wrote, near = [], []
     for repair in fix.repairs:
         step = next((s for s in blame_chain(history, repair) if s.commit == named), None)
-        site = step.site if step else _same_line_in(history, named, repair.site)
-        if step and step.kind is not EditKind.KEPT:
+        now = repair.site
+        site = step.site if step else history.follow(now.commit, now.path, now.line, to=named.id)
+        if step and step.kind != "kept":
             wrote.append((repair, step.site))
-        elif site and changed_near(history, named, site.path, site.line):
+        elif site and _changed_near(history.diff_of(named), site):
             near.append((repair, site))
     return wrote or near
 
 
-def _same_line_in(history: History, commit: Commit, site: Site) -> Site | None:
-    if not (found := history.follow(site.commit, site.path, site.line, to=commit.id)):
-        return None
-    code = history.code(commit.id, found[0])
-    return Site(commit.id, found[0], code, code.span(found[1]))
-
-
-def changed_near(history: History, commit: Commit, path: str, line: int) -> bool:
-    """Whether the commit changed the function around a line or, outside one, a line nearby."""
-    if not (hunks := history.diff_of(commit).file(path).hunks):
-        return False
-    around = history.code(commit.id, path).function_around(line)
+def _changed_near(diff: Diff, site: Site) -> bool:
+    """Whether the diff changed the function around the site or, outside one, a line nearby."""
+    around = site.code.function_around(site.line)
     if len(around) == 1:
-        around = range(line - _NEARBY_LINES, line + _NEARBY_LINES + 1)
-    return any(
-        h.new.start < around.stop and max(h.new.stop, h.new.start + 1) > around.start for h in hunks
-    )
+        around = range(site.line - _NEARBY_LINES, site.line + _NEARBY_LINES + 1)
+    written = (hunk.new for hunk in diff.file(site.path).hunks)
+    return any(w.start < around.stop and max(w.stop, w.start + 1) > around.start for w in written)

@@ -30,6 +30,7 @@ _COMMENT_AND_STRING = {
         f"{_TRIPLE}|{_DOUBLE}|{_SINGLE}",
     ),
 }
+_MAX_FILE = 400_000
 # An empty line before an unindented one, as between two definitions.
 _GAP = r"\n(?=\n[\w@/#])"
 _SUFFIX_OF_PROGRAM = {"python": ".py", "node": ".js", "ruby": ".rb", "sh": ".sh"}
@@ -64,10 +65,8 @@ class Code:
 
     def span(self, first: int, last: int | None = None) -> range:
         """The indexes of the tokens on a line, or on the lines up to `last`."""
-        return range(
-            bisect_left(self.lines, first),
-            bisect_right(self.lines, first if last is None else last),
-        )
+        last = first if last is None else last
+        return range(bisect_left(self.lines, first), bisect_right(self.lines, last))
 
     def at(self, span: range) -> list[str]:
         return self.tokens[max(span.start, 0) : span.stop]
@@ -118,6 +117,28 @@ class Code:
         return [*functions, range(start, len(self.text) + 1)] if start else functions
 
 
+@dataclass(frozen=True)
+class Site:
+    """A run of tokens in one version of a file, such as the line that a fix changes."""
+
+    commit: str
+    path: str
+    code: Code
+    span: range
+
+    @property
+    def line(self) -> int:
+        return self.code.lines[self.span.start]
+
+    @property
+    def lines(self) -> range:
+        return range(self.line, self.code.lines[self.span[-1]] + 1)
+
+    def tokens(self, before: int = 0, after: int = 0) -> list[str]:
+        """Its tokens, with this many of those on each side."""
+        return self.code.at(range(self.span.start - before, self.span.stop + after))
+
+
 def is_product_code(path: str) -> bool:
     """False for tests, docs, data, settings and vendored code."""
     if not path or _NOT_PRODUCT.search(path):
@@ -125,11 +146,12 @@ def is_product_code(path: str) -> bool:
     return not PurePosixPath(path).suffix or bool(_file_type(path))
 
 
+@lru_cache(128)
 def parse(path: str, text: str) -> Code:
-    """The file's tokens; none if its language is unknown."""
+    """The file's tokens; none if it is huge or its language is unknown."""
     text = text.replace("\r", "")
     code, lines_before = Code(text.split("\n")), 0
-    if not (file_type := _file_type(path, code.text[0])):
+    if len(text) > _MAX_FILE or not (file_type := _file_type(path, code.text[0])):
         return code
     # Split the text between definitions, where no string or comment is open, to cache each part.
     pattern = _pattern(file_type)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -15,10 +14,9 @@ from rapidfuzz.distance import Indel
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff
-from pytest_nm_eval.sources.mining.code import Code, is_product_code, parse
-from pytest_nm_eval.sources.mining.messages import Commit, CommitReference, read_commits
+from pytest_nm_eval.sources.mining.code import Code, Site, is_product_code, parse
+from pytest_nm_eval.sources.mining.messages import Commit, read_commits
 
-_MAX_FILE = 400_000
 # A line with this share of tokens in common counts as the same line in another commit.
 _SAME_LINE = 0.6
 _REVERT_SEARCH_DEPTH = 20
@@ -69,7 +67,7 @@ class Diff:
 
 
 class History:
-    """A repository that is only read. Close it after use."""
+    """A repository that is only read. What git cannot read raises GitError."""
 
     def __init__(self, git: Git, ignored: Collection[str] = ()) -> None:
         # The commits in .git-blame-ignore-revs.
@@ -80,98 +78,62 @@ class History:
         self.code = lru_cache(128)(self._code)
         self.diff = lru_cache(64)(self._diff)
         self.line_log = lru_cache(1024)(self._line_log)
-        self._parse = lru_cache(128)(parse)
-        self._reader: subprocess.Popen[bytes] | None = None
-
-    def close(self) -> None:
-        if self._reader:
-            self._reader.communicate()
-            self._reader = None
 
     def diff_of(self, commit: Commit) -> Diff:
         return self.diff(commit.parents[0], commit.id)
 
-    def resolve(self, commit: Commit, reference: CommitReference) -> Commit | None:
+    def resolve(self, commit: Commit, name: str, title: str = "") -> Commit | None:
         """The earlier commit that a message names by hash, by title or as a pull request."""
-        named = self.commit(reference.name) if reference.is_commit else None
-        if named and named != commit and self.git.merge_base(named.id, commit.id) == named.id:
-            return named
-        text = reference.title if reference.is_commit else reference.name
+        is_hash = not name.startswith("#")
+        with suppress(GitError):  # a rebase may have changed the hash
+            named = self.commit(name) if is_hash else commit
+            if named != commit and self.git.merge_base(named.id, commit.id) == named.id:
+                return named
+        text = title if is_hash else name
         search = ("--fixed-strings", f"--grep={text}", "-200", *commit.parents)
-        found = [
-            other
-            for other in (read_commits(self.git, *search) if text else ())
-            if text == (other.subject if reference.is_commit else other.pull_request)
-        ]
+        mentions = read_commits(self.git, *search) if text else []
+        found = [one for one in mentions if text == (one.subject if is_hash else one.pull_request)]
         return found[0] if len(found) == 1 else None
 
-    def follow(self, commit: str, path: str, line: int, *, to: str) -> tuple[str, int] | None:
-        """The path and number of a line in another commit, if it is much the same there."""
-        file = self.diff(to, commit, path).file(path)
+    def follow(self, commit: str, path: str, line: int, *, to: str) -> Site | None:
+        """A line as another commit has it, if it is much the same there."""
+        file = self.diff(to, commit, "--", path).file(path)
         if not file.old_path:
-            renames = ("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R")
-            fields = os.fsdecode(self.git.run(*renames, to, commit)).split("\0")
-            if not (old_path := dict(zip(fields[2::3], fields[1::3], strict=False)).get(path)):
-                return None
-            file = self.diff(to, commit, path, old_path).file(path)
+            renamed = self.diff(to, commit, "--diff-filter=R").files
+            file = next((other for other in renamed if other.new_path == path), file)
         ours, code = self.code(commit, path).statement(line), self.code(to, file.old_path)
-        hunk = next((hunk for hunk in file.hunks if line in hunk.new), None)
         similarity = {
             other: Indel.normalized_similarity(ours, code.statement(other))
-            for other in (hunk.old if hunk else [old_line(file, line)])
+            for other in old_lines(file, line)
             if code.span(other)
         }
-        best = max(similarity, key=similarity.__getitem__, default=None)
-        return (file.old_path, best) if best and similarity[best] >= _SAME_LINE else None
+        best = max(similarity, key=similarity.__getitem__, default=0)
+        is_same = similarity.get(best, 0) >= _SAME_LINE
+        return Site(to, file.old_path, code, code.span(best)) if is_same else None
 
-    def _commit(self, revision: str) -> Commit | None:
-        try:
-            return read_commits(self.git, "--no-walk", f"{revision}^{{commit}}")[0]
-        except GitError:
-            return None
+    def _commit(self, revision: str) -> Commit:
+        return read_commits(self.git, "--no-walk", f"{revision}^{{commit}}")[0]
 
     def _reverted_by(self, commit: Commit) -> Commit | None:
         """The commit that a revert undoes: the one that it names, or else the inverse change."""
         if not (commit.may_revert and commit.parents):
             return None
-        named = commit.reverted and self.resolve(commit, CommitReference(commit.reverted))
+        named = commit.reverted and self.resolve(commit, commit.reverted)
         if named and named.parents:
             return named
         # Reverts made by hand or squashed by GitHub name no hash.
         diff = self.diff_of(commit)
-        paths = tuple(file.path for file in diff.product_files[:1])
-        recent = (f"-{_REVERT_SEARCH_DEPTH}", "--min-parents=1", commit.parents[0])
-        earlier = read_commits(self.git, *recent, paths=paths) if paths else []
+        paths = [file.path for file in diff.product_files[:1]]
+        recent = (f"-{_REVERT_SEARCH_DEPTH}", "--min-parents=1", commit.parents[0], "--", *paths)
+        earlier = read_commits(self.git, *recent) if paths else []
         return next((other for other in earlier if diff.undoes(self.diff_of(other))), None)
 
     def _code(self, commit: str, path: str) -> Code:
-        text = self._text(f"{commit}:{path}") if path else ""
-        return Code(text.split("\n")) if len(text) > _MAX_FILE else self._parse(path, text)
+        return parse(path, self.git.text("cat-file", "blob", f"{commit}:{path}") if path else "")
 
-    def _text(self, name: str) -> str:
-        if "\n" in name or name.endswith("\r"):
-            return self.git.text("cat-file", "blob", name)
-        self._reader = self._reader or subprocess.Popen(
-            ["git", "cat-file", "--batch"],
-            env=self.git.environment(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        requests, replies = self._reader.stdin, self._reader.stdout
-        assert requests is not None
-        assert replies is not None
-        requests.write(os.fsencode(name) + b"\n")
-        requests.flush()
-        size = replies.readline().rpartition(b" ")[2].strip()
-        if not size.isdigit():
-            self.close()
-            raise GitError(f"cannot read {name!r}")
-        return replies.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
-
-    def _diff(self, old: str, new: str, *paths: str) -> Diff:
+    def _diff(self, old: str, new: str, *filters: str) -> Diff:
         options = ("-r", "-U0", "--patience", "-M", "--ignore-submodules")
-        patch = self.git.text("diff-tree", *options, old, new, "--", *paths)
+        patch = self.git.text("diff-tree", *options, old, new, *filters)
         return Diff(old, new, read_diff(patch, errors="surrogateescape"))
 
     def _line_log(
@@ -204,10 +166,14 @@ def old_line(file: FileDiff, line: int) -> int:
     return line + shift
 
 
+def old_lines(file: FileDiff, line: int) -> Collection[int]:
+    """Where a line may have stood before the change: anywhere in the hunk that wrote it."""
+    return next((hunk.old for hunk in file.hunks if line in hunk.new), [old_line(file, line)])
+
+
 def main_line_merges(git: Git, tip: str) -> dict[str, str]:
     """For each commit, the first parent of `tip` that brought it: a merge, or the commit itself."""
-    rows = map(str.split, git.text("rev-list", "--parents", tip, "--").split("\n"))
-    parents = {commit: rest for commit, *rest in rows}
+    parents = {id_: rest for id_, *rest in map(str.split, git.rev_list([tip], (), "--parents"))}
     merges: dict[str, str] = {}
     for merge in git.rev_list([tip], (), "--first-parent", "--reverse"):
         unseen = [merge]
@@ -227,11 +193,10 @@ def scratch_repository(git: Git, tip: str, fixes: int) -> Iterator[Git]:
     """
     commits = int(git.text("rev-list", "--count", tip, "--"))
     filters = ["--changed-paths"] if fixes * _COMMITS_PER_FIX >= commits else []
+    write_graph = ("commit-graph", "write", "--stdin-commits", *filters)
     with scratch_folder() as folder:
         scratch = Git.borrowing(Path(folder), [git], git.shallow)
         if fixes:
             with suppress(GitError):
-                scratch.run(
-                    "commit-graph", "write", "--stdin-commits", *filters, stdin=tip.encode()
-                )
+                scratch.run(*write_graph, stdin=tip.encode())
         yield scratch

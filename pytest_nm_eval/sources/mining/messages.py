@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.sources.freezing import without_trailers
@@ -136,18 +135,6 @@ _CODE = re.compile(r"`[^`]*`|\S*[_(=\[{/]\S*|\b\w+\.\w\S*|\b[a-z]+[A-Z]\w*")
 _NO_PROSE = re.compile(r"^(?: {2,}|\t|```|[$>#]|-{3})")
 
 
-class CommitReference(NamedTuple):
-    """A change that a message blames."""
-
-    # A hash, or a pull request as `#12`.
-    name: str
-    title: str = ""
-
-    @property
-    def is_commit(self) -> bool:
-        return not self.name.startswith("#")
-
-
 @dataclass(frozen=True)
 class Commit:
     id: str
@@ -181,13 +168,15 @@ class Commit:
         return bool(self.reverted or _UNDOING.search(self.subject))
 
     @cached_property
-    def references(self) -> list[CommitReference]:
-        """The changes that the message blames, as in `Fixes: 0123abc`. Trailers outrank prose."""
+    def blames(self) -> dict[str, str]:
+        """Each hash or pull request (`#12`) that the message blames, with its title if given."""
+        # Trailers such as `Fixes: 0123abc` outrank prose.
         found = list(_TRAILER.finditer(self.message)) or _IN_PROSE.finditer(self.message)
-        return [
-            CommitReference(m["hash"] or m["pull"], " ".join((m["title"] or "").split()))
-            for m in found
-        ]
+        return {m["hash"] or m["pull"]: " ".join((m["title"] or "").split()) for m in found}
+
+    @property
+    def blames_a_hash(self) -> bool:
+        return any(not name.startswith("#") for name in self.blames)
 
     @property
     def pull_request(self) -> str | None:
@@ -211,7 +200,7 @@ class Commit:
             return True
         if _CHORE.search(subject) and not _FAILURE.search(subject):
             return False
-        if any(reference.is_commit for reference in self.references):
+        if self.blames_a_hash:
             return True
         if _OTHER_TYPE.match(subject):
             return False
@@ -231,10 +220,10 @@ class Commit:
         return found["fork"] or found["own"] if found and is_merge else ""
 
 
-def read_commits(git: Git, *revisions: str, paths: tuple[str, ...] = ()) -> list[Commit]:
+def read_commits(git: Git, *arguments: str, stdin: bytes = b"") -> list[Commit]:
     """The commits that `git rev-list` gives for these arguments, newest first."""
     layout = ("--no-commit-header", "--encoding=UTF-8", "--format=%H %ct %P%n%B%x00")
-    listing = git.text("rev-list", *layout, *revisions, "--", *paths)
+    listing = git.text("rev-list", *layout, *arguments, stdin=stdin)
     commits = []
     for entry in listing.split("\0")[:-1]:
         header, _, message = entry.lstrip("\n").partition("\n")
@@ -244,26 +233,21 @@ def read_commits(git: Git, *revisions: str, paths: tuple[str, ...] = ()) -> list
     return commits
 
 
-class BugDescription(NamedTuple):
-    text: str
-    # The text gives only a remedy or a topic, and does not say what went wrong.
-    needs_words: bool
+def bug_description(fix: Commit) -> tuple[str, bool]:
+    """What went wrong, from the subject and the first sentences that describe a fault.
 
-
-def bug_description(fix: Commit) -> BugDescription:
-    """What went wrong, from the subject and the first sentences that describe a fault."""
+    The flag is true if the text still needs words, since it gives only a remedy or a topic.
+    """
     subject = _ISSUE_NUMBER.sub("", _TAGS.sub("", fix.subject)).strip()
     headline = _as_sentence(_FIX_VERB.sub("", subject))
     fault = _fault_paragraph(fix, subject)
     if fix.reverted:
-        return BugDescription(fault or _as_sentence(_ISSUE_NUMBER.sub("", fix.subject)), not fault)
-    if _names_a_fault(subject, has_tag=subject != fix.subject):
-        return BugDescription(f"{headline} {fault}".strip(), needs_words=False)
-    if fault:
-        # A subject is kept if it gives a topic, and dropped if it gives the remedy.
-        is_topic = subject and not _REMEDY.match(headline)
-        return BugDescription(f"{headline} {fault}" if is_topic else fault, needs_words=False)
-    return BugDescription(_as_sentence(subject or fix.subject or "No message"), needs_words=True)
+        return fault or _as_sentence(_ISSUE_NUMBER.sub("", fix.subject)), not fault
+    # A subject is kept if it gives the fault or a topic, and dropped if it gives the remedy.
+    is_topic = fault and subject and not _REMEDY.match(headline)
+    if is_topic or _names_a_fault(subject, has_tag=subject != fix.subject):
+        return f"{headline} {fault}".strip(), False
+    return fault or _as_sentence(subject or fix.subject or "No message"), not fault
 
 
 def is_mostly_words(text: str) -> bool:

@@ -1,34 +1,27 @@
 """From each fix to the change that brought the bug, and the gold to propose for it."""
 
-import multiprocessing
-import os
 import re
-import signal
-import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.scrub import scrub_lines
 from pytest_nm_eval.sources.freezing import storable, without_trailers
 from pytest_nm_eval.sources.mining import blame
-from pytest_nm_eval.sources.mining.blame import EditKind, Fix, Repair, Site
+from pytest_nm_eval.sources.mining.blame import Fix, Repair
+from pytest_nm_eval.sources.mining.code import Site
 from pytest_nm_eval.sources.mining.history import Diff, History, main_line_merges
 from pytest_nm_eval.sources.mining.messages import Commit, bug_description, read_commits
 
 Unit = Literal["commit", "merge"]
-_Result = TypeVar("_Result")
 
 _MAX_FIX_LINES, _MAX_FIX_FILES, _MAX_CHANGE_FILES = 100, 8, 50
 # Minified code has very long lines, so every this many characters count as one line.
@@ -39,12 +32,6 @@ _BUG_LINES = 15
 # How alike the code around a bug must have stayed between the culprit and the fix.
 _UNCHANGED = 0.8
 _DIFF_LINES_KEPT, _MESSAGE_KEPT = 24, 1000
-_IGNORED_COMMIT = re.compile(r"^\W*?\b([0-9a-f]{40,64})\b", re.MULTILINE)
-# Tracing this many fixes takes about as long as starting a worker process.
-_FIXES_PER_WORKER = 24
-_MAX_WORKERS = 8
-
-_worker_miner: "Miner"
 
 
 class SkipReason(StrEnum):
@@ -75,50 +62,33 @@ class SkipReason(StrEnum):
     NO_ANSWER = "the model gave no answer that can be read"
 
 
-class Location(NamedTuple):
-    """A bug's lines in one commit."""
+class Bug(NamedTuple):
+    """A bug, whose case is `commit`: the culprit, or the merge that brought it."""
 
     commit: str
-    path: str
-    first: int
-    last: int
+    # Its proposal for the culprit and for the merge, since another run may choose the other.
+    proposals: dict[str, Proposal]
 
-
-class Bug(Record):
-    """A proposal for the case of `commit`, which is the culprit or the merge that brought it."""
-
-    commit: str
-    proposal: Proposal
-    # The bug's lines in the culprit and in the merge, since either commit may be the case.
-    locations: tuple[Location, ...]
+    @property
+    def proposal(self) -> Proposal:
+        return self.proposals[self.commit]
 
 
 Outcome = Bug | SkipReason
 
 
-@dataclass(frozen=True)
 class Scope:
     """The history to read, and what makes a case."""
 
-    # Arguments of `git rev-list`, with every name resolved.
-    revisions: tuple[str, ...]
-    tip: str
-    max_lines: int
-    unit: Unit
-    # The commits in .git-blame-ignore-revs.
-    ignored: frozenset[str]
-    paths: PathPrefixes
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         git: Git,
         revisions: str = "HEAD",
         since: str | None = None,
         max_lines: int = 1000,
         unit: Unit = "commit",
         paths: Sequence[str] = (),
-    ) -> Self:
+    ) -> None:
         ends = []
         with suppress(GitError):
             parsed = git.text("rev-parse", "--revs-only", "--end-of-options", revisions, "--")
@@ -127,47 +97,40 @@ class Scope:
         if tip is None:
             hint = "; name another repository with --repo" if Path(revisions).is_dir() else ""
             raise NmEvalError(f"the repository has no history at {revisions!r}{hint}")
-        dates = [_age_limit(git, since)] if since else []
-        ignored = set[str]()
+        self.git, self.tip, self.max_lines, self.unit = git, tip, max_lines, unit
+        # Arguments of `git rev-list`, with every name resolved.
+        self.revisions = [_age_limit(git, since), *ends] if since else ends
+        # The commits that the repository tells `git blame` to skip.
+        self.ignored = set[str]()
         for commit in (tip, "HEAD"):
             with suppress(GitError):
                 listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
-                ignored.update(_IGNORED_COMMIT.findall(re.sub("#.*", "", listed.lower())))
-        prefixes = PathPrefixes.parse(paths)
-        for prefix, pathspec in zip(prefixes, prefixes.pathspecs(), strict=True):
+                self.ignored.update(re.findall(r"(?m)^[^#\w]*([0-9a-f]{40})\b", listed.lower()))
+        self.paths = PathPrefixes.parse(paths)
+        for prefix, pathspec in zip(self.paths, self.paths.pathspecs(), strict=True):
             if not git.text("rev-list", "-1", "--full-history", tip, "--", pathspec):
                 raise NmEvalError(f"--path {prefix}: no such path, from the repository's root")
-        return cls((*dates, *ends), tip, max_lines, unit, frozenset(ignored), prefixes)
 
 
 class Miner:
-    """Follows fixes in one repository. Close it after use."""
+    """Follows fixes in one repository."""
 
     def __init__(self, git: Git, scope: Scope) -> None:
         self.history, self._scope = History(git, scope.ignored), scope
 
-    def close(self) -> None:
-        self.history.close()
-
-    def bug_fixed_by(self, commit: str) -> Outcome:
+    def bug_fixed_by(self, commit: Commit) -> Outcome:
         """The proposal that the rules make of a fix, without a model."""
-        try:
-            fix = self.read_fix(commit)
-            if isinstance(fix, SkipReason):
-                return fix
-            return self._blame_named(fix) if fix.named else self._trace(fix)
-        except GitError:
-            return SkipReason.UNREADABLE
+        if isinstance(fix := self.read_fix(commit), SkipReason):
+            return fix
+        return self._blame_named(fix) if fix.named else self._trace(fix)
 
-    def read_fix(self, commit: str) -> Fix | SkipReason:
+    def read_fix(self, fix: Commit) -> Fix | SkipReason:
         history = self.history
-        if (fix := history.commit(commit)) is None or not fix.parents:
-            return SkipReason.UNREADABLE
         if self._merges_a_fix(fix):
             return SkipReason.INNER_FIX
         if self._reverts_a_fix(fix):
             return SkipReason.UNDOES_A_FIX
-        found = [one for ref in fix.references if (one := history.resolve(fix, ref))]
+        found = [one for blamed in fix.blames.items() if (one := history.resolve(fix, *blamed))]
         reverted = history.reverted_by(fix)
         if found and reverted not in found:
             reverted = None  # the message blames another commit than the one that it reverts
@@ -181,7 +144,7 @@ class Miner:
             return SkipReason.COSMETIC
         if not (repairs := [one for one in repairs if self._scope.paths.holds(one.site.path)]):
             return SkipReason.OUTSIDE_PATH
-        if not (found or reverted) and any(ref.is_commit for ref in fix.references):
+        if fix.blames_a_hash and not (found or reverted):
             return SkipReason.NAMED_IS_ABSENT
         # Only a few repairs are followed, so take the first line of every hunk first.
         repairs.sort(key=lambda repair: max(repair.site.line - repair.hunk.old.start, 0))
@@ -191,7 +154,7 @@ class Miner:
 
     def why_no_case(self, fix: Commit, culprit: Commit) -> SkipReason | None:
         change = self.history.commit(self.change_of(culprit.id))
-        if change is None or not (change.parents and culprit.parents):
+        if not (change.parents and culprit.parents):
             return SkipReason.FIRST_COMMIT
         if change.id == self.change_of(fix.id):
             return SkipReason.NEVER_MERGED
@@ -202,35 +165,23 @@ class Miner:
         is_huge = len(files) > _MAX_CHANGE_FILES or lines > self._scope.max_lines
         return SkipReason.HUGE_CHANGE if is_huge else None
 
-    def propose(
-        self, fix: Commit, at: Location, description: str, diff: str, **fields: Any
-    ) -> Outcome:
-        """The bug at a location in its culprit. `fields` go to the proposal."""
-        in_merge, id_ = self._in_merge(at), f"mined-{fix.id[:10]}"
-        locations = tuple(
-            one._replace(path=os.fsencode(one.path).decode(errors="replace"))
-            for one in (at, in_merge)
-            if one
-        )
-        if self.change_of(at.commit) != at.commit:
-            if in_merge is None:
-                return SkipReason.NOT_IN_MERGE
-            note = f"It came with {at.commit[:10]}, in this merge."
-            at, id_, fields["notes"] = in_merge, f"{id_}-merged", (*fields.get("notes", ()), note)
-        # Paths under the user's own repository are among those that `storable` removes.
-        git = next(iter(self.history.git.alternates), self.history.git)
-        proposal = Proposal(
-            id=id_,
-            file=at.path,
-            line=at.first,
-            end_line=at.last if at.last > at.first else None,
-            description=storable(description, git),
-            fix_commit=fix.id,
-            fix_message=storable(without_trailers(fix.message), git)[:_MESSAGE_KEPT],
-            fix_diff=storable(diff, git),
-            **fields,
-        )
-        return Bug(commit=at.commit, proposal=proposal, locations=locations)
+    def propose(self, fix: Commit, culprit: str, **fields: Any) -> Outcome:
+        """The bug with these fields of a proposal, whose file and lines are the culprit's."""
+        git, id_ = self._scope.git, f"mined-{fix.id[:10]}"
+        fields |= {key: storable(fields[key], git) for key in ("description", "fix_diff")}
+        message = storable(without_trailers(fix.message), git)[:_MESSAGE_KEPT]
+        fields |= {"fix_commit": fix.id, "fix_message": message}
+        proposals = {culprit: Proposal(id=id_, **fields)}
+        merge = self._merges.get(culprit, culprit)
+        follow = partial(self.history.follow, culprit, fields["file"], to=merge)
+        if merge != culprit and (first := follow(fields["line"])):
+            last = follow(fields.get("end_line") or fields["line"]) or first
+            end = last.line if 0 < last.line - first.line <= 2 * _BUG_LINES else None
+            fields |= {"file": first.path, "line": first.line, "end_line": end}
+            fields["notes"] = [*fields["notes"], f"It came with {culprit[:10]}, in this merge."]
+            proposals[merge] = Proposal(id=f"{id_}-merged", **fields)
+        case = self.change_of(culprit)
+        return Bug(case, proposals) if case in proposals else SkipReason.NOT_IN_MERGE
 
     def change_of(self, commit: str) -> str:
         """The commit, or the merge that brought it: whichever is the unit of a case."""
@@ -239,15 +190,6 @@ class Miner:
     @cached_property
     def _merges(self) -> dict[str, str]:
         return main_line_merges(self.history.git, self._scope.tip)
-
-    def _in_merge(self, at: Location) -> Location | None:
-        if (merge := self._merges.get(at.commit, at.commit)) == at.commit:
-            return None
-        first, last = (self.history.follow(at.commit, at.path, n, to=merge) for n in at[2:])
-        if first is None:
-            return None
-        is_close = last and last[0] == first[0] and 0 < last[1] - first[1] <= 2 * _BUG_LINES
-        return Location(merge, *first, last[1] if last and is_close else first[1])
 
     def _merges_a_fix(self, commit: Commit) -> bool:
         first, *merged = commit.parents
@@ -271,14 +213,13 @@ class Miner:
             if why := self.why_no_case(fix.commit, named):
                 reason = reason or why
             elif sites := blame.sites_in(self.history, named, fix):
-                return self._bug(fix.commit, sites, evidence="named")
+                return self._bug(fix.commit, sites, evidence="named", notes=[])
         return reason or SkipReason.NAMED_IS_ELSEWHERE
 
     def _trace(self, fix: Fix) -> Outcome:
         history = self.history
         found = ((repair, next(blame.authors(history, repair), None)) for repair in fix.repairs)
-        steps = [(repair, step) for repair, step in found if step]
-        if not steps:
+        if not (steps := [(repair, step) for repair, step in found if step]):
             return SkipReason.NO_CULPRIT
         lines = Counter(step.commit for _, step in steps)
         culprit = max(lines, key=lambda commit: (lines[commit], commit.time))
@@ -291,13 +232,13 @@ class Miner:
         # A commit that exactly undoes an earlier fix is a revert, whatever its message says.
         if culprit.is_fix and history.diff_of(fix.commit).undoes(history.diff_of(culprit)):
             return SkipReason.UNDOES_A_FIX
-        if all(step.kind is EditKind.REWROTE for _, step in own):
+        if all(step.kind == "rewrote" for _, step in own):
             return SkipReason.ONLY_TOUCHED
         if any(blame.surroundings_similarity(r.site, step.site) < _UNCHANGED for r, step in own):
             return SkipReason.CHANGED_SINCE
         note = f"{others} of the {len(steps)} repaired lines came from other changes."
         sites = [(repair, step.site) for repair, step in own]
-        return self._bug(fix.commit, sites, evidence="traced", notes=(note,) if others else ())
+        return self._bug(fix.commit, sites, evidence="traced", notes=[note] if others else [])
 
     def _bug(self, fix: Commit, sites: Sequence[tuple[Repair, Site]], **fields: Any) -> Outcome:
         first = sites[0][1]
@@ -308,42 +249,10 @@ class Miner:
         ]
         # Where a fix only adds lines, the bug is at the statement that needed them.
         lines = [site.line if repair.hunk.old else site.lines[-1] for repair, site in close]
-        at = Location(first.commit, first.path, min(lines), max(lines))
-        text, needs_words = bug_description(fix)
-        diff = fix_diff([repair for repair, _ in close])
-        return self.propose(fix, at, text, diff, needs_words=needs_words, **fields)
-
-
-def map_fixes(
-    job: Callable[[Miner, str], _Result], git: Git, scope: Scope, fixes: Sequence[str]
-) -> Generator[_Result, None, None]:
-    """The job's result for each fix, in order, from several processes if there are many."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(cores or 1, _MAX_WORKERS, len(fixes) // _FIXES_PER_WORKER)
-    if workers < 2:
-        with closing(Miner(git, scope)) as miner:
-            yield from (job(miner, fix) for fix in fixes)
-        return
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, spawn, _start_worker, (git, scope)) as pool:
-        # Neighbouring fixes often share files, which a worker then parses once.
-        yield from pool.map(partial(_work, job), fixes, chunksize=4)
-
-
-def _start_worker(git: Git, scope: Scope) -> None:
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    global _worker_miner
-    _worker_miner = Miner(git, scope)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def _work(job: Callable[[Miner, str], _Result], fix: str) -> _Result:
-    return job(_worker_miner, fix)
+        fields["description"], fields["needs_words"] = bug_description(fix)
+        fields["fix_diff"] = fix_diff([repair for repair, _ in close])
+        line, end = min(lines), max(lines) if len(set(lines)) > 1 else None
+        return self.propose(fix, first.commit, file=first.path, line=line, end_line=end, **fields)
 
 
 def fix_diff(repairs: Sequence[Repair]) -> str:

@@ -1,12 +1,11 @@
 """`mine --with`: the question that a model is asked about a fix, and the check of its answer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
-from pytest_nm_eval.corpus.git import GitError
-from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
+from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, strict_object
 from pytest_nm_eval.model.finding import Line, plain_path
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.parsers import diff
@@ -14,7 +13,7 @@ from pytest_nm_eval.sources.freezing import without_trailers
 from pytest_nm_eval.sources.mining import blame
 from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.messages import Commit, is_mostly_words
-from pytest_nm_eval.sources.mining.miner import Bug, Location, Miner, Outcome, SkipReason, fix_diff
+from pytest_nm_eval.sources.mining.miner import Bug, Miner, Outcome, SkipReason, fix_diff
 from pytest_nm_eval.text import one_line
 
 _PROMPT = """\
@@ -52,22 +51,8 @@ Answer with one JSON object and nothing else, with these keys:
 
 Without a defect or a culprit, give "" for each text and 0 for the line.
 """
-_KEYS = {
-    "reasoning": "string",
-    "is_defect": "boolean",
-    "commit": "string",
-    "is_visible": "boolean",
-    "file": "string",
-    "line": "integer",
-    "code": "string",
-    "description": "string",
-}
-_SCHEMA = {
-    "type": "object",
-    "properties": {key: {"type": kind} for key, kind in _KEYS.items()},
-    "additionalProperties": False,
-    "required": list(_KEYS),
-}
+# Line numbers, by file.
+_Places = dict[str, list[int]]
 
 _MAX_SUSPECTS, _AUTHORS_PER_LINE, _FILES_PER_SUSPECT = 5, 3, 4
 _FIX_MESSAGE_LINES, _MESSAGE_LINES = 30, 8
@@ -93,12 +78,16 @@ class FixAnswer(TypedRecord):
     description: str = ""
 
 
-@dataclass(frozen=True)
-class FixQuestion:
+_KEYS = ("reasoning", *FixAnswer.model_fields)
+_NOT_TEXT = {"is_defect": "boolean", "is_visible": "boolean", "line": "integer"}
+_SCHEMA = strict_object(**{key: {"type": _NOT_TEXT.get(key, "string")} for key in _KEYS})
+
+
+class FixQuestion(NamedTuple):
     """A prompt, and what is needed to check and store its answer."""
 
     fix: Commit
-    suspects: tuple[Commit, ...]
+    suspects: list[Commit]
     is_named: bool
     fix_diff: str
     prompt: str
@@ -108,27 +97,24 @@ class FixQuestion:
         return ModelQuestion(self.prompt, _SCHEMA, read, purpose="mine")
 
 
-def question_about(miner: Miner, commit: str) -> FixQuestion | SkipReason:
+def question_about(miner: Miner, commit: Commit) -> FixQuestion | SkipReason:
     """The question, unless no answer to it could give a proposal."""
     history = miner.history
-    try:
-        if isinstance(fix := miner.read_fix(commit), SkipReason):
-            return fix
-        places: dict[Commit, dict[str, list[int]]] = {}
-        for suspect, path, line in _named(history, fix) if fix.named else _traced(history, fix):
-            if suspect in places or len(places) < _MAX_SUSPECTS:
-                places.setdefault(suspect, {}).setdefault(path, []).append(line)
-        reasons = [miner.why_no_case(fix.commit, suspect) for suspect in places]
-        if all(reasons):
-            return next(filter(None, reasons), SkipReason.NO_CULPRIT)
-        suspects = tuple(sorted(places, key=lambda suspect: suspect.time))
-        prompt = _PROMPT.format(
-            fix=_fix_section(history, fix.commit),
-            suspects="\n".join(_suspect_section(history, s, places[s]) for s in suspects),
-        )
-    except GitError:
-        return SkipReason.UNREADABLE
-    return FixQuestion(fix.commit, suspects, bool(fix.named), fix_diff(fix.repairs), prompt)
+    if isinstance(fix := miner.read_fix(commit), SkipReason):
+        return fix
+    places: dict[Commit, _Places] = {}
+    for suspect, path, line in _named(history, fix) if fix.named else _traced(history, fix):
+        if suspect in places or len(places) < _MAX_SUSPECTS:
+            places.setdefault(suspect, {}).setdefault(path, []).append(line)
+    reasons = [miner.why_no_case(commit, suspect) for suspect in places]
+    if all(reasons):
+        return next(filter(None, reasons), SkipReason.NO_CULPRIT)
+    suspects = sorted(places, key=lambda suspect: suspect.time)
+    sections = "\n".join(_section(history, one, places[one]) for one in suspects)
+    files = (file for file in history.diff_of(commit).product_files if file.new_path)
+    fixed = {file.new_path: [hunk.new.start for hunk in file.hunks] for file in files}
+    prompt = _PROMPT.format(fix=_section(history, commit, fixed, is_fix=True), suspects=sections)
+    return FixQuestion(commit, suspects, bool(fix.named), fix_diff(fix.repairs), prompt)
 
 
 def validate_answer(miner: Miner, question: FixQuestion, reply: ModelAnswer[FixAnswer]) -> Outcome:
@@ -143,51 +129,45 @@ def validate_answer(miner: Miner, question: FixQuestion, reply: ModelAnswer[FixA
     culprit = next((commit for commit in question.suspects if commit.id.startswith(name)), None)
     if culprit is None or len(name) < _MIN_HASH or not answer.description.strip():
         return SkipReason.INVALID_ANSWER
-    try:
-        if why := miner.why_no_case(question.fix, culprit):
-            return why
-        if (at := _locate(miner.history, culprit, answer)) is None:
-            return SkipReason.INVALID_ANSWER
-        if not _touches(miner.history, culprit, at):
-            return SkipReason.NOT_TOUCHED
-        strength, notes = _STRENGTH_IF_NAMED if question.is_named else _STRENGTH, []
-        by_rules = None if question.is_named else miner.bug_fixed_by(question.fix.id)
-        if isinstance(by_rules, Bug) and by_rules.commit != miner.change_of(culprit.id):
-            strength = _STRENGTH_IF_DISPUTED
-            notes.append(f"Without the model, {by_rules.commit[:10]} is blamed.")
-        return miner.propose(
-            question.fix,
-            at,
-            one_line(answer.description, _MAX_DESCRIPTION),
-            question.fix_diff,
-            needs_words=not is_mostly_words(answer.description),
-            evidence="named" if question.is_named else "traced",
-            strength=strength,
-            notes=notes,
-            labelled_by=reply.model,
-        )
-    except GitError:
-        return SkipReason.UNREADABLE
+    place = miner.why_no_case(question.fix, culprit) or _locate(miner.history, culprit, answer)
+    if isinstance(place, SkipReason):
+        return place
+    strength, notes = _STRENGTH_IF_NAMED if question.is_named else _STRENGTH, []
+    by_rules = None if question.is_named else miner.bug_fixed_by(question.fix)
+    if isinstance(by_rules, Bug) and by_rules.commit != miner.change_of(culprit.id):
+        strength = _STRENGTH_IF_DISPUTED
+        notes.append(f"Without the model, {by_rules.commit[:10]} is blamed.")
+    return miner.propose(
+        question.fix,
+        culprit.id,
+        file=place[0],
+        line=place[1],
+        description=one_line(answer.description, _MAX_DESCRIPTION),
+        fix_diff=question.fix_diff,
+        needs_words=not is_mostly_words(answer.description),
+        evidence="named" if question.is_named else "traced",
+        strength=strength,
+        notes=notes,
+        labelled_by=reply.model,
+    )
 
 
-def _locate(history: History, culprit: Commit, answer: FixAnswer) -> Location | None:
+def _locate(history: History, culprit: Commit, answer: FixAnswer) -> tuple[str, int] | SkipReason:
+    """The file and line that the answer marks, if the culprit wrote it or removed lines beside."""
     # A name that is not UTF-8 was shown with a question mark.
-    changed = (file.new_path for file in history.diff_of(culprit).files)
-    path = {p.encode(errors="replace").decode(): p for p in changed}.get(plain_path(answer.file))
-    if not (path and (said := answer.line)):
-        return None
-    text = history.code(culprit.id, path).text
+    changed = history.diff_of(culprit).files
+    files = {file.new_path.encode(errors="replace").decode(): file for file in changed}
+    if not ((file := files.get(plain_path(answer.file))) and (said := answer.line)):
+        return SkipReason.INVALID_ANSWER
+    text = history.code(culprit.id, file.new_path).text
     quote = "".join(answer.code.strip().partition("\n")[0].split())
     near = range(max(said - _LINE_SLACK, 1), min(said + _LINE_SLACK, len(text)) + 1)
     lines = [line for line in near if quote in "".join(text[line - 1].split())]
-    line = min(lines, key=lambda line: abs(line - said), default=0)
-    return Location(culprit.id, path, line, line) if line else None
-
-
-def _touches(history: History, culprit: Commit, at: Location) -> bool:
-    """Whether the commit wrote the line, or removed lines right before or after it."""
-    written = (hunk.new for hunk in history.diff_of(culprit).file(at.path).hunks)
-    return any(at.first in (lines or (lines.start - 1, lines.start)) for lines in written)
+    if not (file.new_path and lines):
+        return SkipReason.INVALID_ANSWER
+    line = min(lines, key=lambda line: abs(line - said))
+    is_touched = any(line in (h.new or (h.new.start - 1, h.new.start)) for h in file.hunks)
+    return (file.new_path, line) if is_touched else SkipReason.NOT_TOUCHED
 
 
 def _named(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int]]:
@@ -208,7 +188,7 @@ def _traced(history: History, fix: blame.Fix) -> Iterator[tuple[Commit, str, int
     oldest, site = min((step.commit.time for step in steps), default=0), fix.repairs[0].site
     lines = site.code.function_around(site.line)
     for id_, path, start in history.line_log(site.commit, site.path, lines, _AUTHORS_PER_LINE):
-        if (commit := history.commit(id_)) and commit.parents and commit.time > oldest:
+        if (commit := history.commit(id_)).parents and commit.time > oldest:
             starts = (hunk.new.start for hunk in history.diff_of(commit).file(path).hunks)
             yield from ((commit, path, n) for n in starts if 0 <= n - start <= len(lines))
 
@@ -229,23 +209,15 @@ def excerpt(history: History, commit: Commit, path: str, lines: Sequence[int], m
     return _quoted(path, *numbered)
 
 
-def _fix_section(history: History, fix: Commit) -> str:
-    files = [file for file in history.diff_of(fix).product_files if file.new_path]
-    starts = {file.new_path: [hunk.new.start for hunk in file.hunks] for file in files}
-    code = (excerpt(history, fix, path, starts[path], _FIX_ROWS // len(files)) for path in starts)
-    return "\n".join([f"# The fix, {fix.id[:10]}\n", _message(fix, _FIX_MESSAGE_LINES), *code])
-
-
-def _suspect_section(history: History, commit: Commit, places: dict[str, list[int]]) -> str:
+def _section(history: History, commit: Commit, places: _Places, *, is_fix: bool = False) -> str:
+    """A heading, the start of the commit's message, and its code around these places."""
     first = "" if commit.parents else ", which is the first commit and wrote all of this"
-    paths = list(places)[:_FILES_PER_SUSPECT]
-    code = (excerpt(history, commit, p, places[p], _SUSPECT_ROWS // len(paths)) for p in paths)
-    heading = f"# Earlier change {commit.id[:10]}{first}\n"
-    return "\n".join([heading, _message(commit, _MESSAGE_LINES), *code])
-
-
-def _message(commit: Commit, most: int) -> str:
-    return _quoted(*islice(without_trailers(commit.message).split("\n"), most), width=3 * _WIDTH)
+    heading = f"# {'The fix,' if is_fix else 'Earlier change'} {commit.id[:10]}{first}\n"
+    lines, rows = (_FIX_MESSAGE_LINES, _FIX_ROWS) if is_fix else (_MESSAGE_LINES, _SUSPECT_ROWS)
+    message = _quoted(*without_trailers(commit.message).split("\n")[:lines], width=3 * _WIDTH)
+    paths = list(places) if is_fix else list(places)[:_FILES_PER_SUSPECT]
+    code = (excerpt(history, commit, path, places[path], rows // len(paths)) for path in paths)
+    return "\n".join([heading, message, *code])
 
 
 def _quoted(*lines: str, width: int = _WIDTH) -> str:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import subprocess
-from contextlib import closing
 
 from support import nm_eval
 
@@ -62,9 +61,8 @@ def merged_bug(repo):
 def outcomes(repo, **choices):
     """What the rules make of each fix, newest first, with no corpus."""
     git = Git.discover(repo)
-    fixes = [c.id for c in read_commits(git, "HEAD") if c.parents and c.is_fix]
-    with closing(Miner(git, Scope.of(git, **choices))) as miner:
-        return [miner.bug_fixed_by(fix) for fix in fixes]
+    miner, commits = Miner(git, Scope(git, **choices)), read_commits(git, "HEAD", "--")
+    return [miner.bug_fixed_by(one) for one in commits if one.parents and one.is_fix]
 
 
 def places(repo, **choices):

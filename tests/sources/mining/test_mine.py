@@ -157,14 +157,12 @@ def test_a_second_run_reads_only_new_commits(repo, monkeypatch):
     read, followed = [], []
     read_commits, follow = run.read_commits, Miner.bug_fixed_by
 
-    def reading(*args):
-        read.extend(commits := read_commits(*args))
+    def reading(*args, **options):
+        read.extend(commits := read_commits(*args, **options))
         return commits
 
     monkeypatch.setattr(run, "read_commits", reading)
-    monkeypatch.setattr(
-        Miner, "bug_fixed_by", lambda m, id_: followed.append(id_) or follow(m, id_)
-    )
+    monkeypatch.setattr(Miner, "bug_fixed_by", lambda m, c: followed.append(c.id) or follow(m, c))
     again = mine(repo)
     assert ([one.id for one in read], followed) == ([fix, bug], [fix])
     assert [(p["commit"], p["new"]) for p in again["proposals"]] == [(bug, True), (old, False)]
@@ -192,7 +190,8 @@ def test_ctrl_c_says_what_was_saved_and_the_next_run_goes_on(repo, monkeypatch):
     monkeypatch.setattr(Miner, "bug_fixed_by", interrupted_at_the_second)
     done = nm_eval("mine", "--repo", repo)
     assert done.exit_code == 130
-    assert "interrupted before 1 older fix; 1 proposal saved" in done.stderr
+    assert "interrupted before 1 older fix" in done.stderr
+    assert "1 new proposal" in done.stdout
     assert [p["commit"] for p in mine(repo)["proposals"] if p["new"]] == [older]
     assert len(followed) == 3
 
@@ -214,7 +213,8 @@ def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
         os.killpg(process.pid, signal.SIGINT)
         said = process.communicate()[1]
     assert (process.returncode, "Traceback" in said) == (130, False)
-    assert f"{len(pending())} proposals saved" in said
+    assert "interrupted before" in said
+    assert 3 <= len(pending()) < 60
     assert nm_eval("check").exit_code == 0
     assert len(mine(repo)["proposals"]) == len(pending()) == 60
 
@@ -223,7 +223,7 @@ def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
 def test_workers_give_the_same_in_the_same_order(repo, monkeypatch):
     bugs = fixed_bugs(repo, 10)
     alone = mine(repo, "--dry-run")
-    monkeypatch.setattr("pytest_nm_eval.sources.mining.miner._FIXES_PER_WORKER", 1)
+    monkeypatch.setattr(run, "_FIXES_PER_WORKER", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert mine(repo, "--dry-run") == alone
     assert [proposal["commit"] for proposal in alone["proposals"]] == bugs
