@@ -60,12 +60,14 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
     Importing again adds only what is new, and goes on where an import stopped.
     """
     # Imported late, because the hosts' libraries are slow to load.
-    from pytest_nm_eval.sources.forges import github, gitlab, importing
+    from pytest_nm_eval.sources.forges import api, github, gitlab, importing
 
-    git = Git.discover(repo)
-    kind = gitlab.GitLab if click.get_current_context().info_name == "gitlab" else github.GitHub
-    url = kind.default_url(git) if api_url is None else api_url
-    with kind(name, url, partial(click.echo, err=True)) as forge:
+    git, tell = Git.discover(repo), partial(click.echo, err=True)
+    if click.get_current_context().info_name == "gitlab":
+        forge: api.Forge = gitlab.GitLab(name, api_url, git, tell)
+    else:
+        forge = github.GitHub(name, "https://api.github.com" if api_url is None else api_url, tell)
+    with forge:
         importer = importing.Importer(forge, git, corpus, **rest)
         try:
             result = importer.run(output.progress("Importing"))

@@ -5,6 +5,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,19 +37,27 @@ class ForbiddenError(NmEvalError):
 class Forge(ABC, requests.Session):
     """A session with one repository on a code host. It sends the token to no other address."""
 
-    # Such as "GitHub", "pull request", the "#" before its number, and how to give a token.
+    # Such as "GitHub", "pull request", and the "#" before a pull request's number.
     host: str
     noun: str
     number_sign: str
+    # How to give a token, for messages, and what a repository's name looks like.
     _log_in: str
+    _name_pattern: str
     # The URL of the repository's pull requests, and the query that lists them newest first.
     _pulls_url: str
     _newest_first: str
 
-    def __init__(self, name: str, url: str, token: str | None, tell: Callable[[str], None]) -> None:
-        """`name` is like OWNER/NAME, and `tell` is told of each wait."""
+    def __init__(self, name: str, url: str, token: str, tell: Callable[[str], None]) -> None:
+        """`token` may be empty, and `tell` is told of each wait."""
         super().__init__()
-        self.name, self.url, self._token, self._tell = name, url, token, tell
+        self.name = name.strip().strip("/").removesuffix(".git")
+        self.url, self._token, self._tell = url, token, tell
+        if not re.fullmatch(self._name_pattern, self.name, re.ASCII):
+            raise NmEvalError(f"{one_line(name, 60)!r} should be a name such as acme/shop")
+        # requests would refuse other characters in a message that quotes the token.
+        if not re.fullmatch(r"[!-~]*", token):
+            raise NmEvalError(f"the token holds a character that no token has; {self._log_in}")
         self._next_pages: set[str] = set()
         self.auth = lambda request: request  # or else ~/.netrc would replace the token
         self.mount(f"{url}/", HTTPAdapter(max_retries=_retry(self._wait_for_rate_limit)))
@@ -93,12 +102,9 @@ class Forge(ABC, requests.Session):
         except GithubException as error:  # GithubRetry raises it for a 403 that is no rate limit
             said = one_line(self._masked(str(part(error.data, "message") or "forbidden")), 200)
             raise ForbiddenError(f"{where}: {said}; it needs read access: {self._log_in}") from None
-        except requests.exceptions.SSLError as error:
-            way_out = "name your organisation's authority in REQUESTS_CA_BUNDLE"
-            raise NmEvalError(f"{self.url}: its certificate is not trusted; {way_out}") from error
         except requests.RequestException as error:
-            problem = f"no answer ({type(error).__name__})"
-            raise NmEvalError(f"{self.url}: {problem}; check --api-url") from error
+            way_out = "check --api-url, and for a private certificate set REQUESTS_CA_BUNDLE"
+            raise NmEvalError(f"{where}: no answer ({type(error).__name__}); {way_out}") from error
         if not answer.ok:
             raise self._refusal(where, answer.status_code)
         parse_json(answer.text, f"the answer of {where}")
@@ -111,10 +117,9 @@ class Forge(ABC, requests.Session):
         if status in (404, 410):
             way_out = f"check the name and --api-url, or {self._log_in}"
             return NotFoundError(f"{where}: not found; {way_out}")
-        if status == 401 and self._token:
-            return NmEvalError(f"{where}: the token is refused; {self._log_in}")
         if status == 401:
-            return ForbiddenError(f"{where}: it needs a token; {self._log_in}")
+            kind = NmEvalError if self._token else ForbiddenError
+            return kind(f"{where}: the token is refused or missing; {self._log_in}")
         way_out = "try again later" if status in (403, 429) or status >= 500 else "check --api-url"
         return NmEvalError(f"{where}: HTTP status {status}; {way_out}")
 
@@ -126,7 +131,7 @@ class Forge(ABC, requests.Session):
 
     def _masked(self, value: Any) -> Any:
         """Whatever the server says may be printed or stored, so it must not hold the token."""
-        if not self._token or len(self._token) < 8:
+        if len(self._token) < 8:
             return value
         return json.loads(json.dumps(value).replace(json.dumps(self._token)[1:-1], MASK))
 
@@ -164,22 +169,12 @@ def _retry(wait_for_rate_limit: Callable[[Mapping[str, str]], None]) -> GithubRe
 
 def checked_api_url(given: str) -> str:
     """The URL as requests will send it, less a last slash. Raises if a token is unsafe there."""
-    # The error does not quote the URL, which may hold a password.
-    problem = "should be like https://HOST/PATH, without a user or query"
-    try:
+    url = urlsplit("")
+    with suppress(ValueError):
         url = urlsplit(str(requests.Request("GET", given.strip()).prepare().url))
-    except ValueError:
-        raise NmEvalError(f"--api-url: {problem}") from None
     if url.scheme not in ("http", "https") or "@" in url.netloc or url.query:
-        raise NmEvalError(f"--api-url: {problem}")
+        # The error does not quote the URL, which may hold a password.
+        raise NmEvalError("--api-url: should be like https://HOST/PATH, without a user or query")
     if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise NmEvalError("--api-url: http would show the token to the network; use https")
     return url.geturl().rstrip("/")
-
-
-def checked_token(token: str, source: str) -> str | None:
-    """The token without the space around it; None if there is none."""
-    # The HTTP library would refuse other characters in a message that quotes the token.
-    if not re.fullmatch(r"[!-~]*", token.strip()):
-        raise NmEvalError(f"{source} holds a space or another character that no token has")
-    return token.strip() or None

@@ -11,6 +11,8 @@ from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, bot_text, finding_of, normalized
 from pytest_nm_eval.sources.forges.summaries import Summary, read_summary
 
+ByBot = dict[str, list[Finding] | None]
+
 # The logins of the well-known review bots.
 _REVIEW_BOT = (
     r"bugbot|claude|coderabbit(?:ai)?|codex|copilot|cursor|gemini(?:-code-assist)?|gitlabduo"
@@ -62,9 +64,7 @@ class BotReviews:
             if self._commits[said] and any(f.file for f in read.findings + read.prose):
                 yield self._commits[said]
 
-    def of(
-        self, commit: str, paths: Sequence[str], passed_checks: set[str]
-    ) -> dict[str, list[Finding] | None]:
+    def of(self, commit: str, paths: Sequence[str], passed_checks: set[str]) -> ByBot:
         """Each bot's findings in a commit that changes `paths`. None where they cannot be read."""
         found: dict[str, list[Finding]] = defaultdict(list)
         for thread in self._threads:

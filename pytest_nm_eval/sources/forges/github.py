@@ -1,7 +1,6 @@
 """Reading pull requests through GitHub's REST API."""
 
 import os
-import re
 import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,15 +10,12 @@ from urllib.parse import urlsplit
 
 from github.PaginatedList import PaginatedList
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.parsers.tool_formats import lines_of
 from pytest_nm_eval.sources.forges import Comment, Discussion, Pull, ReviewThread, api
-from pytest_nm_eval.text import one_line
 
 _VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
-_REPOSITORY = re.compile(r"\w[\w-]{0,38}/(?!\.+\Z)[\w.-]{1,100}", re.ASCII)
 # Copilot signs its reviews with one login, and their comments with another.
 _SAME_BOT = {"copilot-pull-request-reviewer": "copilot"}
 # Copilot's coding agent has the same login as its reviewer.
@@ -32,38 +28,29 @@ class GitHub(api.Forge):
 
     host, noun, number_sign = "GitHub", "pull request", "#"
     _log_in = "set GH_TOKEN or run `gh auth login`"
+    _name_pattern = r"\w[\w-]{0,38}/(?!\.+\Z)[\w.-]{1,100}"
     _newest_first = "state=all&sort=updated&direction=desc"
 
     def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
-        name, url = name.strip().removesuffix(".git"), api.checked_api_url(url)
-        if not _REPOSITORY.fullmatch(name):
-            raise NmEvalError(f"{one_line(name, 60)!r} should be OWNER/NAME")
+        url = api.checked_api_url(url)
         super().__init__(name, url, token := find_token(url), tell)
-        self._root, self._pulls_url = f"{url}/repos/{name}", f"{url}/repos/{name}/pulls"
+        self._root, self._pulls_url = f"{url}/repos/{self.name}", f"{url}/repos/{self.name}/pulls"
         # Pinned, since API version 2026-03-10 drops `merge_commit_sha`.
         self.headers["X-GitHub-Api-Version"] = "2022-11-28"
         if token:
             self.headers["Authorization"] = f"token {token}"
 
-    @staticmethod
-    def default_url(_: object) -> str:
-        return "https://api.github.com"
-
     def discussion(self, pull: Pull) -> Discussion:
-        def by_others(rows: Iterable[Any]) -> list[Any]:
-            return [row for row in rows if not _is_by_author(row, pull)]
-
         pulls, issue = f"{self._pulls_url}/{pull.number}", f"{self._root}/issues/{pull.number}"
-        comments = by_others(self._rows(f"{pulls}/comments"))
-        reviews = by_others(self._optional_rows(f"{pulls}/reviews"))
+        comments = _by_others(self._rows(f"{pulls}/comments"), pull)
+        reviews = _by_others(self._optional_rows(f"{pulls}/reviews"), pull)
         threads = [_thread(row) for row in comments if row.get("in_reply_to_id") is None]
         summaries = [one for row in reviews if (one := _summary(row, comments))]
         if not (threads or any(summary.is_bot for summary in summaries)):
             return Discussion(pull, threads)  # it gives no case, so save two requests
-        conversation = list(map(_comment, by_others(self._optional_rows(f"{issue}/comments"))))
-        events = [
-            (e, at) for e in self._optional_rows(f"{issue}/events") if (at := _comment(e).time)
-        ]
+        notes = list(map(_comment, _by_others(self._optional_rows(f"{issue}/comments"), pull)))
+        history = self._optional_rows(f"{issue}/events")
+        events = [(event, at) for event in history if (at := _comment(event).time)]
         old_titles = [(at, str(old)) for e, at in events if (old := part(e, "rename", "from"))]
         pushed_at = {
             str(event.get("commit_id")): at
@@ -71,7 +58,7 @@ class GitHub(api.Forge):
             if event.get("event") == "head_ref_force_pushed"
         }
         bots = frozenset(said.author for said in map(_comment, comments + reviews) if said.is_bot)
-        return Discussion(pull, threads, summaries, conversation, old_titles, bots, pushed_at)
+        return Discussion(pull, threads, summaries, notes, old_titles, bots, pushed_at)
 
     def passed_checks(self, commit: str) -> set[str]:
         passed, failed = set[str](), set[str]()
@@ -107,6 +94,7 @@ class GitHub(api.Forge):
         # PyGithub's own requester would follow a link to another host with the token.
         requester: Any = SimpleNamespace(per_page=100, requestJsonAndCheck=fetch)
         plain_row: Any = lambda _requester, _headers, row: row  # noqa: E731
+        # Check runs come under a key; every other answer is a bare list.
         return PaginatedList(plain_row, requester, url, None, list_item="check_runs")
 
 
@@ -120,12 +108,14 @@ def _account(row: Any) -> dict[str, Any]:
     return {"author": _SAME_BOT.get(bot, bot) if is_bot else login, "is_bot": is_bot}
 
 
-def _is_by_author(row: Any, pull: Pull) -> bool:
-    if pull.author == _DELETED_ACCOUNT:
-        return False  # all deleted accounts look alike
-    if pull.author_id and (account := part(row, "user", "id")):
-        return str(account) == pull.author_id
-    return bool(_account(row)["author"] == pull.author)
+def _by_others(rows: Iterable[Any], pull: Pull) -> list[Any]:
+    def is_own(row: Any) -> bool:
+        if pull.author_id and (account := part(row, "user", "id")):
+            return str(account) == pull.author_id
+        return bool(_account(row)["author"] == pull.author)
+
+    # All deleted accounts look alike, so none of them is taken for the author.
+    return [row for row in rows if pull.author == _DELETED_ACCOUNT or not is_own(row)]
 
 
 def _comment(row: dict[str, Any]) -> Comment:
@@ -168,15 +158,15 @@ def _summary(row: dict[str, Any], comments: list[dict[str, Any]]) -> Comment | N
     return None if needs_words and not summary.body.strip() else summary
 
 
-def find_token(api_url: str) -> str | None:
+def find_token(api_url: str) -> str:
     """The token in the variables that `gh` reads, or else that of its login to this host."""
     host = urlsplit(api_url).netloc.lower().removeprefix("api.")
     for name in _VARIABLES if host == "github.com" else (*_ENTERPRISE_VARIABLES, *_VARIABLES):
-        if token := api.checked_token(os.environ.get(name, ""), name):
+        if token := os.environ.get(name, "").strip():
             return token
     command = ["gh", "auth", "token", "--hostname", host]
     try:
         said = subprocess.check_output(command, input=b"", stderr=subprocess.DEVNULL, timeout=20)
     except (OSError, subprocess.SubprocessError):
-        return None
-    return api.checked_token(said.decode(errors="replace"), "`gh auth token`")
+        return ""
+    return said.decode(errors="replace").strip()

@@ -17,9 +17,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.sources.forges import Comment, Discussion, Hash, Pull, ReviewThread, api
-from pytest_nm_eval.text import one_line
 
-_PROJECT = re.compile(r"\w[\w.+-]{0,254}(?:/\w[\w.+-]{0,254}){1,21}", re.ASCII)
 # The accounts of access tokens, and review bots that GitLab may take for people.
 _BOT_LOGIN = re.compile(
     r"(?:project|group)_\d+_bot|service_account_|(?:coderabbit(?:ai)?|gitlabduo|.*[-_]bot)$", re.I
@@ -53,28 +51,21 @@ class GitLab(api.Forge):
 
     host, noun, number_sign = "GitLab", "merge request", "!"
     _log_in = "set GITLAB_TOKEN to a token with the scope read_api"
+    _name_pattern = r"\w[\w.+-]{0,254}(?:/\w[\w.+-]{0,254}){1,21}"
     _newest_first = "state=all&order_by=updated_at&sort=desc"
 
-    def __init__(self, name: str, url: str, tell: Callable[[str], None]) -> None:
-        name = name.strip().strip("/").removesuffix(".git")
-        url = api.checked_api_url(url).removesuffix("/api/v4")
-        if not _PROJECT.fullmatch(name):
-            raise NmEvalError(f"{one_line(name, 60)!r} should be GROUP/PROJECT")
-        token = api.checked_token(os.environ.get("GITLAB_TOKEN", ""), "GITLAB_TOKEN")
-        super().__init__(name, url, token, tell)
+    def __init__(self, name: str, url: str | None, git: Git, tell: Callable[[str], None]) -> None:
+        # gitlab.com is the default only for its own clones: it must not get another server's token.
+        if not (url or re.search(r"(?i)[/@.\s]gitlab\.com[:/]", git.text("remote", "-v"))):
+            raise NmEvalError("the clone has no remote at gitlab.com; name its host with --api-url")
+        url = api.checked_api_url(url or "https://gitlab.com").removesuffix("/api/v4")
+        super().__init__(name, url, token := os.environ.get("GITLAB_TOKEN", "").strip(), tell)
         if token:
             self.headers["PRIVATE-TOKEN"] = token
         # Behind a proxy, GitLab's links to further pages name another address.
         self._client = Gitlab(url, session=self, keep_base_url=True)
-        self._pulls_url = f"{url}/api/v4/projects/{quote(name, safe='')}/merge_requests"
+        self._pulls_url = f"{url}/api/v4/projects/{quote(self.name, safe='')}/merge_requests"
         self._is_bot: dict[str, bool] = {}
-
-    @staticmethod
-    def default_url(git: Git) -> str:
-        """gitlab.com, if the clone comes from there. It must not get another server's token."""
-        if re.search(r"[/@.\s]gitlab\.com[:/]", git.text("remote", "-v"), re.IGNORECASE):
-            return "https://gitlab.com"
-        raise NmEvalError("the clone has no remote at gitlab.com; name the server with --api-url")
 
     def discussion(self, pull: Pull) -> Discussion:
         url = f"{self._pulls_url}/{pull.number}"

@@ -27,7 +27,7 @@ from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.forges import Discussion, Pull, PullImport, ReviewThread, SkippedError
 from pytest_nm_eval.sources.forges.api import Forge, NotFoundError
-from pytest_nm_eval.sources.forges.bots import BotReviews, calls_a_bot
+from pytest_nm_eval.sources.forges.bots import BotReviews, ByBot, calls_a_bot
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, person_text
 from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
@@ -37,6 +37,13 @@ from pytest_nm_eval.text import counted, one_line
 _FEWEST_WORDS = 3
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _RECORDING_NAME = r"[a-z0-9][a-z0-9_.-]{0,99}"
+
+
+class ForgeImport(PullImport):
+    pull_requests: int
+    proposals: int
+    # How many of the cases each bot reviewed, most first.
+    bots: dict[str, int]
 
 
 class PullOutcome(BaseModel):
@@ -50,13 +57,6 @@ class PullOutcome(BaseModel):
     proposals: int = 0
     bots: list[str] = []
     unread_bots: list[str] = []
-
-
-class ForgeImport(PullImport):
-    pull_requests: int
-    proposals: int
-    # How many of the cases each bot reviewed, most first.
-    bots: dict[str, int]
 
 
 @dataclass
@@ -214,11 +214,7 @@ class Importer:
         )
 
     def _write(
-        self,
-        change: ReviewedChange,
-        offered: list[Proposal],
-        by_bot: dict[str, list[Finding] | None],
-        outcome: PullOutcome,
+        self, change: ReviewedChange, offered: list[Proposal], by_bot: ByBot, outcome: PullOutcome
     ) -> None:
         most_findings = max((len(findings or ()) for findings in by_bot.values()), default=0)
         if len(offered) > limits.GOLD_PER_CASE or most_findings > limits.FINDINGS_PER_REVIEW:

@@ -32,13 +32,11 @@ _PLACES = (
     re.compile(rf"\b[Ll]ines? {_LINES}[`*]* (?:of|in) [`*]*{_FILE}"),
 )
 # A place that heads a finding: alone on its line, or CodeRabbit's lines under a file's heading.
-_LINE_END = r" *(?:\n|\Z)"
+_END = r" *(?:\n|\Z)"
 _ANCHORS = (
-    re.compile(rf"<?{_PERMALINK}>?{_LINE_END}"),
-    re.compile(
-        rf"(?:\W*Location\W+?)?[*`]++(?P<file>[^*`:\n]{{1,300}}):{_LINES}[*`]++:?{_LINE_END}"
-    ),
-    re.compile(rf"{_FILE}:{_LINES}{_LINE_END}"),
+    re.compile(rf"<?{_PERMALINK}>?{_END}"),
+    re.compile(rf"(?:\W*Location\W+?)?[*`]++(?P<file>[^*`:\n]{{1,300}}):{_LINES}[*`]++:?{_END}"),
+    re.compile(rf"{_FILE}:{_LINES}{_END}"),
     re.compile(rf"(?:Line range hint )?`{_LINES}`: (?P<file>)"),
 )
 _NEW_ENTRY = re.compile(r"\n(?=[*`]*[\w./-]{1,300}:\d|https?://\S{1,300}/blob/|`[\d-]+`: )")
@@ -142,9 +140,7 @@ class _Entry:
 def read_summary(body: str) -> Summary:
     blocks = list(_blocks(markup.normalized(body)))
     entries, rest = _anchored(blocks)
-    findings = [
-        f for entry in entries for f in markup.finding_of(entry.file, entry.line, entry.source)
-    ]
+    findings = [f for one in entries for f in markup.finding_of(one.file, one.line, one.source)]
     texts = [_plain(block.source) for block in rest if not block.folds]
     sentences = [sentence for text in texts for sentence in _SENTENCE_END.split(text)]
     says_clean = any(map(_FOUND_NOTHING.search, sentences))

@@ -10,6 +10,7 @@ from support import snapshot
 
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.sources.forges import api
+from pytest_nm_eval.sources.forges.github import GitHub as GitHubClient
 from pytest_nm_eval.sources.forges.github import find_token
 
 PULLS = f"/repos/{NAME}/pulls"
@@ -129,10 +130,11 @@ def test_the_token_comes_from_a_variable_or_from_gh(team, monkeypatch, tmp_path)
     monkeypatch.delenv("GITHUB_TOKEN")
     assert find_token(public) == "of-github.com"
     (tmp_path / "gh").write_text("#!/bin/sh\nexit 1\n")
-    assert find_token(public) is None
+    assert find_token(public) == ""
     monkeypatch.setenv("GH_TOKEN", "two\nlines")
-    with pytest.raises(NmEvalError, match="GH_TOKEN holds"):
-        find_token(public)
+    with pytest.raises(NmEvalError, match="the token holds") as refusal:
+        GitHubClient(NAME, public, print)
+    assert "two" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

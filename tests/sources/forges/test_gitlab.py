@@ -262,7 +262,7 @@ def test_no_redirect_takes_the_token_elsewhere(lab):
 
 
 def test_a_name_that_is_no_project_is_refused(lab):
-    assert "should be GROUP/PROJECT" in lab.run(name="../users").stderr
+    assert "should be a name such as" in lab.run(name="../users").stderr
     assert lab.github.requests == []
 
 
@@ -270,9 +270,9 @@ def test_gitlab_com_is_the_default_only_for_its_own_clones(tmp_path):
     git(tmp_path, "init", "-q")
     git(tmp_path, "remote", "add", "origin", "git@gitlab.com.example:acme/shop.git")
     with pytest.raises(NmEvalError, match="--api-url"):
-        gitlab.GitLab.default_url(Git.discover(tmp_path))
+        gitlab.GitLab(NAME, None, Git.discover(tmp_path), print)
     git(tmp_path, "remote", "set-url", "origin", "git@gitlab.com:acme/shop.git")
-    assert gitlab.GitLab.default_url(Git.discover(tmp_path)) == "https://gitlab.com"
+    assert gitlab.GitLab(NAME, None, Git.discover(tmp_path), print).url == "https://gitlab.com"
 
 
 def test_the_output_says_what_came_and_what_was_skipped(lab, history):
