@@ -75,8 +75,7 @@ def import_aacr(
         try:
             if prefixes.touched_by((change := _change(clones.get(pull.repo), pull)).lines):
                 with writing(corpus) as writer:
-                    frozen = freeze(writer, change, list(gold.values()))
-                is_new = frozen.is_new or frozen.labels
+                    is_new = freeze(writer, change, list(gold.values()))
                 (result.imported if is_new else result.unchanged).append(change.name)
         except (SkippedError, GitError) as reason:
             result.skipped.append({"pull_request": pull.name, "reason": str(reason)})

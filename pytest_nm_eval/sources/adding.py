@@ -86,7 +86,9 @@ def add_change(
         if intent is not None and folder.exists() and read_manifest(folder).intent != change.intent:
             raise NmEvalError(f"{folder} has another intent; edit it in manifest.json")
         with writing(corpus) as writer:
-            manifest, is_new, _, _ = freeze(writer, change, list(dict.fromkeys(gold)))
+            is_new = not writer.has_case(change.name)
+            freeze(writer, change, list(dict.fromkeys(gold)))
+    manifest = read_manifest(folder)
     return Added(case_id=manifest.id, new=is_new, gold=len(read_labels(folder)), manifest=manifest)
 
 

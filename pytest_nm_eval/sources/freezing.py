@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import IDENTITY, Commits
 from pytest_nm_eval.corpus.git import Git
@@ -116,15 +115,6 @@ class ReviewedChange:
         )
 
 
-class Frozen(NamedTuple):
-    """The case, whether it is new, and how many labels and proposals it gained."""
-
-    manifest: Manifest
-    is_new: bool
-    labels: int
-    proposals: int
-
-
 def find_change(
     git: Git, revisions: str, scratch: Path, corpus: Corpus | None = None
 ) -> ReviewedChange:
@@ -154,32 +144,30 @@ def freeze(
     change: ReviewedChange,
     gold: Sequence[Gold] = (),
     proposals: Sequence[Proposal] = (),
-) -> Frozen:
-    """Make the change's case; if it is there, add the labels and proposals that it lacks."""
-    commits, folder = change.commits, writer.corpus.cases / change.name
-    manifest = change.manifest()
+) -> bool:
+    """Make the change's case, or add the labels and proposals it lacks. Say if any was new."""
+    commits, folder, manifest = change.commits, writer.corpus.cases / change.name, change.manifest()
     if writer.has_case(change.name):
         old = read_manifest(folder)
         if (old.base_sha, old.reviewed_head_sha) != (commits.base, commits.head):
             raise NmEvalError(f"{folder} holds another change; choose another --id")
-        return Frozen(old, False, writer.add_labels(old.id, gold), _propose(folder, proposals))
+        return writer.add_labels(old.id, gold) + _propose(folder, proposals) > 0
     repo = change.repo or fingerprint(commits.git.first_commit(commits.head))
     manifest = manifest.model_copy(update={"repo_fingerprint": repo})
     with writer.new_case(manifest, gold, commits.git) as draft:
         write_json(draft / CHANGED_FILES, list(change.lines))
-        proposed = _propose(draft, proposals)
-    return Frozen(read_manifest(folder), True, len(gold), proposed)
+        _propose(draft, proposals)
+    return True
 
 
 def _propose(folder: Path, offered: Sequence[Proposal]) -> int:
-    known = list(read_proposals(folder))
-    before = len(known)
+    known, new = read_proposals(folder), list[Proposal]()
     for proposal in offered:
-        if not any(proposal.repeats(other) for other in known):
-            known.append(proposal)
-    if len(known) > before:
-        write_proposals(folder, known)
-    return len(known) - before
+        if not any(map(proposal.repeats, (*known, *new))):
+            new.append(proposal)
+    if new:
+        write_proposals(folder, [*known, *new])
+    return len(new)
 
 
 def _commit(git: Git, revision: str) -> str:

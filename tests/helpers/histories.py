@@ -55,8 +55,9 @@ def freeze_all(root, repo, commits, *, linked):
     with writing(corpus) as writer:
         writer.set_kind(linked=linked)
         changes = [find_change(source, commit, writer.scratch()) for commit in commits]
-        ids = [freeze(writer, change).manifest.id for change in changes]
-    return [read_case(corpus, corpus.cases / case_id) for case_id in ids]
+        for change in changes:
+            freeze(writer, change)
+    return [read_case(corpus, corpus.cases / change.name) for change in changes]
 
 
 def objects_in(repo):

@@ -226,7 +226,7 @@ class Importer:
             if findings is not None and name != ORIGINAL and re.fullmatch(_RECORDING_NAME, name)
         }
         with writing(self.corpus) as writer:
-            is_new = freeze(writer, change).is_new
+            is_new = freeze(writer, change)
             added, changed = _propose(folder, offered)
             for name, known in read_recordings(folder).items():
                 if by_bot.get(name, []) is None and known == _recording([]):
