@@ -1,13 +1,12 @@
 """Reading the files that people write, and writing files atomically."""
 
 import getpass
-import io
 import json
 import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from pydantic_core import from_json
 from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 
-_FIRST_READ_BYTES = 16_384
+_CHUNK = 16_384
 
 
 @contextmanager
@@ -31,28 +30,35 @@ def errors_naming(path: object) -> Iterator[None]:
         raise NmEvalError(f"{path}: not UTF-8 text; save it as UTF-8") from error
 
 
-def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
+def read_bytes(path: Path | str, limit: int = limits.FILE_BYTES) -> bytes:
     """A file's content, refused if it is larger than `limit`."""
     content = b""
-    with errors_naming(path), io.FileIO(path) as file:
-        # Read in chunks, since a pipe or a device has no size. Chunks double, to stay few.
-        while len(content) <= limit and (part := file.read(max(_FIRST_READ_BYTES, len(content)))):
-            content += part
+    # Without a file object or `errors_naming`, this takes half the time; a report reads every case.
+    try:
+        file = os.open(path, os.O_RDONLY)
+        try:
+            # Read in chunks, since a pipe or a device has no size. Chunks double, to stay few.
+            while len(content) <= limit and (part := os.read(file, max(_CHUNK, len(content)))):
+                content += part
+        finally:
+            os.close(file)
+    except OSError as error:
+        raise NmEvalError(f"{path}: {error.strerror or error}") from error
     if len(content) > limit:
         raise NmEvalError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
     return content
 
 
-def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
+def read_text(path: Path | str, limit: int = limits.FILE_BYTES) -> str:
     """A UTF-8 file's text, with plain line ends and no byte order mark."""
     with errors_naming(path):
         return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
 
 
-def parse_json(text: str, where: object, **options: Any) -> Any:
+def parse_json(text: str, where: object, decode: Callable[[str], Any] = json.loads) -> Any:
     """The value of a JSON text; `where` names it in the error."""
     try:
-        return json.loads(text, **options)
+        return decode(text)
     except RecursionError:
         raise NmEvalError(f"{where}: JSON is nested too deeply") from None
     except ValueError as error:
@@ -61,9 +67,9 @@ def parse_json(text: str, where: object, **options: Any) -> Any:
         raise NmEvalError(f"{where}: not valid JSON: {cause}") from error
 
 
-def read_json(path: Path, limit: int = limits.FILE_BYTES) -> Any:
+def read_json(path: Path | str, limit: int = limits.FILE_BYTES) -> Any:
     """The value in a JSON file. A key with two values is refused, since one would be lost."""
-    return parse_json(read_text(path, limit), path, object_pairs_hook=_unambiguous)
+    return parse_json(read_text(path, limit), path, _DECODER.decode)
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -73,6 +79,9 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {key[:60]!r} is given twice in one object; keep one")
         values[key] = value
     return values
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unambiguous)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -1,8 +1,6 @@
 """What a review cost in dollars: as its agent reported, or else by the user's price table."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -49,38 +47,33 @@ class Price(TypedRecord):
         return sum(n * (self.input if price is None else price) for n, price in charges) / 1e6
 
 
-@dataclass(frozen=True)
-class PriceTable:
+class PriceTable(dict[str, Price]):
     """Prices under the lower-cased name of a candidate or a model."""
-
-    prices: Mapping[str, Price] = field(default_factory=dict)
 
     @classmethod
     def read(cls, data: Any, where: object) -> Self:
         """The table in a parsed JSON file, or an error that names `where` and the entry."""
         if not isinstance(data, Mapping):
             raise NmEvalError(f"{where}: should give each model its prices, as in {_EXAMPLE}")
-        prices: dict[str, Price] = {}
+        prices = cls()
         for name, entry in data.items():
             price = Price.read(entry, f"{where}: {name}")
             if prices.setdefault(name.strip().lower(), price) != price:
                 raise NmEvalError(f"{where}: {name} has two different prices; keep one")
-        return cls(prices)
-
-    def price(self, review: Review | ModelCall) -> Price | None:
-        """The price under the most exact name: the candidate's, the served or the asked model's."""
-        agent, _, rest = review.candidate.partition("+")
-        asked = review.requested_model or rest.partition("+")[0]
-        names = (review.candidate, f"{agent}+{asked}", review.model or "", asked)
-        return next(filter(None, (self.prices.get(name.lower()) for name in names if name)), None)
+        return prices
 
 
 def cost_of(review: Review | ModelCall, prices: PriceTable | None = None) -> float | None:
     """A review's dollars; None if they were not reported and cannot be worked out."""
     if review.usage.cost_usd is not None or prices is None:
         return review.usage.cost_usd
-    price = prices.price(review)
-    return price.of(review.usage) if price else None
+    agent, _, rest = review.candidate.partition("+")
+    asked = review.requested_model or rest.partition("+")[0]
+    # The most exact name that has a price decides.
+    for name in (review.candidate, f"{agent}+{asked}", review.model, asked):
+        if name and (price := prices.get(name.lower())):
+            return price.of(review.usage)
+    return None
 
 
 class JudgeBill(Record):
@@ -100,19 +93,3 @@ def bills_of(calls: Iterable[ModelCall], prices: PriceTable | None) -> list[Judg
         total, cost = sum(tokens) if tokens else None, sum(costs) if costs else None
         bills.append(JudgeBill(candidate=name, calls=len(own), tokens=total, cost_usd=cost))
     return bills
-
-
-def forecast(
-    planned: Iterable[tuple[int, Sequence[Review | ModelCall]]], prices: PriceTable | None
-) -> tuple[float, float, bool]:
-    """Likely dollars and tokens, from each candidate's number of calls and its past calls.
-
-    The last value is False if a candidate has no past call, and so is missing from the sums.
-    """
-    cost, tokens, covers_all = 0.0, 0.0, True
-    for count, history in planned:
-        past = [call for call in history if not call.failed]
-        cost += count * fmean([c for p in past if (c := cost_of(p, prices)) is not None] or [0])
-        tokens += count * fmean([n for p in past if (n := p.usage.tokens) is not None] or [0])
-        covers_all &= bool(past)
-    return cost, tokens, covers_all

@@ -5,10 +5,10 @@ A figure is None if it lacks evidence, or if unsettled pairs could still change 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field, computed_field
 
@@ -19,7 +19,7 @@ from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
-from pytest_nm_eval.model.score import COUNTS
+from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 STRATA = tuple(Strata.model_fields)
 DIMENSIONS = (*STRATA, "gold_severity", "gold_source")
@@ -35,10 +35,6 @@ class Slice(Record):
     recall: float | None
     recall_range: Interval
     interval: Interval | None
-
-
-# For each of DIMENSIONS, the slice of each of its values.
-Breakdowns = dict[str, dict[str, Slice]]
 
 
 class Steadiness(Record):
@@ -64,27 +60,27 @@ class Figures(Record):
     failures: int
     cases: int
     repeats: int
-    labeled_replays: int
+    labeled_replays: int = 0
     pending_cases: int
     ungraded: int
     ungraded_reasons: dict[str, int]
 
-    true_positive: int
-    true_positive_exact: int
-    true_positive_fuzzy: int
-    false_negative: int
-    false_positive: int
-    false_positive_gold: int
-    pending: int
+    true_positive: int = 0
+    true_positive_exact: int = 0
+    true_positive_fuzzy: int = 0
+    false_negative: int = 0
+    false_positive: int = 0
+    false_positive_gold: int = 0
+    pending: int = 0
     # True issues, and known false positives, that have an open pair.
-    unsettled: int
-    unsettled_false_positives: int
+    unsettled: int = 0
+    unsettled_false_positives: int = 0
     # For each reason why a judge left pairs open, the number of reviews.
     judge_errors: dict[str, int]
     # The matches and the missed true issues that the grader is not sure of.
-    doubtful_matches: int
-    doubtful_misses: int
-    unreadable_findings: int
+    doubtful_matches: int = 0
+    doubtful_misses: int = 0
+    unreadable_findings: int = 0
 
     # A range runs from the worst to the best way in which the open pairs can be settled.
     recall: float | None
@@ -162,40 +158,51 @@ class Figures(Record):
         return {name: reason for name, reason in reasons.items() if getattr(self, name) is None}
 
 
-class _Tally(NamedTuple):
+@dataclass(slots=True)
+class _Tally:
     """True issues, counted once for each review."""
 
-    found: int
-    unsettled: int
-    missed: int
+    found: int = 0
+    unsettled: int = 0
+    issues: int = 0
 
-    @classmethod
-    def of(cls, tallies: Iterable[tuple[int, ...]]) -> "_Tally":
-        return cls._make(map(sum, zip((0, 0, 0), *tallies, strict=True)))
-
-    @property
-    def recall(self) -> float | None:
-        return None if self.unsettled else _share(self.found, sum(self))
+    def add(self, found: int, unsettled: int, issues: int, times: int = 1) -> None:
+        self.found += found * times
+        self.unsettled += unsettled * times
+        self.issues += issues * times
 
 
 def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> Figures:
     """The figures of results that have one grader and one variant of a candidate."""
-    reviews, scored = [result.review for result in results], graded(results)
-    labeled = [result for result in scored if result.has_gold]
-    scores = [result.score for result in labeled]
-    counts = {name: sum(map(attrgetter(name), scores)) for name in COUNTS}
-    counts["pending"] = sum(result.score.pending for result in scored)
-    cases = _tallies(labeled, "review.case_id")
-    found, unsettled, _ = total = _Tally.of(cases.values())
-    issues = sum(total)
+    counts, cases, flags = Counter[str](), defaultdict[str, _Tally](_Tally), list[KeywordFlags]()
+    ungraded, judge_errors = Counter[str](), Counter[str]()
+    labeled, unlabeled = list[Result](), set[str]()
+    # Equal scores are read as one object, so the repeats that scored alike are looked at once.
+    for alike in group(results, lambda r: (r.review.case_id, id(r.gold), id(r.score))).values():
+        result, score, times = alike[0], alike[0].score, len(alike)
+        if score.ungraded:
+            ungraded[score.ungraded] += times
+        elif not result.has_gold:
+            unlabeled.add(result.review.case_id)
+            counts["pending"] += score.pending * times
+        else:
+            labeled.append(result)
+            for name, count in _counts_of(result).items():
+                counts[name] += count * times
+            if score.judge_error:
+                judge_errors[score.judge_error] += times
+            if total := score.true_issues:
+                cases[result.review.case_id].add(score.true_positive, score.unsettled, total, times)
+            flags += [f for f in score.keyword_flags if _is_true_issue(result, f.gold)] * times
+    found, unsettled = counts["true_positive"], counts["unsettled"]
+    issues = found + unsettled + counts["false_negative"]
     recall = _slice(cases.values()) if cases else None
     origins = {"real": recall} if recall else {}
     if planted := planted_cases(labeled):
         real = [tally for case_id, tally in cases.items() if case_id not in planted]
         both = {"real": real, "planted": [cases[case_id] for case_id in planted & cases.keys()]}
         origins = {name: _slice(own) for name, own in both.items() if own}
-    unsettled_false = sum(len(s.open_labels) - s.unsettled for s in scores if s.open_pairs)
-    ranges = _ranges(counts, unsettled, unsettled_false)
+    ranges = _ranges(counts)
     if not labeled:
         ranges["precision_lower"] = None
     if not (issues and counts["false_positive_gold"]):
@@ -203,9 +210,9 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         ranges |= {"f1": None, "f1_lower": None}
     verified = verdict_counts(results) or []
     verdicts = Counter(verdict for own in verified for verdict in own.elements())
-    flags = [f for r in labeled for f in r.score.keyword_flags if _is_true_issue(r, f.gold)]
-    doubts = Counter(kind for result in labeled for kind in _doubts(result))
-    tokens = [count for review in reviews if (count := review.usage.tokens) is not None]
+    reviews = [result.review for result in results]
+    completed = [r for r in results if not (r.review.failed or r.score.ungraded)]
+    tokens = [used for review in reviews if (used := review.usage.tokens) is not None]
     costs = [cost for review in reviews if (cost := cost_of(review, prices)) is not None]
     # A sum over only some of the reviews would understate what they used.
     total_cost = math.fsum(costs) if costs and len(costs) == len(reviews) else None
@@ -214,25 +221,19 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         failures=sum(review.failed for review in reviews),
         cases=len({review.case_id for review in reviews}),
         repeats=len({review.repeat for review in reviews}),
-        labeled_replays=len(labeled),
-        pending_cases=len({r.review.case_id for r in scored} - {r.review.case_id for r in labeled}),
-        ungraded=len(results) - len(scored),
-        ungraded_reasons=Counter(filter(None, (r.score.ungraded for r in results))),
+        pending_cases=len(unlabeled - {result.review.case_id for result in labeled}),
+        ungraded=ungraded.total(),
+        ungraded_reasons=ungraded,
+        judge_errors=judge_errors,
         **counts,
-        unsettled=unsettled,
-        unsettled_false_positives=unsettled_false,
-        judge_errors=Counter(filter(None, (score.judge_error for score in scores))),
-        doubtful_matches=doubts["match"],
-        doubtful_misses=doubts["miss"],
-        unreadable_findings=sum(score.unreadable for score in scores),
-        recall=total.recall,
+        recall=recall and recall.recall,
         recall_range=recall and recall.recall_range,
-        recall_hint=(found + sum(s.likely_found for s in scores)) / issues if unsettled else None,
+        recall_hint=(found + counts["likely_found"]) / issues if unsettled else None,
         real_recall=origins["real"].recall if "real" in origins else None,
         planted_recall=origins["planted"].recall if "planted" in origins else None,
         origins=origins,
         exact_recall=_share(counts["true_positive_exact"], issues),
-        case_recall=None if unsettled else _mean([own.found / sum(own) for own in cases.values()]),
+        case_recall=None if unsettled else _mean([c.found / c.issues for c in cases.values()]),
         interval=recall and recall.interval,
         # None until some finding surely matches a label: otherwise precision may be 0/0.
         precision=_settled(ranges["precision"]) if found + counts["false_positive"] else None,
@@ -242,7 +243,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         precision_lower=ranges["precision_lower"] and ranges["precision_lower"][0],
         f1_lower=ranges["f1_lower"] and ranges["f1_lower"][0],
         ranges=ranges,
-        findings_per_review=_mean([r.finding_count for r in scored if not r.review.failed]),
+        findings_per_review=_mean([result.finding_count for result in completed]),
         verified_precision=_share(verdicts["real"], verdicts.total()),
         false_alarms_per_review=_share(verdicts["false"], len(verified)),
         nits_per_review=_share(verdicts["minor"], len(verified)),
@@ -261,39 +262,76 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     )
 
 
-def breakdowns_of(results: Sequence[Result]) -> tuple[Breakdowns, Steadiness | None]:
-    """The slices of graded results, and their steadiness."""
-    issues = defaultdict[tuple[str, int, str, str], list[tuple[int, ...]]](list)
-    parts = defaultdict[tuple[str, str], dict[str, list[_Tally]]](lambda: defaultdict(list))
-    for result in results:
-        still_open = result.score.open_labels
-        for index, (label, finding) in enumerate(result.judged_gold()):
+def _counts_of(result: Result) -> dict[str, int]:
+    """What a graded review of a labeled case adds to the counts."""
+    score = result.score
+    matched = {match.gold: match.finding for match in score.matches or ()}
+    doubted = {(doubt.gold, doubt.finding) for doubt in score.doubts}
+    unmatched = {index for index, _ in doubted if index not in matched} if result.gold else ()
+    return {
+        **{name: getattr(score, name) for name in (*COUNTS, "unsettled", "likely_found")},
+        "labeled_replays": 1,
+        "unsettled_false_positives": max(0, len(score.open_labels) - score.unsettled),
+        "doubtful_matches": len(doubted & matched.items()),
+        "doubtful_misses": sum(_is_true_issue(result, index) for index in unmatched),
+        "unreadable_findings": score.unreadable,
+    }
+
+
+def details_of(results: Sequence[Result]) -> dict[str, Any]:
+    """The `misses`, `breakdowns` and `steadiness` of a report's row."""
+    misses, repeats = dict.fromkeys(EXPLANATIONS, 0), defaultdict[int, _Tally](_Tally)
+    issues = defaultdict[tuple[str, int, str, str], _Tally](_Tally)
+    strata = defaultdict[tuple[str, Strata | None], _Tally](_Tally)
+    for alike in group(graded(results), _likeness).values():
+        review, score, times = alike[0].review, alike[0].score, len(alike)
+        for reason in _reasons(alike[0]):
+            misses[reason] += times
+        for index, (label, finding) in enumerate(alike[0].judged_gold()):
             if label.is_true_issue:
-                found, unsettled = finding is not None, index in still_open
-                outcome = found, unsettled, not (found or unsettled)
-                issues[result.review.case_id, index, label.severity, label.source].append(outcome)
-    tallies = {issue: _Tally.of(outcomes) for issue, outcomes in issues.items()}
-    for (case_id, _, severity, source), tally in tallies.items():
+                tally = issues[review.case_id, index, label.severity, label.source]
+                tally.add(finding is not None, index in score.open_labels, 1, times)
+        if score.true_issues:
+            own = score.true_positive, score.unsettled, score.true_issues
+            strata[review.case_id, review.strata].add(*own, times)
+            for result in alike:
+                repeats[result.review.repeat].add(*own)
+    parts = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
+    kinds = [(case_id, list(own or ()), tally) for (case_id, own), tally in strata.items()]
+    for (case_id, _, severity, source), tally in issues.items():
         # Drop the source's author, URL or model, or each label would get a slice of its own.
-        kind = source.partition(",")[0].partition(" by ")[0]
-        parts["gold_severity", severity or "none"][case_id].append(tally)
-        parts["gold_source", kind or "none"][case_id].append(tally)
-    for (case_id, strata), tally in _tallies(results, "review.case_id", "review.strata").items():
-        for dimension, value in strata or ():
-            parts[dimension, value][case_id].append(tally)
-    slices: Breakdowns = {dimension: {} for dimension in DIMENSIONS}
+        kind = source.partition(",")[0].partition(" by ")[0] or "none"
+        kinds += [(case_id, [("gold_severity", severity or "none"), ("gold_source", kind)], tally)]
+    for case_id, keys, tally in kinds:
+        for key in keys:
+            parts[key][case_id].add(tally.found, tally.unsettled, tally.issues)
+    slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
     for (dimension, value), cases in sorted(parts.items()):
-        slices[dimension][value] = _slice([_Tally.of(own) for own in cases.values()])
-    return slices, _steadiness(tallies.values(), _tallies(results, "review.repeat"))
+        slices[dimension][value] = _slice(cases.values())
+    return {"misses": misses, "breakdowns": slices, "steadiness": _steadiness(issues, repeats)}
 
 
-def _steadiness(issues: Iterable[_Tally], repeats: Mapping[int, _Tally]) -> Steadiness | None:
-    repeated = [tally for tally in issues if sum(tally) > 1]
+def _likeness(result: Result) -> Hashable:
+    """Equal for repeats that said and scored the same, whose parts are read as one object each."""
+    review = result.review
+    parts = id(result.gold), id(result.score), id(review.findings), id(review.strata)
+    return review.case_id, review.status, review.files_seen, review.tells_every_file, parts
+
+
+def _reasons(result: Result) -> list[Reason]:
+    """The reason for each false negative, also of a score that kept only its counts."""
+    missed = result.score.false_negative
+    reasons = [miss.reason for miss in misses_of(result)] if missed else []
+    return reasons + ["failed" if result.review.failed else "unknown"] * (missed - len(reasons))
+
+
+def _steadiness(issues: Mapping[Any, _Tally], repeats: Mapping[int, _Tally]) -> Steadiness | None:
+    repeated = [tally for tally in issues.values() if tally.issues > 1]
     if not repeated and len(repeats) < 2:
         return None
-    always = sum(tally.found == sum(tally) for tally in repeated)
-    never = sum(tally.missed == sum(tally) for tally in repeated)
-    sometimes = sum(tally.found > 0 and tally.missed > 0 for tally in repeated)
+    always = sum(tally.found == tally.issues for tally in repeated)
+    never = sum(tally.found == tally.unsettled == 0 for tally in repeated)
+    sometimes = sum(0 < tally.found < tally.issues - tally.unsettled for tally in repeated)
     unsettled = len(repeated) - always - never - sometimes
     return Steadiness(
         always_found=always,
@@ -301,51 +339,33 @@ def _steadiness(issues: Iterable[_Tally], repeats: Mapping[int, _Tally]) -> Stea
         never_found=never,
         unsettled=unsettled,
         agreement=None if unsettled else _share(always + never, len(repeated)),
-        recall_by_repeat={str(n): tally.recall for n, tally in sorted(repeats.items())},
+        recall_by_repeat={str(n): _slice([tally]).recall for n, tally in sorted(repeats.items())},
     )
-
-
-def misses_by_reason(results: Sequence[Result]) -> dict[Reason, int]:
-    """How many of the graded results' false negatives have each reason."""
-    counts = dict.fromkeys(EXPLANATIONS, 0)
-    for result in results:
-        if unexplained := result.score.false_negative:
-            for miss in misses_of(result):
-                counts[miss.reason] += 1
-                unexplained -= 1
-            counts["failed" if result.review.failed else "unknown"] += max(0, unexplained)
-    return counts
-
-
-def _tallies(results: Iterable[Result], *fields: str) -> dict[Any, _Tally]:
-    """The true issues under each value of these fields of a result, where there are any."""
-    counts = attrgetter("score.true_positive", "score.unsettled", "score.false_negative")
-    groups = group(results, attrgetter(*fields)).items()
-    return {key: tally for key, own in groups if any(tally := _Tally.of(map(counts, own)))}
 
 
 def _slice(cases: Collection[_Tally]) -> Slice:
     """Recall over cases that each have a true issue."""
-    found, unsettled, missed = total = _Tally.of(cases)
+    found, issues = sum(case.found for case in cases), sum(case.issues for case in cases)
     # Sorted, so that the order of the results cannot change the rounding.
-    worst = best = recall_interval(sorted((case.found, sum(case)) for case in cases))
-    if unsettled:
-        best = recall_interval(sorted((case.found + case.unsettled, sum(case)) for case in cases))
+    worst = best = recall_interval(sorted((case.found, case.issues) for case in cases))
+    if unsettled := sum(case.unsettled for case in cases):
+        best = recall_interval(sorted((case.found + case.unsettled, case.issues) for case in cases))
     return Slice(
         cases=len(cases),
         true_positive=found,
-        false_negative=missed,
+        false_negative=issues - found - unsettled,
         unsettled=unsettled,
-        recall=total.recall,
-        recall_range=(found / sum(total), (found + unsettled) / sum(total)),
+        recall=None if unsettled else found / issues,
+        recall_range=(found / issues, (found + unsettled) / issues),
         interval=worst and best and (min(worst[0], best[0]), max(worst[1], best[1])),
     )
 
 
-def _ranges(counts: dict[str, int], unsettled: int, open_false: int) -> dict[str, Interval | None]:
+def _ranges(counts: Counter[str]) -> dict[str, Interval | None]:
     """Precision and F1, from the worst way to settle the open pairs to the best."""
     found, false, pending = counts["true_positive"], counts["false_positive"], counts["pending"]
-    missed, raised = counts["false_negative"], min(open_false, pending)
+    missed, unsettled = counts["false_negative"], counts["unsettled"]
+    raised = min(counts["unsettled_false_positives"], pending)
     worst = _ratios(found, missed + unsettled, false + raised, pending - raised)
     best = _ratios(found + unsettled, missed, false, max(0, pending - unsettled))
     # A bound that is undefined, because no finding would match any label, counts as 0.
@@ -362,15 +382,6 @@ def _ratios(found: int, missed: int, false: int, pending: int) -> dict[str, floa
         "f1": _share(2 * found, 2 * found + missed + false),
         "f1_lower": _share(2 * found, 2 * found + missed + false + pending),
     }
-
-
-def _doubts(result: Result) -> Iterable[str]:
-    """`match` for each match that the grader is not sure of, and `miss` for each such miss."""
-    if doubted := {(doubt.gold, doubt.finding) for doubt in result.score.doubts}:
-        matched = {match.gold: match.finding for match in result.score.matches or ()}
-        yield from ("match" for _ in doubted & matched.items())
-        unmatched = {index for index, _ in doubted} - matched.keys()
-        yield from ("miss" for i in unmatched if result.gold and _is_true_issue(result, i))
 
 
 def _is_true_issue(result: Result, index: int) -> bool:

@@ -88,7 +88,7 @@ def by_candidate(
     results: Iterable[Result], labels: Mapping[Variant, str]
 ) -> dict[str, list[Result]]:
     """The results of each variant under its label, sorted by label."""
-    return dict(sorted(group(results, lambda r: labels[variant_key(r)]).items()))
+    return dict(sorted((labels[key], own) for key, own in group(results, variant_key).items()))
 
 
 def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
@@ -127,12 +127,12 @@ def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
     Give it one grader's results: a run that was resumed under another has fewer under this one.
     """
     missing = Counter[tuple[str, Variant]]()
-    runs = group(results, lambda result: (result.review.run_id, variant_key(result)))
-    taken_over = {(r.review.finishes_run, key[1]) for key, own in runs.items() for r in own}
-    for (run_id, variant), own in runs.items():
-        if (run_id, variant) not in taken_over:
-            planned = max({result.review.planned or 0 for result in own})
-            missing[run_id, Variant(*variant)] = planned - len({_slot(r.review) for r in own})
+    for variant, pool in group(results, variant_key).items():
+        reviews = [result.review for result in pool]
+        taken_over = {review.finishes_run for review in reviews}
+        for run_id, own in group(reviews, attrgetter("run_id")).items():
+            planned = 0 if run_id in taken_over else max({review.planned or 0 for review in own})
+            missing[run_id, Variant(*variant)] = planned - len(set(map(_slot, own)))
     return +missing
 
 

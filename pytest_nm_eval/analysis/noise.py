@@ -1,9 +1,10 @@
 """Findings that say little: too many unmatched ones, and texts that recur across cases."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
+from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import Result
@@ -68,23 +69,18 @@ def herding_of(results: Iterable[Result]) -> Herding | None:
     expected to agree, and do not count.
     """
     reviews = [r.review for r in results if not r.review.failed and r.review.findings is not None]
-    if not reviews:
-        return None
     # Repeats often share one tuple of findings, which is then read once.
-    answers = Counter((review.case_id, id(review.findings)) for review in reviews)
-    findings = {id(review.findings): review.findings or () for review in reviews}
+    answers = group(reviews, lambda review: (review.case_id, id(review.findings)))
     uses, spellings = defaultdict[str, list[tuple[str, int]]](list), dict[str, str]()
-    for answer in answers:
-        for finding in findings[answer[1]]:
+    for answer, (review, *_) in answers.items():
+        for finding in review.findings or ():
             for text in filter(str.strip, (finding.description, finding.fix)):
                 key = " ".join(text.casefold().split())
                 uses[key].append(answer)
                 spellings.setdefault(key, text)
     cases = {key: len({case_id for case_id, _ in own}) for key, own in uses.items()}
     repeated = sorted((key for key in cases if cases[key] > 1), key=lambda key: (-cases[key], key))
-    texts = [
-        RepeatedText(hash=fingerprint(key), text=spellings[key], cases=cases[key])
-        for key in repeated[:_LISTED_TEXTS]
-    ]
-    herded = sum(answers[answer] for answer in {a for key in repeated for a in uses[key]})
-    return Herding(reviews=len(reviews), herded=herded, texts=texts)
+    listed = repeated[:_LISTED_TEXTS]
+    texts = [RepeatedText(hash=fingerprint(k), text=spellings[k], cases=cases[k]) for k in listed]
+    herded = sum(len(answers[answer]) for answer in {a for key in repeated for a in uses[key]})
+    return Herding(reviews=len(reviews), herded=herded, texts=texts) if reviews else None

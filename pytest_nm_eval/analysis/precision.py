@@ -8,7 +8,6 @@ accuracy, and adds no bias.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -134,8 +133,7 @@ def has_verdicts(results: Iterable[Result]) -> bool:
     return any(own.verdicts.answers for own in {r.review.case_id: r for r in results}.values())
 
 
-@dataclass(frozen=True)
-class SampledPrecision:
+class SampledPrecision(NamedTuple):
     """`unanswered` and `left_out` count as false, except at the interval's high end."""
 
     estimate: float
@@ -148,77 +146,49 @@ class SampledPrecision:
     agreed: dict[tuple[str, str], bool]
 
 
-# Findings by what is known of them: real, not real, or None for pending.
-_Answers = Counter[bool | None]
-
-
-@dataclass
-class _Group:
-    """Findings that had the same chance to be drawn, and that each count `times` times."""
-
-    times: int
-    all: _Answers = field(default_factory=Counter)
-    drawn: _Answers = field(default_factory=Counter)
-
-    def tally(self) -> StratumSample:
-        # Without a draw, or with nothing left to judge, the findings are counted, not sampled.
-        seen = self.drawn if self.drawn and self.all[None] else self.all
-        return StratumSample(self.all.total(), seen.total(), seen[True], seen[None], self.times)
-
-
 def sampled_precision(results: Sequence[Result], sample: Sample | None) -> SampledPrecision | None:
     """The precision of one candidate's results; None while only unanswered draws could tell."""
     if sample is None:
         return None
-    groups, agreed = _groups(graded(results), sample)
-    real, false, pending = (sum(g.all[a] * g.times for g in groups) for a in (True, False, None))
-    answered = sum(g.drawn[True] + g.drawn[False] for g in groups)
-    if not (answered if pending else real + false):
-        return None
-    estimate, low, high = estimate_total(g.tally() for g in groups)
-    if high < real or low > real + pending:
-        low, high = real, real + pending
-    # The true total lies within the labels' bounds, so clipping to them only reduces the error.
-    estimate, low, high = (
-        min(max(amount, real), real + pending) / (real + false + pending)
-        for amount in (estimate, low, high)
-    )
-    return SampledPrecision(
-        estimate,
-        (low, high),
-        answered,
-        unanswered=sum(g.drawn[None] for g in groups),
-        left_out=sum(g.all[None] * g.times for g in groups if not g.drawn),
-        agreed=agreed,
-    )
-
-
-def _groups(
-    results: Sequence[Result], sample: Sample
-) -> tuple[list[_Group], dict[tuple[str, str], bool]]:
-    counted, groups, agreed = _Group(1), dict[tuple[int | None, int], _Group](), {}
-    for result in results:
-        if not has_matches(result):
-            score = result.score
-            counted.all.update(
-                {True: score.true_positive, False: score.false_positive, None: score.pending}
-            )
+    # A stratum is a frame's number, if the findings are in one, and how often each of them counts.
+    # Its findings are counted under True if real, False if not, and None if pending.
+    whole = defaultdict[tuple[int | None, int], Counter[bool | None]](Counter)
+    drawn, agreed = defaultdict[object, Counter[bool | None]](Counter), {}
+    for score in (result.score for result in graded(results) if not has_matches(result)):
+        counts = {True: score.true_positive, False: score.false_positive, None: score.pending}
+        whole[None, 1].update(counts)
     # A run that gives the very same review again is not drawn from again.
-    for key, equal in group(filter(has_matches, results), lambda r: review_key(r.review)).items():
+    reviews = group(filter(has_matches, graded(results)), lambda r: review_key(r.review))
+    for key, (result, *copies) in reviews.items():
         entries = {number: frame[key] for number, frame in enumerate(sample.frames) if key in frame}
         frame_of = {index: number for number, entry in entries.items() for index in entry.pending}
-        assessed, review = assess(equal[0]), equal[0].review
-        for index, answer in _answers(equal[0], assessed, entries.values()):
-            number, times = frame_of.get(index), len(equal)
-            own = groups.get((number, times)) or groups.setdefault((number, times), _Group(times))
-            own.all[answer] += 1
+        assessed, review = assess(result), result.review
+        for index, answer in _answers(result, assessed, entries.values()):
+            stratum = (number := frame_of.get(index)), 1 + len(copies)
+            whole[stratum][answer] += 1
             if number is not None and index in entries[number].drawn:
-                own.drawn[answer] += 1
+                drawn[stratum][answer] += 1
                 verdict, _, is_settled, by_model = assessed[index]
                 if is_settled and by_model:
                     wording = (review.findings or ())[index].description
                     agreed[review.case_id, wording] = verdict == by_model.verdict
-    return [counted, *groups.values()], agreed
+    strata, total, left_out = [], Counter[bool | None](), 0
+    for (number, times), own in whole.items():
+        # Without a draw, or with nothing left to judge, the findings are counted, not sampled.
+        seen = (own[None] and drawn.get((number, times))) or own
+        strata.append(StratumSample(own.total(), seen.total(), seen[True], seen[None], times))
+        total.update({answer: count * times for answer, count in own.items()})
+        left_out += own[None] * times if seen is own else 0
+    draws, least, most = sum(drawn.values(), Counter()), total[True], total[True] + total[None]
+    answered = draws[True] + draws[False]
+    if not (answered if total[None] else total.total()):
+        return None
+    estimate, low, high = estimate_total(strata)
+    if high < least or low > most:
+        low, high = least, most
+    # The true total lies within the labels' bounds, so clipping to them only reduces the error.
+    estimate, low, high = (min(max(n, least), most) / total.total() for n in (estimate, low, high))
+    return SampledPrecision(estimate, (low, high), answered, draws[None], left_out, agreed)
 
 
 def _answers(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, InstanceOf, computed_field, model_serializer
 
-from pytest_nm_eval.analysis import figures, grouping
+from pytest_nm_eval.analysis import grouping
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
-from pytest_nm_eval.analysis.figures import Breakdowns, Figures, Steadiness, figures_of
+from pytest_nm_eval.analysis.figures import Figures, Slice, Steadiness, details_of, figures_of
 from pytest_nm_eval.analysis.grouping import Variant, by_grader, group, variant_labels
 from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
@@ -54,7 +54,7 @@ class Row(Figures):
     # Why the row takes no part in the frontier; None if it does.
     unranked: str | None = None
     misses: dict[Reason, int]
-    breakdowns: Breakdowns
+    breakdowns: dict[str, dict[str, Slice]]
     steadiness: Steadiness | None
 
     results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
@@ -133,11 +133,10 @@ def _row(
     prices: PriceTable | None,
     sample: Sample | None,
 ) -> Row:
-    variant, scored = Variant.of(results[0].review), grouping.graded(results)
-    breakdowns, steadiness = figures.breakdowns_of(scored)
-    sampled = sampled_precision(results, sample)
+    variant, sampled = Variant.of(results[0].review), sampled_precision(results, sample)
     return Row(
         **dict(figures_of(results, prices)),
+        **details_of(results),
         **variant._asdict(),
         label=label,
         cohort=results[0].review.cohort,
@@ -147,9 +146,6 @@ def _row(
         verifier_checked=len(sampled.agreed) if sampled else 0,
         verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
         missing_replays=sum(missing[run, variant] for run in {r.review.run_id for r in results}),
-        misses=figures.misses_by_reason(scored),
-        breakdowns=breakdowns,
-        steadiness=steadiness,
         results=results,
         sampled=sampled,
     )

@@ -2,9 +2,9 @@
 
 import codecs
 import hashlib
-import io
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -167,7 +167,7 @@ def require_committable(case: Case) -> None:
         )
 
 
-def read_patch(path: Path) -> bytes:
+def read_patch(path: Path | str) -> bytes:
     """A patch file's content, without the byte order mark or lost last newline of an editor."""
     patch = read_bytes(path, limits.PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -245,5 +245,4 @@ def _content_of(path: Path | str) -> bytes:
     """What git keeps of a file or a link: its bytes, or where it points."""
     if os.path.islink(path):  # noqa: PTH114 (making a Path takes longer than reading the file)
         return os.fsencode(Path(path).readlink())
-    with io.FileIO(path) as file:
-        return file.readall()
+    return read_bytes(path, sys.maxsize)

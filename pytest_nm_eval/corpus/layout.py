@@ -77,10 +77,11 @@ def repo_fingerprint(url: str) -> str:
 
 def case_file(folder: Path, name: str) -> Path:
     """The path of a case's file, refused if a link could lead it out of the case."""
-    return existing_file(folder, name) or folder / name
+    existing_file(folder, name)
+    return folder / name
 
 
-def existing_file(folder: Path, name: str) -> Path | None:
+def existing_file(folder: Path, name: str) -> str | None:
     """As `case_file`, but None if it is not there."""
     # For speed, plain strings and one system call per path part: a report reads every case.
     path = str(folder)
@@ -93,10 +94,10 @@ def existing_file(folder: Path, name: str) -> Path | None:
             break
         if stat.S_ISLNK(mode):
             raise NmEvalError(f"{path}: may not be a symbolic link; copy its content into the case")
-    return folder / name
+    return f"{folder}/{name}"
 
 
-def read_versioned(path: Path, oldest: int, newest: int = 0) -> Any:
+def read_versioned(path: Path | str, oldest: int, newest: int = 0) -> Any:
     """The value in a JSON file, refused unless its version is from `oldest` to `newest`."""
     data = read_json(path)
     if (version := value_of(data, "version")) is not None:

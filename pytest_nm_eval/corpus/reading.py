@@ -13,15 +13,7 @@ from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model import case
-from pytest_nm_eval.model.case import (
-    MANIFEST_VERSION,
-    NO_MISTAKES_MANIFEST_VERSION,
-    ORIGINAL,
-    RECORDING_VERSION,
-    Case,
-    Manifest,
-    Recording,
-)
+from pytest_nm_eval.model.case import ORIGINAL, Case, Manifest, Recording
 from pytest_nm_eval.model.finding import Finding, plain_path
 from pytest_nm_eval.model.gold import LABELS_VERSION, OLDEST_LABELS_VERSION, Gold, Labels
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
@@ -36,8 +28,9 @@ CHANGED_FILES = "original/changed-files.json"
 
 _ORIGINAL_ROUND, _ORIGINAL_BASELINE = "original/round.json", "original/baseline.json"
 _DAMAGED_CASES_SHOWN = 10
+_VERSIONS = range(OLDEST_LABELS_VERSION, LABELS_VERSION + 1)
+_DEFAULT_LABEL = {"id": "", "kind": Gold.model_fields["kind"].default}
 _MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
-
 
 CorpusKind = Literal["linked", "pooled"]
 
@@ -57,7 +50,7 @@ def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Ca
     if problems:
         heading = f"{counted(len(problems), 'damaged case')} (`nm-eval check` lists every fault):"
         raise NmEvalError("\n".join([heading, *problems[:_DAMAGED_CASES_SHOWN]]))
-    return sorted(cases, key=lambda case: (case.manifest.captured_at, case.id))
+    return sorted(cases, key=lambda one: (one.manifest.captured_at, one.id))
 
 
 def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Case:
@@ -67,14 +60,15 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
     manifest = read_manifest(folder)
     gold = () if as_unlabeled else _gold_of(folder)
     recordings = read_recordings(folder)
-    recording = recordings.get(ORIGINAL)
-    pool = None
     if manifest.reviewed_head_sha or manifest.base_sha:
         paths, lines, pool = _captured_change(corpus, folder, manifest)
         code = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
     else:
-        paths, lines, code = _written_change(folder)
-    recorded = recorded_findings(recording)
+        (paths, lines, code), pool = _written_change(folder), None
+    severity, recorded = _highest_severity(gold), recorded_findings(recordings.get(ORIGINAL))
+    if ORIGINAL in recordings:
+        said = [finding.severity for finding in recorded or ()]
+        severity = "unknown" if recorded is None else case.highest_severity(said)
     return Case(
         folder=folder,
         manifest=manifest,
@@ -89,7 +83,7 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
             repo=manifest.repo_fingerprint or "written",
             lang=case.language_of(paths),
             size=case.size_of(lines),
-            severity=_severity(recording, recorded, gold),
+            severity=severity,
             type=case.finding_type(gold, recorded or ()),
         ),
     )
@@ -98,10 +92,10 @@ def read_case(corpus: Corpus, folder: Path, *, as_unlabeled: bool = False) -> Ca
 def is_unchanged(folder: Path, gold: tuple[Gold, ...], code: str, strata: case.Strata) -> bool:
     """Whether the case still has these labels, code and strata; False also where unsure.
 
-    It takes half the time of `read_case`, which is most of what a report costs.
+    A report asks this of every case, and it takes a third of the time of `read_case`.
     """
     # Without a recorded review, severity and type follow from the labels alone.
-    by_labels = _severity(None, None, gold), case.finding_type(gold, ())
+    by_labels = _highest_severity(gold), case.finding_type(gold, ())
     if by_labels != (strata.severity, strata.type) or existing_file(folder, _ORIGINAL_ROUND):
         return False
     if patch := existing_file(folder, "change.patch"):
@@ -109,17 +103,21 @@ def is_unchanged(folder: Path, gold: tuple[Gold, ...], code: str, strata: case.S
     else:
         manifest = read_manifest(folder)
         now = fingerprint(manifest.base_sha, manifest.reviewed_head_sha)
-    return now == code and _gold_of(folder) == gold
+    return now == code and (_spells_out(folder, gold) or _gold_of(folder) == gold)
+
+
+def _spells_out(folder: Path, gold: tuple[Gold, ...]) -> bool:
+    """Whether `labels.json` holds just what we would write for `gold`, so needs no validation."""
+    match (path := existing_file(folder, "labels.json")) and read_json(path):
+        case {"version": version, "findings": [*rows], **rest} if version in _VERSIONS and not rest:
+            full = [isinstance(row, dict) and _DEFAULT_LABEL | row for row in rows]
+            return full == [label.to_json() for label in gold]
+    return False
 
 
 def _gold_of(folder: Path) -> tuple[Gold, ...]:
     """A case's labels, with their paths spelled as git spells them."""
-    return tuple(
-        label
-        if label.file == (file := plain_path(label.file))
-        else label.model_copy(update={"file": file})
-        for label in read_labels(folder)
-    )
+    return tuple(g.model_copy(update={"file": plain_path(g.file)}) for g in read_labels(folder))
 
 
 def chosen_kind(corpus: Corpus) -> CorpusKind | None:
@@ -171,7 +169,7 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
     return value or kind()
 
 
-def read_labels_json(path: Path) -> Any:
+def read_labels_json(path: Path | str) -> Any:
     """The value in a file of labels. Keys that only a newer no-mistakes knows are left out."""
     data = read_versioned(path, OLDEST_LABELS_VERSION, LABELS_VERSION)
     for row, key in _newer_keys(data, path):
@@ -186,7 +184,7 @@ def left_out_keys(folder: Path) -> list[str]:
     return [f"labels.json: the unknown key {key[:60]!r} is left out" for key in sorted(keys)]
 
 
-def _newer_keys(data: Any, path: Path) -> list[tuple[Any, str]]:
+def _newer_keys(data: Any, path: Path | str) -> list[tuple[Any, str]]:
     """Each unknown key with its object. Empty outside no-mistakes, where such a key is a typo."""
     rows = value_of(data, "findings")
     unknown = [
@@ -195,14 +193,14 @@ def _newer_keys(data: Any, path: Path) -> list[tuple[Any, str]]:
         for key in (row if isinstance(row, dict) else ())
         if key.strip().lower() not in (_FILE_KEYS if row is data else _LABEL_KEYS)
     ]
-    is_theirs = unknown and Corpus(path.absolute().parent.parent.parent).belongs_to_no_mistakes
-    return unknown if is_theirs else []
+    corpus = unknown and Corpus(Path(path).absolute().parent.parent.parent)
+    return unknown if corpus and corpus.belongs_to_no_mistakes else []
 
 
 def read_manifest(folder: Path) -> Manifest:
     """A case's manifest, whose id must be the folder's name."""
     path = case_file(folder, "manifest.json")
-    data = read_versioned(path, NO_MISTAKES_MANIFEST_VERSION, MANIFEST_VERSION)
+    data = read_versioned(path, case.NO_MISTAKES_MANIFEST_VERSION, case.MANIFEST_VERSION)
     manifest = Manifest.read(data, path)
     # Unknown keys are allowed as notes, but a misspelt `intent` would silently be ignored.
     others = () if manifest.intent else {key.strip().lower() for key in data} - _MANIFEST_KEYS
@@ -219,9 +217,10 @@ def read_recordings(folder: Path) -> dict[str, Recording]:
     """A case's recorded reviews by name, with the one that no-mistakes made as `original`."""
     recordings = {}
     recorded = existing_file(folder, "recorded")
-    for name in sorted(path.stem for path in recorded.glob("*.json")) if recorded else ():
+    for name in sorted(path.stem for path in Path(recorded).glob("*.json")) if recorded else ():
         path = case_file(folder, f"recorded/{name}.json")
-        recordings[name.lower()] = Recording.read(read_versioned(path, RECORDING_VERSION), path)
+        data = read_versioned(path, case.RECORDING_VERSION)
+        recordings[name.lower()] = Recording.read(data, path)
     answer = optional_json(folder, _ORIGINAL_ROUND, dict).get("findings_json")
     if answer or answer == []:
         baseline = optional_json(folder, _ORIGINAL_BASELINE, dict)
@@ -232,12 +231,8 @@ def read_recordings(folder: Path) -> dict[str, Recording]:
     return recordings
 
 
-def _severity(
-    recording: Recording | None, recorded: tuple[Finding, ...] | None, gold: tuple[Gold, ...]
-) -> str:
-    if recording is None:
-        return case.highest_severity([label.severity for label in gold if label.is_true_issue])
-    return "unknown" if recorded is None else case.highest_severity([f.severity for f in recorded])
+def _highest_severity(gold: tuple[Gold, ...]) -> str:
+    return case.highest_severity([label.severity for label in gold if label.is_true_issue])
 
 
 def _captured_change(

@@ -1,7 +1,8 @@
 """The summary of a run, the details that `nm-eval report` adds, and the table of trials."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadiness
@@ -116,20 +117,26 @@ def main_blocks(rows: Sequence[Row]) -> Iterator[Block]:
 
 def detail_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     """The figures that the one table leaves out."""
-    yield _table(rows, _counts)
-    yield _table(rows, _verified)
-    yield _table(rows, _sampled)
-    yield _table(rows, _spending)
+    for cells in zip(*map(_details, rows), strict=True):
+        yield _table(rows, cells)
     yield Bullets(_notes(rows, _why_no_figure), "muted")
     if missing := [row for row in rows if row.false_negative]:
         yield Heading("Why true issues were missed", 3)
-        yield _table(missing, lambda row: {why: number(n) for why, n in row.misses.items()})
+        yield _table(missing, [{why: number(n) for why, n in r.misses.items()} for r in missing])
         seen = [why for why in EXPLANATIONS if any(row.misses[why] for row in missing)]
         yield Bullets([f"{why}: {EXPLANATIONS[why]}" for why in seen], "muted")
     if any(row.steadiness for row in rows):
         yield Heading("True issues across repeats", 3)
-        yield _table(rows, lambda row: _steadiness(row.steadiness) if row.steadiness else {})
-    yield from _breakdown([row for row in rows if any(row.breakdowns.values())])
+        yield _table(rows, [_steadiness(row.steadiness) if row.steadiness else {} for row in rows])
+    sliced, lines = [row for row in rows if any(row.breakdowns.values())], []
+    for name in DIMENSIONS:
+        for value in sorted({value for row in sliced for value in row.breakdowns[name]}):
+            title = _DIMENSION_NAMES.get(name)
+            slices = (_slice(row.breakdowns[name].get(value)) for row in sliced)
+            lines.append([f"{title}: {value}" if title else keyword(name, value), *slices])
+    if lines:
+        yield Heading("Recall by kind of case and label", 3)
+        yield Table(["kind", *(row.label for row in sliced)], lines)
 
 
 def how_to_settle(rows: Sequence[Row]) -> str | None:
@@ -198,17 +205,16 @@ def _cost(row: Row) -> str:
     return dollars(row.average_cost_usd) + (" (estimated)" if row.priced_replays else "")
 
 
-def _table(rows: Sequence[Row], cells_of: Callable[[Row], Mapping[str, str]]) -> Table:
+def _table(rows: Sequence[Row], cells: Sequence[Mapping[str, str]]) -> Table:
     """A table of each row's cells by their titles, less the rows and columns without data."""
-    cells = {r.label: {k: v for k, v in cells_of(r).items() if v != DASH} for r in rows}
-    order = dict.fromkeys(title for row in rows for title in cells_of(row))
-    titles = [title for title in order if any(title in own for own in cells.values())]
-    lines = [[name, *(own.get(t, DASH) for t in titles)] for name, own in cells.items() if own]
-    return Table(["candidate", *titles], lines)
+    titles = [t for t in dict.fromkeys(chain(*cells)) if any(c.get(t, DASH) != DASH for c in cells)]
+    lines = [[r.label, *(c.get(t, DASH) for t in titles)] for r, c in zip(rows, cells, strict=True)]
+    return Table(["candidate", *titles], [line for line in lines if set(line[1:]) - {DASH}])
 
 
-def _counts(row: Row) -> dict[str, str]:
-    return {
+def _details(row: Row) -> Iterator[dict[str, str]]:
+    """The row's cells in each of the four tables of details."""
+    yield {
         "95% interval": percent_range(row.interval),
         "found": number(row.true_positive if row.true_issues else None),
         "missed": number(row.false_negative if row.true_issues else None),
@@ -216,30 +222,21 @@ def _counts(row: Row) -> dict[str, str]:
         "unmatched": number(row.pending if row.ungraded < row.replays else None),
         "F1": percent_range(row.f1_range and (row.f1_lower or 0, row.f1_range[1])),
     }
-
-
-def _verified(row: Row) -> dict[str, str]:
-    if row.verified_false_alarms is None:
-        return {}
-    return {
+    verified = {
         "model's precision": percent(row.verified_precision),
         "false alarms": number(row.false_alarms_per_review, 2),
         "nits": number(row.nits_per_review, 2),
         "unsure": number(row.unsure_per_review, 2),
     }
-
-
-def _sampled(row: Row) -> dict[str, str]:
-    cells = {"on topic": percent(row.on_topic_rate, 1)}
-    cells["names the cause"] = percent(row.cause_right_rate, 1)
-    if row.sampled and row.sampled.answered:
-        cells["precision's 95% interval"] = percent_range(row.sampled.interval)
-        cells["sample size"] = number(row.sampled.answered)
-    return cells
-
-
-def _spending(row: Row) -> dict[str, str]:
-    return {
+    yield {} if row.verified_false_alarms is None else verified
+    sampled = row.sampled if row.sampled and row.sampled.answered else None
+    yield {
+        "on topic": percent(row.on_topic_rate, 1),
+        "names the cause": percent(row.cause_right_rate, 1),
+        "precision's 95% interval": percent_range(sampled.interval if sampled else None),
+        "sample size": number(sampled.answered if sampled else None),
+    }
+    yield {
         "reviews": number(row.replays),
         "failures": number(row.failures),
         "findings": number(row.findings_per_review, 1),
@@ -258,18 +255,6 @@ def _steadiness(own: Steadiness) -> dict[str, str]:
     if len(recalls) == len(own.recall_by_repeat) > 1:
         cells["recall by repeat"] = percent_range((min(recalls), max(recalls)))
     return cells
-
-
-def _breakdown(rows: Sequence[Row]) -> Iterator[Block]:
-    lines = []
-    for name in DIMENSIONS:
-        for value in sorted({value for row in rows for value in row.breakdowns[name]}):
-            title = _DIMENSION_NAMES.get(name)
-            cells = (_slice(row.breakdowns[name].get(value)) for row in rows)
-            lines.append([f"{title}: {value}" if title else keyword(name, value), *cells])
-    if lines:
-        yield Heading("Recall by kind of case and label", 3)
-        yield Table(["kind", *(row.label for row in rows)], lines)
 
 
 def _slice(own: Slice | None) -> str:
@@ -298,12 +283,9 @@ def _warnings(row: Row) -> Iterator[_Note]:
         yield "Failures", f"{counted(row.failures, 'review')} failed, and found nothing"
     for reason, count in sorted(row.ungraded_reasons.items()):
         yield "Ungraded", f"{counted(count, 'review')} left out of the scores ({reason})"
-    if errors := row.judge_errors:
-        # Errors often differ only in a request id, so show just the commonest.
-        reviews, reason = (
-            counted(sum(errors.values()), "review"),
-            max(errors, key=errors.__getitem__),
-        )
+    # Errors often differ only in a request id, so show just the commonest.
+    for reason, _ in Counter(row.judge_errors).most_common(1):
+        reviews = counted(sum(row.judge_errors.values()), "review")
         yield "No answer from the judge", f"{reviews} left unsettled ({reason})"
     if row.unsettled:
         hint = ". The hint is grader v4's estimate, from words alone"

@@ -21,10 +21,7 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.storing import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
 from pytest_nm_eval.grading.judge import judge_of
-from pytest_nm_eval.grading.rescore import (
-    one_per_review,
-    with_matches,
-)
+from pytest_nm_eval.grading.rescore import one_per_review, with_matches
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.model.call import ModelCall
@@ -50,7 +47,6 @@ from pytest_nm_eval.session.workspace import StoredResults, Workspace
 from pytest_nm_eval.store.current import under_grader
 
 _LABEL_KEYS = {"id", "file", "line", "description"}
-
 _SHOWN_IF_SET = {"likely_found", "open_pairs", "judge_error", "doubts", "unreadable"}
 
 _Result = TypeVar("_Result", bound=CommandResult, covariant=True)
@@ -318,7 +314,13 @@ class _ScoreInput(TypedRecord):
 
 def score_line(grader: Grader, data: Any, where: str) -> Score:
     """Grade one line of the input of `nm-eval score`."""
-    review = _read_score_input(data, where)
+    if isinstance(data, dict):
+        # Go writes null for an empty list. A key that is left out is more likely misspelt.
+        lists = {key: data[key] for key in data if key.strip().lower() in ("gold", "findings")}
+        for key, value in lists.items():
+            value = [] if value is None else value
+            data[key] = value if key.strip().lower() == "gold" else given_findings(value, where)
+    review = _ScoreInput.read(data, where)
     findings = list(review.findings)
     if review.diff:
         known = KnownPaths.of_diff(review.diff, [label.file for label in review.gold if label.file])
@@ -326,16 +328,6 @@ def score_line(grader: Grader, data: Any, where: str) -> Score:
     findings = list(map(scrubbed, findings))
     echo = echo_of(findings, review.diff, review.intent) if "echo" in needs(grader) else None
     return grade_safely(grader, review.gold, findings, Context(echo, diff=review.diff))
-
-
-def _read_score_input(data: Any, where: str) -> _ScoreInput:
-    if isinstance(data, dict):
-        # Go writes null for an empty list. A key that is left out is more likely misspelt.
-        empty = (key for key in data if data[key] is None and key.lower() in ("gold", "findings"))
-        data = data | {key: [] for key in empty}
-        given = (key for key in data if key.strip().lower() == "findings")
-        data = data | {key: given_findings(data[key], where) for key in given}
-    return _ScoreInput.read(data, where)
 
 
 def score_json(score: Score) -> dict[str, Any]:

@@ -70,10 +70,6 @@ class Workspace:
     def budget(self) -> Budget:
         return Budget(self.options)
 
-    @property
-    def has_store(self) -> bool:
-        return Store.exists(self.options.store)
-
     @cached_property
     def grader_choice(self) -> GraderChoice:
         return self.registry.choose_graders()
@@ -152,7 +148,7 @@ class StoredResults:
                     f"{where} has no results on {what}; `nm-eval sets` shows the sets"
                 )
             self.notes.append(f"only {what} counts here")
-        current = under_current_labels(self.results, finder, space.find_grader, finder.if_unchanged)
+        current = under_current_labels(self.results, finder, space.find_grader)
         self.results = current.results
         self.notes += current.notes
 

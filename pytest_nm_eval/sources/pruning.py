@@ -49,10 +49,9 @@ def plan_prune(
     With `only_captured`, cases that did not come from no-mistakes neither count nor go.
     """
     cases, cap = read_cases(corpus), home.settings().max_cases if cap is None else cap
-    pinned, in_use = assign_holdout(holdout_of(corpus), cases).case_ids, set[str]()
-    if Store.exists(store):
-        with Store(store) as results:
-            in_use = results.cases_in_use()
+    pinned = assign_holdout(holdout_of(corpus), cases).case_ids
+    with Store(store) as results:
+        in_use = results.cases_in_use()
     capped = [case for case in cases if case.manifest.source_round_id or not only_captured]
     removed, protected = list[str](), Counter[str]()
     for case in capped:

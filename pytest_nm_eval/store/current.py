@@ -63,10 +63,7 @@ def _cases_in(corpus: Corpus) -> dict[str, _LazyCase]:
 
 
 def under_current_labels(
-    stored: Sequence[Result],
-    find_case: FindCase,
-    find_grader: FindGrader,
-    if_unchanged: Callable[[Result], CaseView | None] = lambda _: None,
+    stored: Sequence[Result], find_case: FindCase, find_grader: FindGrader
 ) -> NotedResults:
     """Each result scored again if its case's labels have changed since.
 
@@ -75,18 +72,16 @@ def under_current_labels(
     newest_gold = cache(lambda: {_case_key(r.review): r.gold for r in stored if r.gold is not None})
     briefs = _briefs_that_count(stored, find_case)
     grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
-    views: dict[int, GitCaseView] = {}
-    current = NotedResults()
+    quick = find_case.if_unchanged if isinstance(find_case, CaseFinder) else lambda _: None
+    current, views = NotedResults(), dict[int, GitCaseView]()
     absent, changed = set(), defaultdict(set)
-    for result in stored:
+    for result, view in zip(stored, list(map(quick, stored)), strict=True):
         review, gold = result.review, result.gold
-        view = if_unchanged(result)
         case = None if view else find_case(review)
-        if case and review.code_fingerprint not in ("", case.code_fingerprint):
-            changed["code"].add(_review_key(review))
-            continue
-        if briefs and review.what_changed("", briefs.get(_case_key(review), "")):
-            changed["brief (its intent, rules or earlier rounds)"].add(_review_key(review))
+        code = case.code_fingerprint if case else ""
+        if what := review.what_changed(code, briefs.get(_case_key(review), "") if briefs else ""):
+            # More than the id, which a ledger from elsewhere may lack.
+            changed[what].add((review.review_id, review.case_id, review.candidate, review.repeat))
             continue
         if case:
             gold = case.gold
@@ -99,13 +94,12 @@ def under_current_labels(
         result = Result(review, result.gold, result.score, view, result.is_unedited)
         current.results.append(rescored(result, grader_of(result.score.grader_version), gold))
     if absent:
-        current.notes.append(
-            f"{counted(len(absent), 'case')} not in the corpus: scored under the labels last seen"
-        )
-    current.notes += [
-        f"{counted(len(reviews), 'review')} left out: the case's {what} has changed since"
-        for what, reviews in changed.items()
-    ]
+        cases = counted(len(absent), "case")
+        current.notes.append(f"{cases} not in the corpus: scored under the labels last seen")
+    for what, reviews in changed.items():
+        part = "brief (its intent, rules or earlier rounds)" if what == "brief" else what
+        left_out = f"{counted(len(reviews), 'review')} left out"
+        current.notes.append(f"{left_out}: the case's {part} has changed since")
     return current
 
 
@@ -118,43 +112,30 @@ def under_grader(
 
     The reviews pass through `watched`, which may show progress.
     """
-    current = NotedResults()
-    left_out = Counter[str]()
+    kept, left_out = [], Counter[str]()
     for result in watched(one_per_review(results, grader.version)):
         scored = rescored(result, grader)
-        if scored.score.ungraded and (
-            result.review.gradable_findings is None or result.gold is None
-        ):
+        if scored.score.ungraded and None in (result.review.gradable_findings, result.gold):
             left_out[scored.score.ungraded] += 1
         else:
-            current.results.append(scored)
-    current.notes = [
-        f"{counted(count, 'review')} cannot be scored by {grader_title(grader.version)}: {reason}"
-        for reason, count in left_out.items()
-    ]
-    return current
+            kept.append(scored)
+    cannot = f"cannot be scored by {grader_title(grader.version)}"
+    notes = [f"{counted(count, 'review')} {cannot}: {why}" for why, count in left_out.items()]
+    return NotedResults(kept, notes)
 
 
 def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tuple[str, str], str]:
-    """For each case, today's brief if a review had it, else the newest. Empty if none changed."""
-    seen = defaultdict[tuple[str, str], dict[str, Review]](dict)
-    newest = {}
+    """For each case whose brief changed: today's brief if a review had it, else the newest."""
+    by_case, briefs = defaultdict(list), {}
     for review in (result.review for result in stored if result.review.brief_fingerprint):
-        seen[_case_key(review)][review.brief_fingerprint] = review
-        newest[_case_key(review)] = review.brief_fingerprint
-    several = {key: briefs for key, briefs in seen.items() if len(briefs) > 1}
-    for key, briefs in several.items():
-        if case := find_case(briefs[newest[key]]):
-            today = read_brief(case).fingerprint
-            if any(same_brief(today, brief) for brief in briefs):
-                newest[key] = today
-    return newest if several else {}
+        by_case[_case_key(review)].append(review)
+    for key, reviews in by_case.items():
+        if len(seen := {review.brief_fingerprint for review in reviews}) > 1:
+            today = read_brief(case).fingerprint if (case := find_case(reviews[-1])) else ""
+            was_seen = any(same_brief(today, brief) for brief in seen)
+            briefs[key] = today if was_seen else reviews[-1].brief_fingerprint
+    return briefs
 
 
 def _case_key(review: Review) -> tuple[str, str]:
     return review.case_id, review.code_fingerprint
-
-
-def _review_key(review: Review) -> tuple[object, ...]:
-    # A ledger from elsewhere may have no ids.
-    return review.review_id, review.case_id, review.candidate, review.repeat

@@ -27,14 +27,15 @@ _CHECKSUM = b', "checksum": "'
 _LINE_START = b'{"schema": %d, "case_id"' % LEDGER_VERSION
 _USAGE_KEYS = tuple(Usage.model_fields)
 _SCORE_KEYS = tuple(Score.model_fields)
+# Labels by their text, so that the lines of one case share them.
+_KnownGold = dict[str, tuple[Gold, ...]]
 
 
 def ledger_line(result: Result) -> dict[str, Any]:
     """A result as plain JSON: its user properties, then all that a later grader needs."""
     # Raw output is only for debugging, and does not belong in a file that is committed.
-    review = result.review.model_dump(
-        mode="json", exclude_defaults=True, exclude={"usage", "output_tail"}
-    )
+    left_out = {"usage", "output_tail"}
+    review = result.review.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     score = result.score.model_dump(mode="json", exclude_defaults=True)
     gold = {} if result.gold is None else {"gold": [label.to_json() for label in result.gold]}
     return {"schema": LEDGER_VERSION, **result.properties(), **review, **score, **gold}
@@ -42,9 +43,7 @@ def ledger_line(result: Result) -> dict[str, Any]:
 
 def read_ledgers(paths: Iterable[Path]) -> NotedResults:
     """The results in the files. A result that is written twice counts once."""
-    ledger = NotedResults()
-    known_gold: dict[str, tuple[Gold, ...]] = {}
-    found: dict[object, Result] = {}
+    notes, known_gold, found = [], _KnownGold(), dict[object, Result]()
     for path in paths:
         damage: NmEvalError | None = None
         for number, text in numbered_lines(path):
@@ -57,16 +56,15 @@ def read_ledgers(paths: Iterable[Path]) -> NotedResults:
                 if not _looks_cut_off(text):
                     raise
                 damage = error
-                ledger.notes.append(f"{where} was cut off and is left out; the rest is loaded")
+                notes.append(f"{where} was cut off and is left out; the rest is loaded")
                 continue
-            result = _result_of(line, where, known_gold, is_unedited=_is_unedited(text))
+            result = _result_of(line, text, where, known_gold)
             review = result.review
             # The key is more than the id, so that a copied and edited line counts separately.
             key = (review.review_id or where, review.case_id, review.candidate, review.repeat)
             found[*key, result.score.grader_version] = result
     replaced = {old for result in found.values() for old in result.review.replaces} - {""}
-    ledger.results = [r for r in found.values() if r.review.review_id not in replaced]
-    return ledger
+    return NotedResults([r for r in found.values() if r.review.review_id not in replaced], notes)
 
 
 def append_to_ledger(path: Path, results: Iterable[Result]) -> None:
@@ -97,42 +95,31 @@ def _checksum_of(start: bytes) -> bytes:
     return b'%b%08x"}' % (_CHECKSUM, zlib.crc32(start))
 
 
-def _is_unedited(text: bytes) -> bool:
-    start = text.rpartition(_CHECKSUM)[0]
-    return text[len(start) :].rstrip() == _checksum_of(start)
-
-
-def _result_of(
-    line: Any, where: str, known_gold: dict[str, tuple[Gold, ...]], *, is_unedited: bool
-) -> Result:
-    """The result in a ledger line. Lines that are read with one `known_gold` share their labels."""
+def _result_of(line: Any, text: bytes, where: str, known_gold: _KnownGold) -> Result:
+    """The result in a ledger line, which is the JSON value of `text`."""
     if not isinstance(line, dict):
         raise NmEvalError(f"{where}: should be a JSON object")
     line = {key.lower(): value for key, value in line.items() if value is not None}
-    if (version := line.get("schema", 1)) not in range(1, LEDGER_VERSION + 1):
-        check_version(version, LEDGER_VERSION, where, "schema", oldest=1)
+    check_version(line.get("schema", 1), LEDGER_VERSION, where, "schema", oldest=1)
     if isinstance(found := line.get("findings"), list) and len(found) > limits.FINDINGS_PER_REVIEW:
         raise NmEvalError(f"{where}: findings: past the limit of {limits.FINDINGS_PER_REVIEW:,}")
-    review = Review.read({**line, **_agent_in_lower_case(line), "usage": _usage(line)}, where)
+    # An agent's name is in lower case, as `Candidate.parse` spells it, so that its reviews pool.
+    if isinstance(agent := line.get("agent"), str):
+        line["agent"] = sys.intern(agent.lower())
+    if isinstance(candidate := line.get("candidate"), str) and "+" in candidate:
+        agent, _, rest = candidate.partition("+")
+        line["candidate"] = sys.intern(f"{agent.lower()}+{rest}")
+    review = Review.read(line | {"usage": _usage(line)}, where)
     scored = {key: line[key] for key in _SCORE_KEYS if key in line}
     score = shared(Score, scored, lambda data: Score.read(data, where))
     key = repr(line.get("gold"))
     if "gold" in line and key not in known_gold:
         known_gold[key] = Labels.read({"findings": line["gold"]}, f"{where}: gold").findings
     labels = known_gold.get(key)
+    start = text.rpartition(_CHECKSUM)[0]
+    is_unedited = text[len(start) :].rstrip() == _checksum_of(start)
     score = score if is_unedited else _consistent(score, labels, review)
     return Result(review, labels, score, is_unedited=is_unedited)
-
-
-def _agent_in_lower_case(line: Mapping[str, Any]) -> dict[str, str]:
-    """The names as `Candidate.parse` spells them, so that their reviews pool."""
-    names = {}
-    if isinstance(agent := line.get("agent"), str):
-        names["agent"] = sys.intern(agent.lower())
-    if isinstance(candidate := line.get("candidate"), str) and "+" in candidate:
-        agent, _, rest = candidate.partition("+")
-        names["candidate"] = sys.intern(f"{agent.lower()}+{rest}")
-    return names
 
 
 def _usage(line: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,10 @@ import sqlite3
 import tempfile
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +54,6 @@ CREATE TABLE IF NOT EXISTS charges (id TEXT PRIMARY KEY, answer TEXT);
 PRAGMA user_version = {STORE_VERSION};
 COMMIT;
 """
-_RESULTS = """
-SELECT review, score, gold FROM reviews
-LEFT JOIN scores ON review_id = id LEFT JOIN labels ON fingerprint = scores.labels
-WHERE NOT replaced ORDER BY reviews.rowid, scores.rowid
-"""
 
 
 class Store(AbstractContextManager["Store"]):
@@ -74,10 +68,6 @@ class Store(AbstractContextManager["Store"]):
         self._lock = threading.RLock()
         # The runs that this process marks as live, and their lock files.
         self._own_runs, self._held = set[str](), ExitStack()
-
-    @staticmethod
-    def exists(folder: Path) -> bool:
-        return (folder / FILE_NAME).is_file()
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -198,21 +188,25 @@ class Store(AbstractContextManager["Store"]):
 
         A review that a crash left without a score comes ungraded, under its run's graders.
         """
+        # Many reviews have equal scores, so the cache lets them share one object.
+        score_in, scores = cache(Score.model_validate_json), defaultdict(list)
+        with self._query("SELECT review_id, labels, score FROM scores ORDER BY rowid") as rows:
+            for review_id, labels, text in rows:
+                scores[review_id].append((labels, score_in(text)))
+        # Labels are read after scores, so a concurrent run cannot leave us a score without labels.
+        with self._query("SELECT fingerprint, gold FROM labels") as rows:
+            read = TypeAdapter(tuple[Gold, ...]).validate_json
+            gold = {labels: read(text) for labels, text in rows}
         graders, results = {run.id: run.graders for run in self.runs()}, []
-        # Many reviews have equal scores or labels, and the caches let them share one object.
-        score_in = cache(Score.model_validate_json)
-        gold_in = cache(TypeAdapter(tuple[Gold, ...]).validate_json)
-        with self._query(_RESULTS) as rows:
-            for text, own in groupby(rows, itemgetter(0)):
-                review = Review.model_validate_json(text)
-                unscored = dict.fromkeys(graders.get(review.run_id, ()))
-                for _, score, gold in own:
-                    if score:
-                        results.append(Result(review, gold and gold_in(gold), score_in(score)))
-                        unscored.pop(results[-1].score.grader_version, None)
-                for version in unscored:
-                    ungraded = Score(grader_version=version, ungraded=_NOT_GRADED)
-                    results.append(Result(review, None, ungraded))
+        for review in self.reviews():
+            unscored = list(graders.get(review.run_id, ()))
+            for labels, score in scores.pop(review.review_id, ()):
+                results.append(Result(review, gold.get(labels), score))
+                if score.grader_version in unscored:
+                    unscored.remove(score.grader_version)
+            for version in unscored:
+                ungraded = Score(grader_version=version, ungraded=_NOT_GRADED)
+                results.append(Result(review, None, ungraded))
         return results
 
     def verdict(self, key: str) -> bool | None:

@@ -69,3 +69,21 @@ def test_strata_follow_the_labels_also_after_a_regrade(folder, tmp_path):
     ledger.unlink()
     append_to_ledger(ledger, regraded)
     assert list(row()["breakdowns"]["severity"]) == ["info"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        ({"version": 9}, "is newer"),
+        ({"notes": ""}, "unknown key"),
+        ({"findings": [BUG, "text"]}, "should be an object"),
+    ],
+)
+def test_labels_that_were_damaged_since_are_named(folder, edit, cause):
+    (folder / "labels.json").write_text(json.dumps({"version": 2, "findings": [BUG], **edit}))
+    assert cause in " ".join(nm_eval("report", "--ledger", "run.jsonl").stderr.split())
+
+
+def test_a_new_false_label_counts(folder):
+    relabel(folder, BUG, BUG | {"id": "other", "file": "far.py", "kind": "false-positive"})
+    assert row()["false_positive_gold"] == 2
