@@ -52,7 +52,7 @@ def _moment(given: str) -> datetime:
 @options.own_corpus
 @output.formats
 def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, **rest: Any) -> None:
-    """Make a case of each commit that a pull or merge request's reviewers commented on.
+    """Make a case of each commit that reviewers commented on.
 
     NAME is OWNER/NAME on GitHub, and GROUP/PROJECT on GitLab. People's comments become proposals
     for `adjudicate`, and a bot's review becomes the candidate recorded+LOGIN. The token is that

@@ -10,13 +10,15 @@ from typing import NamedTuple
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.parsers.diff import FileDiff, end_of_hunk, read_diff
+from pytest_nm_eval.parsers.diff import FileDiff, end_of_hunk, read_diff, renames
 from pytest_nm_eval.sources.forges import Discussion, ReviewThread, SkippedError
 from pytest_nm_eval.sources.freezing import storable
 from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _FETCH_SECONDS = 1_800
+# `--text` overrides a `-diff` or `binary` in .gitattributes.
+_DIFF = ("diff", "-U0", "--inter-hunk-context=0", "--text", "--no-ext-diff", "--no-textconv")
 
 
 class TracedLine(NamedTuple):
@@ -32,7 +34,8 @@ class Clone:
         self.git = git
         self.remote = _remote_of(git, name) if fetch else None
         self._fetch_errors: dict[str, str] = {}
-        self._diff = lru_cache(maxsize=8)(self._read_diff)
+        self._file_diff = lru_cache(self._read_file_diff)
+        self._renames = lru_cache(lambda *ends: renames(git.diff(*ends, "-M", "--diff-filter=R")))
 
     def need(self, commit: str) -> None:
         """Raise SkippedError unless the commit is there, or can be fetched."""
@@ -128,11 +131,14 @@ class Clone:
     def file(self, commit: str, path: str) -> str:
         return Commits(self.git, commit, commit).file(path) or ""
 
-    def _file_diff(self, path: str, old: str, new: str) -> FileDiff:
-        return self._diff(old, new).get(path, FileDiff(path, path))
-
-    def _read_diff(self, old: str, new: str) -> dict[str, FileDiff]:
-        return {file.old_path: file for file in read_diff(self.git.diff(old, new, "-U0", "-M"))}
+    def _read_file_diff(self, path: str, old: str, new: str) -> FileDiff:
+        """Only this file is compared: after a rebase in a monorepo, the whole diff is huge."""
+        if not self.file(old, path):
+            return FileDiff(path, path)
+        new_path = self._renames(old, new).get(path, path)
+        paths = (f":(literal){name}" for name in (path, new_path))
+        files = read_diff(self.git.text(*_DIFF, "--no-color", "-M", old, new, "--", *paths))
+        return FileDiff(path, new_path, [h for f in files for h in f.hunks if "\0" not in h.text])
 
     def _fork(self, commit: str, tips: list[str]) -> str | None:
         """The newest commit that `commit` shares with any of the tips, other than itself."""

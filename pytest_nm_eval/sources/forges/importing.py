@@ -141,16 +141,15 @@ class Importer:
         try:
             discussion = self.forge.discussion(pull)
         except NotFoundError:
-            return outcome.model_copy(update={"skipped": ["its comments are not found"]})
+            return outcome.model_copy(update={"skipped": ["the host does not find its comments"]})
         except ValidationError as error:
             problem = "a comment is malformed: {loc[0]}: {msg}".format(**error.errors()[0])
             return outcome.model_copy(update={"skipped": [problem]})
         threads = [self._clone.as_opened(thread) for thread in discussion.threads]
         discussion = discussion._replace(threads=threads)
         reviews = BotReviews(discussion, self._clone)
-        threads = [
-            t for t in threads if self._paths.holds(t.path) and not calls_a_bot(t, discussion)
-        ]
+        threads = [one for one in threads if self._paths.holds(one.path)]
+        threads = [one for one in threads if not calls_a_bot(one, discussion)]
         commits = [*(thread.commit for thread in threads), *reviews.commits_with_findings()]
         for commit in dict.fromkeys(commits):
             remarks = [one for one in threads if one.commit == commit and not one.is_bot]

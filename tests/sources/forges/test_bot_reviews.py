@@ -108,6 +108,13 @@ def test_a_folded_finding_holds_while_its_line_is_unchanged(team, history):
     assert found(team, new) == ["sums.py:11"]
 
 
+def test_a_place_outside_the_repository_costs_no_later_case(team, history):
+    old, new = history.first, history.rebased
+    team.add(comment(new, created_at=day(6)), reviews=[review(old, f"**../calc.py:5**\n{LOSS}")])
+    report = team.report()
+    assert (len(report["imported"]), report["skipped"]) == (2, [])
+
+
 def test_a_bot_that_reports_builds_is_no_reviewer(team, history):
     body = "The preview is ready at preview.example.com:8080 for everyone."
     team.add(comment(history.first), conversation=[note(body, created_at=day(3))])
