@@ -9,11 +9,7 @@ from typing import Any
 import click
 
 from pytest_nm_eval.cli.options import twins
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.session.option_fields import FLAGS
-
-# With one of these, pytest may find candidates that this command cannot see.
-_MAY_NAME_CANDIDATES = ("--nm-eval-candidate", "-o", "--override-ini")
 
 
 @click.command("run", context_settings={"ignore_unknown_options": True})
@@ -32,9 +28,5 @@ def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
     parser = argparse.ArgumentParser("nm-eval run", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config-file", nargs="?")
     project = Configuration(Path(), ini=parser.parse_known_args(pytest_args)[0].config_file)
-    is_named = given["candidate"] or any(a.startswith(_MAY_NAME_CANDIDATES) for a in pytest_args)
-    # Without a candidate, pytest would run the project's own tests instead.
-    if not (is_named or project.options().candidate):
-        raise NmEvalError("give --candidate, such as claude+opus, or set nm_eval_candidate")
     # pytest takes this process's place, so that it gets Ctrl-C and sets the exit status itself.
     os.execv(sys.executable, project.run_command(given, pytest_args))

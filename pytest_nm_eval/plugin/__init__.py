@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_nm_eval.plugin import hookspecs
-from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS, add_pytest_flags
+from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS, STANDALONE, add_pytest_flags
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -51,6 +51,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         if start_run(config):
             return
     typed = {str(arg).partition("=")[0] for arg in config.invocation_params.args}
+    if STANDALONE in typed:  # without a candidate, `nm-eval run` would run the project's tests
+        raise pytest.UsageError("give --candidate, such as claude+opus, or set nm_eval_candidate")
     for flag in (f"--nm-eval-{FLAGS[name].name}" for name in (*GATE_OPTIONS, "stop_early")):
         if flag in typed:
             raise pytest.UsageError(

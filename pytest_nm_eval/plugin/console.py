@@ -17,7 +17,7 @@ from pytest_nm_eval.report.review import miss_blocks
 from pytest_nm_eval.report.summary import summary_blocks
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.session.budget import Forecast, amounts
-from pytest_nm_eval.session.option_fields import GATE_OPTIONS, STANDALONE, as_list
+from pytest_nm_eval.session.option_fields import STANDALONE
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.text import counted, printable
@@ -28,16 +28,10 @@ _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"
 
 def header(plan: RunPlan) -> list[str]:
     graders = ", ".join(grader_title(grader.version) for grader in plan.graders)
-    gate = ", ".join(
-        f"{name.replace('_', '-')} {_short(value) if isinstance(value, Path) else value}"
-        for name in GATE_OPTIONS
-        for value in as_list(getattr(plan.settings, name))
-        if value is not None
-    )
     lines = (
         f"{_short(plan.settings.corpus)} ({counted(len(plan.cases), 'case')}), {graders}",
         plan.grader_choice.describe(),
-        f"the gate is on ({gate})" if gate else "the gate is off",
+        "the gate is on" if plan.settings.gated else "the gate is off",
     )
     return [printable(f"nm-eval: {line}") for line in lines]
 
@@ -82,9 +76,8 @@ class Console:
             return
         blocks = list(self._summary(run.report, verbose))
         misses = {name: own[0] for name, own in run.results.items() if own[0].outcome == "missed"}
-        if misses and (
-            verbose or run.plan.settings.strict or any(map(self._reporter.hasopt, "ms"))
-        ):
+        is_asked = verbose or run.plan.settings.strict or any(map(self._reporter.hasopt, "ms"))
+        if misses and is_asked:
             self._reporter.section("missed")
             self._write(block for item in misses.items() for block in miss_blocks(*item))
         elif misses:
@@ -139,8 +132,7 @@ class Console:
         if shortfalls := run.shortfalls():
             yield Heading("This run is not whole", tone="bad")
             yield from (Paragraph(line, "bad") for line in shortfalls)
-        for text in (*self._budget.warnings, *run.coordinator.writer.repairs):
-            yield Paragraph(f"warning: {text}", "warning")
+        yield from (Paragraph(f"warning: {text}", "warning") for text in self._budget.warnings)
         if run.html:
             yield Paragraph(f"HTML report: {_short(run.html)}")
 

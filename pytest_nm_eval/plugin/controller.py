@@ -3,8 +3,7 @@
 Without xdist, it is also the process that runs the items.
 """
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +37,11 @@ def start_run(config: pytest.Config) -> bool:
         compat.move_cache(config, compat.temporary_folder(config) / "cache")
     here = config.invocation_params.dir
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
-    with _as_usage_error():
+    try:
         if settings := read_settings(_options(config, here), paths, here, config.rootpath):
             config.pluginmanager.register(Controller(config, settings))
+    except NmEvalError as error:
+        raise pytest.UsageError(printable(str(error))) from error
     return settings is not None
 
 
@@ -53,15 +54,6 @@ def _options(config: pytest.Config, here: Path) -> Options:
     named = filter(None, (config.getoption(option, None) for option in _REPORT_OPTIONS))
     reports = tuple(here / Path(name).expanduser() for name in named)
     return read_options(sources).model_copy(update={"reports": reports})
-
-
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    """End pytest with status 4 and the message alone, if the block refuses."""
-    try:
-        yield
-    except NmEvalError as error:
-        raise pytest.UsageError(printable(str(error))) from error
 
 
 class Controller:
@@ -85,11 +77,13 @@ class Controller:
         """Start the run, now that pytest has selected its items. Later calls do nothing."""
         if self.run:
             return
-        with _as_usage_error():
+        try:
             run = RunSession(self.plan, self.coordinator, selection)
             self.console = Console(self._config, run)
             if run.state.replays and not self._is_dry:
                 run.start(compat.temporary_folder(self._config), self.console.packed)
+        except NmEvalError as error:
+            raise pytest.UsageError(printable(str(error))) from error
         self.run = run
         self._config.pluginmanager.register(self.console)
 

@@ -160,6 +160,9 @@ class RemoteCoordinator:
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         channel.setcallback(self._receive, endmarker=None)
 
+    def select(self, selection: Selection) -> None:
+        self.send("select", selection.model_dump_json())
+
     def __getattr__(self, method: str) -> Any:
         parameters, returned = _codecs(method)
 
@@ -205,10 +208,7 @@ def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
         remote.send("refuse", str(error))
         compat.collect_only_from(config, [])
     else:
-        items = Items(
-            config, plan, remote, lambda own: remote.send("select", own.model_dump_json())
-        )
-        config.pluginmanager.register(items)
+        config.pluginmanager.register(Items(config, plan, remote, remote.select))
 
 
 def _own_corpus(corpus: Path, folder: Path, config: pytest.Config) -> Path:

@@ -26,7 +26,7 @@ from pytest_nm_eval.text import counted
 
 Announce = Callable[[Selection], None]
 
-_FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect"}
+_FILTERS = (("-k", "keyword"), ("-m", "markexpr"), ("--deselect", "deselect"))
 # The attribute of a pytest report that carries the outcome and the scores, as plain JSON.
 _ATTRIBUTE = "nm_eval"
 _STATUS_WORDS = {"missed": ("missed", "m", "MISSED"), "pending": ("pending", "?", "PENDING")}
@@ -53,15 +53,13 @@ class ItemEnding(NamedTuple):
 
 def ending_of(results: Sequence[Result], *, strict: bool, kept: Path | None = None) -> ItemEnding:
     """The ending of an item that has a review. `kept` is the worktree that a failure left."""
-    first = results[0]
-    if first.outcome == "failed":
-        return ItemEnding("failed", failure_text(first.review, kept), first.properties(), results)
+    first, properties = results[0], results[0].properties()
     if first.outcome == "passed":
-        return ItemEnding("passed", "", first.properties(), results)
+        return ItemEnding("passed", "", properties, results)
+    if first.outcome == "failed":
+        return ItemEnding("failed", failure_text(first.review, kept), properties, results)
     fails = strict and (first.outcome == "missed" or first.score.open_pairs)
-    return ItemEnding(
-        "failed" if fails else "skipped", reason_line(first), first.properties(), results
-    )
+    return ItemEnding("failed" if fails else "skipped", reason_line(first), properties, results)
 
 
 def not_run(replay: Replay, reason: str) -> ItemEnding:
@@ -169,10 +167,8 @@ class Items:
         ways = [f"the set {settings.cases}"] if settings.cases != "all" else []
         ways += [counted(len(settings.names), "path")] if settings.names else []
         if len(chosen) < len(self.plan.replays):
-            given = [
-                (flag, v) for name, flag in _FILTERS.items() for v in as_list(option(name)) if v
-            ]
-            ways += list(map(shlex.join, given)) or ["a plugin's choice of items"]
+            given = [(flag, text) for flag, name in _FILTERS for text in as_list(option(name))]
+            ways += [shlex.join(one) for one in given if one[1]] or ["a plugin's choice of items"]
         return Selection(chosen=tuple(chosen), items=due, subset=" and ".join(ways))
 
 

@@ -1,6 +1,6 @@
 """What calls to models have cost, against what they may, and what further ones will likely cost."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, linear_regression
 
 from pytest_nm_eval.agents.no_model import Control, Recorded, Ruff
@@ -35,16 +35,15 @@ class Budget:
     def __init__(self, options: Options) -> None:
         self.max_tokens, self.max_cost, file = options.max_tokens, options.max_cost, options.prices
         self.prices = PriceTable.read(read_json(file), file) if file else None
-        # The totals spent; each is None until a call reports it.
-        self.tokens: int | None = None
+        # The totals spent. The cost is None until a call reports one.
+        self.tokens = 0
         self.cost: float | None = None
         self.warnings: dict[str, None] = {}
 
     def spend(self, *calls: _Call) -> None:
         for call in calls:
             tokens, cost = call.usage.tokens, cost_of(call, self.prices)
-            if tokens is not None:
-                self.tokens = (self.tokens or 0) + tokens
+            self.tokens += tokens or 0
             if cost is not None:
                 self.cost = (self.cost or 0) + cost
             if not call.failed and (isinstance(call, ModelCall) or call.tries):
@@ -53,7 +52,7 @@ class Budget:
     @property
     def exhausted(self) -> str | None:
         """Which limit has been reached, if one has."""
-        if self.max_tokens is not None and (self.tokens or 0) >= self.max_tokens:
+        if self.max_tokens is not None and self.tokens >= self.max_tokens:
             return f"the budget of {self.max_tokens:,} tokens is spent"
         if self.max_cost is not None and (self.cost or 0) + _ROUNDING >= self.max_cost:
             return f"the budget of {dollars(self.max_cost)} is spent"
@@ -103,11 +102,11 @@ class Forecast:
     def _reviewing(self, candidate: Candidate, cases: Sequence[Case]) -> CostPart:
         if isinstance(self._registry.agent(candidate.agent), Control | Recorded | Ruff):
             return _part(candidate.name, len(cases), [], 0, "it asks no model")
-        past, whose = self._completed([candidate.name]), "its own"
-        if not past:
-            model = f"{candidate.agent}+{candidate.model}+"
-            alike = {n for run in self._runs for n in run.planned if f"{n}+".startswith(model)}
-            past, whose = self._completed(alike), "the same model"
+        model = f"{candidate.agent}+{candidate.model}+"
+        names = {name for run in self._runs for name in run.planned if f"{name}+".startswith(model)}
+        alike = [r for n in names for r in self._store.recent_reviews(n, _HISTORY) if not r.failed]
+        own = [review for review in alike if review.candidate == candidate.name]
+        past, whose = own or alike, "its own" if own else "the same model"
         if paid := [review for review in past if cost_of(review, self._prices) is not None]:
             basis = f"from {counted(len(paid), 'earlier review')} of {whose}"
             return _part(candidate.name, len(cases), past, self._total(paid, cases), basis)
@@ -129,10 +128,6 @@ class Forecast:
         elif cost is None and not past and judge in judges:
             cost, basis = 0, "no review has needed it so far"
         return _part(f"the judge {judge.name}", calls, past, cost, basis)
-
-    def _completed(self, names: Iterable[str]) -> list[Review]:
-        recent = (r for name in names for r in self._store.recent_reviews(name, _HISTORY))
-        return [review for review in recent if not review.failed]
 
     def _total(self, paid: Sequence[Review], cases: Sequence[Case]) -> float:
         """A case costs what it did before, and a new one follows a linear fit of cost to size."""

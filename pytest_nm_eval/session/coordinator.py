@@ -165,9 +165,8 @@ class ResultWriter:
         # The review id and grader of each ledger line whose score is final, from before resuming.
         self._in_ledger: set[tuple[str, int | str]] = set()
         self.store_failed = False
-        # What could not be written, and what was repaired. Each is an ordered set of messages.
+        # What could not be written, as an ordered set of messages.
         self.errors: dict[str, None] = {}
-        self.repairs: dict[str, None] = {}
 
     def open(self, state: RunState) -> None:
         """Begin or resume a run with the reviews that it already has. Raises NmEvalError."""
@@ -201,7 +200,6 @@ class ResultWriter:
         self._results += results
         new = [result for result in results if _key(result) not in self._in_ledger]
         if not self._ledger.exists():
-            self.repairs[f"{self._ledger} was removed during the run; it has this run again"] = None
             new, self._in_ledger = self._results, set()
         try:
             append_to_ledger(self._ledger, new)
@@ -214,8 +212,7 @@ class ResultWriter:
             return None
         try:
             value = use(self.store)
-            if self.store.restore():
-                self.repairs["the store was removed during the run, and is put back"] = None
+            self.store.restore()  # in case it was removed during the run
         except NmEvalError as error:
             self.store_failed, self.errors[str(error)] = True, None
             return None

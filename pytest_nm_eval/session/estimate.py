@@ -29,16 +29,11 @@ Pilot = Callable[..., dict[str, Any]]
 class RunEstimate(CommandResult):
     """Drops and recall are shares. `recall` is None where it is only assumed."""
 
-    cases: int
-    repeats: int
     reviews: int
     cost_usd: float | None
     costs: list[CostPart]
-    cases_with_issues: int
-    true_issues: int
     recall: float | None
     detectable_drop: float | None
-    drop: float
     cases_needed: int | None
 
 
@@ -47,39 +42,31 @@ def estimate_run(space: Workspace, points: float, pilot: Pilot | None = None) ->
     options, repeats = space.options, space.options.repeats
     if not 1 <= points <= 100:
         raise NmEvalError("give --drop in points from 1 to 100: from 60% to 50% is 10")
-    if not options.candidate:
+    if not (candidates := [Candidate.parse(text) for text in options.candidate]):
         raise NmEvalError("give --candidate, such as claude+opus, or set nm_eval_candidate")
     cases = [case for case in cases_of_set(space.corpus, options.cases) if not is_rejected(case)]
     if not cases:
         raise NmEvalError(f"the set {options.cases} has no case; `nm-eval sets` counts them")
-    due = {
-        each: _reviewed_by(each, cases, space) for each in map(Candidate.parse, options.candidate)
-    }
-    choice = space.registry.choose_graders(list(due))
+    due = {each: _reviewed_by(each, cases, space) for each in candidates}
+    choice = space.registry.choose_graders(candidates)
     notes = [*choice.notes, *(_run_pilot(pilot, cases) if pilot else ())]
     forecast = Forecast(space.store, space.budget.prices, space.registry)
     parts = forecast.of({each: own * repeats for each, own in due.items()}, choice.judges)
     costs = [part.cost_usd for part in parts if part.cost_usd is not None]
 
-    first = next(iter(due))
-    sizes = [n for case in due[first] if (n := sum(label.is_true_issue for label in case.gold))]
-    seen = _found_by(first, space)
+    issues = (sum(label.is_true_issue for label in case.gold) for case in due[candidates[0]])
+    sizes, seen = list(filter(None, issues)), _found_by(candidates[0], space)
     design = Design.planned(sizes, repeats, seen)
     estimate = RunEstimate(
-        cases=len(cases),
-        repeats=repeats,
         reviews=repeats * sum(map(len, due.values())),
         cost_usd=sum(costs) if len(costs) == len(parts) else None,
         costs=parts,
-        cases_with_issues=len(sizes),
-        true_issues=sum(sizes),
         recall=design.recall if seen else None,
         detectable_drop=design.detectable_drop(RECALL_LEVEL),
-        drop=points / 100,
         # Without a labeled case to go by, each is taken to hold one issue.
         cases_needed=design._replace(sizes=sizes or [1]).cases_needed(points / 100, RECALL_LEVEL),
     )
-    return Shown(estimate.with_notes(*notes), _blocks(estimate, design.recall))
+    return Shown(estimate.with_notes(*notes), _blocks(estimate, design, points))
 
 
 def _reviewed_by(candidate: Candidate, cases: list[Case], space: Workspace) -> list[Case]:
@@ -113,26 +100,26 @@ def _found_by(candidate: Candidate, space: Workspace) -> list[tuple[int, list[in
     return seen if len(seen) >= FEW_CASES and not any(r.score.unsettled for r in own) else []
 
 
-def _blocks(own: RunEstimate, recall: float) -> Iterator[Block]:
-    run = f"{counted(own.cases, 'case')}, {counted(own.repeats, 'repeat')}"
+def _blocks(own: RunEstimate, design: Design, points: float) -> Iterator[Block]:
     cost = "is not known" if own.cost_usd is None else f"is likely {dollars(own.cost_usd)}"
-    yield Paragraph(f"A run makes {counted(own.reviews, 'review')} ({run}). Its cost {cost}.")
+    yield Paragraph(f"A run makes {counted(own.reviews, 'review')}. Its cost {cost}.")
     yield Bullets(list(map(_cost_line, own.costs)))
-    gold = f"{counted(own.true_issues, 'true issue')} in {counted(own.cases_with_issues, 'case')}"
+    issues, cases = round(sum(design.sizes)), len(design.sizes)
+    gold = f"{counted(issues, 'true issue')} in {counted(cases, 'case')}"
     if own.detectable_drop is None:
         yield Paragraph(f"With {gold}, the gate cannot reliably detect any drop.", "warning")
     else:
         drop = counted(max(1, round(100 * own.detectable_drop)), "point")
         yield Paragraph(f"With {gold}, the gate detects a drop in recall of about {drop}.")
-    wanted = f"A drop of {100 * own.drop:g} points"
+    wanted = f"A drop of {points:g} points"
     if own.cases_needed is None:
         yield Paragraph(f"{wanted} is more than the recall that there is to lose.")
     else:
         yield Paragraph(f"{wanted} needs about {counted(own.cases_needed, 'case')} with issues.")
     source = "assumed" if own.recall is None else f"that of {own.costs[0].name} so far"
-    baseline = f"a baseline as large with a recall of {percent(recall)} ({source})"
+    baseline = f"a baseline as large with a recall of {percent(design.recall)} ({source})"
     yield Paragraph(f"That is 4 times in 5, against {baseline}.", "muted")
-    if (own.cases_needed or 0) > own.cases_with_issues:
+    if (own.cases_needed or 0) > cases:
         yield Paragraph("Next: `nm-eval mine` and `nm-eval plant` make more cases.")
 
 

@@ -10,7 +10,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -76,11 +75,8 @@ class RunSession:
         for run in store.unfinished_runs():
             if run.scratch and not store.is_live(run.id):
                 clear_leftovers(Path(run.scratch))
-        is_retry = len(selection.items) < len(selection.chosen)
-        if is_retry:
-            planned = counted(len(self.state.replays), "review")
-            self.notes.append(f"this retries a part of a run, and is judged on all its {planned}")
-        if settings.resume or is_retry:
+        # A retry, as by `--lf`, has items for only some of its reviews, and reuses the others.
+        if settings.resume or len(selection.items) < len(selection.chosen):
             self.notes += resume(self.state, store)
         else:
             self.notes += mention_unfinished(self.state, store)
@@ -150,11 +146,9 @@ class RunSession:
         """What the run lacks and why, a sentence each."""
         stopped, refusal = self.coordinator.stopped, self.coordinator.refusal
         lines = [f"{name} was stopped: {error}" for name, error in stopped.items()]
-        why, replays = f": {refusal}" if refusal else "", self.state.replays.values()
-        if not_run := Counter(r.ready.name for r in replays if r.name not in self.results):
-            each = ", ".join(f"{count:,} of {name}" for name, count in not_run.items())
-            whose = f" ({each})" if len(self.state.by_candidate) > 1 else ""
-            lines.append(f"{counted(not_run.total(), 'review')} not run{whose}{why}")
+        why = f": {refusal}" if refusal else ""
+        if not_run := len(self.state.replays) - len(self.results):
+            lines.append(f"{counted(not_run, 'review')} not run{why}")
         if ungraded := sum(map(lacks_score, self.deciding)):
             why = why if self.coordinator.refused_a_judge else ""
             lines.append(f"{counted(ungraded, 'review')} not fully graded{why}")

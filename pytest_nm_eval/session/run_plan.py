@@ -87,9 +87,7 @@ class RunPlan:
 
     def fingerprints(self) -> dict[str, str]:
         """What a worker must have in common with the controller, each under a name to show."""
-        shared = {
-            f"the command of {each.name}": each.command_fingerprint for each in self.candidates
-        }
+        shared = {f"the command of {one.name}": one.command_fingerprint for one in self.candidates}
         for case in self.cases.values():
             shared[f"the corpus's case {case.id}"] = fingerprint(
                 case.code_fingerprint,

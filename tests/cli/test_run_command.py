@@ -31,11 +31,12 @@ def test_every_option_of_a_run_reaches_pytest(handed_over):
 
 def test_the_candidate_may_come_from_the_ini_file(project, handed_over):
     project.cases(1)
-    refused = nm_eval("run", "--ledger", "out.jsonl")
-    assert (refused.exit_code, "give --candidate" in refused.stderr, handed_over) == (4, True, [])
+    project.pytester.makepyfile(test_own="def test_own(): pass")
+    for args in ([], ["-o", "nm_eval_repeats=2"]):
+        refused = run(project, handed_over, *args)
+        assert (refused.ret, "give --candidate" in words(refused)) == (4, True)
     project.pytester.makeini("[pytest]\nnm_eval_candidate = control+echo")
-    assert nm_eval("run", "--ledger", "out.jsonl").exit_code == 0
-    project.pytester.runpytest_inprocess(*handed_over, "--assert=plain")
+    run(project, handed_over, "--ledger", "out.jsonl")
     assert "control+echo" in (project.path / "out.jsonl").read_text()
 
 

@@ -8,7 +8,7 @@ def test_a_spent_budget_starts_nothing_and_the_run_resumes(project, budget):
     project.cases(6)
     result = project.run(budget, models="ab")
     assert (result.ret, project.outcomes()) == (2, ["passed"] * 8 + ["skipped"] * 4)
-    assert "4 reviews not run (2 of bot+a, 2 of bot+b): the budget of" in words(result)
+    assert "4 reviews not run: the budget of" in words(result)
     assert project.run(budget, "--nm-eval-resume", models="ab").ret == 2
     assert len(project.calls()) == 8
     result = project.run("--nm-eval-resume", models="ab")

@@ -50,8 +50,7 @@ def test_a_store_and_a_ledger_that_are_removed_in_mid_run_are_written_again(proj
             subprocess.run(["rm", "-r", ".nm-eval", "out.jsonl"], cwd=HOME)
         answer(FOUND)
     """)
-    result = project.run("--nm-eval-ledger=out.jsonl")
-    assert (result.ret, "removed during the run" in words(result)) == (0, True)
+    assert project.run("--nm-eval-ledger=out.jsonl").ret == 0
     assert (len(stored(project)), len(ledger(project))) == (3, 3)
     assert json.loads(nm_eval("show", "case-00", "--json").stdout)["reviews"][0]["answer"]
     assert (project.run("--nm-eval-resume").ret, len(project.calls())) == (0, 3)

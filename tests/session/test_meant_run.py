@@ -78,7 +78,7 @@ def test_an_empty_option_of_the_gate_command_is_refused(project, option):
 def test_the_header_says_whether_the_gate_is_on(project):
     project.cases(1)
     assert "the gate is off" in words(project.run("--co"))
-    assert "the gate is on (fail-under recall=0.9)" in words(project.run("--co", FLOOR))
+    assert "the gate is on" in words(project.run("--co", FLOOR))
 
 
 def test_an_edited_input_keeps_old_and_new_reviews_apart(project):
