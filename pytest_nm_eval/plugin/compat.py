@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import execnet
 import pytest
 from _pytest.config.findpaths import locate_config
 
@@ -57,8 +58,6 @@ def send_to_workers(config: pytest.Config, args: Sequence[str]) -> None:
 
 def outlive_lost_machines(config: pytest.Config) -> None:
     """Go on if a lost machine cannot be replaced. xdist would end the run, and has no hook."""
-    import execnet
-
     session: Any = config.pluginmanager.get_plugin("dsession")
     clone = session._clone_node
 

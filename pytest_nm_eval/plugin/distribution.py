@@ -42,8 +42,7 @@ class Distribution:
         self._fingerprints = controller.plan.fingerprints()
         self._channels: list[execnet.Channel] = []
         # By worker: the items that it has selected, or why it cannot take part.
-        self._selected: dict[str, Selection] = {}
-        self._refused: dict[str, str] = {}
+        self._announced: dict[str, Selection | str] = {}
         self._is_scheduling = self._was_interrupted = False
         if config.option.dist == "each":
             raise NmEvalError("--dist=each would pay for every review on every worker; drop it")
@@ -67,15 +66,15 @@ class Distribution:
         }
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        if reason := self._refused.get(node.gateway.id):
-            refusal = one_line(f"worker {node.gateway.id} is refused: {reason}")
-            if not self._is_scheduling:
-                raise pytest.UsageError(refusal)
+        announced = self._announced.pop(node.gateway.id)
+        if isinstance(announced, Selection):
+            self._controller.open(announced)
+        elif self._is_scheduling:
             # This worker replaces a dead one. Stop only it, as the others are mid-review.
-            self._controller.console.warn(refusal)
+            self._controller.console.warn(announced)
             node.shutdown()
-        elif selected := self._selected.pop(node.gateway.id, None):
-            self._controller.open(selected)
+        else:
+            raise pytest.UsageError(announced)
 
     def pytest_runtest_logstart(self) -> None:
         self._is_scheduling = True
@@ -122,9 +121,9 @@ class Distribution:
     def _serve(self, worker: str, channel: execnet.Channel, request: tuple[str, str]) -> None:
         (method, text), answer = request, b""
         if method == "select":
-            self._selected[worker] = Selection.model_validate_json(text)
+            self._announced[worker] = Selection.model_validate_json(text)
         elif method == "refuse":
-            self._refused[worker] = text
+            self._announced[worker] = one_line(f"worker {worker} is refused: {text}")
         else:
             parameters, returned = _codecs(method)
             call = getattr(self._controller.coordinator, method)

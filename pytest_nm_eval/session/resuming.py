@@ -135,11 +135,6 @@ def resume(state: RunState, store: Store) -> list[str]:
     notes = [f"resuming run {best.run.id}: {reused} reused"]
     for what, stale in best.stale.items():
         notes.append(f"{counted(len(stale), 'review')} not reused: the {what} has changed")
-    if not state.missing():
-        notes.append(
-            "no review is made: all figures come from earlier reviews; for new ones, leave out "
-            "--nm-eval-resume, or name the files that a command reads with --nm-eval-input"
-        )
     return notes
 
 

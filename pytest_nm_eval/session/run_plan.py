@@ -83,6 +83,7 @@ class RunPlan:
         return [grade_review(review, view.case.gold, grader, view) for grader in graders]
 
     def with_echo(self, review: Review) -> Review:
+        """The review with the text that its findings copy from the change."""
         return with_echo(review, self.view(review.case_id))
 
     def fingerprints(self) -> dict[str, str]:
