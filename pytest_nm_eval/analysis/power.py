@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from pytest_nm_eval.analysis.stats import POWER, PairedSample, fewest_cases
 
 # Defaults without reviews: recall, and the share of an issue's variance that is between repeats.
-ASSUMED_RECALL, _ASSUMED_NOISE = 0.6, 0.7
+_ASSUMED_RECALL, _ASSUMED_NOISE = 0.6, 0.7
 
 _quantile = NormalDist().inv_cdf
 _DROP_STEPS = 1000
@@ -47,12 +47,11 @@ class Design(NamedTuple):
         cls, sizes: Sequence[int], repeats: int, seen: Sequence[tuple[int, Sequence[int]]] = ()
     ) -> Self:
         """`seen` gives cases' true issues, each with how many of them its reviews found."""
-        recall = ASSUMED_RECALL
-        if seen:
-            recall = sum(fmean(found) for _, found in seen) / sum(size for size, _ in seen)
+        issues = sum(size for size, _ in seen)
+        recall = sum(fmean(found) for _, found in seen) / issues if seen else _ASSUMED_RECALL
         noise = _ASSUMED_NOISE * recall * (1 - recall)
         if seen and all(len(found) > 1 for _, found in seen):
-            noise = sum(variance(found) for _, found in seen) / sum(size for size, _ in seen)
+            noise = sum(variance(found) for _, found in seen) / issues
         return cls(sizes, recall, noise, repeats)
 
     def detectable_drop(self, level: float) -> float | None:

@@ -11,9 +11,7 @@ from pytest_nm_eval.session.estimate import OPTIONS, estimate_run
 
 
 @click.command("plan")
-@click.option(
-    "--drop", type=float, default=10, metavar="POINTS", help="The drop to detect. Default: 10."
-)
+@click.option("--drop", default=10.0, metavar="POINTS", help="The drop to detect. Default: 10.")
 @click.option("--pilot", is_flag=True, help="First pay for reviews of three cases.")
 @options.twins(*OPTIONS)
 @output.formats

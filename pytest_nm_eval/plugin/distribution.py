@@ -66,7 +66,7 @@ class Distribution:
         }
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        announced = self._announced.pop(node.gateway.id)
+        announced = self._announced.pop(node.gateway.id, "a worker lacks pytest-nm-eval")
         if isinstance(announced, Selection):
             self._controller.open(announced)
         elif self._is_scheduling:

@@ -27,10 +27,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
             plugins.consider_pluginarg(name)
         except (ImportError, pytest.UsageError) as error:
             left_out.append(f"the plugin {name}: {error}")
-    for path in [
-        *root.glob("conftest.py"),
-        *filter(_has_our_hooks, root.glob("test*/conftest.py")),
-    ]:
+    among_tests = filter(_has_our_hooks, root.glob("test*/conftest.py"))
+    for path in (*root.glob("conftest.py"), *among_tests):
         try:
             compat.load_conftest(early_config, path.parent)
             plugins.check_pending()

@@ -5,6 +5,7 @@ from statistics import fmean, linear_regression
 
 from pytest_nm_eval.agents.no_model import Control, Recorded, Ruff
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
+from pytest_nm_eval.analysis.gate.verdict import ROUNDING
 from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.grading.judge import judge_of
@@ -20,8 +21,6 @@ from pytest_nm_eval.session.registry import Registry
 from pytest_nm_eval.store.sqlite import Store
 from pytest_nm_eval.text import counted
 
-# A tolerance for limits: in floating point, 0.1 added eight times is just under 0.8.
-_ROUNDING = 1e-9
 # How many of a candidate's latest reviews a forecast reads.
 _HISTORY = 200
 # Guesses at the tokens of a call that was never measured. A review also reads the diff.
@@ -54,7 +53,7 @@ class Budget:
         """Which limit has been reached, if one has."""
         if self.max_tokens is not None and self.tokens >= self.max_tokens:
             return f"the budget of {self.max_tokens:,} tokens is spent"
-        if self.max_cost is not None and (self.cost or 0) + _ROUNDING >= self.max_cost:
+        if self.max_cost is not None and (self.cost or 0) + ROUNDING >= self.max_cost:
             return f"the budget of {dollars(self.max_cost)} is spent"
         return None
 
@@ -116,16 +115,14 @@ class Forecast:
         return _part(candidate.name, len(cases), past, cost, basis)
 
     def _judging(self, judge: Candidate, calls: int) -> CostPart:
-        past = [
-            c for c in self._store.charges() if (c.candidate, c.purpose) == (judge.name, "judge")
-        ]
-        past = [call for call in past if not call.failed]
+        asked = [call for call in self._store.charges() if call.purpose == "judge"]
+        past = [call for call in asked if call.candidate == judge.name and not call.failed]
         cost = self._priced(judge, _JUDGE_INPUT * calls, _JUDGE_OUTPUT * calls)
         basis = "a rough guess from its price; --pilot measures it on three cases"
         judges = {judge_of(grader) for run in self._runs for grader in run.graders}
         if costs := [c for call in past if (c := cost_of(call, self._prices)) is not None]:
             cost, basis = calls * fmean(costs), f"at most, from {counted(len(costs), 'call')}"
-        elif cost is None and not past and judge in judges:
+        elif cost is None and not asked and judge in judges:
             cost, basis = 0, "no review has needed it so far"
         return _part(f"the judge {judge.name}", calls, past, cost, basis)
 

@@ -1,6 +1,6 @@
 """`nm-eval plan`: what a run would take, cost and be able to detect. Only a pilot spends."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_nm_eval.agents.no_model import recording_name
@@ -49,7 +49,7 @@ def estimate_run(space: Workspace, points: float, pilot: Pilot | None = None) ->
         raise NmEvalError(f"the set {options.cases} has no case; `nm-eval sets` counts them")
     due = {each: _reviewed_by(each, cases, space) for each in candidates}
     choice = space.registry.choose_graders(candidates)
-    notes = [*choice.notes, *(_run_pilot(pilot, cases) if pilot else ())]
+    notes = [*choice.notes, _run_pilot(pilot, cases)] if pilot else choice.notes
     forecast = Forecast(space.store, space.budget.prices, space.registry)
     parts = forecast.of({each: own * repeats for each, own in due.items()}, choice.judges)
     costs = [part.cost_usd for part in parts if part.cost_usd is not None]
@@ -74,7 +74,7 @@ def _reviewed_by(candidate: Candidate, cases: list[Case], space: Workspace) -> l
     return [c for c in cases if not needs_recording or recording_name(candidate) in c.recordings]
 
 
-def _run_pilot(run: Pilot, cases: Sequence[Case]) -> Iterator[str]:
+def _run_pilot(run: Pilot, cases: list[Case]) -> str:
     """Review a small, a middling and a large case; labeled ones, so that the judge is tried too."""
     ranked = sorted([case for case in cases if case.gold] or cases, key=lambda c: c.changed_lines)
     paths = {str(ranked[len(ranked) * sixths // 6].folder.resolve()) for sixths in (1, 3, 5)}
@@ -83,9 +83,7 @@ def _run_pilot(run: Pilot, cases: Sequence[Case]) -> Iterator[str]:
     report = run(*paths, *unset, cases="all", repeats=1, stop_early=False, resume=False)
     rows = [row for grader in report["graders"][:1] for row in grader["candidates"]]
     made, failed = (sum(row[key] for row in rows) for key in ("replays", "failures"))
-    yield f"the pilot made {counted(made, 'review')}, which `nm-eval report` shows"
-    if failed:
-        yield f"{failed:,} of them failed; `nm-eval trials` says why"
+    return f"the pilot made {counted(made, 'review')} ({failed} failed); see `nm-eval trials`"
 
 
 def _found_by(candidate: Candidate, space: Workspace) -> list[tuple[int, list[int]]]:

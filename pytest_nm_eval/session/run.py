@@ -59,7 +59,7 @@ class RunSession:
         # Each review's name by its item's id, which other pytest plugins may have changed.
         self.names = selection.items
         self.notes = list(plan.notes())
-        # By the review's name, its result under each grader. The first decides outcomes.
+        # By the review's name, its result under each grader.
         self.results: dict[str, list[Result]] = {}
         # Known once the run has ended.
         self.report: Report | None = None
@@ -135,6 +135,7 @@ class RunSession:
 
     @property
     def deciding(self) -> list[Result]:
+        """Each review's result under the first grader, which decides outcomes."""
         return [results[0] for results in self.results.values()]
 
     @property
@@ -188,20 +189,19 @@ class RunSession:
             # Reuse the baseline's judge verdicts, so a finding is judged alike on both sides.
             for result in gate.baseline or ():
                 self.coordinator.baseline_verdicts.update(verdicts_of(result))
-        cases, grader, reused = self._cases(), plan.free(plan.graders[0]), state.reviews
+        grader, reused = plan.free(plan.graders[0]), state.reviews.values()
         self.notes += notes + gate.check_plan(
-            cases, grader, reused.values(), repeats=plan.settings.repeats, subset=state.run.subset
+            self._cases(), grader, reused, repeats=plan.settings.repeats, subset=state.run.subset
         )
         return gate
 
     def _cases(self) -> PlannedCases:
         """Each candidate's cases, as they are now."""
-        briefs = self.plan.briefs
+        briefs, candidates = self.plan.briefs, self.state.by_candidate.items()
         now = {
             c.id: CurrentCase(c.gold, c.code_fingerprint, briefs[c.id].fingerprint, GitCaseView(c))
             for c in self.plan.cases.values()
         }
-        candidates = self.state.by_candidate.items()
         return {name: {r.case.id: now[r.case.id] for r in own} for name, own in candidates}
 
     def _judge(self, gate: Gate) -> GateVerdict:
