@@ -34,15 +34,16 @@ class Budget:
     def __init__(self, options: Options) -> None:
         self.max_tokens, self.max_cost, file = options.max_tokens, options.max_cost, options.prices
         self.prices = PriceTable.read(read_json(file), file) if file else None
-        # The totals spent. The cost is None until a call reports one.
-        self.tokens = 0
+        # The totals spent; each is None until a call reports it.
+        self.tokens: int | None = None
         self.cost: float | None = None
         self.warnings: dict[str, None] = {}
 
     def spend(self, *calls: _Call) -> None:
         for call in calls:
             tokens, cost = call.usage.tokens, cost_of(call, self.prices)
-            self.tokens += tokens or 0
+            if tokens is not None:
+                self.tokens = (self.tokens or 0) + tokens
             if cost is not None:
                 self.cost = (self.cost or 0) + cost
             if not call.failed and (isinstance(call, ModelCall) or call.tries):
@@ -51,7 +52,7 @@ class Budget:
     @property
     def exhausted(self) -> str | None:
         """Which limit has been reached, if one has."""
-        if self.max_tokens is not None and self.tokens >= self.max_tokens:
+        if self.max_tokens is not None and (self.tokens or 0) >= self.max_tokens:
             return f"the budget of {self.max_tokens:,} tokens is spent"
         if self.max_cost is not None and (self.cost or 0) + ROUNDING >= self.max_cost:
             return f"the budget of {dollars(self.max_cost)} is spent"

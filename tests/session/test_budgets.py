@@ -1,5 +1,9 @@
+import sys
+
 import pytest
 from scripted_project import words
+
+from pytest_nm_eval import Project
 
 
 @pytest.mark.slow
@@ -60,3 +64,13 @@ def test_a_long_run_shows_what_is_spent(project):
         "from pytest_nm_eval.plugin import console; console.PROGRESS_SECONDS = 0"
     )
     project.run().stdout.fnmatch_lines(["nm-eval: $0.20 and 200 tokens spent so far"])
+
+
+def test_a_run_and_the_plan_command_give_one_forecast(project):
+    project.cases(2)
+    project.reviewer("answer(FOUND, cost_usd=1 + 2 * number)")
+    project.run()
+    project.run("-k", "case-01")
+    command = f"bot={sys.executable} -S {project.script}"
+    assert Project().plan(candidate="bot+a", command=command)["cost_usd"] == 4
+    assert "likely $4.00 and 200 tokens" in words(project.run("--collect-only"))
