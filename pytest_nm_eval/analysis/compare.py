@@ -3,39 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from pytest_nm_eval.analysis import pairing, stats
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, variants_named
-from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, check_max_noise, herding_of, too_noisy
-from pytest_nm_eval.analysis.pairing import (
-    CasePair,
-    PairedFigures,
-    Pairing,
-    gap_notes,
-    pair_cases,
-    under_one_grader,
-)
+from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, herding_of, too_noisy
+from pytest_nm_eval.analysis.pairing import CasePair, PairedFigures, Pairing
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
-from pytest_nm_eval.analysis.stats import (
-    LEVEL,
-    Difference,
-    PairedSample,
-    estimate,
-    more_cases_to_show,
-    with_interval,
-    with_test,
-)
+from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.label_origin import was_raised_by
-from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted
@@ -58,7 +43,8 @@ class Side(NamedTuple):
     notes: Sequence[str] = ()
 
 
-class OwnGold(Record):
+@dataclass(frozen=True)
+class OwnGold:
     """How many of the compared labels came from each side, and the comparison without those."""
 
     labels: int
@@ -69,7 +55,8 @@ class OwnGold(Record):
     verdict_holds: bool
 
 
-class Together(Record):
+@dataclass(frozen=True)
+class Together:
     """What one review by each side would find between them, and cost."""
 
     recall: float | None
@@ -114,31 +101,45 @@ class Comparisons(CommandResult):
     graders: list[Comparison]
 
 
-class _Decision(NamedTuple):
-    verdict: Advice
-    reason: str
-    recall: Difference | None
-    false_positives: Difference | None
-    # The reason for each side that is too noisy.
-    floods: dict[str, str]
+def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) -> list[Side]:
+    """Sides A and B of results that come oldest first. One name twice means its two variants."""
+    labels = variant_labels(results)
+    pools = by_candidate(results, labels)
+    first, second = ([labels[v] for v in variants_named(name, labels)] for name in (a, b))
+    if first == second and len(first) == 2:
+        first, second = first[:1], first[1:]
+    for name, found in ((a, first), (b, second)):
+        if len(found) > 1:
+            raise NmEvalError(
+                f"{name} ran with several prompts, commands or set-ups, which are never pooled; "
+                f"name one of {', '.join(found)} (oldest first)"
+            )
+    if first == second:
+        raise NmEvalError(f"A and B are both {first[0]}; name two candidates")
+    chosen = {own: [_with_matches(r, find_grader) for r in pools[own]] for own in first + second}
+    alike, notes = pairing.under_one_grader(chosen, find_grader)
+    return [Side(first[0], alike[first[0]], notes), Side(second[0], alike[second[0]])]
+
+
+def _with_matches(result: Result, find_grader: FindGrader) -> Result:
+    """Regrade a ledger line that lists no matches, unless that would change its counts."""
+    again = with_matches(result, find_grader(result.score.grader_version))
+    return again if again is result or again.properties() == result.properties() else result
 
 
 def compare_by_grader(
     a: Side, b: Side, prices: PriceTable | None = None, max_noise: float | None = None
 ) -> Comparisons:
-    check_max_noise(max_noise)
-    first, second = by_grader(a.results), by_grader(b.results)
-    sections = []
+    held = {side.label: by_grader(side.results) for side in (a, b)}
+    sections, notes = [], [*a.notes, *b.notes]
     for version in by_grader([*a.results, *b.results]):
-        sides = Side(a.label, first.get(version, [])), Side(b.label, second.get(version, []))
-        sections.append(compare(*sides, version, prices, max_noise))
-    notes = [
-        f"{side.label} holds more than one grader version "
-        f"({', '.join(map(grader_title, versions))}); each has its own verdict"
-        for side, versions in ((a, first), (b, second))
-        if len(versions) > 1
-    ]
-    return Comparisons(a=a.label, b=b.label, graders=sections, notes=(*a.notes, *b.notes, *notes))
+        first, second = (Side(label, own.get(version, [])) for label, own in held.items())
+        sections.append(compare(first, second, version, prices, max_noise))
+    for label, own in held.items():
+        if len(own) > 1:
+            versions = f"more than one grader version ({', '.join(map(grader_title, own))})"
+            notes.append(f"{label} holds {versions}; each has its own verdict")
+    return Comparisons(a=a.label, b=b.label, graders=sections, notes=tuple(notes))
 
 
 def compare(
@@ -149,22 +150,23 @@ def compare(
     max_noise: float | None = None,
 ) -> Comparison:
     """The comparison of results that all have this grader version."""
-    pairing, names = pair_cases(a.results, b.results), (a.label, b.label)
-    pairs, scenarios = pairing.pairs, pairing.scenarios
-    verdict, reason, recall, false, floods = decision = _decide(pairing, names, max_noise)
+    paired = pairing.pair_cases(a.results, b.results, (a.label, b.label))
+    pairs, scenarios = paired.pairs, paired.scenarios
+    verdict, reason, recall = _decide(paired, max_noise)
+    noisy = [too_noisy(scenario.noises(paired.names), max_noise) for scenario in scenarios]
+    floods = {side: why for side, why in noisy[0].items() if all(side in own for own in noisy)}
     tokens = _per_review(pairs, lambda result: result.review.usage.tokens)
     cost = _per_review(pairs, lambda result: cost_of(result.review, prices))
     more_cases = cheaper = None
-    if not pairs:
-        reason = "no case in common under this grader"
-    elif recall and not _direction(recall):
+    if recall and not _direction(recall):
         # While recall is a range, there is no difference from which to estimate the cases needed.
-        if verdict == "inconclusive" and not (floods or pairing.recall_range):
-            more_cases = _more_cases(scenarios[0].recall(), recall)
-        saving = _saving(names, scenarios, {"dollars": cost, "tokens": tokens})
+        if verdict == "inconclusive" and not (floods or paired.recall_range):
+            more_cases = _more_cases(scenarios[0].found(), recall)
+        saving = _saving(paired, {"dollars": cost, "tokens": tokens})
         if saving and saving[0] not in floods:
             cheaper, reason = saving[0], "{}, and {} is cheaper, by {}".format(reason, *saving)
-    paired = [result for pair in pairs for result in (*pair.before, *pair.after)]
+    totals = (own.before + own.after if own else None for own in (cost, tokens))
+    results = [result for pair in pairs for result in (*pair.before, *pair.after)]
     notes = [f"{side} is too noisy: {why}. {UNJUDGED}" for side, why in floods.items()]
     return Comparison(
         grader_version=grader_version,
@@ -172,90 +174,61 @@ def compare(
         b=b.label,
         cases=len(pairs),
         verdict=verdict,
-        reason=reason,
+        reason=reason if pairs else "no case in common under this grader",
         cheaper=cheaper,
         floods=list(floods),
         more_cases=more_cases,
-        origins_agree=_origins_agree(pairing),
-        questions=open_questions(paired),
-        ways_out=ways_out(paired) if verdict == "unsettled" else None,
-        needs_judging=[names[side] for side in sorted(pairing.unjudged_sides)],
+        origins_agree=_origins_agree(paired),
+        questions=open_questions(results),
+        ways_out=ways_out(results) if verdict == "unsettled" else None,
+        needs_judging=paired.needs_judging,
         recall=recall,
-        false_positives=false,
-        verified_false_alarms=with_test(pairing.verified_false_alarms),
+        false_positives=nearest_zero(map(_false_positives, scenarios)),
+        verified_false_alarms=with_test(paired.verified_false_alarms),
         noise=_per_review(pairs, lambda result: result.score.pending),
         tokens=tokens,
         cost_usd=cost,
         duration_ms=_per_review(pairs, lambda result: result.review.duration_ms),
-        together=_together(pairs, cost, tokens),
-        own_gold=_own_gold(pairs, decision, names, max_noise),
+        together=Together(_recall_together(pairs), *totals),
+        own_gold=_own_gold(paired, verdict, max_noise),
         herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
-        notes=[*notes, *_notes(a, b, pairing)],
-        **pairing.figures(),
+        notes=[*notes, *paired.label_notes(), *_notes(a, b, paired)],
+        **paired.figures(),
     )
 
 
-def _decide(pairing: Pairing, names: Sequence[str], max_noise: float | None) -> _Decision:
-    """The verdict that holds in every scenario, with its most cautious figures."""
-    each = [_decide_one(own, pairing, names, max_noise) for own in pairing.scenarios]
-    floods = {n: why for n, why in each[0].floods.items() if all(n in d.floods for d in each)}
-    false = nearest_zero([decision.false_positives for decision in each])
-    if len({decision.verdict for decision in each}) > 1:
-        reason = "it depends on findings that may or may not be the labeled issues"
-        return _Decision("unsettled", reason, None, false, floods)
-    reasons = {decision.reason for decision in each}
-    reason = each[-1 if each[0].verdict == "reject" else 0].reason
-    if len(reasons) > 1 and each[0].verdict == "inconclusive":
+def _decide(paired: Pairing, max_noise: float | None) -> tuple[Advice, str, Difference | None]:
+    """The verdict that holds in every scenario, its reason, and the most cautious recall."""
+    each = [_advice(scenario, paired, max_noise) for scenario in paired.scenarios]
+    verdict, reason = each[-1 if each[0][0] == "reject" else 0]
+    if any(other != verdict for other, _ in each):
+        return "unsettled", "it depends on findings that may or may not be the labeled issues", None
+    if verdict == "inconclusive" and len(set(each)) > 1:
         reason = "neither side is clearly better, however the unsettled findings fall"
-    return _Decision(each[0].verdict, reason, nearest_zero([d.recall for d in each]), false, floods)
+    return verdict, reason, paired.recall
 
 
-def _decide_one(
-    scenario: Scenario, pairing: Pairing, names: Sequence[str], max_noise: float | None
-) -> _Decision:
-    a, b = names
-    recall = with_test(scenario.recall(), limit=1)
-    # No review raises more false positives than its case has labels for.
-    most = max((case.false_labels for case in scenario.cases), default=0)
-    false = with_test(scenario.false_positives(), limit=most)
-    floods = too_noisy(dict(zip(names, scenario.noises(), strict=True)), max_noise)
-    tested = with_test(pairing.verified_false_alarms) or false
-    verdict, reason = _by_the_tests(recall, tested, b)
-    winner = {"adopt": b, "reject": a}.get(verdict, b if _direction(recall) > 0 else None)
-    loser = int(winner == a)
-    doubt = None
-    if winner in floods:
-        doubt = f"{winner} leads, but is too noisy"
-    elif winner and _direction(recall) and _may_lack_labels(scenario, pairing.pairs, loser):
-        doubt = f"the lead may rest on findings of {names[loser]} that have no label"
-    elif _direction(recall) * _direction(pairing.recall_by_origin.get("real")) < 0:
-        doubt = f"{winner} leads on planted bugs, but finds fewer real ones"
-    elif verdict == "adopt":
-        # Failures on one side, as from an expired login, do not show that the other is better.
-        completed = with_test(scenario.without_failures().recall())
-        if _by_the_tests(completed, tested, b)[0] != "adopt":
-            doubt = "the lead rests on failed reviews; run them again"
-    return _Decision("inconclusive" if doubt else verdict, doubt or reason, recall, false, floods)
+def _advice(scenario: Scenario, paired: Pairing, max_noise: float | None) -> tuple[Advice, str]:
+    """The verdict of the tests in one scenario, unless something puts the lead in doubt."""
+    (a, b), lead = paired.names, _direction(scenario.recall)
+    false = with_test(paired.verified_false_alarms) or _false_positives(scenario)
+    verdict, reason = _by_tests(scenario.recall, false, b)
+    winner = {"adopt": b, "reject": a}.get(verdict, b if lead > 0 else None)
+    if winner in too_noisy(scenario.noises(paired.names), max_noise):
+        return "inconclusive", f"{winner} leads, but is too noisy"
+    if lead and _may_lack_labels(scenario, paired.pairs, loser := int(lead < 0)):
+        unlabeled = f"findings of {paired.names[loser]} that have no label"
+        return "inconclusive", f"the lead may rest on {unlabeled}"
+    if paired.by_origin and lead * _direction(paired.by_origin["real"].recall) < 0:
+        return "inconclusive", f"{winner} leads on planted bugs, but finds fewer real ones"
+    # Failures on one side, as from an expired login, do not show that the other is better.
+    completed = scenario.without_failures()
+    if verdict == "adopt" and _by_tests(completed.recall, false, b)[0] != "adopt":
+        return "inconclusive", "the lead rests on failed reviews; run them again"
+    return verdict, reason
 
 
-def _direction(figure: Difference | None) -> int:
-    """1 for a significant rise, -1 for a significant fall, else 0."""
-    if figure is None or figure.p_value is None or figure.p_value > LEVEL:
-        return 0
-    return int(math.copysign(1, figure.difference))
-
-
-def _origins_agree(pairing: Pairing) -> bool | None:
-    gaps = [own.difference for own in pairing.recall_by_origin.values() if own]
-    if pairing.recall_range and 0 in gaps:
-        return None
-    # A tie on one kind neither confirms nor contradicts a lead on the other.
-    return gaps[0] * gaps[1] >= 0 if len(gaps) == 2 and gaps.count(0) != 1 else None
-
-
-def _by_the_tests(
-    recall: Difference | None, false: Difference | None, b: str
-) -> tuple[Advice, str]:
+def _by_tests(recall: Difference | None, false: Difference | None, b: str) -> tuple[Advice, str]:
     match _direction(recall), _direction(false):
         case 1, 1:
             return "inconclusive", f"{b} finds more true issues, but raises more false alarms"
@@ -272,6 +245,27 @@ def _by_the_tests(
     if recall.difference == 0:
         return "inconclusive", "recall is level"
     return "inconclusive", "the difference in recall could be chance"
+
+
+def _direction(figure: Difference | None) -> int:
+    """1 for a significant rise, -1 for a significant fall, else 0."""
+    if figure is None or figure.p_value is None or figure.p_value > stats.LEVEL:
+        return 0
+    return int(math.copysign(1, figure.difference))
+
+
+def _false_positives(scenario: Scenario) -> Difference | None:
+    # No review raises more false positives than its case has labels for.
+    most = max((case.false_labels for case in scenario.cases), default=0)
+    return with_test(scenario.false_positives(), limit=most)
+
+
+def _origins_agree(paired: Pairing) -> bool | None:
+    gaps = [own.recall.difference for own in paired.by_origin.values() if own.recall]
+    # A tie on one kind, or one that open pairs may break, says nothing of a lead on the other.
+    if len(gaps) < 2 or (0 in gaps and (any(gaps) or paired.recall_range)):
+        return None
+    return gaps[0] * gaps[1] >= 0
 
 
 def _is_hosted_bot(result: Result) -> bool:
@@ -291,43 +285,26 @@ def _may_lack_labels(scenario: Scenario, pairs: Sequence[CasePair], side: int) -
     )
 
 
-def _own_gold(
-    pairs: Sequence[CasePair], whole: _Decision, names: Sequence[str], max_noise: float | None
-) -> OwnGold | None:
+def _own_gold(paired: Pairing, verdict: Advice, max_noise: float | None) -> OwnGold | None:
     """None where the results do not tell their labels, or which of them they matched."""
-    if not pairs or any(pair.has_labels and not pair.gold for pair in pairs):
+    if not paired.pairs or any(pair.has_labels and not pair.gold for pair in paired.pairs):
         return None
-    raised = [
-        [{i for i, g in enumerate(pair.gold) if was_raised_by(g, side)} for side in pair.reviews]
-        for pair in pairs
-    ]
-    without = whole
-    if any(map(any, raised)):
-        both = zip(pairs, raised, strict=True)
-        rest = Pairing([replace(pair, excluded=pair.excluded.union(*own)) for pair, own in both])
-        without = _decide(rest, names, max_noise)
-    return OwnGold(
-        labels=sum(len(pair.gold) for pair in pairs),
-        from_a=sum(len(from_a) for from_a, _ in raised),
-        from_b=sum(len(from_b) for _, from_b in raised),
-        verdict_without=without.verdict,
-        recall_without=without.recall,
-        verdict_holds=without.verdict == whole.verdict,
-    )
+    rest, from_a, from_b = [], 0, 0
+    for pair in paired.pairs:
+        a, b = ({i for i, g in enumerate(pair.gold) if was_raised_by(g, s)} for s in pair.reviews)
+        rest.append(replace(pair, excluded=pair.excluded | a | b))
+        from_a, from_b = from_a + len(a), from_b + len(b)
+    without = Pairing(rest, paired.names) if from_a or from_b else paired
+    advice, _, recall = _decide(without, max_noise)
+    labels = sum(len(pair.gold) for pair in rest)
+    return OwnGold(labels, from_a, from_b, advice, recall, verdict_holds=advice == verdict)
 
 
-def _together(
-    pairs: Sequence[CasePair], cost: Difference | None, tokens: Difference | None
-) -> Together:
-    """Its recall is None unless every true issue is known by its label, and settled."""
-    changes = (c for pair in pairs if pair.gold for c in pair.changes() if c.is_true_issue)
+def _recall_together(pairs: Sequence[CasePair]) -> float | None:
+    """None unless every true issue is known by its label, and settled."""
+    changes = (change for pair in pairs if pair.gold for change in pair.changes(of_issues=True))
     found = [1 - (1 - change.before) * (1 - change.after) for change in changes]
-    is_known = found and len(found) == sum(pair.counts.issues for pair in pairs)
-    return Together(
-        recall=fmean(found) if is_known else None,
-        cost_usd=cost and cost.before + cost.after,
-        tokens=tokens and tokens.before + tokens.after,
-    )
+    return fmean(found) if found and len(found) == sum(p.counts.issues for p in pairs) else None
 
 
 def _per_review(pairs: Sequence[CasePair], measure: Callable[[Result], Any]) -> Difference | None:
@@ -338,19 +315,17 @@ def _per_review(pairs: Sequence[CasePair], measure: Callable[[Result], Any]) -> 
         after = [measure(result) for result in pair.after if not result.review.failed]
         if before and after:
             samples.append(PairedSample(before, after))
-    return None if any(None in (*s.before, *s.after) for s in samples) else with_interval(samples)
+    is_known = not any(None in (*sample.before, *sample.after) for sample in samples)
+    return stats.with_interval(samples) if is_known else None
 
 
-def _saving(
-    names: Sequence[str], scenarios: Sequence[Scenario], costs: Mapping[str, Difference | None]
-) -> tuple[str, str] | None:
+def _saving(paired: Pairing, costs: Mapping[str, Difference | None]) -> tuple[str, str] | None:
     """The cheaper side and what it saves, unless it may trail in recall."""
     for unit, cost in costs.items():
         if cost and not math.isclose(cost.before, cost.after, rel_tol=_SAME_COST):
-            side, sign = (names[1], -1) if cost.difference < 0 else (names[0], 1)
-            views = [*scenarios, *map(Scenario.without_failures, scenarios)]
-            found = filter(None, map(Scenario.recall, views))
-            if any(sign * estimate(own).difference >= WORTH_SHOWING for own in found):
+            side, sign = (paired.names[1], -1) if cost.difference < 0 else (paired.names[0], 1)
+            views = [*paired.scenarios, *map(Scenario.without_failures, paired.scenarios)]
+            if any(own.recall and sign * own.recall.difference >= WORTH_SHOWING for own in views):
                 return None
             return side, f"{abs(cost.difference) / max(cost.before, cost.after):.0%} in {unit}"
     return None
@@ -358,49 +333,22 @@ def _saving(
 
 def _more_cases(found: Sequence[PairedSample], recall: Difference) -> int:
     """The further cases needed, rounded up to two significant digits, or one from few cases."""
-    needed = more_cases_to_show(found, max(abs(recall.difference), WORTH_SHOWING))
+    needed = stats.more_cases_to_show(found, max(abs(recall.difference), WORTH_SHOWING))
     step: int = 10 ** max(0, len(str(needed)) - (1 if len(found) < FEW_CASES else 2))
     return math.ceil(needed / step) * step
 
 
-def _notes(a: Side, b: Side, pairing: Pairing) -> Iterator[str]:
-    paired = {pair.case_id for pair in pairing.pairs}
-    yield from pairing.label_notes((a.label, b.label))
-    for side, alone in ((a, pairing.only_before), (b, pairing.only_after)):
+def _notes(a: Side, b: Side, paired: Pairing) -> Iterator[str]:
+    common = {pair.case_id for pair in paired.pairs}
+    for side, alone in ((a, paired.only_before), (b, paired.only_after)):
         if alone and a.results and b.results:
             yield f"{counted(len(alone), 'case')} left out, which only {side.label} ran"
-        counting = [r for r in side.results if r.review.case_id in paired or r.score.ungraded]
-        yield from gap_notes(side.label, counting)
-        if paired and _is_hosted_bot(side.results[0]):
+        counting = [r for r in side.results if r.review.case_id in common or r.score.ungraded]
+        yield from pairing.gap_notes(side.label, counting)
+        if common and _is_hosted_bot(side.results[0]):
             yield (
                 "people do not repeat what a bot has said, so labels from their comments lack what "
                 f"{side.label} found first; judge both sides' findings with `nm-eval adjudicate`"
             )
-    for reason, count in Counter(pairing.changed.values()).items():
+    for reason, count in Counter(paired.changed.values()).items():
         yield f"{counted(count, 'case')} left out: {reason}"
-
-
-def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) -> list[Side]:
-    """Sides A and B of results that come oldest first. One name twice means its two variants."""
-    labels = variant_labels(results)
-    pools = by_candidate(results, labels)
-    first, second = ([labels[v] for v in variants_named(name, labels)] for name in (a, b))
-    if first == second and len(first) == 2:
-        first, second = first[:1], first[1:]
-    for name, found in ((a, first), (b, second)):
-        if len(found) > 1:
-            raise NmEvalError(
-                f"{name} ran with several prompts, commands or set-ups, which are never pooled; "
-                f"name one of {', '.join(found)} (oldest first)"
-            )
-    if first == second:
-        raise NmEvalError(f"A and B are both {first[0]}; name two candidates")
-    chosen = {own: [_with_matches(r, find_grader) for r in pools[own]] for own in first + second}
-    alike, notes = under_one_grader(chosen, find_grader)
-    return [Side(first[0], alike[first[0]], notes), Side(second[0], alike[second[0]])]
-
-
-def _with_matches(result: Result, find_grader: FindGrader) -> Result:
-    """Regrade a ledger line that lists no matches, unless that would change its counts."""
-    again = with_matches(result, find_grader(result.score.grader_version))
-    return again if again is result or again.properties() == result.properties() else result

@@ -4,16 +4,20 @@ An open pair is a finding and a label that may or may not be the same issue. The
 monotone in each case's difference, so a verdict that holds at the extremes holds between them.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import combinations
+from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.stats import Difference, PairedSample
+from pytest_nm_eval.analysis.grouping import group
+from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.score import OpenPair
 from pytest_nm_eval.text import counted
 
 # A review's open pairs of one kind: for each finding, its labels' indexes and the pairs' keys.
@@ -51,29 +55,41 @@ class CaseCounts(NamedTuple):
     before: list[Counts]
     after: list[Counts]
 
+    def on_both_sides(self, change: Callable[[list[Counts]], Iterable[Counts]]) -> "CaseCounts":
+        return self._replace(before=list(change(self.before)), after=list(change(self.after)))
 
-class Scenario(NamedTuple):
-    """The cases, with their open pairs settled in one way. Side 0 is before, and 1 after."""
+    def sample(self, count: Callable[[Counts], int], weight: int = 1) -> PairedSample:
+        return PairedSample([*map(count, self.before)], [*map(count, self.after)], weight)
+
+
+@dataclass
+class Scenario:
+    """The cases of two sides, in which a pair that is still open counts as no match."""
 
     cases: Sequence[CaseCounts]
 
-    def without_failures(self) -> "Scenario":
-        cases = (
-            case._replace(before=_completed(case.before), after=_completed(case.after))
-            for case in self.cases
-        )
-        return Scenario([case for case in cases if case.before and case.after])
-
-    def recall(self) -> list[PairedSample]:
-        """True issues found, of those that each case has. A failed review has found none."""
+    def extremes(self) -> list["Scenario"]:
+        """The extreme ways to settle the open pairs, the worst for the `after` side first."""
+        reviews = [counts for case in self.cases for counts in case.before + case.after]
         return [
-            PairedSample([c.found for c in case.before], [c.found for c in case.after], case.issues)
-            for case in self.cases
-            if case.issues
+            Scenario([_extreme(case, issues, false) for case in self.cases])
+            for issues in ((-1, 1) if any(own.open_issues for own in reviews) else (1,))
+            for false in ((1, -1) if any(own.open_false for own in reviews) else (1,))
         ]
 
+    def all_matched(self) -> "Scenario":
+        return Scenario([c.on_both_sides(lambda side: map(all_matched, side)) for c in self.cases])
+
+    def without_failures(self) -> "Scenario":
+        cases = (case.on_both_sides(_completed) for case in self.cases)
+        return Scenario([case for case in cases if case.before and case.after])
+
+    def found(self) -> list[PairedSample]:
+        """True issues found, of those that each case has. A failed review has found none."""
+        return [c.sample(attrgetter("found"), c.issues) for c in self.cases if c.issues]
+
     def found_at_most(self, side: int) -> list[PairedSample]:
-        """True issues found, if every unmatched finding of that side were one."""
+        """True issues found, if every unmatched finding of a side (0 before, 1 after) were one."""
         return [
             PairedSample(
                 [c.found + c.unmatched * (side == 0) for c in case.before],
@@ -85,14 +101,17 @@ class Scenario(NamedTuple):
     def false_positives(self) -> list[PairedSample]:
         """False positives raised by completed reviews, in the cases that have such labels."""
         labeled = Scenario([case for case in self.cases if case.false_labels])
-        return [
-            PairedSample([c.false for c in case.before], [c.false for c in case.after])
-            for case in labeled.without_failures().cases
-        ]
+        return [case.sample(attrgetter("false")) for case in labeled.without_failures().cases]
 
-    def noises(self) -> tuple[float, float]:
+    @cached_property
+    def recall(self) -> Difference | None:
+        """The change in recall, with its two-sided test."""
+        return with_test(self.found(), limit=1)
+
+    def noises(self, names: Sequence[str]) -> dict[str, float]:
         before = mean_noise(counts for case in self.cases for counts in case.before)
-        return before, mean_noise(counts for case in self.cases for counts in case.after)
+        after = mean_noise(counts for case in self.cases for counts in case.after)
+        return {names[0]: before, names[1]: after}
 
 
 def counts_of(results: Iterable[Result], excluded: Collection[int] = ()) -> list[Counts]:
@@ -116,17 +135,6 @@ def mean_noise(reviews: Iterable[Counts]) -> float:
     return fmean([counts.unmatched for counts in _completed(reviews)] or [0])
 
 
-def scenarios_of(cases: Sequence[CaseCounts]) -> list[Scenario]:
-    """The extremes, the worst for the `after` side first. Just one where no pair is open."""
-    has_open_issues = any(c.open_issues for case in cases for c in case.before + case.after)
-    has_open_false = any(c.open_false for case in cases for c in case.before + case.after)
-    return [
-        Scenario([_extreme(case, issues, false) for case in cases])
-        for issues in ((-1, 1) if has_open_issues else (1,))
-        for false in ((1, -1) if has_open_false else (1,))
-    ]
-
-
 def nearest_zero(figures: Iterable[Difference | None]) -> Difference | None:
     """Of a figure's values in the scenarios, the most cautious; None if their signs differ."""
     known = [figure for figure in figures if figure]
@@ -137,24 +145,21 @@ def nearest_zero(figures: Iterable[Difference | None]) -> Difference | None:
 
 def open_questions(results: Iterable[Result]) -> int:
     """How many wordings of findings have an open pair. Those of a control are never asked."""
-    return len(
-        {
-            (result.review.case_id, findings[pair.finding].file, findings[pair.finding].description)
-            for result in results
-            if (findings := result.review.findings) and result.review.agent != "control"
-            for pair in result.score.open_pairs
-        }
-    )
+    wordings = {
+        (result.review.case_id, findings[pair.finding].file, findings[pair.finding].description)
+        for result in results
+        if (findings := result.review.findings) and result.review.agent != "control"
+        for pair in result.score.open_pairs
+    }
+    return len(wordings)
 
 
 def ways_out(results: Sequence[Result]) -> str:
     """What would settle the open pairs of these results."""
-    count = open_questions(results)
-    questions = f"the {counted(count, 'question')}" if count else "the questions"
-    judge = "name a judge (--nm-eval-judge, or --judge)"
-    if error := next(filter(None, (result.score.judge_error for result in results)), None):
-        judge = f"name a judge that answers ({error})"
-    return f"{judge}, or answer {questions} of `nm-eval adjudicate`"
+    questions = counted(count, "question") if (count := open_questions(results)) else "questions"
+    error = next(filter(None, (result.score.judge_error for result in results)), None)
+    judge = f"that answers ({error})" if error else "(--nm-eval-judge, or --judge)"
+    return f"name a judge {judge}, or answer the {questions} of `nm-eval adjudicate`"
 
 
 def _counts(result: Result, excluded: Collection[int]) -> Counts:
@@ -170,13 +175,10 @@ def _counts(result: Result, excluded: Collection[int]) -> Counts:
         # A record that kept only its counts shares no pair with another.
         unknown = tuple(((n, f"{id(result)} {n}"),) for n in range(score.unsettled))
         return Counts(findings, found, false, unknown)
+    pairs = [pair for pair in score.open_pairs if pair.gold not in excluded]
     # A finding may be several true issues, so each such pair counts as a finding of its own.
-    of_issues, of_false = [], defaultdict[int, list[tuple[int, str]]](list)
-    for pair in (pair for pair in score.open_pairs if pair.gold not in excluded):
-        if gold[pair.gold].is_true_issue:
-            of_issues.append([(pair.gold, pair.key)])
-        else:
-            of_false[pair.finding].append((pair.gold, pair.key))
+    of_issues = [[pair] for pair in pairs if gold[pair.gold].is_true_issue]
+    of_false = group((p for p in pairs if not gold[p.gold].is_true_issue), lambda p: p.finding)
     return Counts(findings, found, false, _sorted(of_issues), _sorted(of_false.values()))
 
 
@@ -184,24 +186,24 @@ def _completed(reviews: Iterable[Counts]) -> list[Counts]:
     return [counts for counts in reviews if not counts.failed]
 
 
-def _sorted(findings: Iterable[list[tuple[int, str]]]) -> _OpenPairs:
-    return tuple(sorted(tuple(sorted(pairs)) for pairs in findings))
+def _sorted(findings: Iterable[list[OpenPair]]) -> _OpenPairs:
+    return tuple(sorted(tuple(sorted((p.gold, p.key) for p in pairs)) for pairs in findings))
 
 
 def _extreme(case: CaseCounts, issues: int, false: int) -> CaseCounts:
     """Each sign says which side gets the most matches of that kind: 1 after, -1 before."""
     if not any(c.open_issues or c.open_false for c in case.before + case.after):
         return case
-    # Integer weights, so that what is as common on both sides cancels exactly.
-    weights = Counter({c: -n * len(case.after) for c, n in Counter(case.before).items()})
-    weights.update({c: n * len(case.before) for c, n in Counter(case.after).items()})
     issue_gains, false_gains = Counter[_OpenPairs](), Counter[_OpenPairs]()
-    for counts, weight in weights.items():
-        issue_gains[counts.open_issues] += issues * weight
-        false_gains[counts.open_false] += false * weight
+    # Integer weights, so that what is as common on both sides cancels exactly.
+    for side, weight in ((case.before, -len(case.after)), (case.after, len(case.before))):
+        for counts, copies in Counter(side).items():
+            issue_gains[counts.open_issues] += issues * weight * copies
+            false_gains[counts.open_false] += false * weight * copies
     found, raised = _best_matches(issue_gains), _best_matches(false_gains)
-    new = {c: c.settled(found.get(c.open_issues, 0), raised.get(c.open_false, 0)) for c in weights}
-    return case._replace(before=[new[c] for c in case.before], after=[new[c] for c in case.after])
+    reviews = {*case.before, *case.after}
+    new = {c: c.settled(found.get(c.open_issues, 0), raised.get(c.open_false, 0)) for c in reviews}
+    return case.on_both_sides(lambda side: [new[counts] for counts in side])
 
 
 def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
@@ -209,15 +211,12 @@ def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
 
     Pairs with one key have the same wording, so they are settled alike in every review.
     """
-    if not any(gains):
+    if not any(pairs and gain for pairs, gain in gains.items()):
         return {}
     wanted, unwanted = +gains, -gains
-    helps, hurts = (
-        {key for own in side for finding in own for _, key in finding}
-        for side in (wanted, unwanted)
-    )
-    shared = sorted(helps & hurts)
-    if len(shared) <= _SEARCHED_PAIRS:
+    helps = {key for own in wanted for finding in own for _, key in finding}
+    hurts = {key for own in unwanted for finding in own for _, key in finding}
+    if len(shared := sorted(helps & hurts)) <= _SEARCHED_PAIRS:
         choices = (chosen for n in range(len(shared) + 1) for chosen in combinations(shared, n))
         falls = ({own: _matches(own, (helps - hurts).union(c)) for own in gains} for c in choices)
         return max(falls, key=lambda fall: sum(gains[own] * fall[own] for own in fall))
@@ -234,10 +233,6 @@ def _best_matches(gains: Counter[_OpenPairs]) -> dict[_OpenPairs, int]:
 
 def _matches(pairs: _OpenPairs, same: Collection[str] | None = None) -> int:
     """The one-to-one matches, if the pairs with these keys are the same issue. By default, all."""
-    edges = [
-        (label, finding)
-        for finding, own in enumerate(pairs)
-        for label, key in own
-        if same is None or key in same
-    ]
+    every = ((label, finding, key) for finding, own in enumerate(pairs) for label, key in own)
+    edges = [(label, finding) for label, finding, key in every if same is None or key in same]
     return len(assign(dict.fromkeys(edges, (1,))) if len(edges) > 1 else edges)

@@ -5,7 +5,6 @@ from decided import LEAK, RACE, TRAP, counts_only, finds, result, words
 
 from pytest_nm_eval.analysis.compare import Side, compare, compare_by_grader, sides_named
 from pytest_nm_eval.analysis.effects import effects_of
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.report.comparison import comparison_blocks
@@ -48,12 +47,6 @@ def test_a_flood_is_not_adopted(noise_a, noise_b, max_noise, verdict):
 def test_a_flood_does_not_win_as_a_either_but_can_lose():
     assert compared(noisy(10, 30), noisy(1, 0)).verdict == "inconclusive"
     assert compared(noisy(10, 0), noisy(1, 30)).verdict == "reject"
-
-
-@pytest.mark.parametrize("max_noise", [-1, float("nan")])
-def test_a_max_noise_that_means_nothing_is_refused(max_noise):
-    with pytest.raises(NmEvalError, match="max-noise"):
-        compare_by_grader(Side("a", []), Side("b", []), max_noise=max_noise)
 
 
 def paying(tokens, cost=None):

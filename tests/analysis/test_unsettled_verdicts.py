@@ -187,7 +187,7 @@ def test_the_range_holds_every_way_in_which_the_pairs_can_fall(seed, searched, m
 
     falls = [set(c) for n in range(len(keys) + 1) for c in itertools.combinations(keys, n)]
     differences = [(found(sides[1], same) - found(sides[0], same)) / 2 for same in falls]
-    bounds = pair_cases(*sides).recall_range
+    bounds = pair_cases(*sides, ("a", "b")).recall_range
     low, high = bounds.difference if bounds else differences * 2
     assert low - 1e-9 <= min(differences) <= max(differences) <= high + 1e-9
     if searched:

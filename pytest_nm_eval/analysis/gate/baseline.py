@@ -1,22 +1,16 @@
 """The reviews that a gate compares with: scoring them as the run's are, and checking their fit."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from operator import attrgetter
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import (
-    Variant,
-    by_case,
-    coverage,
-    graded,
-    group,
-    subset_of,
-    without_run,
-)
+from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
+from pytest_nm_eval.analysis.grouping import by_case, coverage, graded, subset_of, variant_key
 from pytest_nm_eval.analysis.pairing import newest_form, of_form
+from pytest_nm_eval.analysis.stats import PairedSample, fewest_cases, has_power
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
 from pytest_nm_eval.grading.plain import NEAR_LINES
@@ -24,11 +18,13 @@ from pytest_nm_eval.grading.rescore import one_per_review, rescored
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.text import counted, one_line
 
-NOT_RUN = "not in this run"
+Cases = Mapping[str, "CurrentCase"]
+# For each case, the baseline's results and the number of the run's repeats.
+Compared = Mapping[str, tuple[Sequence[Result], int]]
+
 # What a review's score depends on, besides its case.
 _answer = attrgetter("findings", "echo")
 _HOLDOUT_SETS = ("the set diversified", "the set tune")
@@ -39,7 +35,7 @@ _SAME_WORDS = 0.5
 class UnfitBaselineError(NmEvalError):
     """The baseline is sound as a file, but cannot judge this run."""
 
-    def __init__(self, candidate: str, fault: str, way_out: str = "record a new one") -> None:
+    def __init__(self, candidate: str, fault: str, way_out: str) -> None:
         super().__init__(f"the baseline of {candidate} is unfit: {fault}; {way_out}")
 
 
@@ -60,29 +56,42 @@ class CurrentCase(NamedTuple):
         return cls(gold, *newest_form(results), newest.case, results)
 
 
-@dataclass
-class Reference:
-    """One candidate of the baseline, under the current labels and one grader."""
+class Baseline:
+    """The ledger's counterpart of a candidate, under the current labels and one grader."""
 
-    candidate: str
-    current: Mapping[str, CurrentCase]
-    # Each case's newest result in the baseline, with the labels that the case had then.
-    recorded: dict[str, Result] = field(default_factory=dict)
-    # The candidate's completed reviews of the run's cases, scored or not.
-    cases: dict[str, list[Result]] = field(default_factory=dict)
-    # The reason for each of its cases that has no scored review.
-    left_out: dict[str, str] = field(default_factory=dict)
-    failed: int = 0
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, ledger: list[Result], name: str, current: Cases, grader: Grader) -> None:
+        lines = _counterpart(ledger, name)
+        self.candidate, self._current = lines[0].review.candidate, current
+        self._check_usable(lines, grader)
+        # Each case's newest result in the ledger, with the labels that the case had then.
+        self.recorded = {result.review.case_id: result for result in lines}
+        # The completed reviews of the run's cases, scored or not.
+        self.cases: dict[str, list[Result]] = {}
+        # The reason for each of its cases that has no scored review.
+        self.left_out: dict[str, str] = {}
+        self.failed = 0
+        for case_id, own in by_case(lines).items():
+            self._add_case(case_id, own, grader)
 
-    @property
-    def results(self) -> list[Result]:
-        return graded(result for own in self.cases.values() for result in own)
+    def _check_usable(self, lines: Sequence[Result], grader: Grader) -> None:
+        planned, failed, missing = coverage(lines)
+        if 5 * (failed + missing) > planned:
+            counts = {"failed": failed, "never came in": missing}
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
+            fault = f"it lacks more than a fifth of its {counted(planned, 'planned review')}"
+            way_out = "finish its run with --nm-eval-resume, or record a new one in an empty file"
+            raise UnfitBaselineError(self.candidate, f"{fault} ({causes})", way_out)
+        completed = [result for result in lines if not result.review.failed]
+        versions = dict.fromkeys(result.score.grader_version for result in completed)
+        if grader.version not in versions and all(r.review.findings is None for r in completed):
+            fault = f"it kept no findings, so {grader_title(grader.version)} cannot score it again"
+            graders = " or ".join(map(grader_title, versions))
+            way_out = f"gate with {graders}, which scored it, or record a new one"
+            raise UnfitBaselineError(self.candidate, fault, way_out)
 
-    def add_case(self, case_id: str, lines: Sequence[Result], grader: Grader) -> None:
-        self.recorded[case_id] = lines[-1]
-        if (current := self.current.get(case_id)) is None:
-            self.left_out[case_id] = NOT_RUN
+    def _add_case(self, case_id: str, lines: Sequence[Result], grader: Grader) -> None:
+        if (current := self._current.get(case_id)) is None:
+            self.left_out[case_id] = "not in this run"
             return
         form = current.code_fingerprint, current.brief_fingerprint
         alike, change = of_form(one_per_review(lines, grader.version), form)
@@ -96,118 +105,93 @@ class Reference:
             reason = scored[0].score.ungraded if scored else change
             self.left_out[case_id] = reason or "its reviews failed"
 
-    def check(self, compared: Mapping[str, Sequence[Result]], subset: str) -> None:
-        """Raise unless the `compared` results cover enough of the run, and of the baseline."""
-        labeled = [case_id for case_id, case in self.current.items() if case.gold != ()]
-        scored = sum(map(len, compared.values()))
-        lacking = self.failed + sum(len(self.cases.get(c, ())) for c in labeled) - scored
+    @property
+    def results(self) -> list[Result]:
+        return graded(result for own in self.cases.values() for result in own)
+
+    def check_fit(self, compared: Compared, subset: str, *, has_limit: bool) -> None:
+        """Raise unless the test, or else a hard limit, could fail a reviewer that finds nothing."""
+        if fault := next(self._gaps(compared, subset), ""):
+            if gone := self.labels_gone(subset):
+                fault += f". These labels are gone: {', '.join(gone)}"
+            way_out = "restore what changed, or record a new one"
+            raise UnfitBaselineError(self.candidate, fault, way_out)
+        # Without true issues, a run can only be worse by raising false positives.
+        has_issues = any(_labels(own[-1], of_issues=True) for own, _ in compared.values())
+        mistakes = attrgetter("score.false_negative" if has_issues else "score.false_positive")
+        samples = []
+        for own, repeats in compared.values():
+            # What is unsettled or not yet scored is no mistake, so the baseline may have it right.
+            labels = _labels(own[-1], of_issues=has_issues)
+            samples.append(PairedSample([labels - mistakes(r) for r in own], [0] * repeats))
+        if has_issues and not any(sample.difference for sample in samples):
+            fault = "it found no true issue in these cases, so no reviewer could do worse"
+            way_out = "record a better one, or gate on a floor alone"
+            raise UnfitBaselineError(self.candidate, fault, way_out)
+        if not (has_limit or has_power(samples, RECALL_LEVEL)):
+            raise UnfitBaselineError(
+                self.candidate,
+                "these cases are too few to test, so even a reviewer that finds nothing would pass",
+                f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
+                "repeats, or let max-drop or a floor decide",
+            )
+
+    def _gaps(self, compared: Compared, subset: str) -> Iterator[str]:
+        """Each way in which too little of the run, or of the baseline, can be compared."""
+        labeled = [case_id for case_id, case in self._current.items() if case.gold != ()]
         if 2 * len(compared) < len(labeled):
             fault = f"only {len(compared):,} of the run's {len(labeled):,} labeled cases are in it"
-            if why := dict.fromkeys(self.left_out[c] for c in labeled if c in self.left_out):
-                fault += f" as they are now ({'; '.join(why)})"
-        elif 5 * lacking > (reviews := lacking + scored):
-            fault = f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
-        elif not (fault := next(self._losses(compared, subset), "")):
-            return
-        if gone := self.labels_gone(subset):
-            fault += f". These labels are gone: {', '.join(gone)}"
-        raise UnfitBaselineError(self.candidate, fault, "restore what changed, or record a new one")
-
-    def labels_gone(self, subset: str) -> list[str]:
-        """The names of the labels that the baseline had and the run lacks."""
-        return [
-            f"{case_id}: {label.id or one_line(label.description, 60)}"
-            for case_id, line in self._expected(subset).items()
-            for label in _gone(line.gold or (), self.current.get(case_id, CurrentCase(())).gold)
-        ]
-
-    def _expected(self, subset: str) -> dict[str, Result]:
-        """The baseline's cases that the run should have: all, unless the user chose a subset."""
-        # A case that loses its labels also drops out of a set, which the user did not choose.
-        same_set = subset in _HOLDOUT_SETS and subset == subset_of(self.recorded.values())
-        if subset in ("", "the set labeled") or same_set:
-            return self.recorded
-        return {case_id: line for case_id, line in self.recorded.items() if case_id in self.current}
-
-    def _losses(self, compared: Mapping[str, object], subset: str) -> Iterator[str]:
-        """Each way in which more than a fifth of what the baseline measured is not comparable."""
-        cases = {
-            c: line for c, line in self._expected(subset).items() if line.has_gold or c in compared
-        }
-        lost = [case_id for case_id in cases if case_id not in compared]
-        if 5 * len(lost) > len(cases):
+            why = "; ".join(dict.fromkeys(self.left_out[c] for c in labeled if c in self.left_out))
+            yield f"{fault} as they are now ({why})" if why else fault
+        reviews = self.failed + sum(len(self.cases.get(case_id, ())) for case_id in labeled)
+        if 5 * (lacking := reviews - sum(len(own) for own, _ in compared.values())) > reviews:
+            yield f"{lacking:,} of its {reviews:,} reviews of these cases failed or have no score"
+        cases = {c: r for c, r in self._expected(subset).items() if r.has_gold or c in compared}
+        if 5 * len(lost := [case_id for case_id in cases if case_id not in compared]) > len(cases):
             why = "; ".join(dict.fromkeys(self.left_out.get(c, "no labels now") for c in lost))
             yield f"{len(lost):,} of its {len(cases):,} labeled cases cannot be compared ({why})"
-        had, gone = Counter[bool](), Counter[bool]()
-        for case_id, line in cases.items():
-            now = self.current[case_id].gold if case_id in compared else ()
-            had.update(label.is_true_issue for label in line.gold or ())
-            gone.update(label.is_true_issue for label in _gone(line.gold or (), now))
+        had = Counter(label.is_true_issue for line in cases.values() for label in line.gold or ())
+        gone = Counter(label.is_true_issue for _, label in self._gone(cases, compared))
         if 5 * gone[True] > had[True]:
             yield f"{gone[True]:,} of its {counted(had[True], 'true issue')} cannot be compared"
         # False-positive labels are few, and losing one is no reason to pay for a new baseline.
         if 5 * gone[False] > max(5, had[False]):
             yield f"{gone[False]:,} of its {had[False]:,} false-positive labels cannot be compared"
 
+    def labels_gone(self, subset: str) -> list[str]:
+        """The names of the labels that the baseline had and the run lacks."""
+        gone = self._gone(self._expected(subset), self._current)
+        return [f"{case_id}: {g.id or one_line(g.description, 60)}" for case_id, g in gone]
 
-class Baseline:
-    """A ledger's results, oldest first, without those of the run whose reviews are `judged`."""
+    def _expected(self, subset: str) -> dict[str, Result]:
+        """The baseline's cases that the run should have: all, unless the user chose a subset."""
+        # A case that loses its labels also drops out of a set, which the user did not choose.
+        same_set = subset in _HOLDOUT_SETS and subset == subset_of(self.recorded.values())
+        is_whole = subset in ("", "the set labeled") or same_set
+        return {c: line for c, line in self.recorded.items() if is_whole or c in self._current}
 
-    def __init__(self, results: Sequence[Result], judged: Iterable[Review]) -> None:
-        others = without_run(results, list(judged))
-        self._own_lines = len(results) - len(others)
-        self._by_name = group(others, lambda result: result.review.candidate)
-
-    def reference(
-        self, candidate: str, current: Mapping[str, CurrentCase], grader: Grader
-    ) -> Reference:
-        """What `candidate` is compared with on the `current` cases. Raises if nothing can be."""
-        name, own = self._counterpart(candidate)
-        _check_usable(name, own, grader)
-        reference = Reference(name, current)
-        for case_id, results in by_case(own).items():
-            reference.add_case(case_id, results, grader)
-        if self._own_lines:
-            lines = counted(self._own_lines, "line")
-            reference.notes.append(f"{lines} of the baseline left out: this run's own")
-        if failed := reference.failed:
-            reference.notes.append(f"{counted(failed, 'failed review')} of the baseline left out")
-        return reference
-
-    def _counterpart(self, candidate: str) -> tuple[str, list[Result]]:
-        """The baseline's candidate of this name or its only one, in its newest variant."""
-        if not self._by_name:
-            fault = "it holds only the judged run's own reviews, and a run is no worse than itself"
-            raise UnfitBaselineError(candidate, fault, "judge a new run, or name another baseline")
-        if candidate not in self._by_name and len(self._by_name) > 1:
-            raise NmEvalError(
-                f"the baseline has no candidate {candidate}, and more than one other "
-                f"({', '.join(sorted(self._by_name))}); use one with that name, or with only one"
-            )
-        name = candidate if candidate in self._by_name else next(iter(self._by_name))
-        newest = Variant.of(self._by_name[name][-1].review)
-        return name, [r for r in self._by_name[name] if Variant.of(r.review) == newest]
+    def _gone(self, cases: dict[str, Result], kept: Container[str]) -> Iterator[tuple[str, Gold]]:
+        """The labels of cases that are not `kept`, and those that were removed or much changed."""
+        for case_id, line in cases.items():
+            now = self._current[case_id].gold if case_id in kept else ()
+            if now is not None and now != line.gold:
+                gone = (g for g in line.gold or () if not any(_is_kept(g, new) for new in now))
+                yield from ((case_id, label) for label in gone)
 
 
-def _check_usable(name: str, results: Sequence[Result], grader: Grader) -> None:
-    planned, failed, missing = coverage(results)
-    if 5 * (failed + missing) > planned:
-        causes = {"failed": failed, "never came in": missing}
-        raise UnfitBaselineError(
-            name,
-            f"it lacks more than a fifth of its {counted(planned, 'planned review')} "
-            f"({', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})",
-            "finish its run with --nm-eval-resume, or record a new one in an empty file",
+def _counterpart(ledger: Sequence[Result], name: str) -> list[Result]:
+    """The ledger's candidate of this name or its only one, in the variant that was written last."""
+    if not ledger:
+        fault = "it holds only the judged run's own reviews, and a run is no worse than itself"
+        raise UnfitBaselineError(name, fault, "judge a new run, or name another baseline")
+    newest = {result.review.candidate: result for result in ledger}
+    if name not in newest and len(newest) > 1:
+        raise NmEvalError(
+            f"the baseline has no candidate {name}, and more than one other "
+            f"({', '.join(sorted(newest))}); use one with that name, or with only one"
         )
-    completed = [result for result in results if not result.review.failed]
-    versions = dict.fromkeys(result.score.grader_version for result in completed)
-    if grader.version not in versions and all(r.review.findings is None for r in completed):
-        raise UnfitBaselineError(
-            name,
-            f"it kept no findings, so {grader_title(grader.version)} cannot score it again",
-            f"gate with {' or '.join(map(grader_title, versions))}, which scored it, or record "
-            "a new one",
-        )
+    variant = variant_key(newest.get(name, ledger[-1]))
+    return [result for result in ledger if variant_key(result) == variant]
 
 
 def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> Iterator[Result]:
@@ -225,13 +209,6 @@ def _rescored(lines: Sequence[Result], current: CurrentCase, grader: Grader) -> 
                 scores[answer] = result.score
 
 
-def _gone(labels: Sequence[Gold], current: Sequence[Gold] | None) -> list[Gold]:
-    """The labels that the case no longer has, or has only in a very different form."""
-    if current is None or current == labels:
-        return []
-    return [old for old in labels if not any(_is_kept(old, new) for new in current)]
-
-
 def _is_kept(old: Gold, new: Gold) -> bool:
     """Whether `new` is still the label `old`. An id is no proof, as it may have been reused."""
     is_far = old.line and new.line and abs(old.line - new.line) > NEAR_LINES
@@ -241,3 +218,9 @@ def _is_kept(old: Gold, new: Gold) -> bool:
         return old.description == new.description
     before, after = (label.description.casefold().split() for label in (old, new))
     return SequenceMatcher(None, before, after).ratio() >= _SAME_WORDS
+
+
+def _labels(result: Result, *, of_issues: bool) -> int:
+    if result.gold is None:
+        return result.score.true_issues if of_issues else result.score.false_positive_gold
+    return sum(label.is_true_issue == of_issues for label in result.gold)

@@ -5,14 +5,12 @@ Every open pair is taken in the run's favour, so nothing that is unsettled can s
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from pytest_nm_eval.analysis.gate.baseline import CurrentCase
+from pytest_nm_eval.analysis.gate.baseline import Baseline, Cases
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
-from pytest_nm_eval.analysis.gate.regression import Limits
 from pytest_nm_eval.analysis.gate.verdict import (
     EARLY_STOP_LEVEL,
-    NEED_JUDGED,
     RECALL_LEVEL,
     ROUNDING,
     too_few_judged,
@@ -55,40 +53,26 @@ class EarlyStop:
         repeats: int,
         reused: Iterable[Review] = (),
     ) -> None:
-        self._version, self._watches = grader.version, {}
-        baseline = gate.baseline_for(reused)
+        self._version, self._watches, ledger = grader.version, {}, gate.ledger_for(reused)
         for name, cases in plan.items():
-            before = by_case(baseline.reference(name, cases, grader).results) if baseline else None
-            self._watches[name] = _Watch(gate, before, cases, repeats)
+            baseline = Baseline(ledger, name, cases, grader).results if gate.baseline else []
+            self._watches[name] = _Watch(gate, baseline, cases, repeats)
 
     def observe(self, result: Result) -> str | None:
         """The reason to stop, once the gate has surely failed."""
-        review = result.review
-        if result.score.grader_version != self._version:
-            return None
-        if review.failed:
-            reason: str | None = f"its review of {review.case_id} failed"
-        elif result.score.ungraded:
-            reason = f"its review of {review.case_id} could not be graded"
-        else:
-            reason = self._watches[review.candidate].observe(result)
-        return reason and f"{review.candidate}: {reason}"
+        name, is_watched = result.review.candidate, result.score.grader_version == self._version
+        reason = self._watches[name].observe(result) if is_watched else None
+        return reason and f"{name}: {reason}"
 
 
 class _Watch:
     """One candidate's counts so far, and the best that they could still become."""
 
-    def __init__(
-        self,
-        limits: Limits,
-        baseline: Mapping[str, Sequence[Result]] | None,
-        cases: Mapping[str, CurrentCase],
-        repeats: int,
-    ) -> None:
-        self._limits, self._repeats, self._has_baseline = limits, repeats, baseline is not None
+    def __init__(self, gate: Gate, baseline: list[Result], cases: Cases, repeats: int) -> None:
+        self._gate, self._repeats = gate, repeats
         # Labels made from the baseline's own findings, which the gate may leave out.
         self._excluded, before = {}, {}
-        for case_id, own in (baseline or {}).items():
+        for case_id, own in by_case(baseline).items():
             self._excluded[case_id] = favoring(own[-1].gold or (), [r.review for r in own], ())
             before[case_id] = counts_of(own, self._excluded[case_id])
         self._labels = {case_id: case.gold or () for case_id, case in cases.items()}
@@ -97,23 +81,23 @@ class _Watch:
         self._found: dict[str, list[int]] = defaultdict(list)
         self._log_e_values: dict[int, float] = defaultdict(float)
 
-        self._is_reach_known = not any(self._excluded.values())
         self._all_issues, self._missed = sum(self._issues.values()), 0.0
         self._paired_issues = sum(self._issues[case_id] for case_id in self._before)
         self._best_gain = sum(self._at_best(case_id).difference for case_id in self._before)
 
         self._most_judged, self._unmatched = repeats * sum(map(len, self._labels.values())), 0
         # The cases on which the gate measures noise, and how many unmatched findings they may have.
-        self._noise_cases = set(before if limits.max_noise is None else cases)
+        self._noise_cases = set(before if gate.max_noise is None else cases)
         usual = mean_noise(counts for own in before.values() for counts in own)
-        self._noise_left = noise_limit(usual, limits.max_noise) * repeats * len(self._noise_cases)
+        self._noise_left = noise_limit(usual, gate.max_noise) * repeats * len(self._noise_cases)
 
     def observe(self, result: Result) -> str | None:
         case_id, best = result.review.case_id, all_matched(*counts_of([result]))
-        missed = (self._issues[case_id] - best.found) / self._repeats
-        self._missed += missed
-        if self._has_baseline and not self._before:
+        if best.failed or result.score.ungraded:
+            return f"its review of {case_id} {'failed' if best.failed else 'could not be graded'}"
+        if self._gate.baseline and not self._before:
             return "it has no case in common with the baseline"
+        self._missed += (missed := (self._issues[case_id] - best.found) / self._repeats)
         if case_id in self._before:
             (counts,) = counts_of([result], self._excluded[case_id])
             self._found[case_id].append(all_matched(counts).found)
@@ -128,17 +112,16 @@ class _Watch:
         self._noise_left -= best.unmatched * (case_id in self._noise_cases)
         if self._noise_left < -ROUNDING:
             return "it is too noisy, even if the other reviews have no unmatched finding"
-        needs_judged = any(name in self._limits.floors for name in NEED_JUDGED)
-        if needs_judged and too_few_judged(self._most_judged, self._unmatched):
+        if any(too_few_judged(f, self._most_judged, self._unmatched) for f in self._gate.floors):
             return "fewer than a fifth of its findings will be judged, too few for the floor"
         return None
 
     def _out_of_reach(self) -> str | None:
         """Why the gate would fail even if every remaining review found every issue."""
-        floor, max_drop = self._limits.floors.get("recall", 0), self._limits.max_drop
+        floor, max_drop = self._gate.floors.get("recall", 0), self._gate.max_drop
         if 1 - self._missed / self._all_issues < floor - ROUNDING:
             return f"its recall can no longer reach the floor of {floor:g}"
-        if self._best_gain >= -ROUNDING or not self._is_reach_known:
+        if self._best_gain >= -ROUNDING or any(self._excluded.values()):
             return None
         if max_drop is not None and -self._best_gain / self._paired_issues > max_drop + ROUNDING:
             return "its recall can no longer come within max-drop of the baseline's"
@@ -156,16 +139,13 @@ class _Watch:
 
         By Ville's inequality, a product of e-values ever reaches 1/level with chance at most level.
         """
-        passes = len(self._found[case_id])
-        if passes > _TESTED_PASSES:
+        if (passes := len(self._found[case_id])) > _TESTED_PASSES:
             return False
         self._log_e_values[passes] += _log_e_value(self._before[case_id], self._found[case_id])
         level = EARLY_STOP_LEVEL * _PASS_SHARE * (1 - _PASS_SHARE) ** (passes - 1)
-        if self._log_e_values[passes] < -math.log(level):
-            return False
         # Also require the paired test: a few often-repeated cases can inflate the e-value.
-        seen = [PairedSample(self._before[c], own) for c, own in self._found.items()]
-        return p_of_fall(seen) <= RECALL_LEVEL
+        seen = (PairedSample(self._before[c], own) for c, own in self._found.items())
+        return self._log_e_values[passes] >= -math.log(level) and p_of_fall([*seen]) <= RECALL_LEVEL
 
 
 def _log_e_value(before: Sequence[int], after: Sequence[int]) -> float:
@@ -174,12 +154,12 @@ def _log_e_value(before: Sequence[int], after: Sequence[int]) -> float:
     An unchanged reviewer's reviews are such a draw, so its e-value is 1 on average.
     """
     lowest = min(*before, *after)
+    # The cap keeps a product of weights above zero, for a case with very many issues.
+    weights = [_ODDS ** min(found - lowest, 50) for found in (*before, *after)]
     # sums[size] adds up the weights of all draws of that size.
     sums = [1.0] + [0.0] * len(after)
-    for found in (*before, *after):
-        # The cap keeps a product of weights above zero, for a case with very many issues.
-        weight = _ODDS ** min(found - lowest, 50)
+    for weight in weights:
         for size in range(len(after), 0, -1):
             sums[size] += sums[size - 1] * weight
-    own = math.prod(_ODDS ** min(found - lowest, 50) for found in after)
-    return math.log(own * math.comb(len(before) + len(after), len(after)) / sums[-1])
+    own = math.prod(weights[len(before) :])
+    return math.log(own * math.comb(len(weights), len(after)) / sums[-1])

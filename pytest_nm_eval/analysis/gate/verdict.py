@@ -1,6 +1,7 @@
 """What a gate found, and its floors."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,51 +21,39 @@ from pytest_nm_eval.model.result import Result
 RECALL_LEVEL = 0.04
 FALSE_POSITIVE_LEVEL = 0.008
 EARLY_STOP_LEVEL = 0.002
-
-FIGURES = (
-    "recall",
-    "exact_recall",
-    "precision",
-    "precision_lower",
-    "f1",
-    "f1_lower",
-    "on_topic_rate",
-    "cause_right_rate",
-)
 # A figure that equals its limit meets it, however the two were rounded.
 ROUNDING = 1e-9
 
+_PRECISIONS = ("precision", "precision_lower", "f1", "f1_lower")
+FIGURES = ("recall", "exact_recall", *_PRECISIONS, "on_topic_rate", "cause_right_rate")
 # A figure that has no value borrows the explanation of this related one.
 _WITHHELD_WITH = {"exact_recall": "recall", "f1_lower": "f1"}
-# These figures ignore unmatched findings, so they say little if most findings are unmatched.
-NEED_JUDGED = ("precision", "f1")
 
-FailureKind = Literal[
-    "recall_drop",
-    "false_positive_rise",
-    "max_drop",
-    "flood",
-    "floor",
-    "withheld",
-    "unsettled",
-    "no_common_case",
-    "failed_replay",
-    "ungraded",
-    "cut_short",
-    "stopped_early",
-    "unfit_baseline",
-]
+# The failures that may depend on open pairs, each with the question that is then unsettled.
+_OPEN_QUESTIONS = {
+    "recall_drop": "whether recall dropped",
+    "max_drop": "whether recall dropped by more than max-drop",
+    "false_positive_rise": "whether false alarms rose",
+    "flood": "whether it is too noisy",
+    "withheld": "whether it finds the baseline's issues",
+}
+
+# The reviewer falls short, the evidence cannot tell, or the run itself has gaps.
+_Worse = Literal["recall_drop", "false_positive_rise", "max_drop", "flood", "floor"]
+_Unknown = Literal["withheld", "unsettled", "no_common_case", "unfit_baseline"]
+_Incomplete = Literal["failed_replay", "ungraded", "cut_short", "stopped_early"]
 
 
 @dataclass(frozen=True)
 class Failure:
     """One reason why a gate failed: a fixed word for scripts, and a sentence for people."""
 
-    kind: FailureKind
+    kind: _Worse | _Unknown | _Incomplete
     message: str
 
 
-class FloorCheck(Record):
+@dataclass(frozen=True)
+class FloorCheck:
     """A figure against its floor. Without a `value`, `withheld` says why."""
 
     figure: str
@@ -73,7 +62,6 @@ class FloorCheck(Record):
     range: tuple[float, float] | None
     withheld: str | None
     met: bool
-    failure: Failure | None = Field(exclude=True)
 
 
 class AgainstBaseline(PairedFigures):
@@ -88,47 +76,48 @@ class AgainstBaseline(PairedFigures):
     left_out_reasons: dict[str, int]
     labels_gone: list[str]
     new_cases: int
+    failures: list[Failure] = Field(exclude=True)
     # The baseline's results as they were compared.
     results: InstanceOf[list[Result]] = Field(exclude=True)
 
 
-class CandidateVerdict(Record):
-    candidate: str
-    failures: list[Failure]
-    floors: Sequence[FloorCheck] = ()
-    baseline: AgainstBaseline | None = None
-    herding: Herding | None = None
-    notes: Sequence[str] = ()
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def passed(self) -> bool:
-        return not self.failures
-
-
-class GateVerdict(Record):
-    """The verdict under one grader. `failures` are those of the run as a whole."""
-
-    grader_version: int | str
-    candidates: list[CandidateVerdict]
+class _Verdict(Record):
     failures: Sequence[Failure] = ()
-    # How the user narrowed what was judged; None for a whole plan.
-    subset: str | None = None
+
+    @property
+    def failure_kinds(self) -> set[str]:
+        return {failure.kind for failure in self.failures}
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
         return not self.failure_kinds
 
+
+class CandidateVerdict(_Verdict):
+    candidate: str
+    floors: Sequence[FloorCheck] = ()
+    baseline: AgainstBaseline | None = None
+    herding: Herding | None = None
+    notes: Sequence[str] = ()
+
+
+class GateVerdict(_Verdict):
+    """The verdict under one grader. `failures` are those of the run as a whole."""
+
+    grader_version: int | str
+    candidates: list[CandidateVerdict]
+    # How the user narrowed what was judged; None for a whole plan.
+    subset: str | None = None
+
+    @property
+    def failure_kinds(self) -> set[str]:
+        return super().failure_kinds.union(*(own.failure_kinds for own in self.candidates))
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str:
         return "passed" if self.passed else "failed"
-
-    @property
-    def failure_kinds(self) -> set[FailureKind]:
-        of_candidates = (failure for own in self.candidates for failure in own.failures)
-        return {failure.kind for failure in (*self.failures, *of_candidates)}
 
 
 class JudgedRun(Record):
@@ -150,17 +139,22 @@ class GateReport(CommandResult):
         return all(verdict.passed for verdict in self.graders)
 
 
+def in_every_scenario(scenarios: Iterable[Iterable[Failure]]) -> list[Failure]:
+    """The failures that every scenario has, and an `unsettled` one for each that only some have."""
+    each = [list(failures) for failures in scenarios]
+    kinds = Counter(failure.kind for failures in each for failure in failures)
+    sure = [failure for failure in each[-1] if kinds[failure.kind] == len(each)]
+    return sure + [Failure("unsettled", _OPEN_QUESTIONS[k]) for k in kinds if kinds[k] < len(each)]
+
+
 def parse_floors(texts: Iterable[str]) -> dict[str, float]:
     """The floors in texts such as `recall=0.6` or `recall=60%`. Of two, the higher holds."""
     floors: dict[str, float] = {}
     for text in filter(str.strip, texts):
-        name, _, value = (part.strip() for part in text.partition("="))
-        name = name.lower().replace("-", "_")
-        if name not in FIGURES:
-            raise NmEvalError(
-                f"floor {text!r}: write FIGURE=VALUE, such as recall=0.6, "
-                f"with one of {', '.join(FIGURES)}"
-            )
+        name, _, value = (part.strip() for part in text.lower().partition("="))
+        if (name := name.replace("-", "_")) not in FIGURES:
+            form = f"FIGURE=VALUE, such as recall=0.6, with one of {', '.join(FIGURES)}"
+            raise NmEvalError(f"floor {text!r}: write {form}")
         try:
             floor = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
         except ValueError:
@@ -171,15 +165,14 @@ def parse_floors(texts: Iterable[str]) -> dict[str, float]:
     return floors
 
 
-def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
+def check_floor(name: str, floor: float, figures: Figures) -> tuple[FloorCheck, Failure | None]:
     """A floor is met only if the lowest value that the open pairs allow meets it."""
     value, ranges = getattr(figures, name), figures.ranges | {"recall": figures.recall_range}
     bounds = ranges.get(name, None if value is None else (value, value))
     reason = figures.withheld.get(_WITHHELD_WITH.get(name, name))
     judged = figures.true_positive + figures.false_positive
     still_open = figures.unsettled + figures.unsettled_false_positives
-    too_few = name in NEED_JUDGED and too_few_judged(judged, figures.pending)
-    if too_few and too_few_judged(judged + still_open, figures.pending - still_open):
+    if too_few_judged(name, judged + still_open, figures.pending - still_open):
         bounds = value = None
         reason = (
             f"only {judged:,} of {judged + figures.pending:,} findings are judged, fewer than "
@@ -192,19 +185,12 @@ def check_floor(name: str, floor: float, figures: Figures) -> FloorCheck:
     elif bounds[1] < floor - ROUNDING:
         highest = "at most " * (bounds[0] < bounds[1]) + f"{bounds[1]:.4g}"
         failure = Failure("floor", f"{name} is {highest}, under {limit}")
-    elif bounds[0] < floor - ROUNDING or too_few:
+    elif bounds[0] < floor - ROUNDING or too_few_judged(name, judged, figures.pending):
         failure = Failure("unsettled", f"whether {name} meets {limit}")
-    return FloorCheck(
-        figure=name,
-        floor=floor,
-        value=value,
-        range=bounds,
-        withheld=reason if value is None else None,
-        met=failure is None,
-        failure=failure,
-    )
+    withheld = reason if value is None else None
+    return FloorCheck(name, floor, value, bounds, withheld, met=failure is None), failure
 
 
-def too_few_judged(judged: int, pending: int) -> bool:
-    """Whether under a fifth of the findings match a label."""
-    return 5 * judged < judged + pending
+def too_few_judged(figure: str, judged: int, pending: int) -> bool:
+    """Precision and F1 ignore unmatched findings, so a fifth of all findings must match a label."""
+    return figure in ("precision", "f1") and 5 * judged < judged + pending

@@ -97,6 +97,18 @@ def test_counts_of_another_grader_are_refused(tmp_path):
     assert "kept no findings" in words(done.stdout)
 
 
+@pytest.mark.parametrize(
+    "option", ["max-drop=5", "max-drop=-0.1", "max-drop=nan", "max-noise=-1", "max-noise=nan"]
+)
+def test_a_limit_out_of_range_is_refused(option):
+    refused = [gate(f"--{option}")]
+    if option.startswith("max-noise"):
+        refused.append(nm_eval("compare", "a+a", "b+b", f"--{option}"))
+    for done in refused:
+        assert done.exit_code == 4
+        assert f"--{option.partition('=')[0]}: should be" in done.output
+
+
 def test_it_takes_its_limits_from_the_ini_file(tmp_path):
     store_run(tmp_path, "run", 7)
     assert nm_eval("gate").exit_code == 4
