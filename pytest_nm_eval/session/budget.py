@@ -64,9 +64,8 @@ class Budget:
             warning = f"the token budget cannot be held: {candidate} reports no token usage"
             self.warnings[warning] = None
         if self.max_cost is not None and not has_cost:
-            way_out = "; give its price with --nm-eval-prices" if has_tokens else ""
             warning = f"the cost budget cannot be held: {candidate} reports no usage in dollars"
-            self.warnings[warning + way_out] = None
+            self.warnings[f"{warning}; --nm-eval-prices gives a price for tokens"] = None
 
 
 def amounts(cost: float | None, tokens: float | None) -> str:

@@ -74,3 +74,10 @@ def test_a_run_and_the_plan_command_give_one_forecast(project):
     command = f"bot={sys.executable} -S {project.script}"
     assert Project().plan(candidate="bot+a", command=command)["cost_usd"] == 4
     assert "likely $4.00 and 200 tokens" in words(project.run("--collect-only"))
+
+
+def test_a_candidate_gets_one_warning_that_it_reports_no_dollars(project):
+    project.cases(1, recorded=[])
+    done = project.run("--nm-eval-candidate=recorded+original", "--nm-eval-max-cost=1", models=())
+    before_summary = words(done).partition("Results under")[0]
+    assert before_summary.count("the cost budget cannot be held") == 1
