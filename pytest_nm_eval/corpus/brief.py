@@ -133,7 +133,7 @@ class Round(PipelineRecord):
     duration_ms: int = 0
     created_at: int = 0
     # In a round that repairs a CI failure: whether the repair was pushed.
-    repair_published: bool = Field(default=True, exclude=True)
+    repair_published: bool = Field(default=False, exclude=True)
 
     # Provenance, which goes into the manifest and `config/` instead.
     starting_head_sha: str = Field("", exclude=True)

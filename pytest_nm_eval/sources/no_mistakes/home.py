@@ -191,7 +191,8 @@ def read_run(state: DatabaseCopy, run_id: str) -> PipelineRun:
     repo = next(iter(state.rows("repos", id=found[0]["repo_id"])), {})
     steps = state.rows("step_results", "step_order", run_id=run_id)
     rounds = [
-        {**row, "step_name": step["step_name"]}
+        # Without the column, every repair counts as pushed. With it, NULL means that it was not.
+        {"repair_published": True, **row, "step_name": step["step_name"]}
         for step in steps
         for row in state.rows("step_rounds", "round", step_result_id=step["id"])
     ]

@@ -58,6 +58,7 @@ def fail_and_fix_ci(work, run, at=2**40):
         ("SELECT 1", [MISS]),
         ("ALTER TABLE step_rounds DROP COLUMN repair_published", [MISS]),
         ("UPDATE step_rounds SET repair_published = 0", []),
+        ("UPDATE step_rounds SET repair_published = NULL", []),
         ("UPDATE step_results SET override_reason = 'flaky'", []),
         ("UPDATE step_results SET status = 'failed' WHERE step_name = 'ci'", []),
         ("UPDATE runs SET ci_ready_at = NULL", []),
