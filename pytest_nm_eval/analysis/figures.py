@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.grouping import graded, group, planted_cases
+from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
@@ -176,9 +176,10 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     """The figures of results that have one grader and one variant of a candidate."""
     counts, cases, flags = Counter[str](), defaultdict[str, _Tally](_Tally), list[KeywordFlags]()
     ungraded, judge_errors = Counter[str](), Counter[str]()
-    labeled, unlabeled = list[Result](), set[str]()
+    labeled, unlabeled = dict[str, Result](), set[str]()
     # Equal scores are read as one object, so the repeats that scored alike are looked at once.
-    for alike in group(results, lambda r: (r.review.case_id, id(r.gold), id(r.score))).values():
+    groups = group(results, lambda r: (r.review.case_id, id(r.gold), id(r.score))).values()
+    for alike in groups:
         result, score, times = alike[0], alike[0].score, len(alike)
         if score.ungraded:
             ungraded[score.ungraded] += times
@@ -186,7 +187,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
             unlabeled.add(result.review.case_id)
             counts["pending"] += score.pending * times
         else:
-            labeled.append(result)
+            labeled[result.review.case_id] = result
             for name, count in _counts_of(result).items():
                 counts[name] += count * times
             if score.judge_error:
@@ -198,7 +199,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     issues = found + unsettled + counts["false_negative"]
     recall = _slice(cases.values()) if cases else None
     origins = {"real": recall} if recall else {}
-    if planted := planted_cases(labeled):
+    if planted := {case_id for case_id, result in labeled.items() if result.is_planted}:
         real = [tally for case_id, tally in cases.items() if case_id not in planted]
         both = {"real": real, "planted": [cases[case_id] for case_id in planted & cases.keys()]}
         origins = {name: _slice(own) for name, own in both.items() if own}
@@ -211,7 +212,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     verified = verdict_counts(results) or []
     verdicts = Counter(verdict for own in verified for verdict in own.elements())
     reviews = [result.review for result in results]
-    completed = [r for r in results if not (r.review.failed or r.score.ungraded)]
+    findings = [r.finding_count for r in results if not (r.review.failed or r.score.ungraded)]
     tokens = [used for review in reviews if (used := review.usage.tokens) is not None]
     costs = [cost for review in reviews if (cost := cost_of(review, prices)) is not None]
     # A sum over only some of the reviews would understate what they used.
@@ -219,9 +220,9 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     return Figures(
         replays=len(results),
         failures=sum(review.failed for review in reviews),
-        cases=len({review.case_id for review in reviews}),
+        cases=len({alike[0].review.case_id for alike in groups}),
         repeats=len({review.repeat for review in reviews}),
-        pending_cases=len(unlabeled - {result.review.case_id for result in labeled}),
+        pending_cases=len(unlabeled - labeled.keys()),
         ungraded=ungraded.total(),
         ungraded_reasons=ungraded,
         judge_errors=judge_errors,
@@ -243,7 +244,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         precision_lower=ranges["precision_lower"] and ranges["precision_lower"][0],
         f1_lower=ranges["f1_lower"] and ranges["f1_lower"][0],
         ranges=ranges,
-        findings_per_review=_mean([result.finding_count for result in completed]),
+        findings_per_review=_mean(findings),
         verified_precision=_share(verdicts["real"], verdicts.total()),
         false_alarms_per_review=_share(verdicts["false"], len(verified)),
         nits_per_review=_share(verdicts["minor"], len(verified)),
@@ -282,9 +283,11 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
     """The `misses`, `breakdowns` and `steadiness` of a report's row."""
     misses, repeats = dict.fromkeys(EXPLANATIONS, 0), defaultdict[int, _Tally](_Tally)
     issues = defaultdict[tuple[str, int, str, str], _Tally](_Tally)
-    strata = defaultdict[tuple[str, Strata | None], _Tally](_Tally)
-    for alike in group(graded(results), _likeness).values():
+    parts = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
+    for alike in group(results, _likeness).values():
         review, score, times = alike[0].review, alike[0].score, len(alike)
+        if score.ungraded:
+            continue
         for reason in _reasons(alike[0]):
             misses[reason] += times
         for index, (label, finding) in enumerate(alike[0].judged_gold()):
@@ -293,17 +296,14 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
                 tally.add(finding is not None, index in score.open_labels, 1, times)
         if score.true_issues:
             own = score.true_positive, score.unsettled, score.true_issues
-            strata[review.case_id, review.strata].add(*own, times)
+            for stratum in vars(review.strata).items() if review.strata else ():
+                parts[stratum][review.case_id].add(*own, times)
             for result in alike:
                 repeats[result.review.repeat].add(*own)
-    parts = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
-    kinds = [(case_id, list(own or ()), tally) for (case_id, own), tally in strata.items()]
     for (case_id, _, severity, source), tally in issues.items():
         # Drop the source's author, URL or model, or each label would get a slice of its own.
-        kind = source.partition(",")[0].partition(" by ")[0] or "none"
-        kinds += [(case_id, [("gold_severity", severity or "none"), ("gold_source", kind)], tally)]
-    for case_id, keys, tally in kinds:
-        for key in keys:
+        kind = source.partition(",")[0].partition(" by ")[0]
+        for key in (("gold_severity", severity or "none"), ("gold_source", kind or "none")):
             parts[key][case_id].add(tally.found, tally.unsettled, tally.issues)
     slices: dict[str, dict[str, Slice]] = {dimension: {} for dimension in DIMENSIONS}
     for (dimension, value), cases in sorted(parts.items()):

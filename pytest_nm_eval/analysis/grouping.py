@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,8 +23,8 @@ _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 _Planned = TypeVar("_Planned", Review, Run)
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
+# Later times do not fit a calendar.
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 # A review's place in its candidate's plan.
 _slot = attrgetter("case_id", "repeat")
 
@@ -163,21 +163,15 @@ def subset_of(results: Iterable[Result], runs: Sequence[Run] = ()) -> str:
 
 def run_starts(results: Iterable[Result], runs: Sequence[Run] = ()) -> dict[str, datetime | None]:
     """When each run began, if that is known, oldest first."""
-    if runs:
-        return {run.id: start_of([run.started_at]) for run in runs}
-    by_run = group(results, lambda result: result.review.run_id)
-    times = {run: [result.review.started_at for result in own] for run, own in by_run.items()}
-    order = list(times)
-    # Ledgers can be joined in any order, so the clock decides if every run has a time.
-    if all(map(any, times.values())):
-        order.sort(key=lambda run: max(times[run]))
-    return {run: start_of(times[run]) for run in order}
-
-
-def start_of(times: Iterable[float]) -> datetime | None:
-    """The earliest of the times that are known and fit a calendar."""
-    known = [time for time in times if 0 < time < _LATEST]
-    return _EPOCH + timedelta(seconds=min(known)) if known else None
+    times = {run.id: [run.started_at] for run in runs}
+    if not runs:
+        by_run = group(results, attrgetter("review.run_id"))
+        times = {run: [result.review.started_at for result in own] for run, own in by_run.items()}
+        # Ledgers can be joined in any order, so the clock decides if every run has a time.
+        if all(map(any, times.values())):
+            times = dict(sorted(times.items(), key=lambda run: max(run[1])))
+    known = {run: [time for time in own if 0 < time < _LATEST] for run, own in times.items()}
+    return {id_: datetime.fromtimestamp(min(t), UTC) if t else None for id_, t in known.items()}
 
 
 def last_runs(results: Sequence[Result]) -> list[Result]:
@@ -239,9 +233,3 @@ def _planned_in(ids: set[str], reviews: Sequence[Review], run: Run | None, candi
         repeats = max([math.ceil(whole / len(run.case_ids)), *(repeat for _, repeat in made)])
         return min(planned, repeats * len(ids.intersection(run.case_ids)))
     return planned
-
-
-def planted_cases(results: Iterable[Result]) -> set[str]:
-    """The ids of the cases that have planted bugs."""
-    newest = {result.review.case_id: result for result in results}
-    return {case_id for case_id, result in newest.items() if result.is_planted}

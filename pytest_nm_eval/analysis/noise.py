@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 
 from pytest_nm_eval.analysis.grouping import group
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import Result
 
@@ -16,11 +15,6 @@ UNJUDGED = (
     "max-noise if they are worth reading"
 )
 _LISTED_TEXTS = 3
-
-
-def check_max_noise(max_noise: float | None) -> None:
-    if max_noise is not None and not max_noise >= 0:
-        raise NmEvalError(f"max-noise is a number of findings, 0 or more (got {max_noise:g})")
 
 
 def noise_of(results: Iterable[Result]) -> float:

@@ -106,7 +106,7 @@ def once_each(assessed: Iterable[Assessment]) -> Iterator[str | None]:
 def verdict_counts(results: Iterable[Result]) -> list[Counter[str | None]] | None:
     """The findings of each completed review by their verdicts; None until all have one."""
     counts = list[Counter[str | None]]()
-    for result in graded(r for r in results if not r.review.failed):
+    for result in (r for r in results if not (r.review.failed or r.score.ungraded)):
         score = result.score
         if score.pending:
             own = Counter(once_each(assess(result)))

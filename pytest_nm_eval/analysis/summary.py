@@ -105,7 +105,7 @@ def summarize(
         missing, cohorts = grouping.missing_replays(own), []
         for name, pools in _cohorts(own, labels):
             rows = [_row(label, pool, missing, prices, sample) for label, pool in pools]
-            cases = len({result.review.case_id for row in rows for result in row.results})
+            cases = len({result.review.case_id for _, pool in pools for result in pool})
             rows = _with_frontier(_with_hindrances(rows, cases, max_noise))
             cohorts.append(Cohort(name, cases, max(row.repeats for row in rows), rows))
         sections.append(Section(grader_version=version, cohorts=cohorts))
@@ -134,6 +134,7 @@ def _row(
     sample: Sample | None,
 ) -> Row:
     variant, sampled = Variant.of(results[0].review), sampled_precision(results, sample)
+    runs = {result.review.run_id for result in results} if missing else ()
     return Row(
         **dict(figures_of(results, prices)),
         **details_of(results),
@@ -145,7 +146,7 @@ def _row(
         precision_interval=sampled and sampled.interval,
         verifier_checked=len(sampled.agreed) if sampled else 0,
         verifier_agreed=sum(sampled.agreed.values()) if sampled else 0,
-        missing_replays=sum(missing[run, variant] for run in {r.review.run_id for r in results}),
+        missing_replays=sum(missing[run, variant] for run in runs),
         results=results,
         sampled=sampled,
     )

@@ -188,9 +188,8 @@ def show(
     """With `full`, the text leaves nothing out. The JSON never does."""
     loaded = load(space, may_be_empty=True, case_id=case_id)
     results = _each_review(space, loaded.results)
-    case = loaded.find_case(
-        results[-1].review if results else Review(case_id=case_id, candidate="")
-    )
+    newest = results[-1].review if results else Review(case_id=case_id, candidate="")
+    case = loaded.find_case(newest)
     if case is None and not results:
         ids = [f.name for own in loaded.corpora if own.cases.is_dir() for f in own.case_folders()]
         close = [known for known in ids if known.startswith(case_id)]

@@ -79,7 +79,8 @@ def under_current_labels(
         review, gold = result.review, result.gold
         case = None if view else find_case(review)
         code = case.code_fingerprint if case else ""
-        if what := review.what_changed(code, briefs.get(_case_key(review), "") if briefs else ""):
+        brief = briefs.get(_case_key(review), "") if briefs else ""
+        if (code or brief) and (what := review.what_changed(code, brief)):
             # More than the id, which a ledger from elsewhere may lack.
             changed[what].add((review.review_id, review.case_id, review.candidate, review.repeat))
             continue
