@@ -156,22 +156,11 @@ def labels_by_a_person(folder: Path, gold: Iterable[Gold]) -> list[Gold]:
     return [label for label in gold if not (is_inferred(label) and is_unedited(label))]
 
 
-def _wrongly_false(folder: Path, gold: Sequence[Gold], later: Sequence[Round]) -> list[Gold]:
-    """The unedited labels that say "shipped unfixed" of a finding that a later round fixed."""
-    own, reviews = read_round(folder), [*read_review_rounds(folder), *later]
-    kept = labels_by_a_person(folder, gold)
-    shipped = (one for one in gold if one.source == _SHIPPED_UNFIXED and one not in kept)
-    return [label for label in shipped if _is_fixed_later(label, own, reviews)]
-
-
-def update_gold(
-    folder: Path, theirs: Sequence[Gold], recorded: list[Gold] | None, reviews: Sequence[Round] = ()
-) -> int:
+def update_gold(folder: Path, theirs: Sequence[Gold], recorded: list[Gold] | None) -> int:
     """Bring a case's labels up to date, and count those that changed. A person's edits stay.
 
     `theirs` are the case's labels in the home. `recorded` is the gold that follows from its run,
-    and replaces the inferred labels; with None, those of the home are taken instead. `reviews`
-    are the run's review rounds as they are now, which may be more than the case has.
+    and replaces the inferred labels; with None, those of the home are taken instead.
     """
     present, seen = read_labels(folder), read_label_file(folder, _SEEN)
     offered = [label for label in theirs if label not in seen]
@@ -183,8 +172,7 @@ def update_gold(
         offered = [*(label for label in offered if not is_inferred(label)), *recorded]
     excluded = [label for label in theirs or seen if label.is_excluded]
     gold += _new_labels(gold + excluded, offered)
-    wrong = _wrongly_false(folder, gold, reviews)
-    gold = [label for label in gold if not (label.is_excluded or label in wrong)]
+    gold = [label for label in gold if not label.is_excluded]
     old, new = Counter(present), Counter(gold)
     if old != new:
         write_json(case_file(folder, "labels.json"), labels_json(gold, folder.name))
@@ -214,16 +202,24 @@ def _new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
     return labels_not_in(present, unjudged)
 
 
+def fixed_later(folder: Path) -> Iterator[str]:
+    """A warning for each label that no-mistakes calls false although a later round fixed it."""
+    for label in read_labels(folder):
+        if label.source != _SHIPPED_UNFIXED or label.adjudication:
+            continue
+        if _is_fixed_later(label, read_round(folder), read_review_rounds(folder)):
+            yield (
+                f"gold {one_line(label.id, 40)!r} is a false positive, but a later round fixed the "
+                "same issue; `nm-eval relabel` takes such labels out of an imported corpus"
+            )
+
+
 def doubtful_gold(case: Case) -> Iterator[str]:
     """Warnings about a captured case's gold; none for a case from elsewhere."""
     round_id = case.manifest.source_round_id
     if not (reviews := read_review_rounds(case.folder) if round_id else []):
         return
-    for label in _wrongly_false(case.folder, read_labels(case.folder), reviews):
-        yield (
-            f"gold {one_line(label.id, 40)!r} is a false positive, but a later round fixed the "
-            "same issue; `nm-eval import no-mistakes` and `relabel` take such labels out"
-        )
+    yield from fixed_later(case.folder)
     last = reviews[-1]
     asks_user = any(finding.asks_user for finding in last.raised())
     is_decided = asks_user or last.selection_source.strip() or last.selected_ids()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.brief import REVIEW, parse_findings
+from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.prefixes import PathPrefixes
@@ -26,14 +26,8 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.gold import update_gold
-from pytest_nm_eval.sources.no_mistakes.home import (
-    DatabaseCopy,
-    Home,
-    database_copy,
-    holdout_of,
-    read_run,
-)
+from pytest_nm_eval.sources.no_mistakes.gold import fixed_later, update_gold
+from pytest_nm_eval.sources.no_mistakes.home import Home, database_copy, holdout_of
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.store.sqlite import Store
 
@@ -107,8 +101,9 @@ def import_eval_store(
                 case = read_case(home.corpus, folder)
                 if not PathPrefixes(paths).touched_by(case.changed_paths):
                     continue
-                _import_case(writer, case, state, mask, imported)
-                imported.warnings += [f"case {case.id}: {text}" for text in left_out_keys(folder)]
+                _import_case(writer, case, mask, imported)
+                warnings = [*left_out_keys(folder), *fixed_later(corpus.cases / case.id)]
+                imported.warnings += [f"case {case.id}: {text}" for text in warnings]
                 for path in sorted(folder.glob(_EVALUATIONS)):
                     with imported.noting_faults():
                         result = _read_evaluation(case, mask.record(read_json(path)), path)
@@ -118,16 +113,11 @@ def import_eval_store(
     return imported
 
 
-def _import_case(
-    writer: CorpusWriter, case: Case, state: DatabaseCopy, mask: Mask, imported: NoMistakesImport
-) -> None:
+def _import_case(writer: CorpusWriter, case: Case, mask: Mask, imported: NoMistakesImport) -> None:
     """Copy a case with its commits, or else bring the labels of our copy up to date."""
     folder, theirs = case.folder, mask.labels(read_label_file(case.folder, "labels.json"))
-    reviews = []
-    with suppress(NmEvalError):  # the pipeline's database may no longer have the run
-        reviews = read_run(state, case.manifest.source_run_id).rounds_of(REVIEW)
     if writer.has_case(case.id):
-        changes = update_gold(writer.corpus.cases / case.id, theirs, None, reviews)
+        changes = update_gold(writer.corpus.cases / case.id, theirs, None)
         imported.labels += changes
         imported.unchanged += not changes
         return
@@ -140,7 +130,7 @@ def _import_case(
             write_text(copy / name, mask.config(read_text(case_file(folder, name)), folder / name))
         for name in (f"original/{path.name}" for path in folder.glob("original/*.json")):
             write_json(copy / name, mask.record(read_json(case_file(folder, name))))
-        update_gold(copy, theirs, None, reviews)
+        update_gold(copy, theirs, None)
     imported.cases += 1
 
 

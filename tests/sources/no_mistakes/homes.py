@@ -5,7 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 
-from support import git, nm_eval, write_labels
+from support import git, nm_eval
 
 
 def _changed(path):
@@ -101,11 +101,6 @@ class Workspace:
 
     def gold(self, case_id):
         return self.read(case_id, "labels.json")["findings"]
-
-    def label_as(self, reference):
-        """Put back the wrong false positive that the figures of the reference count."""
-        case = reference.cases["auto-then-user-fix#1"]
-        write_labels(self.folder(case["id"]), case["gold"])
 
     def stored_bytes(self):
         """All that the corpus's cases and the store hold, to search for what must not be there."""

@@ -103,23 +103,22 @@ def test_a_capture_keeps_the_misses_of_their_store_and_each_only_once(work, refe
     assert work.gold(case["id"]) == [MISS, *case["gold"]]
 
 
-@pytest.mark.parametrize("command", ["capture", "import"])
-def test_what_a_later_round_fixed_is_no_false_positive(work, reference, command):
+def test_what_a_later_round_fixed_is_no_false_positive(work, reference):
     case = reference.cases["auto-then-user-fix#1"]
     fixed_at_once, fixed_later = case["gold"]
     for folder in set(work.home.glob("eval/cases/*")) - {work.home / "eval/cases" / case["id"]}:
         shutil.rmtree(folder)
-    source = reference.run_id("auto-then-user-fix") if command == "capture" else "no-mistakes"
+    run_id = reference.run_id("auto-then-user-fix")
     assert fixed_later["kind"] == "false-positive"
 
-    work(command, source)
+    work("capture", run_id)
     assert work.gold(case["id"]) == [fixed_at_once]
 
     # An earlier release left the label in the corpus. It stays only if a person has edited it.
     edited = fixed_later | {"same_as": [{"description": "in other words"}]}
     for label, kept in ((fixed_later, []), (edited, [edited])):
         write_labels(work.folder(case["id"]), [fixed_at_once, label])
-        work(command, source)
+        work("capture", run_id)
         assert work.gold(case["id"]) == [fixed_at_once, *kept]
 
 
@@ -132,6 +131,7 @@ def test_a_later_fix_counts_also_if_their_case_was_captured_before_it(work, refe
     (theirs / "original/rounds.json").write_text(f"[{first_round}]")
 
     work("import", "no-mistakes")
+    work("relabel")
 
     assert work.gold(case["id"]) == case["gold"][:1]
 

@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from homes import refs_to_keep, right_gold
+from homes import refs_to_keep
 from support import git, snapshot, write_case, write_labels
 
 from pytest_nm_eval.model.score import COUNTS
@@ -30,7 +30,7 @@ def test_cases_commits_pins_and_evaluations_arrive(work, reference):
     assert (outcome["cases"], outcome["pins"], outcome["evaluations"]) == (22, 3, 105)
     for case in reference.cases.values():
         assert work.read(case["id"], "manifest.json") == case["manifest"]
-        assert work.gold(case["id"]) == right_gold(case)
+        assert work.gold(case["id"]) == case["gold"]
     for pool in work.home.glob("eval/pools/*"):
         assert git(work.corpus / "pools" / pool.name, "for-each-ref") == refs_to_keep(pool)
     shutil.rmtree(work.home)
@@ -38,8 +38,6 @@ def test_cases_commits_pins_and_evaluations_arrive(work, reference):
 
 
 def test_the_report_gives_the_figures_of_the_reference(imported, reference):
-    imported.label_as(reference)
-
     ours = rows(imported.json("report"))
 
     assert len(ours) == len(reference.data["reports"])
@@ -64,7 +62,9 @@ def test_the_report_gives_the_figures_of_the_reference(imported, reference):
             assert row["f1"] is None
 
 
-def test_no_reviewer_is_charged_for_raising_what_a_later_round_fixed(imported, reference):
+def test_after_relabel_no_reviewer_is_charged_for_what_a_later_round_fixed(imported, reference):
+    imported("relabel")
+
     ours = rows(imported.json("report")).values()
 
     theirs = sum(report["summary"]["false_positive"] for report in reference.data["reports"])

@@ -28,7 +28,6 @@ def halves(shown):
 @pytest.mark.parametrize("size", ["0", "3", "32"])
 @pytest.mark.parametrize("in_place", [False, True])
 def test_sets_agree_with_the_reference(imported, reference, size, in_place):
-    imported.label_as(reference)
     if in_place:
         imported.corpus = imported.home / "eval"
         shutil.rmtree(imported.store)
