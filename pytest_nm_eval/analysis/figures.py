@@ -214,7 +214,9 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     reviews = [result.review for result in results]
     findings = [r.finding_count for r in results if not (r.review.failed or r.score.ungraded)]
     tokens = [used for review in reviews if (used := review.usage.tokens) is not None]
-    costs = [cost for review in reviews if (cost := cost_of(review, prices)) is not None]
+    reported = [cost for review in reviews if (cost := review.usage.cost_usd) is not None]
+    priced = (cost_of(r, prices) for r in reviews if r.usage.cost_usd is None) if prices else ()
+    costs = [*reported, *(cost for cost in priced if cost is not None)]
     # A sum over only some of the reviews would understate what they used.
     total_cost = math.fsum(costs) if costs and len(costs) == len(reviews) else None
     return Figures(
@@ -258,7 +260,7 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
         total_cost_usd=total_cost,
         replays_with_tokens=len(tokens),
         replays_with_cost=len(costs),
-        priced_replays=len(costs) - sum(review.usage.cost_usd is not None for review in reviews),
+        priced_replays=len(costs) - len(reported),
         average_duration_ms=_mean([r.duration_ms for r in reviews if r.duration_ms is not None]),
     )
 
@@ -294,8 +296,8 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
             if label.is_true_issue:
                 tally = issues[review.case_id, index, label.severity, label.source]
                 tally.add(finding is not None, index in score.open_labels, 1, times)
-        if score.true_issues:
-            own = score.true_positive, score.unsettled, score.true_issues
+        if total := score.true_issues:
+            own = score.true_positive, score.unsettled, total
             for stratum in vars(review.strata).items() if review.strata else ():
                 parts[stratum][review.case_id].add(*own, times)
             for result in alike:

@@ -127,12 +127,11 @@ def missing_replays(results: Iterable[Result]) -> Counter[tuple[str, Variant]]:
     Give it one grader's results: a run that was resumed under another has fewer under this one.
     """
     missing = Counter[tuple[str, Variant]]()
-    for variant, pool in group(results, variant_key).items():
-        reviews = [result.review for result in pool]
-        taken_over = {review.finishes_run for review in reviews}
-        for run_id, own in group(reviews, attrgetter("run_id")).items():
-            planned = 0 if run_id in taken_over else max({review.planned or 0 for review in own})
-            missing[run_id, Variant(*variant)] = planned - len(set(map(_slot, own)))
+    reviews = [result.review for result in results]
+    taken_over = {(r.finishes_run, *Variant.of(r)) for r in reviews if r.finishes_run is not None}
+    for key, own in group(reviews, attrgetter("run_id", *Variant._fields)).items():
+        planned = 0 if key in taken_over else max({review.planned or 0 for review in own})
+        missing[key[0], Variant(*key[1:])] = planned - len(set(map(_slot, own)))
     return +missing
 
 

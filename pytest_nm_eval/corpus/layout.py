@@ -33,14 +33,14 @@ class Corpus:
 
     def case_folders(self) -> list[Path]:
         """The folder of each case, by name."""
-        if not self.cases.is_dir():
+        if not (cases := self.cases).is_dir():
             raise NmEvalError(
                 f"{self.root} is not a corpus: it has no cases/ folder. "
                 "Name another, or make one with `nm-eval init --examples`"
             )
-        with errors_naming(self.cases), os.scandir(self.cases) as entries:
+        with errors_naming(cases), os.scandir(cases) as entries:
             names = [entry.name for entry in entries if entry.is_dir()]
-        return [self.cases / name for name in sorted(names) if not name.startswith((".", "__"))]
+        return [cases / name for name in sorted(names) if not name.startswith((".", "__"))]
 
     @property
     def belongs_to_no_mistakes(self) -> bool:

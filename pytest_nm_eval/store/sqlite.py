@@ -189,24 +189,24 @@ class Store(AbstractContextManager["Store"]):
         A review that a crash left without a score comes ungraded, under its run's graders.
         """
         # Many reviews have equal scores, so the cache lets them share one object.
-        score_in, scores = cache(Score.model_validate_json), defaultdict(list)
+        score_in, scores = cache(Score.model_validate_json), defaultdict[str, Any](dict)
         with self._query("SELECT review_id, labels, score FROM scores ORDER BY rowid") as rows:
             for review_id, labels, text in rows:
-                scores[review_id].append((labels, score_in(text)))
+                score = score_in(text)
+                scores[review_id][score.grader_version] = labels, score
         # Labels are read after scores, so a concurrent run cannot leave us a score without labels.
         with self._query("SELECT fingerprint, gold FROM labels") as rows:
             read = TypeAdapter(tuple[Gold, ...]).validate_json
             gold = {labels: read(text) for labels, text in rows}
         graders, results = {run.id: run.graders for run in self.runs()}, []
         for review in self.reviews():
-            unscored = list(graders.get(review.run_id, ()))
-            for labels, score in scores.pop(review.review_id, ()):
+            scored = scores.pop(review.review_id, {})
+            for labels, score in scored.values():
                 results.append(Result(review, gold.get(labels), score))
-                if score.grader_version in unscored:
-                    unscored.remove(score.grader_version)
-            for version in unscored:
-                ungraded = Score(grader_version=version, ungraded=_NOT_GRADED)
-                results.append(Result(review, None, ungraded))
+            for version in graders.get(review.run_id, ()):
+                if version not in scored:
+                    ungraded = Score(grader_version=version, ungraded=_NOT_GRADED)
+                    results.append(Result(review, None, ungraded))
         return results
 
     def verdict(self, key: str) -> bool | None:
