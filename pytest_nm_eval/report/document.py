@@ -1,9 +1,8 @@
 """The blocks that a report is made of, whose text is untrusted, and how numbers are written."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pytest_nm_eval.text import counted
 
@@ -11,8 +10,7 @@ from pytest_nm_eval.text import counted
 Tone = Literal["plain", "good", "bad", "warning", "muted"]
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     """Level 1 opens a section, such as a grader's; deeper levels divide it."""
 
     text: str
@@ -20,30 +18,26 @@ class Heading:
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     text: str
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
-class Bullets:
+class Bullets(NamedTuple):
     """A list, which belongs to the block before it. An empty one shows nothing."""
 
     items: Sequence[str]
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
-class Verbatim:
+class Verbatim(NamedTuple):
     """A line that keeps its spacing, such as one of code. It belongs to the block before it."""
 
     text: str
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Rows under column titles. The first `text_columns` align left, and the figures right."""
 
     columns: Sequence[str]
@@ -52,7 +46,6 @@ class Table:
 
 
 Block = Heading | Paragraph | Bullets | Verbatim | Table
-
 
 # Stands for a figure for which there is no data.
 DASH = "-"

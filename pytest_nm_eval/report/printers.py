@@ -9,18 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
-from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone, Verbatim
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Verbatim
 from pytest_nm_eval.text import one_line, printable
 
 _GAP = 2
 _NARROWEST = 20
-STYLES: dict[Tone, Style] = {
-    "plain": Style(),
-    "good": Style(color="green"),
-    "bad": Style(color="red"),
-    "warning": Style(color="yellow"),
-    "muted": Style(dim=True),
-}
+_STYLES = {"plain": "", "good": "green", "bad": "red", "warning": "yellow", "muted": "dim"}
 # Markdown to escape. `_` inside a word is safe. `://`, `www.` and `@` would become links.
 _MARKUP = re.compile(
     r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|:(?=//)|(?<=www)\.|@", re.IGNORECASE
@@ -40,7 +34,7 @@ def to_terminal(blocks: Iterable[Block], *, width: int, color: bool) -> str:
         if drawn := list(_styled_lines(block, max(width, _NARROWEST))):
             if previous and not _attached(previous, block):
                 lines.append("")
-            lines += (style.render(text) if color else text for text, style in drawn)
+            lines += (Style.parse(style).render(text) if color else text for text, style in drawn)
             previous = block
     return "\n".join(lines)
 
@@ -51,21 +45,22 @@ def _attached(previous: Block, block: Block) -> bool:
     return isinstance(block, Bullets | Verbatim) and not isinstance(previous, Table)
 
 
-def _styled_lines(block: Block, width: int) -> Iterator[tuple[str, Style]]:
+def _styled_lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
+    """Each line of the block, with its style as rich spells it."""
     match block:
         case Heading(text, level, tone):
             lines = _wrapped(text, width)
-            yield from ((line, STYLES[tone] + Style(bold=True)) for line in lines)
+            yield from ((line, f"bold {_STYLES[tone]}") for line in lines)
             if level == 1 and lines:
-                yield "-" * min(max(map(cell_len, lines)), width), STYLES["muted"]
+                yield "-" * min(max(map(cell_len, lines)), width), "dim"
         case Paragraph(text, tone):
-            yield from ((line, STYLES[tone]) for line in _wrapped(text, width))
+            yield from ((line, _STYLES[tone]) for line in _wrapped(text, width))
         case Bullets(items, tone):
-            yield from ((line, STYLES[tone]) for i in items for line in _wrapped(i, width, "- "))
+            yield from ((line, _STYLES[tone]) for i in items for line in _wrapped(i, width, "- "))
         case Verbatim(text, tone):
             line = printable(text).replace("\n", " ").rstrip()
             cut = line if cell_len(line) <= width else set_cell_size(line, width - 3) + "..."
-            yield cut, STYLES[tone]
+            yield cut, _STYLES[tone]
         case Table() if block.rows:
             yield from _table(block, width)
 
@@ -76,7 +71,7 @@ def _wrapped(text: str, width: int, bullet: str = "") -> list[str]:
     return wrapper.wrap(one_line(text))
 
 
-def _table(table: Table, width: int) -> Iterator[tuple[str, Style]]:
+def _table(table: Table, width: int) -> Iterator[tuple[str, str]]:
     # Not rich's Table, which cuts or folds a name that does not fit.
     rows = [list(map(one_line, row)) for row in [table.columns, *table.rows]]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -84,14 +79,14 @@ def _table(table: Table, width: int) -> Iterator[tuple[str, Style]]:
     least = [*map(cell_len, rows[0][: table.text_columns]), *widths[table.text_columns :]]
     for count, part in enumerate(_parts(widths[0], least, width)):
         if count:
-            yield "", STYLES["plain"]
+            yield "", ""
         fitted = {index: widths[index] for index in part}
         for index in sorted(part, key=lambda i: least[i] - widths[i]):
             excess = max(0, _span(list(fitted.values())) - width)
             fitted[index] = max(least[index], widths[index] - excess)
-        for row in rows:
-            style = STYLES["muted" if row is rows[0] else "plain"]
-            yield from ((line, style) for line in _row(row, fitted, table.text_columns, width))
+        header, *body = (_row(row, fitted, table.text_columns, width) for row in rows)
+        yield from ((line, "dim") for line in header)
+        yield from ((line, "") for lines in body for line in lines)
 
 
 def _parts(first: int, least: Sequence[int], width: int) -> list[list[int]]:

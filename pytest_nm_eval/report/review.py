@@ -1,12 +1,16 @@
-"""One review, explained: for pytest's items, `nm-eval show` and the page. Secrets are masked."""
+"""What reviews found and missed, for pytest's items and `nm-eval show`. Secrets are masked."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_nm_eval.model.finding import Finding, Remark
+from pytest_nm_eval.analysis.grouping import by_candidate, by_case, group, variant_labels
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.finding import Finding, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold
-from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
+from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
 from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph
@@ -14,7 +18,7 @@ from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.text import counted, one_line
 
 _CHARACTERS = 300
-_REMARKS_SHOWN = 10
+_REMARKS_SHOWN, _QUOTES_SHOWN = 10, 3
 
 OUTCOMES = ("passed", "missed", "false-alarm", "unsettled", "unlabeled", "ungraded", "failed")
 
@@ -81,13 +85,13 @@ def reason_line(result: Result) -> str:
 def failure_text(review: Review, kept: Path | None) -> str:
     """Why no valid review came back, with the end of the output and where to look."""
     tries = f" (after {review.tries} tries)" if review.tries > 1 else ""
-    lines = [f"{review.error}{tries}"]
+    paragraphs = [f"{review.error}{tries}"]
     if review.output_tail:
-        lines += ["", "The end of its output:"]
-        lines += [f"    {line}" for line in review.output_tail.splitlines()]
+        tail = "\n    ".join(review.output_tail.splitlines())
+        paragraphs.append(f"The end of its output:\n    {tail}")
     if kept:
-        lines += ["", f"The worktree is kept at {kept}"]
-    return "\n".join(lines)
+        paragraphs.append(f"The worktree is kept at {kept}")
+    return "\n\n".join(paragraphs)
 
 
 def miss_blocks(name: str, result: Result) -> Iterator[Block]:
@@ -135,24 +139,106 @@ def review_blocks(
 
 def _label_lines(result: Result, width: int | None) -> Iterator[str]:
     """What became of each label, and then the findings that no line has quoted."""
-    quoted: list[Finding] = []
-
-    def quote(findings: Sequence[Finding]) -> str:
-        quoted.extend(findings)
-        return " ".join(f'"{_text(finding.description, width)}"' for finding in findings)
-
     for label, finding in result.judged_gold():
         if finding:
             verb = "found" if label.is_true_issue else "false alarm"
             yield f"{verb} {_name(label)}: {_text(finding.description, width)}"
+    quoted: list[Finding] = []
     for label, findings in unsettled_labels(result).values():
-        yield f"unsettled {_name(label)}: it may be {quote(list(findings.values()))}"
-    for miss in misses_of(result):
-        parts = (f"missed {_name(miss.label)}", EXPLANATIONS[miss.reason], quote(miss.said_there))
-        yield ": ".join(filter(None, parts))
-    yield from (
-        f"unmatched: {_remark(f, width)}" for f in result.pending_findings() if f not in quoted
-    )
+        quoted += findings.values()
+        yield f"unsettled {_name(label)}: it may be {_quotes(findings.values(), width)}"
+    for label, reason, said in misses_of(result):
+        quoted += said
+        yield f"missed {_name(label)}: {EXPLANATIONS[reason]}: {_quotes(said, width)}".rstrip(": ")
+    unmatched = (finding for finding in result.pending_findings() if finding not in quoted)
+    yield from (f"unmatched: {_remark(finding, width)}" for finding in unmatched)
+
+
+class MissedIssue(Record):
+    """A true issue that at least one of a candidate's reviews missed."""
+
+    candidate: str
+    case_id: str
+    holdout: bool
+    id: str
+    file: str
+    line: int | None
+    description: str
+    reviews: int
+    # How many of those reviews missed it, for each reason.
+    reasons: dict[Reason, int]
+    said_there: list[str]
+    # Unmatched findings further away in the same file.
+    said_in_file: list[str]
+
+
+class MissedIssues(CommandResult):
+    missed: list[MissedIssue]
+    # True issues that are neither found nor missed, counted in each review.
+    unsettled: int
+
+
+def missed_issues(results: Sequence[Result], holdout: Container[str]) -> MissedIssues:
+    """The misses of results that hold each review once, with those of the holdout last."""
+    missed: list[MissedIssue] = []
+    for candidate, pool in by_candidate(results, variant_labels(results)).items():
+        for case_id, own in by_case(pool).items():
+            missed += _missed_in_case(candidate, own, is_held_out=case_id in holdout)
+    missed.sort(key=lambda issue: issue.holdout)
+    found = MissedIssues(missed=missed, unsettled=sum(r.score.unsettled for r in results))
+    if unknown := sum(r.has_gold and not r.judged_gold() for r in results):
+        return found.with_notes(f"{counted(unknown, 'review')} left out: no matches are known")
+    return found
+
+
+def _missed_in_case(
+    candidate: str, results: Sequence[Result], *, is_held_out: bool
+) -> Iterator[MissedIssue]:
+    misses = [(miss, result) for result in results for miss in misses_of(result)]
+    for label, own in group(misses, lambda pair: pair[0].label).items():
+        there = dict.fromkeys(f.description for miss, _ in own for f in miss.said_there)
+        others = (f for _, result in own for f in result.pending_findings())
+        in_file = dict.fromkeys(f.description for f in others if plain_path(f.file) == label.file)
+        texts = label.model_dump(include={"id", "file", "line", "description"})
+        texts |= {"said_there": [*there], "said_in_file": [t for t in in_file if t not in there]}
+        yield MissedIssue(
+            candidate=candidate,
+            case_id=results[0].review.case_id,
+            holdout=is_held_out,
+            reviews=sum(not result.score.ungraded for result in results),
+            reasons=Counter(miss.reason for miss, _ in own),
+            **scrub_json(texts),
+        )
+
+
+def missed_blocks(found: MissedIssues, *, full: bool) -> Iterator[Block]:
+    width, quotes = (None, None) if full else (_CHARACTERS, _QUOTES_SHOWN)
+    for (holdout, name), missed in group(found.missed, lambda i: (i.holdout, i.candidate)).items():
+        yield Heading(f"{name} missed {counted(len(missed), 'issue')}{' in the holdout' * holdout}")
+        if holdout:
+            warning = "A prompt that is edited to fit these cannot be confirmed on the holdout."
+            yield Paragraph(f"{warning} --cases tune leaves them out.", "warning")
+        for own in missed:
+            place = f" at {own.file}{f':{own.line}' if own.line else ''}" if own.file else ""
+            yield Heading(f"{own.case_id}: {own.id or 'an issue'}{place}", 2)
+            yield Paragraph(one_line(own.description, None))
+            of = f"of {counted(own.reviews, 'review')}"
+            lines = [f"in {n} {of}, {EXPLANATIONS[why]}" for why, n in own.reasons.items()]
+            for where, said in (("there", own.said_there), ("in that file", own.said_in_file)):
+                lines += [f'said {where}: "{one_line(text, width)}"' for text in said[:quotes]]
+            if any(said[:quotes] != said for said in (own.said_there, own.said_in_file)):
+                lines.append("--full shows what else was said")
+            yield Bullets(lines)
+    if not found.missed:
+        yield Paragraph("No true issue is known to be missed.")
+    if found.unsettled:
+        issues = counted(found.unsettled, "unsettled issue")
+        way_out = "give --judge, or run `nm-eval adjudicate`"
+        yield Paragraph(f"Neither found nor missed: {issues}. To settle, {way_out}.", "warning")
+
+
+def _quotes(findings: Iterable[Finding], width: int | None) -> str:
+    return " ".join(f'"{_text(finding.description, width)}"' for finding in findings)
 
 
 def _step(step: Step, width: int | None) -> str:

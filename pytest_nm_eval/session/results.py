@@ -35,8 +35,14 @@ from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
-from pytest_nm_eval.report.misses import missed_blocks, missed_issues
-from pytest_nm_eval.report.review import case_blocks, is_control, review_blocks, unsettled_labels
+from pytest_nm_eval.report.review import (
+    case_blocks,
+    is_control,
+    missed_blocks,
+    missed_issues,
+    review_blocks,
+    unsettled_labels,
+)
 from pytest_nm_eval.report.summary import summary_blocks, trials_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
@@ -91,7 +97,7 @@ def _check_page(space: Workspace, html: Path | None) -> None:
 def _write_page(
     space: Workspace, html: Path, loaded: StoredResults, compared: Sequence[Comparison] = ()
 ) -> None:
-    from pytest_nm_eval.report.html import write_html
+    from pytest_nm_eval.report.html.page import write_html
 
     write_html(
         html,

@@ -214,7 +214,7 @@ class RunSession:
         return gate.judge(self.deciding, grader, planned, stopped_early=early, subset=run.subset)
 
     def _write_html(self, path: Path, results: list[Result], figures: dict[str, Any]) -> None:
-        from pytest_nm_eval.report.html import write_html
+        from pytest_nm_eval.report.html.page import write_html
 
         try:
             write_html(

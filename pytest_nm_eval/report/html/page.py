@@ -5,13 +5,12 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
-from importlib import resources
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_nm_eval.analysis.compare import Comparison
@@ -22,7 +21,6 @@ from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.grading.rescore import default_version
-from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.sample import Sample
@@ -30,8 +28,8 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document, summary
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.document import Paragraph
-from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, column_labels
-from pytest_nm_eval.report.html.plot import plot_of
+from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, FindCase, case_pages
+from pytest_nm_eval.report.html.plot import Plot
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
 from pytest_nm_eval.scrub import scrub
@@ -39,7 +37,7 @@ from pytest_nm_eval.text import counted, printable
 
 PAGE_BYTES = 14_000_000
 
-_PACKAGE = "pytest_nm_eval.report.html"
+_FOLDER = Path(__file__).with_name("templates")
 _FILTERS = (*STRATA, "origin", "verifier")
 # Bytes of the size limit that are reserved for the notice of what was left out.
 _NOTICE_BYTES = 500
@@ -71,8 +69,8 @@ _LEVELS = (
 
 def write_html(
     path: Path,
-    results: Iterable[Result],
-    find_case: Callable[[Review], Case | None],
+    results: Sequence[Result],
+    find_case: FindCase,
     *,
     gate: GateVerdict | None = None,
     compared: Sequence[Comparison] = (),
@@ -83,8 +81,6 @@ def write_html(
     find_transcript: FindTranscript | None = None,
 ) -> None:
     """Write the report. It opens with the verdict of the gate, of `compared`, or of a ranking."""
-    results = list(results)
-    labels = variant_labels(results)
     report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
     # The gate's grader goes first, so that its figures follow the gate's verdict.
     gated = gate.grader_version if gate else None
@@ -93,27 +89,26 @@ def write_html(
         for section in sorted(report.sections, key=lambda own: own.grader_version != gated)
     ]
     versions = [section.grader_version for section in report.sections]
-    cases = list(case_pages(results, labels, find_case, gate))
+    cases = list(case_pages(results, find_case, gate))
     ids, filters = {case.id for case in cases}, [case.filter_values() for case in cases]
-    style, script = _asset("report.css") + _asset("cases.css"), _asset("report.js")
     verdicts = [_gate_verdict(gate)] if gate else list(map(_comparison_verdict, compared))
     content = {
-        "policy": _policy(style, script),
-        "style": style,
-        "script": script,
+        "style": "".join((_FOLDER / own).read_text("utf-8") for own in ("report.css", "cases.css")),
+        "script": (_FOLDER / "report.js").read_text("utf-8"),
         "verdicts": verdicts or list(map(_verdict, rankings)),
         # A remark on a case, such as a lost issue, opens with the case's id.
         "case_named": lambda text: (id_ := re.split(r": | \(", text)[0]) in ids and id_,
         "notes": notes,
         "rankings": rankings,
-        "candidates": len(labels),
+        "candidates": len(variant_labels(results)),
         "reviews": sum(len(c.reviews) for own in cases for c in own.columns if not c.is_baseline),
-        "grids": {v: [own for case in cases if (own := case.under(v)).columns] for v in versions},
+        "grids": {v: _grid([case.under(v) for case in cases]) for v in versions},
+        "has_baseline": any(column.is_baseline for case in cases for column in case.columns),
         "first_grader": gated if gated in versions else default_version(versions),
         "kinds": {name: {v for own in filters for v in own.get(name, ())} for name in _FILTERS},
         "cases": cases,
     }
-    frame, left_out, pages = _templates().get_template("report.html"), Counter[str](), {}
+    frame, left_out, pages = _TEMPLATES.get_template("report.html"), Counter[str](), {}
     room = PAGE_BYTES - _NOTICE_BYTES - _size(frame.render(content, pages=[], left_out=left_out))
     # Small cases go first, and pass on the room that they do not need.
     level = _LEVELS[0]
@@ -164,6 +159,12 @@ def _verdict(rankings: Sequence[Ranking]) -> tuple[str, Headline]:
     return grader_title(ranking.grader_version) + scope, Headline(text, tone, evidence)
 
 
+def _grid(cases: Sequence[CasePage]) -> tuple[list[str], list[CasePage]]:
+    """The titles of the columns, with the baseline's first, and the cases that have a column."""
+    titles = sorted({(not own.is_baseline, own.label) for case in cases for own in case.columns})
+    return [title for _, title in titles], [case for case in cases if case.columns]
+
+
 def _bulk(case: CasePage) -> int:
     """About how many bytes the case takes in full."""
     reviews = [own.review for column in case.columns for own in column.newest(_LEVELS[0].reviews)]
@@ -179,12 +180,12 @@ def _render(
     transcripts = {id(own): find(own.review) for own in reviews if find and level.steps}
     steps = [own.steps for own in transcripts.values() if own]
     longest = max((len(t) for own in steps for s in own for t in (s.text, s.output)), default=0)
-    gold = [label for _, label in case.gold or ()]
+    gold = case.gold or ()
     listings, is_change_cut = case.code.listings(gold[: level.labels], level.diff_characters)
-    findings = [f for own in reviews for _, f, _ in own.first_findings(level.findings)]
-    texts = [case.intent, *(label.description for label in gold)]
+    findings = [f for own in reviews for _, f in own.first_findings(level.findings)]
+    texts = [case.view.intent if case.view else "", *(label.description for label in gold)]
     texts += (text for f in findings for text in (f.description, f.cause, f.fix))
-    groups = (own.verdicts.by_model(f) for own in reviews for _, f, _ in own.findings)
+    groups = (own.verdicts.by_model(f) for own in reviews for f in own.findings)
     texts += (group.evidence for group in groups if group)
     parts = {
         "part of the change": is_change_cut,
@@ -198,7 +199,7 @@ def _render(
     lacking = [part for part, is_lacking in parts.items() if is_lacking]
     marked = {index for own in listings for marks in own.marks.values() for index in marks}
     shown = {"listings": listings, "marked": marked, "transcripts": transcripts}
-    template = _templates().get_template("case.html")
+    template = _TEMPLATES.get_template("case.html")
     return template.render(shown, case=case, detail=level, left_out=lacking), lacking
 
 
@@ -212,41 +213,22 @@ def _shortened(text: str, characters: int) -> str:
     return scrub(text, characters) + (" [...]" if len(text) > characters else "")
 
 
-@cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(_PACKAGE, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    functions = (column_labels, counted, grader_title, outcome_of, plot_of)
-    templates.globals |= {function.__name__: function for function in functions}
-    templates.globals |= {"figures": document, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
-    templates.filters |= {"kind": lambda block: type(block).__name__}
-    templates.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}
-    return templates
+def _sha256(text: str) -> str:
+    """The hash by which the page's content security policy allows its one style or script."""
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-def _printable(value: Any) -> Any:
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(_FOLDER),
+    autoescape=True,
+    undefined=StrictUndefined,
     # Only plain str is cleaned. A macro's Markup, a str subclass, has been cleaned already.
-    return printable(value) if type(value) is str else value
-
-
-def _asset(name: str) -> str:
-    return (resources.files(_PACKAGE) / "templates" / name).read_text(encoding="utf-8")
-
-
-def _policy(style: str, script: str) -> str:
-    """The content security policy: a browser may run or load only this style and this script."""
-    style, script = (
-        f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-        for text in (style, script)
-    )
-    return (
-        f"default-src 'none'; style-src {style}; script-src {script}; img-src data:; "
-        "base-uri 'none'; form-action 'none'"
-    )
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {own.__name__: own for own in (counted, grader_title, outcome_of, Plot)}
+_TEMPLATES.globals |= {"figures": document, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
+_TEMPLATES.filters |= {"kind": lambda block: type(block).__name__, "sha256": _sha256}
+_TEMPLATES.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}

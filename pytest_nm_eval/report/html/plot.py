@@ -24,36 +24,31 @@ class PlotPoint(NamedTuple):
     shift: int
 
 
-class Plot(NamedTuple):
-    points: list[PlotPoint]
-    ticks: list[tuple[float, str]]
-    # Lines from each unbeaten point to the next.
-    frontier: list[tuple[tuple[float, float], tuple[float, float]]]
+class Plot:
+    """The candidates that have a recall, the highest first."""
 
+    def __init__(self, all_rows: Sequence[Row]) -> None:
+        rows = [row for row in all_rows if row.recall_range]
+        rows.sort(key=lambda row: row.recall_range or (), reverse=True)
+        known = [row.average_tokens for row in rows if row.average_tokens is not None]
+        unknown = [row.label for row in rows if row.average_tokens is None]
+        marks, right = _tick_values(max(known, default=0)), _SHORT_RIGHT if unknown else _RIGHT
 
-def plot_of(all_rows: Sequence[Row]) -> Plot | None:
-    """None if no candidate has a recall."""
-    rows = [row for row in all_rows if row.recall_range]
-    rows.sort(key=lambda row: row.recall_range or (), reverse=True)
-    known = [row.average_tokens for row in rows if row.average_tokens is not None]
-    unknown = [row.label for row in rows if row.average_tokens is None]
-    marks, right = _tick_values(max(known, default=0)), _SHORT_RIGHT if unknown else _RIGHT
+        def place(tokens: float | None) -> float:
+            if tokens is None:
+                return _UNKNOWN if known else 50
+            return round(_LEFT + (right - _LEFT) * tokens / (marks[-1] or 1), 2)
 
-    def place(tokens: float | None) -> float:
-        if tokens is None:
-            return _UNKNOWN if known else 50
-        return round(_LEFT + (right - _LEFT) * tokens / (marks[-1] or 1), 2)
-
-    points: list[PlotPoint] = []
-    for row in rows:
-        x, y = place(row.average_tokens), round(100 - 50 * sum(row.recall_range or ()), 2)
-        if row.label in unknown:
-            x += _UNKNOWN_WIDTH * ((unknown.index(row.label) + 0.5) / len(unknown) - 0.5)
-        points.append(PlotPoint(row, x, y, _shift(x, y, points)))
-    ticks = [(place(mark), _short(mark)) for mark in marks if known]
-    ticks += [(place(None), "unknown")] if unknown else []
-    unbeaten = sorted((point.x, point.y) for point in points if point.row.on_frontier)
-    return Plot(points, ticks, list(pairwise(unbeaten))) if points else None
+        self.points: list[PlotPoint] = []
+        for row in rows:
+            x, y = place(row.average_tokens), round(100 - 50 * sum(row.recall_range or ()), 2)
+            if row.label in unknown:
+                x += _UNKNOWN_WIDTH * ((unknown.index(row.label) + 0.5) / len(unknown) - 0.5)
+            self.points.append(PlotPoint(row, x, y, _shift(x, y, self.points)))
+        self.ticks = [(place(mark), _short(mark)) for mark in marks if known]
+        self.ticks += [(place(None), "unknown")] if unknown else []
+        # Lines from each unbeaten point to the next.
+        self.frontier = list(pairwise(sorted((p.x, p.y) for p in self.points if p.row.on_frontier)))
 
 
 def _tick_values(most: float) -> list[float]:

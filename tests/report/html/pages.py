@@ -1,6 +1,6 @@
 """What the tests of the page share."""
 
-from pytest_nm_eval.report.html import write_html
+from pytest_nm_eval.report.html.page import write_html
 
 
 def written(folder, results, find_case=lambda review: None, **options):
