@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -66,10 +65,10 @@ def _reviewing(folder: Path, repo: Path, heads: list[str], rounds: int) -> Itera
 
     def checkouts() -> None:
         where = {"GIT_WORK_TREE": tree, "GIT_INDEX_FILE": tree / ".index"}
-        env = Git.discover(repo).using(**where).environment()
+        git = Git.discover(repo).using(**where)
         for head in heads:
             tree.mkdir()
-            subprocess.run(["git", "read-tree", "--reset", "-u", head], env=env, check=True)
+            git.run("read-tree", "--reset", "-u", head)
             shutil.rmtree(tree)
 
     def idle() -> float:

@@ -8,12 +8,11 @@ from typing import Any
 import click
 
 from pytest_nm_eval.cli import options, output
-from pytest_nm_eval.corpus.convert import convert
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.writing import convert, refuse_no_mistakes_store, writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
 from pytest_nm_eval.report.document import Paragraph

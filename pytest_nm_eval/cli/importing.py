@@ -12,10 +12,9 @@ import click
 
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.main import INTERRUPTED
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report import corpus as report

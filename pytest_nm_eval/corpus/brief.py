@@ -1,10 +1,9 @@
 """What a reviewer is told about a case besides its code: intent, rules and earlier rounds."""
 
 import json
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, TypeAdapter
 
@@ -20,18 +19,15 @@ from pytest_nm_eval.model.record import TypedRecord, fingerprint
 REVIEW = "review"
 FIX_TRIGGERS = ("auto_fix", "user_fix")
 
+# As in no-mistakes, one value of the wrong type makes a whole JSON text unreadable.
+_STRICT = ConfigDict(strict=True, coerce_numbers_to_str=False)
 _IDS = TypeAdapter(list[str | None], config=ConfigDict(defer_build=True))
-_BINDING_SOURCES = ("agent", "rerun")
 
 
-class _Strict(TypedRecord):
-    """JSON as no-mistakes reads it: one value of the wrong type makes the whole text unreadable."""
-
-    model_config = ConfigDict(strict=True, coerce_numbers_to_str=False)
-
-
-class RoundFinding(_Strict):
+class RoundFinding(TypedRecord):
     """A finding of a recorded round, with its text untouched."""
+
+    model_config = _STRICT
 
     id: str = ""
     severity: str = ""
@@ -70,7 +66,9 @@ class RoundFinding(_Strict):
         return Gold(**remark, kind=kind, source=source)
 
 
-class _Answer(_Strict):
+class _Answer(TypedRecord):
+    model_config = _STRICT
+
     findings: list[RoundFinding | None] = Field(default_factory=list)
     items: list[RoundFinding | None] = Field(default_factory=list)
     # Not used here, but no-mistakes rejects the whole answer if one of them has the wrong type.
@@ -181,8 +179,7 @@ class _RepoConfig(TypedRecord):
     review: _ReviewConfig = _ReviewConfig()
 
 
-@dataclass(frozen=True, slots=True)
-class PathRule:
+class PathRule(NamedTuple):
     """The project's instructions for a pattern, and the changed files that it matches."""
 
     pattern: str
@@ -190,22 +187,36 @@ class PathRule:
     files: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class Brief:
     """The inputs of a review. Nothing in it comes from the round under review or a later one."""
 
-    branch: str
-    default_branch: str
-    intent: str
-    intent_is_binding: bool
-    ignore_patterns: tuple[str, ...]
-    everything_is_ignored: bool
-    rules: tuple[PathRule, ...]
-    earlier_rounds: tuple[Round, ...]
-    # In a round that reviews a fix, the commit before that fix.
-    fix_started_at: str | None
-    # That commit's id in the original history, which stays the same when a corpus is converted.
-    original_fix_start: str | None
+    def __init__(self, case: Case) -> None:
+        """Raises NmEvalError, naming the file, if a part of the case is damaged."""
+        manifest, paths = case.manifest, case.changed_paths
+        self.branch = "" if case.id in manifest.branch else manifest.branch
+        self.default_branch = manifest.default_branch or "main"
+        self.intent = manifest.intent.strip()
+        self.intent_is_binding = manifest.intent_source.strip().lower() in ("agent", "rerun")
+
+        file = case_file(case.folder, "config/repo-config.yaml")
+        keys = parse_config(read_text(file), file) if file.exists() else {}
+        config = _RepoConfig.read(keys, file)
+        self.ignore_patterns = tuple(filter(None, map(str.strip, config.ignore_patterns)))
+        ignored = (any(matches(pattern, p) for pattern in self.ignore_patterns) for p in paths)
+        self.everything_is_ignored = bool(paths) and all(ignored)
+        rules = (
+            PathRule(pattern, text, tuple(path for path in paths if matches(pattern, path)))
+            for rule in config.review.path_instructions
+            if (pattern := rule.path.strip()) and (text := rule.instructions.strip())
+        )
+        self.rules = tuple(dict.fromkeys(rule for rule in rules if rule.files))
+
+        rounds = read_review_rounds(case.folder)
+        this = read_round(case.folder) if rounds else Round()
+        self.earlier_rounds = tuple(r for r in rounds if r.round < this.round)
+        # In a round that reviews a fix, the commit before that fix: as first named, and as stored.
+        self._fix_start = manifest.starting_head_sha if this.trigger in FIX_TRIGGERS else None
+        self.fix_started_at = self._fix_start and manifest.stored(self._fix_start)
 
     @property
     def fingerprint(self) -> str:
@@ -219,37 +230,8 @@ class Brief:
             [r.round, r.trigger, r.selection_source, r.selected_ids(), r.user_findings_json]
             for r in self.earlier_rounds
         ]
-        rest = [self.branch, self.default_branch, self.ignore_patterns, self.original_fix_start]
+        rest = [self.branch, self.default_branch, self.ignore_patterns, self._fix_start]
         return f"{first}-{fingerprint(json.dumps([*rest, choices]))}"
-
-
-def read_brief(case: Case) -> Brief:
-    """The brief of a case. Raises NmEvalError, naming the file, if a part of it is damaged."""
-    manifest, paths = case.manifest, case.changed_paths
-    file = case_file(case.folder, "config/repo-config.yaml")
-    config = _RepoConfig.read(parse_config(read_text(file), file) if file.exists() else {}, file)
-    ignored = tuple(filter(None, map(str.strip, config.ignore_patterns)))
-    rules = (
-        PathRule(pattern, text, tuple(path for path in paths if matches(pattern, path)))
-        for rule in config.review.path_instructions
-        if (pattern := rule.path.strip()) and (text := rule.instructions.strip())
-    )
-    rounds = read_review_rounds(case.folder)
-    this = read_round(case.folder) if rounds else Round()
-    fix_start = manifest.starting_head_sha if this.trigger in FIX_TRIGGERS else None
-    return Brief(
-        branch="" if case.id in manifest.branch else manifest.branch,
-        default_branch=manifest.default_branch or "main",
-        intent=manifest.intent.strip(),
-        intent_is_binding=manifest.intent_source.strip().lower() in _BINDING_SOURCES,
-        ignore_patterns=ignored,
-        everything_is_ignored=bool(paths)
-        and all(any(matches(pattern, path) for pattern in ignored) for path in paths),
-        rules=tuple(dict.fromkeys(rule for rule in rules if rule.files)),
-        earlier_rounds=tuple(r for r in rounds if r.round < this.round),
-        fix_started_at=fix_start and manifest.stored(fix_start),
-        original_fix_start=fix_start,
-    )
 
 
 def matches(pattern: str, path: str) -> bool:

@@ -1,6 +1,5 @@
 """Finding every fault of a case. Reading a case for a run stops at the first one."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -10,34 +9,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus import reading
-from pytest_nm_eval.corpus.commits import (
-    Commits,
-    open_commits,
-    require_committable,
-    written_commits,
-)
-from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus import commits, links, reading
+from pytest_nm_eval.corpus.commits import Commits
+from pytest_nm_eval.corpus.git import GitError
 from pytest_nm_eval.corpus.layout import Corpus, case_file
-from pytest_nm_eval.corpus.links import (
-    is_stranded,
-    main_line_tips,
-    needed_commits,
-    repositories,
-    repository_around,
-    require_commits,
-)
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import POOL_REFS
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
-from pytest_nm_eval.model.case import ORIGINAL, Case
+from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
 from pytest_nm_eval.model.gold import Gold, Labels
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.json_text import value_of
 
 LARGE_FILE_BYTES = 50_000_000
@@ -98,71 +83,69 @@ class Checker:
             checked.case = reading.read_case(self._corpus, folder, as_unlabeled=True)
         if folder.is_symlink():
             return checked
+        with checked.collecting_faults():
+            _read_labels(checked)
         _check_labels(checked)
-        if checked.case:
-            checked.case = checked.case.model_copy(update={"gold": tuple(checked.gold.values())})
         remarks: dict[str, Remark] = dict(checked.gold)
         with checked.collecting_faults():
-            for index, proposal in enumerate(read_proposals(folder)):
-                if not proposal.rejected:
-                    remarks[f"{PROPOSALS_FILE}: proposals[{index}]"] = proposal
+            waiting = ((i, p) for i, p in enumerate(read_proposals(folder)) if not p.rejected)
+            remarks |= {f"{PROPOSALS_FILE}: proposals[{i}]": proposal for i, proposal in waiting}
             read_verdicts(folder)
-        with checked.collecting_faults():
-            checked.warnings += _unreadable_recordings(folder)
+        for name, recording in checked.case.recordings.items() if checked.case else ():
+            if reading.recorded_findings(recording) is None:
+                checked.warnings.append(f"recorded+{name} will fail: its answer cannot be read")
+        has_patch = (folder / "change.patch").exists()
         with scratch_folder() as scratch, checked.collecting_faults():
-            if commits := self._open(checked, Path(scratch)):
-                faults = ((where, misplaced(remark, commits)) for where, remark in remarks.items())
-                checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
-                checked.diff = commits.diff() if checked.gold else ""
+            if case := checked.case:
+                checked.case = case.model_copy(update={"gold": tuple(checked.gold.values())})
+                change = commits.open_commits(case, Path(scratch))
+                with checked.collecting_faults():
+                    commits.require_committable(case)
+                    if not case.is_written:
+                        checked.warnings += self._check_history(case, change)
+            elif has_patch and not any(f.startswith("change.patch") for f in checked.faults):
+                # A patch can be tried whatever is wrong with the manifest.
+                change = commits.written_commits(folder, Path(scratch))
+            else:
+                return checked
+            faults = ((where, misplaced(remark, change)) for where, remark in remarks.items())
+            checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
+            checked.diff = change.diff() if checked.gold else ""
         return checked
 
     @cached_property
-    def _main_line(self) -> tuple[list[Git], set[str]]:
-        """The repositories at hand, and the tips of their main lines."""
-        clones = repositories(self._corpus)
-        return clones, main_line_tips(clones)
+    def _main_line(self) -> set[str]:
+        return links.main_line_tips(links.repositories(self._corpus))
 
-    def _open(self, checked: Checked, scratch: Path) -> Commits | None:
-        if (case := checked.case) is None:
-            # A patch can be tried whatever is wrong with the manifest.
-            blamed = any(fault.startswith("change.patch") for fault in checked.faults)
-            has_patch = (checked.folder / "change.patch").exists()
-            return written_commits(checked.folder, scratch) if has_patch and not blamed else None
-        commits = open_commits(case, scratch)
-        with checked.collecting_faults():
-            require_committable(case)
-            if not case.is_written:
-                self._check_objects(case, commits.git, commits.head)
-            if case.manifest.is_linked and is_stranded(case, *self._main_line):
-                checked.warnings.append(
-                    "the shared main line lacks its commits, so other clones do too, and "
-                    "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
-                )
-        return commits
-
-    def _check_objects(self, case: Case, git: Git, head: str) -> None:
+    def _check_history(self, case: Case, change: Commits) -> Iterator[str]:
+        """Raise if an object is missing, and warn if other clones will lack it."""
+        git, manifest = change.git, case.manifest
         store = f"the pool {case.pool.name}" if case.pool else "the repository"
-        start = case.manifest.stored(case.manifest.starting_head_sha)
-        if start and git.commit(start) is None:
+        if (start := manifest.stored(manifest.starting_head_sha)) and not git.commit(start):
             raise NmEvalError(f"manifest.json: starting_head_sha: {store} lacks {start}")
-        whole = self._whole[case.pool, case.manifest.shallow]
+        whole = self._whole[case.pool, manifest.shallow]
         try:
-            git.rev_list([head], git.present(whole), "--objects", "--quiet")
+            git.rev_list([change.head], git.present(whole), "--objects", "--quiet")
         except GitError as error:
-            require_commits([case])
+            links.require_commits([case])
             raise NmEvalError(f"{store} lacks objects of this case: {error}") from error
-        whole.update([head, *needed_commits(case)] if case.manifest.is_linked else [head])
+        whole.update([change.head, change.base, *links.read_bundle(case.folder).needs])
+        if manifest.is_linked and links.is_stranded(case, git, self._main_line):
+            yield (
+                "the shared main line lacks its commits, so other clones do too, and "
+                "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
+            )
 
 
-def placed(remark: _Remark, commits: Commits) -> _Remark:
+def placed(remark: _Remark, change: Commits) -> _Remark:
     """The remark without any line or file that does not exist, since a label may not name one."""
     for key, absent in (("line", None), ("file", "")):
-        if misplaced(remark, commits):
+        if misplaced(remark, change):
             remark = remark.model_copy(update={key: absent})
     return remark
 
 
-def misplaced(remark: Remark, commits: Commits) -> str | None:
+def misplaced(remark: Remark, change: Commits) -> str | None:
     """What is wrong with the place that a label names, as `field: problem`; None if nothing."""
     line, end_line = remark.line or 0, getattr(remark, "end_line", None) or 0
     if line < 0:
@@ -171,11 +154,11 @@ def misplaced(remark: Remark, commits: Commits) -> str | None:
         return f"end_line: {end_line} comes before line {line}"
     if not (file := plain_path(remark.file)):
         return None
-    if (text := commits.file(file)) is None:
-        if file not in commits.git.changes(commits.base, commits.head):
+    if (text := change.file(file)) is None:
+        if file not in change.git.changes(change.base, change.head):
             return f"file: there is no {file!r} after the change"
         # Try the base. The file may be deleted, a submodule, or have a name that is not UTF-8.
-        if (text := commits.file(file, commits.base)) is None:
+        if (text := change.file(file, change.base)) is None:
             return None
     length = text.count("\n") + 1
     for name, number in (("line", line), ("end_line", end_line)):
@@ -202,8 +185,6 @@ def _read_labels(checked: Checked) -> None:
 
 
 def _check_labels(checked: Checked) -> None:
-    with checked.collecting_faults():
-        _read_labels(checked)
     for id_, count in Counter(label.id for label in checked.gold.values() if label.id).items():
         if count > 1:
             checked.faults.append(f"labels.json: duplicate id: {count} labels are called {id_!r}")
@@ -215,42 +196,27 @@ def _check_labels(checked: Checked) -> None:
         if words and twin.is_true_issue != label.is_true_issue:
             checked.faults.append(f"{where}: is both true and false, with {other}; remove one")
         elif words and there != where and not (label.id and label.id == twin.id):
-            checked.faults.append(
-                f"{where}: is a duplicate of {other}, so one issue counts twice; remove one"
-            )
+            checked.faults.append(f"{where}: is a duplicate of {other}; remove one")
         if label.severity not in ("", *SEVERITIES):
-            checked.warnings.append(
-                f"{where}.severity: {label.severity!r} is none of {', '.join(SEVERITIES)}"
-            )
+            known = ", ".join(SEVERITIES)
+            checked.warnings.append(f"{where}.severity: {label.severity!r} is none of {known}")
 
 
-def _unreadable_recordings(folder: Path) -> Iterator[str]:
-    for name, recording in reading.read_recordings(folder).items():
-        try:
-            read_answer(recording.answer)
-        except NmEvalError as error:
-            file = "original/round.json" if name == ORIGINAL else f"recorded/{name}.json"
-            yield f"{file}: recorded+{name} will fail: {error}"
-
-
-def pool_warnings(corpus: Corpus) -> list[str]:
+def pool_warnings(corpus: Corpus) -> Iterator[str]:
     """Why the corpus would be better linked, if it would."""
-    pools = sorted((corpus.root / "pools").glob("*.git"))
-    if not pools or corpus.belongs_to_no_mistakes:
-        return []
+    if corpus.belongs_to_no_mistakes:
+        return
     way_out = "`nm-eval convert --linked` points at the commits instead"
-    warnings = []
-    refs = (ref for pool in pools for ref in pool.glob(f"{POOL_REFS}/*/*") if ref.is_file())
-    pinned = re.findall(r"\b[0-9a-f]{40}\b", " ".join(r.read_text(errors="replace") for r in refs))
-    if (holder := repository_around(corpus.root)) and holder.present(pinned):
-        warnings.append(
+    refs = corpus.root.glob(f"pools/*.git/{POOL_REFS}/*/*")
+    pinned = [id_ for ref in refs if ref.is_file() for id_ in ref.read_text("latin-1").split()]
+    if pinned and (holder := links.repository_around(corpus.root)) and holder.present(pinned):
+        yield (
             "the corpus copies the history of the repository that holds it, so once it is "
             f"committed, each new case copies the copies too. {way_out}"
         )
-    packs = (file for pool in pools for file in pool.glob("objects/pack/*"))
+    packs = corpus.root.glob("pools/*.git/objects/pack/*")
     if (size := max((file.stat().st_size for file in packs), default=0)) > LARGE_FILE_BYTES:
-        warnings.append(
+        yield (
             f"a file in the corpus's pools has {size / 1e6:.0f} MB, and forges warn of files over "
             f"{LARGE_FILE_BYTES / 1e6:.0f} MB or refuse them. {way_out}"
         )
-    return warnings

@@ -6,12 +6,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.git import Git, GitError, ignored_files
+from pytest_nm_eval.corpus.git import Git, GitError, run_git
 from pytest_nm_eval.corpus.layout import case_file, existing_file
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
 from pytest_nm_eval.corpus.verdicts import read_verdicts
@@ -25,20 +26,12 @@ from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 VERBATIM_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 
 # A fixed author and date give a written case the same commit ids everywhere, and no hints.
-IDENTITY = {
-    f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for key, value in (
-        ("NAME", "author"),
-        ("EMAIL", "author@example.invalid"),
-        ("DATE", "1700000000 +0000"),
-    )
-}
+_AUTHOR = {"NAME": "author", "EMAIL": "author@example.invalid", "DATE": "1700000000 +0000"}
+IDENTITY = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in _AUTHOR.items()}
 
 _FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*$", re.MULTILINE)
 _SUBMODULE_MODE = re.compile(r"(?:index \S+|deleted file mode) 160000")
 _OLD_COMMIT = re.compile(r"-Subproject commit ([0-9a-f]{40})")
-
 # Tools leave these behind, and they are no part of the project.
 _IGNORED_NAMES = frozenset({".git", "__pycache__", ".DS_Store"})
 
@@ -56,17 +49,11 @@ class Commits:
 
     def file(self, path: str, commit: str | None = None) -> str | None:
         """A file's text after the change (or at `commit`); None if there is no such file."""
-        try:
-            return self.git.text("cat-file", "blob", f"{commit or self.head}:{path}")
-        except GitError:
-            return None
+        return self.git.lookup("cat-file", "blob", f"{commit or self.head}:{path}")
 
 
 def open_commits(case: Case, scratch: Path) -> Commits:
-    """The case's commits, readable for as long as the new folder `scratch` lasts.
-
-    Nothing is written to the corpus, and of a pool or a repository only the objects are read.
-    """
+    """The case's commits, in the new folder `scratch`. Pools and repositories are only read."""
     manifest = case.manifest
     if manifest.is_linked:
         git = open_linked(corpus_of(case), case.folder, manifest, scratch)
@@ -77,11 +64,9 @@ def open_commits(case: Case, scratch: Path) -> Commits:
     if base := git.merge_base(manifest.base, manifest.head):
         return Commits(git, base, manifest.head)
     require_commits([case])
-    where = case.folder / "manifest.json"
-    for name in ("reviewed_head_sha", "base_sha"):
-        if git.commit(manifest.stored(getattr(manifest, name))) is None:
-            raise NmEvalError(f"{where}: {name}: the pool lacks {getattr(manifest, name)}")
-    raise NmEvalError(f"{where}: base_sha: shares no history with reviewed_head_sha")
+    lacking = next((id_ for id_ in (manifest.head, manifest.base) if not git.commit(id_)), None)
+    cause = f"the pool lacks {lacking}" if lacking else "they share no history"
+    raise NmEvalError(f"{case.folder / 'manifest.json'}: base_sha, reviewed_head_sha: {cause}")
 
 
 class GitCaseView(CaseView):
@@ -97,12 +82,10 @@ class GitCaseView(CaseView):
 
     @cached_property
     def diff(self) -> str:
-        if self.case.is_written:
-            # A patch that git wrote is the diff already, which saves making two commits.
-            patch = read_patch(case_file(self.case.folder, "change.patch"))
-            # The patch differs from the diff if it has CR line ends or a file marked as binary.
-            if patch.startswith(b"diff --git a/") and not re.search(rb"\r|\nGIT binary", patch):
-                return patch.decode(errors="replace").removesuffix("\n")
+        patch = read_patch(case_file(self.folder, "change.patch")) if self.case.is_written else b""
+        # A patch that git wrote is the diff already, unless it has CR line ends or a binary file.
+        if patch.startswith(b"diff --git a/") and not re.search(rb"\r|\nGIT binary", patch):
+            return patch.decode(errors="replace").removesuffix("\n")
         with scratch_folder() as scratch:
             return open_commits(self.case, Path(scratch)).diff()
 
@@ -131,7 +114,12 @@ def written_commits(folder: Path, scratch: Path) -> Commits:
             names = b"".join(os.fsencode(name) + b"\0" for name in _tree_names(tree))
             git.using(GIT_WORK_TREE=tree).run("update-index", "--add", "-z", "--stdin", stdin=names)
     with prefixed(f"{path}: does not apply to base/"):
-        _add_submodules(git, patch)
+        # No plain folder can hold a submodule, so add those that the patch moves or removes.
+        for file in reversed(patched_files(patch)):
+            old = _OLD_COMMIT.match("".join(row for hunk in file.hunks for row in hunk.rows))
+            if old and any(map(_SUBMODULE_MODE.fullmatch, file.headers)):
+                entry = ("160000", old[1], file.old_path)
+                git.run("update-index", "--add", "--replace", "--cacheinfo", *entry)
         base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
         _apply(Commits(git, base, base), patch)
     head = git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
@@ -144,27 +132,30 @@ def written_fingerprint(folder: Path, patch: bytes) -> str:
     if base := existing_file(folder, "base"):
         with errors_naming(base):
             for name in _tree_names(base):
-                digest.update(b"\0%b\0" % os.fsencode(name))
-                digest.update(_content_of(f"{base}/{name}").replace(b"\r", b""))
+                if os.path.islink(path := f"{base}/{name}"):  # noqa: PTH114 (a Path is slower)
+                    content = os.fsencode(Path(path).readlink())
+                else:
+                    content = read_bytes(path, sys.maxsize)
+                digest.update(b"\0%b\0%b" % (os.fsencode(name), content.replace(b"\r", b"")))
     return digest.hexdigest()[:16]
 
 
 def require_committable(case: Case) -> None:
-    """Raise if a `.gitignore` in `base/` would keep a file out of the commit that adds the case.
-
-    It outranks the corpus's own `.gitignore`, and other clones would review different code.
-    """
+    """Raise if a `.gitignore` in `base/` would keep one of its files from other clones."""
     base = case.folder / "base"
-    if not (base.is_dir() and any(name.endswith(".gitignore") for name in _tree_names(base))):
+    names = set(_tree_names(base, "base/") if base.is_dir() else ())
+    if not any(name.endswith(".gitignore") for name in names):
         return
-    ignored = ignored_files(case.folder)
-    lost = ignored.intersection(_tree_names(base, "base/"))
-    # A case that is ignored as a whole is not meant to be committed.
-    if lost and "manifest.json" not in ignored:
-        raise NmEvalError(
-            f"{case.folder / min(lost)}: git ignores it, so other clones would lack it. Run "
-            "`git add --force` on the case's base/ folder, or delete the file"
-        )
+    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-per-directory=.gitignore"]
+    with suppress(GitError):  # the case is in no repository
+        found = run_git(case.folder, ["-c", "core.fsmonitor=", *listing], {})
+        ignored = os.fsdecode(found).split("\0")
+        # A case that is ignored as a whole is not meant to be committed.
+        if (lost := names.intersection(ignored)) and "manifest.json" not in ignored:
+            raise NmEvalError(
+                f"{case.folder / min(lost)}: git ignores it, so other clones would lack it. Run "
+                "`git add --force` on the case's base/ folder, or delete the file"
+            )
 
 
 def read_patch(path: Path | str) -> bytes:
@@ -184,15 +175,6 @@ def patched_files(patch: bytes) -> list[FileDiff]:
     return read_diff(patch.decode(errors="replace"), strict=True)
 
 
-def _add_submodules(git: Git, patch: bytes) -> None:
-    """Add each submodule that the patch moves or removes, which no plain folder can hold."""
-    for file in reversed(patched_files(patch)):
-        old = _OLD_COMMIT.match("".join(row for hunk in file.hunks for row in hunk.rows))
-        if old and any(map(_SUBMODULE_MODE.fullmatch, file.headers)):
-            entry = ("160000", old[1], file.old_path)
-            git.run("update-index", "--add", "--replace", "--cacheinfo", *entry)
-
-
 def _apply(start: Commits, patch: bytes) -> None:
     # Only the index changes, so no path in the patch can reach a file. Unless told to expect
     # hunks without context, git puts their lines at the end of the file.
@@ -203,11 +185,9 @@ def _apply(start: Commits, patch: bytes) -> None:
     try:
         start.git.run(*command, stdin=patch)
     except GitError as error:
-        try:
-            start.git.run(*command, stdin=_with_line_ends_of(start, patch))
-        except GitError:
-            hint = "; write it with `git diff --binary`" if "binary patch" in str(error) else ""
-            raise GitError(f"{error}{hint}") from error
+        if "binary patch" in str(error):
+            raise GitError(f"{error}; write it with `git diff --binary`") from error
+        start.git.run(*command, stdin=_with_line_ends_of(start, patch))
 
 
 def _with_line_ends_of(start: Commits, patch: bytes) -> bytes:
@@ -239,10 +219,3 @@ def _tree_names(folder: Path | str, prefix: str = "") -> Iterator[str]:
             yield prefix + entry.name
         elif entry.is_dir():
             yield from _tree_names(entry.path, f"{prefix}{entry.name}/")
-
-
-def _content_of(path: Path | str) -> bytes:
-    """What git keeps of a file or a link: its bytes, or where it points."""
-    if os.path.islink(path):  # noqa: PTH114 (making a Path takes longer than reading the file)
-        return os.fsencode(Path(path).readlink())
-    return read_bytes(path, sys.maxsize)

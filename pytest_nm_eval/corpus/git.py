@@ -3,34 +3,32 @@
 import os
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import pairwise, zip_longest
-from pathlib import Path
-from typing import IO, Self
+from pathlib import Path, PurePosixPath
+from typing import Self
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import scratch_folder
+from pytest_nm_eval.files import scratch_folder, write_bytes
 
 # For `rev-list --no-commit-header`, GIT_CONFIG_GLOBAL and `repack --geometric`.
 OLDEST_GIT = (2, 33)
-
 ISOLATION = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_TERMINAL_PROMPT": "0",
 }
-# A partial clone would otherwise fetch the objects that it lacks.
-_OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-# How many commits to search for one with known ancestors, before walking the whole history.
-_FIRST_LOOK = 200
-_LACKS_AN_OBJECT = re.compile(r"promisor|lazy fetch|unable to read|bad (tree )?object|missing")
 PARTIAL_CLONE = (
     "{} is a partial clone, and lacks files of its history. Run `git fetch --refetch --no-filter` "
     "there, or clone it again without --filter"
 )
+
+# A partial clone would otherwise fetch the objects that it lacks.
+_OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+_LACKS_AN_OBJECT = re.compile(r"promisor|lazy fetch|unable to read|bad (tree )?object|missing")
 _CONFIG = """\
 [core]
 \trepositoryformatversion = 0
@@ -42,30 +40,12 @@ _CONFIG = """\
 \tauto = 0
 """
 
+# Caches each commit's first parent. The outer key is the shallow boundary, which hides parents.
+_first_parents = defaultdict[frozenset[str], dict[str, str]](dict)
+
 
 class GitError(NmEvalError):
     """git refused, and this is what it said."""
-
-
-class FirstParents:
-    """A cache of each commit's first parent, so that no part of a history is walked twice."""
-
-    def __init__(self) -> None:
-        self._parent: dict[str, str | None] = {}
-
-    def line(self, git: "Git", head: str) -> list[str]:
-        """`head` and its first parents, down to the first commit."""
-        for limit in (_FIRST_LOOK, -1):
-            if head not in self._parent:
-                found = git.text("rev-list", "--first-parent", f"-n{limit}", head, "--").split()
-                if len(found) != limit:
-                    self._parent.update(zip_longest(found, found[1:]))
-                elif found[-1] in self._parent:
-                    self._parent.update(pairwise(found))
-        line = [head]
-        while parent := self._parent[line[-1]]:
-            line.append(parent)
-        return line
 
 
 @dataclass(frozen=True)
@@ -76,29 +56,25 @@ class Git:
     env: Mapping[str, str] = field(default_factory=dict)
     # The repositories whose objects it borrows.
     alternates: tuple["Git", ...] = ()
-    _parents: FirstParents = field(default_factory=FirstParents, compare=False, repr=False)
 
     @classmethod
     def discover(cls, path: Path) -> Self:
         """The repository, bare or not, that holds `path`."""
         asking = ["rev-parse", "--show-object-format", "--absolute-git-dir"]
+        is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
         try:
-            if (path / "HEAD").is_file() and (path / "objects").is_dir():
-                found = cls(path.resolve()).run(*asking)
-            else:
-                # Run with the user's git config, whose `safe.directory` says which clones to trust.
-                found = _run(["-C", str(path), *asking], _ambient())
+            # For a clone, the user's `safe.directory` setting says whether to trust it.
+            found = cls(path.resolve()).run(*asking) if is_bare else run_git(path, asking, {})
         except GitError as error:
             raise GitError(f"{path} is not a git repository that can be read: {error}") from error
         hashes, _, git_dir = os.fsdecode(found).removesuffix("\n").partition("\n")
-        git = cls(Path(git_dir))
         if hashes == "sha256":
             raise GitError(
-                f"{git.name} is a SHA-256 repository, and only SHA-1 ones can be read. Copy it "
-                "into one (`git fast-export --all | git -C NEW fast-import`), or write the case "
+                f"{path.absolute()} is a SHA-256 repository, and only SHA-1 ones can be read. Copy "
+                "it into one (`git fast-export --all | git -C NEW fast-import`), or write the case "
                 "by hand as base/ and change.patch"
             )
-        return git
+        return cls(Path(git_dir))
 
     @classmethod
     def create(cls, git_dir: Path, *, bare: bool = True) -> Self:
@@ -119,8 +95,7 @@ class Git:
         paths = (re.sub(rb'["\\]', rb"\\\g<0>", bytes(each.objects)) for each in alternates)
         quoted = (b'"%b"\n' % path.replace(b"\n", rb"\n") for path in paths)
         (git.objects / "info/alternates").write_bytes(b"".join(quoted))
-        if shallow:
-            (git.git_dir / "shallow").write_bytes(lines_of(sorted(shallow)))
+        git.set_shallow(shallow)
         return replace(git, alternates=tuple(alternates))
 
     @property
@@ -149,50 +124,50 @@ class Git:
         path = self.common_dir / "shallow"
         return frozenset(path.read_text(errors="replace").split() if path.is_file() else ())
 
+    def set_shallow(self, commits: Collection[str]) -> None:
+        if not commits:
+            (self.git_dir / "shallow").unlink(missing_ok=True)
+        elif set(commits) != self.shallow:
+            write_bytes(self.git_dir / "shallow", lines_of(sorted(commits)))
+
     @property
     def is_partial(self) -> bool:
         config = self.common_dir / "config"
-        return config.is_file() and bool(re.search(rb"(?i)partialclone", config.read_bytes()))
+        return config.is_file() and b"partialclone" in config.read_bytes().lower()
 
     def using(self, **env: object) -> Self:
         """The same repository with further environment variables."""
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
 
-    def environment(self) -> dict[str, str]:
-        """All variables of a git process in this repository."""
-        own = {"LC_ALL": "C", **self.env, "GIT_DIR": str(self.git_dir)}
-        return {**_ambient(), **ISOLATION, **_OFFLINE, **own}
-
-    def run(
-        self, *args: str, stdin: bytes | IO[bytes] = b"", stdout: IO[bytes] | None = None
-    ) -> bytes:
-        """What the command prints, unless `stdout` takes it. Raises GitError if it fails."""
-        env = self.environment()
+    def run(self, *args: str, stdin: bytes = b"") -> bytes:
+        """What the command prints. Raises GitError if it fails."""
+        env = {**ISOLATION, **_OFFLINE, "LC_ALL": "C", **self.env, "GIT_DIR": str(self.git_dir)}
         try:
-            return _run(list(args), env, env.get("GIT_WORK_TREE", self.git_dir), stdin, stdout)
+            return run_git(env.get("GIT_WORK_TREE", self.git_dir), args, env, stdin)
         except GitError as error:
-            for origin in self.origins if _LACKS_AN_OBJECT.search(str(error)) else ():
-                if origin.is_partial:
-                    raise GitError(PARTIAL_CLONE.format(origin.name)) from error
+            partial = [origin for origin in self.origins if origin.is_partial]
+            if partial and _LACKS_AN_OBJECT.search(str(error)):
+                raise GitError(PARTIAL_CLONE.format(partial[0].name)) from error
             raise
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
         """What the command prints, as text without its last line end."""
         return self.run(*args, stdin=stdin).decode(errors="replace").removesuffix("\n")
 
-    def commit(self, revision: str) -> str | None:
-        """The full id of a commit, or None if the repository lacks it."""
+    def lookup(self, *args: str) -> str | None:
+        """As `text`, but None if the command fails."""
         try:
-            return self.text("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+            return self.text(*args)
         except GitError:
             return None
 
+    def commit(self, revision: str) -> str | None:
+        """The full id of a commit, or None if the repository lacks it."""
+        return self.lookup("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
     def merge_base(self, commit: str, *others: str) -> str | None:
         """The commit where its history leaves that of the others; None if they share none."""
-        try:
-            return self.text("merge-base", "--end-of-options", commit, *others)
-        except GitError:
-            return None
+        return self.lookup("merge-base", "--end-of-options", commit, *others)
 
     def present(self, ids: Iterable[str], kind: str = "commit") -> set[str]:
         """Those of the objects that the repository has."""
@@ -212,18 +187,24 @@ class Git:
 
     def shallow_behind(self, *commits: str) -> list[str]:
         """Where the history of these commits is cut off."""
-        ends = self.text("rev-list", "--max-parents=0", *commits) if self.shallow else ""
-        return sorted(self.shallow.intersection(ends.split()))
+        ends = self.rev_list(commits, (), "--max-parents=0") if self.shallow else ()
+        return sorted(self.shallow.intersection(ends))
 
-    def first_commit(self, head: str) -> str:
-        """Where the first parents of `head` end."""
-        return self._parents.line(self, head)[-1]
+    def first_parents(self, head: str) -> list[str]:
+        """The commit id `head` and its first parents, down to the first commit."""
+        parent_of, line = _first_parents[self.shallow], [head]
+        while line[-1]:
+            if line[-1] not in parent_of:
+                # Ask in growing batches, since the cache may already hold the older commits.
+                limit = f"-n{max(200, 4 * len(line))}"
+                rows = self.rev_list(line[-1:], (), "--first-parent", "--parents", limit)
+                parent_of.update((row[:40], row[41:81]) for row in rows)
+            line.append(parent_of[line[-1]])
+        return line[:-1]
 
     def diff(self, base: str, head: str, *options: str) -> str:
-        """The change between two commit ids, whatever the repository's settings and attributes.
-
-        An attribute such as `-diff` would turn the changed lines into "Binary files differ".
-        """
+        """The change between two commit ids, whatever the repository's settings and attributes."""
+        # An attribute such as `-diff` would turn the changed lines into "Binary files differ".
         with scratch_folder() as scratch:
             plain = self if self.alternates else self.borrowing(Path(scratch), [self])
             return plain.text("-c", "core.quotePath=false", "diff", *options, base, head, "--")
@@ -240,14 +221,27 @@ class Git:
         return changed
 
 
-def ignored_files(folder: Path) -> set[str]:
-    """The uncommitted files under `folder` that a `.gitignore` matches; none outside a clone."""
-    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-per-directory=.gitignore"]
-    try:
-        names = _run(["-c", "core.fsmonitor=", *listing], _ambient(), folder)
-    except GitError:
-        return set()
-    return set(os.fsdecode(names).split("\0")[:-1])
+class PathPrefixes(tuple[str, ...]):
+    """The folders or files that `--path` names. With none, it is the whole repository."""
+
+    @classmethod
+    def parse(cls, prefixes: Iterable[str]) -> Self:
+        paths = {PurePosixPath(prefix.strip().replace("\\", "/")) for prefix in prefixes}
+        for path in paths:
+            if path.is_absolute() or ".." in path.parts:
+                raise NmEvalError(f"--path {path}: write it from the repository's root, as src/api")
+        return cls() if PurePosixPath() in paths else cls(sorted(map(str, paths)))
+
+    def holds(self, path: str) -> bool:
+        """Whole names count: `src/api` holds `src/api/a.py`, but not `src/api2/a.py`."""
+        return not self or any(f"{path}/".startswith(f"{prefix}/") for prefix in self)
+
+    def touched_by(self, paths: Iterable[str]) -> bool:
+        return not self or any(map(self.holds, paths))
+
+    def pathspecs(self) -> list[str]:
+        """The prefixes as git pathspecs, to pass after `--`."""
+        return [f":(top,literal){prefix}" for prefix in self]
 
 
 def git_version() -> str:
@@ -262,12 +256,10 @@ def _checked_version(search_path: str | None) -> str:
         said = subprocess.run(["git", "--version"], capture_output=True, check=False).stdout
     except OSError as error:
         raise NmEvalError(f"cannot run git ({error.strerror}); {needed}") from error
-    version = re.search(r"(\d+)\.(\d+)[.\d]*\b(?<!\.)", said.decode(errors="replace"))
-    if version is None:
-        raise NmEvalError(f"`git --version` names no version; {needed}")
-    if (int(version[1]), int(version[2])) < OLDEST_GIT:
-        raise NmEvalError(f"{needed}, and this is git {version[0]}; upgrade it")
-    return version[0]
+    version = re.search(r"(\d+)\.(\d+)(\.\d+)*", said.decode(errors="replace"))
+    if version and (int(version[1]), int(version[2])) >= OLDEST_GIT:
+        return version[0]
+    raise NmEvalError(f"{needed}, and this is git {version[0] if version else '?'}; upgrade it")
 
 
 def lines_of(rows: Iterable[str]) -> bytes:
@@ -275,33 +267,17 @@ def lines_of(rows: Iterable[str]) -> bytes:
     return "".join(f"{row}\n" for row in rows).encode()
 
 
-def _ambient() -> dict[str, str]:
-    # Inside a hook, git's own variables would point us at the user's repository and index.
-    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-
-
-def _run(
-    args: list[str],
-    env: Mapping[str, str],
-    cwd: str | Path | None = None,
-    stdin: bytes | IO[bytes] = b"",
-    stdout: IO[bytes] | None = None,
-) -> bytes:
+def run_git(cwd: str | Path, args: Sequence[str], env: dict[str, str], stdin: bytes = b"") -> bytes:
+    """Run git, with the user's configuration unless `env` turns that off."""
     git_version()
+    # Inside a hook, git's own variables would point us at the user's repository and index.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | env
+    command = ["git", "-C", str(cwd), *args]
     try:
-        done = subprocess.run(
-            ["git", *args],
-            env=env,
-            cwd=cwd,
-            input=stdin if isinstance(stdin, bytes) else None,
-            stdin=None if isinstance(stdin, bytes) else stdin,
-            stdout=stdout or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            check=False,
-        )
+        done = subprocess.run(command, env=env, input=stdin, capture_output=True, check=False)
     except (OSError, ValueError) as error:  # the latter for a NUL in a file's name
         raise GitError(f"cannot run git: {error}") from error
     if done.returncode:
         said = "; ".join(done.stderr.decode(errors="replace").strip().splitlines()[-3:])
         raise GitError(said or f"git {args[0]} exited with {done.returncode}")
-    return done.stdout or b""
+    return done.stdout

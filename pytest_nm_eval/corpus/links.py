@@ -7,17 +7,15 @@ So of such commits a case keeps only those under review, rewritten to follow eac
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git, GitError, git_version, lines_of
+from pytest_nm_eval.corpus.git import Git, GitError, git_version, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_bytes, scratch_folder, write_bytes
 from pytest_nm_eval.model.case import Case, Manifest
-from pytest_nm_eval.text import counted
 
 BUNDLE_FILE = "commits.bundle"
 NAME_THE_REPOSITORY = "name a full clone with --nm-eval-repo=PATH, or nm_eval_repo in the ini file"
@@ -26,11 +24,6 @@ _SIGNATURE = "# v2 git bundle"
 # The limit for a bundle that builds on no commit of the repository: it copies a whole project.
 _STANDALONE_BYTES = limits.MIB
 _USUAL_MAIN_LINES = ("HEAD", "main", "master", "trunk", "develop")
-_LOCAL = "refs/heads/"
-_REMOTE = re.compile(r"refs/remotes/[^/]+/")
-_ORIGIN = "refs/remotes/origin/"
-# The remote that no-mistakes adds is a local folder, so its branches do not count as pushed.
-_GATE = "refs/remotes/no-mistakes/"
 # The header lines to drop when a commit gets another parent, which voids any signature.
 _PARENTS_AND_SIGNATURES = re.compile(rb"^(?:parent|gpgsig\S*|mergetag) .*\n(?: .*\n)*", re.M)
 
@@ -41,6 +34,10 @@ class Bundle(NamedTuple):
     needs: frozenset[str] = frozenset()
     refs: Mapping[str, str] = {}
     pack: bytes = b""
+
+    def outside(self, manifest: Manifest) -> set[str]:
+        """The commits that a case with this bundle takes from a repository."""
+        return {manifest.base, manifest.head, *self.needs} - {*self.refs.values()}
 
     def write(self, folder: Path) -> None:
         """Make it the bundle of the case in `folder`. An empty one takes no file."""
@@ -106,11 +103,10 @@ def pushed_tips(clones: Iterable[Git]) -> set[str]:
     """The tips of the remotes' branches. A bare repository without remotes is one itself."""
     tips = set[str]()
     for clone in clones:
-        branches = _branches(clone)
-        remote = {commit for ref, commit in branches.items() if _REMOTE.match(ref)}
-        if not remote and clone.text("rev-parse", "--is-bare-repository") == "true":
-            remote = set(branches.values())
-        tips |= remote
+        local, remotes = _branches(clone)
+        if not remotes and clone.text("rev-parse", "--is-bare-repository") == "true":
+            tips.update(local.values())
+        tips.update(tip for branches in remotes.values() for tip in branches.values())
     return tips
 
 
@@ -118,24 +114,24 @@ def main_line_tips(clones: Iterable[Git]) -> set[str]:
     """The tips of the branch that every clone has: the remote's, or without one the local one."""
     tips = set()
     for clone in clones:
-        branches = _branches(clone)
-        remotes = sorted({found[0] for ref in branches if (found := _REMOTE.match(ref))})
-        place = _ORIGIN if _ORIGIN in remotes else next(iter(remotes), _LOCAL)
-        if usual := [place + name for name in _USUAL_MAIN_LINES if place + name in branches]:
-            tips.add(branches[usual[0]])
-            continue
+        local, remotes = _branches(clone)
+        branches = remotes.get("origin") or next(iter(remotes.values()), local)
+        usual = next((branches[name] for name in _USUAL_MAIN_LINES if name in branches), None)
         # Whichever branch is the main line, it holds the commit that all of them share.
-        every = {commit for ref, commit in branches.items() if ref.startswith(place)}
-        with suppress(GitError):
-            tips.add(clone.text("merge-base", "--octopus", *(every or ["HEAD"])))
-    return tips
+        tips.add(usual or clone.lookup("merge-base", "--octopus", *(branches.values() or ["HEAD"])))
+    return set(filter(None, tips))
 
 
-def _branches(clone: Git) -> dict[str, str]:
-    """The commit of each local and remote branch, by its full name."""
-    rows = clone.text("for-each-ref", "--format=%(refname) %(objectname)", _LOCAL, "refs/remotes")
-    named = re.findall(r"(.+) (.+)", rows)
-    return {ref: commit for ref, commit in named if not ref.startswith(_GATE)}
+def _branches(clone: Git) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+    """The tips of the local branches by name, and those of each remote."""
+    listing = ["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/remotes"]
+    rows = clone.text(*listing)
+    remotes = defaultdict[str, dict[str, str]](dict)
+    for remote, name, tip in re.findall(r"^refs/remotes/([^/\n]+)/(.+) (.+)", rows, re.M):
+        remotes[remote][name] = tip
+    # The remote that no-mistakes adds is a local folder, so its branches do not count as pushed.
+    remotes.pop("no-mistakes", None)
+    return dict(re.findall(r"^refs/heads/(.+) (.+)", rows, re.M)), remotes
 
 
 def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[str]) -> Manifest:
@@ -149,7 +145,12 @@ def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[st
     pushed = git.present(pushed)
     rows = git.rev_list([manifest.base, manifest.head], pushed, "--parents")
     unpushed = {commit: parents for commit, *parents in map(str.split, rows)}
-    rewritten, previous = _commits_to_keep(manifest, git), None
+    # The commits to keep, oldest first: the base, the start of a fix, and the head.
+    base = git.merge_base(manifest.base, manifest.head) or manifest.base
+    rewritten, start = {manifest.base_sha: base}, manifest.stored(manifest.starting_head_sha)
+    if start and git.merge_base(start, manifest.head) == start != git.merge_base(start, base):
+        rewritten[manifest.starting_head_sha] = start
+    rewritten[manifest.reviewed_head_sha], previous = manifest.head, None
     for name, commit in rewritten.items():
         if any(parent in unpushed and parent != previous for parent in unpushed.get(commit, ())):
             rewritten[name] = with_parent(git, commit, previous or git.merge_base(commit, *pushed))
@@ -163,16 +164,6 @@ def without_unpushed_history(manifest: Manifest, git: Git, pushed: Collection[st
         and not (commit and git.merge_base(commit, *pushed) == commit)
     }
     return manifest.model_copy(update={"rewritten": changed, **spare})
-
-
-def _commits_to_keep(manifest: Manifest, git: Git) -> dict[str, str]:
-    """By their ids in the manifest, oldest first: the base, the start of a fix, and the head."""
-    base = git.merge_base(manifest.base, manifest.head) or manifest.base
-    commits = {manifest.base_sha: base}
-    start = manifest.stored(manifest.starting_head_sha)
-    if start and git.merge_base(start, manifest.head) == start != git.merge_base(start, base):
-        commits[manifest.starting_head_sha] = start
-    return commits | {manifest.reviewed_head_sha: manifest.head}
 
 
 def with_parent(git: Git, commit: str, parent: str | None, tree: str = "") -> str:
@@ -212,94 +203,70 @@ def link(
 
 def open_linked(corpus: Corpus, folder: Path, manifest: Manifest, scratch: Path) -> Git:
     """A repository in the new folder `scratch` that has the case's commits."""
-    clones, bundle = repositories(corpus), read_bundle(folder)
-    git = Git.borrowing(scratch, clones, manifest.shallow)
-    needs = needs_of(manifest, bundle)
-    if lacking := needs - git.present(needs):
-        raise NmEvalError(_why_lacking(clones, [manifest], lacking))
+    bundle = read_bundle(folder)
+    git = Git.borrowing(scratch, repositories(corpus), manifest.shallow)
+    _require_present(git, dict.fromkeys(bundle.outside(manifest), manifest.id))
     if bundle.pack:
         with prefixed(f"{folder / BUNDLE_FILE}: is damaged; restore it from version control"):
             git.run("index-pack", "--stdin", "--fix-thin", stdin=bundle.pack)
     return git
 
 
-def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> None:
-    """Raise, with the cause and the way out, unless git and the linked cases' history are here.
-
-    Files are looked for only in a partial clone, unless `every_object` is asked for.
-    """
-    git_version()
-    groups = defaultdict[tuple[Corpus, tuple[str, ...]], list[Case]](list)
-    for case in cases:
-        if case.manifest.is_linked:
-            groups[corpus_of(case), case.manifest.shallow].append(case)
-    for (corpus, shallow), group in groups.items():
-        clones = repositories(corpus)
-        needs = {case.id: needed_commits(case) for case in group}
-        wanted = set[str]().union(*needs.values())
-        with scratch_folder() as scratch:
-            git = Git.borrowing(Path(scratch), clones, shallow)
-            if lacking := wanted - git.present(wanted):
-                lost = [case.manifest for case in group if needs[case.id] & lacking]
-                raise NmEvalError(_why_lacking(clones, lost, lacking & needs[lost[0].id]))
-            if every_object or any(clone.is_partial for clone in clones):
-                require_history(git, wanted, "--objects")
-            elif any(clone.shallow for clone in clones):
-                require_history(git, wanted)
-
-
-def require_history(git: Git, tips: Iterable[str], *options: str) -> None:
-    """Raise unless the clones that `git` borrows from have all that the tips reach."""
-    try:
-        git.rev_list(tips, (), "--quiet", *options)
-    except GitError as error:
-        lacking = f"{_names(git.alternates)} lacks objects of linked cases: {error}"
-        raise NmEvalError(_why_incomplete(git.alternates) or lacking) from error
-
-
-def needed_commits(case: Case) -> set[str]:
-    """The commits that a linked case takes from a repository."""
-    return needs_of(case.manifest, read_bundle(case.folder))
-
-
-def is_stranded(case: Case, clones: Sequence[Git], main: Collection[str]) -> bool:
-    """Whether a linked case takes commits from the clones that the tips in `main` do not reach."""
-    with scratch_folder() as scratch:
-        git = Git.borrowing(Path(scratch), clones, {one for c in clones for one in c.shallow})
-        return bool(git.rev_list(git.present(needed_commits(case)), main, "-n1"))
-
-
 def corpus_of(case: Case) -> Corpus:
     return Corpus(case.folder.absolute().parents[1], case.repos)
 
 
-def needs_of(manifest: Manifest, bundle: Bundle) -> set[str]:
-    return {manifest.base, manifest.head, *bundle.needs} - {*bundle.refs.values()}
+def is_stranded(case: Case, git: Git, main: Collection[str]) -> bool:
+    """Whether a linked case takes commits from a repository that the tips in `main` lack."""
+    return bool(git.rev_list(read_bundle(case.folder).outside(case.manifest), main, "-n1"))
 
 
-def _why_lacking(clones: Sequence[Git], lost: Sequence[Manifest], commits: Collection[str]) -> str:
-    others = f" and {counted(len(lost) - 1, 'other case')}" if len(lost) > 1 else ""
-    what = f"cannot find commit {min(commits)[:10]} of the linked case {lost[0].id}{others}"
-    if not clones:
-        return f"{what}: the corpus is in no git repository; {NAME_THE_REPOSITORY}"
-    if any(clone.shallow for clone in clones):
-        return f"{what}: {_why_incomplete(clones)}"
-    return (
-        f"{what}: the history of {_names(clones)} was rewritten, or is not up to date. Run "
-        "`git fetch`, or `nm-eval convert --linked` in a clone that still has the commit. If the "
-        f"case is from another repository, {NAME_THE_REPOSITORY}"
+def require_commits(cases: Sequence[Case], *, every_object: bool = False) -> None:
+    """Raise, with the way out, unless git and the history of one corpus's linked cases are here."""
+    git_version()
+    if linked := [(c.manifest, read_bundle(c.folder)) for c in cases if c.manifest.is_linked]:
+        require_history(repositories(corpus_of(cases[0])), linked, every_object=every_object)
+
+
+def require_history(
+    clones: Sequence[Git], cases: Iterable[tuple[Manifest, Bundle]], *, every_object: bool
+) -> None:
+    """Raise if the clones lack history. Files are checked in partial clones, or if asked for."""
+    by_boundary = defaultdict[tuple[str, ...], dict[str, str]](dict)
+    for manifest, bundle in cases:
+        by_boundary[manifest.shallow] |= dict.fromkeys(bundle.outside(manifest), manifest.id)
+    objects = ["--objects"] if every_object or any(clone.is_partial for clone in clones) else []
+    for shallow, needed_by in by_boundary.items():
+        with scratch_folder() as scratch:
+            git = Git.borrowing(Path(scratch), clones, shallow)
+            _require_present(git, needed_by)
+            try:
+                if objects or any(clone.shallow for clone in clones):
+                    git.rev_list(needed_by, (), "--quiet", *objects)
+            except GitError as error:
+                cause = _shallow_clone(clones) or error
+                raise NmEvalError(f"cannot read the history of linked cases: {cause}") from error
+
+
+def _require_present(git: Git, needed_by: Mapping[str, str]) -> None:
+    """Raise if a commit is missing. `needed_by` maps each commit to the id of a case."""
+    if not (lacking := needed_by.keys() - git.present(needed_by)):
+        return
+    what = f"cannot find commit {min(lacking)[:10]} of the linked case {needed_by[min(lacking)]}"
+    if not (names := " or ".join(clone.name for clone in git.alternates)):
+        raise NmEvalError(f"{what}: the corpus is in no git repository; {NAME_THE_REPOSITORY}")
+    cause = _shallow_clone(git.alternates) or (
+        f"the history of {names} was rewritten, or is not up to date. Run `git fetch`, or "
+        "`nm-eval convert --linked` in a clone that still has the commit. If the case is from "
+        f"another repository, {NAME_THE_REPOSITORY}"
     )
+    raise NmEvalError(f"{what}: {cause}")
 
 
-def _why_incomplete(clones: Sequence[Git]) -> str | None:
-    for clone in clones:
-        if clone.shallow:
-            return (
-                f"{clone.name} is a shallow clone, and linked cases need their whole history. Run "
-                "`git fetch --unshallow` there; in GitHub Actions, check out with fetch-depth: 0"
-            )
-    return next((PARTIAL_CLONE.format(clone.name) for clone in clones if clone.is_partial), None)
-
-
-def _names(clones: Sequence[Git]) -> str:
-    return " or ".join(clone.name for clone in clones)
+def _shallow_clone(clones: Sequence[Git]) -> str | None:
+    """What to tell the user if one of the clones is shallow."""
+    name = next((clone.name for clone in clones if clone.shallow), None)
+    return name and (
+        f"{name} is a shallow clone, and linked cases need their whole history. Run "
+        "`git fetch --unshallow` there; in GitHub Actions, check out with fetch-depth: 0"
+    )

@@ -5,40 +5,31 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from pytest_nm_eval.corpus.git import Git, GitError, lines_of
+from pytest_nm_eval.corpus import links, reading
+from pytest_nm_eval.corpus.commits import open_commits
+from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.links import (
-    link,
-    pushed_tips,
-    repositories,
-    repository_around,
-    without_unpushed_history,
-)
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.corpus.reading import (
-    KIND_FILE,
-    KIND_VERSION,
-    chosen_kind,
-    optional_json,
-    read_labels,
-    read_recordings,
-)
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming, write_bytes, write_json, write_text
-from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Manifest, Recording
+from pytest_nm_eval.files import errors_naming, read_json, write_json, write_text
+from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
+from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
 
 POOL_REFS = "refs/no-mistakes/eval"
+# A function that the cases pass through, such as a progress bar.
+Watched = Callable[[Sequence[Case]], Iterable[Case]]
 
 _PACKS_BEFORE_MERGING = 5
 _STAGING = ".staging"
+_REPLACED_KEYS = {"version", "linked", "shallow", "rewritten", "changed_files", "changed_lines"}
 _HOUSEKEEPING = {
     ".gitignore": "# A case needs every file, whatever the project around it ignores.\n!*\n"
     "__pycache__/\n.DS_Store\n/.lock\n/.staging/\n",
@@ -66,12 +57,12 @@ class CorpusWriter:
 
     @cached_property
     def repositories(self) -> list[Git]:
-        return repositories(self.corpus)
+        return links.repositories(self.corpus)
 
     def set_kind(self, *, linked: bool) -> None:
         """Decide how new cases hold their commits."""
-        kind = "linked" if linked else "pooled"
-        write_json(self.corpus.root / KIND_FILE, {"version": KIND_VERSION, "kind": kind})
+        content = {"version": reading.KIND_VERSION, "kind": "linked" if linked else "pooled"}
+        write_json(self.corpus.root / reading.KIND_FILE, content)
 
     def has_case(self, case_id: str) -> bool:
         return (self.corpus.cases / case_id).exists()
@@ -94,39 +85,38 @@ class CorpusWriter:
         write_json(folder / "labels.json", labels_json(gold, manifest.id))
         yield folder
         # A case from no-mistakes must not point at that tool's own copy of the repository.
-        sources = [] if manifest.source_round_id else source.origins
-        pushed = pushed_tips([*self.repositories, *sources]) | pushed_by_pipeline(folder, manifest)
-        kind = chosen_kind(self.corpus)
+        clones = [*self.repositories, *([] if manifest.source_round_id else source.origins)]
+        pushed = links.pushed_tips(clones) | pushed_by_pipeline(folder, manifest)
+        kind = reading.chosen_kind(self.corpus)
         if kind == "linked" or (kind is None and self._surrounds(manifest, source)):
-            clones = [*self.repositories, *sources] if kind else self.repositories
+            clones = clones if kind else self.repositories
             git = Git.borrowing(self.scratch(), [source, *clones], source.shallow)
-            stored, bundle = link(manifest, git, clones, pushed)
+            stored, bundle = links.link(manifest, git, clones, pushed)
             bundle.write(folder)
         else:
             git = Git.borrowing(self.scratch(), [source], source.shallow)
-            stored = without_unpushed_history(manifest, git, pushed)
+            stored = links.without_unpushed_history(manifest, git, pushed)
             pin_commits(self, stored, git)
-        manifest = manifest.model_copy(update=storage_of(stored)).with_version()
+        storage = stored.model_dump(include={"linked", "shallow", "rewritten"})
+        manifest = manifest.model_copy(update=storage).with_version()
         write_json(folder / "manifest.json", manifest.model_dump(exclude_defaults=True))
         folder.rename(self.corpus.cases / manifest.id)
 
     def _surrounds(self, manifest: Manifest, source: Git) -> bool:
         """Whether the repository around the corpus is the source, or a full clone of it."""
-        if (around := repository_around(self.corpus.root)) is None:
+        if (around := links.repository_around(self.corpus.root)) is None:
             return False
         if any(around.objects.samefile(origin.objects) for origin in source.origins):
             return True
-        is_full = not (around.shallow or around.is_partial)
-        return is_full and bool(around.present([manifest.base_sha]))
+        return not (around.shallow or around.is_partial) and bool(around.commit(manifest.base_sha))
 
     def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
         write_json(self.corpus.cases / case_id / "labels.json", labels_json(gold, case_id))
 
     def add_labels(self, case_id: str, offered: Sequence[Gold]) -> int:
         """Give a case those of the labels that it lacks, and count them. None is replaced."""
-        known = read_labels(self.corpus.cases / case_id)
-        new = labels_not_in(known, offered)
-        if new:
+        known = reading.read_labels(self.corpus.cases / case_id)
+        if new := labels_not_in(known, offered):
             self.write_labels(case_id, [*known, *new])
         return len(new)
 
@@ -135,7 +125,7 @@ class CorpusWriter:
         if name == ORIGINAL or not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", name):
             raise NmEvalError(f"{name!r} cannot name a recorded review")
         folder = self.corpus.cases / case_id
-        if read_recordings(folder).get(name) == recording:
+        if reading.read_recordings(folder).get(name) == recording:
             return False
         content = recording.model_dump(mode="json", exclude_defaults=True)
         write_json(folder / f"recorded/{name}.json", {"version": RECORDING_VERSION, **content})
@@ -157,9 +147,8 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
             for name, content in _HOUSEKEEPING.items():
                 if not os.path.lexists(corpus.root / name):
                     write_text(corpus.root / name, content)
-            writer = CorpusWriter(corpus)
             try:
-                yield writer
+                yield CorpusWriter(corpus)
             finally:
                 shutil.rmtree(corpus.root / _STAGING, ignore_errors=True)
 
@@ -177,7 +166,7 @@ def accept_proposals(
             proposals = read_proposals(folder)
             checked = (p for p in proposals if p.labelled_by and not p.needs_words)
             left = (p for p in checked if not (p.rejected or p.accepted) and wanted(folder, p))
-            chosen = [p for p in left if not p.is_among(read_labels(folder))]
+            chosen = [p for p in left if not p.is_among(reading.read_labels(folder))]
             count += len(chosen)
             if writer and chosen:
                 writer.add_labels(folder.name, [p.as_label(by_model=True) for p in chosen])
@@ -194,13 +183,9 @@ def pushed_by_pipeline(folder: Path, manifest: Manifest) -> set[str]:
 
 def has_completed(folder: Path, step: str) -> bool:
     """Whether the run of no-mistakes that a case was captured from completed this step."""
-    steps = (s for s in optional_json(folder, "original/steps.json", list) if isinstance(s, dict))
-    return any((s.get("name"), s.get("status")) == (step, "completed") for s in steps)
-
-
-def storage_of(manifest: Manifest) -> dict[str, Any]:
-    """The keys of a manifest that say how its commits are stored."""
-    return {name: getattr(manifest, name) for name in ("linked", "shallow", "rewritten")}
+    steps = reading.optional_json(folder, "original/steps.json", list)
+    done = {"name": step, "status": "completed"}
+    return any(isinstance(row, dict) and row.items() >= done.items() for row in steps)
 
 
 def labels_not_in(known: Iterable[Gold], offered: Iterable[Gold]) -> list[Gold]:
@@ -223,31 +208,111 @@ def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
     return labels
 
 
+class Converted(CommandResult):
+    """The result of `convert`."""
+
+    kind: reading.CorpusKind
+    converted: int
+
+
+def convert(corpus: Corpus, kind: reading.CorpusKind, watched: Watched = iter) -> Converted:
+    """Make a pooled corpus linked, or the reverse. If it is killed, a second call finishes it.
+
+    A case's commits reach their new place before its manifest says so, and leave the old one after.
+    """
+    corpus.case_folders()  # a misspelt corpus must not be made
+    with writing(corpus) as writer:
+        cases = [case for case in reading.read_cases(corpus) if not case.is_written]
+        count = (_to_linked if kind == "linked" else _to_pooled)(writer, cases, watched)
+    return Converted(kind=kind, converted=count)
+
+
+def _to_linked(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+    """Link the pooled cases, and mend bundles that hold too little or too much; count both."""
+    clones, main = writer.repositories, links.main_line_tips(writer.repositories)
+    planned = []
+    for case, git, pushed in _opened(writer, watched(cases)):
+        old = links.read_bundle(case.folder)
+        must_change = case.pool or links.is_stranded(case, git, main)
+        if not (must_change or old.pack):
+            continue
+        manifest, bundle = links.link(case.manifest, git, clones, pushed)
+        copies_history = git.commit(f"{case.manifest.base}^") and not bundle.needs and bundle.pack
+        if copies_history and not any(clone.commit(manifest.base_sha) for clone in clones):
+            way_out = links.NAME_THE_REPOSITORY
+            raise NmEvalError(f"no repository at hand has the history of {case.id}; {way_out}")
+        dropped = {*old.refs.values()} - {*manifest.pinned_commits.values()}
+        if must_change or dropped or manifest.rewritten != case.manifest.rewritten:
+            planned.append((case, manifest, bundle, git))
+    # The pools may be the only whole copy, so the clones are checked before any pool is deleted.
+    links.require_history(clones, [(m, b) for _, m, b, _ in planned], every_object=True)
+    writer.set_kind(linked=True)
+    for case, manifest, bundle, git in planned:
+        # Until the old manifest is replaced, the bundle must hold the commits of both.
+        former = {f"old-{k}": v for k, v in case.manifest.pinned_commits.items()}
+        both = {k: v for k, v in former.items() if git.commit(v)} | manifest.pinned_commits
+        (bundle if case.pool else links.make_bundle(git, both, bundle.needs)).write(case.folder)
+        _save_manifest(case, manifest)
+        bundle.write(case.folder)
+    for case in cases:
+        writer.discard(writer.corpus.pool(case.manifest.repo_fingerprint))
+    return len(planned)
+
+
+def _to_pooled(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+    """Copy the linked cases' history into pools, and count the cases."""
+    linked = [case for case in cases if case.manifest.is_linked]
+    links.require_commits(linked)
+    for case, git, pushed in _opened(writer, watched(linked)):
+        manifest = links.without_unpushed_history(case.manifest, git, pushed)
+        pin_commits(writer, manifest, git)
+        _save_manifest(case, manifest.model_copy(update={"linked": False, "shallow": ()}))
+    for case in cases:
+        (case.folder / links.BUNDLE_FILE).unlink(missing_ok=True)
+    writer.set_kind(linked=False)
+    return len(linked)
+
+
+def _opened(writer: CorpusWriter, cases: Iterable[Case]) -> Iterator[tuple[Case, Git, set[str]]]:
+    """Each case, a scratch repository with the case's and the clones' objects, and pushed tips."""
+    pushed = links.pushed_tips(writer.repositories)
+    for case in cases:
+        own = open_commits(case, writer.scratch()).git
+        git = Git.borrowing(writer.scratch(), [own, *writer.repositories], own.shallow)
+        yield case, git, pushed | pushed_by_pipeline(case.folder, case.manifest)
+
+
+def _save_manifest(case: Case, manifest: Manifest) -> None:
+    """Save how the commits are stored. Other keys, such as a person's notes, stay."""
+    # With the change's size and files on record, a linked case can be read without its repository.
+    size = {"changed_files": len(case.changed_paths), "changed_lines": case.changed_lines}
+    manifest, path = manifest.model_copy(update=size).with_version(), case.folder / "manifest.json"
+    kept = {k: v for k, v in read_json(path).items() if k.strip().lower() not in _REPLACED_KEYS}
+    write_json(path, manifest.model_dump(include=_REPLACED_KEYS, exclude_defaults=True) | kept)
+    write_json(case.folder / reading.CHANGED_FILES, case.changed_paths)
+
+
 def pin_commits(writer: CorpusWriter, manifest: Manifest, source: Git) -> None:
     """Copy a case's commits and their history into its pool, each under a ref of the case."""
-    path = writer.corpus.pool(manifest.repo_fingerprint).absolute()
-    commits = manifest.pinned_commits
-    is_new = not path.exists()
-    pool = Git.create(writer.scratch()) if is_new else _open_pool(path)
-    _copy_missing_objects(writer, source, pool, set(commits.values()))
+    path = writer.corpus.pool(manifest.repo_fingerprint)
+    pool = _open_pool(path) if path.exists() else Git.create(writer.scratch())
+    _copy_missing_objects(source, pool, set(manifest.pinned_commits.values()))
     # Loose refs, written as files: they keep refs/ from being empty, which git would not commit,
     # and they leave no lock behind when the process is killed.
-    for name, commit in commits.items():
+    for name, commit in manifest.pinned_commits.items():
         write_text(pool.git_dir / _ref_folder(manifest.id) / name, commit + "\n")
     # Each case brings a pack with whole copies of its changed files. Merged, they become deltas,
-    # and the large first pack is left alone.
-    if len(list(pool.git_dir.glob("objects/pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
-        with suppress(GitError):  # repacking only saves space
-            pool.run("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")
-    if is_new:
+    # and the large first pack is left alone. This only saves space, so it may fail.
+    if len(list(pool.objects.glob("pack/pack-*.pack"))) > _PACKS_BEFORE_MERGING:
+        pool.lookup("repack", "--geometric=2", "-d", "-n", "-q", "--no-write-bitmap-index")
+    if not path.exists():
         path.parent.mkdir(exist_ok=True)
         pool.git_dir.rename(path)
 
 
 def release_commits(writer: CorpusWriter, fingerprint: str, case_id: str) -> None:
     """Drop a case's refs. Its objects stay, since most are other cases' history too."""
-    pool = _open_pool(writer.corpus.pool(fingerprint).absolute())
-    folder = _ref_folder(case_id)
+    pool, folder = _open_pool(writer.corpus.pool(fingerprint)), _ref_folder(case_id)
     writer.discard(pool.git_dir / folder)
     if (pool.git_dir / "packed-refs").exists():
         packed = pool.run("for-each-ref", "--format=delete %(refname)", folder)
@@ -258,7 +323,7 @@ def _open_pool(path: Path) -> Git:
     # A corpus that went through git has lost the folders that were empty.
     for folder in ("refs", "objects/pack"):
         (path / folder).mkdir(parents=True, exist_ok=True)
-    return Git(path)
+    return Git(path.absolute())
 
 
 def _ref_folder(case_id: str) -> str:
@@ -267,30 +332,17 @@ def _ref_folder(case_id: str) -> str:
     return f"{POOL_REFS}/{safe}"
 
 
-def _copy_missing_objects(writer: CorpusWriter, source: Git, pool: Git, wanted: set[str]) -> None:
-    known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
+def _copy_missing_objects(source: Git, pool: Git, wanted: set[str]) -> None:
+    # The shallow commits are listed first, or a crash could leave the pool corrupt.
+    old = pool.shallow
+    pool.set_shallow(shallow := {*old, *(source.shallow - pool.present(source.shallow))})
     # Where the pool's history is cut off, a deeper source fills in what lies behind.
-    shallow = set(pool.shallow)
-    behind = source.present(parent for one in pool.present(shallow) for parent in pool.parents(one))
+    behind = source.present(parent for one in pool.present(old) for parent in pool.parents(one))
     # The source lacks the rewritten commits of other cases, but has their trees.
+    known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
     excluded = (f"^{id_}" for id_ in source.present(known) | source.present(known, "tree"))
-    boundary = (f"--shallow {commit}" for commit in source.present(shallow))
-    revisions = lines_of([*boundary, *(wanted | behind), *excluded])
-    with (writer.scratch() / "pack").open("w+b") as pack:
-        source.run("pack-objects", "--revs", "--stdout", "-q", stdin=revisions, stdout=pack)
-        pack.seek(8)  # the number of objects follows the signature and the version
-        if int.from_bytes(pack.read(4)):
-            # The shallow commits are listed first, or a crash could leave the pool corrupt.
-            shallow |= source.shallow - pool.present(source.shallow)
-            _write_boundary(pool, shallow)
-            with Path(pack.name).open("rb") as stream:
-                pool.run("index-pack", "--stdin", stdin=stream)
+    boundary = (f"--shallow {commit}" for commit in source.present(old))
+    packing = ["pack-objects", "--revs", "--non-empty", "-q", f"{pool.objects}/pack/pack"]
+    source.run(*packing, stdin=lines_of([*boundary, *(wanted | behind), *excluded]))
     parents = {commit: pool.parents(commit) for commit in pool.present(shallow)}
-    _write_boundary(pool, {commit for commit, own in parents.items() if own - pool.present(own)})
-
-
-def _write_boundary(pool: Git, shallow: set[str]) -> None:
-    if not shallow:
-        (pool.git_dir / "shallow").unlink(missing_ok=True)
-    elif shallow != pool.shallow:
-        write_bytes(pool.git_dir / "shallow", lines_of(sorted(shallow)))
+    pool.set_shallow({commit for commit, own in parents.items() if own - pool.present(own)})

@@ -8,15 +8,14 @@ import os
 import shutil
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import open_commits, require_committable, shallow_of
-from pytest_nm_eval.corpus.git import FirstParents, Git, lines_of
+from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
@@ -59,7 +58,6 @@ class Layers:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder or cache_folder() / "layers"
-        self._parents = defaultdict[frozenset[str], FirstParents](FirstParents)
 
     def stack(self, git: Git, head: str) -> list[Layer]:
         """The layers of a commit from the top down, made where they are missing."""
@@ -82,46 +80,38 @@ class Layers:
         frozen = [case for case in cases if not case.is_written]
         if all(self.ready(shallow_of(case), case.manifest.head) for case in frozen):
             return []  # known without starting git
-        seen, wanted = set(), {}
+        seen, wanted = set[str](), {}
         for number, case in enumerate(frozen):
             try:
-                commits = open_commits(case, scratch / str(number))
+                git = open_commits(case, scratch / str(number)).git
+                line = git.first_parents(case.manifest.head)
             except NmEvalError:
                 if case.manifest.is_linked:
                     raise
                 continue  # a pooled case that is damaged fails alone, when it is reviewed
-            with suppress(NmEvalError):
-                git, shallow = commits.git, commits.git.shallow
-                line = self._parents[shallow].line(git, commits.head)
-                wanted[shallow, commits.head] = len(line), git
-                for steps, commit in enumerate(line):
-                    if (shallow, commit) in seen:
-                        wanted[shallow, commit] = len(line) - steps, git
-                        break
-                    seen.add((shallow, commit))
-        ordered = sorted(wanted.items(), key=lambda item: item[1][0])
-        return [(git, c) for (shallow, c), (_, git) in ordered if not self.ready(shallow, c)]
+            for commit in (line[0], next((c for c in line if c in seen), line[0])):
+                wanted[git.shallow, commit] = len(line) - line.index(commit), git
+            seen.update(line)
+        by_depth = sorted(wanted.items(), key=lambda item: item[1][0])
+        return [(git, c) for (shallow, c), (_, git) in by_depth if not self.ready(shallow, c)]
 
     def _find(self, shallow: Collection[str], commit: str) -> Layer | None:
         folder = self._folder / (_boundary_key(shallow) + commit)
-        try:
-            (pack,) = (path for path in folder.iterdir() if path.suffix == ".pack")
+        with suppress(OSError, ValueError):
+            (pack,) = folder.glob("*.pack")
             rank, below, _ = pack.stem.split("-")
             layer = Layer(pack, commit, int(rank), below)
-            if any(file.stat().st_mtime_ns != UNTOUCHED_NS for file in layer.files.values()):
-                return None
-        except (OSError, ValueError):
-            return None
-        with suppress(OSError):
-            os.utime(folder)
-        return layer
+            if all(file.stat().st_mtime_ns == UNTOUCHED_NS for file in layer.files.values()):
+                with suppress(OSError):  # marks the layer as used, unless the cache is read-only
+                    os.utime(folder)
+                return layer
+        return None
 
     def _make(self, git: Git, commit: str) -> Layer:
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         shallow, made = git.shallow, {path.name for path in self._folder.iterdir()}
         prefix = _boundary_key(shallow)
-        ancestors = self._parents[shallow].line(git, commit)[1:] if made else ()
-        earlier = (ancestor for ancestor in ancestors if prefix + ancestor in made)
+        earlier = (c for c in git.first_parents(commit)[1:] if prefix + c in made) if made else ()
         under = next(filter(None, (self.ready(shallow, c) for c in earlier)), [])
         rank, span = under[0].rank + 1 if under else 0, 1
         while rank and rank % (span * _MERGED) == 0:
@@ -132,21 +122,18 @@ class Layers:
             # git drafts a pack in its repository, so use a temporary one on the cache's disk.
             packer = Git.borrowing(Path(draft, "git"), [git], shallow)
             request = lines_of([commit, f"^{below}"] if below else [commit])
-            checksum = packer.text("pack-objects", *_PACKING, "../pack", stdin=request)
-            layer = Layer(folder / f"{rank}-{below}-{checksum}.pack", commit, rank, below)
             (new := Path(draft, "layer")).mkdir()
-            for name, file in layer.files.items():
-                os.utime(Path(draft, name).rename(new / file.name), ns=(UNTOUCHED_NS,) * 2)
+            name = packer.text("pack-objects", *_PACKING, f"../layer/{rank}-{below}", stdin=request)
+            for file in new.iterdir():
+                os.utime(file, ns=(UNTOUCHED_NS,) * 2)
             if other := self._find(shallow, commit):  # another process was quicker
                 return other
             shutil.rmtree(folder, ignore_errors=True)
             new.rename(folder)
-        return layer
+        return Layer(folder / f"{rank}-{below}-{name}.pack", commit, rank, below)
 
 
-def prepare(
-    cases: Sequence[Case], progress: Callable[[int, int], object] = lambda done, total: None
-) -> None:
+def prepare(cases: Sequence[Case], progress: Callable[[int, int], object]) -> None:
     """Make the layers that the cases lack, oldest first, so that each packs only what it adds.
 
     `progress` gets the layers made and their number, and is not called if there are none to make.
@@ -157,21 +144,19 @@ def prepare(
         require_committable(case)
     started, layers = time.time(), Layers()
     with scratch_folder() as scratch:
-        steps, has_failed = layers.missing(cases, Path(scratch)), False
+        if not (steps := layers.missing(cases, Path(scratch))):
+            return
         for done, (git, commit) in enumerate(steps):
             progress(done, len(steps))
-            try:
+            with suppress(NmEvalError, OSError):  # a worktree packs what the cache lacks
                 layers.stack(git, commit)
-            except (NmEvalError, OSError):
-                has_failed = True
-    if has_failed:
-        require_commits(cases, every_object=True)
-    if steps:
-        progress(len(steps), len(steps))
-        _trim(cache_folder() / "layers", started)
+        if not all(layers.ready(git.shallow, commit) for git, commit in steps):
+            require_commits(cases, every_object=True)
+    progress(len(steps), len(steps))
+    _trim(cache_folder() / "layers", started)
 
 
-def _boundary_key(shallow: Iterable[str]) -> str:
+def _boundary_key(shallow: Collection[str]) -> str:
     # A shallow boundary changes what a commit reaches, so it is a part of the cache's key.
     return fingerprint(*sorted(shallow))[:12] + "-"
 

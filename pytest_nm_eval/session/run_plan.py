@@ -9,7 +9,7 @@ from typing import Any
 from pytest_nm_eval.agents.headless import check_setup
 from pytest_nm_eval.agents.no_model import Ruff, check_is_recorded, recording_name
 from pytest_nm_eval.analysis.gate.early_stop import replay_order
-from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
@@ -52,7 +52,7 @@ class RunPlan:
         # The ids of each set's cases.
         self.sets = {name: {case.id for case in own} for name, own in members.items()}
         self.cases = {c.id: c for c in members[settings.cases] if named or not is_rejected(c)}
-        self.briefs = {case.id: read_brief(case) for case in self.cases.values()}
+        self.briefs = {case.id: Brief(case) for case in self.cases.values()}
         self.replays = self._replays()
         # A case's diff and files, by its id. One is cached, as a case's reviews are adjacent.
         self.view = lru_cache(1)(lambda case_id: GitCaseView(self.cases[case_id]))

@@ -8,9 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pytest_nm_eval.corpus.commits import Commits
-from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json

@@ -152,7 +152,7 @@ def freeze(
         if (old.base_sha, old.reviewed_head_sha) != (commits.base, commits.head):
             raise NmEvalError(f"{folder} holds another change; choose another --id")
         return writer.add_labels(old.id, gold) + _propose(folder, proposals) > 0
-    repo = change.repo or fingerprint(commits.git.first_commit(commits.head))
+    repo = change.repo or fingerprint(commits.git.first_parents(commits.head)[-1])
     manifest = manifest.model_copy(update={"repo_fingerprint": repo})
     with writer.new_case(manifest, gold, commits.git) as draft:
         write_json(draft / CHANGED_FILES, list(change.lines))

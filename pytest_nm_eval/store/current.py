@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_unchanged, read_case
@@ -132,7 +132,7 @@ def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tu
         by_case[_case_key(review)].append(review)
     for key, reviews in by_case.items():
         if len(seen := {review.brief_fingerprint for review in reviews}) > 1:
-            today = read_brief(case).fingerprint if (case := find_case(reviews[-1])) else ""
+            today = Brief(case).fingerprint if (case := find_case(reviews[-1])) else ""
             was_seen = any(same_brief(today, brief) for brief in seen)
             briefs[key] = today if was_seen else reviews[-1].brief_fingerprint
     return briefs

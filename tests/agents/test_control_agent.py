@@ -5,7 +5,7 @@ from support import commit, write_case
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.no_model import Control
-from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.errors import NmEvalError
@@ -24,7 +24,7 @@ def review(tmp_path):
     def ask(control, after=AFTER, intent=INTENT):
         repo, corpus = tmp_path / "repo", tmp_path / "corpus"
         base, head = commit(repo, "Before", BEFORE), commit(repo, "After", after)
-        brief = read_brief(read_case(Corpus(corpus), write_case(corpus, "case", intent=intent)))
+        brief = Brief(read_case(Corpus(corpus), write_case(corpus, "case", intent=intent)))
         request = Request(
             candidate=Candidate.parse(f"control+{control}"),
             prompt=review_prompt("Review it.", brief, "main", base, head),

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import nm_eval, write_case
 
-from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.model.case import same_brief
@@ -21,7 +21,7 @@ def fingerprint_of(root, manifest=(), first=(), second=()):
     (folder / "original/rounds.json").write_text(json.dumps([FIRST | dict(first)]))
     this = {"round": 2, "trigger": "auto_fix", **dict(second)}
     (folder / "original/round.json").write_text(json.dumps(this))
-    return read_brief(read_cases(Corpus(root))[0]).fingerprint
+    return Brief(read_cases(Corpus(root))[0]).fingerprint
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from histories import as_if_killed, freeze_all, holdings, make_history
 from support import BUG, commit, git, nm_eval, snapshot, write_case, write_labels
 
 from pytest_nm_eval.corpus import check
-from pytest_nm_eval.corpus.brief import read_brief
+from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_linked, read_cases
 
@@ -30,7 +30,7 @@ def convert(corpus, kind):
 
 
 def what_results_rest_on(corpus):
-    return [(c.id, c.code_fingerprint, read_brief(c), c.strata) for c in read_cases(corpus)]
+    return [(c.id, c.code_fingerprint, vars(Brief(c)), c.strata) for c in read_cases(corpus)]
 
 
 @pytest.mark.slow

@@ -17,10 +17,14 @@ from scripted_project import words
 from support import git
 
 from pytest_nm_eval.execution import layers
-from pytest_nm_eval.execution.layers import cache_folder, prepare
+from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.execution.worktree import Worktrees
 
 BULK = {"bulk": random.Random(0).randbytes(100_000).hex()}
+
+
+def prepare(cases, progress=lambda done, total: None):
+    layers.prepare(cases, progress)
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits
-from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_manifest, read_recordings
 from pytest_nm_eval.corpus.writing import writing

@@ -9,8 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
+from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.scrub import scrub_lines

@@ -10,9 +10,8 @@ from pydantic import ConfigDict, Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import parse_findings
-from pytest_nm_eval.corpus.git import Git
+from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus, case_file
-from pytest_nm_eval.corpus.prefixes import PathPrefixes
 from pytest_nm_eval.corpus.reading import left_out_keys, read_case, read_label_file
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
