@@ -11,7 +11,7 @@ import pytest
 
 from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone
+from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.review import miss_blocks
 from pytest_nm_eval.report.summary import summary_blocks
@@ -44,7 +44,8 @@ class Console:
         self._config, self._run, self._budget = config, run, run.coordinator.budget
         self._reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
         self._warned: set[str] = set()
-        self._last_progress = time.monotonic()
+        self._left = {replay.name for replay in run.to_make}
+        self._started = self._last_progress = time.monotonic()
         if config.option.verbose >= 0:
             self._say(self._opening())
         for note in run.notes:
@@ -52,17 +53,22 @@ class Console:
         self.warn(*self._budget.warnings)
 
     def packed(self, done: int, layers: int) -> None:
-        """Explain the wait before the first review."""
+        """Explain the wait before the first review, and keep it out of the time left."""
+        self._started = time.monotonic()
         if done == 0 and self._config.option.verbose >= 0:
             self._say(f"packing history into {counted(layers, 'layer')}, which later runs reuse")
 
-    def pytest_runtest_logfinish(self) -> None:
-        """After each item: any new warning and, now and then, what has been spent."""
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        """After each review: any new warning and, now and then, what is spent and what is left."""
+        self._left.discard(self._run.names.get(nodeid, ""))
         self.warn(*self._budget.warnings)
-        spent = amounts(self._budget.cost, self._budget.tokens)
-        if spent and time.monotonic() - self._last_progress >= PROGRESS_SECONDS:
-            self._last_progress = time.monotonic()
-            self._say(f"{spent} spent so far")
+        now, made = time.monotonic(), len(self._run.to_make) - len(self._left)
+        if made and self._left and now - self._last_progress >= PROGRESS_SECONDS:
+            self._last_progress = now
+            left = duration(1000 * (now - self._started) / made * len(self._left))
+            spent = amounts(self._budget.cost, self._budget.tokens)
+            parts = [f"{made:,} of {len(self._run.to_make):,} done", spent and f"{spent} spent"]
+            self._say(", ".join(filter(None, [*parts, f"about {left} left"])))
 
     def pytest_terminal_summary(self) -> None:
         run, verbose = self._run, self._config.option.verbose > 0

@@ -101,11 +101,11 @@ class Forecast:
     def _reviewing(self, candidate: Candidate, cases: Sequence[Case]) -> CostPart:
         if isinstance(self._registry.agent(candidate.agent), Control | Recorded | Ruff):
             return _part(candidate.name, len(cases), [], 0, "it asks no model")
-        model = f"{candidate.agent}+{candidate.model}+"
-        names = {name for run in self._runs for name in run.planned if f"{name}+".startswith(model)}
-        alike = [r for n in names for r in self._store.recent_reviews(n, _HISTORY) if not r.failed]
-        own = [review for review in alike if review.candidate == candidate.name]
-        past, whose = own or alike, "its own" if own else "the same model"
+        past, whose = self._completed({candidate.name}), "its own"
+        if not past:
+            model = f"{candidate.agent}+{candidate.model}+"
+            alike = {n for run in self._runs for n in run.planned if f"{n}+".startswith(model)}
+            past, whose = self._completed(alike), "the same model"
         if paid := [review for review in past if cost_of(review, self._prices) is not None]:
             basis = f"from {counted(len(paid), 'earlier review')} of {whose}"
             return _part(candidate.name, len(cases), past, self._total(paid, cases), basis)
@@ -125,6 +125,9 @@ class Forecast:
         elif cost is None and not asked and judge in judges:
             cost, basis = 0, "no review has needed it so far"
         return _part(f"the judge {judge.name}", calls, past, cost, basis)
+
+    def _completed(self, names: set[str]) -> list[Review]:
+        return [r for n in names for r in self._store.recent_reviews(n, _HISTORY) if not r.failed]
 
     def _total(self, paid: Sequence[Review], cases: Sequence[Case]) -> float:
         """A case costs what it did before, and a new one follows a linear fit of cost to size."""

@@ -1,5 +1,6 @@
 """The state of a run: its selected reviews, those that it has, and how it resumes earlier runs."""
 
+import re
 import time
 import uuid
 from collections import Counter
@@ -18,6 +19,10 @@ from pytest_nm_eval.store.sqlite import Store
 from pytest_nm_eval.text import counted
 
 _CHANGES = {"code": "case", "prompt": "prompt", "command": "command", "setup": "set-up"}
+# In a version 1 store, only the error's text shows that an answer could not be read.
+_UNREAD = re.compile(r"(finding \d+ of )?the answer\b")
+# An `output_tail` of this length or more may be truncated, so it is not parsed again.
+_WHOLE_TAIL = 1_900
 
 
 class Selection(Record):
@@ -127,7 +132,7 @@ def resume(state: RunState, store: Store) -> list[str]:
         state.reviews |= {name_of(review): review for review in new}
     state.charges = store.charges({state.run.id, *state.run.continues})
     for name, review in state.reviews.items():
-        if review.is_unread and (transcript := store.transcript(review)):
+        if review.failed and (transcript := _unread_answer(review, store)):
             with suppress(NmEvalError):  # the answer is still unreadable
                 read_answer(transcript.answer)
                 state.readable[name] = transcript
@@ -135,7 +140,21 @@ def resume(state: RunState, store: Store) -> list[str]:
     notes = [f"resuming run {best.run.id}: {reused} reused"]
     for what, stale in best.stale.items():
         notes.append(f"{counted(len(stale), 'review')} not reused: the {what} has changed")
+    if not state.missing():
+        notes.append(
+            "no review is made: all figures come from earlier reviews; for new ones, leave out "
+            "--nm-eval-resume, or name the files that a command reads with --nm-eval-input"
+        )
     return notes
+
+
+def _unread_answer(review: Review, store: Store) -> Transcript | None:
+    """The stored answer of a review that failed only because that could not be parsed."""
+    if review.is_unread:
+        return store.transcript(review)
+    tail, was_unread = review.output_tail or "", _UNREAD.match(review.error or "")
+    is_whole = review.command_fingerprint and len(tail) < _WHOLE_TAIL
+    return Transcript(answer=tail) if was_unread and is_whole else None
 
 
 def _continue(state: RunState, source: _EarlierRun) -> None:

@@ -103,7 +103,10 @@ def test_an_unknown_case_or_candidate_is_named(project):
     assert "results of bot+a" in nm_eval("show", "case-00", "--candidate", "bot+b").stderr
 
 
-def test_resuming_reads_a_stored_answer_again_before_it_pays(project, monkeypatch):
+@pytest.mark.parametrize("before_transcripts", [False, True])
+def test_resuming_reads_a_stored_answer_again_before_it_pays(
+    project, monkeypatch, before_transcripts
+):
     def refuse(*_, **__):
         raise NmEvalError("the answer holds no JSON findings")
 
@@ -112,6 +115,9 @@ def test_resuming_reads_a_stored_answer_again_before_it_pays(project, monkeypatc
     with monkeypatch.context() as older:
         older.setattr("pytest_nm_eval.execution.replay.storable_findings", refuse)
         assert project.run().ret == 1
+    if before_transcripts:
+        sql(project.store, "DELETE FROM transcripts")
+        sql(project.store, "UPDATE reviews SET review = json_remove(review, '$.is_unread')")
     assert project.run("--nm-eval-resume").ret == 0
     # The second printed a whole answer too, but then crashed.
     assert [call["number"] for call in project.calls()] == [0, 1, 1]

@@ -88,7 +88,7 @@ def test_an_edited_input_keeps_old_and_new_reviews_apart(project):
     args = ["--nm-eval-input=bot=rules", "--nm-eval-resume"]
     project.run(*args)
     rules.write_bytes(b"Be terse.\r\n")
-    assert "0 reviews to make" in words(project.run(*args))
+    assert "no review is made" in words(project.run(*args))
     rules.write_text("Be thorough.\n")
     assert "1 review not reused: the command has changed" in words(project.run(*args))
     assert (len(project.calls()), nm_eval("report").stdout.count("bot+a:") > 1) == (2, True)
