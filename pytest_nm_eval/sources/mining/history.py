@@ -2,12 +2,15 @@
 
 import os
 import re
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
 
 from rapidfuzz.distance import Indel
 
@@ -129,7 +132,26 @@ class History:
         return next((other for other in earlier if diff.undoes(self.diff_of(other))), None)
 
     def _code(self, commit: str, path: str) -> Code:
-        return parse(path, self.git.text("cat-file", "blob", f"{commit}:{path}") if path else "")
+        return parse(path, self._text(f"{commit}:{path}") if path else "")
+
+    def _text(self, name: str) -> str:
+        if "\n" in name or name.endswith("\r"):  # a request to `--batch` is one line
+            return self.git.text("cat-file", "blob", name)
+        requests, replies = self._reader
+        requests.write(os.fsencode(name) + b"\n")
+        requests.flush()
+        if not (size := replies.readline().rpartition(b" ")[2].strip()).isdigit():
+            del self._reader  # git may have ended
+            raise GitError(f"cannot read {name!r}")
+        return replies.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
+
+    @cached_property
+    def _reader(self) -> tuple[Any, Any]:
+        """The pipes of one git process that serves all files, since there are thousands."""
+        command, env = ["git", "cat-file", "--batch"], self.git.environment()
+        git = Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+        weakref.finalize(self, git.communicate)
+        return git.stdin, git.stdout
 
     def _diff(self, old: str, new: str, *filters: str) -> Diff:
         options = ("-r", "-U0", "--patience", "-M", "--ignore-submodules")

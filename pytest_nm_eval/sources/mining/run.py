@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, takewhile, tee
@@ -305,15 +307,25 @@ def map_fixes(job: Job, git: Git, scope: Scope, fixes: Sequence[Commit]) -> Gene
     if workers < 2:
         yield from map(partial(_unless_unreadable, job, Miner(git, scope)), fixes)
         return
-    with multiprocessing.get_context("spawn").Pool(workers, _start_worker, (git, scope)) as pool:
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, spawn, _start_worker, (git, scope)) as pool:
+        # Workers inherit this mask, so only the command sees Ctrl-C, even while they start.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         # Neighbouring fixes often share files, which a worker then parses once.
-        yield from pool.imap(partial(_work, job), fixes, chunksize=4)
+        results = pool.map(partial(_work, job), fixes, chunksize=4)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        yield from results
 
 
 def _start_worker(git: Git, scope: Scope) -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
     global _worker_miner
     _worker_miner = Miner(git, scope)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 def _work(job: Job, fix: Commit) -> Any:
