@@ -5,7 +5,7 @@ A figure is None if it lacks evidence, or if unsettled pairs could still change 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -188,8 +188,10 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
             counts["pending"] += score.pending * times
         else:
             labeled[result.review.case_id] = result
-            for name, count in _counts_of(result).items():
-                counts[name] += count * times
+            counts["labeled_replays"] += times
+            for name, count in _counts_of(result):
+                if count:
+                    counts[name] += count * times
             if score.judge_error:
                 judge_errors[score.judge_error] += times
             if total := score.true_issues:
@@ -265,20 +267,18 @@ def figures_of(results: Sequence[Result], prices: PriceTable | None = None) -> F
     )
 
 
-def _counts_of(result: Result) -> dict[str, int]:
+def _counts_of(result: Result) -> Iterator[tuple[str, int]]:
     """What a graded review of a labeled case adds to the counts."""
     score = result.score
-    matched = {match.gold: match.finding for match in score.matches or ()}
-    doubted = {(doubt.gold, doubt.finding) for doubt in score.doubts}
-    unmatched = {index for index, _ in doubted if index not in matched} if result.gold else ()
-    return {
-        **{name: getattr(score, name) for name in (*COUNTS, "unsettled", "likely_found")},
-        "labeled_replays": 1,
-        "unsettled_false_positives": max(0, len(score.open_labels) - score.unsettled),
-        "doubtful_matches": len(doubted & matched.items()),
-        "doubtful_misses": sum(_is_true_issue(result, index) for index in unmatched),
-        "unreadable_findings": score.unreadable,
-    }
+    yield from ((name, getattr(score, name)) for name in (*COUNTS, "unsettled", "likely_found"))
+    yield "unreadable_findings", score.unreadable
+    if score.open_pairs:
+        yield "unsettled_false_positives", len(score.open_labels) - score.unsettled
+    if doubted := {(doubt.gold, doubt.finding) for doubt in score.doubts}:
+        matched = {match.gold: match.finding for match in score.matches or ()}
+        unmatched = {index for index, _ in doubted if index not in matched} if result.gold else ()
+        yield "doubtful_matches", len(doubted & matched.items())
+        yield "doubtful_misses", sum(_is_true_issue(result, index) for index in unmatched)
 
 
 def details_of(results: Sequence[Result]) -> dict[str, Any]:
@@ -286,12 +286,13 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
     misses, repeats = dict.fromkeys(EXPLANATIONS, 0), defaultdict[int, _Tally](_Tally)
     issues = defaultdict[tuple[str, int, str, str], _Tally](_Tally)
     parts = defaultdict[tuple[str, str], dict[str, _Tally]](lambda: defaultdict(_Tally))
-    for alike in group(results, _likeness).values():
+    for alike in group(results, _scoring).values():
         review, score, times = alike[0].review, alike[0].score, len(alike)
         if score.ungraded:
             continue
-        for reason in _reasons(alike[0]):
-            misses[reason] += times
+        for same in group(alike, _answer).values() if score.false_negative else ():
+            for reason in _reasons(same[0]):
+                misses[reason] += len(same)
         for index, (label, finding) in enumerate(alike[0].judged_gold()):
             if label.is_true_issue:
                 tally = issues[review.case_id, index, label.severity, label.source]
@@ -313,17 +314,20 @@ def details_of(results: Sequence[Result]) -> dict[str, Any]:
     return {"misses": misses, "breakdowns": slices, "steadiness": _steadiness(issues, repeats)}
 
 
-def _likeness(result: Result) -> Hashable:
-    """Equal for repeats that said and scored the same, whose parts are read as one object each."""
-    review = result.review
-    parts = id(result.gold), id(result.score), id(review.findings), id(review.strata)
-    return review.case_id, review.status, review.files_seen, review.tells_every_file, parts
+def _scoring(result: Result) -> Hashable:
+    """Equal for a case's reviews that scored alike. Equal stored parts are read as one object."""
+    review, parts = result.review, (id(result.gold), id(result.score), id(result.review.strata))
+    return review.case_id, review.status, review.findings is None, parts
+
+
+def _answer(result: Result) -> Hashable:
+    """Equal for reviews that saw and said the same, as a linter's repeats do."""
+    return id(result.review.findings), result.review.files_seen, result.review.tells_every_file
 
 
 def _reasons(result: Result) -> list[Reason]:
     """The reason for each false negative, also of a score that kept only its counts."""
-    missed = result.score.false_negative
-    reasons = [miss.reason for miss in misses_of(result)] if missed else []
+    missed, reasons = result.score.false_negative, [miss.reason for miss in misses_of(result)]
     return reasons + ["failed" if result.review.failed else "unknown"] * (missed - len(reasons))
 
 
