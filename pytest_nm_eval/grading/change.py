@@ -3,8 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,8 +23,6 @@ _PIECES_IN_A_LIST = 4
 _SEPARATOR_FREQUENCY = 0.2
 _LINES_AROUND, _PLACES_TRIED = 4, 50
 
-Triple = tuple[str, ...]
-
 
 class Piece(NamedTuple):
     """A word or a name in a sentence, with the stems of its parts. Stop words have none."""
@@ -35,17 +32,18 @@ class Piece(NamedTuple):
     repeated: bool
 
 
-@dataclass(frozen=True)
-class ChangeWords:
+class ChangeWords(NamedTuple):
     """The word stems of a diff and an intent, and every three consecutive stems."""
 
     words: frozenset[str]
-    triples: frozenset[Triple]
+    triples: frozenset[tuple[str, ...]]
 
     @staticmethod
     @lru_cache(maxsize=2)
     def read(text: str) -> "ChangeWords":
-        words = frozenset(chain.from_iterable(map(_spellings, set(text.split()))))
+        distinct = " ".join(set(text.split()))
+        # A name in lower case, or with its parts run together, is still that name.
+        words = frozenset(_stems_in(f"{distinct} {distinct.lower().replace('_', '')}"))
         return ChangeWords(words, frozenset(_triples(_stems_in(text))))
 
     @staticmethod
@@ -54,19 +52,9 @@ class ChangeWords:
         triples = (triple for quote in echo.quotes for triple in _triples(quote.split()))
         return ChangeWords(frozenset(echo.words.split()), frozenset(triples))
 
-    def echo_in(self, findings: Sequence[Finding], copies: Iterable[Finding]) -> Echo:
-        """The part of the change that the findings repeat."""
-        texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
-        words, quotes = set[str](), set[str]()
-        for stems in (_stems_in(sentence) for text in texts for sentence in sentences_in(text)):
-            words |= self.words.intersection(stems)
-            quotes.update(" ".join(stems[run]) for run in self._copied(stems))
-        keys = tuple(sorted(set(map(copy_key, copies))))
-        return Echo(words=" ".join(sorted(words)), quotes=tuple(sorted(quotes)), copies=keys)
-
     def holds(self, text: str) -> bool:
         """Whether each sentence of the text is in the change as it stands, stop words aside."""
-        said = map(_stems_in, sentences_in(text))
+        said = map(_stems_in, split_sentences(text))
         return all(self.words.issuperset(s) and self.triples.issuperset(_triples(s)) for s in said)
 
     def pieces(self, sentence: str) -> list[Piece]:
@@ -84,32 +72,43 @@ class ChangeWords:
             return set()
         quoted = set(chain.from_iterable(_word_lists(pieces)))
         owners = [index for index, piece in enumerate(pieces) for _ in piece.stems]
-        for run in self._copied([stem for piece in pieces for stem in piece.stems]):
+        for run in self.copied([stem for piece in pieces for stem in piece.stems]):
             copy = owners[run]
             if len(copy) >= _STEMS_IN_A_COPY and len(set(copy)) >= _PIECES_IN_A_COPY:
                 quoted.update(range(copy[0], copy[-1] + 1))
         return quoted
 
-    def _copied(self, stems: Sequence[str]) -> Iterator[slice]:
+    def copied(self, stems: Sequence[str]) -> Iterator[slice]:
+        """The runs of three stems or more that the change has in the same order."""
         known = map(self.triples.__contains__, _triples(stems))
         return (slice(start, stop + 2) for start, stop in _runs(known))
 
 
-def copies_among(
+def echo_in(findings: Sequence[Finding], diff: str, intent: str) -> Echo:
+    """The part of the change that the findings repeat."""
+    change, words, quotes = ChangeWords.read(f"{diff}\n{intent}"), set[str](), set[str]()
+    texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
+    for stems in (_stems_in(sentence) for text in texts for sentence in split_sentences(text)):
+        words |= change.words.intersection(stems)
+        quotes.update(" ".join(stems[run]) for run in change.copied(stems))
+    keys = tuple(sorted(set(map(copy_key, _copies(findings, change, diff, intent)))))
+    return Echo(words=" ".join(sorted(words)), quotes=tuple(sorted(quotes)), copies=keys)
+
+
+def _copies(
     findings: Iterable[Finding], change: ChangeWords, diff: str, intent: str
 ) -> Iterator[Finding]:
     """The findings that quote one hunk or the intent and add no word, not even a "not".
 
     A terse finding may use only words of the change, so they must also keep the change's order.
     """
-    hunks, intended = _words_by_hunk(diff), set(_words(intent))
-    lines = _Lines(f"{diff}\n{intent}")
+    hunks, intended, whole = _words_by_hunk(diff), set(_words(intent)), f"{diff}\n{intent}"
     for finding in findings:
         text = "\n".join((finding.description, finding.cause, finding.fix))
         words = set(_words(text)) - intended
         if any(words <= hunk for hunk in hunks) and (
-            any(change.quoted(change.pieces(sentence)) for sentence in sentences_in(text))
-            or all(lines.have_in_order(_words(part)) for part in re.split(r"\. |\n", text))
+            any(change.quoted(change.pieces(sentence)) for sentence in split_sentences(text))
+            or all(_has_in_order(whole, _words(part)) for part in re.split(r"\. |\n", text))
         ):
             yield finding
 
@@ -119,37 +118,30 @@ def _words_by_hunk(diff: str) -> list[set[str]]:
     return [set(_words(hunk)) for hunk in diff.split("\n@@")]
 
 
-class _Lines:
-    def __init__(self, text: str) -> None:
-        self._lines = text.splitlines()
+def _has_in_order(text: str, words: Sequence[str]) -> bool:
+    """Whether a few neighbouring lines have these words in this order, with gaps or not."""
+    lines, numbers_of = _indexed_lines(text)
+    rarest = min((numbers_of.get(word, []) for word in words), key=len, default=[0])
+    for number in rarest[:_PLACES_TRIED]:
+        near = lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND + 1]
+        ahead = iter(_words("\n".join(near)))
+        if all(word in ahead for word in words):
+            return True
+    return False
 
-    @cached_property
-    def _numbers_of(self) -> defaultdict[str, list[int]]:
-        numbers = defaultdict[str, list[int]](list)
-        for number, line in enumerate(self._lines):
-            for word in set(_words(line)):
-                numbers[word].append(number)
-        return numbers
 
-    def have_in_order(self, words: Sequence[str]) -> bool:
-        """Whether a few neighbouring lines have these words in this order, with gaps or not."""
-        rarest = min((self._numbers_of[word] for word in words), key=len, default=[0])
-        for number in rarest[:_PLACES_TRIED]:
-            near = self._lines[max(number - _LINES_AROUND, 0) : number + _LINES_AROUND + 1]
-            ahead = iter(_words("\n".join(near)))
-            if all(word in ahead for word in words):
-                return True
-        return False
+@lru_cache(maxsize=2)
+def _indexed_lines(text: str) -> tuple[list[str], dict[str, list[int]]]:
+    lines, numbers_of = text.splitlines(), defaultdict(list)
+    for number, line in enumerate(lines):
+        for word in set(_words(line)):
+            numbers_of[word].append(number)
+    return lines, numbers_of
 
 
 def _words(text: str) -> tuple[str, ...]:
     # A terse finding, such as "values == []", may add nothing but a comparison or a value.
     return tuple(re.findall(r"\w+|[=!<>]=|\[\]", text.lower()))
-
-
-@lru_cache(maxsize=256)
-def sentences_in(text: str) -> tuple[str, ...]:
-    return tuple(split_sentences(text)) if text else ()
 
 
 def _word_lists(pieces: Sequence[Piece]) -> Iterator[range]:
@@ -167,12 +159,6 @@ def _stems_in(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _spellings(chunk: str) -> tuple[str, ...]:
-    """A name in lower case, or with its parts run together, is still that name."""
-    return _stems_between_spaces(chunk) + _stems_between_spaces(chunk.lower().replace("_", ""))
-
-
-@lru_cache(maxsize=1 << 16)
 def _stems_between_spaces(chunk: str) -> tuple[str, ...]:
     return tuple(chain.from_iterable(map(_stems, _PIECE.findall(chunk))))
 
@@ -182,7 +168,7 @@ def _stems(piece: str) -> tuple[str, ...]:
     return tuple(key for key in terms_of(piece) if not is_name(key))
 
 
-def _triples(stems: Sequence[str]) -> Iterator[Triple]:
+def _triples(stems: Sequence[str]) -> Iterator[tuple[str, ...]]:
     return zip(stems, stems[1:], stems[2:], strict=False)
 
 

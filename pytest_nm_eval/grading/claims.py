@@ -9,7 +9,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Self
 
-from pytest_nm_eval.grading.change import ChangeWords, Piece, sentences_in
+from pytest_nm_eval.grading import terms
+from pytest_nm_eval.grading.change import ChangeWords, Piece
 from pytest_nm_eval.grading.terms import Language, Terms, joined, language_of, size, terms_of
 from pytest_nm_eval.model.finding import Finding
 
@@ -122,12 +123,12 @@ class Text:
 
     @classmethod
     def of(cls, *texts: str) -> Self:
-        pieces = (piece for text in texts for piece in sentences_in(text))
+        pieces = (piece for text in texts for piece in terms.split_sentences(text))
         return cls.of_sentences(pieces, language_of(" ".join(texts)))
 
     @classmethod
     def of_sentences(cls, sentences: Iterable[str], language: Language) -> Self:
-        return cls([terms for text in sentences if (terms := terms_of(text, language))], language)
+        return cls([found for text in sentences if (found := terms_of(text, language))], language)
 
     @cached_property
     def terms(self) -> Terms:
@@ -177,7 +178,7 @@ def claims_of(findings: Sequence[Finding], change: ChangeWords) -> list[FindingC
         whole = ((f, Text.of(f.description, f.cause, f.fix)) for f in findings)
         return [FindingClaim(finding, text, is_all_clear(finding)) for finding, text in whole]
     texts = {text for f in findings for text in (f.description, f.cause, f.fix)}
-    read = {text: [_Sentence(s, change) for s in sentences_in(text)] for text in texts}
+    read = {text: [_Sentence(s, change) for s in terms.split_sentences(text)] for text in texts}
     template = _template_words(sentence for sentences in read.values() for sentence in sentences)
     return [_claim(finding, read, template) for finding in findings]
 

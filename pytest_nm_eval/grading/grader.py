@@ -13,7 +13,6 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Echo, Review
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
-Need = Literal["echo", "case"]
 # A match in any other tier counts as fuzzy.
 EXACT_TIERS = frozenset({"exact-id", "exact-text"})
 
@@ -58,7 +57,7 @@ def costs_money(grader: Grader) -> bool | None:
     return getattr(grader, "costs_money", None)
 
 
-def needs(grader: Grader) -> frozenset[Need]:
+def needs(grader: Grader) -> frozenset[Literal["echo", "case"]]:
     """The parts of a `Context` that it wants. If any, its `grade` takes one as a third argument."""
     return frozenset(getattr(grader, "needs", ()))
 
@@ -68,10 +67,9 @@ def echo_of(findings: Sequence[Finding], diff: str, intent: str) -> Echo:
     if not findings or not (diff or intent):
         return Echo(copies=())
     # The import is late because its patterns take a while to compile.
-    from pytest_nm_eval.grading.change import ChangeWords, copies_among
+    from pytest_nm_eval.grading.change import echo_in
 
-    change = ChangeWords.read(f"{diff}\n{intent}")
-    return change.echo_in(findings, copies_among(findings, change, diff, intent))
+    return echo_in(findings, diff, intent)
 
 
 def with_echo(review: Review, case: CaseView | None) -> Review:
@@ -109,17 +107,17 @@ def grade_safely(
     grader: Grader,
     gold: Sequence[Gold],
     findings: Sequence[Finding],
-    context: Context | None = None,
+    context: Context,
 ) -> Score:
     """The grader's score, under its own version; ungraded, with the reason, if it breaks."""
-    further = [context or Context()] if needs(grader) else []
+    further = [context] if needs(grader) else []
     try:
         score = grader.grade(gold, findings, *further)
         if score.grader_version != grader.version:
             score = score.model_copy(update={"grader_version": grader.version})
     except Exception as error:  # another party's grader must not cost the user a review
         return Score(grader_version=grader.version, ungraded=f"the grader failed: {error!r}")
-    if findings and "echo" in needs(grader) and further[0].echo is None:
+    if findings and "echo" in needs(grader) and context.echo is None:
         return score.model_copy(update={"without_change": True})
     return score
 

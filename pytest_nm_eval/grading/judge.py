@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +13,8 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.assignment import Pair
 from pytest_nm_eval.grading.grader import Context
-from pytest_nm_eval.grading.settling import ReviewPairs, ruled_by_a_person
+from pytest_nm_eval.grading.settling import ReviewPairs
+from pytest_nm_eval.grading.tiers import rulings
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
@@ -110,10 +110,8 @@ class JudgeGrader:
         pairs = ReviewPairs(gold, findings, context)
         asked = _within_limits(pairs.questions, gold, findings)
         # Pairs that a person ruled on are looked up too, to measure the judge's agreement.
-        keys = {
-            (g, f): _pair_key(self._name, gold[g], findings[f])
-            for g, f in (*asked, *ruled_by_a_person(gold, findings))
-        }
+        wanted = (*asked, *pairs.ruled)
+        keys = {(g, f): _pair_key(self._name, gold[g], findings[f]) for g, f in wanted}
         earlier = dict(context.verdicts)
         known = {p: earlier[k] if k in earlier else self._cache.verdict(k) for p, k in keys.items()}
         verdicts = {pair: same for pair, same in known.items() if same is not None}
@@ -146,31 +144,17 @@ def verdicts_of(result: Result) -> frozenset[tuple[str, bool]]:
     )
 
 
-@dataclass(frozen=True)
-class JudgeAgreement:
-    """Of the pairs that both a judge and a person have settled, those that they settled alike."""
-
-    agreed: int
-    compared: int
-
-
-def judge_agreement(results: Iterable[Result]) -> JudgeAgreement | None:
-    """For one grader's results; None if there is no such pair. A repeated pair counts once."""
+def judge_agreement(results: Iterable[Result]) -> list[bool]:
+    """For each distinct pair that one grader's judge and a person settled, whether they agree."""
     agrees = {}
     for result in (result for result in results if result.score.verdicts):
         gold, findings = result.gold or (), result.review.findings or ()
-        ruled = ruled_by_a_person([*map(_without_a_models_wordings, gold)], findings)
+        ruled = {pair: same for pair, same, model in rulings(gold, findings) if not model}
         for each in result.score.verdicts:
             if (pair := (each.gold, each.finding)) in ruled:
                 key = result.review.case_id, gold[each.gold], _text(findings[each.finding])
                 agrees[key] = ruled[pair] == each.same
-    return JudgeAgreement(sum(agrees.values()), len(agrees)) if agrees else None
-
-
-def _without_a_models_wordings(label: Gold) -> Gold:
-    keys = ("same_as", "not_same_as")
-    own = {key: tuple(w for w in getattr(label, key) if not w.labelled_by) for key in keys}
-    return label.model_copy(update=own)
+    return list(agrees.values())
 
 
 def judge_question(

@@ -72,7 +72,8 @@ class PassageIndex:
 
     def __init__(self, findings: Iterable[Sequence[Terms]]) -> None:
         self._postings = defaultdict[str, dict[int, Term]](dict)
-        self._fuzzy = defaultdict[str, dict[int, Term]](dict)
+        # The names that may be misspelt, under their first letters.
+        self._fuzzy = defaultdict[str, dict[str, dict[int, Term]]](dict)
         owners: list[int] = []
         figures = []
         for f, finding in enumerate(findings):
@@ -82,14 +83,11 @@ class PassageIndex:
                 for key, term in terms.items():
                     self._postings[key][len(owners)] = term
                 for key in fuzzy & terms.keys():
-                    self._fuzzy[key][len(owners)] = terms[key]
+                    self._fuzzy[key[:_SAME_START]].setdefault(key, {})[len(owners)] = terms[key]
                 owners.append(f)
                 figures.append((size(terms), detail, names_code))
         self.finding_of = np.array(owners, dtype=np.intp)
         self._size, self._detail, self._names_code = np.array(figures).reshape(-1, 3).T
-        self._names_starting = defaultdict[str, list[str]](list)
-        for key in self._fuzzy:
-            self._names_starting[key[:_SAME_START]].append(key)
         self._known: dict[tuple[str, bool], _Occurrences | None] = {}
 
     def compare(self, label: Terms, least: float) -> Likeness:
@@ -139,9 +137,10 @@ class PassageIndex:
         """With `is_fuzzy`, a name that is one typo away counts as the name."""
         held = dict(self._postings.get(key, {}))
         if is_fuzzy:
-            names = self._names_starting[key[:_SAME_START]]
-            for name, _, _ in process.extract_iter(key, names, scorer=OSA.distance, score_cutoff=1):
-                held |= self._fuzzy[name]
+            names = self._fuzzy[key[:_SAME_START]]
+            close = process.extract_iter(key, list(names), scorer=OSA.distance, score_cutoff=1)
+            for name, _, _ in close:
+                held |= names[name]
         if not held:
             return None
         passages = sorted(held)
@@ -209,8 +208,7 @@ def weightiest_first(terms: Iterable[Term]) -> list[str]:
 
 
 def _sentences_of(finding: Finding) -> list[Terms]:
-    texts = (finding.description, finding.cause, finding.fix)
-    return [sentence for text in texts for sentence in sentences(text)]
+    return [*sentences(finding.description), *sentences(finding.cause), *sentences(finding.fix)]
 
 
 def readings(said: Sequence[Terms]) -> list[Terms]:

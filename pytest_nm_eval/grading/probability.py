@@ -71,7 +71,7 @@ class PairScorer:
         self._measure()
         self._verbatim = set(self._containing_the_label())
         # The pairs that each of grader 2's tiers proposes, strongest tier first.
-        self.links = {tier: list(links) for tier, links in self._by_tier()}
+        self.links = self._by_tier()
         self.probability = self._with_certainties(self._estimated())
 
     def likely(self) -> "LikelyMatches":
@@ -155,15 +155,16 @@ class PairScorer:
             best = np.maximum(best, cosine * (self._is_concrete(text, concrete) & ~elsewhere))
         return best
 
-    def _by_tier(self) -> Iterator[tuple[Tier, Iterable[Link]]]:
+    def _by_tier(self) -> dict[Tier, list[Link]]:
         gold, unquoted = self.gold, [claim.finding for claim in self.claims]
-        yield from ((tier, tier.propose(gold, self.findings)) for tier in _LITERAL_TIERS)
+        links = {tier: list(tier.propose(gold, self.findings)) for tier in _LITERAL_TIERS}
         for tier, findings, holds in (
             (tiers.LOCATION, unquoted, self._may_be_alike),
             (tiers.CONTAINMENT, self.findings, self._shares_own_words),
             (KEYWORDS.tier, unquoted, self._means_its_keywords),
         ):
-            yield tier, [link for link in tier.propose(gold, findings) if holds(*link[:2])]
+            links[tier] = [link for link in tier.propose(gold, findings) if holds(*link[:2])]
+        return links
 
     def _may_be_alike(self, g: int, f: int) -> bool:
         return not self.unreadable[g, f] and self.claims[f].is_grounded(self.labels[g])
@@ -233,10 +234,10 @@ class PairScorer:
         for g, f, _ in self.links[tiers.ID_NEARBY]:
             chance[g, f] = 1
         chance[:, [claim.all_clear for claim in self.claims]] = 0
-        for g, f, _ in self.links[tiers.EXACT_TEXT] + self.links[tiers.SAME_AS]:
+        for g, f, _ in self.links[tiers.EXACT_TEXT]:
             chance[g, f] = 1
-        for g, f, _ in tiers.denied_wordings(self.gold, self.findings):
-            chance[g, f] = 0
+        for pair, same, _ in tiers.rulings(self.gold, self.findings):
+            chance[pair] = same
         return chance
 
 
@@ -252,10 +253,10 @@ class LikelyMatches:
         for _ in range(_ROUNDS):
             offered = [(t, [x for x in links if x[:2] in likely]) for t, links in proposals.items()]
             chosen = tiers.choose(offered, scorer.gold, scorer.findings)
-            if not (duplicates := set(self._duplicates({p: tier for p, tier, _ in chosen}))):
+            if not (duplicates := set(self._duplicates(chosen))):
                 break
             likely -= duplicates
-        self._chosen = {pair: (tier, score) for pair, tier, score in chosen if pair in likely}
+        self._chosen = {pair: reason for pair, reason in chosen.items() if pair in likely}
 
     def matches(self) -> Iterator[Match]:
         s = self._scorer
@@ -294,10 +295,10 @@ class LikelyMatches:
             unreadable[g, :] = unreadable[:, f] = False
         return int(unreadable.any(axis=0).sum())
 
-    def _duplicates(self, chosen: dict[Pair, Tier]) -> Iterator[Pair]:
+    def _duplicates(self, chosen: dict[Pair, tuple[Tier, float]]) -> Iterator[Pair]:
         """Matches whose finding duplicates that of a higher-scoring match."""
         chance, cosine = self._scorer.probability, self._scorer.cosine
-        ranked = ((t not in _LITERAL_TIERS, -chance[p], -cosine[p], p) for p, t in chosen.items())
+        ranked = ((chosen[p][0] not in _LITERAL_TIERS, -chance[p], -cosine[p], p) for p in chosen)
         finding_of: dict[int, int] = {}
         for fuzzy, _, _, (g, f) in sorted(ranked):
             fitting = np.flatnonzero(chance[:, f] >= _MATCH).tolist() if fuzzy else ()

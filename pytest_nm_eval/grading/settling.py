@@ -1,10 +1,7 @@
 """Grader 5: a person, an exact copy or a judge settles a pair. Words only choose what to ask."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
@@ -15,9 +12,6 @@ from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Echo, copy_key
 from pytest_nm_eval.model.score import JudgeVerdict, Match, OpenPair, Score
-
-if TYPE_CHECKING:
-    from pytest_nm_eval.grading.probability import PairScorer
 
 # A score lists this many open pairs for a label, so that a flood of findings cannot bloat it.
 _OPEN_PAIRS_PER_LABEL = 25
@@ -45,10 +39,11 @@ class ReviewPairs:
     def __init__(self, gold: Sequence[Gold], findings: Sequence[Finding], context: Context) -> None:
         self._gold, self._findings = gold, findings
         self._rank_of_label, self._rank_of_finding = _ranks(gold), _ranks(findings)
-        denied = {pair for pair, same in ruled_by_a_person(gold, findings).items() if not same}
+        # For each pair in a label's `same_as` or `not_same_as`, whether it is the same issue.
+        self.ruled = {pair: same for pair, same, _ in tiers.rulings(gold, findings)}
+        denied = {pair for pair, same in self.ruled.items() if not same}
         known = {pair: tier for pair, tier in self._known_pairs() if pair not in denied}
         self._matches = self._assign(known)
-        self._scorer: PairScorer | None = None
         # Each pair worth asking about, with v4's probability. A label's likeliest come first.
         self.questions: dict[Pair, float] = {}
         labels = set(range(len(gold))) - {match.gold for match in self._matches}
@@ -85,7 +80,8 @@ class ReviewPairs:
         unsettled = {g for g, _ in still_open if gold[g].is_true_issue}
         flags = tiers.KEYWORDS.flags(gold, findings)
         score = score_matches(version, gold, findings, matches, flags, share_findings=True)
-        likely = self._scorer.likely().matches() if self._scorer and unsettled else ()
+        # An issue is unsettled only if there was a question, and so a scorer.
+        likely = self._scorer.likely().matches() if unsettled else ()
         said = (JudgeVerdict(gold=g, finding=f, same=verdicts[g, f]) for g, f in sorted(verdicts))
         changes = {
             "false_negative": score.false_negative - len(unsettled),
@@ -154,12 +150,6 @@ class ReviewPairs:
                 covered = asked[position - 1 :] if position == _OPEN_PAIRS_PER_LABEL else [f]
                 key = fingerprint(label_key, *sorted({wordings[each] for each in covered}))
                 yield OpenPair(gold=g, finding=f, key=key, probability=self.questions[g, f])
-
-
-def ruled_by_a_person(gold: Sequence[Gold], findings: Sequence[Finding]) -> dict[Pair, bool]:
-    """Whether each pair is the same issue, for those in a label's `same_as` or `not_same_as`."""
-    same = {(g, f): True for g, f, _ in tiers.SAME_AS.propose(gold, findings)}
-    return same | {(g, f): False for g, f, _ in tiers.denied_wordings(gold, findings)}
 
 
 def _was_said_elsewhere(label: Gold, finding: Finding) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -81,10 +81,11 @@ def sentences(text: str) -> list[Terms]:
     return [terms for piece in split_sentences(text) if (terms := _collected(_terms_in(piece)))]
 
 
-def split_sentences(text: str) -> list[str]:
+@lru_cache(maxsize=256)
+def split_sentences(text: str) -> tuple[str, ...]:
     # A sentence often lacks its full stop, and only a "This" or "Please" shows where it ends.
     text = _CAPITALISED.sub(lambda w: w[0] if _word(w[0]) else f". {w[0]}", text[:_CHARACTERS_READ])
-    return _SENTENCE_END.split(_LINE_NUMBER.sub("", text))
+    return tuple(_SENTENCE_END.split(_LINE_NUMBER.sub("", text))) if text else ()
 
 
 def size(terms: Terms) -> int:
@@ -141,11 +142,10 @@ def _name(name: str) -> tuple[str, Term]:
 def _word(spelling: str) -> tuple[str, Term] | None:
     word = lowered(spelling)
     stem = _stem(word)
-    filler, generic, synonyms = _known_stems()
-    if len(word) < 2 or stem in filler:
+    if len(word) < 2 or stem in _FILLER_STEMS:
         return None
-    stem = synonyms.get(stem, stem)
-    specific = stem not in generic and not word.isdecimal()
+    stem = _SYNONYM_OF.get(stem, stem)
+    specific = stem not in _GENERIC_STEMS and not word.isdecimal()
     weight = FULL_WEIGHT if specific else _GENERIC_WEIGHT
     return stem[:_STEM_LETTERS], Term(weight, specific, True, word)
 
@@ -166,12 +166,9 @@ def _stem(word: str) -> str:
     return word[:-1] if len(word) > 3 and word[-1] == word[-2] and word.isalpha() else word
 
 
-@cache
-def _known_stems() -> tuple[set[str], set[str], dict[str, str]]:
-    """The stems of the filler and the generic words, and the stem that each synonym counts as."""
-    groups = [list(map(_stem, line.split())) for line in SYNONYMS.splitlines()]
-    filler, generic = (set(map(_stem, words.split())) for words in (FILLER, GENERIC))
-    return filler, generic, {stem: group[0] for group in groups for stem in group}
+_FILLER_STEMS, _GENERIC_STEMS = set(map(_stem, FILLER.split())), set(map(_stem, GENERIC.split()))
+# The words on one line all count as the first.
+_SYNONYM_OF = {_stem(w): _stem(g[0]) for g in map(str.split, SYNONYMS.splitlines()) for w in g}
 
 
 def language_of(text: str) -> Language:

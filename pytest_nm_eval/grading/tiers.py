@@ -10,7 +10,7 @@ from pytest_nm_eval.grading.assignment import Pair, Worth, assign
 from pytest_nm_eval.grading.grader import EXACT_TIERS, score_matches
 from pytest_nm_eval.grading.plain import NEAR_LINES, SAME_LINE, Place, lowered, plain, tokens
 from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 # The index of a label, the index of a finding, and how alike they are, from 0 to 1.
@@ -59,7 +59,7 @@ class TieredGrader:
                 score=round(score, 3),
                 shared_words=words_to_show(tier.shared_words(ordered[0][g], ordered[1][f])),
             )
-            for (g, f), tier, score in chosen
+            for (g, f), (tier, score) in chosen.items()
         ]
         flags = self.keyword_flags(gold, findings)
         return score_matches(self.version, gold, findings, matches, flags)
@@ -73,7 +73,7 @@ def choose(
     proposals: Sequence[tuple[Tier, Iterable[Link]]],
     gold: Sequence[Gold],
     findings: Sequence[Finding],
-) -> list[tuple[Pair, Tier, float]]:
+) -> dict[Pair, tuple[Tier, float]]:
     """The best one-to-one choice among each tier's links, which come strongest tier first."""
     gold_places, finding_places = list(map(Place.of, gold)), list(map(Place.of, findings))
     true_issue = [label.is_true_issue for label in gold]
@@ -93,7 +93,7 @@ def choose(
                 tie_break = clearly_closer, *unflattering, closeness
                 worths[pair] = (*stronger, amount, *weaker, *tie_break)
                 reasons[pair] = tier, score
-    return [(pair, *reasons[pair]) for pair in assign(worths)]
+    return {pair: reasons[pair] for pair in assign(worths)}
 
 
 def by_content(remarks: Sequence[Remark]) -> list[int]:
@@ -103,9 +103,7 @@ def by_content(remarks: Sequence[Remark]) -> list[int]:
 
 def _equal_ids(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
     with_id = _indexes(finding.id for finding in findings)
-    for g, label in enumerate(gold):
-        if label.id:
-            yield from ((g, f, 1.0) for f in with_id[label.id])
+    return ((g, f, 1.0) for g, label in enumerate(gold) if label.id for f in with_id[label.id])
 
 
 def _equal_ids_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
@@ -121,23 +119,25 @@ def _equal_texts(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[
             yield from ((g, f, 1.0) for f in saying[file, text])
 
 
-def denied_wordings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
-    """The pairs of which a person has said that they are not the same issue."""
-    return _worded_as([label.not_same_as for label in gold], findings)
+def _same_as(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
+    return ((g, f, 1.0) for (g, f), same, _ in rulings(gold, findings) if same)
 
 
-def _worded_as(
-    by_label: Sequence[Sequence[Wording]], findings: Sequence[Finding]
-) -> Iterator[Link]:
-    if not any(by_label):
+def rulings(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[tuple[Pair, bool, str]]:
+    """Each pair that a label's wordings settle, whether it is the same issue, and who said so.
+
+    That is a model, or empty for a person. A label's `not_same_as` comes last, so that it wins.
+    """
+    if not any(label.same_as or label.not_same_as for label in gold):
         return
     saying = _indexes(plain(finding.description) for finding in findings)
-    places = list(map(Place.of, findings))
-    for g, wordings in enumerate(by_label):
-        for wording in wordings:
-            place = Place(wording.file.strip())
-            if text := plain(wording.description):
-                yield from ((g, f, 1.0) for f in saying[text] if not place.in_other_file(places[f]))
+    for g, label in enumerate(gold):
+        for same, wordings in ((True, label.same_as), (False, label.not_same_as)):
+            for wording in wordings:
+                place, text = Place(wording.file.strip()), plain(wording.description)
+                for f in saying[text] if text else ():
+                    if not place.in_other_file(Place.of(findings[f])):
+                        yield (g, f), same, wording.labelled_by
 
 
 def _alike_and_nearby(gold: Sequence[Gold], findings: Sequence[Finding]) -> Iterator[Link]:
@@ -172,7 +172,7 @@ def _indexes(keys: Iterable[Hashable]) -> defaultdict[Hashable, list[int]]:
 ID_ANYWHERE = Tier("exact-id", _equal_ids)
 ID_NEARBY = Tier("exact-id", _equal_ids_nearby)
 EXACT_TEXT = Tier("exact-text", _equal_texts)
-SAME_AS = Tier("same-as", lambda gold, findings: _worded_as([g.same_as for g in gold], findings))
+SAME_AS = Tier("same-as", _same_as)
 LOCATION = Tier("location", _alike_and_nearby)
 CONTAINMENT = Tier("containment", _contained)
 
@@ -242,10 +242,9 @@ class KeywordRule:
             return {f for word in words for f in mentioning(lowered(word))}
 
         for g, label in enumerate(gold):
-            if label.symptom_words:
-                yield g, mentioning_any(label.symptom_words), mentioning_any(self.causes(label))
-            elif label.cause_words:
-                yield g, set(range(len(texts))), mentioning_any(self.causes(label))
+            if (symptoms := label.symptom_words) or label.cause_words:
+                on_topic = mentioning_any(symptoms) if symptoms else set(range(len(texts)))
+                yield g, on_topic, mentioning_any(self.causes(label))
 
     def _mentioned(self, label: Gold, finding: Finding) -> list[str]:
         text = _whole_text(finding)

@@ -107,7 +107,7 @@ def main_blocks(rows: Sequence[Row]) -> Iterator[Block]:
     yield Table(["candidate", "recall", "precision", "false alarms", "cost"], lines)
     yield Bullets(_notes(rows, _warnings), "warning")
     if agreement := judge_agreement(result for row in rows for result in row.results):
-        pairs = f"{agreement.agreed:,} of {counted(agreement.compared, 'pair')}"
+        pairs = f"{sum(agreement):,} of {counted(len(agreement), 'pair')}"
         yield Bullets([f"The judge agrees with a person on {pairs} that both have settled."])
     drawn = [row.sampled.agreed for row in rows if row.sampled]
     if checked := {finding: same for own in drawn for finding, same in own.items()}:

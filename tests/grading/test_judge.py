@@ -102,12 +102,11 @@ def test_quotes_and_what_a_person_settled_never_reach_the_judge():
 def test_a_person_overrules_the_judge_and_their_agreement_is_counted():
     judge = Judge(TYPO, CLEAR)
     first = judge.result((SLICE, LOCK), (TYPO, CLEAR))
-    assert (first.score.true_positive, judge_agreement([first])) == (2, None)
+    assert (first.score.true_positive, judge_agreement([first])) == (2, [])
     gold = (ruled(SLICE, "not_same_as", TYPO), ruled(LOCK, "same_as", CLEAR))
     later = rescored(first, Judge().grader(may_ask=False), gold)
     assert pairs(later.score) == [(1, 1, "same-as")]
-    agreement = judge_agreement([later, later])
-    assert (agreement.agreed, agreement.compared) == (1, 2)
+    assert sorted(judge_agreement([later, later])) == [False, True]
 
 
 def test_a_false_label_takes_only_its_own_findings():
