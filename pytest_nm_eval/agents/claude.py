@@ -4,10 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from pytest_nm_eval.agents.events import Events, Json, last, text_of, usage_in
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, text_of, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json, read_text, write_json
@@ -90,16 +89,16 @@ class Claude(HeadlessAgent):
         }
         return CliCall(arguments, prompt, env)
 
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         result = events.last("result")
         structured = result["structured_output"].value
         return Reply(
             answer=result["result"].text if structured is None else json.dumps(structured),
             usage=_usage(events),
-            model=last(_served(events))["model"].text or None,
+            model=_served(events).last()["model"].text or None,
         )
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         result, last_message = events.last("result"), events.last("assistant")
         if not result["is_error"]:
             return None if result else BROKEN_OFF
@@ -118,7 +117,7 @@ class Claude(HeadlessAgent):
         wait = pauses[-1] / 1000 if pauses and status == 429 else None
         return AgentFailure.classify(reason or "the run failed", status, wait=wait)
 
-    def actions(self, events: Events) -> Iterator[Action]:
+    def actions(self, events: Json) -> Iterator[Action]:
         returned = (block for event in events.of("user") for block in event["message"]["content"])
         results = {block["tool_use_id"].text: block for block in returned}
         denied = {d["tool_use_id"].text for d in events.last("result")["permission_denials"]}
@@ -133,23 +132,21 @@ class Claude(HeadlessAgent):
                     yield ToolCall(tool, block["input"], text_of(result["content"]), refused)
 
 
-def _served(events: Events) -> list[Json]:
+def _served(events: Json) -> Json:
     """The model's messages, without those that Claude Code makes up to report an error."""
-    messages = (event["message"] for event in events.of("assistant"))
-    return [message for message in messages if message["model"].text != "<synthetic>"]
+    messages = events.of("assistant").each("message")
+    return Json([message.value for message in messages if message["model"].text != "<synthetic>"])
 
 
-def _usage(events: Events) -> Usage:
+def _usage(events: Json) -> Usage:
     if result := events.last("result"):
         # `usage` misses the last request of a run that failed; the figures by model do not.
-        models = result["modelUsage"].members.values()
-        usage = sum((usage_in(model, _MODEL_KEYS, adds_cache=True) for model in models), Usage())
+        usage = usage_in(result["modelUsage"].members.values(), _MODEL_KEYS, adds_cache=True)
         if usage.tokens is None:
-            usage = usage_in(result["usage"], _KEYS, adds_cache=True)
+            usage = usage_in([result["usage"]], _KEYS, adds_cache=True)
         return usage + Usage(cost_usd=result["total_cost_usd"].amount)
     # A stopped run has no totals. Messages repeat per block, and only stream events count output.
     counts = {message["id"].text: message["usage"] for message in _served(events)}
-    usage = sum((usage_in(count, _KEYS, adds_cache=True) for count in counts.values()), Usage())
-    ends = (event["event"]["usage"]["output_tokens"] for event in events.of("stream_event"))
-    outputs = [end.count for end in ends if end.count is not None]
-    return usage.model_copy(update={"output_tokens": sum(outputs) if outputs else None})
+    streamed = usage_in(events.of("stream_event").each("event").each("usage"), _KEYS)
+    usage = usage_in(counts.values(), _KEYS, adds_cache=True)
+    return usage.model_copy(update={"output_tokens": streamed.output_tokens})

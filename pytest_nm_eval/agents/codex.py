@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pytest_nm_eval.agents.events import Events, Json, last, usage_in
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
@@ -109,15 +108,14 @@ class Codex(HeadlessAgent):
         note = shield(request, _REPOSITORY_SETTINGS, _INSTRUCTIONS)
         return CliCall(arguments, request.prompt + note, secrets)
 
-    def read(self, events: Events, request: Request) -> Reply:
-        items = [event["item"] for event in events.of("item.completed")]
-        messages = [item for item in items if item["type"].text == "agent_message"]
+    def read(self, events: Json, request: Request) -> Reply:
+        items = events.of("item.completed").each("item")
         rerouted = _REROUTED.findall("\n".join(item["message"].text for item in items))
-        usage = usage_in(events.last("turn.completed", "turn.failed")["usage"], _USAGE_KEYS)
+        usage = usage_in([events.last("turn.completed", "turn.failed")["usage"]], _USAGE_KEYS)
         model = rerouted[-1] if rerouted else None
-        return Reply(answer=last(messages)["text"].text, usage=usage, model=model)
+        return Reply(answer=items.last("agent_message")["text"].text, usage=usage, model=model)
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         # `error` events and items also occur in runs that recover; only the turn's end counts.
         end = events.last("turn.completed", "turn.failed")
         if end["type"].text != "turn.failed":
@@ -126,8 +124,8 @@ class Codex(HeadlessAgent):
         is_fatal = re.match(_UNUSABLE, message)
         return AgentFailure(message, "fatal") if is_fatal else AgentFailure.classify(message)
 
-    def actions(self, events: Events) -> Iterator[Action]:
-        items = (event["item"] for event in events.of("item.started", "item.completed"))
+    def actions(self, events: Json) -> Iterator[Action]:
+        items = events.of("item.started", "item.completed").each("item")
         for item in {item["id"].text or n: item for n, item in enumerate(items)}.values():
             kind = item["type"].text
             if kind == "agent_message":

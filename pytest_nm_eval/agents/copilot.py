@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json, usage_in
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, prompt_with_diff
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
-from pytest_nm_eval.model.usage import Usage
 
 # Copilot gets no shell tool, since even `git diff --output=FILE` could write a file.
 _TOOLS = "--available-tools=view,rg,grep,glob"
@@ -36,8 +33,8 @@ class Copilot(HeadlessAgent):
     ignored_lines = ('{"type":"assistant.message_delta"', '{"type":"assistant.reasoning_delta"')
 
     def prepare(self, request: Request) -> CliCall:
-        settings = (*_REPOSITORY_SETTINGS, headless.DIFF_FILE)
-        note = shield(request, settings, (*_INSTRUCTIONS, ".github/instructions"))
+        instructions = (*_INSTRUCTIONS, ".github/instructions")
+        prompt = prompt_with_diff(request, _REPOSITORY_SETTINGS, instructions)
         arguments = [
             *("--output-format", "json", "--no-ask-user", "--no-auto-update", "--no-remote-export"),
             *([f"{_TOOLS},skill"] if request.setup else [_TOOLS, "--no-custom-instructions"]),
@@ -46,19 +43,16 @@ class Copilot(HeadlessAgent):
             *("--model", request.candidate.model),
             *option("--reasoning-effort", request.candidate.effort),
         ]
-        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return CliCall(arguments, prompt, dict.fromkeys(_UNSET))
 
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         path = request.scratch / _USAGE_FILE
         report = Json.parse(path.read_text("utf-8", "replace") if path.is_file() else "")
-        usages = (
-            usage_in(m["usage"], _USAGE_KEYS) for m in report["modelMetrics"].members.values()
-        )
+        usages = (model["usage"] for model in report["modelMetrics"].members.values())
         answer = events.last("assistant.message", "session.error")["data"]["content"].text
-        return Reply(answer=answer, usage=sum(usages, Usage()))
+        return Reply(answer=answer, usage=usage_in(usages, _USAGE_KEYS))
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         end = events.last("assistant.message", "session.error")
         if end["type"].text != "session.error":
             return None if events.last("result") else BROKEN_OFF
@@ -69,10 +63,10 @@ class Copilot(HeadlessAgent):
         status = error["statusCode"].count or (429 if category == "rate_limit" else None)
         return AgentFailure.classify(message, status)
 
-    def actions(self, events: Events) -> Iterator[Action]:
-        ends = (event["data"] for event in events.of("tool.execution_complete"))
+    def actions(self, events: Json) -> Iterator[Action]:
+        ends = events.of("tool.execution_complete").each("data")
         results = {end["toolCallId"].text: end for end in ends}
-        for message in (event["data"] for event in events.of("assistant.message")):
+        for message in events.of("assistant.message").each("data"):
             yield message["content"].text
             for call in message["toolRequests"]:
                 end = results.get(call["toolCallId"].text, Json())

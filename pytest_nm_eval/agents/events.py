@@ -1,7 +1,7 @@
 """Reading the JSON that agents print, leniently, since its shape changes between releases."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +24,12 @@ class Json:
         except (ValueError, RecursionError):
             return cls()
 
+    @classmethod
+    def parse_lines(cls, output: str) -> Self:
+        """The JSON lines of a program's output, as a list. Other lines are passed over."""
+        # Not `splitlines`, which also splits at characters that JSON leaves unescaped.
+        return cls([cls.parse(line).value for line in output.split("\n") if line.startswith("{")])
+
     def __getitem__(self, key: str) -> "Json":
         return Json(self.value.get(key) if isinstance(self.value, dict) else None)
 
@@ -32,6 +38,18 @@ class Json:
 
     def __iter__(self) -> Iterator["Json"]:
         return map(Json, self.value if isinstance(self.value, list) else ())
+
+    def of(self, *wanted: str, key: str = "type") -> "Json":
+        """The entries of a list that have one of the `wanted` texts under `key`."""
+        return Json([entry.value for entry in self if entry[key].text in wanted])
+
+    def each(self, key: str) -> "Json":
+        """What each entry of a list has under `key`."""
+        return Json([entry[key].value for entry in self])
+
+    def last(self, *types: str) -> "Json":
+        """The last entry of a list, or the last that has one of these types."""
+        return [Json(), *(self.of(*types) if types else self)][-1]
 
     @property
     def members(self) -> dict[str, "Json"]:
@@ -51,28 +69,23 @@ class Json:
         return float(self.value) if is_valid else None
 
 
-class Events:
-    """The JSON lines of a program's output. Other lines are passed over."""
-
-    def __init__(self, output: str) -> None:
-        # Not `splitlines`, which also splits at characters that JSON leaves unescaped.
-        self.all = [Json.parse(line) for line in output.split("\n") if line.startswith("{")]
-
-    def of(self, *types: str) -> list[Json]:
-        return [event for event in self.all if event["type"].text in types]
-
-    def last(self, *types: str) -> Json:
-        return last(self.of(*types))
+@dataclass(frozen=True)
+class ToolCall:
+    tool: str
+    arguments: Json
+    # What the model got back; None if the CLI does not tell.
+    output: str | None
+    # Whether the tool did not run. A command that ran and failed may still have printed files.
+    was_refused: bool = False
 
 
-def last(values: list[Json]) -> Json:
-    return values[-1] if values else Json()
+# What the model said, or a tool that it called.
+Action = str | ToolCall
 
 
 def text_of(content: Json) -> str:
     """A message's content, which is text or a list of blocks. Blocks of thinking are left out."""
-    blocks = (block for block in content if block["type"].text in ("text", "output_text", ""))
-    return content.text or "".join(block["text"].text for block in blocks)
+    return content.text or "".join(b["text"].text for b in content.of("text", "output_text", ""))
 
 
 def total(*parts: Json) -> int | None:
@@ -80,18 +93,21 @@ def total(*parts: Json) -> int | None:
     return None if parts[0].count is None else sum(part.count or 0 for part in parts)
 
 
-def usage_in(counts: Json, keys: Sequence[str], *, adds_cache: bool = False) -> Usage:
-    """The tokens under `keys`, which name the input, the output, cache reads and cache writes.
+def usage_in(reports: Iterable[Json], keys: Sequence[str], *, adds_cache: bool = False) -> Usage:
+    """The summed tokens under `keys`, which name input, output, cache reads and cache writes.
 
     `adds_cache` is for an agent whose input count leaves out cached tokens.
     """
-    given, output, read, written = (counts[key] for key in keys)
-    return Usage(
-        input_tokens=total(given, read, written) if adds_cache else given.count,
-        output_tokens=output.count,
-        cache_read_tokens=read.count,
-        cache_write_tokens=written.count,
-    )
+    usage = Usage()
+    for report in reports:
+        given, output, read, written = (report[key] for key in keys)
+        usage += Usage(
+            input_tokens=total(given, read, written) if adds_cache else given.count,
+            output_tokens=output.count,
+            cache_read_tokens=read.count,
+            cache_write_tokens=written.count,
+        )
+    return usage
 
 
 def with_thinking(written: Json, read: Json, everything: Json) -> int | None:
@@ -101,7 +117,7 @@ def with_thinking(written: Json, read: Json, everything: Json) -> int | None:
     return max(written.count, (everything.count or 0) - read.count)
 
 
-def unpriced_as_unknown(usage: Usage) -> Usage:
-    """Drop a cost of zero, which some CLIs report for a model whose price they do not know."""
-    unpriced = usage.cost_usd == 0 and usage.input_tokens
-    return usage.model_copy(update={"cost_usd": None}) if unpriced else usage
+def with_cost(usage: Usage, costs: Json) -> Usage:
+    """Add the costs, unless they are zero, as some CLIs say of a model with an unknown price."""
+    priced = sum((Usage(cost_usd=cost.amount) for cost in costs), usage)
+    return usage if priced.cost_usd == 0 and usage.input_tokens else priced

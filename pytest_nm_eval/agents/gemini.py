@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json, with_thinking
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, with_thinking
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
@@ -60,7 +59,7 @@ class Gemini(HeadlessAgent):
             attached="\n".join(headless.diff_of(request).split("\n")[:_LINES_ATTACHED]),
         )
 
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         actions, stats = list(self.actions(events)), events.last("result")["stats"]
         read, models = stats["input_tokens"], stats["models"].members
         tokens = {name: n for name, model in models.items() if (n := model["total_tokens"].count)}
@@ -75,7 +74,7 @@ class Gemini(HeadlessAgent):
             model=max(tokens, key=tokens.__getitem__, default=None),
         )
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         if not (result := events.last("result")):
             return BROKEN_OFF
         if result["status"].text == "success":
@@ -85,7 +84,7 @@ class Gemini(HeadlessAgent):
             return AgentFailure(message, "fatal")
         return AgentFailure.classify(message, _STATUS_OF_EXIT.get(exit_status))
 
-    def actions(self, events: Events) -> Iterator[Action]:
+    def actions(self, events: Json) -> Iterator[Action]:
         results = {event["tool_id"].text: event for event in events.of("tool_result")}
         own = (event for event in events.of("message", "tool_use") if event["role"].text != "user")
         for kind, run in groupby(own, lambda event: event["type"].text):

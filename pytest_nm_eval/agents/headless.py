@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents.events import Events
+from pytest_nm_eval.agents.events import Action, Json
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
-from pytest_nm_eval.agents.transcript import Action, transcript_of
+from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
@@ -99,20 +99,24 @@ class HeadlessAgent(Agent, ABC):
         """Shield the CLI from the worktree's agent settings, and say how to start it."""
 
     @abstractmethod
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         """The answer, the usage and the model, also from a run that was cut short."""
 
     @abstractmethod
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         """The error that the output reports, or `BROKEN_OFF` if it lacks the closing event."""
 
     @abstractmethod
-    def actions(self, events: Events) -> Iterable[Action]:
+    def actions(self, events: Json) -> Iterable[Action]:
         """What the model said and the tools that it called, in order, without its thinking."""
 
     def user_settings(self, environment: Mapping[str, str]) -> object:
         """The user's settings that the CLI still needs. Raises NmEvalError if they are damaged."""
         return None
+
+    def efforts_of(self, model: str) -> Sequence[str]:
+        """The efforts that this model takes, for a CLI that would silently ignore the others."""
+        return self.efforts
 
     def user_file(self, name: str, environment: Mapping[str, str]) -> Path:
         variable, default = self.user_folder
@@ -139,13 +143,15 @@ class HeadlessAgent(Agent, ABC):
     def check(self, candidate: Candidate) -> str | None:
         check_effort(candidate, self.efforts)
         self.user_settings(os.environ)
+        if candidate.effort:
+            check_effort(candidate, self.efforts_of(candidate.model))
         return self.version()
 
     def ask(self, request: Request) -> Reply:
         call = self.prepare(request)
         argv = [self._program(), *call.arguments]
         done = request.run(argv, stdin=call.stdin, env=call.env, ignored_lines=self.ignored_lines)
-        events = Events(done.stdout)
+        events = Json.parse_lines(done.stdout)
         reply = replace(self.read(events, request), output=done.output)
         failure, actions = self.failure(events, done.returncode), list(self.actions(events))
         steps = actions[:-1] if actions[-1:] == [reply.answer] else actions
@@ -223,6 +229,14 @@ def change(request: Request, *, attach: bool = False) -> str:
         return f"{intro}:\n\n<diff>\n{diff}\n</diff>"
     write_text(request.worktree / DIFF_FILE, diff + "\n")
     return f"{intro} is in {'@' if attach else ''}{DIFF_FILE} and you must read all of it."
+
+
+def prompt_with_diff(
+    request: Request, settings: Sequence[str], instructions: Sequence[str] = ()
+) -> str:
+    """Call `shield`, and build the prompt for a CLI that has no shell and takes no schema."""
+    note = shield(request, (*settings, DIFF_FILE), instructions)
+    return request.prompt + note + change(request) + answer_form(request)
 
 
 def shield(request: Request, settings: Sequence[str], instructions: Sequence[str] = ()) -> str:

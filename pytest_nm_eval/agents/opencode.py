@@ -2,18 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json, total, unpriced_as_unknown
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, total, with_cost
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure, retry_after
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, prompt_with_diff
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json
-from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -58,24 +55,19 @@ class OpenCode(HeadlessAgent):
             raise NmEvalError(f"{_CONFIG}: should be a JSON object")
         return theirs
 
-    def check(self, candidate: Candidate) -> str | None:
-        version = super().check(candidate)
-        if candidate.effort:  # opencode silently ignores a variant that the model lacks
-            listing = self.query("models", candidate.model.partition("/")[0], "--verbose")
-            found = re.search(rf"(?ms)^{re.escape(candidate.model)}\n(\{{.*?^\}})", listing)
-            if found and (model := Json.parse(found[1])):
-                headless.check_effort(candidate, list(model["variants"].members))
-        return version
+    def efforts_of(self, model: str) -> Sequence[str]:
+        listing = self.query("models", model.partition("/")[0], "--verbose")
+        found = re.search(rf"(?ms)^{re.escape(model)}\n(\{{.*?^\}})", listing)
+        described = Json.parse(found[1] if found else "")
+        return list(described["variants"].members) if described else self.efforts
 
     def prepare(self, request: Request) -> CliCall:
-        note = shield(request, (*_REPOSITORY_SETTINGS, headless.DIFF_FILE))
         arguments = [
             # Without a title, opencode would spend a model request on writing one.
             *("run", "--format", "json", "--title", "review", "--agent", _AGENT),
             *("-m", request.candidate.model),
             *option("--variant", request.candidate.effort),
         ]
-        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         permissions = _PERMISSIONS | ({"skill": "allow"} if request.setup else {})
         ours = {**_SETTINGS, "agent": {_AGENT: {"mode": "primary", "permission": permissions}}}
         env = {
@@ -83,16 +75,17 @@ class OpenCode(HeadlessAgent):
             "OPENCODE_DB": ":memory:",
             _CONFIG: json.dumps(self.user_settings(request.environment) | ours),
         }
-        return CliCall(arguments, prompt, env)
+        return CliCall(arguments, prompt_with_diff(request, _REPOSITORY_SETTINGS), env)
 
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         last_message = events.last(*_STEP_EVENTS)["part"]["messageID"]
-        texts = (event["part"] for event in events.of("text"))
+        texts = events.of("text").each("part")
         answer = "\n".join(part["text"].text for part in texts if part["messageID"] == last_message)
-        usage = sum((_usage(event["part"]) for event in events.of("step_finish")), Usage())
-        return Reply(answer=answer, usage=unpriced_as_unknown(usage))
+        steps = events.of("step_finish").each("part")
+        usage = sum(map(_usage, steps.each("tokens")), Usage())
+        return Reply(answer=answer, usage=with_cost(usage, steps.each("cost")))
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         end = events.last(*_STEP_EVENTS)
         if not end["error"]:
             if (reason := end["part"]["reason"].text) in ("length", "content-filter"):
@@ -110,8 +103,8 @@ class OpenCode(HeadlessAgent):
         status, wait = data["statusCode"].count, retry_after(data["responseHeaders"])
         return AgentFailure.classify(message, status, body=data["responseBody"].text, wait=wait)
 
-    def actions(self, events: Events) -> Iterator[Action]:
-        for part in (event["part"] for event in events.of("text", "tool_use")):
+    def actions(self, events: Json) -> Iterator[Action]:
+        for part in events.of("text", "tool_use").each("part"):
             if state := part["state"]:
                 output = state["output"].text or state["error"].text
                 refused = state["status"].text != "completed" or part["tool"].text == "invalid"
@@ -120,12 +113,10 @@ class OpenCode(HeadlessAgent):
                 yield part["text"].text
 
 
-def _usage(step: Json) -> Usage:
-    tokens, cache = step["tokens"], step["tokens"]["cache"]
+def _usage(tokens: Json) -> Usage:
     return Usage(
-        input_tokens=total(tokens["input"], cache["read"], cache["write"]),
+        input_tokens=total(tokens["input"], tokens["cache"]["read"], tokens["cache"]["write"]),
         output_tokens=total(tokens["output"], tokens["reasoning"]),
-        cache_read_tokens=cache["read"].count,
-        cache_write_tokens=cache["write"].count,
-        cost_usd=step["cost"].amount,
+        cache_read_tokens=tokens["cache"]["read"].count,
+        cache_write_tokens=tokens["cache"]["write"].count,
     )

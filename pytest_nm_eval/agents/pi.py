@@ -1,17 +1,13 @@
 """The pi coding agent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events, Json, last, text_of, unpriced_as_unknown, usage_in
+from pytest_nm_eval.agents.events import Action, Json, ToolCall, text_of, usage_in, with_cost
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
-from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, shield
-from pytest_nm_eval.agents.transcript import Action, ToolCall
+from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, prompt_with_diff
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import write_json
-from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.usage import Usage
 
 _INSTRUCTIONS = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
 _SKILLS = (".pi/skills", ".agents/skills")
@@ -30,19 +26,14 @@ class Pi(HeadlessAgent):
     user_folder = ("PI_CODING_AGENT_DIR", ".pi/agent")
     user_instructions = ("SYSTEM.md", "APPEND_SYSTEM.md")
 
-    def check(self, candidate: Candidate) -> str | None:
-        version = super().check(candidate)
-        if candidate.effort:
-            # pi silently ignores the effort for a model that cannot think. The columns of its list
-            # are provider, model, context, max-out, thinking and images.
-            rows = [line.split() for line in self.query("--list-models").split("\n")]
-            own = [r for r in rows if len(r) > 4 and candidate.model in (r[1], f"{r[0]}/{r[1]}")]
-            if {row[4] for row in own} == {"no"}:
-                headless.check_effort(candidate)
-        return version
+    def efforts_of(self, model: str) -> Sequence[str]:
+        # The columns of pi's list are provider, model, context, max-out, thinking and images.
+        rows = [line.split() for line in self.query("--list-models").split("\n")]
+        thinks = {r[4] for r in rows if len(r) > 4 and model in (r[1], f"{r[0]}/{r[1]}")}
+        return () if thinks == {"no"} else self.efforts
 
     def prepare(self, request: Request) -> CliCall:
-        note = shield(request, (".pi", headless.DIFF_FILE), (*_INSTRUCTIONS, ".agents"))
+        prompt = prompt_with_diff(request, [".pi"], (*_INSTRUCTIONS, ".agents"))
         write_json(request.worktree / ".pi" / "settings.json", _SETTINGS)
         release = tuple(map(int, (self.version() or self.tested_version).split(".")[:2]))
         # The set-up's skills are named one by one, so that the user's own stay out.
@@ -60,33 +51,29 @@ class Pi(HeadlessAgent):
             *("--model", request.candidate.model),
             *option("--thinking", request.candidate.effort),
         ]
-        prompt = request.prompt + note + headless.change(request) + headless.answer_form(request)
         return CliCall(arguments, prompt, {"PI_SKIP_VERSION_CHECK": "1"})
 
-    def read(self, events: Events, request: Request) -> Reply:
+    def read(self, events: Json, request: Request) -> Reply:
         replies = _replies(events)
-        served = last([reply for reply in replies if reply["stopReason"].text != "error"])
-        blocks, usage = last(replies)["content"], Usage()
-        for counts in (reply["usage"] for reply in replies):
-            cost = Usage(cost_usd=counts["cost"]["total"].amount)
-            usage += usage_in(counts, _USAGE_KEYS, adds_cache=True) + cost
+        served = Json([r.value for r in replies if r["stopReason"].text != "error"]).last()
+        counts, blocks = replies.each("usage"), replies.last()["content"]
+        usage = usage_in(counts, _USAGE_KEYS, adds_cache=True)
         return Reply(
-            answer="\n".join(b["text"].text for b in blocks if b["type"].text == "text"),
-            usage=unpriced_as_unknown(usage),
+            answer="\n".join(block["text"].text for block in blocks.of("text")),
+            usage=with_cost(usage, counts.each("cost").each("total")),
             model=served["responseModel"].text or served["model"].text or None,
         )
 
-    def failure(self, events: Events, exit_status: int) -> AgentFailure | None:
+    def failure(self, events: Json, exit_status: int) -> AgentFailure | None:
         # pi exits with 0 even after an API error, so the last stop reason decides.
-        final = last(_replies(events))
+        final = _replies(events).last()
         if (stop := final["stopReason"].text) not in ("error", "aborted", "length"):
             return None if stop == "stop" else BROKEN_OFF
         message = final["errorMessage"].text or f"the model was stopped ({stop})"
         return AgentFailure.classify(message)
 
-    def actions(self, events: Events) -> Iterator[Action]:
-        messages = [event["message"] for event in events.of("message_end")]
-        results = {message["toolCallId"].text: message for message in messages}
+    def actions(self, events: Json) -> Iterator[Action]:
+        results = {m["toolCallId"].text: m for m in events.of("message_end").each("message")}
         for block in (block for reply in _replies(events) for block in reply["content"]):
             if block["type"].text == "text":
                 yield block["text"].text
@@ -96,6 +83,5 @@ class Pi(HeadlessAgent):
                 yield ToolCall(block["name"].text, block["arguments"], output, refused)
 
 
-def _replies(events: Events) -> list[Json]:
-    messages = (event["message"] for event in events.of("message_end"))
-    return [message for message in messages if message["role"].text == "assistant"]
+def _replies(events: Json) -> Json:
+    return events.of("message_end").each("message").of("assistant", key="role")

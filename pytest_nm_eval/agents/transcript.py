@@ -7,14 +7,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import dropwhile
 from pathlib import Path
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.agents.events import Json
+from pytest_nm_eval.agents.events import Action, ToolCall
 from pytest_nm_eval.execution.setup import SUFFIX
 from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.model.review import Step, Transcript
@@ -56,20 +55,6 @@ _SHOWING_NO_FILE = (
     *("skill", "activate_skill", "structuredoutput"),
 )
 _PATH_KEYS = ("file_path", "filePath", "path")
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    tool: str
-    arguments: Json
-    # What the model got back; None if the CLI does not tell.
-    output: str | None
-    # Whether the tool did not run. A command that ran and failed may still have printed files.
-    was_refused: bool = False
-
-
-# What the model said, or a tool that it called.
-Action = str | ToolCall
 
 
 def transcript_of(actions: Iterable[Action], prompt: str, worktree: Path) -> Transcript:

@@ -7,7 +7,7 @@ import pytest
 from agent_rig import fake_program
 from install import CLIS
 
-from pytest_nm_eval.agents.events import Events
+from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.parsers.answer import read_answer
@@ -165,7 +165,10 @@ def test_events_of_another_shape_never_break_the_reader(name, transcripts, rig):
         events = [json.loads(line) for line in path.read_text().splitlines()]
         for _ in range(10):
             output = "\n".join(json.dumps(damaged(event)) for event in events)
-            assert isinstance(CLIS[name].read(Events(output), request).answer, str)
-            failure = CLIS[name].failure(Events(output), 0)
+            assert isinstance(CLIS[name].read(Json.parse_lines(output), request).answer, str)
+            failure = CLIS[name].failure(Json.parse_lines(output), 0)
             assert failure is None or isinstance(failure.reason, str)
-            assert transcript_of(CLIS[name].actions(Events(output)), "", rig.repo).answer == ""
+            assert (
+                transcript_of(CLIS[name].actions(Json.parse_lines(output)), "", rig.repo).answer
+                == ""
+            )

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from support import commit
 
-from pytest_nm_eval.agents.events import Json
-from pytest_nm_eval.agents.transcript import ToolCall, transcript_of
+from pytest_nm_eval.agents.events import Json, ToolCall
+from pytest_nm_eval.agents.transcript import transcript_of
 
 CALC, UTIL, OTHER, ODD = "calc.py", "lib/util.py", "app/util.py", "a café.py"
 CHANGED = {CALC, ODD, "gone.py"}

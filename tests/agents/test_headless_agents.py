@@ -12,7 +12,7 @@ from support import git, write_case
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents import headless
-from pytest_nm_eval.agents.events import Events
+from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.headless import shield
 from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
@@ -200,4 +200,4 @@ def test_chatter_counts_toward_no_limit(rig, monkeypatch):
 def test_events_are_split_at_line_ends_only():
     output = 'a notice\r\n{"type": "text", "text": "a\u2028b"}\r\n{"type": "text", "cut'
 
-    assert [event["text"].text for event in Events(output).of("text")] == ["a\u2028b"]
+    assert [event["text"].text for event in Json.parse_lines(output).of("text")] == ["a\u2028b"]
