@@ -14,18 +14,8 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.model.finding import Finding
 from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.parsers import tool_formats as formats
 from pytest_nm_eval.parsers.json_text import Mender, unambiguous, value_of, without_thinking
-from pytest_nm_eval.parsers.tool_formats import (
-    entries_of,
-    has_answer_keys,
-    is_linter_batch,
-    is_linter_report,
-    is_page,
-    is_placed_entry,
-    is_tool_entry,
-    looks_like_an_answer,
-    may_be_an_entry,
-)
 from pytest_nm_eval.text import ends_too_soon
 
 _JSON_START = re.compile(
@@ -81,11 +71,9 @@ class _Fragment:
         # Whether the fragment is inside a sentence, or follows one like "Otherwise I'd say:".
         self.is_quoted = not (ends_its_line and self.starts_its_line)
         if sentence.endswith(":"):
-            if _HYPOTHETICAL.search(sentence):
-                self.is_quoted = True
-            elif _CALLED_FINAL.search(sentence):
+            if _CALLED_FINAL.search(sentence) and not _HYPOTHETICAL.search(sentence):
                 self.is_quoted = not ends_its_line
-            elif _ABOUT_THE_FORMAT.search(sentence):
+            elif _HYPOTHETICAL.search(sentence) or _ABOUT_THE_FORMAT.search(sentence):
                 self.is_quoted = True
 
 
@@ -95,7 +83,7 @@ def read_answer(text: str, root: str = "") -> tuple[Finding, ...]:
     `root` is the folder that was reviewed, if known.
     """
     findings = []
-    entries = entries_of(find_answer(text), root)
+    entries = formats.entries_of(find_answer(text), root)
     for number, entry in enumerate(entries, 1):
         if entry is None:
             continue
@@ -118,7 +106,7 @@ def given_findings(given: Any, where: object) -> tuple[Finding, ...]:
     Each keeps its place in the list, and one with only a finding's own keys needs no description.
     """
     with prefixed(f"{where}: findings"):
-        entries = entries_of(find_answer(given) if isinstance(given, str) else given)
+        entries = formats.entries_of(find_answer(given) if isinstance(given, str) else given)
     findings = _GivenFindings.read({"findings": entries}, where).findings
     for index, (entry, finding) in enumerate(zip(entries, findings, strict=True)):
         if not finding.description.strip() and entry.keys() - Finding.model_fields.keys():
@@ -175,7 +163,7 @@ def _fragments(text: str) -> Iterator[_Fragment]:
         lead, before = text[position : start.start()], max(0, start.start() - _LEAD_CHARACTERS)
         value, position = ([], start.end()) if start["empty"] else _value_at(start, mender)
         # A value right after a JSON key belongs to a larger object that could not be parsed.
-        is_wanted = looks_like_an_answer(value) or is_tool_entry(value)
+        is_wanted = formats.looks_like_an_answer(value) or formats.is_tool_entry(value)
         if is_wanted and _KEY_BEFORE.search(text, before, start.start()):
             value = _Damage.BROKEN_ANSWER
         yield _Fragment(value, lead, bool(_LINE_END.match(text, position)))
@@ -191,9 +179,9 @@ def _value_at(start: re.Match[str], mender: Mender) -> tuple[Any, int]:
     except NmEvalError:
         raise
     except ValueError as error:
-        mended = mender.value_at(start.start())
-        if mended and (looks_like_an_answer(mended[0]) or is_placed_entry(mended[0])):
-            return mended
+        value, end = mender.value_at(start.start()) or (None, 0)
+        if formats.looks_like_an_answer(value) or formats.is_placed_entry(value):
+            return value, end
         end = max(getattr(error, "pos", len(text)), start.end())
         if _ANSWER_KEY.search(text, start.start(), max(end, mender.read_up_to)):
             # Skip the rest of the broken answer, unless new JSON starts right at the error.
@@ -206,23 +194,19 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
     """The findings of a tool that prints one on each line, or one page or report after another."""
     # With prose between them, lists are a model's drafts and lone findings may be quotations.
     has_words = [bool(fragment.lead.replace("[]", "").strip()) for fragment in fragments]
-    is_bare, is_only_json = not any(has_words[1:]), not any(has_words)
-    if any(looks_like_an_answer(f.value) and not _is_batch(f.value) for f in fragments):
+    is_only_json = not any(has_words)
+    answers = (f.value for f in fragments if formats.looks_like_an_answer(f.value))
+    if not all(map(formats.is_batch, answers)):
         return _joined_answers(fragments) if is_only_json else []
-    sure = [
-        fragment
-        for fragment in fragments
-        if is_tool_entry(fragment.value)
-        or is_linter_batch(fragment.value)
-        or (is_bare and (is_placed_entry(fragment.value) or is_page(fragment.value)))
-    ]
+    is_sure = formats.is_from_a_tool if any(has_words[1:]) else _is_entry_or_batch
+    sure = [fragment for fragment in fragments if is_sure(fragment.value)]
     # A finding that shares its line with other text may be an entry of a list that was cut off.
     if not sure or (not is_only_json and any(fragment.is_quoted for fragment in sure)):
         return []
     # Once some findings are certain, any object with a finding's keys counts, even without a file.
     beside = (fragment.value for fragment in fragments if is_only_json or not fragment.is_quoted)
-    values = [v for v in beside if may_be_an_entry(v) or _is_batch(v) or is_placed_entry(v)]
-    if len(values) == 1 and _is_batch(values[0]) and fragments[-1].value != []:
+    values = [v for v in beside if formats.may_be_an_entry(v) or _is_entry_or_batch(v)]
+    if len(values) == 1 and formats.is_batch(values[0]) and fragments[-1].value != []:
         return []
     if _damage(fragments) or not fragments[-1].ends_its_line:
         raise NmEvalError(_MALFORMED)
@@ -236,14 +220,14 @@ def _joined_answers(fragments: list[_Fragment]) -> list[Any]:
     """
     values = [fragment.value for fragment in fragments]
     are_lists = len(values) > 1 and all(isinstance(value, list) for value in values)
-    if not (are_lists or any(map(is_linter_report, values))):
+    if not (are_lists or any(map(formats.is_linter_report, values))):
         return []
     if _damage(fragments):
         raise NmEvalError(_MALFORMED)
     findings = []
     # A model may print its one answer twice.
     for value, _ in groupby(values):
-        findings += [value] if is_linter_report([value]) else entries_of(value)
+        findings += [value] if formats.is_linter_report([value]) else formats.entries_of(value)
     return findings
 
 
@@ -251,12 +235,12 @@ def _damage(fragments: list[_Fragment]) -> set[_Damage]:
     return {fragment.value for fragment in fragments if isinstance(fragment.value, _Damage)}
 
 
-def _is_batch(value: Any) -> bool:
-    return is_linter_batch(value) or is_page(value)
+def _is_entry_or_batch(value: Any) -> bool:
+    return formats.is_placed_entry(value) or formats.is_batch(value)
 
 
 def _last_answer(fragments: list[_Fragment]) -> Any:
-    answers = [f for f in fragments if looks_like_an_answer(f.value) or f.value == []]
+    answers = [f for f in fragments if formats.looks_like_an_answer(f.value) or f.value == []]
     if not answers:
         broken = _Damage.BROKEN_ANSWER in _damage(fragments)
         raise NmEvalError(_MALFORMED if broken else "the answer holds no JSON findings")
@@ -265,7 +249,7 @@ def _last_answer(fragments: list[_Fragment]) -> Any:
     if began_another or _Damage.BROKEN_ANSWER in _damage(fragments[last:]):
         raise NmEvalError(_MALFORMED)
     # A reviewer may quote the empty form, or a list from the code, beside its real answer.
-    keyed = [fragment for fragment in answers if has_answer_keys(fragment.value)]
+    keyed = [fragment for fragment in answers if formats.has_answer_keys(fragment.value)]
     meant = [fragment for fragment in keyed if _has_findings(fragment) or not fragment.is_quoted]
     meant = [fragment for fragment in meant if not fragment.is_an_example] or meant
     are_lists = all(isinstance(fragment.value, list) for fragment in answers)
@@ -280,6 +264,6 @@ def _last_answer(fragments: list[_Fragment]) -> Any:
 
 def _has_findings(fragment: _Fragment) -> bool:
     try:
-        return bool(entries_of(fragment.value))
+        return bool(formats.entries_of(fragment.value))
     except NmEvalError:
         return True  # if this fragment is chosen, parsing it reports the error

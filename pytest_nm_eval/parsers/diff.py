@@ -18,6 +18,7 @@ Kind = Literal["added", "removed", "kept", "about"]
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))?")
 # Editors strip the space from an empty context line.
 _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "kept", "": "kept", "\r": "kept"}
+_BEFORE_BINARY_DATA = ("Binary files ", "GIT binary patch")
 _LONGEST_KEY_LINES = 100
 _SIGNS = {"added": "+", "removed": "-", "kept": " "}
 
@@ -91,13 +92,8 @@ class FileDiff:
         """The new path, or the old one of a deleted file."""
         return self.new_path or self.old_path
 
-    @property
-    def is_renamed(self) -> bool:
-        return any(row.startswith("rename to ") for row in self.headers)
-
-    @property
-    def is_binary(self) -> bool:
-        return any(row.startswith(("Binary files ", "GIT binary patch")) for row in self.headers)
+    def has_header(self, *starts: str) -> bool:
+        return any(row.startswith(starts) for row in self.headers)
 
     def lines(self) -> Iterator[DiffLine]:
         """Its rows, for people to read."""
@@ -135,7 +131,7 @@ def read_diff(diff: str, *, strict: bool = False, errors: str = "replace") -> li
             _read_names(files[-1], rows[index : index + 2], errors)
             index += 1
             in_git_header = False
-        elif in_git_header and row and not files[-1].is_binary:  # skip a binary patch's data
+        elif in_git_header and row and not files[-1].has_header(*_BEFORE_BINARY_DATA):
             _read_header(files[-1], row, errors)
         index += 1
     return files
@@ -152,7 +148,7 @@ def diff_files(diff: str) -> dict[str, list[DiffLine]]:
 
 def renames(diff: str) -> dict[str, str]:
     """The new path of each file that a diff renames, by its old one."""
-    return {file.old_path: file.new_path for file in read_diff(diff) if file.is_renamed}
+    return {f.old_path: f.new_path for f in read_diff(diff) if f.has_header("rename to ")}
 
 
 def end_of_hunk(hunk: str) -> int | None:
@@ -254,7 +250,7 @@ def _read_header(file: FileDiff, row: str, errors: str) -> None:
 
 def _read_names(file: FileDiff, rows: list[str], errors: str) -> None:
     """Take the paths from the `---` and `+++` rows, unless a rename or copy has given them."""
-    if any(row.startswith(("rename to ", "copy to ")) for row in file.headers):
+    if file.has_header("rename to ", "copy to "):
         return
     names = (unquoted(row[4:].removesuffix("\r").split("\t")[0], errors) for row in rows)
     file.old_path, file.new_path = (

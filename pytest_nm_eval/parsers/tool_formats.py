@@ -56,17 +56,18 @@ def entries_of(answer: Any, root: str = "") -> list[Any]:
 def is_linter_report(answer: Any) -> bool:
     """Whether the answer is in a shape of linters, which exit with 1 when they find something."""
     values = answer if isinstance(answer, list) else [answer]
-    return any(_is_report(value) or is_diagnostic(value) for value in values)
+    return any(_is_report(value) or _is_diagnostic(value) for value in values)
 
 
-def is_linter_batch(value: Any) -> bool:
-    """Whether this is a report or a list that only a linter would print, maybe one of several."""
-    return _is_report(value) or part(value, 0, "location") is not None
+def is_batch(value: Any) -> bool:
+    """Whether this is a report, or a list with another tool's keys: maybe one of several."""
+    is_page = is_placed_entry(first := part(value, 0)) and value_of(first, "description") is None
+    return is_page or _is_report(value) or part(first, "location") is not None
 
 
-def is_page(value: Any) -> bool:
-    """Whether this is a list of findings with another tool's keys, maybe one of several."""
-    return is_placed_entry(first := part(value, 0)) and value_of(first, "description") is None
+def is_from_a_tool(value: Any) -> bool:
+    """Whether this is a finding, a report or a list that only a tool would print."""
+    return is_tool_entry(value) or _is_report(value) or part(value, 0, "location") is not None
 
 
 def may_be_an_entry(value: Any) -> bool:
@@ -76,7 +77,7 @@ def may_be_an_entry(value: Any) -> bool:
 
 def is_tool_entry(value: Any) -> bool:
     """Whether this is a finding of a tool that prints them one, or one page, at a time."""
-    return is_diagnostic(value) or _is_comment(value)
+    return _is_diagnostic(value) or _is_comment(value)
 
 
 def is_placed_entry(value: Any) -> bool:
@@ -87,7 +88,7 @@ def is_placed_entry(value: Any) -> bool:
 
 
 def _is_report(value: Any) -> bool:
-    return is_sarif(value) or is_rdjson(value)
+    return is_sarif(value) or _is_rdjson(value)
 
 
 def _has_all(value: Any, *keys: str) -> bool:
@@ -103,9 +104,9 @@ def _listed(answer: Any) -> list[Any]:
         return answer
     # `items` is the older name in no-mistakes, which also writes null for an empty list.
     keys = ["findings", "items"]
-    if is_rdjson(answer):
+    if _is_rdjson(answer):
         keys = ["diagnostics"]
-    elif is_review(answer):
+    elif _is_review(answer):
         return list(answer["comments"])
     elif not (isinstance(answer, dict) and set(keys) & set(map(str.lower, answer))):
         if is_placed_entry(answer):
@@ -115,7 +116,7 @@ def _listed(answer: Any) -> list[Any]:
         if not isinstance(entries, list | None):
             raise NmEvalError(f'the answer\'s "{keys[0]}" is not a list')
         if entries:
-            return _with_severities(entries, answer) if is_rdjson(answer) else entries
+            return _with_severities(entries, answer) if _is_rdjson(answer) else entries
     if any(value_of(answer, key) for key in ("error", "errors", "is_error")):
         raise NmEvalError("the answer reports an error instead of findings")
     return []
@@ -125,7 +126,7 @@ def _entry(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return entry
     if not value_of(entry, "description"):
-        if is_diagnostic(entry):
+        if _is_diagnostic(entry):
             return _reviewdog_finding(entry)
         if _is_codex_finding(entry):
             return _codex_finding(entry)
@@ -172,7 +173,7 @@ def _codex_finding(entry: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def is_rdjson(value: Any) -> bool:
+def _is_rdjson(value: Any) -> bool:
     """Whether a JSON value is rdjson. Protocol buffers leave an empty list out."""
     if not isinstance(value, dict) or "findings" in value:
         return False
@@ -180,7 +181,7 @@ def is_rdjson(value: Any) -> bool:
     return "diagnostics" in value or bool(only_a_source)
 
 
-def is_diagnostic(value: Any) -> bool:
+def _is_diagnostic(value: Any) -> bool:
     """Whether a JSON value is one diagnostic, as a line of rdjsonl is."""
     if not isinstance(part(value, "message"), str):
         return False
@@ -233,7 +234,7 @@ def _is_comment(value: Any) -> bool:
     return isinstance(part(value, "path"), str) and isinstance(part(value, "body"), str)
 
 
-def is_review(value: Any) -> bool:
+def _is_review(value: Any) -> bool:
     """Whether a JSON value is a review with its comments, as a bot would post it."""
     comments = part(value, "comments")
     if not isinstance(comments, list) or "findings" in value:
@@ -267,7 +268,7 @@ def has_answer_keys(value: Any) -> bool:
     """Whether it has keys that only an answer would have."""
     if isinstance(value, list):
         return is_placed_entry(part(value, 0))
-    if is_rdjson(value):
-        return is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
+    if _is_rdjson(value):
+        return _is_diagnostic(part(value, "diagnostics", 0)) or "source" in value
     has_findings = isinstance(value, dict) and "findings" in map(str.lower, value)
-    return has_findings or is_sarif(value) or is_review(value)
+    return has_findings or is_sarif(value) or _is_review(value)

@@ -34,7 +34,7 @@ def numbered(lines):
 def test_odd_paths_are_read_for_new_files_of_every_kind(diff_of, content, options):
     files = read_diff(diff_of({}, dict.fromkeys(NAMES, content), *options))
     assert [(f.old_path, f.new_path) for f in files] == [("", name) for name in sorted(NAMES)]
-    assert {f.is_binary for f in files} == {b"\0" in content}
+    assert {f.has_header("Binary files ") for f in files} == {b"\0" in content}
 
 
 def test_renames_and_deletions_keep_their_old_paths(diff_of):
