@@ -38,8 +38,12 @@ _SCRIPT_NAME = re.compile(
     rf"""(?<![\w./-])[\w./-]+(?:{"|".join(map(re.escape, _CODE))})\b|(?<=["'])\.\.?/[\w./-]+"""
 )
 # Python is read by patterns, since a script's syntax may be newer than our own parser's.
-_PYTHON_STRING = re.compile(r"""#[^\n]*|("{3}|'{3}|"|')((?:\\.|(?!\1)[^\\])*+)\1""", re.DOTALL)
-_IMPORT = re.compile(r"(?:\bfrom +(\.*)([\w.]*) +)?\bimport\b *\(?((?<=\()[^)]*|[^\n;]*)")
+_STRING_OR_COMMENT = re.compile(
+    r"""#[^\n]*|("{3}|'{3})(?:\\.|(?!\1)[^\\])*+\1|("|')(?:\\.|(?!\2)[^\\\n])*+\2""", re.DOTALL
+)
+# The text of a string without an f-string's fields, as `/lib` in f"{here}/lib".
+_LITERAL_TEXT = re.compile(r"""(?<=["'}])[^"'{}\n]+(?=["'{])""")
+_IMPORT = re.compile(r"(?:\bfrom[ \t]+(\.*)([\w.]*)[ \t]*)?\bimport\b *\(?((?<=\()[^)]*|[^\n;]*)")
 _IMPORT_BY_NAME = re.compile(r"""(?:import_module|__import__|run_module)\(\s*["'](\.*)([\w.]+)""")
 _IMPORT_BY_PATH = re.compile(r"spec_from_file_location|SourceFileLoader|run_path")
 # Tools create these as a side effect, so they do not count as a change to an input.
@@ -273,7 +277,8 @@ def _module_files(modules: Iterable[str], roots: Iterable[Path]) -> list[Path]:
 def _imported_names(source: str) -> Iterator[tuple[str, str]]:
     """Each name that may be a module, with the dots that make an import of it relative."""
     yield from _IMPORT_BY_NAME.findall(source)
-    for dots, package, names in _IMPORT.findall(_PYTHON_STRING.sub("", source).replace("\\\n", "")):
+    code = _STRING_OR_COMMENT.sub("", source).replace("\\\n", "")
+    for dots, package, names in _IMPORT.findall(code):
         for name in re.findall(r"(?:^|,)\s*([\w.*]+)", names):
             yield dots, f"{package}.{name}".lstrip(".")
 
@@ -284,7 +289,8 @@ def _folders_added(source: str, folder: Path) -> set[Path]:
     These are `folder`, the two above it, and any reached from those by its string literals.
     """
     found = {folder, *folder.parents[:2]} if re.search(r"sys\.path|addsitedir", source) else set()
-    for text in (text for _, text in _PYTHON_STRING.findall(source) if text.strip("/")):
+    strings = "\n".join(each[0] for each in _STRING_OR_COMMENT.finditer(source) if each.lastindex)
+    for text in (text for text in _LITERAL_TEXT.findall(strings) if text.strip("/")):
         names = (os.path.expanduser(text), text.lstrip("/"))  # noqa: PTH111
         paths = (known / name for known in found for name in names)
         found |= {path.resolve() for path in filter(os.path.isdir, paths)}
