@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,12 @@ from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
 from pytest_nm_eval.report.document import Paragraph
 from pytest_nm_eval.session.corpus import check_corpus, pin_sets
-from pytest_nm_eval.sources.adding import (
-    TYPED_FORM,
-    add_change,
-    copy_examples,
-    read_gold_file,
-    read_typed_gold,
-)
+from pytest_nm_eval.sources import adding
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.pruning import plan_prune, prune
 from pytest_nm_eval.text import counted
+
+_label = partial(click.option, multiple=True, metavar=adding.TYPED_FORM)
 
 
 @click.command("init")
@@ -63,7 +60,7 @@ def init_command(
             writer.set_kind(linked=linked)
         cases, kind = len(corpus.case_folders()), "linked corpus" if is_linked(corpus) else "corpus"
     if examples:
-        copied, kept = copy_examples(corpus)
+        copied, kept = adding.copy_examples(corpus)
         rest = f"; left {kept} already there unchanged" if kept else ""
         output.say(f"Copied {counted(copied, 'example case')} to {where}{rest}.")
         output.say("A model wrote and labelled them: use them to try the tool, not to rank models.")
@@ -85,47 +82,26 @@ def init_command(
 @click.command("add")
 @click.argument("revisions", metavar="[COMMIT | BASE..HEAD]", default="HEAD")
 @options.repo
-@click.option("--id", "case_id", help="The case's id. Default: made of the subject and the commit.")
+@click.option("--id", help="The case's id. Default: made of the subject and the commit.")
 @click.option("--intent", help="What the change is meant to do. Default: its commit messages.")
-@click.option(
-    "--gold",
-    "true_issues",
-    multiple=True,
-    metavar=TYPED_FORM,
-    help="A true issue, in this form or as a JSON label. Repeatable.",
-)
-@click.option(
-    "--false-positive",
-    "false_positives",
-    multiple=True,
-    metavar=TYPED_FORM,
-    help="A complaint that would be wrong. Repeatable.",
-)
+@_label("--gold", help="A true issue, in this form or as a JSON label. Repeatable.")
+@_label("--false-positive", help="A complaint that would be wrong. Repeatable.")
 @click.option("--gold-file", type=options.FILE, help="Labels, as in labels.json or as a JSON list.")
 @options.own_corpus
 @output.formats
-def add_command(
-    revisions: str,
-    repo: Path,
-    case_id: str | None,
-    intent: str | None,
-    true_issues: tuple[str, ...],
-    false_positives: tuple[str, ...],
-    gold_file: Path | None,
-    corpus: Corpus,
-) -> None:
+def add_command(revisions: str, repo: Path, corpus: Corpus, **given: Any) -> None:
     """Freeze a commit (HEAD by default) or a range as a case.
 
     A range is taken from the merge base, as a pull request shows it. Lines in gold are those
     after the change. Adding the same change again only adds the gold that is new.
     """
-    gold = read_gold_file(gold_file) if gold_file else []
-    for text in true_issues:
-        gold += read_typed_gold(text, "true-positive", "--gold")
-    for text in false_positives:
-        gold += read_typed_gold(text, "false-positive", "--false-positive")
-    git = Git.discover(repo)
-    result = add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
+    gold = adding.read_gold_file(given["gold_file"]) if given["gold_file"] else []
+    for text in given["gold"]:
+        gold += adding.read_typed_gold(text, "true-positive", "--gold")
+    for text in given["false_positive"]:
+        gold += adding.read_typed_gold(text, "false-positive", "--false-positive")
+    git, case_id, intent = Git.discover(repo), given["id"], given["intent"]
+    result = adding.add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
     output.warn_of_pools(corpus)
     output.show(result, added_blocks(result), wrap_logs=False)
     command = output.free_run(corpus)
@@ -214,25 +190,16 @@ def prune_command(
     "of the labeled cases, up to 32.",
 )
 @click.option("--refresh", is_flag=True, help="Forget the pins, and choose the holdout anew.")
-@click.option(
-    "--grader",
-    "grader_name",
-    metavar="N",
-    help="Score with this grader. Default: that of the last stored review, else the newest.",
-)
-@options.corpus
-@options.store
+@click.option("--grader", metavar="N", help="Default: that of the last review, else the newest.")
+@options.twins("corpus", "store")
 @output.formats
-def sets_command(
-    size: int | None, refresh: bool, grader_name: str | None, corpus: Corpus, store: Path
-) -> None:
+def sets_command(size: int | None, refresh: bool, grader: str | None, **given: Any) -> None:
     """Show the sets all, labeled, diversified and tune, and pin the holdout.
 
     diversified is a stratified holdout whose cases stay in it as the corpus grows, and
     tune is the rest of the labeled cases. In a no-mistakes home nothing is saved. No path, URL,
     diff or finding is printed.
     """
-    graders = options.open_workspace(store=store).registry.grader
-    result = pin_sets(corpus, store, graders, grader_name=grader_name, size=size, refresh=refresh)
+    result = pin_sets(options.open_workspace(**given), grader, size, refresh=refresh)
     output.show(result, set_blocks(result))
     output.warn(*result.warnings)

@@ -1,20 +1,86 @@
 """`nm-eval doctor`: which agents can run here, what can confine them, and how a judge does."""
 
+import tomllib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
+from pytest_nm_eval.agents import BUILT_IN
+from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.cli import options, output
+from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
+from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.execution.agent import Agent
+from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
+from pytest_nm_eval.grading.grader import Context
+from pytest_nm_eval.grading.judge import judge_question
+from pytest_nm_eval.model.candidate import Candidate
+from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, Table
-from pytest_nm_eval.session.doctor import (
-    AgentCheck,
-    JudgeCheck,
-    MachineCheck,
-    check_judge,
-    check_machine,
-)
+from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import one_line
+
+# The model to check these agents with. Every other agent is checked with the model `default`.
+_MODELS = {"recorded": "original", "control": "echo"}
+
+
+class GitCheck(Record):
+    version: str | None = None
+    needed: str = "{}.{}".format(*OLDEST_GIT)
+    problem: str | None = None
+
+
+class AgentCheck(Record):
+    agent: str
+    found: bool
+    path: str | None
+    version: str | None
+    tested_version: str | None
+    # Whether the version found is the tested one; None if either is unknown.
+    tested: bool | None
+    problem: str | None
+
+    @property
+    def status(self) -> str:
+        if self.problem:
+            return "not found" if self.tested_version and not self.found else "not set up"
+        if self.tested is None:
+            return "found, but it tells no version" if self.tested_version else "ready"
+        return "found, tested" if self.tested else "found, this version is untested"
+
+
+class SandboxCheck(Record):
+    mechanism: str
+    works: bool
+    problem: str | None
+
+
+class MachineCheck(CommandResult):
+    git: GitCheck
+    agents: list[AgentCheck]
+    # The mechanism that a run would use, or "none".
+    sandbox: str
+    sandboxes: list[SandboxCheck]
+
+
+class KnownPair(Record):
+    # What makes the pair hard, such as "terse" or "praise".
+    style: str
+    label: str
+    finding: str
+    same: bool
+
+
+class JudgeCheck(CommandResult):
+    judge: str
+    pairs: int
+    right: int
+    wrong: list[KnownPair]
 
 
 @click.command()
@@ -37,18 +103,54 @@ def doctor_command(judge: str | None, **given: Any) -> None:
     says how many it got right.
     """
     if judge is None:
-        machine = check_machine()
+        machine = _check_machine()
         output.show(machine, _machine_blocks(machine))
     else:
-        check = check_judge(options.open_workspace(judge=judge or None, **given))
+        check = _check_judge(options.open_workspace(judge=judge or None, **given))
         output.show(check, _judge_blocks(check))
 
 
+def _check_machine() -> MachineCheck:
+    try:
+        git = GitCheck(version=git_version())
+    except NmEvalError as error:
+        git = GitCheck(problem=str(error))
+    problems = {name: problem_with(name) for name in MECHANISMS}
+    tried = [SandboxCheck(mechanism=n, works=not why, problem=why) for n, why in problems.items()]
+    used = next((each.mechanism for each in tried if each.works), "none")
+    agents = list(map(_check_agent, BUILT_IN))
+    return MachineCheck(git=git, agents=agents, sandbox=used, sandboxes=tried)
+
+
+def _check_agent(agent: Agent) -> AgentCheck:
+    path = version = tested_version = problem = None
+    if isinstance(agent, HeadlessAgent):
+        path, tested_version = agent.locate(), agent.tested_version
+        version = agent.version() if path else None
+        problem = None if path else f"install it with: npm install -g {agent.package}"
+    if problem is None:
+        try:
+            model = _MODELS.get(agent.name, "default")
+            version = agent.check(Candidate(agent=agent.name, model=model))
+        except NmEvalError as error:
+            problem = str(error)
+    return AgentCheck(
+        agent=agent.name,
+        found=bool(path) or not problem,
+        path=path,
+        version=version,
+        tested_version=tested_version,
+        tested=version == tested_version if version and tested_version else None,
+        problem=problem,
+    )
+
+
 def _machine_blocks(machine: MachineCheck) -> Iterator[Block]:
-    git = machine.git
+    git, agents = machine.git, machine.agents
     yield Paragraph(git.problem or f"git {git.version} works ({git.needed} or newer is needed).")
-    yield Table(("agent", "version", "tested", "status"), list(map(_row, machine.agents)), 4)
-    yield Bullets([f"{each.agent}: {each.problem}" for each in machine.agents if each.problem])
+    versions = [(a.agent, a.version or "-", a.tested_version or "-", a.status) for a in agents]
+    yield Table(("agent", "version", "tested", "status"), versions, 4)
+    yield Bullets([f"{each.agent}: {each.problem}" for each in agents if each.problem])
     rows = []
     for each in machine.sandboxes:
         works = "works, and is used" if each.mechanism == machine.sandbox else "works"
@@ -61,6 +163,29 @@ def _machine_blocks(machine: MachineCheck) -> Iterator[Block]:
         )
 
 
+def _check_judge(space: Workspace) -> JudgeCheck:
+    """Ask the judge, in one call, about pairs whose answer is known. Raises if it gives none."""
+    if not (choice := space.registry.choose_graders()).judges:
+        raise NmEvalError("there is no judge to check; name one with --judge CANDIDATE")
+    text = Path(__file__).with_name("judge_check.toml").read_text("utf-8")
+    gold, findings, known = list[Gold](), list[Finding](), {}
+    for row in tomllib.loads(text)["labels"]:
+        for each in row.pop("findings"):
+            pair = KnownPair(label=row["description"], finding=each["description"], **each)
+            known[len(gold), len(findings)] = pair
+            findings.append(Finding.model_validate(row | each))
+        gold.append(Gold.model_validate(row))
+    asker = space.asker(judge := choice.judges[0])
+    asker.cache = None  # a cached answer would not show whether the judge works now
+    try:
+        same = asker.ask(judge_question(list(known), gold, findings, Context())).value
+    except NmEvalError as error:
+        raise NmEvalError(f"the judge {judge.name} failed: {error}") from error
+    wrong = [each for pair, each in known.items() if each.same != (pair in same)]
+    right, notes = len(known) - len(wrong), (*choice.notes, *space.registry.warnings)
+    return JudgeCheck(judge=judge.name, pairs=len(known), right=right, wrong=wrong, notes=notes)
+
+
 def _judge_blocks(check: JudgeCheck) -> Iterator[Block]:
     score = f"The judge {check.judge} got {check.right} of {check.pairs} pairs right."
     yield Paragraph(score, "warning" if check.wrong else "good")
@@ -68,15 +193,3 @@ def _judge_blocks(check: JudgeCheck) -> Iterator[Block]:
         if wrong := [pair for pair in check.wrong if pair.same == same]:
             yield Paragraph(title)
             yield Bullets([f'{pair.style}: "{one_line(pair.finding, 120)}"' for pair in wrong])
-
-
-def _row(check: AgentCheck) -> tuple[str, str, str, str]:
-    if check.problem:
-        status = "not found" if check.tested_version and not check.found else "not set up"
-    elif check.tested_version is None:
-        status = "ready"
-    elif check.version is None:
-        status = "found, but it tells no version"
-    else:
-        status = "found, tested" if check.tested else "found, this version is untested"
-    return check.agent, check.version or "-", check.tested_version or "-", status

@@ -3,7 +3,7 @@
 import gc
 import importlib
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -17,73 +17,67 @@ INTERRUPTED = 130
 # At Python's usual rate, the garbage collector takes a third of the time to load results.
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
-
-class _Command(NamedTuple):
-    module: str
-    summary: str
-
-
-# The command NAME is the attribute `NAME_command` of its module.
+# Each command's module and summary. The command NAME is the module's attribute `NAME_command`.
 _SECTIONS = {
     "Set up": {
-        "init": _Command("corpus", "Make a corpus, empty or with the example cases."),
-        "doctor": _Command("doctor", "Check the agents, the sandbox and the judge."),
+        "init": ("corpus", "Make a corpus, empty or with the example cases."),
+        "doctor": ("doctor", "Check the agents, the sandbox and the judge."),
     },
     "Collect cases": {
-        "add": _Command("corpus", "Save a commit or a range as a case."),
-        "mine": _Command("mine", "Propose cases from the bugs that a history fixed."),
-        "plant": _Command("gold", "Make cases by putting bugs into real commits."),
-        "import": _Command("importing", "Import from GitHub, GitLab, no-mistakes or AACR-Bench."),
-        "capture": _Command("importing", "Save the review rounds of no-mistakes runs as cases."),
+        "add": ("corpus", "Save a commit or a range as a case."),
+        "mine": ("mine", "Propose cases from the bugs that a history fixed."),
+        "plant": ("gold", "Make cases by putting bugs into real commits."),
+        "import": ("importing", "Import from GitHub, GitLab, no-mistakes or AACR-Bench."),
+        "capture": ("importing", "Save the review rounds of no-mistakes runs as cases."),
     },
     "Label cases": {
-        "verify": _Command("gold", "Have a model check the unmatched findings against the code."),
-        "adjudicate": _Command("adjudicate", "Decide which findings and proposals are real bugs."),
-        "miss": _Command("importing", "Record a bug that a no-mistakes review let through."),
-        "relabel": _Command("importing", "Update the labels of captured cases."),
+        "verify": ("gold", "Have a model check the unmatched findings against the code."),
+        "adjudicate": ("adjudicate", "Decide which findings and proposals are real bugs."),
+        "miss": ("importing", "Record a bug that a no-mistakes review let through."),
+        "relabel": ("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
-        "plan": _Command("plan", "Say what a run would cost, and what drop it could detect."),
-        "run": _Command("run", "Review the cases with each candidate, through pytest."),
-        "regrade": _Command("results", "Grade the stored reviews again, calling no reviewer."),
-        "score": _Command("results", "Grade findings that were made elsewhere."),
+        "plan": ("plan", "Say what a run would cost, and what drop it could detect."),
+        "run": ("run", "Review the cases with each candidate, through pytest."),
+        "regrade": ("results", "Grade the stored reviews again, calling no reviewer."),
+        "score": ("results", "Grade findings that were made elsewhere."),
     },
     "Read the results": {
-        "report": _Command("results", "Print the figures of each candidate."),
-        "show": _Command("results", "Show a case's reviews, and why they missed a bug."),
-        "trials": _Command("results", "List past runs, with a row for each candidate."),
+        "report": ("results", "Print the figures of each candidate."),
+        "show": ("results", "Show a case's reviews, and why they missed a bug."),
+        "trials": ("results", "List past runs, with a row for each candidate."),
     },
     "Make a decision": {
-        "compare": _Command("results", "Say whether to switch from one candidate to another."),
-        "effects": _Command("results", "Show how model, effort and prompt affect recall."),
-        "gate": _Command("results", "Fail if stored results are worse than a baseline."),
+        "compare": ("results", "Say whether to switch from one candidate to another."),
+        "effects": ("results", "Show how model, effort and prompt affect recall."),
+        "gate": ("results", "Fail if stored results are worse than a baseline."),
     },
     "Maintain the corpus": {
-        "check": _Command("corpus", "Find damaged cases and labels."),
-        "sets": _Command("corpus", "Show which cases are for tuning and which are held out."),
-        "convert": _Command("corpus", "Switch between linking to commits and copying them."),
-        "prune": _Command("corpus", "Remove the oldest cases that nothing depends on."),
+        "check": ("corpus", "Find damaged cases and labels."),
+        "sets": ("corpus", "Show which cases are for tuning and which are held out."),
+        "convert": ("corpus", "Switch between linking to commits and copying them."),
+        "prune": ("corpus", "Remove the oldest cases that nothing depends on."),
     },
 }
-_COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
+_MODULES = {name: own[name][0] for own in _SECTIONS.values() for name in own}
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f"pytest_nm_eval.cli.{_COMMANDS[cmd_name].module}")
+        module = importlib.import_module(f"pytest_nm_eval.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _COMMANDS))
+        width = max(map(len, _MODULES))
         for title, section in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(n.ljust(width), e.summary) for n, e in section.items()])
+                formatter.write_dl([(n.ljust(width), text) for n, (_, text) in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         usual = gc.get_threshold()

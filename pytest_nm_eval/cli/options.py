@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from pytest_nm_eval.session.option_fields import FLAGS
 
 if TYPE_CHECKING:
     from pytest_nm_eval.corpus.layout import Corpus
-    from pytest_nm_eval.session.options import Configuration
+    from pytest_nm_eval.session.options import ProjectConfig
     from pytest_nm_eval.session.workspace import Workspace
     from pytest_nm_eval.sources.no_mistakes.home import Home
 
@@ -24,19 +25,14 @@ FILE_OR_STDIN = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 _REPOSITORY = click.Path(exists=True, file_okay=False, path_type=Path)
 # click's path types by metavar. They return str, since Path("") would mean the current folder.
 _PATH_TYPES = {"DIR": click.Path(file_okay=False), "FILE": click.Path(dir_okay=False)}
-_FOR_STORED_RESULTS = {"corpus": {"help": "Take the labels from here. Default: each run's corpus."}}
 
 
-def configuration() -> "Configuration":
+def configuration() -> "ProjectConfig":
     """The project around the working directory, read once for a command."""
     # Imported late, so that `run` and `--help` load neither pytest nor pydantic.
-    from pytest_nm_eval.session.options import Configuration
+    from pytest_nm_eval.session.options import ProjectConfig
 
-    meta = click.get_current_context().meta
-    if __name__ not in meta:
-        meta[__name__] = Configuration(Path())
-    found: Configuration = meta[__name__]
-    return found
+    return click.get_current_context().find_root().ensure_object(ProjectConfig)
 
 
 def twin(name: str, **changes: Any) -> Decorator:
@@ -72,23 +68,7 @@ def open_workspace(**given: Any) -> "Workspace":
     from pytest_nm_eval.session.workspace import Workspace
 
     space = Workspace(configuration(), progress("Grading"), **given)
-    return click.get_current_context().with_resource(space)
-
-
-def workspace(*names: str, **fixed: Any) -> Decorator:
-    """Give a command these twins of pytest's options, and any `--ledger`, as `space`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_space(**options: Any) -> Any:
-            given = {name: options.pop(name, ()) for name in (*names, "ledgers")}
-            return command(space=open_workspace(**given, **fixed), **options)
-
-        for name in reversed(names):
-            twin(name, **_FOR_STORED_RESULTS.get(name, {}))(with_space)
-        return with_space
-
-    return decorate
+    return click.get_current_context().with_resource(closing(space))
 
 
 def repos(command: Command) -> Command:

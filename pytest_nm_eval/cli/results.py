@@ -3,35 +3,40 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pytest_nm_eval.cli import options, output
+from pytest_nm_eval.cli.options import open_workspace
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
 from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
-from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.text import printable
 
-_html = click.option(
-    "--html", type=options.FILE, help="Also write it as one page that works offline."
-)
+_html = click.option("--html", type=options.FILE, help="Also write it as a page for offline use.")
+
+
+def _reads_results(*names: str) -> options.Decorator:
+    """The options of a command that reads the store and prints a result, with these added."""
+    corpus = options.twin("corpus", help="Take the labels from here. Default: each run's corpus.")
+    others = options.twins(*names, *(name for name in SOURCE if name != "corpus"))
+    return lambda command: others(corpus(output.formats(command)))
 
 
 @click.command("report")
 @click.option("--candidate", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
-@options.workspace(*SOURCE, "cases", "prices")
+@_reads_results("cases", "prices")
 @options.ledger
 @_html
-@output.formats
-def report_command(space: Workspace, html: Path | None, candidate: tuple[str, ...]) -> None:
+def report_command(html: Path | None, candidate: tuple[str, ...], **given: Any) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
     Each selection of cases and repeats gets a table of recall, precision, false alarms and
     cost, followed by the details. A figure without evidence is a dash, with the reason.
     """
-    output.show(*results.report(space, html, candidate))
+    output.show(*results.report(open_workspace(**given), html, candidate))
     _name_page(html)
 
 
@@ -41,11 +46,10 @@ def _name_page(html: Path | None) -> None:
 
 
 @click.command("trials")
-@options.workspace(*SOURCE, "prices")
+@_reads_results("prices")
 @options.ledger
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every column.")
-@output.formats
-def trials_command(space: Workspace, as_csv: bool) -> None:
+def trials_command(as_csv: bool, **given: Any) -> None:
     """List a row for each run, candidate and grader, the oldest run first.
 
     n counts the reviews, tokens are per review, and cost is the whole trial's. A dash means
@@ -53,7 +57,7 @@ def trials_command(space: Workspace, as_csv: bool) -> None:
     """
     if as_csv and output.form() != "terminal":
         raise click.UsageError("give only one of --csv, --json and --markdown")
-    trials, blocks = results.trials(space)
+    trials, blocks = results.trials(open_workspace(**given))
     if not as_csv:
         output.show(trials, blocks)
         return
@@ -65,11 +69,10 @@ def trials_command(space: Workspace, as_csv: bool) -> None:
 @click.command("compare")
 @click.argument("a")
 @click.argument("b")
-@options.workspace(*SOURCE, "cases", "prices", "max_noise")
+@_reads_results("cases", "prices", "max_noise")
 @options.ledger
 @_html
-@output.formats
-def compare_command(a: str, b: str, space: Workspace, html: Path | None) -> None:
+def compare_command(a: str, b: str, html: Path | None, **given: Any) -> None:
     """Say whether to switch from candidate A to candidate B.
 
     The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
@@ -80,33 +83,31 @@ def compare_command(a: str, b: str, space: Workspace, html: Path | None) -> None
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
     older with the newer.
     """
-    output.show(*results.compare(space, a, b, html))
+    output.show(*results.compare(open_workspace(**given), a, b, html))
     _name_page(html)
 
 
 @click.command("effects")
-@options.workspace(*SOURCE, "cases")
+@_reads_results("cases")
 @options.ledger
-@output.formats
-def effects_command(space: Workspace) -> None:
+def effects_command(**given: Any) -> None:
     """Show the effect on recall of each factor that varies: agent, model, effort, prompt, set-up.
 
     An effect is paired by case, between candidates that differ in that factor alone, and is
     given overall and by stratum. Intervals and p-values allow for the number of comparisons.
     """
-    output.show(*results.effects(space))
+    output.show(*results.effects(open_workspace(**given)))
 
 
 @click.command("gate")
-@options.workspace("baseline", "max_drop", "max_noise", "fail_under", *SOURCE, "cases")
+@_reads_results("baseline", "max_drop", "max_noise", "fail_under", "cases")
 @options.ledger
 @click.option(
     "--run",
     metavar="ID",
     help="A run's id, `latest` or `all`. Default: a store's latest run, or all of a ledger.",
 )
-@output.formats
-def gate_command(space: Workspace, run: str | None) -> None:
+def gate_command(run: str | None, **given: Any) -> None:
     """Fail, with exit status 1, if stored results are worse than a baseline or under a floor.
 
     The gate fails on a significant paired drop in recall, a rise in false alarms, or too much
@@ -115,7 +116,7 @@ def gate_command(space: Workspace, run: str | None) -> None:
 
     An option that is not given has the value of its twin in pytest's ini file.
     """
-    shown = results.gate(space, run)
+    shown = results.gate(open_workspace(**given), run)
     output.show(*shown)
     if not shown.result.passed:
         sys.exit(1)
@@ -126,12 +127,9 @@ def gate_command(space: Workspace, run: str | None) -> None:
 @click.option("--missed", is_flag=True, help="List only the misses; without CASE, of all cases.")
 @click.option("--candidate", metavar="NAME", help="Show only this candidate's reviews.")
 @click.option("--full", is_flag=True, help="Shorten nothing, and add answers and tools' output.")
-@options.workspace(*SOURCE, "cases")
+@_reads_results("cases")
 @options.ledger
-@output.formats
-def show_command(
-    case: str, missed: bool, candidate: str | None, full: bool, space: Workspace
-) -> None:
+def show_command(case: str, missed: bool, candidate: str | None, full: bool, **given: Any) -> None:
     """Print a case's gold, and each review of it with its steps.
 
     Each miss has the reason that the evidence supports: the review failed; the file was never
@@ -142,19 +140,18 @@ def show_command(
     if not (case or missed):
         raise click.UsageError("name a CASE, or give --missed for the misses of all cases")
     show = results.missed if missed else results.show
-    output.show(*show(space, Path(case).name, candidate, full=full))
+    output.show(*show(open_workspace(**given), Path(case).name, candidate, full=full))
 
 
 @click.command("regrade")
-@options.workspace(*SOURCE, "prices", cases="all")
-@output.formats
-def regrade_command(space: Workspace) -> None:
+@_reads_results("prices")
+def regrade_command(**given: Any) -> None:
     """Score the stored reviews again, and keep the scores.
 
     No reviewer is called. The judge, by default that of the baseline or the last run, is asked
     about the pairs that it has not yet seen. If it leaves a pair unanswered, the exit status is 1.
     """
-    shown = results.regrade(space)
+    shown = results.regrade(open_workspace(cases="all", **given))
     output.show(*shown)
     rows = (row for grader in shown.result.to_json()["graders"] for row in grader["candidates"])
     if any(row["judge_errors"] for row in rows):
@@ -163,8 +160,8 @@ def regrade_command(space: Workspace) -> None:
 
 @click.command("score")
 @click.argument("file", type=options.FILE_OR_STDIN)
-@options.workspace("grader", *JUDGE, "store")
-def score_command(file: Path, space: Workspace) -> None:
+@options.twins("grader", *JUDGE, "store")
+def score_command(file: Path, **given: Any) -> None:
     """Grade findings that were made anywhere.
 
     FILE (- is standard input) holds one review a line: {"gold": [...], "findings": [...]}.
@@ -176,12 +173,12 @@ def score_command(file: Path, space: Workspace) -> None:
     the counts are null and "ungraded" says why. If a judge leaves pairs unsettled, "judge_error"
     says why. Both make the exit status 1. Only a judge uses the store, for its verdicts.
     """
-    complete = True
-    choice = space.grader_choice
-    grader = space.registry.grader(choice.names[0])
+    complete, registry = True, open_workspace(**given).registry
+    choice = registry.choose_graders()
+    grader = registry.grader(choice.names[0])
     if choice.source:
         click.echo(printable(f"note: {choice.describe()}"), err=True)
-    output.warn(*choice.notes, *space.registry.warnings)
+    output.warn(*choice.notes, *registry.warnings)
     for number, line in numbered_lines(file):
         where = f"{'standard input' if str(file) == '-' else file}, line {number}"
         score = results.score_line(grader, parse_json_line(line, where), where)

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -22,11 +21,11 @@ def run_command(pytest_args: tuple[str, ...], **given: Any) -> None:
     argument goes to pytest as it is, such as -n 4 or -k "lang[go]". What only the project's
     tests need, such as tests/conftest.py and their plugins, is not loaded.
     """
-    from pytest_nm_eval.session.options import Configuration  # late, to keep --help quick
+    from pytest_nm_eval.session.options import ProjectConfig  # late, to keep --help quick
 
     # argparse reads `-c`, since click would also find one inside `-klocal`.
     parser = argparse.ArgumentParser("nm-eval run", add_help=False, allow_abbrev=False)
-    parser.add_argument("-c", "--config-file", nargs="?")
-    project = Configuration(Path(), ini=parser.parse_known_args(pytest_args)[0].config_file)
+    parser.add_argument("-c", "--config-file", nargs="?", default="")
+    project = ProjectConfig(ini=parser.parse_known_args(pytest_args)[0].config_file)
     # pytest takes this process's place, so that it gets Ctrl-C and sets the exit status itself.
     os.execv(sys.executable, project.run_command(given, pytest_args))

@@ -16,11 +16,11 @@ from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.console import Console, header
 from pytest_nm_eval.plugin.items import Items, scores_in
 from pytest_nm_eval.session.coordinator import Coordinator
-from pytest_nm_eval.session.options import Configuration, Options, pytest_sources, read_options
+from pytest_nm_eval.session.options import Options, ProjectConfig, pytest_sources, read_options
 from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.session.run_plan import RunPlan
-from pytest_nm_eval.session.settings import Settings, read_settings
+from pytest_nm_eval.session.settings import RunSettings, settings_of
 from pytest_nm_eval.store.ledger import ledger_line
 from pytest_nm_eval.text import printable
 
@@ -38,7 +38,7 @@ def start_run(config: pytest.Config) -> bool:
     here = config.invocation_params.dir
     paths = config.args if config.args_source == config.ArgsSource.ARGS else []
     try:
-        if settings := read_settings(_options(config, here), paths, here, config.rootpath):
+        if settings := settings_of(_options(config, here), paths, here, config.rootpath):
             config.pluginmanager.register(Controller(config, settings))
     except NmEvalError as error:
         raise pytest.UsageError(printable(str(error))) from error
@@ -50,14 +50,14 @@ def _options(config: pytest.Config, here: Path) -> Options:
     # pytest looks for its ini file from any argument that is a path, even an option's value. If
     # that led it elsewhere, the working folder's gate, budget and sandbox must still apply.
     if not config.option.inifilename and compat.find_ini_file(here) not in (None, config.inipath):
-        sources[:0] = Configuration(here, config.option.override_ini or ()).sources
+        sources[:0] = ProjectConfig(here, config.option.override_ini or ()).sources
     named = filter(None, (config.getoption(option, None) for option in _REPORT_OPTIONS))
     reports = tuple(here / Path(name).expanduser() for name in named)
     return read_options(sources).model_copy(update={"reports": reports})
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+    def __init__(self, config: pytest.Config, settings: RunSettings) -> None:
         self._config, self.coordinator = config, Coordinator(settings)
         config.add_cleanup(self.coordinator.writer.store.close)
         self.plan = RunPlan(settings, config.hook, self.coordinator)

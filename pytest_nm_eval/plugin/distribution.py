@@ -25,7 +25,7 @@ from pytest_nm_eval.session.option_fields import FLAGS
 from pytest_nm_eval.session.options import path_from
 from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.run_plan import RunPlan
-from pytest_nm_eval.session.settings import Settings, locate
+from pytest_nm_eval.session.settings import RunSettings, locate
 from pytest_nm_eval.text import one_line
 
 if TYPE_CHECKING:
@@ -191,7 +191,8 @@ class RemoteCoordinator:
 def start_worker(config: pytest.Config, orders: dict[str, Any]) -> None:
     """Collect the controller's plan here, or tell the controller why that cannot be done."""
     remote: Any = RemoteCoordinator(orders["channel"])
-    settings, here = Settings.model_validate_json(orders["settings"]), config.invocation_params.dir
+    settings = RunSettings.model_validate_json(orders["settings"])
+    here = config.invocation_params.dir
     try:
         own = {
             "corpus": _own_corpus(settings.corpus, Path(orders["folder"]), config),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,8 @@ from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.session import estimate, results
 from pytest_nm_eval.session.corpus import cases_of_set
-from pytest_nm_eval.session.option_fields import (
-    FLAGS,
-    GATE_OPTIONS,
-    SOURCE,
-    as_list,
-)
-from pytest_nm_eval.session.options import Configuration, path_from
+from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS, SOURCE, as_list
+from pytest_nm_eval.session.options import ProjectConfig, path_from
 from pytest_nm_eval.session.workspace import Workspace
 from pytest_nm_eval.store.ledger import ledger_line
 
@@ -57,7 +53,7 @@ class Project:
 
         It returns the run's report with `exit_status`, and with pytest's text as `output`.
         """
-        given, project = _known(options, FLAGS), Configuration(self.path)
+        given, project = _known(options, FLAGS), ProjectConfig(self.path)
         if not (given.get("candidate") or project.options().candidate):
             raise NmEvalError("name a candidate, as in run(candidates=['claude+opus'])")
         with scratch_folder() as scratch:
@@ -107,10 +103,10 @@ class Project:
     def _page(self, options: dict[str, Any]) -> Path | None:
         return path_from(self.path, html) if (html := options.pop("html", None)) else None
 
-    def _opened(self, options: dict[str, Any], *names: str) -> Workspace:
+    def _opened(self, options: dict[str, Any], *names: str) -> closing[Workspace]:
         given = _known(options, names)
         ledgers = [path_from(self.path, text) for text in as_list(given.pop("ledger", []))]
-        return Workspace(Configuration(self.path), ledgers=ledgers, **given)
+        return closing(Workspace(ProjectConfig(self.path), ledgers=ledgers, **given))
 
 
 def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -120,14 +116,7 @@ def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
         spellings["candidates"] = "candidate"
     for key in options.keys() - spellings.keys():
         raise NmEvalError(f"unknown option {key!r}; use {', '.join(names)}")
-    return {spellings[key]: _spelled(value) for key, value in options.items() if value is not None}
-
-
-def _spelled(value: Any) -> Any:
-    """A mapping, such as `{"recall": 0.6}`, as its `NAME=VALUE` lines."""
-    if isinstance(value, dict):
-        return [f"{name}={one}" for name, own in value.items() for one in as_list(own)]
-    return value
+    return {spellings[key]: value for key, value in options.items() if value is not None}
 
 
 def _finished(command: Sequence[str], folder: Path) -> tuple[int, str]:

@@ -69,7 +69,8 @@ def write_job(service: str, options: Options) -> Iterator[str]:
         yield "- Add --candidate to the job's `nm-eval run`, and a step that installs its agent."
     if not baseline.exists():
         ledger = shlex.quote(os.path.relpath(baseline))
-        ungated = " -o nm_eval_baseline=" if options.origins.get("baseline") == "ini" else ""
+        is_in_ini = options.baseline and "baseline" not in options.typed
+        ungated = " -o nm_eval_baseline=" if is_in_ini else ""
         yield "- Record a baseline:"
         yield f"  nm-eval run {reviewer}--cases=labeled --ledger={ledger}{ungated}"
     yield "- Commit the baseline and the corpus to the target branch first."
@@ -98,7 +99,7 @@ def _reviewer(options: Options) -> str:
         "judge": [options.judge],
         "repeats": [options.repeats],
     }
-    typed = (name for name in values if options.origins.get(name) == "command")
+    typed = (name for name in values if name in options.typed)
     return "".join(f"--{name}={_quoted(str(value))} " for name in typed for value in values[name])
 
 

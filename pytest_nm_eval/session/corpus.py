@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pytest_nm_eval.analysis.sets import Sets, set_warnings, split_advice, summarize_set
 from pytest_nm_eval.corpus.check import Checked, Checker, CheckResult, Problem
@@ -27,7 +27,9 @@ from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
 from pytest_nm_eval.sources.no_mistakes.home import holdout_of
 from pytest_nm_eval.sources.no_mistakes.importing import evaluations_in_place
 from pytest_nm_eval.store.current import under_current_labels, under_grader
-from pytest_nm_eval.store.sqlite import Store
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.session.workspace import Workspace
 
 
 def check_corpus(
@@ -82,31 +84,19 @@ def cases_of_set(corpus: Corpus, name: str) -> Sequence[Case]:
     return sets_of(cases, diversified_ids(corpus, cases))[name]
 
 
-def pin_sets(
-    corpus: Corpus,
-    store: Path,
-    find_grader: Callable[[int | str], Grader],
-    *,
-    grader_name: str | None = None,
-    size: int | None = None,
-    refresh: bool = False,
-) -> Sets:
+def pin_sets(space: "Workspace", grader_name: str | None, size: int | None, refresh: bool) -> Sets:
     """Fill and save the holdout, and describe each set."""
-    cases = {case.id: case for case in read_cases(corpus)}
-    stored = evaluations_in_place(list(cases.values()))
-    with Store(store) as opened:
-        stored += opened.results()
-    stored = [r for r in stored if r.review.case_id in cases and not r.review.failed]
-    grader = find_grader(grader_name or _last_free_grader(stored))
-    recorded = [self_graded(case, grader) for case in cases.values() if case.recording]
-    current = under_current_labels(stored, lambda review: cases[review.case_id], lambda _: None)
+    cases = read_cases(space.corpus)
+    by_id = {case.id: case for case in cases}
+    stored = [*evaluations_in_place(cases), *space.store.results()]
+    stored = [r for r in stored if r.review.case_id in by_id and not r.review.failed]
+    grader = space.registry.grader(grader_name or _last_free_grader(stored))
+    recorded = [self_graded(case, grader) for case in cases if case.recording]
+    current = under_current_labels(stored, lambda review: by_id[review.case_id], lambda _: None)
     reviewed = under_grader(current.results, grader)
-    holdout, warnings = _pinned(corpus, list(cases.values()), size, refresh=refresh)
-    held_out = holdout.members(list(cases.values()))
-    sets = {
-        name: summarize_set(members, recorded, reviewed.results)
-        for name, members in sets_of(list(cases.values()), held_out).items()
-    }
+    holdout, warnings = _pinned(space.corpus, cases, size, refresh=refresh)
+    members = sets_of(cases, holdout.members(cases))
+    sets = {name: summarize_set(own, recorded, reviewed.results) for name, own in members.items()}
     warnings += set_warnings(sets)
     held, labeled = len(holdout.pins), sets["labeled"].cases
     if size and held < size < labeled:
@@ -129,9 +119,8 @@ def self_graded(case: Case, grader: Grader) -> Result:
 
 def _last_free_grader(stored: Sequence[Result]) -> int | str:
     """The grader of the last review if it is built in, else the newest: a judge costs money."""
-    last = default_version(
-        [r.score.grader_version for r in stored if r.review is stored[-1].review]
-    )
+    versions = [r.score.grader_version for r in stored if r.review is stored[-1].review]
+    last = default_version(versions)
     return next((g.version for g in BUILT_IN if g.version == last), BUILT_IN[-1].version)
 
 

@@ -102,30 +102,20 @@ class OptionFields:
     html: Annotated[Path | None, Option("FILE", "Write the HTML report.")] = None
 
 
-class Flag(NamedTuple):
-    """A field of `OptionFields`, as an argument parser needs it."""
+class Flag:
+    """A field of `OptionFields`, as an argument parser needs it. `type` is that of one value."""
 
-    # Without its leading dashes or prefix, such as `max-cost`.
-    name: str
-    # The type of one value.
-    type: Any
-    is_repeatable: bool
-    metavar: str
-    help: str
-
-
-def _flag(name: str, annotation: Any) -> Flag:
-    kind, option = get_args(annotation)
-    is_repeatable = get_origin(kind) is tuple
-    if is_repeatable or isinstance(kind, UnionType):
-        kind = get_args(kind)[0]
-    text = option.help + (" Repeatable." if is_repeatable else "")
-    if (default := getattr(OptionFields, name)) and "Default:" not in text:
-        text += f" Default: {default}."
-    return Flag(name.replace("_", "-"), kind, is_repeatable, option.metavar, text)
+    def __init__(self, field: str, annotation: Any) -> None:
+        kind, option = get_args(annotation)
+        self.name, self.metavar = field.replace("_", "-"), option.metavar
+        self.is_repeatable = get_origin(kind) is tuple
+        self.type = get_args(kind)[0] if self.is_repeatable or type(kind) is UnionType else kind
+        self.help = option.help + (" Repeatable." if self.is_repeatable else "")
+        if (default := getattr(OptionFields, field)) and "Default:" not in self.help:
+            self.help += f" Default: {default}."
 
 
-FLAGS = {name: _flag(name, kind) for name, kind in inspect.get_annotations(OptionFields).items()}
+FLAGS = {name: Flag(name, kind) for name, kind in inspect.get_annotations(OptionFields).items()}
 # The options needed to ask a judge.
 JUDGE = ("judge", "command", "input", "max_cost", "sandbox")
 # The options of the commands that read stored results.
@@ -161,4 +151,7 @@ def pytest_arguments(given: Mapping[str, Any]) -> Iterator[str]:
 
 
 def as_list(value: Any) -> Sequence[Any]:
+    """The values of an option. A dict, such as `{"recall": 0.6}`, gives `NAME=VALUE` lines."""
+    if isinstance(value, dict):
+        return [f"{name}={one}" for name, own in value.items() for one in as_list(own)]
     return value if isinstance(value, list | tuple) else [value]

@@ -38,34 +38,34 @@ _RUN_OPTIONS = (
     *("--junitxml", "--junit-xml", "--json-report-file"),
 )
 
-# The ini file, pytest's command line with `addopts`, or an `nm-eval` command or Python call.
-Origin = Literal["ini", "pytest", "command"]
-
 
 class Options(OptionFields, Record):
-    """Every option, validated. Each path already starts from the folder where it was written."""
+    """The value of every option, validated. Each path starts from where it was written."""
 
     project: Path
-    # For each option that has a value: how it was given, and the folder that its paths start from.
-    origins: dict[str, Origin]
+    # The options that were given to this command or call, and not found in a file.
+    typed: frozenset[str]
+    # For each option that is set anywhere, the folder that its relative paths start from.
     folders: dict[str, Path]
     # The reports that pytest and other plugins write during a run, which hold scores too.
     reports: tuple[Path, ...] = ()
 
-    def is_typed(self, name: str) -> bool:
-        return self.origins.get(name, "ini") != "ini"
-
-    def inputs_of(self, command: str) -> list[Path]:
-        """The files and folders that `input` names for this command."""
-        return [
-            path_from(folder, line.partition("=")[2].strip())
-            for line, folder in self.input
-            if defined_name(line) == command
-        ]
+    def command_inputs(self) -> dict[str, list[Path]]:
+        """The files and folders that each command reads, by the command's name."""
+        inputs: dict[str, list[Path]] = {defined_name(line): [] for line, _ in self.command}
+        for line, folder in self.input:
+            name, path = defined_name(line), line.partition("=")[2].strip()
+            if name not in inputs or not path:
+                raise NmEvalError(
+                    f"input {line!r}: write NAME=PATH, where NAME is a command that is defined"
+                    + (f" ({', '.join(inputs)})" if inputs else " with --nm-eval-command")
+                )
+            inputs[name].append(path_from(folder, path))
+        return inputs
 
     def find_corpus(self, *, own: bool = False) -> Corpus:
         """With `own`, the default is never the no-mistakes home, where nothing is written."""
-        if own and "corpus" not in self.origins:
+        if own and "corpus" not in self.folders:
             return Corpus(self.project / DEFAULT_FOLDER, self.repo)
         return Corpus(self.corpus, self.repo)
 
@@ -77,7 +77,8 @@ class Options(OptionFields, Record):
 class Source(NamedTuple):
     """The option values from one place, by field name."""
 
-    origin: Origin
+    # The ini file, pytest's command line with `addopts`, or an `nm-eval` command or Python call.
+    origin: Literal["ini", "pytest", "command"]
     folder: Path
     values: Mapping[str, Any]
     file: Path | None = None
@@ -125,21 +126,18 @@ def pytest_sources(config: pytest.Config, flags: argparse.Namespace, here: Path)
 
 
 def read_options(sources: Sequence[Source]) -> Options:
-    """A later source wins over an earlier one. None and () count as not given."""
+    """A later source wins, and the last is what was typed. None and () count as not given."""
     # The project is that of the last ini file that sets an option, or else of the last one.
     ini_files = [source for source in reversed(sources) if source.origin == "ini"]
     project = max(ini_files, key=lambda source: bool(source.values)).folder
-    values: dict[str, Any] = {
-        "project": project,
-        "store": project / OptionFields.store,
-        "corpus": default_corpus(project).root,
-    }
+    store, corpus = project / OptionFields.store, default_corpus(project).root
+    values: dict[str, Any] = {"project": project, "store": store, "corpus": corpus}
     used: dict[str, Source] = {}
     for source in sources:
         for name, value in source.values.items():
             if value not in (None, ()):
                 values[name], used[name] = source.parse(name, values.get(name, ())), source
-    values["origins"] = {name: source.origin for name, source in used.items()}
+    values["typed"] = {name for name, source in used.items() if source is sources[-1]}
     values["folders"] = {name: source.folder for name, source in used.items()}
     try:
         return Options.model_validate(values)
@@ -150,10 +148,11 @@ def read_options(sources: Sequence[Source]) -> Options:
         raise NmEvalError(f"{where}: {problem} (got {error['input']!r})") from invalid
 
 
-class Configuration:
-    """What plain `pytest` would find in a folder. `overrides` are values of its `-o`."""
+class ProjectConfig:
+    """The ini file and the hooks that `pytest` would find in a folder, for use outside pytest."""
 
-    def __init__(self, folder: Path, overrides: Sequence[str] = (), ini: str | None = None) -> None:
+    def __init__(self, folder: Path = Path(), overrides: Sequence[str] = (), ini: str = "") -> None:
+        """`overrides` and `ini` are the values of pytest's `-o` and `-c`."""
         self._folder, named = folder, [f"--config-file={ini}"] if ini else []
         self._ini = config = _parsed(folder, [*named, *_INI_ALONE], autoload=False)
         self._added = _added_options(config, os.environ.get("PYTEST_ADDOPTS", ""))
@@ -209,6 +208,7 @@ def _added_options(config: pytest.Config, variable: str) -> argparse.Namespace:
 
 
 def _run_arguments(added: argparse.Namespace) -> Iterator[str]:
+    """What `_added_options` has read, as arguments again."""
     yield from pytest_arguments({name: getattr(added, f"nm_eval_{name}") for name in FLAGS})
     for name in added.plugins:
         yield f"-p{name}" if name.startswith("no:") else f"--optional-plugin={name}"

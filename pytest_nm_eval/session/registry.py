@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from pytest_nm_eval import agents, grading
@@ -26,6 +27,7 @@ from pytest_nm_eval.store.sqlite import Store
 
 # A command may put the model's name into a shell line, so a file may name only a plain one.
 _PLAIN_MODEL = re.compile(r"[\w.:/@\[\]-]+")
+_BUILT_IN_GRADERS: dict[int | str, Grader] = {own.version: own for own in grading.BUILT_IN}
 
 
 class JudgeRecords(JudgeCache, Meter, Protocol):
@@ -52,7 +54,7 @@ class GraderChoice(NamedTuple):
 
 
 class Registry:
-    """The agents and graders that one process knows."""
+    """Finds agents and graders by name: built-in ones, those of plugins, and commands."""
 
     def __init__(self, options: Options, hooks: Callable[[], Any], records: JudgeRecords) -> None:
         """`hooks` runs conftests, so it is called only for an agent or a plugin's grader."""
@@ -110,11 +112,9 @@ class Registry:
             return JudgeGrader(judge.today(asker.agent.fingerprint), asker.ask, self._records)
         if grader := self.free_grader(parse_grader_version(name)):
             return grader
-        known = [*(grader.version for grader in grading.BUILT_IN), *self.plugin_graders]
-        raise NmEvalError(
-            f"unknown grader {name!r}; use one of {', '.join(map(str, known))}, "
-            "or judge:<candidate> or hybrid:<candidate>"
-        )
+        known = ", ".join(map(str, [*_BUILT_IN_GRADERS, *self.plugin_graders]))
+        judges = "judge:<candidate> or hybrid:<candidate>"
+        raise NmEvalError(f"unknown grader {name!r}; use one of {known}, or {judges}")
 
     def graders(self, choice: GraderChoice) -> list[Grader]:
         """Each of them once, however it is spelled."""
@@ -130,8 +130,7 @@ class Registry:
                 agent = self._agents.get(judge.candidate.agent)
                 judge = judge.today(agent.fingerprint if agent else "")
             return JudgeGrader(judge, None, self._records)
-        built_in = (grader for grader in grading.BUILT_IN if grader.version == version)
-        return next(built_in, None) or self.plugin_graders.get(version)
+        return _BUILT_IN_GRADERS.get(version) or self.plugin_graders.get(version)
 
     def choose_graders(self, reviewers: Sequence[Candidate] = ()) -> GraderChoice:
         """The graders that the options name; else `hybrid:` with the judge; else grader 5."""
@@ -143,9 +142,7 @@ class Registry:
         for source, judge in _earlier_judges(self._options):
             try:
                 if judge.prompt or judge.setup or not _PLAIN_MODEL.fullmatch(judge.model):
-                    raise NmEvalError(
-                        "a stored file may name only an agent, a plain model name and an effort"
-                    )
+                    raise NmEvalError("a file may name only an agent, a plain model and an effort")
                 self._judge_agent(judge).check(judge)
                 return GraderChoice((f"hybrid:{judge.name}",), f"as in {source}")
             except NmEvalError as error:
@@ -174,21 +171,17 @@ class Registry:
     @cached_property
     def plugin_graders(self) -> dict[int | str, Grader]:
         graders: dict[int | str, Grader] = {}
-        for group in reversed(self._hooks().pytest_nm_eval_graders()):
-            for grader in group:
-                # Numbers are reserved for the built-in graders, including future ones.
-                numbered = str(parse_grader_version(grader.version)).isdecimal()
-                if numbered or grader.version in graders:
-                    raise NmEvalError(
-                        f"a plugin's grader needs a name of its own, not {grader.version!r}"
-                    )
-                graders[grader.version] = grader
+        for grader in chain(*reversed(self._hooks().pytest_nm_eval_graders())):
+            name = grader.version
+            # Numbers are reserved for the built-in graders, including future ones.
+            if str(parse_grader_version(name)).isdecimal() or name in graders:
+                raise NmEvalError(f"a plugin's grader needs a name of its own, not {name!r}")
+            graders[name] = grader
         return graders
 
     @cached_property
     def _agents(self) -> dict[str, Agent]:
-        offered = (agents.BUILT_IN, *reversed(self._hooks().pytest_nm_eval_agents()))
-        found = [agent for group in offered for agent in group]
+        found = [*agents.BUILT_IN, *chain(*reversed(self._hooks().pytest_nm_eval_agents()))]
         for agent in found:
             if not isinstance(agent, Agent):
                 raise NmEvalError(f"a plugin's agent must subclass pytest_nm_eval.Agent: {agent!r}")
@@ -197,16 +190,9 @@ class Registry:
 
 def command_agents(options: Options) -> dict[str, Agent]:
     """The commands that the options define, by name."""
-    names = [defined_name(line) for line, _ in options.command]
-    for line, _ in options.input:
-        if defined_name(line) not in names or not line.partition("=")[2].strip():
-            raise NmEvalError(
-                f"input {line!r}: write NAME=PATH, where NAME is a command that is defined"
-                + (f" ({', '.join(names)})" if names else " with --nm-eval-command")
-            )
-    commands: dict[str, Agent] = {}
+    commands, inputs = dict[str, Agent](), options.command_inputs()
     for line, folder in options.command:
-        agent = CommandAgent(line, folder, options.inputs_of(defined_name(line)))
+        agent = CommandAgent(line, folder, inputs[defined_name(line)])
         if commands.setdefault(agent.name, agent) is not agent:
             raise NmEvalError(f"the command {agent.name!r} is defined twice")
     return commands

@@ -73,7 +73,7 @@ class CaseWithReviews(CommandResult):
 
 
 def load(space: Workspace, **narrowing: Any) -> StoredResults:
-    return StoredResults(space, space.ledgers, **narrowing).use_chosen_graders()
+    return StoredResults(space, space.ledgers, **narrowing).choose_scores("list")
 
 
 def report(
@@ -83,7 +83,7 @@ def report(
     loaded = StoredResults(space, space.ledgers)
     if candidates:
         loaded.results = of_candidates(loaded.results, candidates)
-    loaded.use_chosen_graders().add_default_grader(to_compare=False)
+    loaded.choose_scores("report")
     if html is not None:
         _write_page(space, html, loaded)
     return _figures(space, loaded, [] if space.ledgers else space.store.charges(), detailed=True)
@@ -128,7 +128,7 @@ def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown
     # A wrong name is refused, and other candidates are left out, before a judge is paid.
     names = {result.review.candidate for result in of_candidates(loaded.results, (a, b))}
     loaded.results = [result for result in loaded.results if result.review.candidate in names]
-    loaded.use_chosen_graders().add_default_grader(to_compare=True)
+    loaded.choose_scores("compare")
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
     if html is not None:
@@ -139,8 +139,7 @@ def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown
 
 
 def effects(space: Workspace) -> Shown[CommandResult]:
-    loaded = load(space)
-    loaded.add_default_grader(to_compare=True)
+    loaded = StoredResults(space, space.ledgers).choose_scores("compare")
     sections = effects_of(loaded.results, space.find_grader)
     return Shown(sections.with_notes(*loaded.notes), effects_blocks(sections))
 
@@ -158,8 +157,7 @@ def gate(space: Workspace, run: str | None = None) -> Shown[GateReport]:
             "give each a file of its own, or name the judged run with --run"
         )
     loaded = StoredResults(space, space.ledgers)
-    # The gate itself asks the judge, and only about the baseline and the run that it judges.
-    paid = loaded.use_chosen_graders(pays=False).paid_judge
+    paid = loaded.choose_scores("gate").paid_judge
 
     def find_grader(version: int | str) -> Grader | None:
         return paid if paid and paid.version == version else space.find_grader(version)
@@ -172,11 +170,11 @@ def gate(space: Workspace, run: str | None = None) -> Shown[GateReport]:
 def regrade(space: Workspace) -> Shown[Report]:
     """Score the stored reviews with the options' graders, and keep the scores."""
     loaded, scored = StoredResults(space, ()), list[Result]()
-    for grader in space.registry.graders(space.grader_choice):
+    for grader in space.registry.graders(choice := space.registry.choose_graders()):
         space.store.add_scores(own := loaded.graded_by(grader))
         scored += own
     loaded.results = scored
-    loaded.notes += [*space.grader_choice.notes, *space.budget.warnings, *space.registry.warnings]
+    loaded.notes += [*choice.notes, *space.budget.warnings, *space.registry.warnings]
     if (spent := space.why_not_ask()) and any(result.score.judge_error for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")
     return _figures(space, loaded, space.charges, detailed=False)
@@ -226,7 +224,7 @@ def missed(
         raise NmEvalError(f"there is no review of a case {case_id!r}; leave it out to see all")
     reviewers = [result for result in loaded.results if not is_control(result)] or loaded.results
     loaded.results = of_candidates(loaded.results, [candidate]) if candidate else reviewers
-    results = _each_review(space, loaded.use_chosen_graders().results)
+    results = _each_review(space, loaded.choose_scores("list").results)
     holdout = set[str]()
     for corpus in loaded.corpora:
         # The corpus may be missing, as when a ledger is read on another machine.
@@ -249,9 +247,8 @@ def open_queue(
     space: Workspace, names: Sequence[str], *, with_baseline: bool
 ) -> tuple[QuestionQueue, list[str]]:
     """The questions on the named candidates, or on all but the controls; and notes on loading."""
-    loaded = load(space, may_be_empty=True)
     # The same scores that `compare` uses, so that the questions it counts are the ones asked.
-    loaded.add_default_grader(to_compare=bool(loaded.results))
+    loaded = StoredResults(space, space.ledgers, may_be_empty=True).choose_scores("compare")
     versions = list(dict.fromkeys(result.score.grader_version for result in loaded.results))
     settling = next((own for own in versions if own == V5.version or judge_of(own)), None)
     results = one_per_review(loaded.results, settling)
@@ -270,8 +267,7 @@ def _baseline(space: Workspace, loaded: StoredResults) -> Path | None:
     path = space.options.baseline
     if path is None and loaded.runs and (last := loaded.runs[-1].baseline):
         path = Path(os.path.normpath(space.options.store / last))
-    is_typed = space.options.origins.get("baseline") == "command"
-    return path if path and (is_typed or path.is_file()) else None
+    return path if path and ("baseline" in space.options.typed or path.is_file()) else None
 
 
 def of_candidates(results: Sequence[Result], names: Sequence[str]) -> list[Result]:

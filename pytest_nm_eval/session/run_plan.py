@@ -27,14 +27,14 @@ from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.registry import JudgeRecords, Registry
-from pytest_nm_eval.session.settings import Settings
+from pytest_nm_eval.session.settings import RunSettings
 from pytest_nm_eval.text import counted
 
 
 class RunPlan:
     """Every review that the settings call for, before pytest's `-k` and the like select some."""
 
-    def __init__(self, settings: Settings, hooks: Any, records: JudgeRecords) -> None:
+    def __init__(self, settings: RunSettings, hooks: Any, records: JudgeRecords) -> None:
         """Raises NmEvalError if the settings cannot be carried out."""
         self.registry = registry = Registry(settings, lambda: hooks, records)
         self.candidates = [_ready(each, settings, registry) for each in settings.candidates]
@@ -122,7 +122,7 @@ def is_rejected(case: Case) -> bool:
     return bool(proposals) and all(proposal.rejected for proposal in proposals)
 
 
-def _ready(candidate: Candidate, settings: Settings, registry: Registry) -> ReadyCandidate:
+def _ready(candidate: Candidate, settings: RunSettings, registry: Registry) -> ReadyCandidate:
     agent, setup = registry.agent(candidate.agent), settings.setups.get(candidate.name)
     check_setup(agent, candidate, setup)
     return ReadyCandidate(

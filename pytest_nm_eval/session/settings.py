@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from pytest_nm_eval.execution.prompt import read_instructions
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.session.options import Options, defined_name, path_from
+from pytest_nm_eval.session.options import Options, path_from
 from pytest_nm_eval.store.ledger import is_ledger
 from pytest_nm_eval.store.sqlite import FILE_NAME
 
@@ -28,8 +28,8 @@ _CORPUS_FILES = ("corpus.json", "pins.json", "pruned.json", "sample.json")
 _STORE_FILES = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
 
 
-class Settings(Options):
-    """The options, with the files and path arguments that they name already read."""
+class RunSettings(Options):
+    """A run's options, with the files and cases that they name. Each xdist worker gets a copy."""
 
     candidates: tuple[Candidate, ...]
     # By candidate name, so that a worker needs neither the prompt's file nor the set-up's.
@@ -45,19 +45,17 @@ class Settings(Options):
     worktree_prefix: str = Field(default_factory=lambda: f"review-{secrets.token_hex(3)}")
 
 
-def read_settings(options: Options, args: Sequence[str], here: Path, root: Path) -> Settings | None:
-    """The run's settings; None if the ini file names the candidates and the paths no case."""
+def settings_of(options: Options, args: list[str], here: Path, root: Path) -> RunSettings | None:
+    """None if the ini file names the candidates, and pytest's path arguments lead to no case."""
     located = {arg: found for arg in args if (found := locate(arg, here))}
     others = tuple(arg for arg in args if arg not in located)
     corpus = _corpus_of({corpus for corpus, _ in located.values()}, options)
-    is_named = located or options.is_typed("corpus") or not args
+    is_named = located or "corpus" in options.typed or not args
     if not (is_named or any(corpus.resolve().is_relative_to((here / a).resolve()) for a in others)):
-        if not options.is_typed("candidate"):
+        if "candidate" not in options.typed:
             return None
-        raise NmEvalError(
-            f"{' '.join(args)} holds no case for --nm-eval-candidate; "
-            "name a corpus or a case, or leave the path out"
-        )
+        way_out = "name a corpus or a case, or leave the path out"
+        raise NmEvalError(f"{' '.join(args)} holds no case for --nm-eval-candidate; {way_out}")
     if options.max_drop is not None and not options.baseline:
         raise NmEvalError("--nm-eval-max-drop needs --nm-eval-baseline, to measure the drop from")
     if options.stop_early and not options.gated:
@@ -65,20 +63,17 @@ def read_settings(options: Options, args: Sequence[str], here: Path, root: Path)
     candidates, folder = _candidates(options), options.folders["candidate"]
     prompts = {c.name: path_from(folder, c.prompt) for c in candidates if c.prompt}
     setups = {c.name: path_from(folder, c.setup) for c in candidates if c.setup}
-    names = tuple(name for _, name in located.values())
-    settings = Settings(
+    _check_run_outputs(options, prompts.values(), setups.values())
+    names, left_out = tuple(name for _, name in located.values()), [corpus, options.store]
+    return RunSettings(
         **dict(options) | {"corpus": corpus},
         candidates=candidates,
         instructions={c.name: read_instructions(prompts.get(c.name)) for c in candidates},
-        setups={
-            name: Setup.from_folder(at, [corpus, options.store]) for name, at in setups.items()
-        },
+        setups={name: Setup.from_folder(path, left_out) for name, path in setups.items()},
         names=names if names and all(names) else None,
         other_args=others,
-        id_prefix=_id_prefix(corpus, root),
+        id_prefix=_id_prefix(corpus.resolve(), root.resolve()),
     )
-    _check_run_outputs(settings, prompts.values(), setups.values())
-    return settings
 
 
 def locate(arg: str, here: Path) -> tuple[Path, str] | None:
@@ -102,7 +97,7 @@ def _corpus_of(reached: set[Path], options: Options) -> Path:
         listed = " and ".join(map(str, sorted(reached)))
         raise NmEvalError(f"one run takes one corpus, not {listed}")
     corpus, named = next(iter(reached), options.corpus), options.corpus
-    if options.is_typed("corpus") and named.resolve() != corpus.resolve():
+    if "corpus" in options.typed and named.resolve() != corpus.resolve():
         raise NmEvalError(f"--nm-eval-corpus names {named}, but the path leads into {corpus}")
     return corpus
 
@@ -121,7 +116,6 @@ def _candidates(options: Options) -> tuple[Candidate, ...]:
 
 
 def _id_prefix(corpus: Path, root: Path) -> str:
-    corpus, root = corpus.resolve(), root.resolve()
     if corpus == root:
         return "cases"
     return corpus.relative_to(root).as_posix() if corpus.is_relative_to(root) else corpus.name
@@ -129,8 +123,7 @@ def _id_prefix(corpus: Path, root: Path) -> str:
 
 def _check_run_outputs(options: Options, prompts: Iterable[Path], setups: Iterable[Path]) -> None:
     # If a run wrote into what a command reads, the next run could reuse none of its reviews.
-    commands = {defined_name(line) for line, _ in options.input if line.partition("=")[2].strip()}
-    read = [("input", path) for name in commands for path in options.inputs_of(name)]
+    read = [("input", path) for own in options.command_inputs().values() for path in own]
     # The store may lie in a set-up's folder, since it is left out when that is copied.
     check_outputs([("store", options.store)], options, read)
     read += [("prompt", path) for path in prompts] + [("set-up", path) for path in setups]
@@ -147,7 +140,7 @@ def check_outputs(outputs: Iterable[Output], options: Options, inputs: Iterable[
         if path is None:
             continue
         with errors_naming(path):
-            problem = _clash(path, taken) or _stored_data(kind, path)
+            problem = _clash(_real(path), taken) or _stored_data(kind, _real(path))
             # Check now: the page is written after the last review, too late to report a bad path.
             if kind == "HTML page" and not problem and not _is_writable(path):
                 problem = "no file can be made there; name another"
@@ -156,8 +149,7 @@ def check_outputs(outputs: Iterable[Output], options: Options, inputs: Iterable[
         taken.append((kind, path))
 
 
-def _clash(path: Path, taken: Iterable[Input]) -> str | None:
-    real = _real(path)
+def _clash(real: Path, taken: Iterable[Input]) -> str | None:
     for name, other in ((name, other) for name, other in taken if other):
         # `samefile` also sees hard links, and letter case on a disk that ignores it.
         if real == _real(other) or (real.exists() and other.exists() and real.samefile(other)):
@@ -167,9 +159,8 @@ def _clash(path: Path, taken: Iterable[Input]) -> str | None:
     return None
 
 
-def _stored_data(kind: OutputKind, path: Path) -> str | None:
+def _stored_data(kind: OutputKind, real: Path) -> str | None:
     """Why writing there would harm data, also of a corpus or store that is not in use now."""
-    real = _real(path)
     if kind != "report" and in_no_mistakes_home(real):
         option = " with --nm-eval-store" if kind == "store" else ""
         return f"it is in a no-mistakes home, where nothing is written; name another place{option}"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.analysis.grouping import by_grader, on_cases
@@ -17,62 +17,50 @@ from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Run
+from pytest_nm_eval.model.result import NotedResults, Result
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts
 from pytest_nm_eval.session.corpus import cases_of_set
-from pytest_nm_eval.session.options import Configuration
-from pytest_nm_eval.session.registry import GraderChoice, Registry, named_graders
+from pytest_nm_eval.session.options import ProjectConfig
+from pytest_nm_eval.session.registry import Registry, named_graders
 from pytest_nm_eval.store.current import CaseFinder, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
 from pytest_nm_eval.text import counted
 
-Track = Callable[[list[Result]], Iterable[Result]]
+# What the stored results are read for. It decides which graders' scores count.
+Purpose = Literal["list", "report", "compare", "gate"]
 
 
 class Workspace:
-    """Also serves as a judge's cache and cost meter."""
+    """What a command works with outside a run: the options, store, corpus, registry and budget."""
 
     def __init__(
         self,
-        configuration: Configuration,
-        track: Track = iter,
+        config: ProjectConfig,
+        track: Callable[[list[Result]], Iterable[Result]] = iter,
         ledgers: Sequence[Path] = (),
         **given: Any,
     ) -> None:
-        """`ledgers` are read in place of the store. `given` are options by their field names."""
-        # `track` may show the progress of grading.
-        self.track, self.ledgers = track, ledgers
-        self.options = configuration.options(**given)
-        self.store = Store(self.options.store)
+        """`track` may draw a progress bar. `ledgers` replace the store. `given` are options."""
+        self.track, self.ledgers, self.options = track, ledgers, config.options(**given)
+        self.corpus, self.store = self.options.find_corpus(), Store(self.options.store)
+        # A judge keeps its verdicts in the store, and charges its calls to this object.
         self.verdict, self.add_verdict = self.store.verdict, self.store.add_verdict
-        self.registry = Registry(self.options, configuration.hooks, self)
+        self.registry = Registry(self.options, config.hooks, self)
         # Finds a grader that costs nothing to ask; gives None for one that is not installed.
         self.find_grader: FindGrader = cache(self.registry.free_grader)
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
         self._lock = threading.RLock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.store.close()
-
-    @cached_property
-    def corpus(self) -> Corpus:
-        return self.options.find_corpus()
 
     @cached_property
     def budget(self) -> Budget:
         return Budget(self.options)
-
-    @cached_property
-    def grader_choice(self) -> GraderChoice:
-        return self.registry.choose_graders()
 
     def asker(self, candidate: Candidate) -> Asker:
         """Something to put questions to the candidate, within the budget."""
@@ -115,40 +103,32 @@ class StoredResults:
     ) -> None:
         """Only those on the options' set of cases or, given a `case_id`, on that case."""
         self._space, options, corpus = space, space.options, space.corpus
-        self.results: list[Result] = []
-        self.notes: list[str] = []
-        # Empty when the results come from ledgers.
-        self.runs: list[Run] = []
-        # The judge that the command names, which may be asked.
+        # The judge that is typed on this command, which is the only one that may be paid.
         self.paid_judge: Grader | None = None
-        is_named = options.origins.get("corpus") == "command"
-        if is_named:
+        if is_named := "corpus" in options.typed:
             corpus.case_folders()  # raises if the corpus path is misspelt
-        if ledgers:
-            ledger = read_ledgers(ledgers)
-            self.results, self.notes = ledger.results, ledger.notes
-        else:
-            self.runs, self.results = space.store.runs(), space.store.results()
+        self.runs = [] if ledgers else space.store.runs()
+        stored = read_ledgers(ledgers) if ledgers else NotedResults(space.store.results())
+        results, self.notes = stored.results, stored.notes
+        # A review's labels are those of its run's corpus, unless another corpus is named.
         used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in self.runs}
         by_run = {run: own for run, own in used.items() if not is_named and own.cases.is_dir()}
         self.corpora = list(dict.fromkeys(by_run.values())) or [corpus]
-        self.find_case = finder = CaseFinder(lambda run_id: by_run.get(run_id, corpus))
+        self.find_case = CaseFinder(lambda run_id: by_run.get(run_id, corpus))
         where = ", ".join(map(str, ledgers or [options.store]))
-        if not self.results and not may_be_empty:
+        if not results and not may_be_empty:
             way_out = "make some with `nm-eval run`"
             raise NmEvalError("; ".join([f"no results in {where}", *self.notes, way_out]))
         if case_id:
-            self.results = [r for r in self.results if r.review.case_id == case_id]
+            results = [result for result in results if result.review.case_id == case_id]
         elif (name := options.cases) != "all" and not of_all_cases:
             ids = {case.id for own in self.corpora for case in cases_of_set(own, name)}
-            self.results, self.runs = on_cases(self.results, self.runs, name, ids)
+            results, self.runs = on_cases(results, self.runs, name, ids)
             what = f"the set {name} ({counted(len(ids), 'case')})"
-            if not self.results and not may_be_empty:
-                raise NmEvalError(
-                    f"{where} has no results on {what}; `nm-eval sets` shows the sets"
-                )
+            if not results and not may_be_empty:
+                raise NmEvalError(f"{where} has no results on {what}; see `nm-eval sets`")
             self.notes.append(f"only {what} counts here")
-        current = under_current_labels(self.results, finder, space.find_grader)
+        current = under_current_labels(results, self.find_case, space.find_grader)
         self.results = current.results
         self.notes += current.notes
 
@@ -157,66 +137,55 @@ class StoredResults:
         self.notes += graded.notes
         return graded.results
 
-    def use_chosen_graders(self, *, pays: bool = True) -> Self:
-        """Only a judge that is typed on this command is paid, and only with `pays`."""
-        space, results = self._space, self.results
+    def choose_scores(self, purpose: Purpose) -> Self:
+        """Score each review with the graders that the options name, or else keep its scores."""
+        space = self._space
         if choice := named_graders(space.options):
-            results = []
             self.notes += choice.notes
-            for name in dict.fromkeys(map(parse_grader_version, choice.names)):
-                paid = self._typed_judge(name)
-                grader = paid or self._free_grader(name)
-                own = self.graded_by(
-                    grader if pays else space.find_grader(grader.version) or grader
-                )
-                if paid and pays and self.runs:
-                    space.store.add_scores(own)
-                self.paid_judge = self.paid_judge or paid
-                results += own
-        elif version := _newest_judge(results):
-            # A judge's score is grader 5's with its open pairs settled, so it replaces that one.
-            judged = {r.review.review_id for r in results if r.score.grader_version == version}
-            results = [
-                r
-                for r in results
-                if r.score.grader_version != V5.version or r.review.review_id not in judged
-            ]
-        if blind := {r.review.case_id for r in results if r.score.without_change}:
-            results = scored_alike(results, space.find_grader)
+            names = dict.fromkeys(map(parse_grader_version, choice.names))
+            self.results = [r for name in names for r in self._under_named(name, purpose)]
+        else:
+            self.results = _without_superseded(self.results)
+            if purpose in ("report", "compare"):
+                self.results = self._with_common_grader(purpose)
+        if blind := {r.review.case_id for r in self.results if r.score.without_change}:
+            self.results = scored_alike(self.results, space.find_grader)
             self.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
-        self.results = results
         self.notes += space.spending_notes() if space.charges else []
         return self
 
-    def add_default_grader(self, *, to_compare: bool) -> None:
-        """Where runs were graded differently, also score every review with one grader, for free.
+    def _under_named(self, name: int | str, purpose: Purpose) -> list[Result]:
+        paid = self._typed_judge(name)
+        self.paid_judge = self.paid_judge or paid
+        # The gate asks the judge itself, and only about the baseline and the run that it judges.
+        if paid is None or purpose == "gate":
+            return self.graded_by(self._free_grader(paid.version if paid else name))
+        judged = self.graded_by(paid)
+        if self.runs:
+            self._space.store.add_scores(judged)
+        return judged
 
-        That is the newest judge, else grader 5. With `to_compare`, another grader's scores stay
-        only if it scored every review, so that no verdict rests on one that a side never chose.
-        """
-        if named_graders(self._space.options):
-            return
-        sections, default = by_grader(self.results), _newest_judge(self.results) or V5.version
-        if to_compare and had_word_matching_by_default(self.results):
-            self.notes.append(
-                "an earlier release graded these by their words; --grader 4 shows that"
-            )
-            sections = {}
-        elif len(sections) < 2 or default not in sections:
-            return
-        graded = self.graded_by(self._free_grader(default))
-        kept = {
-            version
-            for version, own in sections.items()
-            if version not in (default, V5.version) and not (to_compare and len(own) < len(graded))
-        }
-        self.results = graded + [r for r in self.results if r.score.grader_version in kept]
+    def _with_common_grader(self, purpose: Purpose) -> list[Result]:
+        """Where runs were graded differently, the newest judge or grader 5 scores all, for free."""
+        sections, common = by_grader(self.results), _newest_judge(self.results) or V5.version
+        if purpose == "compare" and sections and had_word_matching_by_default(self.results):
+            note = "an earlier release graded these by their words; --grader 4 shows that"
+            self.notes.append(note)
+            return self.graded_by(V5)
+        if len(sections) < 2 or common not in sections:
+            return self.results
+        graded = self.graded_by(self._free_grader(common))
+        others = sections.keys() - {common, V5.version}
+        if purpose == "compare":
+            # No verdict may rest on a grader that one side never chose.
+            others = {version for version in others if len(sections[version]) >= len(graded)}
+        return graded + [r for r in self.results if r.score.grader_version in others]
 
     def _typed_judge(self, name: int | str) -> Grader | None:
+        """The grader, ready to be paid, if its judge is the one that is typed on this command."""
         judge, options = JudgeName.parse(name), self._space.options
-        if judge is None or options.origins.get("judge") != "command":
-            return None
-        if judge.candidate != Candidate.parse(options.judge or ""):
+        typed = options.judge if "judge" in options.typed else None
+        if not (judge and typed and judge.candidate == Candidate.parse(typed)):
             return None
         try:
             return self._space.registry.grader(name)
@@ -233,6 +202,14 @@ class StoredResults:
             name = _newest_judge(self.results, judge.short) or name
         # `find_grader` finds every judge, so the second call only raises "unknown grader".
         return self._space.find_grader(name) or self._space.registry.grader(name)
+
+
+def _without_superseded(results: list[Result]) -> list[Result]:
+    """A judge's score is grader 5's with its open pairs settled, so it replaces that one."""
+    if (judge := _newest_judge(results)) is None:
+        return results
+    older = {(r.review.review_id, V5.version) for r in results if r.score.grader_version == judge}
+    return [r for r in results if (r.review.review_id, r.score.grader_version) not in older]
 
 
 def _newest_judge(results: Sequence[Result], short_name: str = "") -> int | str | None:

@@ -19,7 +19,7 @@ from pytest_nm_eval.execution.asking import Asker, find_answer_object
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.session.options import Configuration
+from pytest_nm_eval.session.options import ProjectConfig
 from pytest_nm_eval.session.registry import Registry
 
 CANDIDATE = Candidate.parse("model+m")
@@ -164,7 +164,7 @@ diff = ["git", "diff", "--name-only", os.environ["NM_EVAL_BASE"], os.environ["NM
 labels = subprocess.run(["cat", "{corpus}/cases/split/labels.json"], capture_output=True).stdout
 print(json.dumps({{"same": [subprocess.check_output(diff, text=True), bool(labels)]}}))
 """)
-    project = Configuration(tmp_path)
+    project = ProjectConfig(tmp_path)
     command = f"model={sys.executable} -S m.py"
     options = project.options(command=command, corpus=corpus, sandbox=mode)
     asker = Registry(options, project.hooks, Wallet()).asker(CANDIDATE)

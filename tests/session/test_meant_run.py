@@ -7,7 +7,7 @@ from scripted_project import words
 from support import nm_eval
 
 from pytest_nm_eval import NmEvalError
-from pytest_nm_eval.session.options import Configuration
+from pytest_nm_eval.session.options import ProjectConfig
 from pytest_nm_eval.session.registry import command_agents
 
 FLOOR = "--nm-eval-fail-under=recall=0.9"
@@ -123,4 +123,4 @@ def test_a_changed_file_on_the_command_line_makes_another_reviewer(project):
 )
 def test_a_wrong_input_is_refused(tmp_path, line, message):
     with pytest.raises(NmEvalError, match=message):
-        command_agents(Configuration(tmp_path).options(command="bot=true", input=line))
+        command_agents(ProjectConfig(tmp_path).options(command="bot=true", input=line))
