@@ -139,9 +139,14 @@ class Git:
         """The same repository with further environment variables."""
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
 
+    def environment(self) -> dict[str, str]:
+        """All variables of a git process in this repository."""
+        own = {"LC_ALL": "C", **self.env, "GIT_DIR": str(self.git_dir)}
+        return _inherited() | ISOLATION | _OFFLINE | own
+
     def run(self, *args: str, stdin: bytes = b"") -> bytes:
         """What the command prints. Raises GitError if it fails."""
-        env = {**ISOLATION, **_OFFLINE, "LC_ALL": "C", **self.env, "GIT_DIR": str(self.git_dir)}
+        env = self.environment()
         try:
             return run_git(env.get("GIT_WORK_TREE", self.git_dir), args, env, stdin)
         except GitError as error:
@@ -267,12 +272,15 @@ def lines_of(rows: Iterable[str]) -> bytes:
     return "".join(f"{row}\n" for row in rows).encode()
 
 
+def _inherited() -> dict[str, str]:
+    # Inside a hook, git's own variables would point us at the user's repository and index.
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+
 def run_git(cwd: str | Path, args: Sequence[str], env: dict[str, str], stdin: bytes = b"") -> bytes:
     """Run git, with the user's configuration unless `env` turns that off."""
     git_version()
-    # Inside a hook, git's own variables would point us at the user's repository and index.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | env
-    command = ["git", "-C", str(cwd), *args]
+    command, env = ["git", "-C", str(cwd), *args], _inherited() | env
     try:
         done = subprocess.run(command, env=env, input=stdin, capture_output=True, check=False)
     except (OSError, ValueError) as error:  # the latter for a NUL in a file's name
