@@ -16,19 +16,18 @@ from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
 from pytest_nm_eval.text import printable
 
 _html = click.option("--html", type=options.FILE, help="Also write it as a page for offline use.")
+_corpus = options.twin("corpus", help="Take the labels from here. Default: each run's corpus.")
 
 
 def _reads_results(*names: str) -> options.Decorator:
-    """The options of a command that reads the store and prints a result, with these added."""
-    corpus = options.twin("corpus", help="Take the labels from here. Default: each run's corpus.")
+    """The options of a command that prints from the store or from ledgers, with these added."""
     others = options.twins(*names, *(name for name in SOURCE if name != "corpus"))
-    return lambda command: others(corpus(output.formats(command)))
+    return lambda command: others(_corpus(options.ledger(output.formats(command))))
 
 
 @click.command("report")
 @click.option("--candidate", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
 @_reads_results("cases", "prices")
-@options.ledger
 @_html
 def report_command(html: Path | None, candidate: tuple[str, ...], **given: Any) -> None:
     """Print the figures of each candidate, in a section for each grader.
@@ -47,7 +46,6 @@ def _name_page(html: Path | None) -> None:
 
 @click.command("trials")
 @_reads_results("prices")
-@options.ledger
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every column.")
 def trials_command(as_csv: bool, **given: Any) -> None:
     """List a row for each run, candidate and grader, the oldest run first.
@@ -70,7 +68,6 @@ def trials_command(as_csv: bool, **given: Any) -> None:
 @click.argument("a")
 @click.argument("b")
 @_reads_results("cases", "prices", "max_noise")
-@options.ledger
 @_html
 def compare_command(a: str, b: str, html: Path | None, **given: Any) -> None:
     """Say whether to switch from candidate A to candidate B.
@@ -89,7 +86,6 @@ def compare_command(a: str, b: str, html: Path | None, **given: Any) -> None:
 
 @click.command("effects")
 @_reads_results("cases")
-@options.ledger
 def effects_command(**given: Any) -> None:
     """Show the effect on recall of each factor that varies: agent, model, effort, prompt, set-up.
 
@@ -101,12 +97,7 @@ def effects_command(**given: Any) -> None:
 
 @click.command("gate")
 @_reads_results("baseline", "max_drop", "max_noise", "fail_under", "cases")
-@options.ledger
-@click.option(
-    "--run",
-    metavar="ID",
-    help="A run's id, `latest` or `all`. Default: a store's latest run, or all of a ledger.",
-)
+@click.option("--run", metavar="ID", help="A run's id, `latest` or `all`.")
 def gate_command(run: str | None, **given: Any) -> None:
     """Fail, with exit status 1, if stored results are worse than a baseline or under a floor.
 
@@ -114,7 +105,8 @@ def gate_command(run: str | None, **given: Any) -> None:
     noise. It never passes without evidence: no case in common, a failed review, a run cut short
     and an unsettled verdict each fail. Each grader gets its own verdict, and all must pass.
 
-    An option that is not given has the value of its twin in pytest's ini file.
+    Without --run it judges the store's latest run, or all of a ledger. Any other option that is
+    not given has the value of its twin in pytest's ini file.
     """
     shown = results.gate(open_workspace(**given), run)
     output.show(*shown)
@@ -128,7 +120,6 @@ def gate_command(run: str | None, **given: Any) -> None:
 @click.option("--candidate", metavar="NAME", help="Show only this candidate's reviews.")
 @click.option("--full", is_flag=True, help="Shorten nothing, and add answers and tools' output.")
 @_reads_results("cases")
-@options.ledger
 def show_command(case: str, missed: bool, candidate: str | None, full: bool, **given: Any) -> None:
     """Print a case's gold, and each review of it with its steps.
 
@@ -144,7 +135,9 @@ def show_command(case: str, missed: bool, candidate: str | None, full: bool, **g
 
 
 @click.command("regrade")
-@_reads_results("prices")
+@options.twins("store", "repo", "grader", *JUDGE, "prices")
+@_corpus
+@output.formats
 def regrade_command(**given: Any) -> None:
     """Score the stored reviews again, and keep the scores.
 

@@ -110,7 +110,7 @@ class Project:
 
 
 def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """The options that are given, each under its own name."""
+    """The options that are given. Raises NmEvalError for one that is not among `names`."""
     spellings = {name: name for name in names}
     if "candidate" in spellings:
         spellings["candidates"] = "candidate"

@@ -43,7 +43,7 @@ class Options(OptionFields, Record):
     """The value of every option, validated. Each path starts from where it was written."""
 
     project: Path
-    # The options that were given to this command or call, and not found in a file.
+    # The options that were given to this command or call, rather than by an ini key.
     typed: frozenset[str]
     # For each option that is set anywhere, the folder that its relative paths start from.
     folders: dict[str, Path]

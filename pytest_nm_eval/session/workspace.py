@@ -29,7 +29,6 @@ from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
 from pytest_nm_eval.text import counted
 
-# What the stored results are read for. It decides which graders' scores count.
 Purpose = Literal["list", "report", "compare", "gate"]
 
 
@@ -138,7 +137,10 @@ class StoredResults:
         return graded.results
 
     def choose_scores(self, purpose: Purpose) -> Self:
-        """Score each review with the graders that the options name, or else keep its scores."""
+        """Score each review with the graders that the options name, or else keep its scores.
+
+        For `report` and `compare`, differently graded runs also get one grader in common.
+        """
         space = self._space
         if choice := named_graders(space.options):
             self.notes += choice.notes
