@@ -4,6 +4,7 @@ A corpus is shared, and a commit that was never pushed may hold what its author 
 So of such commits a case keeps only those under review, rewritten to follow each other directly.
 """
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -87,8 +88,12 @@ def make_bundle(git: Git, commits: Mapping[str, str], main: Collection[str]) -> 
 
 
 def repository_around(path: Path) -> Git | None:
+    folder = next(p for p in (path, *path.absolute().parents) if p.is_dir())
+    around = (folder, *folder.resolve().parents)
+    if not any(os.path.lexists(p / name) for p in around for name in (".git", "HEAD")):
+        return None  # known without starting git
     try:
-        return Git.discover(next(p for p in (path, *path.absolute().parents) if p.is_dir()))
+        return Git.discover(folder)
     except GitError:
         return None
 

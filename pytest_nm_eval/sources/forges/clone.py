@@ -34,6 +34,8 @@ class Clone:
         self.git = git
         self.remote = _remote_of(git, name) if fetch else None
         self._fetch_errors: dict[str, str] = {}
+        self._present: set[str] = set()
+        self.file = lru_cache(8)(self._read_file)
         self._file_diff = lru_cache(self._read_file_diff)
         self._renames = lru_cache(lambda *ends: renames(git.diff(*ends, "-M", "--diff-filter=R")))
 
@@ -128,7 +130,7 @@ class Clone:
             return None
         return text.count("\n", 0, text.index(quoted)) + len(rows)
 
-    def file(self, commit: str, path: str) -> str:
+    def _read_file(self, commit: str, path: str) -> str:
         return Commits(self.git, commit, commit).file(path) or ""
 
     def _read_file_diff(self, path: str, old: str, new: str) -> FileDiff:
@@ -148,9 +150,13 @@ class Clone:
     def _has(self, commit: str) -> bool:
         if not commit or commit in self._fetch_errors:
             return False
-        if self.remote and not self.git.commit(commit):
-            self._fetch(self.remote, commit)
-        return self.git.commit(commit) is not None
+        if commit not in self._present:
+            if self.remote and not self.git.commit(commit):
+                self._fetch(self.remote, commit)
+            if not self.git.commit(commit):
+                return False
+            self._present.add(commit)
+        return True
 
     def _fetch(self, remote: str, commit: str) -> None:
         # The fetch uses the user's own git settings and credentials, and never the API's token.
