@@ -1,10 +1,13 @@
+import gc
 import os
 import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+import reuse
 from scripted_project import ScriptedProject, import_all
+from support import copy_folder, git
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 MEMORY, ROOM_NEEDED = Path("/dev/shm"), 4 * 2**30
@@ -16,6 +19,12 @@ def pytest_configure(config):
     runs_programs = roomy and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC
     if runs_programs and "not slow" in config.option.markexpr:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(MEMORY))
+    # At Python's usual rate, the garbage collector takes a tenth of the suite's time.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the items live to the end, so no collection need visit them
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,6 +43,14 @@ def _no_real_home(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("NM_HOME", str(tmp_path_factory.getbasetemp() / "no-such-home"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _reuse(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        reuse.installed_packages(patch)
+        reuse.commits_of_sample_case(patch, tmp_path_factory.mktemp("commits"))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -58,10 +75,13 @@ def _packed_home(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")
     with tarfile.open(shared / "no-mistakes/home.tar.gz") as archive:
         archive.extractall(folder, filter="data")
+    # Loose objects are half of its files, which each test copies and compares.
+    for repo in (*folder.glob("*/repos/*.git"), *folder.glob("*/eval/pools/*.git")):
+        git(repo, "repack", "-adnq", "--keep-unreachable")
     return folder / ".no-mistakes"
 
 
 @pytest.fixture
 def nm_home(_packed_home, tmp_path):
     """A fresh copy of a home that no-mistakes wrote."""
-    return shutil.copytree(_packed_home, tmp_path / ".no-mistakes")
+    return copy_folder(_packed_home, tmp_path / ".no-mistakes")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -31,7 +32,9 @@ def git(folder, *args):
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    command = ["git", *identity, "-c", "init.defaultBranch=main", *map(str, args)]
+    # Otherwise each commit and fetch starts a second git, to see whether to tidy up.
+    settings = ["-c", "init.defaultBranch=main", "-c", "maintenance.auto=false"]
+    command = ["git", *identity, *settings, *map(str, args)]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -49,8 +52,14 @@ def commit(repo, message, files):
             (repo / name).parent.mkdir(parents=True, exist_ok=True)
             (repo / name).write_text(text)
     git(repo, "add", "-A")
-    git(repo, "commit", "-q", "--allow-empty", "-m", message)
-    return git(repo, "rev-parse", "HEAD")
+    summary = git(repo, "-c", "core.abbrev=no", "commit", "--allow-empty", "-m", message)
+    return re.search(r"(\w+)\]", summary)[1]
+
+
+def copy_folder(source, target):
+    """Quicker than `shutil.copytree` for many small files. `target` may exist."""
+    subprocess.run(["cp", "-RP", f"{source}/.", target], check=True)
+    return target
 
 
 def write_case(corpus, case_id, gold=(BUG,), *, recorded=None, file="calc.py", intent=None):

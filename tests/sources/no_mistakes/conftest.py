@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from homes import Reference, Workspace
+from support import copy_folder
 
 
 @pytest.fixture(scope="session")
@@ -15,11 +16,17 @@ def work(nm_home):
     return Workspace(nm_home)
 
 
+@pytest.fixture(scope="session")
+def _without_eval(_packed_home, tmp_path_factory):
+    home = copy_folder(_packed_home, tmp_path_factory.mktemp("pipeline"))
+    shutil.rmtree(home / "eval")
+    return home
+
+
 @pytest.fixture
-def pipeline(_packed_home, tmp_path):
+def pipeline(_without_eval, tmp_path):
     """The same without its eval store, which is most of its files."""
-    home = tmp_path / ".no-mistakes"
-    return Workspace(shutil.copytree(_packed_home, home, ignore=lambda *_: ["eval"]))
+    return Workspace(copy_folder(_without_eval, tmp_path / ".no-mistakes"))
 
 
 @pytest.fixture(scope="session")
@@ -30,10 +37,10 @@ def _made(_packed_home, tmp_path_factory):
     def copy(work, *command):
         if command not in folders:
             folder = tmp_path_factory.mktemp("made")
-            Workspace(shutil.copytree(_packed_home, folder / "home"))(*command)
+            Workspace(copy_folder(_packed_home, folder / "home"))(*command)
             shutil.rmtree(folder / "home")
             folders[command] = folder
-        shutil.copytree(folders[command], work.home.parent, dirs_exist_ok=True)
+        copy_folder(folders[command], work.home.parent)
         return work
 
     return copy
