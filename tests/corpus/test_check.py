@@ -87,7 +87,7 @@ def test_doubtful_gold_is_a_warning_and_the_home_is_unchanged(nm_home):
     before = snapshot(nm_home)
     done = nm_eval("check", "--corpus", nm_home / "eval")
     assert done.exit_code == 0
-    assert "shipped unfixed" in done.stdout
+    assert "left unfixed" in done.stdout
     assert snapshot(nm_home) == before
 
 
