@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import scratch_folder, write_bytes
+from pytest_nm_eval.files import scratch_folder
 
 # For `rev-list --no-commit-header`, GIT_CONFIG_GLOBAL and `repack --geometric`.
 OLDEST_GIT = (2, 33)
@@ -95,7 +95,8 @@ class Git:
         paths = (re.sub(rb'["\\]', rb"\\\g<0>", bytes(each.objects)) for each in alternates)
         quoted = (b'"%b"\n' % path.replace(b"\n", rb"\n") for path in paths)
         (git.objects / "info/alternates").write_bytes(b"".join(quoted))
-        git.set_shallow(shallow)
+        if shallow:
+            (git.git_dir / "shallow").write_bytes(lines_of(sorted(shallow)))
         return replace(git, alternates=tuple(alternates))
 
     @property
@@ -123,12 +124,6 @@ class Git:
         """The commits at which a shallow repository's history is cut off."""
         path = self.common_dir / "shallow"
         return frozenset(path.read_text(errors="replace").split() if path.is_file() else ())
-
-    def set_shallow(self, commits: Collection[str]) -> None:
-        if not commits:
-            (self.git_dir / "shallow").unlink(missing_ok=True)
-        elif set(commits) != self.shallow:
-            write_bytes(self.git_dir / "shallow", lines_of(sorted(commits)))
 
     @property
     def is_partial(self) -> bool:

@@ -18,7 +18,7 @@ from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.files import errors_naming, read_json, write_json, write_text
+from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
@@ -233,7 +233,8 @@ def _to_linked(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) ->
     planned = []
     for case, git, pushed in _opened(writer, watched(cases)):
         old = links.read_bundle(case.folder)
-        must_change = case.pool or links.is_stranded(case, git, main)
+        lists_files = (case.folder / reading.CHANGED_FILES).exists()
+        must_change = case.pool or not lists_files or links.is_stranded(case, git, main)
         if not (must_change or old.pack):
             continue
         manifest, bundle = links.link(case.manifest, git, clones, pushed)
@@ -333,16 +334,23 @@ def _ref_folder(case_id: str) -> str:
 
 
 def _copy_missing_objects(source: Git, pool: Git, wanted: set[str]) -> None:
+    cut = pool.present(pool.shallow)
     # The shallow commits are listed first, or a crash could leave the pool corrupt.
-    old = pool.shallow
-    pool.set_shallow(shallow := {*old, *(source.shallow - pool.present(source.shallow))})
+    _write_boundary(pool, cut | (source.shallow - pool.present(source.shallow)))
     # Where the pool's history is cut off, a deeper source fills in what lies behind.
-    behind = source.present(parent for one in pool.present(old) for parent in pool.parents(one))
+    behind = source.present(parent for commit in cut for parent in pool.parents(commit))
     # The source lacks the rewritten commits of other cases, but has their trees.
     known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
     excluded = (f"^{id_}" for id_ in source.present(known) | source.present(known, "tree"))
-    boundary = (f"--shallow {commit}" for commit in source.present(old))
+    boundary = (f"--shallow {commit}" for commit in source.present(cut))
     packing = ["pack-objects", "--revs", "--non-empty", "-q", f"{pool.objects}/pack/pack"]
     source.run(*packing, stdin=lines_of([*boundary, *(wanted | behind), *excluded]))
-    parents = {commit: pool.parents(commit) for commit in pool.present(shallow)}
-    pool.set_shallow({commit for commit, own in parents.items() if own - pool.present(own)})
+    parents = {commit: pool.parents(commit) for commit in pool.present(pool.shallow)}
+    _write_boundary(pool, {commit for commit, own in parents.items() if own - pool.present(own)})
+
+
+def _write_boundary(pool: Git, shallow: set[str]) -> None:
+    if not shallow:
+        (pool.git_dir / "shallow").unlink(missing_ok=True)
+    elif shallow != pool.shallow:
+        write_bytes(pool.git_dir / "shallow", lines_of(sorted(shallow)))

@@ -95,6 +95,13 @@ def test_pools_stay_unless_a_repository_has_all_that_they_hold(pooled, tmp_path,
     assert snapshot(pooled.root) == before
 
 
+def test_converting_again_lists_the_changed_files_that_a_kill_left_out(pooled):
+    convert(pooled, "linked")
+    next(pooled.cases.glob("*/original/changed-files.json")).unlink()
+    assert "Converted 1 case" in convert(pooled, "linked").stdout
+    assert len(read_cases(Corpus(pooled.root))) == 3
+
+
 def test_init_does_not_link_over_pools(pooled):
     assert "convert --linked" in nm_eval("init", "--linked", "--corpus", pooled.root).stderr
     assert not is_linked(pooled)

@@ -162,6 +162,16 @@ def test_a_shallow_clone_does_not_cut_the_history_that_a_pool_has(tmp_path):
     assert git(pool, "rev-list", newer).split() == [newer, *history[::-1]]
 
 
+def test_a_boundary_that_a_killed_copy_left_cuts_no_history(tmp_path):
+    history = [commit(tmp_path / "full", "Change", {"file": str(number)}) for number in range(4)]
+    pool = pin(tmp_path / "corpus", "first", tmp_path / "full", history[0])
+    (pool / "shallow").write_text(f"{history[2]}\n")
+
+    pin(tmp_path / "corpus", "last", tmp_path / "full", history[3])
+
+    assert git(pool, "rev-list", history[3]).split() == history[::-1]
+
+
 def test_refs_that_git_has_packed_are_released_too(tmp_path):
     head = commit(tmp_path / "repo", "Start", {"file": "text"})
     for case_id in ("a b.lock", "a"):
