@@ -208,7 +208,8 @@ class CasePage(NamedTuple):
     def under(self, version: int | str) -> "CasePage":
         """The case with one grader's results alone."""
         pools = ((column, by_grader(column.results).get(version)) for column in self.columns)
-        return self._replace(columns=[replace(c, results=own) for c, own in pools if own])
+        columns = [c if own == c.results else replace(c, results=own) for c, own in pools if own]
+        return self._replace(columns=columns)
 
     def filter_values(self) -> dict[str, set[str]]:
         """For each filter of the grid, the values that show this case."""
