@@ -18,7 +18,7 @@ from pytest_nm_eval.plugin.items import Items, scores_in
 from pytest_nm_eval.session.coordinator import Coordinator
 from pytest_nm_eval.session.options import Options, ProjectConfig, pytest_sources, read_options
 from pytest_nm_eval.session.resuming import Selection
-from pytest_nm_eval.session.run import RunSession
+from pytest_nm_eval.session.run import RunSession, recover_dead_runs
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.session.settings import RunSettings, settings_of
 from pytest_nm_eval.store.ledger import ledger_line
@@ -78,6 +78,8 @@ class Controller:
         if self.run:
             return
         try:
+            if not self._is_dry:
+                recover_dead_runs(self.coordinator.writer.store)
             run = RunSession(self.plan, self.coordinator, selection)
             self.console = Console(self._config, run)
             if run.state.replays and not self._is_dry:

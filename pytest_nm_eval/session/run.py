@@ -40,7 +40,7 @@ from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.resuming import RunState, Selection, mention_unfinished, resume
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.store.ledger import read_ledgers
-from pytest_nm_eval.store.sqlite import import_rescued
+from pytest_nm_eval.store.sqlite import Store, import_rescued
 from pytest_nm_eval.text import counted
 
 # The exit statuses of pytest that a run may change.
@@ -70,11 +70,6 @@ class RunSession:
         self._sample = read_sample(Corpus(settings.corpus))
 
         store = self._writer.store
-        # Runs that died may have left reviews outside the store, and worktrees.
-        import_rescued(store)
-        for run in store.unfinished_runs():
-            if run.scratch and not store.is_live(run.id):
-                clear_leftovers(Path(run.scratch))
         # A retry, as by `--lf`, has items for only some of its reviews, and reuses the others.
         if settings.resume or len(selection.items) < len(selection.chosen):
             self.notes += resume(self.state, store)
@@ -229,6 +224,14 @@ class RunSession:
             self.html = path
         except NmEvalError as error:
             self._writer.errors[f"the HTML report was not written: {error}"] = None
+
+
+def recover_dead_runs(store: Store) -> None:
+    """Import the reviews that dead runs left outside the store, and remove their worktrees."""
+    import_rescued(store)
+    for run in store.unfinished_runs():
+        if run.scratch and not store.is_live(run.id):
+            clear_leftovers(Path(run.scratch))
 
 
 def read_gate(options: Options) -> tuple[Gate, list[str]]:

@@ -130,5 +130,7 @@ def test_worktrees_that_a_lost_machine_left_are_cleared(project):
     anothers = kept.parents[1] / "review-of-another-run"
     for folder in (left, anothers):
         (folder / "scratch").mkdir(parents=True)
+    project.run("--collect-only")
+    assert left.exists()
     project.run("--nm-eval-resume")
     assert (kept.exists(), anothers.exists(), left.exists()) == (True, True, False)

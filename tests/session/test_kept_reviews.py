@@ -72,6 +72,8 @@ def test_resuming_finds_what_was_rescued_to_the_temporary_folder(project, monkey
     next(project.store.glob("unsaved-*")).rmdir()
     foreign = tmp_path / "unsaved-of-another-store.jsonl"
     foreign.write_text(next(tmp_path.glob("unsaved-*")).read_text())
+    project.run("--collect-only")
+    assert (stored(project), len(list(tmp_path.glob("unsaved-*")))) == ([], 2)
     assert project.run("--nm-eval-resume").ret == 0
     assert [call["number"] for call in project.calls()] == [0, 1]
     assert list(tmp_path.glob("unsaved-*")) == [foreign]
