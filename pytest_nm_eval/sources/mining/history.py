@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import Any
+from typing import IO, cast
 
 from rapidfuzz.distance import Indel
 
@@ -146,12 +146,12 @@ class History:
         return replies.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
 
     @cached_property
-    def _reader(self) -> tuple[Any, Any]:
+    def _reader(self) -> tuple[IO[bytes], IO[bytes]]:
         """The pipes of one git process that serves all files, since there are thousands."""
         command, env = ["git", "cat-file", "--batch"], self.git.environment()
         git = Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         weakref.finalize(self, git.communicate)
-        return git.stdin, git.stdout
+        return cast(IO[bytes], git.stdin), cast(IO[bytes], git.stdout)
 
     def _diff(self, old: str, new: str, *filters: str) -> Diff:
         options = ("-r", "-U0", "--patience", "-M", "--ignore-submodules")
