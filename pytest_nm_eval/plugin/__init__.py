@@ -45,14 +45,16 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
             start_worker(config, config.workerinput["nm_eval"])
         return
+    way_out = "give --candidate, such as claude+opus, or set nm_eval_candidate"
     if config.option.nm_eval_candidate or _ini_candidates(config):
         from pytest_nm_eval.plugin.controller import start_run
 
         if start_run(config):
             return
+        way_out = "name a corpus or a case, or leave the path out"
     typed = {str(arg).partition("=")[0] for arg in config.invocation_params.args}
-    if STANDALONE in typed:  # without a candidate, `nm-eval run` would run the project's tests
-        raise pytest.UsageError("give --candidate, such as claude+opus, or set nm_eval_candidate")
+    if STANDALONE in typed:  # or `nm-eval run` would run the project's own tests
+        raise pytest.UsageError(f"there is nothing to review; {way_out}")
     for flag in (f"--nm-eval-{FLAGS[name].name}" for name in (*GATE_OPTIONS, "stop_early")):
         if flag in typed:
             raise pytest.UsageError(

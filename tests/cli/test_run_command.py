@@ -36,6 +36,7 @@ def test_the_candidate_may_come_from_the_ini_file(project, handed_over):
         refused = run(project, handed_over, *args)
         assert (refused.ret, "give --candidate" in words(refused)) == (4, True)
     project.pytester.makeini("[pytest]\nnm_eval_candidate = control+echo")
+    assert "name a corpus or a case" in words(run(project, handed_over, "test_own.py"))
     run(project, handed_over, "--ledger", "out.jsonl")
     assert "control+echo" in (project.path / "out.jsonl").read_text()
 
