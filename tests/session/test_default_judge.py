@@ -250,3 +250,16 @@ def test_score_takes_the_same_judge(project, asked):
         True,
     )
     assert score("--judge", "none")[:2] == ("5", 0)
+
+
+def test_a_report_says_when_its_common_grader_lacked_the_change(project, asked):
+    project.run("--nm-eval-grader=2", "--nm-eval-ledger=out.jsonl", models="a")
+    ledger = project.path / "out.jsonl"
+    line = json.loads(ledger.read_text())
+    line.pop("echo", None)
+    ledger.write_text(json.dumps(line) + "\n")
+    project.run("--nm-eval-ledger=out.jsonl", models="b")
+    project.corpus.rename(project.path / "elsewhere")
+    report = printed("report", "--ledger", "out.jsonl")
+    assert "5" in graders(report)
+    assert any("1 case scored without the change" in note for note in report["notes"])
