@@ -33,8 +33,8 @@ _WITHOUT_TEST_SETUP = (
 # Reading the ini file must run none of the project's code, and is quicker without these plugins.
 _UNNEEDED = """python terminal debugging unittest skipping legacypath tmpdir recwarn pastebin
 logging junitxml doctest cacheprovider setuponly setupplan warnings reports faulthandler subtests"""
-_INI_ALONE = (*_WITHOUT_TEST_SETUP, "-p", "nm_eval", "-o", "pythonpath=")
-_INI_ALONE += tuple(arg for name in _UNNEEDED.split() for arg in ("-p", f"no:{name}"))
+_INI_ALONE = [*_WITHOUT_TEST_SETUP, "-p", "nm_eval", "-o", "pythonpath="]
+_INI_ALONE += [arg for name in _UNNEEDED.split() for arg in ("-p", f"no:{name}")]
 # What a run takes from `addopts`, besides our options and plugins.
 _RUN_OPTIONS = (
     *("--override-ini", "--import-mode", "--numprocesses", "--dist", "--basetemp"),
