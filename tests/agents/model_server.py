@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support import stop_serving
+
 SERVED_MODEL = "served-model"
 
 
@@ -74,8 +76,7 @@ class ModelServer(ThreadingHTTPServer):
 
     def close(self):
         self.closing.set()
-        self.shutdown()
-        self.server_close()
+        stop_serving(self)
 
 
 class _Handler(BaseHTTPRequestHandler):

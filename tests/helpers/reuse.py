@@ -1,6 +1,7 @@
 """Work that hundreds of tests would repeat with the same result, done once for each process."""
 
 import importlib.metadata
+import os
 import shutil
 import sys
 import sysconfig
@@ -10,9 +11,14 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+import pytest
 from support import write_case
 
 from pytest_nm_eval.corpus import commits
+
+# The files from which pytest takes its options and its root folder.
+_PROJECT_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml")
+_PROJECT_FILES += ("tox.ini", "setup.cfg", "setup.py")
 
 
 class _ReadOnce(importlib.metadata.PathDistribution):
@@ -33,6 +39,25 @@ def installed_packages(patch):
         return chain.from_iterable(found)
 
     patch.setattr(importlib.metadata, "distributions", distributions)
+
+
+def parsed_configurations(patch):
+    """Each `nm-eval` command has pytest read the ini file. Unchanged files give the last result."""
+    parse, last = pytest.Config.fromdictargs, {}
+
+    def fromdictargs(options, args):
+        # Only the call that empties `pythonpath` loads none of the project's code.
+        is_ini_alone = "pythonpath=" in args and not any("--config-file" in arg for arg in args)
+        if options or not is_ini_alone:
+            return parse(options, args)
+        here = Path.cwd()
+        files = (f"{folder}/{name}" for folder in (here, *here.parents) for name in _PROJECT_FILES)
+        key = (here, *args, *((f, Path(f).read_bytes()) for f in filter(os.path.isfile, files)))
+        if last.get("key") != key:
+            last.update(config=parse(options, args), key=key)
+        return last["config"]
+
+    patch.setattr(pytest.Config, "fromdictargs", fromdictargs)
 
 
 def commits_of_sample_case(patch, folder):

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 import textwrap
@@ -16,15 +17,26 @@ import pytest_nm_eval
 from pytest_nm_eval.scrub import scrub
 
 # The reviewer learns its case from the intent, since nothing else that it is handed names it.
+# It writes its own JSON: importing `json`, and with it `re`, would double the time of each start.
 _REVIEWER = """\
-import json, os, re, subprocess, sys, time
+import os, sys, time
+from _json import encode_basestring_ascii
+def as_json(value):
+    if isinstance(value, dict):
+        return "{{%s}}" % ", ".join(as_json(k) + ": " + as_json(v) for k, v in value.items())
+    if isinstance(value, list | tuple):
+        return "[%s]" % ", ".join(map(as_json, value))
+    if isinstance(value, str):
+        return encode_basestring_ascii(value)
+    return "null" if value is None else repr(value).lower()
 prompt = sys.stdin.read()
 model, repeat = os.environ["NM_EVAL_MODEL"], int(os.environ["NM_EVAL_REPEAT"])
-number = int((re.search(r"change number (\\d+)", prompt) or [0, -1])[1])
+rest = prompt.partition("change number ")[2]
+number = int(rest.removesuffix(rest.lstrip("0123456789")) or -1)
 HOME, FOUND = {home!r}, {found!r}
 with open(HOME + "/calls", "a") as log:
     call = dict(number=number, model=model, repeat=repeat, cwd=os.getcwd(), pid=os.getpid())
-    log.write(json.dumps(call) + "\\n")
+    log.write(as_json(call) + "\\n")
 def flag(name):
     return os.path.exists(HOME + "/" + name)
 def first_time(name):
@@ -35,7 +47,7 @@ def first_time(name):
     return True
 def answer(*findings, status=0, **usage):
     usage = {{"input_tokens": 80, "output_tokens": 20, "cost_usd": 0.1, **usage}}
-    print(json.dumps({{"findings": findings, "usage": usage}}))
+    print(as_json({{"findings": findings, "usage": usage}}))
     sys.exit(status)
 """
 
@@ -75,7 +87,9 @@ class ScriptedProject:
 
     def reviewer(self, body):
         head = _REVIEWER.format(home=str(self.path), found=FOUND)
-        self.script.write_text(head + textwrap.dedent(body))
+        used = sorted(set(re.findall(r"\b(json|re|subprocess)\.", body)))
+        imports = "".join(f"import {name}\n" for name in used)
+        self.script.write_text(imports + head + textwrap.dedent(body))
 
     def args(self, *args, models=("a",)):
         return [

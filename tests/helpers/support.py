@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -40,11 +42,18 @@ def git(folder, *args):
     return done.stdout.strip()
 
 
+def _init(git_dir):
+    """What `git init` makes, without a process or the sample hooks."""
+    for name in ("hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"):
+        (git_dir / name).mkdir(parents=True)
+    (git_dir / "HEAD").write_text("ref: refs/heads/main\n")
+    (git_dir / "config").write_text("[core]\n\trepositoryformatversion = 0\n\tbare = false\n")
+
+
 def commit(repo, message, files):
     """Commit `files` (None deletes one), making the repository if needed; return the commit."""
     if not (repo / ".git").exists():
-        repo.mkdir(parents=True, exist_ok=True)
-        git(repo, "init", "-q")
+        _init(repo / ".git")
     for name, text in files.items():
         if text is None:
             (repo / name).unlink()
@@ -84,6 +93,13 @@ def write_case(corpus, case_id, gold=(BUG,), *, recorded=None, file="calc.py", i
 
 def write_labels(folder, gold):
     (folder / "labels.json").write_text(json.dumps({"version": 2, "findings": list(gold)}))
+
+
+def stop_serving(server):
+    with suppress(OSError):  # on Linux this wakes the server, which otherwise waits to poll
+        server.socket.shutdown(socket.SHUT_RDWR)
+    server.shutdown()
+    server.server_close()
 
 
 def snapshot(folder):

@@ -5,6 +5,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from support import stop_serving
+
 
 class GitHub:
     """Serves `routes`, lists in pages of `page_size`. Each of `faults` replaces one answer."""
@@ -36,8 +38,7 @@ class GitHub:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        stop_serving(self._server)
 
     def add(self, name, pull, comments=(), reviews=(), events=(), conversation=()):
         """Add a pull request to the repository `name`, as its most recently active one."""
