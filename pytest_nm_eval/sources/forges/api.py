@@ -58,7 +58,7 @@ class Forge(ABC, requests.Session):
         # requests would refuse other characters in a message that quotes the token.
         if not re.fullmatch(r"[!-~]*", token):
             raise NmEvalError(f"the token holds a character that no token has; {self._log_in}")
-        self._next_pages: set[str] = set()
+        self._next_pages: set[tuple[str, str]] = set()
         self.auth = lambda request: request  # or else ~/.netrc would replace the token
         self.mount(f"{url}/", HTTPAdapter(max_retries=_retry(self._wait_for_rate_limit)))
 
@@ -108,9 +108,9 @@ class Forge(ABC, requests.Session):
         if not answer.ok:
             raise self._refusal(where, answer.status_code)
         parse_json(answer.text, f"the answer of {where}")
-        if (next_page := part(answer.links, "next", "url")) in self._next_pages:
+        if (where, page := next_page(answer)) in self._next_pages:
             raise NmEvalError(f"{where}: its pages lead in a circle; check --api-url")
-        self._next_pages = {*self._next_pages, next_page} if next_page else set()
+        self._next_pages = {*self._next_pages, (where, page)} if page else set()
         return answer
 
     def _refusal(self, where: str, status: int) -> NmEvalError:
@@ -149,6 +149,11 @@ class Forge(ABC, requests.Session):
         advice = "" if self._token else " A token raises it."
         self._tell(f"Waiting {left} for {self.host}'s rate limit.{advice}")
         time.sleep(seconds)
+
+
+def next_page(answer: requests.Response) -> str:
+    """The number or the URL of a list's next page; empty after the last."""
+    return answer.headers.get("X-Next-Page") or answer.links.get("next", {}).get("url", "")
 
 
 def _retry(wait_for_rate_limit: Callable[[Mapping[str, str]], None]) -> GithubRetry:

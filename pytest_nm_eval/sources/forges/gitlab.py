@@ -1,6 +1,7 @@
 """Reading merge requests through GitLab's REST API."""
 
 import html
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -62,8 +63,7 @@ class GitLab(api.Forge):
         super().__init__(name, url, token := os.environ.get("GITLAB_TOKEN", "").strip(), tell)
         if token:
             self.headers["PRIVATE-TOKEN"] = token
-        # Behind a proxy, GitLab's links to further pages name another address.
-        self._client = Gitlab(url, session=self, keep_base_url=True)
+        self._client = Gitlab(url, session=self)
         self._pulls_url = f"{url}/api/v4/projects/{quote(self.name, safe='')}/merge_requests"
         self._is_bot: dict[str, bool] = {}
 
@@ -122,7 +122,12 @@ class GitLab(api.Forge):
         }
 
     def _paged(self, url: str) -> Iterable[Any]:
-        return self._client.http_list(url, {"per_page": 100}, iterator=True)
+        # By number: behind a proxy, the link to the next page may be missing or lead elsewhere.
+        for page in itertools.count(1):
+            answer = self._client.http_request("get", url, {"page": page, "per_page": 100})
+            yield from answer.json()
+            if not api.next_page(answer):
+                return
 
 
 def _version_at(moment: datetime, versions: Sequence[_Version]) -> _Version | None:

@@ -142,7 +142,8 @@ class Importer:
         except NotFoundError:
             return outcome.model_copy(update={"skipped": ["the host does not find its comments"]})
         except ValidationError as error:
-            problem = "a comment is malformed: {loc[0]}: {msg}".format(**error.errors()[0])
+            first = error.errors()[0]
+            problem = ": ".join(["a comment is malformed", *map(str, first["loc"]), first["msg"]])
             return outcome.model_copy(update={"skipped": [problem]})
         threads = [self._clone.as_opened(thread) for thread in discussion.threads]
         discussion = discussion._replace(threads=threads)

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import time
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from github_server import GitHub
@@ -215,6 +215,29 @@ def test_choosing_merge_requests(lab, history, options, numbers):
     assert [case.split("-")[3] for case in lab.report(*options)["imported"]] == list(numbers)
 
 
+@pytest.mark.parametrize("link", [None, '<https://api.internal/api/v4/x?page=2>; rel="next"'])
+def test_no_page_is_lost_if_a_proxy_drops_or_spoils_the_links(lab, history, link):
+    def without_links(target, answer=lab.github.answer):
+        status, headers, body = answer(target)
+        if "Link" in headers:
+            page = int(dict(parse_qsl(urlsplit(target).query)).get("page", 1))
+            headers = {"X-Next-Page": page + 1} | ({"Link": link} if link else {})
+        return status, headers, body
+
+    lab.github.answer = without_links
+    for number in (1, 2, 3):
+        lab.add(*(note(position=at(history.first)) for _ in range(5)), number=number)
+    report = lab.report("--limit=3")
+    assert (report["pull_requests"], report["proposals"]) == (3, 15)
+
+
+def test_a_note_that_is_no_object_skips_only_its_merge_request(lab, history):
+    lab.add(note(position=at(history.first)))
+    lab.add("text", number=2)
+    report = lab.report()
+    assert (len(report["imported"]), "malformed" in report["skipped"][0]["reason"]) == (1, True)
+
+
 def test_limits_are_waited_out_and_faults_tried_again(lab, history, waits):
     lab.add(note(position=at(history.first)))
     reset = {"RateLimit-Reset": int(time.time()) + 600}
@@ -244,6 +267,7 @@ def test_an_import_goes_on_where_it_stopped(lab, history):
         ((200, {}, "<html>Sign in</html>"), "not valid JSON"),
         ((200, {}, {"message": "hello"}), "no list"),
         ((200, {}, [{"iid": "x"}]), "number"),
+        ((200, {"X-Next-Page": 2}, [{"iid": 1}]), "in a circle"),
         ((200, {"Link": f'<{REQUESTS}?page=2>; rel="next"'}, [{"iid": 1}]), "in a circle"),
     ],
 )
