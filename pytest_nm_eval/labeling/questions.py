@@ -1,6 +1,6 @@
 """The questions for a person, about findings and proposals, and the order in which to ask them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
 from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.model.case import Case, CaseView
 from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, names_of
+from pytest_nm_eval.model.gold import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Doubt, Match, OpenPair
@@ -29,7 +29,13 @@ from pytest_nm_eval.store.current import under_current_labels
 
 
 def by_name(gold: Sequence[Gold]) -> dict[str, Gold]:
-    return dict(zip(names_of(gold), gold, strict=True))
+    """Each label under the name that an answer uses for it: its id, or else its number."""
+    ids = Counter(label.id for label in gold)
+    # The verifier's labels count last, so that an answer which removes one renumbers no other.
+    order = sorted(range(len(gold)), key=lambda index: gold[index].is_from_verifier)
+    # An id may look like a number too, and no two labels may share a name.
+    numbers = {i: f"##{n}" if f"#{n}" in ids else f"#{n}" for n, i in enumerate(order, 1)}
+    return {g.id if g.id and ids[g.id] == 1 else numbers[i]: g for i, g in enumerate(gold)}
 
 
 def is_unconfirmed(label: Gold) -> bool:
@@ -214,7 +220,7 @@ def _priority(question: Question) -> tuple[int, str, float, float]:
 
 def _unanswered(result: Result, settled: Settled) -> Iterator[FindingInReview]:
     """A review's findings, less those that a person has answered."""
-    score, names = result.score, names_of(result.gold or ())
+    score, names = result.score, list(by_name(result.gold or ()))
     if score.matches is None:
         return
     doubts = {(d.gold, d.finding): min(d.probability, 1 - d.probability) for d in score.doubts}

@@ -21,7 +21,7 @@ from pytest_nm_eval.grading.plain import plain
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue, by_name, is_unconfirmed
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Wording, names_of
+from pytest_nm_eval.model.gold import Gold, Wording
 from pytest_nm_eval.model.label_origin import made_from
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.verdicts import FindingText, Verdicts
@@ -92,7 +92,7 @@ class CaseEdit:
         is_wordless = ruling.answer == "same" and proposal and proposal.needs_words
         made = question.label_to_confirm()
         # An earlier answer of the same file may have removed that label.
-        if made in names_of(self.gold) and ruling.answer == "real" and not ruling.description:
+        if made in by_name(self.gold) and ruling.answer == "real" and not ruling.description:
             ruling = Ruling(question, "same", [made])
         for name in _overruled(ruling, self.gold):
             self._settle(question.remarks, name, same=False)
@@ -115,7 +115,8 @@ class CaseEdit:
     def _settle(self, remarks: Sequence[Remark], name: str, same: bool) -> None:
         """Add the wordings to a label's `same_as` or `not_same_as`, and take them off the other."""
         key, opposite = ("same_as", "not_same_as") if same else ("not_same_as", "same_as")
-        if (label := by_name(self.gold).get(name)) is None:
+        labels = by_name(self.gold)
+        if (label := labels.get(name)) is None:
             raise NmEvalError(f"{key}: {self._case.id} has no label {name!r}")
         said = set(map(words_of, remarks))
         # A wording holds on any line, so denying the label's own words would deny the label itself.
@@ -124,8 +125,8 @@ class CaseEdit:
             key: _with_wordings(getattr(label, key), new),
             opposite: tuple(w for w in getattr(label, opposite) if words_of(w) not in said),
         }
-        named = zip(names_of(self.gold), self.gold, strict=True)
-        self.gold = tuple(g.model_copy(update=update) if own == name else g for own, g in named)
+        labels[name] = label.model_copy(update=update)
+        self.gold = tuple(labels.values())
 
     def _reject(self, id_: str) -> None:
         marks = {id_: {"rejected": True}}

@@ -19,7 +19,7 @@ from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
-from pytest_nm_eval.labeling.questions import QuestionQueue, by_name
+from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.finding import Finding, Remark
@@ -101,7 +101,7 @@ class VerifierCall:
         self._reviews = [result.review for result in queue.results[case.id]]
         # Ordered by a hash of the content, so the same findings give the same cached question.
         self.findings = sorted(findings, key=lambda f: fingerprint(f.place, f.description))
-        self._known: dict[str, Remark] = {**by_name(case.gold)}
+        self._known: dict[str, Remark] = dict(zip(names_of(case.gold), case.gold, strict=True))
 
     def question(self) -> ModelQuestion[list[AnsweredGroup]]:
         """It shows the labels and, as if they were labels, the proposals that the case now has."""
@@ -220,7 +220,7 @@ def _settle_case(queue: QuestionQueue, case: Case, verdicts: Verdicts) -> None:
 
 def _standing(case: Case) -> list[FindingGroup]:
     """The groups, less those of a defect for which a person gave a finding another answer."""
-    verdicts, labels = verdicts_on(case), by_name(case.gold)
+    verdicts, labels = verdicts_on(case), dict(zip(names_of(case.gold), case.gold, strict=True))
     # For each wording, the labels that a person says it reports.
     answers = defaultdict[tuple[str, str], set[str]](set)
     for name, label in labels.items():

@@ -152,9 +152,19 @@ def test_a_label_without_an_id_can_be_meant(case):
     write_labels(case, [{**NAME, "id": ""}, {**BUG, "id": ""}])
     store_reviews(case, [CENTS])
     (row,) = pending()
-    names = {label["description"]: label["id"] for label in row["nearest_gold"]}
-    apply({**row, "answer": "same", "same_as": names[BUG["description"]]})
+    assert {label["id"] for label in row["nearest_gold"]} == {"#1", "#2"}
+    apply({**row, "answer": "same", "same_as": "#2"})
     assert [len(label.same_as) for label in read_labels(case)] == [0, 1]
+
+
+@pytest.mark.parametrize("second_id", ["", "#1"])
+def test_an_answer_reaches_only_one_of_two_labels_that_look_alike(case, second_id):
+    write_labels(case, [{"cause_words": ["one"]}, {"cause_words": ["two"], "id": second_id}])
+    store_reviews(case, [CENTS])
+    (row,) = pending()
+    apply({**row, "answer": "same", "same_as": min(own["id"] for own in row["nearest_gold"])})
+    saved = [(label.cause_words, len(label.same_as)) for label in read_labels(case)]
+    assert saved == [(("one",), 1), (("two",), 0)]
 
 
 def test_the_report_follows_at_once(case):

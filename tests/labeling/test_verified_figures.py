@@ -6,7 +6,7 @@ import sys
 import pytest
 from adjudicating import apply, pending, store_reviews
 from scripted_model import ScriptedModel
-from support import BUG, FOUND, PROJECT, nm_eval
+from support import BUG, FOUND, PROJECT, nm_eval, write_labels
 
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_labels
@@ -147,6 +147,17 @@ def test_a_person_overrules_an_accepted_label_for_good(case, verify, word, expec
     assert [label.id for label in read_labels(case) if label.is_true_issue] == [BUG["id"]]
     assert [proposal.rejected for proposal in read_proposals(case)] == [True]
     assert figures() == expected
+
+
+def test_a_label_keeps_its_number_when_an_answer_removes_the_verifiers(case, verify):
+    review(case, REAL, WRONG)
+    verify("--accept")
+    write_labels(case, [*(g.to_json() for g in read_labels(case)), {"description": "No id"}])
+    rows = {own["description"]: own for own in pending("--sample", 2)}
+    real, wrong = rows[REAL["description"]], rows[WRONG["description"]]
+    (name,) = (own["id"] for own in wrong["nearest_gold"] if own["description"] == "No id")
+    apply({**real, "answer": "minor"}, {**wrong, "answer": "same", "same_as": name})
+    assert [len(label.same_as) for label in read_labels(case)] == [0, 1]
 
 
 def test_real_in_a_whole_entry_confirms_the_accepted_label_and_makes_no_second(case, verify):
