@@ -140,8 +140,9 @@ class History:
         requests, replies = self._reader
         requests.write(os.fsencode(name) + b"\n")
         requests.flush()
-        if not (size := replies.readline().rpartition(b" ")[2].strip()).isdigit():
-            del self._reader  # git may have ended
+        if not (header := replies.readline()):
+            del self._reader  # git has ended, so the next file needs a new process
+        if not (size := header.rpartition(b" ")[2].strip()).isdigit():
             raise GitError(f"cannot read {name!r}")
         return replies.read(int(size) + 1)[:-1].decode(errors="replace").removesuffix("\n")
 

@@ -1,11 +1,15 @@
 """Which commit the rules blame, and at which line."""
 
 import re
+from pathlib import Path
 
 import pytest
 from mined import RIGHT, WRONG, commit, outcomes, places
 from support import commit as commit_worktree
 from support import git
+
+from pytest_nm_eval.corpus.git import Git, GitError
+from pytest_nm_eval.sources.mining.history import History
 
 GO = "package p\n\nfunc Last(xs []int) int {\n\tn := len(xs)\n\treturn xs[n]\n}\n"
 JS = "export function cheap(item) {\n  return item.price < 10 || item.kind === 'sale';\n}\n"
@@ -212,3 +216,13 @@ def test_odd_files_beside_the_bug_do_no_harm(repo):
     bug = change("Count pages", WRONG, "1")
     change("Fix the last page", RIGHT, "2")
     assert places(repo) == [(bug, "pages.py", 5)]
+
+
+def test_files_that_git_lacks_do_not_use_up_file_descriptors(repo):
+    head, history = commit(repo, "Count pages", {"pages.py": WRONG}), History(Git.discover(repo))
+    before = len([*Path("/dev/fd").iterdir()])
+    for number in range(10):
+        with pytest.raises(GitError):
+            history.code(head, f"missing{number}.py")
+    assert history.code(head, "pages.py").text == WRONG.splitlines()
+    assert len([*Path("/dev/fd").iterdir()]) <= before + 2
