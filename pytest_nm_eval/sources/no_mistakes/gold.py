@@ -205,7 +205,7 @@ def _new_labels(present: Sequence[Gold], offered: Iterable[Gold]) -> list[Gold]:
 def fixed_later(folder: Path) -> Iterator[str]:
     """A warning for each label that no-mistakes calls false although a later round fixed it."""
     for label in read_labels(folder):
-        if label.source != _SHIPPED_UNFIXED or label.adjudication:
+        if label.source != _SHIPPED_UNFIXED or label.is_true_issue or label.adjudication:
             continue
         if _is_fixed_later(label, read_round(folder), read_review_rounds(folder)):
             yield (

@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 import yaml
 from homes import refs_to_keep, right_gold
-from support import git, nm_eval, snapshot
+from support import git, nm_eval, snapshot, write_labels
 
 from pytest_nm_eval.corpus.brief import parse_findings
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import read_cases
+from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
 
 
@@ -175,6 +175,14 @@ def test_doubtful_gold_is_where_the_reference_is_known_to_err(work, reference):
     assert "a later round fixed the same issue" in fixed_later
     assert "no decision was recorded" in unnoticed
     assert not any(doubts.values())
+
+
+def test_a_label_that_a_person_made_true_is_not_called_a_false_positive(work, reference):
+    case = reference.cases["auto-then-user-fix#1"]
+    folder = work.home / "eval/cases" / case["id"]
+    write_labels(folder, [label | {"kind": "true-positive"} for label in case["gold"]])
+
+    assert list(doubtful_gold(read_case(Corpus(work.home / "eval"), folder))) == []
 
 
 @pytest.mark.parametrize(
