@@ -17,7 +17,7 @@ from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.command_result import CommandResult
@@ -294,7 +294,7 @@ def _save_manifest(case: Case, manifest: Manifest) -> None:
 
 
 def pin_commits(writer: CorpusWriter, manifest: Manifest, source: Git) -> None:
-    """Copy a case's commits and their history into its pool, each under a ref of the case."""
+    """Copy a case's commits and their history from a scratch repository into the case's pool."""
     path = writer.corpus.pool(manifest.repo_fingerprint)
     pool = _open_pool(path) if path.exists() else Git.create(writer.scratch())
     _copy_missing_objects(source, pool, set(manifest.pinned_commits.values()))
@@ -343,8 +343,13 @@ def _copy_missing_objects(source: Git, pool: Git, wanted: set[str]) -> None:
     known = pool.text("for-each-ref", "--format=%(objectname) %(tree)").split()
     excluded = (f"^{id_}" for id_ in source.present(known) | source.present(known, "tree"))
     boundary = (f"--shallow {commit}" for commit in source.present(cut))
-    packing = ["pack-objects", "--revs", "--non-empty", "-q", f"{pool.objects}/pack/pack"]
-    source.run(*packing, stdin=lines_of([*boundary, *(wanted | behind), *excluded]))
+    revisions = lines_of([*boundary, *(wanted | behind), *excluded])
+    if name := source.text("pack-objects", "--revs", "--non-empty", "-q", "pack", stdin=revisions):
+        # Packing does not check that an object's content matches its id.
+        with prefixed("the repository has a damaged object; find it with `git fsck`"):
+            source.run("verify-pack", f"pack-{name}.idx")
+        for file in (f"pack-{name}.pack", f"pack-{name}.idx"):
+            (source.git_dir / file).rename(pool.objects / "pack" / file)
     parents = {commit: pool.parents(commit) for commit in pool.present(pool.shallow)}
     _write_boundary(pool, {commit for commit, own in parents.items() if own - pool.present(own)})
 

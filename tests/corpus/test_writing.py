@@ -1,5 +1,5 @@
 import pytest
-from support import BUG, write_case
+from support import BUG, commit, git, nm_eval, write_case
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
@@ -33,3 +33,16 @@ def test_a_case_holds_several_recorded_reviews(writer):
 def test_a_recording_cannot_take_any_name(writer, name):
     with pytest.raises(NmEvalError, match="cannot name a recorded review"):
         writer.write_recording("it", name, Recording(answer="[]"))
+
+
+def test_an_object_with_the_wrong_content_is_not_copied_into_a_pool(tmp_path):
+    repo, corpus = tmp_path / "repo", tmp_path / "corpus"
+    commit(repo, "Start", {"a.py": "a = 1\n", "b.py": "b = 1\n"})
+    commit(repo, "Add c", {"c.py": "c = 1\n"})
+    ids = git(repo, "rev-parse", "HEAD:a.py", "HEAD:b.py").split()
+    a, b = (repo / ".git/objects" / id_[:2] / id_[2:] for id_ in ids)
+    a.unlink()
+    a.write_bytes(b.read_bytes())
+    done = nm_eval("add", "--repo", repo, "--corpus", corpus)
+    assert (done.exit_code, "damaged object" in done.stderr) == (4, True)
+    assert not [*corpus.glob("cases/*/manifest.json"), *corpus.glob("pools/*")]
