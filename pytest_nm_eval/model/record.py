@@ -80,7 +80,7 @@ class TypedRecord(Record):
         if not isinstance(data, Mapping):
             return data
         tidy = {
-            str(key).strip().lower(): _whole_characters(value) if isinstance(value, str) else value
+            str(key).strip().lower(): _whole_characters(value)
             for key, value in data.items()
             if value is not None
         }
@@ -116,8 +116,12 @@ def fingerprint(*parts: str | bytes) -> str:
     return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:16]
 
 
-def _whole_characters(text: str) -> str:
-    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+def _whole_characters(value: Any) -> Any:
+    """Text, or a list of texts, without the halves of characters that JSON's `\\u` can spell."""
+    if isinstance(value, list):
+        return [_whole_characters(one) if isinstance(one, str) else one for one in value]
+    is_suspect = isinstance(value, str) and not value.isascii()
+    return _LONE_SURROGATE.sub("\ufffd", value) if is_suspect else value
 
 
 def _explain(error: ErrorDetails) -> str:
