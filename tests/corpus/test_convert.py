@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from histories import as_if_killed, freeze_all, holdings, make_history
-from support import BUG, commit, git, nm_eval, snapshot, write_case, write_labels
+from support import BUG, commit, copy_folder, git, nm_eval, snapshot, write_case, write_labels
 
 from pytest_nm_eval.corpus import check
 from pytest_nm_eval.corpus.brief import Brief
@@ -11,17 +11,24 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_linked, read_cases
 
 
-@pytest.fixture
-def pooled(tmp_path):
+@pytest.fixture(scope="module")
+def _pooled(tmp_path_factory):
     """Cases of the first commit, a later one and a branch that is gone."""
-    repo = tmp_path / "repo.git"
+    folder = tmp_path_factory.mktemp("pooled")
+    repo = folder / "repo.git"
     steps = [("main", []), ("main", [0]), ("main", [1]), ("gone", [1])]
     commits = make_history(repo, [(*s, n, {"calc.py": f"a\n{n}\n"}) for n, s in enumerate(steps)])
-    for case in freeze_all(tmp_path / "corpus", repo, [commits[0], *commits[2:]], linked=False):
+    for case in freeze_all(folder / "corpus", repo, [commits[0], *commits[2:]], linked=False):
         write_labels(case.folder, [BUG])
     git(repo, "branch", "-D", "gone")
     git(repo, "gc", "--prune=now")
-    return Corpus(tmp_path / "corpus", (repo,))
+    return folder
+
+
+@pytest.fixture
+def pooled(_pooled, tmp_path):
+    copy_folder(_pooled, tmp_path)
+    return Corpus(tmp_path / "corpus", (tmp_path / "repo.git",))
 
 
 def convert(corpus, kind):

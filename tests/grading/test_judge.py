@@ -158,7 +158,7 @@ def test_the_judge_sees_the_code_near_the_label_without_secrets_or_kinds():
     assert TOKEN not in label["code"]
 
 
-@pytest.mark.parametrize("padding", ["", " and so on" * 390])
+@pytest.mark.parametrize("padding", ["", pytest.param(" and so on" * 390, marks=pytest.mark.slow)])
 def test_a_flood_costs_one_call_of_bounded_size_and_what_is_left_stays_unsettled(padding):
     flood = [NINE.model_copy(update={"description": f"Rows go, {n}{padding}"}) for n in range(120)]
     judge = Judge()

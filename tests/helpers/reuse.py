@@ -1,5 +1,6 @@
 """Work that hundreds of tests would repeat with the same result, done once for each process."""
 
+import copy
 import importlib.metadata
 import os
 import shutil
@@ -42,8 +43,8 @@ def installed_packages(patch):
 
 
 def parsed_configurations(patch):
-    """Each `nm-eval` command has pytest read the ini file. Unchanged files give the last result."""
-    parse, last = pytest.Config.fromdictargs, {}
+    """Each `nm-eval` command has pytest read the ini file. Unchanged files give the same result."""
+    parse, parsed = pytest.Config.fromdictargs, {}
 
     def fromdictargs(options, args):
         # Only the call that empties `pythonpath` loads none of the project's code.
@@ -52,10 +53,16 @@ def parsed_configurations(patch):
             return parse(options, args)
         here = Path.cwd()
         files = (f"{folder}/{name}" for folder in (here, *here.parents) for name in _PROJECT_FILES)
-        key = (here, *args, *((f, Path(f).read_bytes()) for f in filter(os.path.isfile, files)))
-        if last.get("key") != key:
-            last.update(config=parse(options, args), key=key)
-        return last["config"]
+        found = [(here, file, Path(file).read_bytes()) for file in filter(os.path.isfile, files)]
+        if (key := (*args, *found)) not in parsed:
+            parsed[key] = parse(options, args)
+        if found:
+            return parsed[key]
+        # Folders outside any project differ only in their own path.
+        config = copy.copy(parsed[key])
+        config.invocation_params = replace(config.invocation_params, dir=here)
+        config._rootpath = here
+        return config
 
     patch.setattr(pytest.Config, "fromdictargs", fromdictargs)
 

@@ -50,6 +50,8 @@ def answer(*findings, status=0, **usage):
     print(as_json({{"findings": findings, "usage": usage}}))
     sys.exit(status)
 """
+# pytest's own plugins for what no scripted project has. Each slows the start of a run.
+_UNUSED_PLUGINS = "debugging doctest legacypath monkeypatch pastebin recwarn subtests unittest"
 
 
 def import_all():
@@ -102,7 +104,8 @@ class ScriptedProject:
 
     def run(self, *args, **options):
         """A run in this process, which saves the start of another."""
-        return self.pytester.runpytest_inprocess(*self.args(*args, **options))
+        fewer = (arg for name in _UNUSED_PLUGINS.split() for arg in ("-p", f"no:{name}"))
+        return self.pytester.runpytest_inprocess(*fewer, *self.args(*args, **options))
 
     def run_apart(self, *args, **options):
         """A run in a process of its own, for a test that ends, limits or patches that process."""

@@ -5,12 +5,17 @@ import sys
 
 # As the verifier, it groups findings by the word after "about", and goes by a "(verdict)" in them.
 _SCRIPT = """\
-import json, os, re, subprocess, sys
+import json, os, re, sys
 prompt = sys.stdin.read()
 lines = [json.loads(line) for line in prompt.split("\\n") if line.startswith("{")]
 question = lines[0] if lines else None
-def git(*args):
-    return subprocess.run(["git", *args], capture_output=True, text=True).stdout
+def git(*args):  # importing `subprocess` would take longer than git does
+    output, end = os.pipe()
+    os.posix_spawnp("git", ["git", *args], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, end, 1)])
+    os.close(end)
+    text = open(output).read()
+    os.wait()
+    return text
 call = {"prompt": prompt, "question": question, "diff": git("diff", "main", "HEAD")}
 call |= {key: os.environ[f"NM_EVAL_{key.upper()}"] for key in ("base", "head")}
 with open(sys.argv[2], "a") as log:
