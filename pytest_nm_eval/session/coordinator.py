@@ -43,7 +43,7 @@ class Coordinator:
 
     def __init__(self, options: Options) -> None:
         self.writer, self.budget = ResultWriter(options.store, options.ledger), Budget(options)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._halted: str | None = None
         # By candidate: when its vendor will take a request again, and the error that stopped it.
         self._retry_at: dict[str, float] = {}
@@ -69,8 +69,9 @@ class Coordinator:
         return self._halted or failure or self.budget.exhausted
 
     def halt(self, reason: str) -> None:
-        """Let no further review start."""
-        self._halted = self._halted or reason
+        """Let no further review start, and wait for one that another thread is storing."""
+        with self._lock:
+            self._halted = self._halted or reason
 
     def begin(self, name: str) -> Permit:
         """What to do about the review of this name."""
@@ -100,9 +101,16 @@ class Coordinator:
             self._retry_at[candidate] = max(until, self._retry_at.get(candidate, 0))
             if failed := self._state.reviews.get(name_of(review)):
                 review = review.replacing(failed)
-            self.writer.add_review(review, made.transcript)
-            self._state.reviews[name_of(review)] = review
+            try:
+                self._keep(review, made.transcript)
+            except KeyboardInterrupt:  # it is paid for, and storing it twice does no harm
+                self._keep(review, made.transcript)
+                raise
             return review
+
+    def _keep(self, review: Review, transcript: Transcript | None) -> None:
+        self.writer.add_review(review, transcript)
+        self._state.reviews[name_of(review)] = review
 
     # A judge calls the four methods below, for its budget and its cache.
 

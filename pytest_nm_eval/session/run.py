@@ -98,8 +98,10 @@ class RunSession:
         """Store the scores that an item gave to its review."""
         review = self.plan.with_echo(self.state.reviews[name])
         view = self.plan.view(review.case_id)
-        results = self.results[name] = [Result(review, view.case.gold, s, view) for s in scores]
+        results = [Result(review, view.case.gold, score, view) for score in scores]
         self._writer.add_results(results)
+        # Only now, so that `end` writes them if Ctrl-C came in between.
+        self.results[name] = results
         if self._early_stop and (reason := self._early_stop.observe(results[0])):
             self._stopped_early = True
             self.coordinator.halt(f"the gate has surely failed: {reason}")

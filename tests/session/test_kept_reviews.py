@@ -56,6 +56,43 @@ def test_a_store_and_a_ledger_that_are_removed_in_mid_run_are_written_again(proj
     assert (project.run("--nm-eval-resume").ret, len(project.calls())) == (0, 3)
 
 
+@pytest.mark.parametrize("step", ["add_reviews", "add_transcript", "add_scores"])
+def test_ctrl_c_while_a_review_is_stored_loses_none_of_it(project, monkeypatch, step):
+    project.cases(2)
+    usual, signals = getattr(Store, step), [KeyboardInterrupt]
+
+    def interrupted(store, *args):
+        if signals and project.calls():
+            raise signals.pop()
+        usual(store, *args)
+
+    monkeypatch.setattr(Store, step, interrupted)
+    args = project.args("--nm-eval-ledger=out.jsonl")
+    result = project.pytester.runpytest_inprocess(*args, no_reraise_ctrlc=True)
+    assert "1 review not run: the run was interrupted" in words(result)
+    assert (result.ret, len(stored(project)), len(ledger(project))) == (2, 1, 1)
+    assert json.loads(nm_eval("show", "case-00", "--json").stdout)["reviews"][0]["answer"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_while_a_workers_review_is_stored_still_counts_it(project):
+    project.cases(2)
+    project.pytester.makeconftest("""
+        import os, signal, time
+        from pytest_nm_eval.store.sqlite import Store
+
+        def slowly(*args, usual=Store.add_transcript):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(1)
+            usual(*args)
+
+        Store.add_transcript = slowly
+    """)
+    output = project.start("-n", "1").communicate(timeout=120)[0]
+    assert "1 review not run: the run was interrupted" in words(output)
+    assert project.rows()[0]["true_positive"] == len(stored(project)) == 1
+
+
 def test_resuming_finds_what_was_rescued_to_the_temporary_folder(project, monkeypatch, tmp_path):
     project.cases(2)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
