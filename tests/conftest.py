@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import tarfile
 from pathlib import Path
 
@@ -21,6 +22,9 @@ def pytest_configure(config):
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(MEMORY))
     # At Python's usual rate, the garbage collector takes a tenth of the suite's time.
     gc.set_threshold(100_000)
+    # A shell's `&` makes us ignore Ctrl-C, and so would the processes that tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

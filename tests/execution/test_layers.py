@@ -13,7 +13,7 @@ from histories import (
     reached,
     straight_history,
 )
-from scripted_project import words
+from scripted_project import wait_until, words
 from support import git
 
 from pytest_nm_eval.execution import layers
@@ -130,7 +130,9 @@ def scribble(path):
     path.chmod(0o644)
     with path.open("r+b") as file:
         file.write(b"\0" * before.st_size)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    times = before.st_atime_ns, before.st_mtime_ns
+    # Unlike a reviewer, this may be done within one tick of the file system's clock.
+    wait_until(lambda: os.utime(path, ns=times) or path.stat().st_ctime_ns != before.st_ctime_ns)
 
 
 def through_a_link(path):

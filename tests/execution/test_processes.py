@@ -18,7 +18,12 @@ def worktrees(project):
 def test_a_timeout_ends_every_descendant_and_is_not_retried(project):
     project.cases(1, start=1)
     project.reviewer(WITH_DESCENDANTS)
-    result = project.run("--nm-eval-timeout=3")
+    # A reviewer that is ended before it has descendants shows nothing, so it gets more time.
+    for seconds in (3, 30):
+        (project.path / "calls").unlink(missing_ok=True)
+        result = project.run(f"--nm-eval-timeout={seconds}")
+        if (project.path / "pids").exists():
+            break
     assert (project.outcomes(), len(project.calls())) == (["failed"], 1)
     assert "timed out" in words(result)
     assert not any(map(is_alive, descendants(project)))

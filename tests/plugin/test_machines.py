@@ -48,6 +48,9 @@ def machines(project, tmp_path):
         if flag("storm") and number == 2:
             os.kill(int(subprocess.getoutput(f"ps -o ppid= -p {os.getppid()}")), 9)
             time.sleep(300)
+        # A worker that has run out of items is sent home, and could not take the lost one's.
+        while flag("storm") and number == 1 and not flag("noticed"):
+            time.sleep(0.01)
         answer(*[FOUND] * (number % 3))
     """)
     folders = [tmp_path / "one", tmp_path / "two"]
@@ -90,6 +93,10 @@ def test_a_worker_whose_corpus_differs_is_refused(project, serve, machines):
 
 def test_a_lost_machine_costs_one_item_and_the_other_goes_on(project, serve, machines):
     (project.path / "storm").touch()
+    project.pytester.makeconftest("""
+        def pytest_testnodedown(node):
+            (node.config.rootpath / "noticed").touch()
+    """)
     result = project.run(*socket_workers(serve, machines))
     assert result.ret == 1
     assert project.outcomes() == ["missed", "passed", "failed", "missed", "passed", "pending"]

@@ -58,11 +58,9 @@ def test_a_price_table_holds_a_budget_in_dollars(project):
     assert len(project.calls()) == 2
 
 
-def test_a_long_run_shows_what_is_spent_and_the_time_left(project):
+def test_a_long_run_shows_what_is_spent_and_the_time_left(project, monkeypatch):
     project.cases(3)
-    project.pytester.makeconftest(
-        "from pytest_nm_eval.plugin import console; console.PROGRESS_SECONDS = 0"
-    )
+    monkeypatch.setattr("pytest_nm_eval.plugin.console.PROGRESS_SECONDS", 0)
     project.run().stdout.fnmatch_lines(
         ["nm-eval: 2 of 3 done, $0.20 and 200 tokens spent, about * left"]
     )

@@ -71,15 +71,22 @@ def test_a_judge_without_credit_is_asked_once_and_the_run_can_be_finished(projec
 @pytest.mark.slow
 def test_a_refused_replacement_worker_costs_no_other_review(project):
     project.cases(6)
+    project.pytester.makeconftest("""
+        def pytest_xdist_node_collection_finished(node):
+            if node.gateway.id == "gw2":
+                (node.config.rootpath / "replaced").touch()
+    """)
     project.reviewer("""
         if number == 0:
             os.remove(HOME + "/corpus_fixtures/cases/case-04/labels.json")
             os.kill(int(subprocess.getoutput(f"ps -o ppid= -p {os.getppid()}")), 9)
-        time.sleep(1)
+        while not flag("replaced"):
+            time.sleep(0.01)
         answer(FOUND)
     """)
     result = project.run("-n", "2")
     assert (result.ret, project.outcomes()) == (1, ["failed"] + ["passed"] * 5)
+    assert "worker gw2 is refused" in words(result)
 
 
 @pytest.mark.slow
@@ -129,7 +136,7 @@ def test_a_dead_worker_costs_one_failed_item_and_no_report(project):
     assert (project.rows()[0]["failures"], len(ledger(project))) == (1, 6)
     assert 'errors="0" failures="1"' in (project.path / "junit.xml").read_text()
     assert (project.path / "out.html").exists()
-    assert not any(is_alive(call["pid"]) for call in project.calls())
+    wait_until(lambda: not any(is_alive(call["pid"]) for call in project.calls()))
     assert project.run("--nm-eval-resume").ret == 0
     assert len(project.calls()) == 7
 
@@ -137,7 +144,7 @@ def test_a_dead_worker_costs_one_failed_item_and_no_report(project):
 @pytest.mark.slow
 def test_a_locked_store_stops_the_run_and_loses_no_review(project):
     project.cases(4)
-    project.pytester.makeconftest(
+    impatient = project.pytester.makeconftest(
         "from pytest_nm_eval.store import sqlite; sqlite._LOCK_WAIT_SECONDS = 0.2"
     )
     project.reviewer("""
@@ -152,6 +159,7 @@ def test_a_locked_store_stops_the_run_and_loses_no_review(project):
     (project.path / "locked").touch()
     output = run.communicate(timeout=120)[0]
     other.close()
+    impatient.unlink()  # the next run is in this process, and later tests would keep the patch
     assert (run.returncode, len(project.calls())) == (2, 2)
     assert "database is locked" in words(output)
     assert "Traceback" not in output

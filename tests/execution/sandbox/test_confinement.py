@@ -138,10 +138,14 @@ def test_a_program_gets_its_environment_signals_and_status_unchanged(bench):
 
 @pytest.mark.parametrize("ending", ["exit", pytest.param("sleep 600", marks=pytest.mark.slow)])
 def test_its_descendants_end_with_it_and_get_time_for_last_words(bench, ending):
-    stray = "trap 'sleep 0.1; echo last words; exit' TERM; touch up; while :; do sleep 1; done"
+    stray = "trap 'sleep 0.1; echo last words; exit' TERM; touch up; while :; do sleep 0.1; done"
     script = f'(setsid sh -c "{stray}" &); until [ -e up ]; do sleep 0.01; done; {ending}'
 
-    done = bench.run("sh", "-c", script, timeout=60 if ending == "exit" else 3)
+    # A busy machine may need more time to start the descendant.
+    for timeout in (60,) if ending == "exit" else (3, 30):
+        done = bench.run("sh", "-c", script, timeout=timeout)
+        if (bench.worktree / "up").exists():
+            break
 
     assert (done.timed_out, done.stdout) == (ending != "exit", "last words\n")
     assert str(bench.worktree) not in [p.info["cwd"] for p in psutil.process_iter(["cwd"])]

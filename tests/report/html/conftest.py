@@ -3,7 +3,10 @@ import shutil
 from functools import cache
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+# Playwright's five seconds are too few for a busy machine.
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")

@@ -91,6 +91,11 @@ def long_case(tmp_path_factory):
     )
 
 
+def expect_fragment(page, fragment):
+    """Wait for it, since the address changes some time after a click or a key."""
+    expect(page).to_have_url(re.compile(f"^[^#]*{re.escape(fragment)}$"))
+
+
 def open_case(page, name):
     page.get_by_role("button", name=name).click()
     return page.get_by_role("dialog", name=f"Case {name}")
@@ -99,19 +104,19 @@ def open_case(page, name):
 def test_a_case_has_an_address_that_opens_it_in_a_new_tab(visit, gated):
     page = visit(gated)
     open_case(page, "case 07")
-    assert page.url.endswith("#case=case+07")
+    expect_fragment(page, "#case=case+07")
     with page.context.new_page() as tab:
         tab.goto(page.url)
         expect(tab.get_by_role("dialog", name="Case case 07")).to_be_visible()
         tab.get_by_role("button", name="Close").click()
         expect(tab.get_by_role("dialog")).to_be_hidden()
-        assert "#" not in tab.url
+        expect_fragment(tab, "")
 
 
 def test_back_and_reload_keep_the_filtered_grid(visit, examples):
     page = visit(examples)
     page.get_by_label("lang").select_option("python")
-    open_case(page, "nightly-job-lock")
+    expect(open_case(page, "nightly-job-lock")).to_be_visible()
     page.go_back()
     expect(page.get_by_role("dialog")).to_be_hidden()
     expect(shown_cases(page)).to_have_text(["nightly-job-lock"])
@@ -141,6 +146,7 @@ def test_a_lost_issue_leads_to_its_case_and_what_the_baseline_said(visit, gated)
     expect(case.get_by_text("an old remark").locator("visible=true")).to_have_count(1)
 
     page.keyboard.press("Escape")
+    expect_fragment(page, "")
     for trend, cases in (("worse", ["case 01"]), ("better", ["case 02"])):
         page.get_by_label("outcome").select_option(label=f"{trend} than the baseline")
         expect(shown_cases(page)).to_have_text(cases)
@@ -172,7 +178,7 @@ def test_gold_far_down_or_outside_the_change_has_its_code_and_a_jump(visit, long
         case.locator(".gold", has_text=name).get_by_role("link", name="Jump").click()
         expect(line).to_be_in_viewport()
     expect(case.get_by_role("heading", name="caller.py outside the change")).to_be_visible()
-    assert page.url.endswith("#case=long&at=c1-g1")
+    expect_fragment(page, "#case=long&at=c1-g1")
 
 
 def test_points_stand_at_their_cost(visit, tmp_path):
@@ -257,12 +263,13 @@ def test_a_link_to_a_line_can_be_shared(visit, long_case):
     page = visit(long_case)
     link = open_case(page, "long").locator(".gold", has_text="far").get_by_role("link")
     link.click()
+    expect(page).to_have_url(re.compile("&at="))
     for copied in (page.url, link.get_attribute("href")):
         follow(page, copied.partition("#")[2])
         expect(page.locator("mark", has_text="far")).to_be_in_viewport()
         page.get_by_role("button", name="Close").click()
         expect(page.get_by_role("dialog")).to_be_hidden()
-        assert "#" not in page.url
+        expect_fragment(page, "")
 
 
 def test_an_unknown_case_is_reported(visit, long_case):

@@ -1,10 +1,8 @@
 """The command `nm-eval mine`."""
 
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from manual_pages import run_shell, shell_blocks
@@ -17,6 +15,21 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.sources.mining import run
 from pytest_nm_eval.sources.mining.miner import Miner
+
+# The command, which signals its whole process group as a terminal does, with a case half written.
+CTRL_C_AT_THE_FOURTH_CASE = """
+import itertools, os, signal, sys
+from pytest_nm_eval.cli.main import main
+
+cases = itertools.count(1)
+
+def interrupt(event, args):
+    if event == "os.rename" and str(args[1]).endswith("manifest.json") and next(cases) == 4:
+        os.killpg(0, signal.SIGINT)
+
+sys.addaudithook(interrupt)
+main()
+"""
 
 
 @pytest.mark.slow
@@ -197,24 +210,13 @@ def test_ctrl_c_says_what_was_saved_and_the_next_run_goes_on(repo, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo, tmp_path):
+def test_a_real_ctrl_c_among_workers_leaves_a_sound_corpus(repo):
     fixed_bugs(repo, 60)
-    main = "from pytest_nm_eval.cli.main import main; main()"
-    with subprocess.Popen(
-        [sys.executable, "-c", main, "mine", "--repo", repo],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
-        while process.poll() is None and len(list(tmp_path.glob("corpus_fixtures/cases/c*"))) < 3:
-            time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGINT)
-        said = process.communicate()[1]
-    assert (process.returncode, "Traceback" in said) == (130, False)
-    assert "interrupted before" in said
-    assert 3 <= len(pending()) < 60
+    command = [sys.executable, "-c", CTRL_C_AT_THE_FOURTH_CASE, "mine", "--repo", repo]
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+    assert "interrupted before 57 older fixes" in done.stderr
+    assert len(pending()) == 3
     assert nm_eval("check").exit_code == 0
     assert len(mine(repo)["proposals"]) == len(pending()) == 60
 
