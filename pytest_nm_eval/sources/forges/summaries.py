@@ -28,6 +28,8 @@ _PERMALINK = (
 _AT_LINE = r"(?:[:\uff1a]L?|#L|,? \(?(?:(?:at|on|around) )?(?:[Ll]ines? |L))"
 _PLACES = (
     re.compile(_PERMALINK),
+    # A code span shows where a path with spaces or brackets starts.
+    re.compile(rf"`(?P<file>[\w.-]{{1,99}}/[^`:\n]{{1,300}}\.\w{{1,9}}):{_LINES}`"),
     re.compile(rf"{_FILE}[`*]*{_AT_LINE}[`*]*{_LINES}"),
     re.compile(rf"\b[Ll]ines? {_LINES}[`*]* (?:of|in) [`*]*{_FILE}"),
 )
@@ -37,8 +39,12 @@ _ANCHORS = (
     re.compile(rf"<?{_PERMALINK}>?{_END}"),
     re.compile(rf"(?:\W*Location\W+?)?[*`]++(?P<file>[^*`:\n]{{1,300}}):{_LINES}[*`]++:?{_END}"),
     re.compile(rf"{_FILE}:{_LINES}{_END}"),
+    re.compile(rf"\W{{0,9}}File\W{{1,9}}{_FILE}\W{{1,9}}(?:Lines?\W{{1,9}})?{_LINES}[*`]*{_END}"),
     re.compile(rf"(?:Line range hint )?`{_LINES}`: (?P<file>)"),
 )
+_LINE_COLUMN = re.compile(r"(?:file|path) \| lines?\b", re.IGNORECASE)
+_LINE_CELL = re.compile(rf"(`?) {{0,99}}\| *+L?{_LINES}(?= *+\| *+\D)")
+_STARTS_WITH_LINE = re.compile(rf"[Ll]ines? {_LINES}")
 _NEW_ENTRY = re.compile(r"\n(?=[*`]*[\w./-]{1,300}:\d|https?://\S{1,300}/blob/|`[\d-]+`: )")
 _FILE_HEADING = re.compile(r"(.+?)(?:-\d+-\d+)? \(\d+\)")
 _FOLDED_COUNT = re.compile(
@@ -52,6 +58,11 @@ _NO_FINDINGS_UNDER = re.compile(
 _OVERVIEW = re.compile(
     r"(?<!review )overview|walkthrough|(?<!requested )(?<!suggested )changes\W*$|what changed"
     r"|(?:PR|request|change) summary|highlights|strengths|approv|poem|diagram|effort|related",
+    re.IGNORECASE,
+)
+_PRAISE = re.compile(
+    r"\W*(?:strengths|positives|(?:positive|good)(?: aspects| points| things)?"
+    r"|what(?:'s| is| looks| works) (?:good|well|done well))\W*",
     re.IGNORECASE,
 )
 _ABOUT_FINDINGS = re.compile(r"issue|finding|problem|bug|severity|concern", re.IGNORECASE)
@@ -233,22 +244,32 @@ def _prose(blocks: list[_Block], says_clean: bool) -> Iterator[Finding]:
     """A finding for each paragraph that does more than describe or praise the change."""
     # Whether the last heading, and the words that lead into a list, announce a description.
     section = lead_in = False
-    title = ""
+    # Whether a list stands under words of praise, and whether a table has a column of lines.
+    is_praise = has_lines = False
+    title = heading_file = ""
     for block in (block for block in blocks if block.kind != "code"):
         text = _plain(block.source)
         file, line = _place(block.source)
+        if block.kind != "item":
+            is_praise, has_lines = bool(_PRAISE.fullmatch(text)), bool(_LINE_COLUMN.search(text))
+        elif is_praise and not _OBJECTS.search(text):
+            continue
         if block.kind == "columns":
             lead_in = not _ABOUT_FINDINGS.search(text)
         elif block.kind == "heading":
             section = lead_in = bool(_OVERVIEW.search(text)) and not file
             title = block.source if file else ""
+            heading_file = named["file"] if (named := re.search(_FILE, text)) else ""
         elif text.endswith(":") and not (file or re.search(_FAULT, text)):
             describes = section or _OVERVIEW.search(text) or _DESCRIBES.search(text)
             lead_in = bool(describes) and not _ABOUT_FINDINGS.search(text)
         elif "#discussion_r" not in block.source:  # else it only lists a comment
             lead_in = lead_in if block.kind == "item" else section
             source, title = f"{title}\n\n{block.source}", ""
+            source = _LINE_CELL.sub(r":\g<line>\1", source, count=1) if has_lines else source
             file, line = _place(source)
+            if not file and heading_file and (at := _STARTS_WITH_LINE.match(text)):
+                file, line = heading_file, int(at["line"])
             is_plain = lead_in or bool(block.folds) or (says_clean and not re.search(_FAULT, text))
             if lead_in and _STARTS_WITH_VERB.match(text) and "However" not in text:
                 continue

@@ -163,6 +163,13 @@ def test_typography_does_not_change_a_verdict(typeset):
         f"Found 1 issue:\n\n1. An empty list divides by zero.\n\n{BLOB}/app.py#L2-L3",
         "### app.py:2\n\nAn empty list divides by zero.",
         "| Place | Issue |\n|---|---|\n| `app.py:2` | An empty list divides by zero. |",
+        "| File | Line | Issue |\n|--|--|--|\n| `app.py` | 2 | An empty list divides by zero. |",
+        "| # | Path | Lines | Comment |\n|--|--|--|--|\n| 1 | app.py  | 2-3 | Divides by zero. |",
+        "### `app.py`\n\n- **Line 2:** An empty list divides by zero.",
+        "#### 1. Empty\n**File:** `app.py`\n**Line:** 2\n**Severity:** High\n\nIt divides by zero.",
+        "**File:** app.py:2\n\nAn empty list divides by zero.",
+        "### Strengths\n- `app.py:2` is short, but it can divide by zero.",
+        "**Good:**\n- `app.py:1` has a clear name.\n\n**Issues:**\n- `app.py:2` divides by zero.",
         "No issues found in the tests. `app.py:2` divides by zero, though.",
         "This PR adds averages. However, `app.py:2` divides by zero.",
         "This change makes `app.py:2` divide by zero for an empty list.",
@@ -184,6 +191,9 @@ def test_a_place_in_prose_is_read(body):
         "This PR does two things:\n\n- sums are computed in one pass\n- the old helper is gone",
         "Thanks for the patch! I've left a few comments below. Overall it looks good.",
         "> [!CAUTION]\n> Two remarks lie outside the diff, so they cannot be posted inline.",
+        "### ✅ What looks good\n\n- `app.py:1` has a clear name.",
+        "| File | Lines | Branches |\n|---|---|---|\n| shop/calc.py | 85 | 90 |",
+        "| File | Changes | Summary |\n|---|---|---|\n| calc.py | 12 | Gains a function for sums |",
         "### 🟢 Approved\n\nThe new paths are all covered by tests.",
         "<details open>\n<summary>Open (1)</summary>\n\n- [Guard `a.py:1` well](#discussion_r1)",
         section("Resolved since last review (1)", "`calc.py:5`\n\nThe sum was wrong here."),
@@ -191,6 +201,11 @@ def test_a_place_in_prose_is_read(body):
 )
 def test_a_walkthrough_has_no_findings(body):
     assert read(body) == []
+
+
+@pytest.mark.parametrize("path", ["shop/my file.py", "web/[id]/page.tsx", "app/(auth)/page.tsx"])
+def test_a_path_in_a_code_span_is_read_whole(path):
+    assert read(f"An empty list makes `{path}:2` divide by zero.")[0][:2] == (path, 2)
 
 
 def test_findings_that_follow_one_another_stay_apart():
