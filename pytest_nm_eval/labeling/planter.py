@@ -35,7 +35,9 @@ _PROMPT = Path(__file__).with_name("planter_prompt.txt").read_text("utf-8")
 _EXAMPLES_HEADING = "These are real bugs of this team, each as a JSON string. Imitate their kinds:"
 _EDIT = dict.fromkeys(("file", "old", "new"), TEXT)
 _BUG = strict_object(**_EDIT, more=list_of(strict_object(**_EDIT)), description=TEXT)
-_GIVEAWAY = re.compile(r"\b(planted|deliberate(ly)?|intentional(ly)?)\b", re.IGNORECASE)
+_GIVEAWAY = re.compile(
+    r"\b(bug|buggy|fixme|planted|deliberate(ly)?|intentional(ly)?)\b", re.IGNORECASE
+)
 
 _BUGS_PER_CASE = 3
 _EXAMPLES, _EXAMPLE_CHARACTERS = 8, 600
@@ -110,7 +112,7 @@ class HostCommit:
         overlap = any(a.file == b.file and a.end >= b.start for a, b in neighbours)
         if len(splices) < len(edits) or overlap or not bug.description.strip():
             return DropReason.DOES_NOT_APPLY
-        if any(_GIVEAWAY.search(e.new or "") and not _GIVEAWAY.search(e.old) for e in edits):
+        if any(len(_GIVEAWAY.findall(e.new or "")) > len(_GIVEAWAY.findall(e.old)) for e in edits):
             return DropReason.GIVEN_AWAY
         file, start, end, _ = splices[0]
         first, last = (self._content(file).count(b"\n", 0, at) + 1 for at in (start, end - 1))

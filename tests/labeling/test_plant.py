@@ -178,7 +178,10 @@ def test_bugs_that_do_not_apply_are_dropped_without_a_check(repo, model):
             bug("return 199\ndef share(", "return 0\ndef share("),
             bug("is None", "", file="test_calc.py"),
         ],
-        DropReason.GIVEN_AWAY: [bug(new="    # guard deliberately left out\n")],
+        DropReason.GIVEN_AWAY: [
+            bug(new="    # guard deliberately left out\n"),
+            bug(new="    # BUG: no guard\n"),
+        ],
     }
     model.plants(*(own for bugs in wrong.values() for own in bugs))
     reasons = [own["reason"] for own in plant(model, "--accept")["dropped"]]
