@@ -158,8 +158,9 @@ def ways_out(results: Sequence[Result]) -> str:
     """What would settle the open pairs of these results."""
     questions = counted(count, "question") if (count := open_questions(results)) else "questions"
     error = next(filter(None, (result.score.judge_error for result in results)), None)
-    judge = f"that answers ({error})" if error else "(--nm-eval-judge, or --judge)"
-    return f"name a judge {judge}, or answer the {questions} of `nm-eval adjudicate`"
+    name_one = "name a judge (--nm-eval-judge, or --judge)"
+    judge = f"get the judge's answer ({error})" if error else name_one
+    return f"{judge}, or answer the {questions} of `nm-eval adjudicate`"
 
 
 def _counts(result: Result, excluded: Collection[int]) -> Counts:

@@ -190,13 +190,16 @@ def precision_text(row: Figures) -> str:
 
 
 def false_alarms_text(row: Figures) -> str:
+    # Runs of one selection are pooled, and running again must not make a candidate look worse.
+    runs = max(1, row.replays / max(1, row.cases * row.repeats))
+    digits = 0 if runs == 1 else 1
     if row.verified_false_alarms is not None:
-        return f"{number(row.verified_false_alarms)} (model's)"
+        return f"{number(row.verified_false_alarms / runs, digits)} (model's)"
     # Without a known false positive, none could have been counted.
     if not row.false_positive_gold:
         return DASH
     ends = {row.false_positive, row.false_positive + row.unsettled_false_positives}
-    return "-".join(map(number, sorted(ends)))
+    return "-".join(number(end / runs, digits) for end in sorted(ends))
 
 
 def _cost(row: Row) -> str:

@@ -107,3 +107,14 @@ def test_only_a_rise_in_verified_false_alarms_fails_and_rejects(verdict):
 
 def test_a_side_that_is_not_verified_is_not_taken_for_one_without_false_alarms():
     assert kinds(judge(claims(8, None), claims(8, "false"))) == []
+
+
+def test_running_a_candidate_again_does_not_add_to_its_false_alarms(shown):
+    known = CLAIM.model_copy(update={"kind": "false-positive"})
+    runs = [("a+m", "1"), ("a+m", "2"), ("b+m", "3")]
+    results = [
+        result(n, [known], [LEAK, known], candidate=name, run_id=run)
+        for name, run in runs
+        for n in range(3)
+    ]
+    assert "a+m 0.0% 0% 3.0 - b+m 0.0% 0% 3 -" in shown(results, "report")
