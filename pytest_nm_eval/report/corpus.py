@@ -211,7 +211,9 @@ def verify_blocks(result: VerifyResult) -> Iterator[Block]:
         yield Paragraph(f"{group.case_id} {group.findings[0].place}")
         yield Bullets([one_line(group.description or group.evidence, _WIDTH)])
     if result.groups:
-        verdicts = Counter(group.verdict for group in result.groups for _ in group.findings)
+        # A finding that reports several defects counts once, with its best verdict.
+        groups = sorted(result.groups, key=lambda g: -get_args(Verdict).index(g.verdict))
+        verdicts = Counter({(g.case_id, f): g.verdict for g in groups for f in g.findings}.values())
         shares = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in get_args(Verdict))
         yield Paragraph(f"Verified {counted(verdicts.total(), 'finding')}: {shares}.")
         yield Paragraph(f"They report {counted(len(new), 'bug')} that no label has.")

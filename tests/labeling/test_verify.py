@@ -149,7 +149,7 @@ def test_a_judges_no_stands_so_that_verifying_one_side_gives_it_no_second_chance
 def test_a_finding_of_two_defects_gets_both(case, model):
     review(case, "alice+big", said("It is careless about zero, and about types"))
     review(case, "bob+small", ZERO, TYPES)
-    verify(model, "--accept")
+    assert "Verified 3 findings: 3 real" in nm_eval("verify", *model.options, "--accept").stdout
     assert found("alice+big")[0] == found("bob+small")[0] == 2
 
 
