@@ -28,7 +28,7 @@ _KEY_LINES = re.compile(
     re.MULTILINE,
 )
 _IS = r"""["'\]]{0,3}\s{0,9}[:=][=>]?\s{0,9}"""
-_NO_PLACEHOLDER = r"(?![$<*\[]|%[s(]|\{\w*\})"
+_NO_PLACEHOLDER = r"(?![$<*\[]|%[s(]|\{(?:[A-Za-z_]*|\d)\})"
 _SETTING = r"\b(?:host|hostaddr|server|port|dbname|database|user|username|uid|sslmode)="
 _PASSWORD = (
     rf"(?:ssl)?(?:password|passwd|pwd) ?= ?{_NO_PLACEHOLDER}"
@@ -71,6 +71,11 @@ _PATTERNS = (
     rf"(?i)\b{_PASSWORD}(?=[;&] ?[\w ]{{1,40}}=| +{_SETTING})",
     # A lone password that cannot be code: it ends in `;`, is in braces, or is `sslpassword`.
     rf"(?i)\b(?=sslpassword=|\w{{3,8}}=(?:\{{|(?=[a-z]{{0,80}}\d)[^\s;.(]{{4,200}};)){_PASSWORD}",
+    # A password on a command line, or unquoted in YAML. It holds a digit, which prose seldom does.
+    rf"(?i)(?:--[a-z-]{{0,20}}password[= ]|password: +(?=[^\s`\"]{{6,200}}+(?:[\r\n`\"]| \n|$)))"
+    rf"""{_NO_PLACEHOLDER}((?=[^\s"'`\d]{{0,80}}\d)[^\s"'`()\[,]{{6,200}}+)(?![(\[])""",
+    rf"""\bcurl [^\n]{{0,200}}?(?:-u ?|--user[= ])["']?[\w.@-]{{1,99}}:{_NO_PLACEHOLDER}"""
+    r"""([^\s"'`\[]{1,200})""",
     # A quoted value assigned to a name such as `api_key`. A short value must hold a digit.
     r"(?i)(?:(?:api|auth|service|account|db|database|priv|private|client)_?key"
     rf"|(?:db|database|key)_?pass|passw(?:or)?d|pwd|secret)\w{{0,40}}{_IS}"
