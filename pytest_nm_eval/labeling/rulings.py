@@ -210,12 +210,17 @@ def _spelled(answer: object) -> str:
     return _SPELLINGS.get(word, word) or "skip"
 
 
+class _Guess(TypedRecord):
+    id: str = ""
+
+
 class _AnswerRow(TypedRecord):
     id: str
     answer: Annotated[Answer, BeforeValidator(_spelled)] = "skip"
     same_as: str = ""
     not_same_as: str = ""
     open_labels: tuple[str, ...] = ()
+    guess: _Guess = _Guess()
     description: str = ""
 
 
@@ -239,6 +244,7 @@ def read_rulings(data: Any, where: object, queue: QuestionQueue) -> list[Ruling]
         labels: Sequence[str] = [name for name in (row.same_as, row.not_same_as) if name]
         if row.answer == "not-same" and not labels:
             labels = row.open_labels or (question.open_labels if question else ())
+            labels = labels or ([row.guess.id] if row.guess.id else [])
         # After `not-same` the question stays, since the finding may be another issue.
         may_be_saved = row.id in remarks and (not question or row.answer == "not-same")
         if row.answer == "skip" or (may_be_saved and _is_saved(row, labels, *remarks[row.id])):

@@ -108,6 +108,14 @@ def test_under_v4_an_overruled_match_counts_no_more(case):
     assert counts() == (0, 0, 1)
 
 
+def test_not_the_same_overrules_the_match_that_the_entry_shows(case):
+    store_reviews(case, [REWORDED], graders=[V4])
+    (row,) = pending("--matches", key="matches")
+    assert "Saved 1 answer" in apply({**row, "answer": "not-same"}).stdout
+    assert "Saved 0 answers" in apply({**row, "answer": "not-same"}).stdout
+    assert counts() == (0, 0, 1)
+
+
 def test_not_the_same_must_name_its_label(case):
     store_reviews(case, [ZERO])
     (row,) = pending()
