@@ -111,7 +111,8 @@ def mention_unfinished(state: RunState, store: Store) -> list[str]:
         f"an unfinished run ({source.run.id}) has {counted(source.completed, 'review')} "
         "of this plan; none is reused without --nm-eval-resume"
         for source in _earlier_runs(state, store)[:1]
-        if source.run in store.unfinished_runs() and not store.is_live(source.run.id)
+        if source.completed and source.run in store.unfinished_runs()
+        if not store.is_live(source.run.id)
     ]
 
 

@@ -40,6 +40,14 @@ def test_without_the_flag_nothing_is_reused_but_the_run_is_mentioned(project):
 
 
 @pytest.mark.slow
+def test_a_run_that_left_nothing_to_reuse_is_not_mentioned(project):
+    project.cases(1)
+    project.reviewer("answer(FOUND, status=3)")
+    assert project.run().ret == 1
+    assert "unfinished" not in words(project.run())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "what", "again"),
     [

@@ -129,11 +129,12 @@ class Baseline:
             way_out = "record a better one, or gate on a floor alone"
             raise UnfitBaselineError(self.candidate, fault, way_out)
         if not (has_limit or has_power(samples, RECALL_LEVEL)):
+            least, have = fewest_cases(RECALL_LEVEL), sum(any(s.before) for s in samples)
+            more = f"cases (it must find an issue in {least})" if have < least else "repeats"
             raise UnfitBaselineError(
                 self.candidate,
                 "these cases are too few to test, so even a reviewer that finds nothing would pass",
-                f"add cases (it must find an issue in at least {fewest_cases(RECALL_LEVEL)}) or "
-                "repeats, or let max-drop or a floor decide",
+                f"add {more}, or let max-drop or a floor decide",
             )
 
     def _gaps(self, compared: Compared, subset: str) -> Iterator[str]:

@@ -87,8 +87,11 @@ UNFIT = {
         [result(n, [LEAK], (LEAK, TRAP)) for n in range(12)],
         "12 of its 12 false-positive labels",
     ),
-    "found too little to test": (finds(3, 12), "too few to test"),
-    "found too seldom to test": (finds(12, 12) + finds(0, 12, repeats=9)[1:], "too few to test"),
+    "found too little to test": (finds(3, 12), r"too few to test.*add cases \(.* 4\), or let"),
+    "found too seldom to test": (
+        finds(12, 12) + finds(0, 12, repeats=9)[1:],
+        "too few to test.*add repeats",
+    ),
     "blind": (finds(0, 12), "found no true issue"),
     "blind where this run looks": (finds(0, 12) + finds(14, 14)[12:], "found no true issue"),
 }
