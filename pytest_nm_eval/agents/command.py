@@ -110,12 +110,14 @@ class CommandAgent(Agent):
         done = request.run(self.argv, stdin=request.prompt, env=env)
         try:
             answer = find_answer(done.stdout)
-            reported = Json(value_of(answer, "usage"))
+            reports = [Json(value_of(answer, "usage"))]
+            if isinstance(answer, list):  # joined from several answers, each with its own usage
+                reports = [Json.parse(text) for text in _USAGE.findall(done.stdout)]
         except NmEvalError:
             # Output that is no answer may still say what it cost.
-            answer, reported = None, Json.parse(["", *_USAGE.findall(done.stdout)][-1])
+            answer, reports = None, [Json.parse(["", *_USAGE.findall(done.stdout)][-1])]
         usage = Usage()
-        for key, figure in reported.members.items():
+        for key, figure in (item for report in reports for item in report.members.items()):
             with suppress(ValueError):  # an invalid figure is skipped; the others still count
                 usage += Usage.model_validate({key: figure.value})
         said = (Step(kind="said", text=done.stderr),) if done.stderr.strip() else ()

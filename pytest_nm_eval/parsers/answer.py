@@ -214,13 +214,13 @@ def _streamed_findings(fragments: list[_Fragment]) -> list[Any]:
 
 
 def _joined_answers(fragments: list[_Fragment]) -> list[Any]:
-    """All findings, if answers in our form are bare lists or stand beside a linter's output.
+    """All findings, if answers in our form are bare lists, one for each file, or beside a linter's.
 
     Otherwise none, since they are then a model's drafts, of which the last counts.
     """
     values = [fragment.value for fragment in fragments]
     are_lists = len(values) > 1 and all(isinstance(value, list) for value in values)
-    if not (are_lists or any(map(formats.is_linter_report, values))):
+    if not (are_lists or any(map(formats.is_linter_report, values)) or _are_per_file(values)):
         return []
     if _damage(fragments):
         raise NmEvalError(_MALFORMED)
@@ -229,6 +229,16 @@ def _joined_answers(fragments: list[_Fragment]) -> list[Any]:
     for value, _ in groupby(values):
         findings += [value] if formats.is_linter_report([value]) else formats.entries_of(value)
     return findings
+
+
+def _are_per_file(values: list[Any]) -> bool:
+    """Whether no two of these answers name the same file, as a draft and its revision would."""
+    if not all(map(formats.has_answer_keys, values)):
+        return False
+    named = [{str(value_of(e, "file")) for e in formats.entries_of(value)} for value in values]
+    files = [file for own in named for file in own]
+    # Of just two answers, an empty one may withdraw the other.
+    return len(files) == len(set(files)) and len(values) > (1 if all(named) else 2)
 
 
 def _damage(fragments: list[_Fragment]) -> set[_Damage]:

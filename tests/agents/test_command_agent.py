@@ -108,6 +108,13 @@ def test_usage_without_an_answer_still_counts(ask):
     assert ask(f"print('Sorry.', {json.dumps({'usage': USAGE})!r})").usage.tokens == 120
 
 
+def test_the_usage_of_an_answer_for_each_file_is_summed(ask):
+    answers = ({"findings": [{"file": f, "description": "Bad."}], "usage": USAGE} for f in "ab")
+    text = "\n".join(map(json.dumps, answers))
+
+    assert ask(f"print({text!r})").usage.tokens == 240
+
+
 def test_a_senseless_figure_spoils_no_other(ask):
     reply = ask(printing({"findings": [], "usage": {"input_tokens": -5, "output_tokens": "20"}}))
 

@@ -195,6 +195,12 @@ def test_a_withdrawn_draft_is_no_finding(text):
     assert read_answer(text) == ()
 
 
+@pytest.mark.parametrize("files", ["ab", "a-b", "ab-", "-a-", "a--"])
+def test_a_script_may_print_an_answer_for_each_file(files):
+    text = "\n".join(EMPTY if name == "-" else ANSWER.replace("calc.py", name) for name in files)
+    assert "".join(finding.file for finding in read_answer(text)) == files.replace("-", "")
+
+
 @pytest.mark.parametrize("lead", ["", "Here:\n", "<think>Hm.</think>"])
 @pytest.mark.parametrize("said", ["never closes <think>", "splits at\n</think>"])
 def test_a_finding_may_speak_of_thinking_tags(lead, said):
