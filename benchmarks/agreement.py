@@ -20,8 +20,7 @@ from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.grading.versions import V3, V4
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.score import Score
 
 

@@ -24,8 +24,7 @@ from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.rescore import RememberingGrader
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.label_origin import made_from, with_judged_reviews
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts

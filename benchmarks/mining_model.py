@@ -27,8 +27,7 @@ from pytest_nm_eval.cli.main import main as nm_eval
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.grader import Context, echo_of, grade_safely
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.sources.freezing import find_change
 from pytest_nm_eval.sources.mining.history import History
 

@@ -25,8 +25,7 @@ from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.sampling import draw
 from pytest_nm_eval.model.case import CaseView
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample

@@ -17,14 +17,14 @@ from pathlib import Path
 from agreement import NoCache
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import find_answer_object
 from pytest_nm_eval.grading.grader import Grader, grade_review
 from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.grading.versions import V4
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review
 

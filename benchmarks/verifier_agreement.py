@@ -28,7 +28,7 @@ from pytest_nm_eval.execution.asking import find_answer_object
 from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.labeling.verifying import verifier_question
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.sources.aacr import import_aacr

@@ -4,12 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_nm_eval.errors import NmEvalError
     from pytest_nm_eval.execution.agent import Agent, Reply, Request
     from pytest_nm_eval.grading.grader import Grader, score_matches
+    from pytest_nm_eval.messages import NmEvalError
     from pytest_nm_eval.model.candidate import Candidate
-    from pytest_nm_eval.model.finding import Finding
-    from pytest_nm_eval.model.gold import Gold
+    from pytest_nm_eval.model.issue import Finding, Gold
     from pytest_nm_eval.model.score import Match, Score
     from pytest_nm_eval.model.usage import Usage
     from pytest_nm_eval.session.api import Project
@@ -32,11 +31,10 @@ __all__ = [
 
 # Imported on first use, since every pytest run on the machine imports this package.
 _HOMES = {
-    "errors": ("NmEvalError",),
+    "messages": ("NmEvalError",),
     "grading.grader": ("Grader", "score_matches"),
     "model.candidate": ("Candidate",),
-    "model.finding": ("Finding",),
-    "model.gold": ("Gold",),
+    "model.issue": ("Finding", "Gold"),
     "model.score": ("Match", "Score"),
     "model.usage": ("Usage",),
     "session.api": ("Project",),

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 
 _CHUNK = 16_384
 

@@ -11,7 +11,7 @@ import pytest
 from support import BUG, FOUND, PROJECT, nm_eval, write_case
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.parsers.answer import read_answer
 
 MEMORY = 512 * limits.MIB

@@ -11,10 +11,10 @@ from typing import Any
 from pytest_nm_eval.agents.events import Action, Json, ToolCall, usage_in
 from pytest_nm_eval.agents.failures import BROKEN_OFF, OWN_RETRIES, AgentFailure
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, shield
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import read_text, write_json
+from pytest_nm_eval.messages import NmEvalError
 
 # Codex loads a skill from these folders, whatever its flags, if the prompt has `$skill-name`.
 _REPOSITORY_SETTINGS = (".agents", ".codex")

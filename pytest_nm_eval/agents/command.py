@@ -13,10 +13,10 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.failures import AgentFailure
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import errors_naming, read_bytes
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import AGENT_NAME, Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import ErrorKind, Step, Transcript

@@ -13,9 +13,9 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.process import Finished
+from pytest_nm_eval.messages import one_line
 from pytest_nm_eval.model.review import ErrorKind
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import one_line
 
 # How often a CLI may retry a request by itself. A brief outage then does not waste a half-done
 # review, and a long one is left to our own retries.

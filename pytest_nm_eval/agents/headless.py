@@ -17,11 +17,11 @@ from pytest_nm_eval.agents.events import Action, Json
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure
 from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished, run_process
 from pytest_nm_eval.execution.setup import SUFFIX, Setup, make_inert, tracked_files
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
 
 _QUERY_SECONDS = 15

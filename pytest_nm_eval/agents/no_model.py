@@ -13,15 +13,14 @@ from typing import Any
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.failures import AgentFailure
 from pytest_nm_eval.agents.headless import check_effort, diff_of
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.grading.controls import CONTROLS
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import ORIGINAL, Case
 from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.parsers.diff import diff_files
-from pytest_nm_eval.text import one_line
 
 _BUG_RULES = "E9,F,B,PLE,ASYNC,DTZ"
 _TIDINESS = "F401,F403,F405,F541,F842,B007,B009,B010,B013,B014,B028,B904,B905"

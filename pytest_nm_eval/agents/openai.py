@@ -16,10 +16,10 @@ from pytest_nm_eval.agents.events import Json, text_of, with_thinking
 from pytest_nm_eval.agents.failures import AgentFailure, retry_after
 from pytest_nm_eval.agents.transcript import transcript_of
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent, Reply, Request
 from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage
 

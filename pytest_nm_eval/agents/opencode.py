@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pytest_nm_eval.agents.events import Action, Json, ToolCall, total, with_cost
 from pytest_nm_eval.agents.failures import BROKEN_OFF, AgentFailure, retry_after
 from pytest_nm_eval.agents.headless import CliCall, HeadlessAgent, option, prompt_with_diff
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply, Request
 from pytest_nm_eval.execution.sandbox import SandboxNeeds
 from pytest_nm_eval.files import parse_json
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.usage import Usage
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"

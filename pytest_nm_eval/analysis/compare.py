@@ -16,14 +16,13 @@ from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, herding_of, too_noi
 from pytest_nm_eval.analysis.pairing import CasePair, PairedFigures, Pairing
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.label_origin import was_raised_by
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.text import counted
 
 Advice = Literal["adopt", "reject", "inconclusive", "unsettled"]
 

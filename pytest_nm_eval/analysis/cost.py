@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from pytest_nm_eval.analysis.grouping import group
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record, TypedRecord
 from pytest_nm_eval.model.review import Review

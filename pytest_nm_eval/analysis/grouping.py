@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result

@@ -18,13 +18,13 @@ from pytest_nm_eval.analysis.scenarios import CaseCounts, Scenario, counts_of, n
 from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate
 from pytest_nm_eval.grading import rescore
 from pytest_nm_eval.grading.grader import FindGrader, Grader
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.messages import counted
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.label_origin import favoring, judged_in, offered_together
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.text import counted
 
 Pools = dict[str, list[Result]]
 Names = tuple[str, str]

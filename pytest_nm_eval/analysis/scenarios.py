@@ -16,9 +16,9 @@ from typing import NamedTuple
 from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.grading.assignment import assign
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import OpenPair
-from pytest_nm_eval.text import counted
 
 # A review's open pairs of one kind: for each finding, its labels' indexes and the pairs' keys.
 # It is sorted, so that it is equal for reviews with the same wordings.

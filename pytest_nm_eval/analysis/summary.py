@@ -14,13 +14,13 @@ from pytest_nm_eval.analysis.grouping import Variant, by_grader, group, variant_
 from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.stats import Interval
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Reason, Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.sample import Sample
-from pytest_nm_eval.text import counted
 
 _NO_COHORT = Review.model_fields["cohort"].default
 # The header of the trials' CSV. A trial has the same keys in JSON.

@@ -16,15 +16,14 @@ import click
 
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, CaseEdit, Ruling, read_rulings, record
 from pytest_nm_eval.labeling.sampling import blind_questions, draw_questions, possible_repeats
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.report import adjudication
 from pytest_nm_eval.session.results import open_queue
-from pytest_nm_eval.text import counted
 
 # Delete arrives as ESC [ 3 ~, which must not count as the key 3.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:[\[O][0-9;]*[^0-9;]?|.)?")

@@ -8,11 +8,10 @@ import click
 
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.main import INTERRUPTED
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
+from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.workspace import Workspace
-from pytest_nm_eval.text import counted, one_line
 
 
 def with_agent(purpose: str, *, required: bool = True) -> options.Decorator:

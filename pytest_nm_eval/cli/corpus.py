@@ -14,14 +14,13 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.corpus.writing import convert, refuse_no_mistakes_store, writing
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
 from pytest_nm_eval.report.document import Paragraph
 from pytest_nm_eval.session.corpus import check_corpus, pin_sets
 from pytest_nm_eval.sources import adding
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.pruning import plan_prune, prune
-from pytest_nm_eval.text import counted
 
 _label = partial(click.option, multiple=True, metavar=adding.TYPED_FORM)
 

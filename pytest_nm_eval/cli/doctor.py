@@ -11,19 +11,17 @@ from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.corpus.git import OLDEST_GIT, git_version
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import judge_question
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, Table
 from pytest_nm_eval.session.workspace import Workspace
-from pytest_nm_eval.text import one_line
 
 # The model to check these agents with. Every other agent is checked with the model `default`.
 _MODELS = {"recorded": "original", "control": "echo"}

@@ -13,12 +13,12 @@ from pytest_nm_eval.cli import asking, options, output
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import accept_proposals, refuse_no_mistakes_store
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.labeling.planter import Planter
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.labeling.verifying import accept_verdicts, calls_needed, verify
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import T
 from pytest_nm_eval.report.corpus import PlantResult, VerifyResult, plant_blocks, verify_blocks
 from pytest_nm_eval.session.results import open_queue

@@ -16,14 +16,13 @@ from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, counted, printable
 from pytest_nm_eval.report import corpus as report
 from pytest_nm_eval.sources.aacr import import_aacr
 from pytest_nm_eval.sources.no_mistakes import capture
 from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
-from pytest_nm_eval.text import counted, printable
 
 
 @click.group("import")

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.text import printable
+from pytest_nm_eval.messages import NmEvalError, printable
 
 # The same status that pytest gives to a wrong option.
 USAGE_ERROR = 4

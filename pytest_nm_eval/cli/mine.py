@@ -9,7 +9,7 @@ import click
 from pytest_nm_eval.cli import asking, options, output
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.report.corpus import mining_blocks
 from pytest_nm_eval.sources.mining.miner import Scope, SkipReason, Unit
 from pytest_nm_eval.sources.mining.run import MiningResult, MiningRun

@@ -10,10 +10,10 @@ import click
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.options import open_workspace
 from pytest_nm_eval.files import numbered_lines, parse_json_line
+from pytest_nm_eval.messages import printable
 from pytest_nm_eval.report.printers import to_csv
 from pytest_nm_eval.session import results
 from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
-from pytest_nm_eval.text import printable
 
 _html = click.option("--html", type=options.FILE, help="Also write it as a page for offline use.")
 _corpus = options.twin("corpus", help="Take the labels from here. Default: each run's corpus.")

@@ -9,11 +9,10 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, TypeAdapt
 
 from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import optional_json
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold, Kind
+from pytest_nm_eval.model.issue import Finding, Gold, Kind, Remark
 from pytest_nm_eval.model.record import TypedRecord, fingerprint
 
 REVIEW = "review"

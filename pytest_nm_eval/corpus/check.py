@@ -16,12 +16,11 @@ from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals
 from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.corpus.writing import POOL_REFS
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.model.issue import SEVERITIES, Gold, Labels, Remark, plain_path
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.parsers.json_text import value_of
 

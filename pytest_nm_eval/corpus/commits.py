@@ -16,8 +16,8 @@ from pytest_nm_eval.corpus.git import Git, GitError, run_git
 from pytest_nm_eval.corpus.layout import case_file, existing_file
 from pytest_nm_eval.corpus.links import corpus_of, open_linked, require_commits
 from pytest_nm_eval.corpus.verdicts import read_verdicts
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import errors_naming, read_bytes, scratch_folder
+from pytest_nm_eval.messages import NmEvalError, prefixed
 from pytest_nm_eval.model.case import Case, CaseView
 from pytest_nm_eval.model.verdicts import Verdicts
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
+from pytest_nm_eval.messages import NmEvalError
 
 # For `rev-list --no-commit-header`, GIT_CONFIG_GLOBAL and `repack --geometric`.
 OLDEST_GIT = (2, 33)

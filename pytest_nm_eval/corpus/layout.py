@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, read_json
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import check_version
 from pytest_nm_eval.parsers.json_text import value_of
 

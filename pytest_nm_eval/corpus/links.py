@@ -14,8 +14,8 @@ from typing import NamedTuple
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import Git, GitError, git_version, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_bytes, scratch_folder, write_bytes
+from pytest_nm_eval.messages import NmEvalError, prefixed
 from pytest_nm_eval.model.case import Case, Manifest
 
 BUNDLE_FILE = "commits.bundle"

@@ -9,8 +9,7 @@ from pydantic import ConfigDict, Field
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.layout import case_file, read_versioned
 from pytest_nm_eval.files import write_json
-from pytest_nm_eval.model.finding import Line, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.issue import Gold, Line, Remark, Wording, plain_path
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 from pytest_nm_eval.scrub import scrub
 

@@ -10,17 +10,22 @@ from pytest_nm_eval.corpus.commits import patched_files, read_patch, written_fin
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, case_file, existing_file, read_versioned
 from pytest_nm_eval.corpus.links import BUNDLE_FILE, open_linked
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import read_json, scratch_folder
+from pytest_nm_eval.messages import NmEvalError, counted, prefixed
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import ORIGINAL, Case, Manifest, Recording
-from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import LABELS_VERSION, OLDEST_LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.issue import (
+    LABELS_VERSION,
+    OLDEST_LABELS_VERSION,
+    Finding,
+    Gold,
+    Labels,
+    plain_path,
+)
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.json_text import value_of
-from pytest_nm_eval.text import counted
 
 KIND_FILE = "corpus.json"
 KIND_VERSION = 1

@@ -9,8 +9,8 @@ from pathlib import Path
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.layout import Corpus, existing_file, read_versioned
 from pytest_nm_eval.corpus.proposals import read_proposals
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.sample import SAMPLE_VERSION, Sample
 from pytest_nm_eval.model.verdicts import NO_VERDICTS, VERDICTS_VERSION, Verdicts

@@ -17,11 +17,11 @@ from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
+from pytest_nm_eval.messages import NmEvalError, prefixed
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.gold import LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.issue import LABELS_VERSION, Gold, Labels
 
 POOL_REFS = "refs/no-mistakes/eval"
 # A function that the cases pass through, such as a progress bar.

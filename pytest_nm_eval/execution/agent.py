@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.process import Finished, reviewer_environment, run_process
 from pytest_nm_eval.execution.sandbox import Sandbox, SandboxNeeds
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.worktree import Worktree
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.review import ErrorKind, Transcript

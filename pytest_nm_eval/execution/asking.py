@@ -13,15 +13,14 @@ from threading import Lock, Thread
 from typing import Any, Protocol
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import AgentRunner, Reply, ask_safely, tries
 from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.files import pytest_folder, read_json, write_json
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
 from pytest_nm_eval.scrub import scrub, scrub_json
-from pytest_nm_eval.text import one_line
 
 _FAILURES_IN_A_ROW = 3
 # Sums of cents are not exact in floating point.

@@ -17,8 +17,8 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import open_commits, require_committable, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import scratch_folder
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.git import ISOLATION
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 
 # Variables that name the case, or would point the reviewer's git at the user's project.
 _WITHHELD = re.compile(r"_?PYTEST_.*|NM_EVAL_.*|NM_HOME|GIT_.*|COV_CORE_.*|MAKEFLAGS|OLDPWD|_")

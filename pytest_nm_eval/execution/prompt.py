@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief, Round, RoundFinding
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import TEXT, list_of, strict_object
-from pytest_nm_eval.model.finding import ACTIONS, SEVERITIES
+from pytest_nm_eval.model.issue import ACTIONS, SEVERITIES
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
 

@@ -18,7 +18,6 @@ from string import Template
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.git import Git, GitError
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import AgentRunner, Reply, Request, ask_safely
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths, unsaved_ledgers
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, review_prompt
@@ -27,13 +26,13 @@ from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.storing import kept_transcript, storable_findings
 from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
 from pytest_nm_eval.files import read_text
+from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.result import file_marks
 from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import one_line, printable
 
 _TAIL_CHARACTERS = 2_000
 # git does not always say that the disk is full, so the free space is checked too.

@@ -13,10 +13,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution import hidden_paths
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths, links_to, real_paths
-from pytest_nm_eval.text import one_line
+from pytest_nm_eval.messages import NmEvalError, one_line
 
 Access = Literal["none", "read", "write"]
 ROOT = Path("/")

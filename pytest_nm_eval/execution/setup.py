@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.worktree import git_in
 from pytest_nm_eval.files import errors_naming, read_bytes, read_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import Record, fingerprint
 
 SUFFIX = ".inert"

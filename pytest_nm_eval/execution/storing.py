@@ -14,16 +14,15 @@ from urllib.parse import unquote
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import Commits, GitCaseView
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.worktree import files_in
+from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Finding, Remark, plain_path
+from pytest_nm_eval.model.issue import Finding, Remark, plain_path
 from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import one_line, printable
 
 AnyRemark = TypeVar("AnyRemark", bound=Remark)
 

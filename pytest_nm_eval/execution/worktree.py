@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_commits, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers
 from pytest_nm_eval.execution.process import remove_at_exit
 from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 
 # The most failed reviews' worktrees left for debugging, so that they cannot fill the disk.

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from pytest_nm_eval.grading.terms import is_name, split_sentences, terms_of
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.review import Echo, copy_key
 
 # A run of Chinese or Japanese characters, a word, a dotted name, or an operator.

@@ -12,7 +12,7 @@ from typing import Self
 from pytest_nm_eval.grading import terms
 from pytest_nm_eval.grading.change import ChangeWords, Piece
 from pytest_nm_eval.grading.terms import Language, Terms, joined, language_of, size, terms_of
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 
 _FAULT = (
     r"(?:(?:real|actual|actually|really|an?|any|such) )*(?:bug|issue|problem|defect|finding|concern"

@@ -9,8 +9,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.grading.grader import Context, echo_of, grade_safely
 from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.grading.versions import V4
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files
 
 _NAME = re.compile(r"[^\W\d]\w{2,}")

@@ -10,21 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.assignment import Pair
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs
 from pytest_nm_eval.grading.tiers import rulings
+from pytest_nm_eval.messages import NmEvalError, json_line
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.parsers.diff import diff_files, excerpt
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import json_line
 
 _PROMPT = Path(__file__).with_name("judge_prompt.txt").read_text("utf-8")
 _SCHEMA = strict_object(same=list_of(list_of({"type": "integer"})))

@@ -17,8 +17,7 @@ from rapidfuzz.distance import OSA, Levenshtein
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.grading.terms import FULL_WEIGHT, Term, Terms, is_name, joined, sentences, size
 from pytest_nm_eval.grading.tiers import Link, shared_tokens
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 
 # This threshold gave the best F1 against LLM judges in two of three leave-one-repository-out fits.
 _THRESHOLD = 0.28

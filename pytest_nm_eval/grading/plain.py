@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from pytest_nm_eval.model.finding import Remark
+from pytest_nm_eval.model.issue import Remark
 
 NEAR_LINES = 3
 # The closeness of two remarks on one line.

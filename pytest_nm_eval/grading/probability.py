@@ -15,8 +15,7 @@ from pytest_nm_eval.grading.paraphrase import Numbers
 from pytest_nm_eval.grading.plain import Place, plain
 from pytest_nm_eval.grading.terms import Terms
 from pytest_nm_eval.grading.tiers import KEYWORDS, Link, Tier
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.issue import Finding, Gold, Wording
 from pytest_nm_eval.model.review import Echo
 from pytest_nm_eval.model.score import Doubt, Match
 

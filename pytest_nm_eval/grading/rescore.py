@@ -15,8 +15,7 @@ from pytest_nm_eval.grading.grader import (
     needs,
 )
 from pytest_nm_eval.grading.judge import verdicts_of
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score, grader_title
 

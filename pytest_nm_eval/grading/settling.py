@@ -7,8 +7,7 @@ from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.assignment import Pair, assign
 from pytest_nm_eval.grading.grader import EXACT_TIERS, Context, score_matches
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
-from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, Remark
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Echo, copy_key
 from pytest_nm_eval.model.score import JudgeVerdict, Match, OpenPair, Score

@@ -9,8 +9,7 @@ from functools import cache, lru_cache
 from pytest_nm_eval.grading.assignment import Pair, Worth, assign
 from pytest_nm_eval.grading.grader import EXACT_TIERS, score_matches
 from pytest_nm_eval.grading.plain import NEAR_LINES, SAME_LINE, Place, lowered, plain, tokens
-from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, Remark
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 # The index of a label, the index of a finding, and how alike they are, from 0 to 1.

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from pytest_nm_eval.grading import tiers
 from pytest_nm_eval.grading.grader import Context, score_matches
 from pytest_nm_eval.grading.tiers import KEYWORDS, KeywordRule, Link, Tier, TieredGrader
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.score import Score
 
 _SUBSTRINGS = KeywordRule(lambda word, text: word in text, lambda label: label.cause_words)

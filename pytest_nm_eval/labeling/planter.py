@@ -21,15 +21,15 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
 from pytest_nm_eval.labeling.verifying import AnsweredGroup, verifier_question
+from pytest_nm_eval.messages import json_line, one_line
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Remark, plain_path
+from pytest_nm_eval.model.issue import Remark, plain_path
 from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import ReviewedChange, find_change, freeze
 from pytest_nm_eval.sources.mining.history import History, scratch_repository
 from pytest_nm_eval.sources.mining.miner import Scope
-from pytest_nm_eval.text import json_line, one_line
 
 _PROMPT = Path(__file__).with_name("planter_prompt.txt").read_text("utf-8")
 _EXAMPLES_HEADING = "These are real bugs of this team, each as a JSON string. Imitate their kinds:"

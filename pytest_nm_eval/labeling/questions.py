@@ -14,14 +14,13 @@ from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.plain import NEAR_LINES, Place, plain
 from pytest_nm_eval.grading.rescore import one_per_review
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case, CaseView
-from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Doubt, Match, OpenPair

@@ -16,12 +16,11 @@ from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_prop
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import CorpusWriter, writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.plain import plain
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue, by_name, is_unconfirmed
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Wording
+from pytest_nm_eval.model.issue import Gold, Remark, Wording, plain_path
 from pytest_nm_eval.model.label_origin import made_from
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.verdicts import FindingText, Verdicts

@@ -20,16 +20,15 @@ from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
 from pytest_nm_eval.labeling.questions import QuestionQueue
+from pytest_nm_eval.messages import json_line, one_line
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import Finding, Remark
-from pytest_nm_eval.model.gold import Gold, Wording, names_of
+from pytest_nm_eval.model.issue import Finding, Gold, Remark, Wording, names_of
 from pytest_nm_eval.model.label_origin import is_from_a_review, joined_keys, with_judged_reviews
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdict, Verdicts
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import json_line, one_line
 
 _PROMPT = Path(__file__).with_name("verifier_prompt.txt").read_text("utf-8")
 # The evidence comes before the verdict, so that the model has reasoned by the time it decides.

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePath
 from typing import Self
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import Record
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")

@@ -9,8 +9,7 @@ from typing import Annotated, Any, Protocol, Self
 
 from pydantic import Field, ValidationError, WrapValidator
 
-from pytest_nm_eval.model.finding import SEVERITIES, Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import SEVERITIES, Finding, Gold
 from pytest_nm_eval.model.record import Record, TypedRecord, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.model.verdicts import Verdicts

@@ -6,7 +6,7 @@ that other reviews found have no label yet. A comparison needs this record to co
 
 from collections.abc import Iterable, Sequence
 
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review
 

@@ -18,8 +18,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
-from pytest_nm_eval.text import one_line
+from pytest_nm_eval.messages import NewerFormatError, NmEvalError, one_line
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _RECENT_VALUES = 1024

@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pytest_nm_eval.model.case import CaseView
-from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import COUNTS, Score

@@ -4,7 +4,7 @@ import uuid
 from typing import Annotated, Literal, Self
 
 from pytest_nm_eval.model.case import Strata, same_brief
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, shared_field
 from pytest_nm_eval.model.score import GraderVersion
 from pytest_nm_eval.model.usage import Usage

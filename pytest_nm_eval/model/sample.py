@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeInt
 
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.model.review import Review
 

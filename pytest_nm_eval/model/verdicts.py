@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict
 
-from pytest_nm_eval.model.finding import Remark
+from pytest_nm_eval.model.issue import Remark
 from pytest_nm_eval.model.record import AnyCase, TypedRecord
 
 VERDICTS_VERSION = 1

@@ -11,12 +11,11 @@ from itertools import groupby
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError, prefixed
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.messages import NmEvalError, ends_too_soon, prefixed
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.parsers import tool_formats as formats
 from pytest_nm_eval.parsers.json_text import Mender, unambiguous, value_of, without_thinking
-from pytest_nm_eval.text import ends_too_soon
 
 _JSON_START = re.compile(
     r"""\{\s*+(?:["']|\Z|/[/*]|(?:findings|file|description)\s*+:)"""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.scrub import scrub_lines
 
 # "about" is a row that is no line of the file, such as a hunk's header.

@@ -10,7 +10,7 @@ import re
 from typing import Any, cast
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 
 # What may follow a string. A quote before anything else is one that the model did not escape.
 _AFTER_A_STRING = r"""\s*+(?:

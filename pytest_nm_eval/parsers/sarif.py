@@ -6,9 +6,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.parsers.json_text import check_count, part
-from pytest_nm_eval.text import one_line
 
 _SEVERITY_OF_LEVEL = {"error": "error", "warning": "warning", "note": "info", "none": "info"}
 _NOT_A_PROBLEM = ("pass", "notApplicable", "informational")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.parsers.diff import end_of_hunk
 from pytest_nm_eval.parsers.json_text import check_count, part, value_of
 from pytest_nm_eval.parsers.sarif import is_sarif, sarif_findings

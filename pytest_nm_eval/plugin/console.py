@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_nm_eval.analysis.summary import Report
+from pytest_nm_eval.messages import counted, printable
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Heading, Paragraph, Tone, duration
 from pytest_nm_eval.report.printers import to_terminal
@@ -20,7 +21,6 @@ from pytest_nm_eval.session.budget import Forecast, amounts
 from pytest_nm_eval.session.option_fields import STANDALONE
 from pytest_nm_eval.session.run import RunSession
 from pytest_nm_eval.session.run_plan import RunPlan
-from pytest_nm_eval.text import counted, printable
 
 PROGRESS_SECONDS = 20.0
 _RESUME, _STOP_EARLY = "--nm-eval-resume", "--nm-eval-stop-early"

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_nm_eval.corpus.layout import in_no_mistakes_home
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, printable
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.console import Console, header
@@ -22,7 +22,6 @@ from pytest_nm_eval.session.run import RunSession, recover_dead_runs
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.session.settings import RunSettings, settings_of
 from pytest_nm_eval.store.ledger import ledger_line
-from pytest_nm_eval.text import printable
 
 # pytest's options under which no item runs.
 _DRY_RUN_OPTIONS = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")

@@ -16,8 +16,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.items import Items, ending_of, not_run
 from pytest_nm_eval.session.coordinator import Coordinator, Permit
@@ -26,7 +26,6 @@ from pytest_nm_eval.session.options import path_from
 from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.session.settings import RunSettings, locate
-from pytest_nm_eval.text import one_line
 
 if TYPE_CHECKING:
     from pytest_nm_eval.plugin.controller import Controller

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import pytest
 
 from pytest_nm_eval.execution.replay import Replay
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
@@ -22,7 +23,6 @@ from pytest_nm_eval.session.option_fields import as_list
 from pytest_nm_eval.session.resuming import Selection
 from pytest_nm_eval.session.run import NotRunError, ReviewRunner
 from pytest_nm_eval.session.run_plan import RunPlan
-from pytest_nm_eval.text import counted
 
 Announce = Callable[[Selection], None]
 

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.labeling.questions import Question
 from pytest_nm_eval.labeling.rulings import Ruling
+from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, Verbatim
 from pytest_nm_eval.scrub import scrub, scrub_json
-from pytest_nm_eval.text import counted, one_line
 
 _DIFF: dict[str, Tone] = {"-": "bad", "+": "good"}
 _LINES_AROUND, _MOST_LINES, _REMOVED_LINES = 3, 12, 8

@@ -9,12 +9,12 @@ from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import Change, RecallRange
 from pytest_nm_eval.analysis.stats import Difference
+from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Tone, points
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import counted, one_line
 
 _TONES: dict[str, Tone] = {"adopt": "good", "reject": "bad"}
 _EFFECT_COLUMNS = ["cases", "points", "interval", "p", ""]

@@ -8,6 +8,7 @@ from pytest_nm_eval.analysis.sets import Sets
 from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.labeling.planter import DroppedBug, PlantedBug
 from pytest_nm_eval.labeling.verifying import VerifiedGroup
+from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.case import Strata, short_value
 from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.score import grader_title
@@ -28,7 +29,6 @@ from pytest_nm_eval.sources.forges import PullImport
 from pytest_nm_eval.sources.no_mistakes.capture import Captured, Ingested, Relabeled
 from pytest_nm_eval.sources.no_mistakes.importing import NoMistakesImport
 from pytest_nm_eval.sources.pruning import PrunePlan
-from pytest_nm_eval.text import counted, one_line
 
 if TYPE_CHECKING:
     from pytest_nm_eval.sources.forges.importing import ForgeImport

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
-from pytest_nm_eval.text import counted
+from pytest_nm_eval.messages import counted
 
 # Colour only repeats what the words say, so nothing is lost without it.
 Tone = Literal["plain", "good", "bad", "warning", "muted"]

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
+from pytest_nm_eval.messages import one_line, printable
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, Verbatim
-from pytest_nm_eval.text import one_line, printable
 
 _GAP = 2
 _NARROWEST = 20

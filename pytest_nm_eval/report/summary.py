@@ -12,8 +12,9 @@ from pytest_nm_eval.analysis.precision import assess, has_verdicts
 from pytest_nm_eval.analysis.scenarios import ways_out
 from pytest_nm_eval.analysis.summary import Cohort, Report, Row, Trial, Trials
 from pytest_nm_eval.grading.judge import judge_agreement, judge_of
+from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.case import keyword
-from pytest_nm_eval.model.gold import names_of
+from pytest_nm_eval.model.issue import names_of
 from pytest_nm_eval.model.result import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import (
@@ -30,7 +31,6 @@ from pytest_nm_eval.report.document import (
     percent_range,
 )
 from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
-from pytest_nm_eval.text import counted, one_line
 
 LEGEND = (
     "A range of precision or F1 starts with each unmatched finding as false. Cost, findings, "

@@ -10,12 +10,12 @@ from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.gate.verdict import CandidateVerdict, GateReport, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, Row
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document
 from pytest_nm_eval.report.comparison import baseline_blocks, herding_line, in_one_line
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, percent_range
 from pytest_nm_eval.report.review import had_word_matching_by_default, is_control
-from pytest_nm_eval.text import counted
 
 _RUNS_NAMED = 3
 

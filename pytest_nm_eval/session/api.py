@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, scratch_folder
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.session import estimate, results
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.option_fields import FLAGS, GATE_OPTIONS, SOURCE, as_list

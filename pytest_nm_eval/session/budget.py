@@ -9,6 +9,7 @@ from pytest_nm_eval.analysis.gate.verdict import ROUNDING
 from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.grading.judge import judge_of
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
@@ -19,7 +20,6 @@ from pytest_nm_eval.report.document import dollars
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.registry import Registry
 from pytest_nm_eval.store.sqlite import Store
-from pytest_nm_eval.text import counted
 
 # How many of a candidate's latest reviews a forecast reads.
 _HISTORY = 200

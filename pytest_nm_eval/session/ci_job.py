@@ -12,8 +12,8 @@ import jinja2
 
 from pytest_nm_eval import agents
 from pytest_nm_eval.agents.headless import HeadlessAgent
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_text, write_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.options import Options
 

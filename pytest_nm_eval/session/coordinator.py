@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Try, name_of
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result

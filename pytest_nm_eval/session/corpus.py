@@ -14,12 +14,12 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import chosen_kind, read_cases, recorded_findings
 from pytest_nm_eval.corpus.sets import Holdout, assign_holdout, sets_of, write_holdout
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.grader import Grader, grade_review
 from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.grading.tiers import has_only_version_causes
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review

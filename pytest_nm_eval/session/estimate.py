@@ -8,7 +8,7 @@ from pytest_nm_eval.analysis.compare import FEW_CASES
 from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.grouping import by_case, graded, variant_key
 from pytest_nm_eval.analysis.power import Design
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.command_result import CommandResult
@@ -19,7 +19,6 @@ from pytest_nm_eval.session.option_fields import GATE_OPTIONS, JUDGE
 from pytest_nm_eval.session.results import Shown
 from pytest_nm_eval.session.run_plan import is_rejected
 from pytest_nm_eval.session.workspace import StoredResults, Workspace
-from pytest_nm_eval.text import counted
 
 OPTIONS = ("candidate", "cases", "repeats", "prices", "store", "corpus", "repo", "grader", *JUDGE)
 # `Project.run`, with the command's options filled in.

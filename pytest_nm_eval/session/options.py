@@ -12,7 +12,7 @@ import pytest
 from pydantic import ValidationError
 
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus, default_corpus
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.session.option_fields import (
     FLAGS,

@@ -10,7 +10,6 @@ from pytest_nm_eval import agents, grading
 from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.agents.headless import HeadlessAgent
 from pytest_nm_eval.agents.openai import OpenAI
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.asking import Asker, Meter
 from pytest_nm_eval.execution.hidden_paths import HiddenPaths, hidden_paths
@@ -19,6 +18,7 @@ from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeCache, JudgeGrader, JudgeName, judge_of
 from pytest_nm_eval.grading.rescore import UnaskedGrader
 from pytest_nm_eval.grading.settling import V5
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.session.options import Options, defined_name

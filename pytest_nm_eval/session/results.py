@@ -17,17 +17,16 @@ from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels, variants_named
 from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
 from pytest_nm_eval.corpus.verdicts import read_sample
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.storing import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.grading.rescore import one_per_review, with_matches
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.questions import QuestionQueue
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.review import Review, Transcript

@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import suppress
 
 from pytest_nm_eval.analysis.grouping import group, is_complete_run
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import Replay, name_of
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.case import cohort_id, same_brief
 from pytest_nm_eval.model.record import Record, fingerprint
@@ -16,7 +16,6 @@ from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.store.sqlite import Store
-from pytest_nm_eval.text import counted
 
 _CHANGES = {"code": "case", "prompt": "prompt", "command": "command", "setup": "set-up"}
 # In a version 1 store, only the error's text shows that an answer could not be read.

@@ -24,12 +24,12 @@ from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.corpus.verdicts import read_sample
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import tries
 from pytest_nm_eval.execution.layers import prepare
 from pytest_nm_eval.execution.replay import NoRoomError, Replay, Replayer, Try
 from pytest_nm_eval.execution.worktree import Worktrees, clear_leftovers
 from pytest_nm_eval.grading.judge import verdicts_of
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
@@ -41,7 +41,6 @@ from pytest_nm_eval.session.resuming import RunState, Selection, mention_unfinis
 from pytest_nm_eval.session.run_plan import RunPlan
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store, import_rescued
-from pytest_nm_eval.text import counted
 
 # The exit statuses of pytest that a run may change.
 _OK, _FAILED, _CUT_SHORT, _NOTHING_GRADED = 0, 1, 2, 5

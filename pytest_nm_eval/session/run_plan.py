@@ -15,20 +15,19 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_case, read_cases
 from pytest_nm_eval.corpus.sets import sets_of
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.replay import ReadyCandidate, Replay
 from pytest_nm_eval.grading.grader import Grader, grade_review, with_echo
 from pytest_nm_eval.grading.tiers import has_only_version_causes
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.gold import labels_fingerprint
+from pytest_nm_eval.model.issue import labels_fingerprint
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.registry import JudgeRecords, Registry
 from pytest_nm_eval.session.settings import RunSettings
-from pytest_nm_eval.text import counted
 
 
 class RunPlan:

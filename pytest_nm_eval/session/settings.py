@@ -9,10 +9,10 @@ from typing import Literal
 from pydantic import Field
 
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.prompt import read_instructions
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.options import Options, path_from
 from pytest_nm_eval.store.ledger import is_ledger

@@ -9,12 +9,12 @@ from typing import Any, Literal, Self
 from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.analysis.grouping import by_grader, on_cases
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.judge import JudgeName
 from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
 from pytest_nm_eval.grading.settling import V5
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.result import NotedResults, Result
@@ -27,7 +27,6 @@ from pytest_nm_eval.session.registry import Registry, named_graders
 from pytest_nm_eval.store.current import CaseFinder, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
-from pytest_nm_eval.text import counted
 
 Purpose = Literal["list", "report", "compare", "gate"]
 

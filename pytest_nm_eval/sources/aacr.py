@@ -11,10 +11,9 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json
-from pytest_nm_eval.model.finding import Line, plain_path
-from pytest_nm_eval.model.gold import Gold, Kind
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Gold, Kind, Line, plain_path
 from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.forges import PullImport, SkippedError

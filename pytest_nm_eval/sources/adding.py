@@ -15,20 +15,18 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.corpus.reading import read_labels, read_labels_json, read_manifest
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.execution.storing import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
+from pytest_nm_eval.messages import NmEvalError, one_line, prefixed
 from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import Gold, Kind, Labels
+from pytest_nm_eval.model.issue import Finding, Gold, Kind, Labels, plain_path
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.json_text import value_of
 from pytest_nm_eval.parsers.tool_formats import entries_of, is_linter_report
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.freezing import find_change, freeze, storable
-from pytest_nm_eval.text import one_line
 
 # The keys that `nm-eval adjudicate` adds. Labels that differ only in these are the same label.
 _ADJUDICATED = {"same_as", "not_same_as", "raised_by", "made_from", "judged_reviews"}

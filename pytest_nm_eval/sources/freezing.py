@@ -15,10 +15,10 @@ from pytest_nm_eval.corpus.links import pushed_tips
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import CHANGED_FILES, read_manifest
 from pytest_nm_eval.corpus.writing import CorpusWriter
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_json
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Case, Manifest, Strata
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
 

@@ -11,11 +11,11 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_unchanged, read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
 from pytest_nm_eval.model.result import NotedResults, Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.text import counted
 
 FindCase = Callable[[Review], Case | None]
 

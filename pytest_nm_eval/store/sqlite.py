@@ -17,15 +17,14 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from pytest_nm_eval.corpus.layout import Corpus, in_no_mistakes_home
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.messages import NewerFormatError, NmEvalError, one_line
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.gold import Gold, labels_fingerprint
+from pytest_nm_eval.model.issue import Gold, labels_fingerprint
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
-from pytest_nm_eval.text import one_line
 
 STORE_VERSION = 3
 FILE_NAME = "results.sqlite"

@@ -9,10 +9,10 @@ from agent_rig import AGENTS, ANSWER, KEY, MODELS, answering, reading, running, 
 from install import CLIS, FORMER_PI
 from model_server import SERVED_MODEL, Hang, Refuse, Say
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import ask_safely
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.replay import ReadyCandidate
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.parsers.answer import read_answer

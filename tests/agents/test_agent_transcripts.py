@@ -9,7 +9,7 @@ from install import CLIS
 
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.transcript import transcript_of
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.parsers.answer import read_answer
 
 SERVED = "served-model-x"

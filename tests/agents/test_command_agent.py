@@ -6,7 +6,7 @@ from agent_rig import fake_program, replay, write
 from support import FOUND, write_case
 
 from pytest_nm_eval.agents.command import CommandAgent
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 
 USAGE = {"input_tokens": 1100, "cache_read_tokens": 1000, "output_tokens": 20, "cost_usd": 0.5}

@@ -8,9 +8,9 @@ from pytest_nm_eval.agents.no_model import Control
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.prompt import review_prompt
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.parsers.answer import read_answer
 

@@ -14,7 +14,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.agents import headless
 from pytest_nm_eval.agents.events import Json
 from pytest_nm_eval.agents.headless import shield
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 
 

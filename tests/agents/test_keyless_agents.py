@@ -4,7 +4,7 @@ import pytest
 from agent_rig import AGENTS, replay
 from support import FOUND, write_case
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Recording
 from pytest_nm_eval.model.usage import Usage

@@ -12,11 +12,11 @@ from support import write_case
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.post import post
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Request
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.process import Finished
 from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.usage import Usage

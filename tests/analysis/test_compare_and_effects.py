@@ -8,7 +8,7 @@ from support import nm_eval
 from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.noise import herding_of
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.usage import Usage
 

@@ -12,7 +12,7 @@ from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.label_origin import made_from, review_key, with_judged_reviews
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.printers import to_terminal

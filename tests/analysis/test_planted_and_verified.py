@@ -10,7 +10,7 @@ from support import nm_eval
 
 from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.grading.settling import V5
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts
 
 PLANT = LEAK.model_copy(update={"source": "planted, model-labelled by a+b"})

@@ -9,8 +9,7 @@ from support import BUG, nm_eval, write_case
 from pytest_nm_eval import NmEvalError, Project
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.store.ledger import ledger_line
 

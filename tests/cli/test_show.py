@@ -14,8 +14,7 @@ from scripted_project import words
 from support import BUG, FOUND, PROJECT, nm_eval
 
 from pytest_nm_eval import NmEvalError
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.result import Result, file_marks, misses_of
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.score import Score

@@ -10,8 +10,8 @@ from support import BUG, commit, git, nm_eval, snapshot, write_case
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.worktree import Worktrees
+from pytest_nm_eval.messages import NmEvalError
 
 SECRET = "words from outside the case"
 BEFORE = {

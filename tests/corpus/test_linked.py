@@ -9,7 +9,7 @@ from support import PROJECT, commit, git, nm_eval, snapshot
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import require_commits
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 
 GOLD = ("--gold", "calc.py:2: share drops the remainder so the parts do not add up to the total")
 

@@ -9,8 +9,8 @@ from support import BUG, FOUND, nm_eval, write_case, write_labels
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.prompt import prompt_fingerprint, read_instructions
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.store.sqlite import Store
 
 FORMS = {

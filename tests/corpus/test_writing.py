@@ -4,9 +4,9 @@ from support import BUG, commit, git, nm_eval, write_case
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Recording
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 
 
 @pytest.fixture

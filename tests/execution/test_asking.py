@@ -13,10 +13,10 @@ from pytest_nm_eval.agents.command import CommandAgent
 from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution import agent as agent_module
 from pytest_nm_eval.execution.asking import Asker, find_answer_object
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelQuestion
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.session.options import ProjectConfig

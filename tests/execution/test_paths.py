@@ -7,9 +7,9 @@ from support import FOUND, write_case
 
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.storing import KnownPaths, storable_findings
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.parsers.answer import read_answer
 
 DIFF = """\

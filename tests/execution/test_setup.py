@@ -5,9 +5,9 @@ from support import commit, git
 
 from pytest_nm_eval.agents import BUILT_IN
 from pytest_nm_eval.agents.headless import check_setup
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.limits import SETUP_BYTES, SETUP_ENTRIES
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 
 RULES = {"CLAUDE.md": b"Mind the money.\nAlways.\n", "skills/a/run.sh": b"echo\n"}

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.storing import kept_transcript
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 

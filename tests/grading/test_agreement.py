@@ -7,8 +7,7 @@ import pytest
 from support import PROJECT
 
 from pytest_nm_eval.grading import V3, V4
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 from support import BUG
 
 from pytest_nm_eval.grading.controls import controls_matching
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 
 LINE = "return total // people"
 INTENT = "Give each guest a whole number of cents"

@@ -9,8 +9,7 @@ from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.grading.versions import V3
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.score import COUNTS, Match
 
 WORDS = ["refund", "ledger", "rounds", "cursor.", "the", "lock", "load_invoice", "load_invioce"]

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution.asking import find_answer_object
 from pytest_nm_eval.grading.grader import Context, echo_of, grade_review
 from pytest_nm_eval.grading.judge import JudgeGrader, JudgeName, judge_agreement
 from pytest_nm_eval.grading.rescore import rescored
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelAnswer
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 

@@ -2,8 +2,7 @@ import pytest
 
 from pytest_nm_eval.grading import V1, V2, V3, V4
 from pytest_nm_eval.grading.tiers import has_only_version_causes, starts_a_word
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 
 MENTIONS = [
     ("utc", "the outcomes differ", False),

@@ -12,8 +12,7 @@ from pytest_nm_eval.grading import terms
 from pytest_nm_eval.grading.controls import CONTROLS
 from pytest_nm_eval.grading.grader import Context, echo_of
 from pytest_nm_eval.grading.versions import V1, V2, V3, V4
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.record import fingerprint
 
 TABLE = Path(__file__).with_name("pinned_scores.jsonl").read_bytes()

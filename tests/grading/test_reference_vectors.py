@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold, Labels
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Finding, Gold, Labels
 from pytest_nm_eval.model.score import COUNTS
 from pytest_nm_eval.parsers.answer import read_answer
 

@@ -9,8 +9,7 @@ from pytest_nm_eval.grading import V4, V5
 from pytest_nm_eval.grading.controls import CONTROLS
 from pytest_nm_eval.grading.grader import Context, echo_of, grade_review
 from pytest_nm_eval.grading.settling import ReviewPairs
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Review
 
 HERE = {"file": "stats.py", "line": 3}

@@ -8,8 +8,7 @@ from pytest_nm_eval.grading.change import ChangeWords
 from pytest_nm_eval.grading.claims import claims_of
 from pytest_nm_eval.grading.grader import Context, echo_of
 from pytest_nm_eval.grading.versions import V3, V4
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Echo
 
 LINE = "self.sessions = SessionStore(max_idle=settings.idle_timeout)"

@@ -7,8 +7,7 @@ from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.case import Case, Manifest, Strata
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.store.ledger import ledger_line

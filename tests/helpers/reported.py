@@ -8,8 +8,7 @@ from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.report.printers import to_terminal

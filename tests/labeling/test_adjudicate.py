@@ -14,7 +14,7 @@ from support import BUG, commit, nm_eval, snapshot, write_labels
 from pytest_nm_eval import grading
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.label_origin import review_key
 from pytest_nm_eval.store.sqlite import Store
 

@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.proposals import read_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import read_verdicts, write_verdicts
 from pytest_nm_eval.grading.settling import V5
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.verdicts import FindingText
 
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import EFFORTS, Candidate
 
 MODELS = ["opus", "GPT-5.1", "org/Model-7B:q4_0", "claude@20250101", "sonnet[1m]", "modèle"]

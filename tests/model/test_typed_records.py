@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 
 
 @pytest.mark.parametrize("key", ["cause_words", "symptom_words", "raised_by"])

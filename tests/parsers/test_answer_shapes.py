@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.parsers.answer import find_answer, given_findings, read_answer
 from pytest_nm_eval.parsers.tool_formats import is_linter_report
 from pytest_nm_eval.sources.adding import read_gold_file

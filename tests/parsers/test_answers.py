@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.parsers.answer import read_answer
 
 BUG = {"file": "calc.py", "line": 2, "severity": "error", "description": "drops the remainder"}

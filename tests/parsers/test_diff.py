@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.parsers.diff import diff_files, end_of_hunk, read_diff, renames
 
 NAMES = ["café.py", "two words.py", "x b/run.sh", 'q"t.py', "tab\there.py", "back\\slash.py"]

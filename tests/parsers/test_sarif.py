@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.parsers.answer import read_answer
 
 RULE = {

@@ -11,7 +11,7 @@ from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.grading import V4
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.gold import Wording
+from pytest_nm_eval.model.issue import Wording
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import JudgeVerdict
 from pytest_nm_eval.report.printers import to_terminal

@@ -11,9 +11,9 @@ from scripted_project import words
 from support import FOUND, nm_eval
 
 from pytest_nm_eval import Agent, Reply, Usage, limits
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.execution import agent
 from pytest_nm_eval.execution.replay import Try
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.session.coordinator import CircuitBreaker
 from pytest_nm_eval.store.sqlite import Store

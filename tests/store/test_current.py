@@ -10,7 +10,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import grade_review
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.store import current
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers

@@ -5,10 +5,9 @@ import pytest
 from support import nm_eval
 
 from pytest_nm_eval import grading
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
 from pytest_nm_eval.grading.grader import grade_review
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.messages import NewerFormatError, NmEvalError
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.store.ledger import append_to_ledger, ledger_line, read_ledgers

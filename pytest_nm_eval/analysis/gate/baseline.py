@@ -11,15 +11,14 @@ from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.grouping import by_case, coverage, graded, subset_of, variant_key
 from pytest_nm_eval.analysis.pairing import newest_form, of_form
 from pytest_nm_eval.analysis.stats import PairedSample, fewest_cases, has_power
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.grader import Grader, costs_money
 from pytest_nm_eval.grading.plain import NEAR_LINES
 from pytest_nm_eval.grading.rescore import one_per_review, rescored
+from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.case import CaseView
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import grader_title
-from pytest_nm_eval.text import counted, one_line
 
 Cases = Mapping[str, "CurrentCase"]
 # For each case, the baseline's results and the number of the run's repeats.

@@ -13,13 +13,12 @@ from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, ways_out
 from pytest_nm_eval.analysis.stats import Difference, PairedSample
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading import rescore
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Run
-from pytest_nm_eval.text import counted
 
 # For each candidate of a run, its cases by id.
 PlannedCases = Mapping[str, Cases]

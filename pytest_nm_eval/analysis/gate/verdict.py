@@ -12,7 +12,7 @@ from pydantic import Field, InstanceOf, PlainSerializer, computed_field
 from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import PairedFigures
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.result import Result

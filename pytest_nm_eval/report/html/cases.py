@@ -12,11 +12,10 @@ from typing import Literal, NamedTuple, get_args
 from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, by_grader, group, variant_labels
 from pytest_nm_eval.corpus.commits import GitCaseView
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.rescore import one_per_review
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Case, CaseView, short_value
-from pytest_nm_eval.model.finding import Finding, plain_path
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold, plain_path
 from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.verdicts import Verdict
@@ -24,7 +23,6 @@ from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.document import percent
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import counted
 
 DIFF_CHARACTERS = 100_000
 FindCase = Callable[[Review], Case | None]

@@ -21,6 +21,7 @@ from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.analysis.summary import summarize
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.grading.rescore import default_version
+from pytest_nm_eval.messages import counted, printable
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.sample import Sample
@@ -33,7 +34,6 @@ from pytest_nm_eval.report.html.plot import Plot
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.text import counted, printable
 
 PAGE_BYTES = 14_000_000
 

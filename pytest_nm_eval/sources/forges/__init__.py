@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, AwareDatetime, Field
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.record import TypedRecord
 

@@ -14,12 +14,11 @@ import requests
 from github import GithubException, GithubRetry
 from requests.adapters import BaseAdapter, HTTPAdapter
 
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.scrub import MASK
 from pytest_nm_eval.sources.forges import Discussion, Pull
-from pytest_nm_eval.text import one_line
 
 _TIMEOUT = 60
 # Rate limits last an hour at most. Where a host names no time, a minute is waited.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.sources.forges import Comment, Discussion, ReviewThread
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, bot_text, finding_of, normalized

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.parsers.diff import FileDiff, end_of_hunk, read_diff, renames
 from pytest_nm_eval.sources.forges import Discussion, ReviewThread, SkippedError
 from pytest_nm_eval.sources.freezing import storable
-from pytest_nm_eval.text import one_line
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _FETCH_SECONDS = 1_800

@@ -14,7 +14,7 @@ from gitlab import Gitlab
 from pydantic import AwareDatetime
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.parsers.json_text import part
 from pytest_nm_eval.sources.forges import Comment, Discussion, Hash, Pull, ReviewThread, api

@@ -20,8 +20,9 @@ from pytest_nm_eval.corpus.reading import read_manifest, read_recordings
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import scrubbed
 from pytest_nm_eval.files import errors_naming, numbered_lines
+from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.case import ORIGINAL, Recording
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
 from pytest_nm_eval.sources.forges import Discussion, Pull, PullImport, ReviewThread, SkippedError
@@ -30,7 +31,6 @@ from pytest_nm_eval.sources.forges.bots import BotReviews, ByBot, calls_a_bot
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, person_text
 from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
-from pytest_nm_eval.text import counted, one_line
 
 # "Same here" and "nit: typo" do not say what goes wrong.
 _FEWEST_WORDS = 3

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 
 # A comment is read only up to this many characters.
 LONGEST_BODY = 65_536

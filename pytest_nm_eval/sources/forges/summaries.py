@@ -7,7 +7,7 @@ from textwrap import dedent
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pytest_nm_eval.model.finding import Finding, plain_path
+from pytest_nm_eval.model.issue import Finding, plain_path
 from pytest_nm_eval.sources.forges import markup
 
 _FOLD = re.compile(

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.proposals import Proposal
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.scrub import scrub_lines
 from pytest_nm_eval.sources.freezing import storable, without_trailers
 from pytest_nm_eval.sources.mining import blame

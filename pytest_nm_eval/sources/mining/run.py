@@ -22,8 +22,8 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels, read_manifest
 from pytest_nm_eval.corpus.writing import accept_proposals, writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import write_text
+from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
@@ -31,7 +31,6 @@ from pytest_nm_eval.sources.mining.history import scratch_repository
 from pytest_nm_eval.sources.mining.messages import Commit, read_commits
 from pytest_nm_eval.sources.mining.miner import Bug, Miner, Outcome, Scope, SkipReason
 from pytest_nm_eval.sources.mining.verifier import FixQuestion, question_about, validate_answer
-from pytest_nm_eval.text import counted
 
 if TYPE_CHECKING:
     from pytest_nm_eval.execution.asking import Asker

@@ -5,8 +5,9 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from pytest_nm_eval.messages import one_line
 from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, strict_object
-from pytest_nm_eval.model.finding import Line, plain_path
+from pytest_nm_eval.model.issue import Line, plain_path
 from pytest_nm_eval.model.record import TypedRecord
 from pytest_nm_eval.parsers import diff
 from pytest_nm_eval.sources.freezing import without_trailers
@@ -14,7 +15,6 @@ from pytest_nm_eval.sources.mining import blame
 from pytest_nm_eval.sources.mining.history import History
 from pytest_nm_eval.sources.mining.messages import Commit, is_mostly_words
 from pytest_nm_eval.sources.mining.miner import Bug, Miner, Outcome, SkipReason, fix_diff
-from pytest_nm_eval.text import one_line
 
 _PROMPT = """\
 A project is collecting its past bugs, to test code reviewers on the changes that brought them.

@@ -13,11 +13,11 @@ from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
-from pytest_nm_eval.errors import NmEvalError, prefixed
 from pytest_nm_eval.files import write_json, write_text
+from pytest_nm_eval.messages import NmEvalError, prefixed
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.sources.no_mistakes.gold import (

@@ -18,13 +18,11 @@ from pytest_nm_eval.corpus.brief import (
 from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
 from pytest_nm_eval.corpus.writing import has_completed, labels_json, labels_not_in
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import parse_json, write_json
+from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.finding import SEVERITIES, Remark, plain_path
-from pytest_nm_eval.model.gold import Gold, Kind, Wording
+from pytest_nm_eval.model.issue import SEVERITIES, Gold, Kind, Remark, Wording, plain_path
 from pytest_nm_eval.sources.no_mistakes.home import PipelineRun
-from pytest_nm_eval.text import counted, one_line
 
 # The `source` of each label that no-mistakes makes, and the kind that it gives that label.
 _USER_FIX = "recorded-user-fix"

@@ -14,8 +14,8 @@ from pydantic import Field
 from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round, parse_config
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.sets import Holdout, Pin, read_holdout
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import errors_naming, read_text, scratch_folder
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import TypedRecord, Word
 

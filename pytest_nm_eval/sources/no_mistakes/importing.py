@@ -15,8 +15,8 @@ from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.reading import left_out_keys, read_case, read_label_file
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult

@@ -9,8 +9,8 @@ from typing import Any
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.brief import REVIEW, parse_config
-from pytest_nm_eval.errors import NmEvalError
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.scrub import MASK, scrub
 
 # No word is this long, and the patterns below would take quadratic time on one.

@@ -10,8 +10,8 @@ from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, re
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.gate import Gate, judge_stored
 from pytest_nm_eval.analysis.grouping import on_cases
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.review import Run
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.verdict import gate_blocks, stored_gate_blocks

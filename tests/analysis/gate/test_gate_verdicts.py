@@ -6,8 +6,8 @@ from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, re
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.analysis.gate.verdict import parse_floors
-from pytest_nm_eval.errors import NmEvalError
 from pytest_nm_eval.grading.versions import V1, V3
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.report.printers import to_terminal

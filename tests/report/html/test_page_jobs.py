@@ -17,8 +17,7 @@ from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.finding import Finding
-from pytest_nm_eval.model.gold import Gold
+from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.result import file_marks
 from pytest_nm_eval.model.review import Review, Step, Transcript
 from pytest_nm_eval.model.score import Doubt

@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.corpus.verdicts import write_verdicts
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
-from pytest_nm_eval.model.finding import Finding
+from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts
 

@@ -8,7 +8,7 @@ from github_server import GitHub
 from github_team import NAME, TOKEN, comment
 from support import snapshot
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.sources.forges import api
 from pytest_nm_eval.sources.forges.github import GitHub as GitHubClient
 from pytest_nm_eval.sources.forges.github import find_token

@@ -11,7 +11,7 @@ from github_team import TOKEN, Team, day
 from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.sources.forges import gitlab
 
 NAME, REQUESTS = "acme/web/shop", "/projects/acme%2Fweb%2Fshop/merge_requests"

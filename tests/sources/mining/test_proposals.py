@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE, read_proposals, write_proposals
-from pytest_nm_eval.errors import NewerFormatError, NmEvalError
+from pytest_nm_eval.messages import NewerFormatError, NmEvalError
 
 STORED = Path(__file__).parents[2] / "stored"
 VERSION_1 = STORED / "0.1/corpus_fixtures/cases/give-pages-a-default-size-06da861a"

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from pytest_nm_eval.corpus.layout import repo_fingerprint
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 
 TOKEN = "ghp_" + "a1B2" * 9

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import snapshot, write_labels
 
-from pytest_nm_eval.errors import NmEvalError
+from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 
 MISS = json.dumps({"id": "unused", "description": "a new miss"})

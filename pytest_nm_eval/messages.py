@@ -1,13 +1,36 @@
-"""Small helpers for text that people read."""
+"""Messages for people: errors that need no traceback, and making untrusted text safe to print."""
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
-)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PART_OF_A_VALUE = re.compile(r"[\w.+\\-]*")
+
+
+class NmEvalError(ValueError):
+    """Bad input or a refusal. The message names the culprit and, if there is one, the way out."""
+
+
+class NewerFormatError(NmEvalError):
+    """Stored data that a later release wrote."""
+
+    def __init__(self, where: object, found: int, known: int) -> None:
+        super().__init__(
+            f"{where}: format version {found} is newer than this release reads ({known}); "
+            "upgrade pytest-nm-eval"
+        )
+
+
+@contextmanager
+def prefixed(where: object) -> Iterator[None]:
+    """Put `where` before the message of an error that the block raises."""
+    try:
+        yield
+    except NmEvalError as error:
+        raise NmEvalError(f"{where}: {error}") from error
 
 
 def printable(text: str) -> str:
