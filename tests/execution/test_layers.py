@@ -14,8 +14,10 @@ from histories import (
     straight_history,
 )
 from scripted_project import wait_until, words
-from support import git
+from support import copy_folder, git
 
+from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.execution import layers
 from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.execution.worktree import Worktrees
@@ -43,9 +45,18 @@ def repo(tmp_path):
     return tmp_path / "repo.git"
 
 
+@pytest.fixture(scope="module")
+def _frozen(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frozen")
+    commits = straight_history(folder / "repo.git", 4, BULK)[2:]
+    return folder, freeze_all(folder / "corpus", folder / "repo.git", commits, linked=True)
+
+
 @pytest.fixture
-def cases(tmp_path, repo):
-    return freeze_all(tmp_path / "corpus", repo, straight_history(repo, 4, BULK)[2:], linked=True)
+def cases(_frozen, tmp_path, repo):
+    folder, originals = _frozen
+    corpus = Corpus(copy_folder(folder, tmp_path) / "corpus", (repo,))
+    return [read_case(corpus, corpus.cases / case.id) for case in originals]
 
 
 def assert_exact(worktrees, case, repo):
