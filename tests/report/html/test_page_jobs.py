@@ -278,6 +278,13 @@ def test_an_unknown_case_is_reported(visit, long_case):
     expect(page.get_by_role("alert")).to_be_in_viewport()
     open_case(page, "long")
     expect(page.locator("#unknown-case")).to_be_hidden()
+    # The message also outlasts the closing of the case that was open.
+    page.evaluate("""() => new Promise((closed) => {
+        document.getElementById("viewer").addEventListener("close", () => closed());
+        location.hash = "case=gone";
+    })""")
+    assert page.url.endswith("#case=gone")
+    expect(page.get_by_role("alert")).to_have_text('This report has no case "gone".')
 
 
 def test_the_link_to_the_cases_moves_the_focus(visit, long_case):

@@ -152,7 +152,7 @@ function start() {
   document.addEventListener("click", onClick);
   // Escape has closed it, and the address must follow.
   byId("viewer").addEventListener("close", ({ target }) => {
-    if (!target.open && address().has("case")) closeCase();
+    if (!target.open && target.querySelector(".case.current")) closeCase();
   });
   filters.addEventListener("input", chooseFilters);
   filters.addEventListener("submit", (event) => event.preventDefault());
