@@ -1,13 +1,18 @@
-"""Messages for people: errors that need no traceback, and making untrusted text safe to print."""
+"""Messages for people: errors that need no traceback, text that is safe to print, and progress."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PART_OF_A_VALUE = re.compile(r"[\w.+\\-]*")
+_Item = TypeVar("_Item")
+# Only the `nm-eval` command turns this on, so that the plugin and the Python API draw nothing.
+draws_progress = ContextVar("draws_progress", default=False)
 
 
 class NmEvalError(ValueError):
@@ -60,3 +65,17 @@ def ends_too_soon(error: Exception) -> bool:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """A number with its noun: "1 case", "2 cases"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def with_progress(description: str, items: Iterable[_Item]) -> Iterator[_Item]:
+    """The items, under a progress bar. Print after the loop, or the bar draws over the line."""
+    if not draws_progress.get():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = (description, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        yield from bar.track(items)

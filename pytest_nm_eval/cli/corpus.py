@@ -122,7 +122,7 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus) -> None:
     words. It warns of each label that control+echo or control+intent matches. It exits 1 on a
     fault; a warning does not change the exit status.
     """
-    result = check_corpus(corpus, case_ids, output.progress("Checking cases"))
+    result = check_corpus(corpus, case_ids)
     output.warn_of_pools(corpus)
     output.show(result, check_blocks(result), wrap_logs=False)
     if result.faults:
@@ -143,8 +143,7 @@ def convert_command(linked: bool, pooled: bool, corpus: Corpus) -> None:
     """
     if linked == pooled:
         raise click.UsageError("give --linked or --pooled")
-    watched = output.progress("Converting")
-    result = convert(corpus, "linked" if linked else "pooled", watched)
+    result = convert(corpus, "linked" if linked else "pooled")
     where = output.shown_path(corpus)
     said = f"Converted {counted(result.converted, 'case')}; {where} is {result.kind}."
     output.show(result, [Paragraph(said)], wrap_logs=False)

@@ -18,7 +18,7 @@ from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.labeling.planter import Planter
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.labeling.verifying import accept_verdicts, calls_needed, verify
-from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.call import T
 from pytest_nm_eval.report.corpus import PlantResult, VerifyResult, plant_blocks, verify_blocks
 from pytest_nm_eval.session.results import open_queue
@@ -136,7 +136,7 @@ def _gathered(
     """What up to `total` steps yield under a progress bar, and whether Ctrl-C ended them."""
     found: list[T] = []
     try:
-        for _, own in zip(output.progress(title)(range(total)), steps, strict=False):
+        for _, own in zip(with_progress(title, range(total)), steps, strict=False):
             found += own
     except KeyboardInterrupt:
         output.warn("interrupted; what was answered is saved. Run it again to go on")

@@ -68,7 +68,7 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
     with forge:
         importer = importing.Importer(forge, git, corpus, **rest)
         try:
-            result = importer.run(output.progress("Importing"))
+            result = importer.run()
         except (NmEvalError, KeyboardInterrupt) as error:
             if importer.done:
                 done = counted(len(importer.done), forge.noun)
@@ -103,8 +103,7 @@ def _no_mistakes_command(home: Home, paths: Sequence[str], corpus: Corpus, store
     and leaves the labels here as they are. A damaged file is named and makes the exit status 1;
     the rest is copied.
     """
-    watched = output.progress("Importing")
-    result = import_eval_store(home, corpus, store, watched, PathPrefixes.parse(paths))
+    result = import_eval_store(home, corpus, store, PathPrefixes.parse(paths))
     output.warn(*result.warnings)
     output.warn_of_pools(corpus)
     output.show(result, report.import_blocks(result), wrap_logs=False)
@@ -133,7 +132,7 @@ def _aacr_command(corpus: Corpus, **given: Any) -> None:
     Nothing is fetched: a pull request whose commits the clone lacks is named and skipped.
     Importing again adds only what is new.
     """
-    result = import_aacr(corpus, watched=output.progress("Importing"), **given)
+    result = import_aacr(corpus, **given)
     output.warn_of_pools(corpus)
     output.show(result, report.aacr_blocks(result), wrap_logs=False)
     if result.imported:
@@ -174,7 +173,7 @@ def capture_command(
     if run_id is not None:
         result = capture.capture_run(home, corpus, run_id)
     else:
-        result = capture.capture_all(home, corpus, store, max_cases, output.progress("Capturing"))
+        result = capture.capture_all(home, corpus, store, max_cases)
     output.warn_of_pools(corpus)
     output.show(result, report.capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)
@@ -191,7 +190,7 @@ def relabel_command(run_id: str | None, home: Home, corpus: Corpus) -> None:
     A merge adds the gold that follows from it, and a merge undone takes that away. A label
     that a person made or edited always stays.
     """
-    result = capture.relabel(home, corpus, run_id, output.progress("Relabeling"))
+    result = capture.relabel(home, corpus, run_id)
     output.show(result, report.relabel_blocks(result), wrap_logs=False)
     if run_id is not None and not (result.relabeled or result.unchanged or result.faults):
         output.warn(f"run {run_id} is unknown, or has no case in the corpus")

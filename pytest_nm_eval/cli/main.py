@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pytest_nm_eval.messages import NmEvalError, printable
+from pytest_nm_eval.messages import NmEvalError, draws_progress, printable
 
 # The same status that pytest gives to a wrong option.
 USAGE_ERROR = 4
@@ -79,6 +79,7 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(n.ljust(width), text) for n, (_, text) in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        draws_progress.set(sys.stderr.isatty())
         usual = gc.get_threshold()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:

@@ -69,7 +69,7 @@ def mine_command(
             "of --with"
         )
     run = MiningRun(scope, corpus, asker, limit=limit, dry_run=dry_run)
-    run.run(output.progress("Following fixes"), jobs)
+    run.run(jobs)
     if asker:
         asking.keep_answers(asker)
     result = run.result(accept=accept)

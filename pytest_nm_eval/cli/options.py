@@ -64,10 +64,9 @@ def count(*names: str, least: int | None = 1, most: int | None = None, **others:
 def open_workspace(**given: Any) -> "Workspace":
     """The project under these options, open until the running command ends."""
     # Imported late: it loads every agent and grader, which most commands do not need.
-    from pytest_nm_eval.cli.output import progress
     from pytest_nm_eval.session.workspace import Workspace
 
-    space = Workspace(configuration(), progress("Grading"), **given)
+    space = Workspace(configuration(), **given)
     return click.get_current_context().with_resource(closing(space))
 
 

@@ -5,10 +5,10 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import click
 
@@ -97,21 +97,3 @@ def shown_path(corpus: Corpus) -> str:
 def warn_of_pools(corpus: Corpus) -> None:
     """For a command that brings cases in: say if the corpus would be better linked."""
     warn(*pool_warnings(corpus))
-
-
-def progress(description: str) -> Callable[[Iterable[Any]], Iterable[Any]]:
-    """Wraps items so that a loop over them draws a bar, if standard error is a terminal.
-
-    Print after the loop: a line written during it would be drawn over.
-    """
-    return partial(_with_bar, description) if sys.stderr.isatty() else iter
-
-
-def _with_bar(description: str, items: Iterable[Any]) -> Iterator[Any]:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = (description, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        yield from bar.track(items)

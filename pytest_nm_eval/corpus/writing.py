@@ -18,15 +18,12 @@ from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
-from pytest_nm_eval.messages import NmEvalError, prefixed
+from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import LABELS_VERSION, Gold, Labels
 
 POOL_REFS = "refs/no-mistakes/eval"
-# A function that the cases pass through, such as a progress bar.
-Watched = Callable[[Sequence[Case]], Iterable[Case]]
-
 _PACKS_BEFORE_MERGING = 5
 _STAGING = ".staging"
 _REPLACED_KEYS = {"version", "linked", "shallow", "rewritten", "changed_files", "changed_lines"}
@@ -215,7 +212,7 @@ class Converted(CommandResult):
     converted: int
 
 
-def convert(corpus: Corpus, kind: reading.CorpusKind, watched: Watched = iter) -> Converted:
+def convert(corpus: Corpus, kind: reading.CorpusKind) -> Converted:
     """Make a pooled corpus linked, or the reverse. If it is killed, a second call finishes it.
 
     A case's commits reach their new place before its manifest says so, and leave the old one after.
@@ -223,15 +220,15 @@ def convert(corpus: Corpus, kind: reading.CorpusKind, watched: Watched = iter) -
     corpus.case_folders()  # a misspelt corpus must not be made
     with writing(corpus) as writer:
         cases = [case for case in reading.read_cases(corpus) if not case.is_written]
-        count = (_to_linked if kind == "linked" else _to_pooled)(writer, cases, watched)
+        count = (_to_linked if kind == "linked" else _to_pooled)(writer, cases)
     return Converted(kind=kind, converted=count)
 
 
-def _to_linked(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+def _to_linked(writer: CorpusWriter, cases: Sequence[Case]) -> int:
     """Link the pooled cases, and mend bundles that hold too little or too much; count both."""
     clones, main = writer.repositories, links.main_line_tips(writer.repositories)
     planned = []
-    for case, git, pushed in _opened(writer, watched(cases)):
+    for case, git, pushed in _opened(writer, cases):
         old = links.read_bundle(case.folder)
         lists_files = (case.folder / reading.CHANGED_FILES).exists()
         must_change = case.pool or not lists_files or links.is_stranded(case, git, main)
@@ -260,11 +257,11 @@ def _to_linked(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) ->
     return len(planned)
 
 
-def _to_pooled(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) -> int:
+def _to_pooled(writer: CorpusWriter, cases: Sequence[Case]) -> int:
     """Copy the linked cases' history into pools, and count the cases."""
     linked = [case for case in cases if case.manifest.is_linked]
     links.require_commits(linked)
-    for case, git, pushed in _opened(writer, watched(linked)):
+    for case, git, pushed in _opened(writer, linked):
         manifest = links.without_unpushed_history(case.manifest, git, pushed)
         pin_commits(writer, manifest, git)
         _save_manifest(case, manifest.model_copy(update={"linked": False, "shallow": ()}))
@@ -277,7 +274,7 @@ def _to_pooled(writer: CorpusWriter, cases: Sequence[Case], watched: Watched) ->
 def _opened(writer: CorpusWriter, cases: Iterable[Case]) -> Iterator[tuple[Case, Git, set[str]]]:
     """Each case, a scratch repository with the case's and the clones' objects, and pushed tips."""
     pushed = links.pushed_tips(writer.repositories)
-    for case in cases:
+    for case in with_progress("Converting", cases):
         own = open_commits(case, writer.scratch()).git
         git = Git.borrowing(writer.scratch(), [own, *writer.repositories], own.shallow)
         yield case, git, pushed | pushed_by_pipeline(case.folder, case.manifest)

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pytest_nm_eval.analysis.sets import Sets, set_warnings, split_advice, summarize_set
@@ -19,7 +18,7 @@ from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.grader import Grader, grade_review
 from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.grading.tiers import has_only_version_causes
-from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review
@@ -32,12 +31,8 @@ if TYPE_CHECKING:
     from pytest_nm_eval.session.workspace import Workspace
 
 
-def check_corpus(
-    corpus: Corpus,
-    case_ids: Sequence[str] = (),
-    watched: Callable[[list[Path]], Iterable[Path]] = iter,
-) -> CheckResult:
-    """Every fault of the named cases, or of all. `watched` may show progress."""
+def check_corpus(corpus: Corpus, case_ids: Sequence[str] = ()) -> CheckResult:
+    """Every fault of the named cases, or of all."""
     folders = corpus.case_folders()
     if unknown := set(case_ids) - {folder.name for folder in folders}:
         raise NmEvalError(f"{corpus.root} has no case {min(unknown)!r}")
@@ -48,7 +43,7 @@ def check_corpus(
         with whole.collecting_faults():
             read(corpus)
     faults, warnings = [Problem(case_id=None, message=text) for text in whole.faults], []
-    for checked in map(Checker(corpus).check, watched(folders)):
+    for checked in map(Checker(corpus).check, with_progress("Checking cases", folders)):
         _check_wording(checked)
         faults += [Problem(case_id=checked.folder.name, message=t) for t in checked.faults]
         warnings += [Problem(case_id=checked.folder.name, message=t) for t in checked.warnings]

@@ -1,7 +1,7 @@
 """A project opened outside a run: its options, its store, its graders and its stored results."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -34,15 +34,9 @@ Purpose = Literal["list", "report", "compare", "gate"]
 class Workspace:
     """What a command works with outside a run: the options, store, corpus, registry and budget."""
 
-    def __init__(
-        self,
-        config: ProjectConfig,
-        track: Callable[[list[Result]], Iterable[Result]] = iter,
-        ledgers: Sequence[Path] = (),
-        **given: Any,
-    ) -> None:
-        """`track` may draw a progress bar. `ledgers` replace the store. `given` are options."""
-        self.track, self.ledgers, self.options = track, ledgers, config.options(**given)
+    def __init__(self, config: ProjectConfig, ledgers: Sequence[Path] = (), **given: Any) -> None:
+        """`ledgers` replace the store. `given` are options."""
+        self.ledgers, self.options = ledgers, config.options(**given)
         self.corpus, self.store = self.options.find_corpus(), Store(self.options.store)
         # A judge keeps its verdicts in the store, and charges its calls to this object.
         self.verdict, self.add_verdict = self.store.verdict, self.store.add_verdict
@@ -131,7 +125,7 @@ class StoredResults:
         self.notes += current.notes
 
     def graded_by(self, grader: Grader) -> list[Result]:
-        graded = under_grader(self.results, grader, self._space.track)
+        graded = under_grader(self.results, grader)
         self.notes += graded.notes
         return graded.results
 

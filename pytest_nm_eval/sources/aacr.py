@@ -1,9 +1,9 @@
 """Cases from AACR-Bench: pull requests whose review comments experts judged right or wrong."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.git import Git, GitError, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.files import read_json
-from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.issue import Gold, Kind, Line, plain_path
 from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
@@ -59,7 +59,6 @@ def import_aacr(
     positive: Path | None,
     negative: Path | None,
     repos: Sequence[str],
-    watched: Callable[[Iterable[Any]], Iterable[Any]] = iter,
     paths: Sequence[str] = (),
 ) -> PullImport:
     """Make a case of each pull request whose clone is among `repos`, given as OWNER/NAME=PATH."""
@@ -69,7 +68,7 @@ def import_aacr(
     unused = sorted(clones.keys() - {pull.repo for pull, _ in pulls})
     result = PullImport(notes=tuple(f"the files hold no pull request of {r}" for r in unused))
     prefixes = PathPrefixes.parse(paths)
-    for pull, gold in watched(pulls):
+    for pull, gold in with_progress("Importing", pulls):
         try:
             if prefixes.touched_by((change := _change(clones.get(pull.repo), pull)).lines):
                 with writing(corpus) as writer:

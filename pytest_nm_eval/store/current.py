@@ -11,7 +11,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_unchanged, read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
-from pytest_nm_eval.messages import counted
+from pytest_nm_eval.messages import counted, with_progress
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
 from pytest_nm_eval.model.result import NotedResults, Result
 from pytest_nm_eval.model.review import Review
@@ -104,17 +104,10 @@ def under_current_labels(
     return current
 
 
-def under_grader(
-    results: Iterable[Result],
-    grader: Grader,
-    watched: Callable[[list[Result]], Iterable[Result]] = iter,
-) -> NotedResults:
-    """Each review once, scored by `grader` under the labels that its result carries.
-
-    The reviews pass through `watched`, which may show progress.
-    """
+def under_grader(results: Iterable[Result], grader: Grader) -> NotedResults:
+    """Each review once, scored by `grader` under the labels that its result carries."""
     kept, left_out = [], Counter[str]()
-    for result in watched(one_per_review(results, grader.version)):
+    for result in with_progress("Grading", one_per_review(results, grader.version)):
         scored = rescored(result, grader)
         if scored.score.ungraded and None in (result.review.gradable_findings, result.gold):
             left_out[scored.score.ungraded] += 1

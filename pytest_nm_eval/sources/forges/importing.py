@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,7 +20,7 @@ from pytest_nm_eval.corpus.reading import read_manifest, read_recordings
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import scrubbed
 from pytest_nm_eval.files import errors_naming, numbered_lines
-from pytest_nm_eval.messages import counted, one_line
+from pytest_nm_eval.messages import counted, one_line, with_progress
 from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import fingerprint
@@ -80,12 +80,12 @@ class Importer:
         source = self.forge.url, self.forge.name.lower(), self._clone.remote or "", *self._paths
         self._journal = self.corpus.root / f".import-{fingerprint('1', *source)}.jsonl"
 
-    def run(self, watched: Callable[[Iterable[Pull]], Iterable[Pull]] = iter) -> ForgeImport:
+    def run(self) -> ForgeImport:
         """Import each in turn, until `limit` of them have given a case."""
         earlier, with_cases = {(one.number, one.updated_at): one for one in self._journaled()}, 0
         pulls = self.forge.pulls(self.numbers, self.since)
         # With a limit, the later pages may never be needed.
-        for pull in watched(pulls if self.limit else list(pulls)):
+        for pull in with_progress("Importing", pulls if self.limit else list(pulls)):
             if pull.number in self.done:
                 continue  # activity during the import shifted the host's pages
             if (outcome := earlier.get((pull.number, str(pull.updated_at)))) is None:

@@ -23,7 +23,7 @@ from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_prop
 from pytest_nm_eval.corpus.reading import read_labels, read_manifest
 from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.files import write_text
-from pytest_nm_eval.messages import NmEvalError, counted
+from pytest_nm_eval.messages import NmEvalError, counted, with_progress
 from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
@@ -178,8 +178,8 @@ class MiningRun:
         self._skipped: list[SkippedFix] = []
         self.is_interrupted = False
 
-    def run(self, track: Callable[[Sequence[str]], Iterable[str]] = iter, jobs: int = 1) -> None:
-        """`track` may show progress. The model is asked `jobs` questions at a time."""
+    def run(self, jobs: int = 1) -> None:
+        """The model is asked `jobs` questions at a time."""
         scope, new = self._scope, [fix for fix in self._fixes.values() if isinstance(fix, Commit)]
         job: Job = question_about if self._asker else Miner.bug_fixed_by
         try:
@@ -187,7 +187,7 @@ class MiningRun:
                 scratch_repository(scope.git, scope.tip, len(new)) as git,
                 closing(map_fixes(job, git, scope, new)) as results,
             ):
-                questions = self._follow(track(list(self._fixes)), results)
+                questions = self._follow(with_progress("Following fixes", self._fixes), results)
                 if self._asker:
                     self._ask(self._asker, Miner(git, scope), questions, jobs)
                 else:

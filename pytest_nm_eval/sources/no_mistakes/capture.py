@@ -1,7 +1,7 @@
 """Making cases of the review rounds in a home, and keeping their gold up to date."""
 
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.files import write_json, write_text
-from pytest_nm_eval.messages import NmEvalError, prefixed
+from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Gold
@@ -36,9 +36,6 @@ from pytest_nm_eval.sources.no_mistakes.home import (
 )
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.sources.pruning import plan_prune, prune, pruned_ids
-
-# A wrapper around the list of run ids, such as a progress bar.
-Watched = Callable[[list[str]], Iterable[str]]
 
 
 class NothingToCaptureError(NmEvalError):
@@ -97,13 +94,11 @@ def capture_run(home: Home, corpus: Corpus, run_id: str) -> Captured:
     return capture.result
 
 
-def capture_all(
-    home: Home, corpus: Corpus, store: Path, max_cases: int | None, watched: Watched = iter
-) -> Captured:
+def capture_all(home: Home, corpus: Corpus, store: Path, max_cases: int | None) -> Captured:
     """Capture every run that can be, then prune the captured cases."""
     with _capturing(home, corpus) as capture:
         pruned = pruned_ids(corpus)
-        for run_id in watched(capture.run_ids()):
+        for run_id in with_progress("Capturing", capture.run_ids()):
             with capture.noting_errors(run_id):
                 capture.run(run_id, pruned)
         with capture.noting_errors(None), prefixed("cannot prune"):
@@ -112,13 +107,13 @@ def capture_all(
     return capture.result
 
 
-def relabel(home: Home, corpus: Corpus, run_id: str | None, watched: Watched = iter) -> Relabeled:
+def relabel(home: Home, corpus: Corpus, run_id: str | None) -> Relabeled:
     """Bring the gold of one run's cases up to date, or that of all captured cases."""
     refuse_no_mistakes_store(corpus, home.root)
     captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
     wanted = captured_runs if run_id is None else {run_id}
     with _capturing(home, corpus) as capture:
-        for each in watched([each for each in capture.run_ids() if each in wanted]):
+        for each in with_progress("Relabeling", [r for r in capture.run_ids() if r in wanted]):
             with capture.noting_errors(each):
                 run = read_run(capture.state, each)
                 for round_ in run.rounds_of(REVIEW):

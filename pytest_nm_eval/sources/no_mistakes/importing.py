@@ -1,7 +1,7 @@
 """Importing the eval store of no-mistakes: cases into a corpus, evaluations into a store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.reading import left_out_keys, read_case, read_label_f
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
-from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.command_result import CommandResult
@@ -75,13 +75,9 @@ class _Session(TypedRecord):
 
 
 def import_eval_store(
-    home: Home,
-    corpus: Corpus,
-    store: Path,
-    watched: Callable[[list[Path]], Iterable[Path]] = iter,
-    paths: Sequence[str] = (),
+    home: Home, corpus: Corpus, store: Path, paths: PathPrefixes
 ) -> NoMistakesImport:
-    """Copy what is new. The case folders pass through `watched`, which may show progress."""
+    """Copy what is new, of the cases that touch `paths`."""
     refuse_no_mistakes_store(corpus, home.root)
     if store.resolve().is_relative_to(home.root.resolve()):
         raise NmEvalError(f"{store} is in a no-mistakes home; name another folder as the store")
@@ -95,10 +91,10 @@ def import_eval_store(
         mask = Mask(home.root, state.rows("repos"))
         with imported.noting_faults("the pins were not copied: "):
             imported.pins = _copy_pins(writer, home)
-        for folder in watched(home.corpus.case_folders()):
+        for folder in with_progress("Importing", home.corpus.case_folders()):
             with imported.noting_faults(f"case {folder.name}: "):
                 case = read_case(home.corpus, folder)
-                if not PathPrefixes(paths).touched_by(case.changed_paths):
+                if not paths.touched_by(case.changed_paths):
                     continue
                 _import_case(writer, case, mask, imported)
                 warnings = [*left_out_keys(folder), *fixed_later(corpus.cases / case.id)]
