@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.record import Record, TypedRecord
+from pytest_nm_eval.model.record import Record, StrictRecord
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 
@@ -24,10 +24,8 @@ def _amount(value: Any) -> Any:
 _Dollars = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_amount)]
 
 
-class Price(TypedRecord):
+class Price(StrictRecord):
     """Dollars for a million tokens. Cached input without a price of its own costs as input does."""
-
-    model_config = ConfigDict(extra="forbid")
 
     input: _Dollars
     output: _Dollars

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.layout import case_file, read_versioned
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.issue import Gold, Line, Remark, Wording, plain_path
-from pytest_nm_eval.model.record import AnyCase, TypedRecord
+from pytest_nm_eval.model.record import AnyCase, StrictRecord
 from pytest_nm_eval.scrub import scrub
 
 PROPOSALS_FILE = "proposals.json"
@@ -32,10 +32,8 @@ _EVIDENCE: dict[Evidence, tuple[float, str]] = {
 _KEYS_OF_ITS_LABEL = {"id", "line", "end_line", "severity", "action", "raised_by", "made_from"}
 
 
-class Proposal(Remark):
+class Proposal(Remark, StrictRecord):
     """An issue as the case's change had it. Once accepted, the labels hold gold with its id."""
-
-    model_config = ConfigDict(extra="forbid")
 
     id: Annotated[str, Field(min_length=1)]
     end_line: Line = None
@@ -101,9 +99,7 @@ class Proposal(Remark):
         return list(filter(None, (_EVIDENCE[self.evidence][1], *self.notes, model)))
 
 
-class _Proposals(TypedRecord):
-    model_config = ConfigDict(extra="forbid")
-
+class _Proposals(StrictRecord):
     version: int = PROPOSALS_VERSION
     proposals: Annotated[tuple[Proposal, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()
 

@@ -5,13 +5,13 @@ from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case, Strata
-from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.record import StrictRecord
 
 PINS_FILE = "pins.json"
 PINS_VERSION = 1
@@ -19,20 +19,16 @@ _LARGEST_BY_DEFAULT = 32
 _oldest_first = attrgetter("pinned_at", "case_id")
 
 
-class Pin(TypedRecord):
+class Pin(StrictRecord):
     """A case in the holdout, with the stratum that it had when it was pinned."""
-
-    model_config = ConfigDict(extra="forbid")
 
     case_id: str
     stratum: Strata
     pinned_at: int = 0
 
 
-class Holdout(TypedRecord):
+class Holdout(StrictRecord):
     """The content of `pins.json`. A `size` of 0 means one case of each stratum."""
-
-    model_config = ConfigDict(extra="forbid")
 
     version: int = PINS_VERSION
     # None until the user chooses one.

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.model.record import AnyCase, TypedRecord, Word, fingerprint
+from pytest_nm_eval.model.record import AnyCase, StrictRecord, TypedRecord, Word, fingerprint
 
 SEVERITIES = ("error", "warning", "info")
 ACTIONS = ("auto-fix", "ask-user", "no-op")
@@ -72,10 +72,8 @@ def _without_blanks(words: Any) -> Any:
 Words = Annotated[tuple[str, ...], BeforeValidator(_without_blanks)]
 
 
-class Wording(TypedRecord):
+class Wording(StrictRecord):
     """A finding that was judged to be, or not to be, the same issue as a label."""
-
-    model_config = ConfigDict(extra="forbid")
 
     description: str
     file: str = ""
@@ -97,10 +95,8 @@ class Adjudication(TypedRecord):
     decided_at: int = 0
 
 
-class Gold(Remark):
+class Gold(Remark, StrictRecord):
     """One label: a true issue that a review should raise, or a false one that it should not."""
-
-    model_config = ConfigDict(extra="forbid")
 
     kind: Annotated[Kind, AnyCase] = "true-positive"
     source: str = ""
@@ -147,10 +143,8 @@ class Gold(Remark):
         return {"id": self.id, "kind": self.kind, **rest}
 
 
-class Labels(TypedRecord):
+class Labels(StrictRecord):
     """The content of `labels.json`."""
-
-    model_config = ConfigDict(extra="forbid")
 
     version: int = LABELS_VERSION
     findings: Annotated[tuple[Gold, ...], Field(max_length=limits.GOLD_PER_CASE)] = ()

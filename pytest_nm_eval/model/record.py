@@ -92,6 +92,12 @@ class TypedRecord(Record):
         return tidy
 
 
+class StrictRecord(TypedRecord):
+    """A typed record that refuses an unknown key, which is likely misspelt."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 def check_version(
     found: object, known: int, where: object, key: str = "version", *, oldest: int | None = None
 ) -> None:

@@ -3,19 +3,13 @@
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import ConfigDict
-
 from pytest_nm_eval.model.issue import Remark
-from pytest_nm_eval.model.record import AnyCase, TypedRecord
+from pytest_nm_eval.model.record import AnyCase, StrictRecord
 
 VERDICTS_VERSION = 1
 
 # From the best for the reviewer to the worst. `minor` is true, but not worth a label.
 Verdict = Literal["real", "minor", "unsure", "false"]
-
-
-class _Stored(TypedRecord):
-    model_config = ConfigDict(extra="forbid")
 
 
 class FindingText(Remark):
@@ -28,7 +22,7 @@ class FindingText(Remark):
         )
 
 
-class FindingGroup(_Stored):
+class FindingGroup(StrictRecord):
     """Findings that report one defect, with the model's verdict on it."""
 
     # The id of the label or proposal that the group duplicates, or else of a new one for it.
@@ -40,7 +34,7 @@ class FindingGroup(_Stored):
     findings: tuple[FindingText, ...]
 
 
-class Grouping(_Stored):
+class Grouping(StrictRecord):
     """One verifier answer. Its groups are distinct from each other and from `labels`."""
 
     # The ids of the labels and proposals that the model was shown.
@@ -48,7 +42,7 @@ class Grouping(_Stored):
     groups: tuple[FindingGroup, ...]
 
 
-class Verdicts(_Stored):
+class Verdicts(StrictRecord):
     """The content of a case's `verdicts.json`."""
 
     version: int = VERDICTS_VERSION

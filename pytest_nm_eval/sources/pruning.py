@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from pydantic import ConfigDict
-
 from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.corpus.proposals import PROPOSALS_FILE
 from pytest_nm_eval.corpus.reading import read_cases, read_labels
@@ -14,7 +12,7 @@ from pytest_nm_eval.corpus.writing import CorpusWriter, release_commits
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import TypedRecord
+from pytest_nm_eval.model.record import StrictRecord
 from pytest_nm_eval.sources.no_mistakes.gold import labels_by_a_person
 from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
 from pytest_nm_eval.store.sqlite import Store
@@ -23,9 +21,7 @@ _PRUNED_FILE = "pruned.json"
 _PRUNED_VERSION = 1
 
 
-class _PrunedFile(TypedRecord):
-    model_config = ConfigDict(extra="forbid")
-
+class _PrunedFile(StrictRecord):
     version: int = _PRUNED_VERSION
     case_ids: tuple[str, ...] = ()
 
