@@ -2,25 +2,31 @@
 
 import shlex
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pytest_nm_eval.analysis.sets import Sets
 from pytest_nm_eval.cli import options, output
+from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.corpus.writing import convert, refuse_no_mistakes_store, writing
 from pytest_nm_eval.messages import NmEvalError, counted
-from pytest_nm_eval.report.corpus import added_blocks, check_blocks, prune_blocks, set_blocks
-from pytest_nm_eval.report.document import Paragraph
+from pytest_nm_eval.model.case import Strata, short_value
+from pytest_nm_eval.model.score import grader_title
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Table, number
+from pytest_nm_eval.report.summary import precision_text, recall_text
 from pytest_nm_eval.session.corpus import check_corpus, pin_sets
 from pytest_nm_eval.sources import adding
 from pytest_nm_eval.sources.no_mistakes.home import Home
-from pytest_nm_eval.sources.pruning import plan_prune, prune
+from pytest_nm_eval.sources.pruning import PrunePlan, plan_prune, prune
 
 _label = partial(click.option, multiple=True, metavar=adding.TYPED_FORM)
 
@@ -102,9 +108,14 @@ def add_command(revisions: str, repo: Path, corpus: Corpus, **given: Any) -> Non
     git, case_id, intent = Git.discover(repo), given["id"], given["intent"]
     result = adding.add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
     output.warn_of_pools(corpus)
-    output.show(result, added_blocks(result), wrap_logs=False)
+    manifest, verb = result.manifest, "Added" if result.new else "Already have"
+    size = f"{counted(manifest.changed_files, 'file')}, {counted(manifest.changed_lines, 'line')}"
+    said = [f"{verb} {manifest.id}: {size}, {counted(result.gold, 'label')}."]
+    if not result.gold:
+        said.append("It has no gold yet: review it, then adjudicate the findings.")
+    output.show(result, map(Paragraph, said), wrap_logs=False)
     command = output.free_run(corpus)
-    if result.manifest.is_linked and git not in repositories(corpus):
+    if manifest.is_linked and git not in repositories(corpus):
         command += f" --repo={shlex.quote(str(repo))}"
     output.next_steps(corpus, command)
 
@@ -124,9 +135,22 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus) -> None:
     """
     result = check_corpus(corpus, case_ids)
     output.warn_of_pools(corpus)
-    output.show(result, check_blocks(result), wrap_logs=False)
+    output.show(result, _check_blocks(result), wrap_logs=False)
     if result.faults:
         sys.exit(1)
+
+
+def _check_blocks(result: CheckResult) -> Iterator[Block]:
+    by_case = defaultdict[str, list[str]](list)
+    for word, problems in (("fault", result.faults), ("warning", result.warnings)):
+        for problem in problems:
+            by_case[problem.case_id or ""].append(f"{word}: {problem.message}")
+    for case_id in sorted(by_case):
+        yield Paragraph(case_id or "The corpus")
+        yield Bullets(by_case[case_id])
+    found = counted(len(result.faults), "fault") if result.faults else "no faults"
+    found += f", {counted(len(result.warnings), 'warning')}" if result.warnings else ""
+    yield Paragraph(f"Checked {counted(result.cases, 'case')}: {found}.")
 
 
 @click.command("convert")
@@ -176,7 +200,16 @@ def prune_command(
         corpus.case_folders()  # a misspelt corpus must not be made
         with writing(corpus) as writer:
             plan = prune(writer, plan_prune(corpus, store, home, max_cases))
-    output.show(plan, prune_blocks(plan), wrap_logs=False)
+    output.show(plan, _prune_blocks(plan), wrap_logs=False)
+
+
+def _prune_blocks(plan: PrunePlan) -> Iterator[Block]:
+    verb = "would remove" if plan.dry_run else "removed"
+    cap = f"the cap is {plan.max_cases:,}" if plan.max_cases > 0 else "there is no cap"
+    yield Bullets([f"{verb} {case_id}" for case_id in plan.removed])
+    cases = counted(plan.pruned, "case")
+    yield Paragraph(f"{verb.capitalize()} {cases}, leaving {plan.left:,}; {cap}.")
+    yield Bullets([f"Kept {counted(n, f'{why} case')}." for why, n in plan.protected.items()])
 
 
 @click.command("sets")
@@ -199,5 +232,37 @@ def sets_command(size: int | None, refresh: bool, grader: str | None, **given: A
     diff or finding is printed.
     """
     result = pin_sets(options.open_workspace(**given), grader, size, refresh=refresh)
-    output.show(result, set_blocks(result))
+    output.show(result, _set_blocks(result))
     output.warn(*result.warnings)
+
+
+def _set_blocks(result: Sets) -> Iterator[Block]:
+    """The tables, which show no path, code or finding."""
+    sizes, scores, grader = [], [], grader_title(result.grader_version)
+    for name, own in result.sets.items():
+        counts = (own.cases, own.gold_cases, own.true_positive + own.false_negative)
+        rest = (own.false_positive, len(own.strata), own.queued_findings)
+        sizes.append([name, *map(number, counts + rest)])
+        if score := own.self_score:
+            figures = (recall_text(score), precision_text(score), number(score.pending))
+            scores.append([name, number(score.cases), *figures])
+    yield Heading("Sets")
+    columns = ["set", "cases", "labeled", "true issues", "known false", "kinds", "unmatched"]
+    yield Table(columns, sizes)
+    holdout = f"at most {result.size} cases" if result.size else "one case of each kind"
+    yield Paragraph(
+        f"The set diversified is the holdout, with {holdout}. Unmatched counts the findings of "
+        f"stored reviews that match no label under {grader}.",
+        "muted",
+    )
+    if scores:
+        yield Heading(f"Recorded reviews against their own labels ({grader})")
+        yield Table(["set", "reviews", "recall", "precision", "unmatched"], scores)
+    parts = list(Strata.model_fields)
+    kinds = defaultdict[tuple[str, ...], list[int]](lambda: [0, 0])
+    for column, name in enumerate(("diversified", "tune")):
+        for kind in result.sets[name].strata:
+            kinds[tuple(short_value(p, getattr(kind, p)) for p in parts)][column] += kind.cases
+    if rows := [[*kind, *map(number, halves)] for kind, halves in sorted(kinds.items())]:
+        yield Heading("Kinds of labeled cases")
+        yield Table([*parts, "holdout", "tune"], rows, len(parts))

@@ -173,7 +173,7 @@ def _check_judge(space: Workspace) -> JudgeCheck:
             known[len(gold), len(findings)] = pair
             findings.append(Finding.model_validate(row | each))
         gold.append(Gold.model_validate(row))
-    asker = space.asker(judge := choice.judges[0])
+    asker = space.registry.asker(judge := choice.judges[0])
     asker.cache = None  # a cached answer would not show whether the judge works now
     try:
         same = asker.ask(judge_question(list(known), gold, findings, Context())).value

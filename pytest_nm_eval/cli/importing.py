@@ -2,11 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,12 +18,16 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
 from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.messages import NmEvalError, counted, printable
-from pytest_nm_eval.report import corpus as report
-from pytest_nm_eval.sources.aacr import import_aacr
+from pytest_nm_eval.report.document import Block, Bullets, Paragraph
+from pytest_nm_eval.sources.aacr import NO_CLONE, import_aacr
+from pytest_nm_eval.sources.forges import PullImport
 from pytest_nm_eval.sources.no_mistakes import capture
 from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
+
+if TYPE_CHECKING:
+    from pytest_nm_eval.sources.forges.importing import ForgeImport
 
 
 @click.group("import")
@@ -77,7 +82,7 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
                 sys.exit(INTERRUPTED)
             raise
     output.warn_of_pools(corpus)
-    output.show(result, report.forge_blocks(result, forge.noun))
+    output.show(result, _forge_blocks(result, forge.noun))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
         commands += [f"nm-eval run --candidate=recorded+{bot}" for bot in result.bots][:1]
@@ -87,6 +92,16 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
 
 
 import_command.add_command(_forge_command, "gitlab")
+
+
+def _forge_blocks(result: "ForgeImport", noun: str) -> Iterator[Block]:
+    yield Paragraph(f"Read {counted(result.pull_requests, noun)}.")
+    yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
+    cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")
+    known = f", {len(result.unchanged)} already there" if result.unchanged else ""
+    yield Paragraph(f"Imported {cases} with {proposals}{known}, skipped {len(result.skipped)}.")
+    bots = result.bots.items()
+    yield Bullets([f"recorded+{bot} reviewed {counted(count, 'case')}." for bot, count in bots])
 
 
 @import_command.command("no-mistakes")
@@ -106,7 +121,12 @@ def _no_mistakes_command(home: Home, paths: Sequence[str], corpus: Corpus, store
     result = import_eval_store(home, corpus, store, PathPrefixes.parse(paths))
     output.warn(*result.warnings)
     output.warn_of_pools(corpus)
-    output.show(result, report.import_blocks(result), wrap_logs=False)
+    cases, pins = counted(result.cases, "case"), counted(result.pins, "pin")
+    said = [f"Imported {cases}, {pins} and {counted(result.evaluations, 'evaluation')}."]
+    if result.labels or result.unchanged:
+        labels, same = counted(result.labels, "label"), counted(result.unchanged, "case")
+        said.append(f"Of earlier imports, updated {labels} and left {same} unchanged.")
+    output.show(result, map(Paragraph, said), wrap_logs=False)
     if result.evaluations:
         output.next_steps(corpus, "nm-eval report")
     _end_with_faults(result.faults)
@@ -134,9 +154,22 @@ def _aacr_command(corpus: Corpus, **given: Any) -> None:
     """
     result = import_aacr(corpus, **given)
     output.warn_of_pools(corpus)
-    output.show(result, report.aacr_blocks(result), wrap_logs=False)
+    output.show(result, _aacr_blocks(result), wrap_logs=False)
     if result.imported:
         output.next_steps(corpus, "nm-eval check")
+
+
+def _aacr_blocks(result: PullImport) -> Iterator[Block]:
+    reasons = {row["pull_request"]: row["reason"] for row in result.skipped}
+    unnamed = Counter(pull.split("#")[0] for pull, why in reasons.items() if why == NO_CLONE)
+    skips = [f"{repo} ({counted(n, 'pull request')}): {NO_CLONE}" for repo, n in unnamed.items()]
+    skips += [f"{pull}: {why}" for pull, why in reasons.items() if why != NO_CLONE]
+    yield Bullets([f"skipped {text}" for text in skips])
+    already = f", {len(result.unchanged)} already there" if result.unchanged else ""
+    imported = counted(len(result.imported), "pull request")
+    yield Paragraph(f"Imported {imported}{already}, skipped {len(result.skipped)}.")
+    if result.imported:
+        yield Paragraph("Credit: AACR-Bench (Zhang et al., arXiv:2601.19494), Apache-2.0.")
 
 
 @click.command("capture")
@@ -175,8 +208,19 @@ def capture_command(
     else:
         result = capture.capture_all(home, corpus, store, max_cases)
     output.warn_of_pools(corpus)
-    output.show(result, report.capture_blocks(result), wrap_logs=False)
+    output.show(result, _capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)
+
+
+def _capture_blocks(result: capture.Captured) -> Iterator[Block]:
+    cases = {"captured": result.captured, "relabeled": result.relabeled, "pruned": result.pruned}
+    skips = [f"skipped {run.run_id}: {run.detail}" for run in result.skipped]
+    yield Bullets([f"{verb} {case_id}" for verb, ids in cases.items() for case_id in ids] + skips)
+    others = {"relabeled": result.relabeled, "unchanged": result.unchanged, "pruned": result.pruned}
+    parts = [f"Captured {counted(len(result.captured), 'case')}"]
+    parts += [f"{len(ids):,} {verb}" for verb, ids in others.items() if ids]
+    parts += [f"{counted(len(skips), 'run')} skipped"] if skips else []
+    yield Paragraph("; ".join(parts) + ".")
 
 
 @click.command("relabel")
@@ -191,7 +235,10 @@ def relabel_command(run_id: str | None, home: Home, corpus: Corpus) -> None:
     that a person made or edited always stays.
     """
     result = capture.relabel(home, corpus, run_id)
-    output.show(result, report.relabel_blocks(result), wrap_logs=False)
+    listed = Bullets([f"relabeled {case_id}" for case_id in result.relabeled])
+    cases = counted(len(result.relabeled), "case")
+    said = f"Relabeled {cases}; {len(result.unchanged):,} unchanged."
+    output.show(result, [listed, Paragraph(said)], wrap_logs=False)
     if run_id is not None and not (result.relabeled or result.unchanged or result.faults):
         output.warn(f"run {run_id} is unknown, or has no case in the corpus")
     _end_with_faults(result.faults)
@@ -223,7 +270,9 @@ def ingest_command(run_id: str, findings: Sequence[str], home: Home, corpus: Cor
     """
     misses = [parse_miss(text, f"--finding {number}") for number, text in enumerate(findings, 1)]
     result = capture.ingest(home, corpus, run_id, misses)
-    output.show(result, report.ingest_blocks(result), wrap_logs=False)
+    added, total = counted(result.added, "miss", "misses"), counted(result.total, "label")
+    said = f"Added {added} to {result.case_id}, which has {total}."
+    output.show(result, [Paragraph(said)], wrap_logs=False)
     if ignored := len(misses) - result.added:
         output.warn(f"ignored {counted(ignored, 'miss', 'misses')} whose id the case already has")
 

@@ -24,7 +24,7 @@ _SECTIONS = {
     },
     "Collect cases": {
         "add": ("corpus", "Save a commit or a range as a case."),
-        "mine": ("mine", "Propose cases from the bugs that a history fixed."),
+        "mine": ("gold", "Propose cases from the bugs that a history fixed."),
         "plant": ("gold", "Make cases by putting bugs into real commits."),
         "import": ("importing", "Import from GitHub, GitLab, no-mistakes or AACR-Bench."),
         "capture": ("importing", "Save the review rounds of no-mistakes runs as cases."),

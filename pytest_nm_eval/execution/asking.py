@@ -17,7 +17,7 @@ from pytest_nm_eval.execution.agent import AgentRunner, Reply, ask_safely, tries
 from pytest_nm_eval.execution.worktree import Worktrees
 from pytest_nm_eval.files import pytest_folder, read_json, write_json
 from pytest_nm_eval.messages import NmEvalError, one_line
-from pytest_nm_eval.model.call import AnswerCounts, ModelAnswer, ModelCall, ModelQuestion, T
+from pytest_nm_eval.model.call import ModelAnswer, ModelCall, ModelQuestion, T
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.parsers.json_text import Mender, without_thinking
 from pytest_nm_eval.scrub import scrub, scrub_json
@@ -34,18 +34,11 @@ _LAYOUT = re.compile(r"""\\+[nrt]|[\s\\"']""")
 class Meter(Protocol):
     """Holds calls to a budget."""
 
-    def charge(self, call: ModelCall) -> None: ...
+    def charge(self, call: ModelCall) -> float:
+        """Count the call, and return its dollars. An `Asker` charges one call at a time."""
 
     def why_not_ask(self) -> str | None:
         """Why no call may be made now; None if one may."""
-
-
-class Spending(Protocol):
-    """The dollars of a budget. `cost` is None until a call reports some."""
-
-    max_cost: float | None
-    cost: float | None
-    tokens: int | None
 
 
 class _CachedAnswer(Record):
@@ -59,7 +52,8 @@ class Asker(AgentRunner):
 
     retries: int = 2
     meter: Meter | None = None
-    spending: Spending | None = None
+    # The dollars that `ask_all` may spend, counting the calls that are still running.
+    max_cost: float | None = None
     # The folder that keeps the answers, one file each.
     cache: Path | None = None
 
@@ -71,6 +65,7 @@ class Asker(AgentRunner):
         self.stopped: str | None = None
         self.gave_up = False
         self._fatal: Reply | None = None
+        self._spent = 0.0
         self._highest_cost: float | None = None
         self._running: set[Future[Any]] = set()
         self._lock = Lock()
@@ -102,16 +97,6 @@ class Asker(AgentRunner):
         for question, future in ahead:
             yield question, self._outcome(future)
 
-    def counts(self) -> AnswerCounts:
-        return AnswerCounts(
-            candidate=self.candidate.name,
-            asked=self.asked,
-            cached=self.cached,
-            failed=len(self.failures),
-            cost_usd=self.spending.cost if self.spending else None,
-            tokens=self.spending.tokens if self.spending else None,
-        )
-
     def unanswered(self) -> int:
         """How many calls of `ask_all` are still running."""
         self._running = {future for future in self._running if not future.done()}
@@ -128,17 +113,14 @@ class Asker(AgentRunner):
         """
         if self._why_not_ask():
             return False
-        if self.spending is None or self.spending.max_cost is None:
+        if self.max_cost is None:
             return True
         with self._lock:
-            left, each = self.spending.max_cost - self._spent(), self._highest_cost
+            left, each = self.max_cost - self._spent, self._highest_cost
         return calls == 1 if each is None else calls * each <= left + _ROUNDING
 
     def _why_not_ask(self) -> str | None:
         return self.meter.why_not_ask() if self.meter else None
-
-    def _spent(self) -> float:
-        return (self.spending.cost or 0) if self.spending else 0
 
     def _start(self, question: ModelQuestion[T]) -> Future[ModelAnswer[T]] | None:
         """The answer to come; None if the budget has no room for it."""
@@ -235,10 +217,9 @@ class Asker(AgentRunner):
             status="failed" if reply.error else "completed",
         )
         with self._lock:
-            before = self._spent()
-            if self.meter:
-                self.meter.charge(call)
-            if (cost := self._spent() - before) or not call.failed:
+            cost = self.meter.charge(call) if self.meter else 0
+            self._spent += cost
+            if cost or not call.failed:
                 self._highest_cost = max(self._highest_cost or 0, cost)
 
 

@@ -181,13 +181,13 @@ class HostCommit:
 class Planter:
     """Plants in the newest commits first. Each case is saved as soon as it is confirmed."""
 
-    def __init__(self, git: Git, scope: Scope, corpus: Corpus, asker: Asker) -> None:
-        self._git, self._scope, self._corpus, self._asker = git, scope, corpus, asker
+    def __init__(self, scope: Scope, corpus: Corpus, asker: Asker) -> None:
+        self._scope, self._corpus, self._asker = scope, corpus, asker
         cases = read_cases(corpus) if corpus.cases.is_dir() else []
         planted = {case.manifest.planted_from for case in cases}
         real = {case.manifest.reviewed_head_sha for case in cases}
         listing = ("--min-parents=1", "--no-merges", *scope.revisions, "--")
-        commits = git.text("rev-list", *listing, *scope.paths.pathspecs()).split()
+        commits = scope.git.text("rev-list", *listing, *scope.paths.pathspecs()).split()
         # Commits that are cases already go last: a real bug in one would count in both cases.
         self._commits = sorted((c for c in commits if c not in planted), key=real.__contains__)
         self._examples = _examples(cases)
@@ -197,7 +197,7 @@ class Planter:
 
     def plant(self, wanted: int, jobs: int) -> Generator[list[PlantedBug], None, None]:
         """Make up to `wanted` cases, `jobs` calls at a time, and yield the bugs of each."""
-        with scratch_repository(self._git, self._scope.tip, 0) as git:
+        with scratch_repository(self._scope.git, self._scope.tip, 0) as git:
             hosts = islice(self._hosts(History(git)), _TRIES_PER_CASE * wanted + _SPARE_TRIES)
             while wanted and not self._asker.stopped:
                 # A commit costs two calls (plant, check), so take only as many as can get both.

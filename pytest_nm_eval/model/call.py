@@ -57,17 +57,6 @@ class ModelAnswer(Generic[T]):
     cached: bool = False
 
 
-class AnswerCounts(Record):
-    """What the model of `--with` was asked, and what that cost."""
-
-    candidate: str
-    asked: int
-    cached: int
-    failed: int
-    cost_usd: float | None
-    tokens: int | None
-
-
 class ModelCall(Record):
     """One call to a model that is not a review, such as a judge's, with what it cost."""
 

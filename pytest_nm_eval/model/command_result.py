@@ -2,9 +2,8 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field
 
-from pytest_nm_eval.model.call import AnswerCounts
 from pytest_nm_eval.model.record import Record
 
 
@@ -21,15 +20,3 @@ class CommandResult(Record):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
-
-
-class ProposingResult(CommandResult):
-    """The result of a command whose agent proposes gold."""
-
-    answers: SerializeAsAny[AnswerCounts] | None = None
-    # How many of the command's proposals became labels, and how many wait for `--accept`.
-    accepted: int = 0
-    waiting: int = 0
-
-    def with_proposals(self, count: int, *, are_accepted: bool) -> Self:
-        return self.model_copy(update={"accepted" if are_accepted else "waiting": count})

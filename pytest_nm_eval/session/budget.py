@@ -39,7 +39,9 @@ class Budget:
         self.cost: float | None = None
         self.warnings: dict[str, None] = {}
 
-    def spend(self, *calls: _Call) -> None:
+    def spend(self, *calls: _Call) -> float:
+        """Count the calls, and return their dollars as far as they are known."""
+        before = self.cost or 0
         for call in calls:
             tokens, cost = call.usage.tokens, cost_of(call, self.prices)
             if tokens is not None:
@@ -48,6 +50,7 @@ class Budget:
                 self.cost = (self.cost or 0) + cost
             if not call.failed and (isinstance(call, ModelCall) or call.tries):
                 self.check_reporting(call.candidate, tokens is not None, cost is not None)
+        return (self.cost or 0) - before
 
     @property
     def exhausted(self) -> str | None:

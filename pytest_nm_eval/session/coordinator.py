@@ -114,12 +114,12 @@ class Coordinator:
 
     # A judge calls the four methods below, for its budget and its cache.
 
-    def charge(self, call: ModelCall) -> None:
+    def charge(self, call: ModelCall) -> float:
         call = call.model_copy(update={"run_id": self._state.run.id})
         with self._lock:
-            self.budget.spend(call)
             self._state.charges.append(call)
             self.writer.in_store(lambda store: store.add_charge(call))
+            return self.budget.spend(call)
 
     def why_not_ask(self) -> str | None:
         reason = self.budget.exhausted

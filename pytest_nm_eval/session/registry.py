@@ -86,6 +86,7 @@ class Registry:
             secret_folders=(options.corpus, options.store),
             retries=options.retries,
             meter=self._records,
+            max_cost=options.max_cost,
             cache=options.store / "answers",
         )
 

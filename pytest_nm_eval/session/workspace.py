@@ -1,6 +1,5 @@
 """A project opened outside a run: its options, its store, its graders and its stored results."""
 
-import threading
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, Literal, Self
 from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.analysis.grouping import by_grader, on_cases
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.judge import JudgeName
 from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
@@ -45,7 +43,6 @@ class Workspace:
         self.find_grader: FindGrader = cache(self.registry.free_grader)
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
-        self._lock = threading.RLock()
 
     def close(self) -> None:
         self.store.close()
@@ -53,12 +50,6 @@ class Workspace:
     @cached_property
     def budget(self) -> Budget:
         return Budget(self.options)
-
-    def asker(self, candidate: Candidate) -> Asker:
-        """Something to put questions to the candidate, within the budget."""
-        asker = self.registry.asker(candidate)
-        asker.spending = self.budget
-        return asker
 
     def spending_notes(self) -> list[str]:
         """What a judge has cost this command, and what the user should know of it."""
@@ -71,11 +62,11 @@ class Workspace:
             notes.append(f"{spent}; run this again to go on, which asks nothing twice")
         return [*notes, *self.budget.warnings, *self.registry.warnings]
 
-    def charge(self, call: ModelCall) -> None:
-        with self._lock:
-            self.budget.spend(call)
-            self.charges.append(call)
-            self.store.add_charge(call)
+    def charge(self, call: ModelCall) -> float:
+        cost = self.budget.spend(call)
+        self.charges.append(call)
+        self.store.add_charge(call)
+        return cost
 
     def why_not_ask(self) -> str | None:
         return self.budget.exhausted

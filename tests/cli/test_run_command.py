@@ -159,4 +159,4 @@ def test_help_and_run_load_neither_pydantic_nor_pytest():
 
 
 def test_commands_that_only_handle_cases_load_no_numpy():
-    assert not loaded_by("output", "corpus", "mine", "importing") & {"numpy", "scipy"}
+    assert not loaded_by("output", "corpus", "gold", "importing") & {"numpy", "scipy"}

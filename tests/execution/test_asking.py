@@ -56,6 +56,7 @@ class Wallet:
     def charge(self, call):
         self.calls.append(call)
         self.cost += call.usage.cost_usd or 0
+        return call.usage.cost_usd or 0
 
     def why_not_ask(self):
         return "spent" if self.max_cost is not None and self.cost >= self.max_cost else None
@@ -138,7 +139,7 @@ def test_several_are_asked_at_a_time_and_answered_in_order():
 
 def test_calls_under_way_count_against_the_budget():
     wallet = Wallet(max_cost=3.5)
-    asker = Asker(Model(), CANDIDATE, 60, meter=wallet, spending=wallet)
+    asker = Asker(Model(), CANDIDATE, 60, meter=wallet, max_cost=wallet.max_cost)
 
     assert len(list(asker.ask_all(map(question, "abcdefgh"), jobs=8))) == wallet.cost == 3
     assert ("budget" in asker.stopped, asker.gave_up) == (True, False)

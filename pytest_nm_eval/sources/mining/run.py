@@ -15,16 +15,15 @@ from itertools import chain, takewhile, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError, field_serializer
+from pydantic import TypeAdapter, ValidationError
 
 from pytest_nm_eval.corpus.git import Git, GitError, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels, read_manifest
-from pytest_nm_eval.corpus.writing import accept_proposals, writing
+from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.messages import NmEvalError, counted, with_progress
-from pytest_nm_eval.model.command_result import ProposingResult
 from pytest_nm_eval.model.record import Record, fingerprint
 from pytest_nm_eval.sources.freezing import find_change, freeze
 from pytest_nm_eval.sources.mining.history import scratch_repository
@@ -70,17 +69,6 @@ class MinedProposal(Proposal):
 class SkippedFix(Record):
     fix_commit: str
     reason: SkipReason
-
-
-class MiningResult(ProposingResult):
-    proposals: list[MinedProposal]
-    passed_over: list[SkippedFix]
-
-    @field_serializer("proposals")
-    def _rows(self, proposals: list[MinedProposal]) -> list[dict[str, Any]]:
-        keys = {"case_id", "commit", "new", "improved", "id", "file", "line", "end_line"}
-        keys |= {"description", "fix_commit", "evidence", "needs_words", "labelled_by"}
-        return [proposal.model_dump(include=keys) for proposal in proposals]
 
 
 class ProposalWriter:
@@ -175,7 +163,7 @@ class MiningRun:
         self._cache = self._read_cache()
         self._fixes = self._list_fixes()
         self._found: dict[str, MinedProposal] = {}
-        self._skipped: list[SkippedFix] = []
+        self.skipped: list[SkippedFix] = []
         self.is_interrupted = False
 
     def run(self, jobs: int = 1) -> None:
@@ -199,20 +187,15 @@ class MiningRun:
                 write_text(self._cache_file.with_name(".gitignore"), "*\n")
                 write_text(self._cache_file, json.dumps([scope.tip, self._cache]))
 
-    def result(self, *, accept: bool = False) -> MiningResult:
-        """With `accept`, what a model has checked and does not doubt first becomes gold."""
-        found = [self._found[fix] for fix in self._fixes if fix in self._found]
-        answers = self._asker.counts() if self._asker else None
-        result = MiningResult(proposals=found, passed_over=self._skipped, answers=answers)
-        if self._writer.doubted:
-            doubted = counted(self._writer.doubted, "waiting proposal")
-            result = result.with_notes(f"The model doubts {doubted}, now last in the queue.")
-        accept = accept and not (self._dry_run or self.is_interrupted)
-        count = accept_proposals(self._corpus, _is_undoubted, dry_run=not accept) if answers else 0
-        return result.with_proposals(count, are_accepted=accept)
+    def found(self) -> list[MinedProposal]:
+        return [self._found[fix] for fix in self._fixes if fix in self._found]
+
+    def notes(self) -> Iterator[str]:
+        if doubted := self._writer.doubted:
+            yield f"The model doubts {counted(doubted, 'waiting proposal')}, now last in the queue."
 
     def warnings(self) -> Iterator[str]:
-        unread = len(self._fixes) - len(self._found) - len(self._skipped)
+        unread = len(self._fixes) - len(self._found) - len(self.skipped)
         older = counted(unread, "older fix", "older fixes")
         if self.is_interrupted:
             yield f"interrupted before {older}. Run it again to go on"
@@ -291,7 +274,7 @@ class MiningRun:
             self._found[fix] = outcome
             return
         reason = outcome if isinstance(outcome, SkipReason) else SkipReason.OUTSIDE_PATH
-        self._skipped.append(SkippedFix(fix_commit=fix, reason=reason))
+        self.skipped.append(SkippedFix(fix_commit=fix, reason=reason))
         if reason not in (SkipReason.UNREADABLE, SkipReason.NO_ANSWER):  # the next run may succeed
             self._cache[fix] = reason
         if self._asker and reason in _MODEL_DOUBTS:
@@ -338,5 +321,5 @@ def _unless_unreadable(job: Callable[..., Any], *args: object) -> Any:
         return SkipReason.UNREADABLE
 
 
-def _is_undoubted(_: Path, proposal: Proposal) -> bool:
+def is_undoubted(_: Path, proposal: Proposal) -> bool:
     return proposal.id.startswith("mined-") and proposal.strength != _DOUBTED
