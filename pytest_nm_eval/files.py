@@ -84,6 +84,22 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unambiguous)
 
 
+def parse_yaml(text: str, where: object) -> dict[str, Any]:
+    """The keys of a YAML configuration."""
+    import yaml
+
+    try:
+        config = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        # The parser's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise NmEvalError(f"{where}: not valid YAML{place}") from error
+    if config is not None and not isinstance(config, dict):
+        raise NmEvalError(f"{where}: should hold keys and values")
+    return config or {}
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The lines of a file that are not blank, with their numbers; `-` is standard input."""
     with (

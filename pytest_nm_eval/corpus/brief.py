@@ -9,14 +9,12 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, TypeAdapt
 
 from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import optional_json
-from pytest_nm_eval.files import read_text
-from pytest_nm_eval.messages import NmEvalError
+from pytest_nm_eval.files import parse_yaml, read_text
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.issue import Finding, Gold, Kind, Remark
 from pytest_nm_eval.model.record import TypedRecord, fingerprint
 
 REVIEW = "review"
-FIX_TRIGGERS = ("auto_fix", "user_fix")
 
 # As in no-mistakes, one value of the wrong type makes a whole JSON text unreadable.
 _STRICT = ConfigDict(strict=True, coerce_numbers_to_str=False)
@@ -139,6 +137,10 @@ class Round(PipelineRecord):
     repo_config_yaml: str = Field("", exclude=True)
 
     @property
+    def follows_a_fix(self) -> bool:
+        return self.trigger in ("auto_fix", "user_fix")
+
+    @property
     def has_provenance(self) -> bool:
         commits = (self.starting_head_sha.strip(), self.trusted_config_sha.strip())
         return all((*commits, self.global_config_yaml, self.repo_config_yaml))
@@ -198,7 +200,7 @@ class Brief:
         self.intent_is_binding = manifest.intent_source.strip().lower() in ("agent", "rerun")
 
         file = case_file(case.folder, "config/repo-config.yaml")
-        keys = parse_config(read_text(file), file) if file.exists() else {}
+        keys = parse_yaml(read_text(file), file) if file.exists() else {}
         config = _RepoConfig.read(keys, file)
         self.ignore_patterns = tuple(filter(None, map(str.strip, config.ignore_patterns)))
         ignored = (any(matches(pattern, p) for pattern in self.ignore_patterns) for p in paths)
@@ -214,7 +216,7 @@ class Brief:
         this = read_round(case.folder) if rounds else Round()
         self.earlier_rounds = tuple(r for r in rounds if r.round < this.round)
         # In a round that reviews a fix, the commit before that fix: as first named, and as stored.
-        self._fix_start = manifest.starting_head_sha if this.trigger in FIX_TRIGGERS else None
+        self._fix_start = manifest.starting_head_sha if this.follows_a_fix else None
         self.fix_started_at = self._fix_start and manifest.stored(self._fix_start)
 
     @property
@@ -241,22 +243,6 @@ def matches(pattern: str, path: str) -> bool:
     if len(globs) == 1:
         parts = parts[-1:]
     return len(globs) == len(parts) and all(map(fnmatchcase, parts, globs))
-
-
-def parse_config(text: str, where: object) -> dict[str, Any]:
-    """The keys of a YAML configuration."""
-    import yaml
-
-    try:
-        config = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        # The parser's own message quotes the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        place = f" at line {mark.line + 1}" if mark else ""
-        raise NmEvalError(f"{where}: not valid YAML{place}") from error
-    if config is not None and not isinstance(config, dict):
-        raise NmEvalError(f"{where}: should hold keys and values")
-    return config or {}
 
 
 def read_round(folder: Path) -> Round:

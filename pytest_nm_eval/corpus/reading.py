@@ -14,14 +14,7 @@ from pytest_nm_eval.files import read_json, scratch_folder
 from pytest_nm_eval.messages import NmEvalError, counted, prefixed
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import ORIGINAL, Case, Manifest, Recording
-from pytest_nm_eval.model.issue import (
-    LABELS_VERSION,
-    OLDEST_LABELS_VERSION,
-    Finding,
-    Gold,
-    Labels,
-    plain_path,
-)
+from pytest_nm_eval.model.issue import LABELS_VERSION, Finding, Gold, Labels, plain_path
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
@@ -33,7 +26,9 @@ CHANGED_FILES = "original/changed-files.json"
 
 _ORIGINAL_ROUND, _ORIGINAL_BASELINE = "original/round.json", "original/baseline.json"
 _DAMAGED_CASES_SHOWN = 10
-_VERSIONS = range(OLDEST_LABELS_VERSION, LABELS_VERSION + 1)
+# no-mistakes writes this version. The later ones only add keys.
+_OLDEST_LABELS_VERSION = 2
+_VERSIONS = range(_OLDEST_LABELS_VERSION, LABELS_VERSION + 1)
 _DEFAULT_LABEL = {"id": "", "kind": Gold.model_fields["kind"].default}
 _MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
 
@@ -176,7 +171,7 @@ def optional_json(folder: Path, name: str, kind: type) -> Any:
 
 def read_labels_json(path: Path | str) -> Any:
     """The value in a file of labels. Keys that only a newer no-mistakes knows are left out."""
-    data = read_versioned(path, OLDEST_LABELS_VERSION, LABELS_VERSION)
+    data = read_versioned(path, _OLDEST_LABELS_VERSION, LABELS_VERSION)
     for row, key in _newer_keys(data, path):
         del row[key]
     return data

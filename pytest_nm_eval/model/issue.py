@@ -15,8 +15,6 @@ ACTIONS = ("auto-fix", "ask-user", "no-op")
 Kind = Literal["true-positive", "false-negative", "false-positive"]
 
 LABELS_VERSION = 4
-# no-mistakes writes this version. The later ones only add keys.
-OLDEST_LABELS_VERSION = 2
 
 _LINE_AS_TEXT = re.compile(r"\s*L?(\d{1,18})(?:\s*[-:\u2013]\s*L?\d+)?\s*", re.IGNORECASE)
 

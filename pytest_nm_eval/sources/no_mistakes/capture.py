@@ -20,20 +20,8 @@ from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.record import Record
 from pytest_nm_eval.model.usage import Usage
-from pytest_nm_eval.sources.no_mistakes.gold import (
-    action_taken,
-    is_inferred,
-    recorded_gold,
-    update_gold,
-    why_not_green,
-)
-from pytest_nm_eval.sources.no_mistakes.home import (
-    DatabaseCopy,
-    Home,
-    PipelineRun,
-    database_copy,
-    read_run,
-)
+from pytest_nm_eval.sources.no_mistakes.gold import is_inferred, recorded_gold, update_gold
+from pytest_nm_eval.sources.no_mistakes.home import DatabaseCopy, Home, PipelineRun, database_copy
 from pytest_nm_eval.sources.no_mistakes.masking import Mask
 from pytest_nm_eval.sources.pruning import plan_prune, prune, pruned_ids
 
@@ -115,7 +103,7 @@ def relabel(home: Home, corpus: Corpus, run_id: str | None) -> Relabeled:
     with _capturing(home, corpus) as capture:
         for each in with_progress("Relabeling", [r for r in capture.run_ids() if r in wanted]):
             with capture.noting_errors(each):
-                run = read_run(capture.state, each)
+                run = PipelineRun.load(capture.state, each)
                 for round_ in run.rounds_of(REVIEW):
                     if capture.writer.has_case(run.case_id(round_)):
                         capture.round(run, round_)
@@ -127,7 +115,7 @@ def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> I
     with _capturing(home, corpus) as capture, prefixed(f"run {run_id}"):
         run = capture.run(run_id)
         case_id = run.case_id(last := run.answered_rounds[-1])
-        if problem := why_not_green(run, last):
+        if problem := run.why_not_green(last):
             raise NmEvalError(
                 f"its review did not pass green: {problem}. "
                 f"To label it anyway, edit labels.json of the case {case_id}"
@@ -169,7 +157,7 @@ class _Capture:
 
     def run(self, run_id: str, pruned: Container[str] = ()) -> PipelineRun:
         """Capture each round. The cases made before a refusal or an error stay."""
-        run = read_run(self.state, run_id)
+        run = PipelineRun.load(self.state, run_id)
         if not run.step(REVIEW).name:
             raise NothingToCaptureError("no-review-step", "it has no review step")
         if not run.rounds_of(REVIEW):
@@ -258,7 +246,7 @@ def _commits(gate: Git, run: PipelineRun, round_: Round) -> dict[str, str]:
 
 def _decision(run: PipelineRun, round_: Round) -> dict[str, Any]:
     decision = {
-        "action": action_taken(run, round_),
+        "action": run.action_taken(round_),
         "selection_source": round_.selection_source,
         "selected_finding_ids": round_.selected_ids(),
         "has_user_findings": bool(round_.user_findings_json.strip()),

@@ -6,15 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from pytest_nm_eval.corpus.brief import (
-    FIX_TRIGGERS,
-    REVIEW,
-    Round,
-    RoundFinding,
-    parse_findings,
-    read_review_rounds,
-    read_round,
-)
+from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding, read_review_rounds, read_round
 from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
 from pytest_nm_eval.corpus.writing import has_completed, labels_json, labels_not_in
@@ -56,31 +48,8 @@ def recorded_gold(run: PipelineRun, round_: Round) -> list[Gold]:
         is_labeled = finding.key and any(finding.key == label.id.strip() for label in gold)
         if not is_labeled and (finding.key or finding.description.strip()):
             gold.append(finding.as_gold(_KINDS[source], source))
-    misses = () if why_not_green(run, round_) else _fixed_ci_failures(run, round_)
+    misses = () if run.why_not_green(round_) else _fixed_ci_failures(run, round_)
     return gold + labels_not_in(gold, misses)
-
-
-def action_taken(run: PipelineRun, round_: Round) -> str:
-    """What was decided about the round: fix, skip, abort, approve or unknown."""
-    step = run.step(REVIEW)
-    if round_.selected_ids():
-        return "fix"
-    if step.status == "skipped":
-        return "skip"
-    if step.status == "failed" and "aborted by user" in step.error:
-        return "abort"
-    if step.status == "completed" and any(finding.asks_user for finding in round_.raised()):
-        return "approve"
-    return "unknown"
-
-
-def why_not_green(run: PipelineRun, round_: Round) -> str | None:
-    """Why the round cannot be said to have let a bug through, if it cannot."""
-    if (status := run.step(REVIEW).status) != "completed":
-        return f"the step is {status}, not completed"
-    if (findings := parse_findings(round_.findings_json)) is None:
-        return "the answer of its last round cannot be read"
-    return "its last round has a blocking finding" if any(f.blocks for f in findings) else None
 
 
 def _decided_findings(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFinding, str]]:
@@ -91,7 +60,7 @@ def _decided_findings(run: PipelineRun, round_: Round) -> Iterator[tuple[RoundFi
     elif chooser == "auto_fix" and merged:
         yield from ((f, _AUTO_FIX_MERGED) for f in round_.selected())
     yield from ((f, _USER_ADDED) for f in round_.user_findings() if f.source == "user")
-    if merged and (chooser or action_taken(run, round_) in ("fix", "skip", "approve")):
+    if merged and (chooser or run.action_taken(round_) in ("fix", "skip", "approve")):
         selected = {selected_id.strip() for selected_id in round_.selected_ids()}
         for finding in round_.raised():
             is_left = finding.key and finding.key not in selected and finding.action != "no-op"
@@ -119,7 +88,7 @@ def _fixed_ci_failures(run: PipelineRun, round_: Round) -> Iterator[Gold]:
         # Only the last review before the failure missed it, since later ones saw the repair.
         earlier = [r for r in run.answered_rounds if r.created_at <= failed.created_at]
         is_missed = [round_] == (earlier or run.answered_rounds)[-1:]
-        is_repaired = repair.trigger in FIX_TRIGGERS and repair.repair_published
+        is_repaired = repair.follows_a_fix and repair.repair_published
         if is_missed and is_repaired and failed.selection_source in ("auto_fix", "user"):
             yield from (_ci_miss(f) for f in failed.selected() if f.category in _DEFECTS)
 

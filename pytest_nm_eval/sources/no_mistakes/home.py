@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
-from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round, parse_config
+from pytest_nm_eval.corpus.brief import REVIEW, JsonText, PipelineRecord, Round, parse_findings
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.sets import Holdout, Pin, read_holdout
-from pytest_nm_eval.files import errors_naming, read_text, scratch_folder
+from pytest_nm_eval.files import errors_naming, parse_yaml, read_text, scratch_folder
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import TypedRecord, Word
@@ -46,7 +46,7 @@ class Home:
 
     def settings(self) -> EvalSettings:
         path = self.root / "config.yaml"
-        config = parse_config(read_text(path), path) if path.exists() else {}
+        config = parse_yaml(read_text(path), path) if path.exists() else {}
         return EvalSettings.read(config.get("eval") or {}, f"{path}: eval")
 
 
@@ -168,6 +168,23 @@ class PipelineRun(PipelineRecord):
     rounds: list[Round] = Field(exclude=True)
     invocations: list[AgentCall] = Field(exclude=True)
 
+    @classmethod
+    def load(cls, state: DatabaseCopy, run_id: str) -> Self:
+        """The run with this id. Its text is not yet masked."""
+        if not (found := state.rows("runs", id=run_id)):
+            raise NmEvalError("the no-mistakes home has no such run")
+        repo = next(iter(state.rows("repos", id=found[0]["repo_id"])), {})
+        steps = state.rows("step_results", "step_order", run_id=run_id)
+        rounds = [
+            # Without the column, every repair counts as pushed. With it, NULL means not pushed.
+            {"repair_published": True, **row, "step_name": step["step_name"]}
+            for step in steps
+            for row in state.rows("step_rounds", "round", step_result_id=step["id"])
+        ]
+        calls = state.rows("agent_invocations", "started_at, id", run_id=run_id)
+        fields = {**repo, **found[0], "steps": steps, "rounds": rounds, "invocations": calls}
+        return cls.read(fields, "state.sqlite")
+
     def step(self, name: str) -> PipelineStep:
         """The step of this name, or an empty one if the run has none."""
         return next((step for step in self.steps if step.name == name), PipelineStep())
@@ -183,22 +200,26 @@ class PipelineRun(PipelineRecord):
     def case_id(self, round_: Round) -> str:
         return f"{self.id}-{round_.id}"
 
+    def action_taken(self, round_: Round) -> str:
+        """What was decided about the round: fix, skip, abort, approve or unknown."""
+        step = self.step(REVIEW)
+        if round_.selected_ids():
+            return "fix"
+        if step.status == "skipped":
+            return "skip"
+        if step.status == "failed" and "aborted by user" in step.error:
+            return "abort"
+        if step.status == "completed" and any(finding.asks_user for finding in round_.raised()):
+            return "approve"
+        return "unknown"
 
-def read_run(state: DatabaseCopy, run_id: str) -> PipelineRun:
-    """The run with this id. Its text is not yet masked."""
-    if not (found := state.rows("runs", id=run_id)):
-        raise NmEvalError("the no-mistakes home has no such run")
-    repo = next(iter(state.rows("repos", id=found[0]["repo_id"])), {})
-    steps = state.rows("step_results", "step_order", run_id=run_id)
-    rounds = [
-        # Without the column, every repair counts as pushed. With it, NULL means that it was not.
-        {"repair_published": True, **row, "step_name": step["step_name"]}
-        for step in steps
-        for row in state.rows("step_rounds", "round", step_result_id=step["id"])
-    ]
-    calls = state.rows("agent_invocations", "started_at, id", run_id=run_id)
-    fields = {**repo, **found[0], "steps": steps, "rounds": rounds, "invocations": calls}
-    return PipelineRun.read(fields, "state.sqlite")
+    def why_not_green(self, round_: Round) -> str | None:
+        """Why the round cannot be said to have let a bug through, if it cannot."""
+        if (status := self.step(REVIEW).status) != "completed":
+            return f"the step is {status}, not completed"
+        if (findings := parse_findings(round_.findings_json)) is None:
+            return "the answer of its last round cannot be read"
+        return "its last round has a blocking finding" if any(f.blocks for f in findings) else None
 
 
 def holdout_of(corpus: Corpus) -> Holdout:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.brief import REVIEW, parse_config
+from pytest_nm_eval.corpus.brief import REVIEW
+from pytest_nm_eval.files import parse_yaml
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.scrub import MASK, scrub
@@ -83,7 +84,7 @@ class Mask:
         """A configuration without the agent's settings, and with only the text a replay needs."""
         import yaml
 
-        config = parse_config(text, where)
+        config = parse_yaml(text, where)
         kept = {key: value for key, value in config.items() if not (key in _AGENT_KEYS and value)}
         try:
             kept = self._settings(kept, "")
