@@ -1,5 +1,6 @@
 """The summary of a run, the details that `nm-eval report` adds, and the table of trials."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -273,10 +274,13 @@ def _notes(rows: Sequence[Row], notes_of: Callable[[Row], Iterable[_Note]]) -> l
     for row in rows:
         for note in notes_of(row):
             labels[note].append(row.label)
-    return [
-        f"{subject}{'' if len(own) == len(rows) else ' for ' + _listed(own)}: {rest}."
-        for (subject, rest), own in labels.items()
-    ]
+    notes = []
+    for (subject, rest), own in labels.items():
+        # A shared count would otherwise be read as the rows' total.
+        each = "each of " if len(own) > 1 and re.search(r"\b\d", rest) else ""
+        whose = f" for {each}{_listed(own)}" if each or len(own) < len(rows) else ""
+        notes.append(f"{subject}{whose}: {rest}.")
+    return notes
 
 
 def _warnings(row: Row) -> Iterator[_Note]:

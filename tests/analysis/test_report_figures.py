@@ -111,6 +111,11 @@ def test_a_run_cut_short_is_said_and_beats_nobody():
     assert "Run cut short for lucky: the figures lack 1 planned review" in screen(results)
 
 
+def test_a_count_that_candidates_share_is_not_given_as_their_total():
+    results = [result(candidate=name, planned=2, run_id="r") for name in "ab"]
+    assert "Run cut short for each of a and b: the figures lack 1 planned" in screen(results)
+
+
 def test_a_candidate_that_left_out_a_case_has_no_rank():
     results = [result("c1"), result("c2", said=""), result("c1", "picky", tokens=1)]
     assert [row["on_frontier"] for row in rows(results).values()] == [True, False]
