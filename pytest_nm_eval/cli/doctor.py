@@ -15,7 +15,7 @@ from pytest_nm_eval.execution.agent import Agent
 from pytest_nm_eval.execution.sandbox import MECHANISMS, problem_with
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import judge_question
-from pytest_nm_eval.messages import NmEvalError, one_line
+from pytest_nm_eval.messages import NmEvalError, one_line, prefixed
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold
@@ -175,10 +175,8 @@ def _check_judge(space: Workspace) -> JudgeCheck:
         gold.append(Gold.model_validate(row))
     asker = space.registry.asker(judge := choice.judges[0])
     asker.cache = None  # a cached answer would not show whether the judge works now
-    try:
+    with prefixed(f"the judge {judge.name} failed"):
         same = asker.ask(judge_question(list(known), gold, findings, Context())).value
-    except NmEvalError as error:
-        raise NmEvalError(f"the judge {judge.name} failed: {error}") from error
     wrong = [each for pair, each in known.items() if each.same != (pair in same)]
     right, notes = len(known) - len(wrong), (*choice.notes, *space.registry.warnings)
     return JudgeCheck(judge=judge.name, pairs=len(known), right=right, wrong=wrong, notes=notes)

@@ -70,13 +70,13 @@ class _Proposer:
     """The agent of `--with`, from its first question to the command's exit status."""
 
     def __init__(self, agent: str, jobs: int, accept: bool, **given: Any) -> None:
-        self.space, self.jobs, self.accepts = options.open_workspace(**given), jobs, accept
+        self.space = options.open_workspace(**given)
         refuse_no_mistakes_store(self.space.corpus)
         if (candidate := Candidate.parse(agent)).prompt:
             raise NmEvalError(f"--with has its own prompt; leave out prompt={candidate.prompt}")
         self.asker, self.budget = self.space.registry.asker(candidate), self.space.budget
         output.warn(*self.space.registry.warnings)
-        self.is_interrupted = False
+        self.asker.jobs, self.accepts, self.is_interrupted = jobs, accept, False
 
     def gather(self, title: str, steps: Iterator[list[T]], total: int) -> list[T]:
         """What up to `total` steps yield under a progress bar, until Ctrl-C."""
@@ -170,7 +170,7 @@ def mine_command(revisions: str, repo: Path, corpus: Corpus, dry_run: bool, **gi
             "of --with"
         )
     run = MiningRun(scope, corpus, model.asker if model else None, limit=limit, dry_run=dry_run)
-    run.run(given["jobs"])
+    run.run()
     outcome = {}
     if model:
         model.keep_answers()
@@ -251,7 +251,7 @@ def plant_command(revisions: str, repo: Path, limit: int, corpus: Corpus, **give
     model = _Proposer(repo=(str(repo),), corpus=str(corpus.root), **given)
     planter = Planter(scope, corpus, model.asker)
     wanted = max(limit - planter.known, 0)
-    with closing(planter.plant(wanted, model.jobs)) as steps:
+    with closing(planter.plant(wanted)) as steps:
         bugs = model.gather("Planting", steps, wanted)
     outcome = model.outcome(partial(accept_proposals, corpus, lambda _, p: p.evidence == "planted"))
     counts = {"tried": planter.tried, "known": planter.known}
@@ -311,7 +311,7 @@ def verify_command(names: list[str], **given: Any) -> None:
     if not any(queue.results[case_id] for case_id in queue.cases):
         raise NmEvalError(f"there are no reviews to verify; first run `{_run_step()}`")
     calls = [list(calls_needed(queue, case)) for case in queue.cases.values()]
-    groups = model.gather("Verifying", verify(calls, model.asker, model.jobs), sum(map(len, calls)))
+    groups = model.gather("Verifying", verify(calls, model.asker), sum(map(len, calls)))
     outcome = model.outcome(partial(accept_verdicts, queue))
     undone = (call for case in queue.cases.values() for call in calls_needed(queue, case))
     left = sum(len(call.findings) for call in undone)

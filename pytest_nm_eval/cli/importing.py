@@ -186,12 +186,7 @@ def _aacr_blocks(result: PullImport) -> Iterator[Block]:
 @options.store
 @output.formats
 def capture_command(
-    run_id: str | None,
-    every_run: bool,
-    max_cases: int | None,
-    home: Home,
-    corpus: Corpus,
-    store: Path,
+    run_id: str | None, every_run: bool, home: Home, corpus: Corpus, **pruning: Any
 ) -> None:
     """Freeze each review round of a no-mistakes run as a case, with its gold.
 
@@ -201,12 +196,12 @@ def capture_command(
     """
     if every_run == (run_id is not None):
         raise click.UsageError("give a RUN_ID or --all")
-    if max_cases is not None and not every_run:
+    if pruning["max_cases"] is not None and not every_run:
         raise click.UsageError("--max-cases goes with --all")
     if run_id is not None:
         result = capture.capture_run(home, corpus, run_id)
     else:
-        result = capture.capture_all(home, corpus, store, max_cases)
+        result = capture.capture_all(home, corpus, **pruning)
     output.warn_of_pools(corpus)
     output.show(result, _capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)

@@ -36,7 +36,7 @@ _SECTIONS = {
         "relabel": ("importing", "Update the labels of captured cases."),
     },
     "Run and grade reviews": {
-        "plan": ("plan", "Say what a run would cost, and what drop it could detect."),
+        "plan": ("results", "Say what a run would cost, and what drop it could detect."),
         "run": ("run", "Review the cases with each candidate, through pytest."),
         "regrade": ("results", "Grade the stored reviews again, calling no reviewer."),
         "score": ("results", "Grade findings that were made elsewhere."),

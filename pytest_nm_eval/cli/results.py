@@ -1,7 +1,8 @@
-"""The commands that grade and read reviews, such as `nm-eval report`, `gate` and `score`."""
+"""The commands that plan, grade and read reviews, such as `nm-eval plan`, `report` and `gate`."""
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from pytest_nm_eval.cli.options import open_workspace
 from pytest_nm_eval.files import numbered_lines, parse_json_line
 from pytest_nm_eval.messages import printable
 from pytest_nm_eval.report.printers import to_csv
-from pytest_nm_eval.session import results
+from pytest_nm_eval.session import estimate, results
+from pytest_nm_eval.session.api import Project
 from pytest_nm_eval.session.option_fields import JUDGE, SOURCE
 
 _html = click.option("--html", type=options.FILE, help="Also write it as a page for offline use.")
@@ -23,6 +25,21 @@ def _reads_results(*names: str) -> options.Decorator:
     """The options of a command that prints from the store or from ledgers, with these added."""
     others = options.twins(*names, *(name for name in SOURCE if name != "corpus"))
     return lambda command: others(_corpus(options.ledger(output.formats(command))))
+
+
+@click.command("plan")
+@click.option("--drop", default=10.0, metavar="POINTS", help="The drop to detect. Default: 10.")
+@click.option("--pilot", is_flag=True, help="First pay for reviews of three cases.")
+@options.twins(*estimate.OPTIONS)
+@output.formats
+def plan_command(drop: float, pilot: bool, **given: Any) -> None:
+    """Say what a run would cost, and what drop in recall it could detect.
+
+    The cost comes from earlier reviews, or else from the cases' sizes and --prices. No model is
+    called without --pilot.
+    """
+    run = partial(Project().run, **given) if pilot else None
+    output.show(*estimate.estimate_run(open_workspace(**given), drop, run))
 
 
 @click.command("report")

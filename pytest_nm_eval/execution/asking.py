@@ -51,6 +51,8 @@ class Asker(AgentRunner):
     """Asks one candidate, in a sandbox and within a budget, and never pays twice for an answer."""
 
     retries: int = 2
+    # How many questions `ask_all` asks at a time.
+    jobs: int = 1
     meter: Meter | None = None
     # The dollars that `ask_all` may spend, counting the calls that are still running.
     max_cost: float | None = None
@@ -59,7 +61,7 @@ class Asker(AgentRunner):
 
     def __post_init__(self) -> None:
         self.asked = self.cached = self._failed_in_a_row = 0
-        # The errors that `ask_all` has yielded.
+        # Why each question of `ask_all` that got no answer failed.
         self.failures: list[str] = []
         # Why `ask_all` ended early, and whether failures were the cause.
         self.stopped: str | None = None
@@ -75,27 +77,23 @@ class Asker(AgentRunner):
         return self._from_cache(question) or self._from_model(question)
 
     def ask_all(
-        self,
-        questions: Iterable[ModelQuestion[T]],
-        jobs: int = 1,
-        wanted: Callable[[], int] | None = None,
-    ) -> Iterator[tuple[ModelQuestion[T], ModelAnswer[T] | NmEvalError]]:
-        """Each question with its answer or its error, in order, asking `jobs` at a time.
+        self, questions: Iterable[ModelQuestion[T]], wanted: Callable[[], int] | None = None
+    ) -> Iterator[ModelAnswer[T] | None]:
+        """Each question's answer, in order; None for one that failed.
 
         `wanted` tells how many more answers the caller can use, so that no more are paid for.
         It ends early, with the reason in `stopped`, at the budget or after repeated failures.
         """
-        ahead = deque[tuple[ModelQuestion[T], Future[ModelAnswer[T]]]]()
+        ahead, jobs = deque[Future[ModelAnswer[T]]](), self.jobs
         for question in questions:
             if self.gave_up or (future := self._start(question)) is None:
                 break
-            ahead.append((question, future))
+            ahead.append(future)
             while ahead and (
-                ahead[0][1].done() or len(ahead) >= min(jobs, wanted() if wanted else jobs)
+                ahead[0].done() or len(ahead) >= min(jobs, wanted() if wanted else jobs)
             ):
-                yield ahead[0][0], self._outcome(ahead.popleft()[1])
-        for question, future in ahead:
-            yield question, self._outcome(future)
+                yield self._outcome(ahead.popleft())
+        yield from map(self._outcome, ahead)
 
     def unanswered(self) -> int:
         """How many calls of `ask_all` are still running."""
@@ -146,7 +144,7 @@ class Asker(AgentRunner):
         Thread(target=run, daemon=True).start()
         return future
 
-    def _outcome(self, future: Future[ModelAnswer[T]]) -> ModelAnswer[T] | NmEvalError:
+    def _outcome(self, future: Future[ModelAnswer[T]]) -> ModelAnswer[T] | None:
         if not isinstance(error := future.exception(), NmEvalError):
             self._failed_in_a_row = 0
             return future.result()
@@ -154,7 +152,7 @@ class Asker(AgentRunner):
         self._failed_in_a_row += 1
         if self._failed_in_a_row >= _FAILURES_IN_A_ROW:
             self.stopped, self.gave_up = f"{self.candidate.name} failed again and again", True
-        return error
+        return None
 
     def _cache_file(self, question: ModelQuestion[T]) -> Path | None:
         code = question.case.code_fingerprint if question.case else ""
@@ -166,7 +164,7 @@ class Asker(AgentRunner):
         if file := self._cache_file(question):
             with suppress(ValueError):  # missing or damaged
                 kept = _CachedAnswer.read(read_json(file), file)
-                answer = ModelAnswer(question.read(kept.answer), kept.model, cached=True)
+                answer = ModelAnswer(question.read(kept.answer), kept.model)
                 self.cached += 1
                 return answer
         return None

@@ -165,8 +165,8 @@ def judge_question(
     room = _CODE_CHARACTERS // len(rows)
     listed = {(rows.index(g), columns.index(f)): (g, f) for g, f in pairs}
     question = {
-        "labels": [_shown(gold[g]) | _code_near(gold[g], context, room) for g in rows],
-        "findings": [_shown(findings[f]) for f in columns],
+        "labels": [shown_to_model(gold[g]) | _code_near(gold[g], context, room) for g in rows],
+        "findings": [shown_to_model(findings[f]) for f in columns],
         "pairs": sorted(listed),
     }
 
@@ -206,13 +206,13 @@ def _pair_key(judge: JudgeName, label: Gold, finding: Finding) -> str:
     return fingerprint(judge.candidate.name, judge.fingerprint, _text(label), _text(finding))
 
 
-def _shown(remark: Remark) -> dict[str, Any]:
-    """What a judge sees of a remark. An id, a kind or a severity could sway it."""
+def shown_to_model(remark: Remark) -> dict[str, Any]:
+    """What a model sees of a remark. An id, kind or severity could sway it, or name a reviewer."""
     return {"description": ""} | remark.model_dump(include=_SHOWN_FIELDS, exclude_defaults=True)
 
 
 def _text(remark: Remark) -> str:
-    return json_line(_shown(remark))
+    return json_line(shown_to_model(remark))
 
 
 def _code_near(label: Gold, context: Context, characters: int) -> dict[str, str]:

@@ -195,19 +195,19 @@ class Planter:
         self.known, self.tried = len(commits) - len(self._commits), 0
         self.dropped: list[DroppedBug] = []
 
-    def plant(self, wanted: int, jobs: int) -> Generator[list[PlantedBug], None, None]:
-        """Make up to `wanted` cases, `jobs` calls at a time, and yield the bugs of each."""
+    def plant(self, wanted: int) -> Generator[list[PlantedBug], None, None]:
+        """Make up to `wanted` cases, and yield the bugs of each."""
         with scratch_repository(self._scope.git, self._scope.tip, 0) as git:
             hosts = islice(self._hosts(History(git)), _TRIES_PER_CASE * wanted + _SPARE_TRIES)
             while wanted and not self._asker.stopped:
                 # A commit costs two calls (plant, check), so take only as many as can get both.
-                sizes = [n for n in range(1, jobs + 1) if self._asker.can_afford(2 * n)]
+                sizes = [n for n in range(1, self._asker.jobs + 1) if self._asker.can_afford(2 * n)]
                 if not (some := list(islice(hosts, min(max(sizes, default=1), wanted)))):
                     return
-                drafts = self._drafts(some, jobs)
-                answers = self._asker.ask_all(map(_check, drafts), jobs=jobs)
-                for host, (_, answer) in zip(drafts, answers, strict=False):
-                    if isinstance(answer, ModelAnswer) and (bugs := self._save(host, answer)):
+                drafts = self._drafts(some)
+                answers = self._asker.ask_all(map(_check, drafts))
+                for host, answer in zip(drafts, answers, strict=False):
+                    if answer and (bugs := self._save(host, answer)):
                         wanted -= 1
                         yield bugs
 
@@ -236,12 +236,12 @@ class Planter:
         schema, read = strict_object(bugs=list_of(_BUG)), partial(_PlanterAnswer.read, where="it")
         return ModelQuestion(prompt, schema, read, case, mask_secrets=False, purpose="plant")
 
-    def _drafts(self, hosts: Sequence[HostCommit], jobs: int) -> list[HostCommit]:
+    def _drafts(self, hosts: Sequence[HostCommit]) -> list[HostCommit]:
         """Ask for bugs, put them into the commits, and return those that got any."""
-        answers = self._asker.ask_all(map(self._question, hosts), jobs=jobs)
-        for host, (_, answer) in zip(hosts, answers, strict=False):
+        answers = self._asker.ask_all(map(self._question, hosts))
+        for host, answer in zip(hosts, answers, strict=False):
             self.tried += 1
-            offered = answer.value.bugs if isinstance(answer, ModelAnswer) else ()
+            offered = answer.value.bugs if answer else ()
             for bug in (bug for bug in offered if len(host.bugs) < _BUGS_PER_CASE):
                 text = one_line(scrub(bug.description), limits.TEXT_CHARACTERS)
                 if reason := host.add(bug.model_copy(update={"description": text})):

@@ -19,6 +19,7 @@ from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.execution.worktree import default_branch
+from pytest_nm_eval.grading.judge import shown_to_model
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.messages import json_line, one_line
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
@@ -39,8 +40,6 @@ _GROUP = strict_object(
     verdict={**TEXT, "enum": list(get_args(Verdict))},
     description=TEXT,
 )
-# An id, a severity or a label's kind could sway the model, or tell which reviewer is speaking.
-_SHOWN_FIELDS = {"file", "line", "description", "cause", "fix", "cause_words", "symptom_words"}
 
 _Sentences = Annotated[str, AfterValidator(lambda text: one_line(text, limits.TEXT_CHARACTERS))]
 # A label's name, a finding, and the model that settled the pair.
@@ -88,8 +87,7 @@ def verifier_question(
 
 
 def _listed(remarks: Sequence[Remark]) -> list[dict[str, Any]]:
-    shown = (remark.model_dump(include=_SHOWN_FIELDS, exclude_defaults=True) for remark in remarks)
-    return [{"index": index, "description": "", **own} for index, own in enumerate(shown)]
+    return [{"index": index, **shown_to_model(remark)} for index, remark in enumerate(remarks)]
 
 
 class VerifierCall:
@@ -179,16 +177,14 @@ def calls_needed(queue: QuestionQueue, case: Case) -> Iterator[VerifierCall]:
         del left[: len(some)]
 
 
-def verify(
-    calls: list[list[VerifierCall]], asker: Asker, jobs: int
-) -> Iterator[list[VerifiedGroup]]:
-    """Make each case's calls, `jobs` at a time, and yield the groups of each once saved."""
+def verify(calls: list[list[VerifierCall]], asker: Asker) -> Iterator[list[VerifiedGroup]]:
+    """Make each case's calls, and yield the groups of each once saved."""
     # A case's calls run one at a time, so each is shown the defects that earlier calls found.
     for turn in zip_longest(*calls):
         due = [] if asker.stopped else list(filter(None, turn))
-        answers = asker.ask_all((call.question() for call in due), jobs=jobs)
-        for call, (_, answer) in zip(due, answers, strict=False):
-            yield call.save(answer) if isinstance(answer, ModelAnswer) else []
+        answers = asker.ask_all(call.question() for call in due)
+        for call, answer in zip(due, answers, strict=False):
+            yield call.save(answer) if answer else []
 
 
 def accept_verdicts(queue: QuestionQueue, *, dry_run: bool) -> int:

@@ -54,7 +54,6 @@ class ModelAnswer(Generic[T]):
     value: T
     # The model that answered.
     model: str
-    cached: bool = False
 
 
 class ModelCall(Record):

@@ -96,12 +96,13 @@ def test_an_answer_is_paid_for_once_and_kept_without_its_secrets(tmp_path):
         for _ in range(2)
     ]
 
-    assert [(a.value, a.cached) for a in answers] == [("[redacted]", False), ("[redacted]", True)]
+    assert [answer.value for answer in answers] == ["[redacted]"] * 2
     assert len(wallet.calls) == 1
     (kept,) = tmp_path.iterdir()
     assert token not in kept.read_text()
     kept.write_text("{")
-    assert not Asker(model, CANDIDATE, 60, cache=tmp_path).ask(question(token)).cached
+    Asker(model, CANDIDATE, 60, cache=tmp_path).ask(question(token))
+    assert len(model.prompts) == 2
 
 
 def test_a_changed_script_is_asked_anew_and_a_change_on_the_way_is_never_cached(tmp_path):
@@ -130,18 +131,18 @@ def test_only_a_transient_error_is_retried_and_a_fatal_one_ends_it(monkeypatch, 
 
 def test_several_are_asked_at_a_time_and_answered_in_order():
     together = threading.Barrier(3, timeout=60)
-    asker = Asker(Model(lambda _: together.wait() and None), CANDIDATE, 60)
+    asker = Asker(Model(lambda _: together.wait() and None), CANDIDATE, 60, jobs=3)
 
-    answers = asker.ask_all(map(question, "abcdef"), jobs=3)
+    answers = asker.ask_all(map(question, "abcdef"))
 
-    assert [(q.prompt, answer.value) for q, answer in answers] == [(x, x) for x in "abcdef"]
+    assert [answer.value for answer in answers] == list("abcdef")
 
 
 def test_calls_under_way_count_against_the_budget():
     wallet = Wallet(max_cost=3.5)
-    asker = Asker(Model(), CANDIDATE, 60, meter=wallet, max_cost=wallet.max_cost)
+    asker = Asker(Model(), CANDIDATE, 60, meter=wallet, max_cost=wallet.max_cost, jobs=8)
 
-    assert len(list(asker.ask_all(map(question, "abcdefgh"), jobs=8))) == wallet.cost == 3
+    assert len(list(asker.ask_all(map(question, "abcdefgh")))) == wallet.cost == 3
     assert ("budget" in asker.stopped, asker.gave_up) == (True, False)
 
 

@@ -166,8 +166,7 @@ class MiningRun:
         self.skipped: list[SkippedFix] = []
         self.is_interrupted = False
 
-    def run(self, jobs: int = 1) -> None:
-        """The model is asked `jobs` questions at a time."""
+    def run(self) -> None:
         scope, new = self._scope, [fix for fix in self._fixes.values() if isinstance(fix, Commit)]
         job: Job = question_about if self._asker else Miner.bug_fixed_by
         try:
@@ -177,7 +176,7 @@ class MiningRun:
             ):
                 questions = self._follow(with_progress("Following fixes", self._fixes), results)
                 if self._asker:
-                    self._ask(self._asker, Miner(git, scope), questions, jobs)
+                    self._ask(self._asker, Miner(git, scope), questions)
                 else:
                     list(questions)  # the rules have none, but this follows the fixes
         except KeyboardInterrupt:
@@ -255,14 +254,14 @@ class MiningRun:
             else:
                 self._record(fix, outcome)
 
-    def _ask(self, asker: "Asker", miner: Miner, asked: Iterator[FixQuestion], jobs: int) -> None:
+    def _ask(self, asker: "Asker", miner: Miner, asked: Iterator[FixQuestion]) -> None:
         ahead, asked = tee(asked)
-        answers = asker.ask_all(map(FixQuestion.for_model, ahead), jobs=jobs, wanted=self._wanted)
-        for (_, answer), question in zip(answers, asked, strict=False):
+        answers = asker.ask_all(map(FixQuestion.for_model, ahead), self._wanted)
+        for answer, question in zip(answers, asked, strict=False):
             if not self._wanted():
                 break
             outcome: Outcome = SkipReason.NO_ANSWER
-            if not isinstance(answer, NmEvalError):
+            if answer:
                 outcome = _unless_unreadable(validate_answer, miner, question, answer)
             self._record(question.fix.id, outcome)
 
