@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
-from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.grading.grader import grade_review
@@ -208,7 +208,7 @@ def one_run(rng, row):
     if "unfit_baseline" in verdict.failure_kinds:
         return None
     failed = not verdict.passed
-    early = EarlyStop(gate, GRADER, plan, row.repeats)
+    early = EarlyStop(gate, GRADER, PlannedRun(plan, row.repeats), CANDIDATE)
     used = next((n for n, result in enumerate(results, 1) if early.observe(result)), None)
     return Outcome(
         failed=failed,

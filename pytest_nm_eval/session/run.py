@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
-from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict, parse_floors
 from pytest_nm_eval.analysis.summary import Report, summarize
 from pytest_nm_eval.corpus.commits import GitCaseView
@@ -64,7 +64,7 @@ class RunSession:
         self.report: Report | None = None
         self.verdict: GateVerdict | None = None
         self.html: Path | None = None
-        self._early_stop: EarlyStop | None = None
+        self._early_stops: dict[str, EarlyStop] = {}
         self._stopped_early = False
         self._sample = read_sample(Corpus(settings.corpus))
 
@@ -90,8 +90,8 @@ class RunSession:
         self._writer.open(state)
         if self._gate and settings.stop_early and not self.coordinator.refusal:
             # This scores the baseline, for which a judge is paid.
-            grader, cases, reused = self.plan.graders[0], self._cases(), state.reviews.values()
-            self._early_stop = EarlyStop(self._gate, grader, cases, settings.repeats, reused)
+            grader, plan = self.plan.graders[0], self._as_planned()
+            self._early_stops = {c: EarlyStop(self._gate, grader, plan, c) for c in plan.cases}
 
     def take(self, name: str, scores: Sequence[Score]) -> list[Result]:
         """Store the scores that an item gave to its review."""
@@ -101,9 +101,9 @@ class RunSession:
         self._writer.add_results(results)
         # Only now, so that `end` writes them if Ctrl-C came in between.
         self.results[name] = results
-        if self._early_stop and (reason := self._early_stop.observe(results[0])):
+        if (stop := self._early_stops.get(review.candidate)) and (why := stop.observe(results[0])):
             self._stopped_early = True
-            self.coordinator.halt(f"the gate has surely failed: {reason}")
+            self.coordinator.halt(f"the gate has surely failed: {review.candidate}: {why}")
         return results
 
     def end(self) -> list[Result]:
@@ -179,26 +179,24 @@ class RunSession:
 
     def _checked_gate(self) -> Gate:
         """Raises NmEvalError if the baseline cannot judge the selected reviews."""
-        plan, state = self.plan, self.state
+        plan = self.plan
         gate, notes = read_gate(plan.settings)
         if plan.grader_choice.judges:
             # Reuse the baseline's judge verdicts, so a finding is judged alike on both sides.
             for result in gate.baseline or ():
                 self.coordinator.baseline_verdicts.update(verdicts_of(result))
-        grader, reused = plan.free(plan.graders[0]), state.reviews.values()
-        self.notes += notes + gate.check_plan(
-            self._cases(), grader, reused, repeats=plan.settings.repeats, subset=state.run.subset
-        )
+        self.notes += notes + gate.check_plan(self._as_planned(), plan.free(plan.graders[0]))
         return gate
 
-    def _cases(self) -> PlannedCases:
-        """Each candidate's cases, as they are now."""
-        briefs, candidates = self.plan.briefs, self.state.by_candidate.items()
+    def _as_planned(self) -> PlannedRun:
+        """The run with its cases as they are now."""
+        state, briefs, repeats = self.state, self.plan.briefs, self.plan.settings.repeats
         now = {
             c.id: CurrentCase(c.gold, c.code_fingerprint, briefs[c.id].fingerprint, GitCaseView(c))
             for c in self.plan.cases.values()
         }
-        return {name: {r.case.id: now[r.case.id] for r in own} for name, own in candidates}
+        cases = {n: {r.case.id: now[r.case.id] for r in rs} for n, rs in state.by_candidate.items()}
+        return PlannedRun(cases, repeats, state.reviews.values(), state.run.subset)
 
     def _judge(self, gate: Gate) -> GateVerdict:
         run, cut_short = self.state.run, len(self.results) < len(self.state.replays)

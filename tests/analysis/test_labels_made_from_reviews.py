@@ -9,7 +9,7 @@ from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
-from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.issue import Gold
@@ -106,8 +106,8 @@ def test_they_stop_no_run_early_and_are_mentioned_before_it():
     gold = accept(WRITTEN, before)
     plan = {NAME: {r.case_id: CurrentCase(own) for r, own in zip(after, gold, strict=True)}}
     gate = Gate(baseline=scored(before, gold), max_drop=0)
-    assert "from the baseline's own findings" in gate.check_plan(plan, V1)[0]
-    early = EarlyStop(gate, V1, plan, 1)
+    assert "from the baseline's own findings" in gate.check_plan(PlannedRun(plan), V1)[0]
+    early = EarlyStop(gate, V1, PlannedRun(plan), NAME)
     assert not any(map(early.observe, scored(after, gold)))
 
 

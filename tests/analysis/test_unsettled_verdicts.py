@@ -12,7 +12,7 @@ from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
-from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.pairing import pair_cases
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import Context
@@ -152,12 +152,12 @@ def test_counts_without_their_pairs_stay_unsettled():
     assert compared(lines, [counts_only(own) for own in saying(TERSE)]).verdict == "unsettled"
 
 
-PLAN = {NAME: {f"case-{n:02}": CurrentCase((LEAK,)) for n in range(8)}}
+PLAN = PlannedRun({NAME: {f"case-{n:02}": CurrentCase((LEAK,)) for n in range(8)}})
 
 
 def test_nothing_unsettled_stops_a_run_early():
     gate = Gate(baseline=saying(LEAK), max_drop=0, floors={"recall": 1}, max_noise=0)
-    early = EarlyStop(gate, V5, PLAN, 1)
+    early = EarlyStop(gate, V5, PLAN, NAME)
     assert not any(map(early.observe, saying(TERSE, cases=range(7))))
     assert "can no longer" in early.observe(*saying(cases=(7,)))
 

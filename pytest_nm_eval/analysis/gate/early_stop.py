@@ -5,10 +5,10 @@ Every open pair is taken in the run's favour, so nothing that is unsettled can s
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from pytest_nm_eval.analysis.gate.baseline import Baseline, Cases
-from pytest_nm_eval.analysis.gate.gate import Gate, PlannedCases
+from pytest_nm_eval.analysis.gate.baseline import Baseline
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import (
     EARLY_STOP_LEVEL,
     RECALL_LEVEL,
@@ -23,7 +23,6 @@ from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
 
 # The drop that the sequential test is tuned for: about 25 points, as a factor on the odds.
 _ODDS = math.exp(-1.3)
@@ -43,32 +42,11 @@ def replay_order(case_id: str, repeat: int) -> tuple[int, str]:
 
 
 class EarlyStop:
-    """Watches a run's results under the gate's grader, as they arrive."""
+    """Watches one candidate's results under the gate's grader, and the best they could become."""
 
-    def __init__(
-        self,
-        gate: Gate,
-        grader: Grader,
-        plan: PlannedCases,
-        repeats: int,
-        reused: Iterable[Review] = (),
-    ) -> None:
-        self._version, self._watches, ledger = grader.version, {}, gate.ledger_for(reused)
-        for name, cases in plan.items():
-            baseline = Baseline(ledger, name, cases, grader).results if gate.baseline else []
-            self._watches[name] = _Watch(gate, baseline, cases, repeats)
-
-    def observe(self, result: Result) -> str | None:
-        """The reason to stop, once the gate has surely failed."""
-        name, is_watched = result.review.candidate, result.score.grader_version == self._version
-        reason = self._watches[name].observe(result) if is_watched else None
-        return reason and f"{name}: {reason}"
-
-
-class _Watch:
-    """One candidate's counts so far, and the best that they could still become."""
-
-    def __init__(self, gate: Gate, baseline: list[Result], cases: Cases, repeats: int) -> None:
+    def __init__(self, gate: Gate, grader: Grader, plan: PlannedRun, candidate: str) -> None:
+        cases, repeats, ledger = plan.cases[candidate], plan.repeats, gate.ledger_for(plan.reused)
+        baseline = Baseline(ledger, candidate, cases, grader).results if gate.baseline else []
         self._gate, self._repeats = gate, repeats
         # Labels made from the baseline's own findings, which the gate may leave out.
         self._excluded, before = {}, {}
@@ -92,6 +70,7 @@ class _Watch:
         self._noise_left = noise_limit(usual, gate.max_noise) * repeats * len(self._noise_cases)
 
     def observe(self, result: Result) -> str | None:
+        """The reason to stop, once the gate has surely failed."""
         case_id, best = result.review.case_id, all_matched(*counts_of([result]))
         if best.failed or result.score.ungraded:
             return f"its review of {case_id} {'failed' if best.failed else 'could not be graded'}"

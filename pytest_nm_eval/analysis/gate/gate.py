@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pytest_nm_eval.analysis import grouping, noise, scenarios, stats
 from pytest_nm_eval.analysis.figures import figures_of
@@ -20,13 +21,19 @@ from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Run
 
-# For each candidate of a run, its cases by id.
-PlannedCases = Mapping[str, Cases]
-
 _NAMED_CASES = 5
 _NO_REVIEW = Failure("cut_short", "no review was made, so there is nothing to judge")
 # If the labels came from the baseline's findings, a run needs this share of its recall.
 _LEAST_FOUND_AGAIN = 1 / 3
+
+
+class PlannedRun(NamedTuple):
+    # For each candidate, its cases by id.
+    cases: Mapping[str, Cases]
+    repeats: int = 1
+    # The reviews that it takes from earlier runs.
+    reused: Collection[Review] = ()
+    subset: str = ""
 
 
 @dataclass(kw_only=True)
@@ -49,28 +56,19 @@ class Gate:
         """The baseline's lines for a run that has these reviews, which are never part of it."""
         return grouping.without_run(self.baseline, list(judged)) if self.baseline else []
 
-    def check_plan(
-        self,
-        plan: PlannedCases,
-        grader: Grader,
-        reused: Iterable[Review] = (),
-        *,
-        repeats: int = 1,
-        subset: str = "",
-    ) -> list[str]:
+    def check_plan(self, plan: PlannedRun, grader: Grader) -> list[str]:
         """Raise, before anything is spent, if a candidate's baseline is unfit. Returns warnings.
 
-        `reused` are the reviews that the run takes from earlier ones. No judge is asked, so what
-        only a judge could tell is left for the verdict.
+        No judge is asked, so what only a judge could tell is left for the verdict.
         """
-        ledger, paid, warnings = self.ledger_for(reused), costs_money(grader), list[str]()
+        ledger, paid, warnings = self.ledger_for(plan.reused), costs_money(grader), list[str]()
         free = rescore.UnaskedGrader(grader.version) if paid else grader
-        for name, current in plan.items() if self.baseline else ():
+        for name, current in plan.cases.items() if self.baseline else ():
             baseline = Baseline(ledger, name, current, free)
             usable = {c: own if paid else grouping.graded(own) for c, own in baseline.cases.items()}
             if common := {c: own for c, own in usable.items() if current[c].gold != ()}:
-                compared = {case_id: (own, repeats) for case_id, own in common.items() if own}
-                baseline.check_fit(compared, subset, has_limit=self._has_limit)
+                compared = {case_id: (own, plan.repeats) for case_id, own in common.items() if own}
+                baseline.check_fit(compared, plan.subset, has_limit=self._has_limit)
                 warnings += _baseline_warnings([own for own in common.values() if own])
             else:
                 lack = f"{name} has no labeled case in common with the baseline"

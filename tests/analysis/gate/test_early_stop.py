@@ -8,7 +8,7 @@ from decided import LEAK, NAME, TRAP, finds, judge, result
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, _log_e_value, replay_order
-from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.grading.versions import V1
 
 
@@ -16,7 +16,7 @@ def stop(baseline, results, **limits):
     """After how many replays the run stops, and why."""
     plan = {NAME: {own.review.case_id: CurrentCase(own.gold) for own in results}}
     repeats = max(own.review.repeat for own in results)
-    early = EarlyStop(Gate(baseline=baseline, **limits), V1, plan, repeats)
+    early = EarlyStop(Gate(baseline=baseline, **limits), V1, PlannedRun(plan, repeats), NAME)
     ordered = sorted(results, key=lambda own: replay_order(own.review.case_id, own.review.repeat))
     reasons = ((count, early.observe(own)) for count, own in enumerate(ordered, 1))
     return next(((count, reason) for count, reason in reasons if reason), (None, None))

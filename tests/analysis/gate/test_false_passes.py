@@ -8,7 +8,7 @@ import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, result, words
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
-from pytest_nm_eval.analysis.gate.gate import Gate, judge_stored
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun, judge_stored
 from pytest_nm_eval.analysis.grouping import on_cases
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.messages import NmEvalError
@@ -18,7 +18,7 @@ from pytest_nm_eval.report.verdict import gate_blocks, stored_gate_blocks
 
 
 def plan(cases, **today):
-    return {NAME: {f"case-{n:02}": CurrentCase((LEAK,), **today) for n in range(cases)}}
+    return PlannedRun({NAME: {f"case-{n:02}": CurrentCase((LEAK,), **today) for n in range(cases)}})
 
 
 def edited(own, **fields):
@@ -163,9 +163,9 @@ def test_too_few_cases_are_refused_unless_a_hard_limit_decides(limits, expected)
     assert kinds(judge(before, [*before[:8], result(2, repeat=3)], **limits)) == expected
     if expected == ["unfit_baseline"]:
         with pytest.raises(NmEvalError, match=r"too few to test.*let max-drop or a floor decide"):
-            Gate(baseline=before, **limits).check_plan(plan(3), V1, repeats=3)
+            Gate(baseline=before, **limits).check_plan(plan(3)._replace(repeats=3), V1)
     else:
-        assert Gate(baseline=before, **limits).check_plan(plan(3), V1, repeats=3) == []
+        assert Gate(baseline=before, **limits).check_plan(plan(3)._replace(repeats=3), V1) == []
 
 
 @pytest.mark.parametrize("subset", ["", "-k case", "the set labeled"])
@@ -225,7 +225,7 @@ def test_a_run_is_never_its_own_baseline(judged):
     assert "100.0% -> 0.0%" in text
     assert "8 lines of the baseline left out: this run's own" in text
     with pytest.raises(NmEvalError, match="only the judged run's own"):
-        Gate(baseline=BAD).check_plan(plan(8), V1, [own.review for own in judged])
+        Gate(baseline=BAD).check_plan(plan(8)._replace(reused=[own.review for own in judged]), V1)
 
 
 def test_a_run_that_was_taken_over_with_another_prompt_is_still_a_baseline():

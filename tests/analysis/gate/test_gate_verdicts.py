@@ -4,7 +4,7 @@ import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, finds, judge, kinds, result, words
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
-from pytest_nm_eval.analysis.gate.gate import Gate
+from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import parse_floors
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.messages import NmEvalError
@@ -146,7 +146,9 @@ def test_counts_alone_serve_their_own_version_and_labels_only():
     baseline = [counts_only(own) for own in finds(6, 6)]
     assert kinds(judge(baseline, finds(0, 6))) == ["recall_drop"]
     with pytest.raises(NmEvalError, match=r"kept no findings.*grader v1"):
-        Gate(baseline=baseline).check_plan({NAME: {"case-00": CurrentCase((LEAK,))}}, V3)
+        Gate(baseline=baseline).check_plan(
+            PlannedRun({NAME: {"case-00": CurrentCase((LEAK,))}}), V3
+        )
     relabeled = [result(n, [LEAK, TRAP], (LEAK, TRAP)) for n in range(6)]
     assert "labels have changed" in shown(judge(baseline, relabeled))
 
@@ -174,7 +176,9 @@ def test_the_baseline_is_the_namesake_or_the_only_one():
     assert judge(good + bad, bad).passed
     assert not judge(good, bad).passed
     with pytest.raises(NmEvalError, match=r"no candidate bot\+new.*bot\+good, bot\+one"):
-        Gate(baseline=good + bad).check_plan({"bot+new": {"case-00": CurrentCase((LEAK,))}}, V1)
+        Gate(baseline=good + bad).check_plan(
+            PlannedRun({"bot+new": {"case-00": CurrentCase((LEAK,))}}), V1
+        )
 
 
 def test_a_changed_prompt_meets_the_newest_baseline_of_its_name():
