@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 from enum import StrEnum
 from functools import cached_property, partial
 from pathlib import Path
@@ -267,8 +268,12 @@ def fix_diff(repairs: Sequence[Repair]) -> str:
 
 
 def _age_limit(git: Git, since: str) -> str:
-    # git reads an invalid date as "now" and would find no commits, so detect that here.
-    now, limit = git.text("rev-parse", "--since=now", f"--since={since}").split()
-    if int(limit.partition("=")[2]) >= int(now.partition("=")[2]):
-        raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")
-    return limit
+    with suppress(ValueError):
+        # git would take a plain date at the present time of day, and guess at an impossible one.
+        is_day = re.fullmatch(r"\d{4}-\d\d-\d\d", since)
+        moment = f"{date.fromisoformat(since)} 00:00" if is_day else since
+        now, limit = git.text("rev-parse", "--since=now", f"--since={moment}").split()
+        # git reads any other text as "now".
+        if int(limit.partition("=")[2]) < int(now.partition("=")[2]):
+            return limit
+    raise NmEvalError(f"--since: {since!r} should be a past date, such as 2025-01-31")

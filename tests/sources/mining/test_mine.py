@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from manual_pages import run_shell, shell_blocks
@@ -11,10 +12,11 @@ from planted import plant_bugs
 from support import git, nm_eval, snapshot
 
 from pytest_nm_eval.corpus.commits import open_commits
+from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.sources.mining import run
-from pytest_nm_eval.sources.mining.miner import Miner
+from pytest_nm_eval.sources.mining.miner import Miner, Scope
 
 # The command, which signals its whole process group as a terminal does, with a case half written.
 CTRL_C_AT_THE_FOURTH_CASE = """
@@ -138,9 +140,15 @@ def test_since_takes_a_date_and_nothing_else(repo):
     bug = commit(repo, "Count pages", {"pages.py": WRONG})
     commit(repo, "Fix the last page", {"pages.py": RIGHT})
     assert mined_places(repo, "--since", "2001-01-31") == [(bug, "pages.py", 5)]
-    done = nm_eval("mine", "--repo", repo, "--since", "lately")
-    assert done.exit_code == 4
-    assert "'lately' should be a past date" in done.stderr
+    for since in ("lately", "2001-13-45"):
+        done = nm_eval("mine", "--repo", repo, "--since", since)
+        assert (done.exit_code, f"{since!r} should be a past date" in done.stderr) == (4, True)
+
+
+def test_since_starts_at_the_beginning_of_its_day(repo):
+    commit(repo, "Count pages", {"pages.py": WRONG})
+    limit = Scope(Git.discover(repo), since="2001-01-31").revisions[0]
+    assert limit == f"--max-age={time.mktime((2001, 1, 31, 0, 0, 0, 0, 0, -1)):.0f}"
 
 
 def test_no_history_is_a_clear_error(tmp_path):
