@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from pytest_nm_eval.analysis import pairing, stats
-from pytest_nm_eval.analysis.cost import PriceTable, cost_of
+from pytest_nm_eval.analysis.cost import cost_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, variants_named
 from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, herding_of, too_noisy
 from pytest_nm_eval.analysis.pairing import CasePair, PairedFigures, Pairing
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
+from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
 from pytest_nm_eval.messages import NmEvalError, counted
@@ -126,14 +127,12 @@ def _with_matches(result: Result, find_grader: FindGrader) -> Result:
     return again if again is result or again.properties() == result.properties() else result
 
 
-def compare_by_grader(
-    a: Side, b: Side, prices: PriceTable | None = None, max_noise: float | None = None
-) -> Comparisons:
+def compare_by_grader(a: Side, b: Side, options: ReportOptions) -> Comparisons:
     held = {side.label: by_grader(side.results) for side in (a, b)}
     sections, notes = [], [*a.notes, *b.notes]
     for version in by_grader([*a.results, *b.results]):
         first, second = (Side(label, own.get(version, [])) for label, own in held.items())
-        sections.append(compare(first, second, version, prices, max_noise))
+        sections.append(compare(first, second, version, options))
     for label, own in held.items():
         if len(own) > 1:
             versions = f"more than one grader version ({', '.join(map(grader_title, own))})"
@@ -141,21 +140,15 @@ def compare_by_grader(
     return Comparisons(a=a.label, b=b.label, graders=sections, notes=tuple(notes))
 
 
-def compare(
-    a: Side,
-    b: Side,
-    grader_version: int | str,
-    prices: PriceTable | None = None,
-    max_noise: float | None = None,
-) -> Comparison:
+def compare(a: Side, b: Side, grader_version: int | str, options: ReportOptions) -> Comparison:
     """The comparison of results that all have this grader version."""
     paired = pairing.pair_cases(a.results, b.results, (a.label, b.label))
-    pairs, scenarios = paired.pairs, paired.scenarios
+    pairs, scenarios, max_noise = paired.pairs, paired.scenarios, options.max_noise
     verdict, reason, recall = _decide(paired, max_noise)
     noisy = [too_noisy(scenario.noises(paired.names), max_noise) for scenario in scenarios]
     floods = {side: why for side, why in noisy[0].items() if all(side in own for own in noisy)}
     tokens = _per_review(pairs, lambda result: result.review.usage.tokens)
-    cost = _per_review(pairs, lambda result: cost_of(result.review, prices))
+    cost = _per_review(pairs, lambda result: cost_of(result.review, options.prices))
     more_cases = cheaper = None
     if recall and not _direction(recall):
         # While recall is a range, there is no difference from which to estimate the cases needed.

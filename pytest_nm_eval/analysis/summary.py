@@ -32,6 +32,14 @@ _TRIAL_COLUMNS = (
 )
 
 
+class ReportOptions(NamedTuple):
+    """What figures and verdicts depend on, besides the results."""
+
+    prices: PriceTable | None = None
+    max_noise: float | None = None
+    sample: Sample | None = None
+
+
 class Row(Figures):
     """One variant of a candidate in one cohort, under one grader."""
 
@@ -89,27 +97,23 @@ class Report(CommandResult):
 
     sections: list[Section] = Field(serialization_alias="graders")
     judges: list[JudgeBill]
+    results: InstanceOf[list[Result]] = Field(exclude=True, repr=False)
+    options: InstanceOf[ReportOptions] = Field(exclude=True)
 
 
-def summarize(
-    results: Sequence[Result],
-    *,
-    prices: PriceTable | None = None,
-    sample: Sample | None = None,
-    max_noise: float | None = None,
-    calls: Iterable[ModelCall] = (),
-) -> Report:
+def summarize(results: list[Result], options: ReportOptions, calls: Iterable[ModelCall]) -> Report:
     """The report on the results and on their judges' `calls`. It does not depend on their order."""
     labels, sections = variant_labels(results), []
     for version, own in by_grader(results).items():
         missing, cohorts = grouping.missing_replays(own), []
         for name, pools in _cohorts(own, labels):
-            rows = [_row(label, pool, missing, prices, sample) for label, pool in pools]
+            rows = [_row(label, pool, missing, options) for label, pool in pools]
             cases = len({result.review.case_id for _, pool in pools for result in pool})
-            rows = _with_frontier(_with_hindrances(rows, cases, max_noise))
+            rows = _with_frontier(_with_hindrances(rows, cases, options.max_noise))
             cohorts.append(Cohort(name, cases, max(row.repeats for row in rows), rows))
         sections.append(Section(grader_version=version, cohorts=cohorts))
-    return Report(sections=sections, judges=bills_of(calls, prices))
+    judges = bills_of(calls, options.prices)
+    return Report(sections=sections, judges=judges, results=results, options=options)
 
 
 def _cohorts(
@@ -127,16 +131,12 @@ def _cohorts(
 
 
 def _row(
-    label: str,
-    results: list[Result],
-    missing: Counter[tuple[str, Variant]],
-    prices: PriceTable | None,
-    sample: Sample | None,
+    label: str, results: list[Result], missing: Counter[tuple[str, Variant]], options: ReportOptions
 ) -> Row:
-    variant, sampled = Variant.of(results[0].review), sampled_precision(results, sample)
+    variant, sampled = Variant.of(results[0].review), sampled_precision(results, options.sample)
     runs = {result.review.run_id for result in results} if missing else ()
     return Row(
-        **dict(figures_of(results, prices)),
+        **dict(figures_of(results, options.prices)),
         **details_of(results),
         **variant._asdict(),
         label=label,

@@ -123,10 +123,8 @@ class Console:
         return f"{line}; likely {over}{usage}" if usage else line
 
     def _summary(self, report: Report, detailed: bool) -> Iterator[Block]:
-        run, noise = self._run, self._run.plan.settings.max_noise
-        yield from summary_blocks(
-            report, detailed=detailed, gate=run.verdict, prices=self._budget.prices, max_noise=noise
-        )
+        run = self._run
+        yield from summary_blocks(report, detailed=detailed, gate=run.verdict)
         for name, count in run.state.unrecorded.items():
             yield Paragraph(f"{counted(count, 'item')} of {name} skipped: no recorded review.")
         if shortfalls := run.shortfalls():

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import DIMENSIONS, Figures, Slice, Steadiness
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.noise import UNJUDGED
@@ -59,12 +58,7 @@ _Note = tuple[str, str]
 
 
 def summary_blocks(
-    report: Report,
-    *,
-    detailed: bool = False,
-    gate: GateVerdict | None = None,
-    prices: PriceTable | None = None,
-    max_noise: float | None = None,
+    report: Report, *, detailed: bool = False, gate: GateVerdict | None = None
 ) -> Iterator[Block]:
     """For each grader one table and the verdict, or the gate's; then the next step."""
     for section in report.sections:
@@ -77,7 +71,7 @@ def summary_blocks(
             if gate is None and sum(row.replays for row in cohort.rows) > _MOST_REVIEWS_TO_RANK:
                 yield Paragraph("For a verdict on this many reviews, run `nm-eval compare A B`.")
             elif gate is None:
-                headline = Ranking(cohort, section.grader_version, prices, max_noise).headline
+                headline = Ranking(cohort, section.grader_version, report.options).headline
                 yield from (Paragraph(f"{headline.text}.", headline.tone), *headline.evidence)
     if detailed and report.sections:
         yield Paragraph(LEGEND, "muted")

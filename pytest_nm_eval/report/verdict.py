@@ -6,10 +6,9 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from pytest_nm_eval.analysis.compare import Comparison, Side, compare
-from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.gate.verdict import CandidateVerdict, GateReport, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_case, graded
-from pytest_nm_eval.analysis.summary import Cohort, Row
+from pytest_nm_eval.analysis.summary import Cohort, ReportOptions, Row
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document
@@ -35,11 +34,8 @@ class Favourite(NamedTuple):
 class Ranking:
     """The candidates that ran the same cases. What it says holds however the open pairs fall."""
 
-    def __init__(
-        self, cohort: Cohort, version: int | str, prices: PriceTable | None, max_noise: float | None
-    ) -> None:
-        self.cohort, self.grader_version = cohort, version
-        self.prices, self.max_noise = prices, max_noise
+    def __init__(self, cohort: Cohort, version: int | str, options: ReportOptions) -> None:
+        self.cohort, self.grader_version, self._options = cohort, version, options
         # Nobody would adopt a control, so one is ranked only where no real reviewer ran.
         reviewers = without_controls(cohort.rows) or cohort.rows
         rows = [row for row in reviewers if not _why_left_out(row)]
@@ -98,7 +94,7 @@ class Ranking:
     def _compare(self, a: Row, b: Row) -> Comparison:
         if (key := (a.label, b.label)) not in self._compared:
             sides = Side(a.label, a.results), Side(b.label, b.results)
-            self._compared[key] = compare(*sides, self.grader_version, self.prices, self.max_noise)
+            self._compared[key] = compare(*sides, self.grader_version, self._options)
         return self._compared[key]
 
 

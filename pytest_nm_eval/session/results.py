@@ -15,7 +15,7 @@ from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
 from pytest_nm_eval.analysis.grouping import Variant, variant_labels, variants_named
-from pytest_nm_eval.analysis.summary import Report, Trials, summarize, trials_of
+from pytest_nm_eval.analysis.summary import Report, ReportOptions, Trials, summarize, trials_of
 from pytest_nm_eval.corpus.verdicts import read_sample
 from pytest_nm_eval.execution.storing import KnownPaths, scrubbed
 from pytest_nm_eval.grading.grader import Context, Grader, echo_of, grade_safely, needs
@@ -83,9 +83,10 @@ def report(
     if candidates:
         loaded.results = of_candidates(loaded.results, candidates)
     loaded.choose_scores("report")
+    figures = _summary(space, loaded, [] if space.ledgers else space.store.charges())
     if html is not None:
-        _write_page(space, html, loaded)
-    return _figures(space, loaded, [] if space.ledgers else space.store.charges(), detailed=True)
+        _write_page(space, html, figures)
+    return Shown(figures, summary_blocks(figures, detailed=True))
 
 
 def _check_page(space: Workspace, html: Path | None) -> None:
@@ -94,31 +95,17 @@ def _check_page(space: Workspace, html: Path | None) -> None:
 
 
 def _write_page(
-    space: Workspace, html: Path, loaded: StoredResults, compared: Sequence[Comparison] = ()
+    space: Workspace, html: Path, figures: Report, compared: Sequence[Comparison] = ()
 ) -> None:
     from pytest_nm_eval.report.html.page import write_html
 
-    write_html(
-        html,
-        loaded.results,
-        loaded.find_case,
-        compared=compared,
-        notes=loaded.notes,
-        prices=space.budget.prices,
-        sample=read_sample(*loaded.corpora),
-        max_noise=space.options.max_noise,
-        find_transcript=space.store.transcript,
-    )
+    write_html(html, figures, compared=compared, find_transcript=space.store.transcript)
 
 
-def _figures(
-    space: Workspace, loaded: StoredResults, calls: Sequence[ModelCall], *, detailed: bool
-) -> Shown[Report]:
-    prices, noise = space.budget.prices, space.options.max_noise
+def _summary(space: Workspace, loaded: StoredResults, calls: Sequence[ModelCall] = ()) -> Report:
     sample = read_sample(*loaded.corpora)
-    figures = summarize(loaded.results, prices=prices, sample=sample, max_noise=noise, calls=calls)
-    blocks = summary_blocks(figures, detailed=detailed, prices=prices, max_noise=noise)
-    return Shown(figures.with_notes(*loaded.notes), blocks)
+    options = ReportOptions(space.budget.prices, space.options.max_noise, sample)
+    return summarize(loaded.results, options, calls).with_notes(*loaded.notes)
 
 
 def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown[CommandResult]:
@@ -129,11 +116,12 @@ def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown
     loaded.results = [result for result in loaded.results if result.review.candidate in names]
     loaded.choose_scores("compare")
     first, second = sides_named(a, b, loaded.results, space.find_grader)
-    found = compare_by_grader(first, second, space.budget.prices, space.options.max_noise)
+    options = ReportOptions(space.budget.prices, space.options.max_noise)
+    found = compare_by_grader(first, second, options)
     if html is not None:
         loaded.results = [*first.results, *second.results]
         loaded.notes = [*found.notes, *loaded.notes]
-        _write_page(space, html, loaded, found.graders)
+        _write_page(space, html, _summary(space, loaded), found.graders)
     return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
 
 
@@ -176,7 +164,8 @@ def regrade(space: Workspace) -> Shown[Report]:
     loaded.notes += [*choice.notes, *space.budget.warnings, *space.registry.warnings]
     if (spent := space.why_not_ask()) and any(result.score.judge_error for result in scored):
         loaded.notes.append(f"{spent}; regrade again to go on, which asks nothing twice")
-    return _figures(space, loaded, space.charges, detailed=False)
+    figures = _summary(space, loaded, space.charges)
+    return Shown(figures, summary_blocks(figures))
 
 
 def trials(space: Workspace) -> Shown[Trials]:

@@ -13,13 +13,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict, parse_floors
-from pytest_nm_eval.analysis.summary import Report, summarize
+from pytest_nm_eval.analysis.summary import Report, ReportOptions, summarize
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
@@ -33,7 +33,7 @@ from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.session.coordinator import Coordinator, Permit, lacks_score
 from pytest_nm_eval.session.options import Options
@@ -120,11 +120,10 @@ class RunSession:
         self.results = {name: self.results[name] for name in state.replays if name in self.results}
         self.verdict = self._judge(self._gate) if self._gate else None
         results = [result for own in self.results.values() for result in own]
-        prices = self.coordinator.budget.prices
-        figures: Any = {"prices": prices, "sample": self._sample, "max_noise": settings.max_noise}
-        self.report = summarize(results, calls=state.charges, **figures)
+        options = ReportOptions(self.coordinator.budget.prices, settings.max_noise, self._sample)
+        self.report = summarize(results, options, state.charges)
         if settings.html:
-            self._write_html(settings.html, results, figures)
+            self._write_html(settings.html, self.report.with_notes(*self.shortfalls()))
         if state.replays and self.is_whole:
             self._writer.in_store(lambda store: store.close_run(state.run.id))
         return late
@@ -207,19 +206,14 @@ class RunSession:
         early = self._stopped_early and cut_short
         return gate.judge(self.deciding, grader, planned, stopped_early=early, subset=run.subset)
 
-    def _write_html(self, path: Path, results: list[Result], figures: dict[str, Any]) -> None:
+    def _write_html(self, path: Path, report: Report) -> None:
         from pytest_nm_eval.report.html.page import write_html
 
+        def transcript_of(review: Review) -> Transcript | None:
+            return self._writer.in_store(lambda store: store.transcript(review))
+
         try:
-            write_html(
-                path,
-                results,
-                lambda review: self.plan.cases.get(review.case_id),
-                gate=self.verdict,
-                notes=self.shortfalls(),
-                find_transcript=lambda r: self._writer.in_store(lambda store: store.transcript(r)),
-                **figures,
-            )
+            write_html(path, report, self.verdict, find_transcript=transcript_of)
             self.html = path
         except NmEvalError as error:
             self._writer.errors[f"the HTML report was not written: {error}"] = None

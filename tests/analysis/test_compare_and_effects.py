@@ -8,6 +8,7 @@ from support import nm_eval
 from pytest_nm_eval.analysis.compare import Side, compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.noise import herding_of
+from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.usage import Usage
@@ -20,7 +21,7 @@ def run(tmp_path, monkeypatch):
 
 
 def compared(a, b):
-    return compare(Side("a", a), Side("b", b), 1)
+    return compare(Side("a", a), Side("b", b), 1, ReportOptions())
 
 
 def with_traps(found, raised, cases=10):

@@ -10,6 +10,7 @@ from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
+from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.issue import Gold
@@ -54,7 +55,7 @@ def gated(before, after, gold, **limits):
 
 
 def compared(a, b, gold):
-    return compare(Side("a", scored(a, gold)), Side("b", scored(b, gold)), 1)
+    return compare(Side("a", scored(a, gold)), Side("b", scored(b, gold)), 1, ReportOptions())
 
 
 WRITTEN, NONE = [(LEAK,)] * CASES, [()] * CASES

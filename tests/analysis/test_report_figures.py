@@ -8,7 +8,7 @@ import pytest
 from reported import prose, result, rows, screen, write_lines
 from support import nm_eval
 
-from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.summary import ReportOptions, summarize
 from pytest_nm_eval.grading.versions import V2
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.result import file_marks
@@ -144,7 +144,7 @@ def test_variants_of_one_name_never_pool(field):
 
 def test_each_grader_has_its_section():
     results = [result(grader=V2, said=""), result()]
-    graders = summarize(results).to_json()["graders"]
+    graders = summarize(results, ReportOptions(), ()).to_json()["graders"]
 
     assert [(g["grader_version"], g["candidates"][0]["recall"]) for g in graders] == [
         (1, 1),
@@ -211,7 +211,10 @@ def test_any_results_add_up_whatever_their_order_and_fit_the_screen(seed):
     ]
     shuffled = chance.sample(results, len(results))
 
-    assert summarize(shuffled).to_json() == summarize(results).to_json()
+    assert (
+        summarize(shuffled, ReportOptions(), ()).to_json()
+        == summarize(results, ReportOptions(), ()).to_json()
+    )
     text = screen(results, detailed=True)
     assert screen(shuffled, detailed=True) == text
     assert max(map(len, text.splitlines())) <= 80

@@ -14,6 +14,7 @@ from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.pairing import pair_cases
+from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.settling import ReviewPairs
@@ -39,7 +40,7 @@ def saying(*findings, cases=range(8), gold=(LEAK,), **review):
 
 
 def compared(a, b, **options):
-    return compare(Side("a", a), Side("b", b), 5, **options)
+    return compare(Side("a", a), Side("b", b), 5, ReportOptions(**options))
 
 
 def gated(before, after, **limits):

@@ -4,7 +4,7 @@ import json
 
 from decided import LEAK
 
-from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.summary import ReportOptions, summarize
 from pytest_nm_eval.grading import V5
 from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
@@ -47,12 +47,14 @@ def two_styles(cases):
 
 def rows(results, **options):
     """The JSON rows of the only section, under their labels."""
-    (section,) = summarize(results, **options).to_json()["graders"]
+    (section,) = summarize(results, ReportOptions(**options), ()).to_json()["graders"]
     return {row["label"]: row for row in section["candidates"]}
 
 
 def screen(results, **options):
-    return to_terminal(summary_blocks(summarize(results), **options), width=80, color=False)
+    return to_terminal(
+        summary_blocks(summarize(results, ReportOptions(), ()), **options), width=80, color=False
+    )
 
 
 def prose(text):

@@ -8,7 +8,7 @@ from decided import LEAK, TRAP
 from reported import prose, result, reworded, screen, two_styles
 
 from pytest_nm_eval.analysis.gate.gate import Gate
-from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.summary import ReportOptions, summarize
 from pytest_nm_eval.grading import V4
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.issue import Wording
@@ -52,7 +52,7 @@ def test_a_very_large_report_leaves_the_verdict_to_compare(monkeypatch):
 def test_no_figure_comes_from_no_data_and_no_word_needs_the_source():
     results = [result("c1", said="p", tokens=None), result("c2", gold="", tokens=None)]
     results += [result("c1", "loud", said="z" * 30)]
-    blocks = summary_blocks(summarize(results, sample=Sample()), detailed=True)
+    blocks = summary_blocks(summarize(results, ReportOptions(sample=Sample()), ()), detailed=True)
     text = to_terminal(blocks, width=80, color=False)
     # Nothing matched, nothing is known to be false, and no usage was reported.
     assert "a+m 0.0% - - -" in prose(text)
@@ -61,7 +61,7 @@ def test_no_figure_comes_from_no_data_and_no_word_needs_the_source():
 
 def test_precision_is_not_called_sampled_without_a_draw():
     blocks = summary_blocks(
-        summarize([result(gold="xZ", said="xZ")], sample=Sample()), detailed=True
+        summarize([result(gold="xZ", said="xZ")], ReportOptions(sample=Sample()), ()), detailed=True
     )
     assert "sample" not in to_terminal(blocks, width=80, color=False)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,13 +11,11 @@ from typing import Literal, NamedTuple, get_args
 
 from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, by_grader, group, variant_labels
-from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.messages import NmEvalError, counted
-from pytest_nm_eval.model.case import Case, CaseView, short_value
+from pytest_nm_eval.model.case import CaseView, short_value
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
 from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
-from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.document import percent
@@ -25,7 +23,6 @@ from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
 from pytest_nm_eval.scrub import scrub
 
 DIFF_CHARACTERS = 100_000
-FindCase = Callable[[Review], Case | None]
 
 _LINES_AROUND = 4
 _MOST_LINES = 20
@@ -225,12 +222,10 @@ class CasePage(NamedTuple):
         return {"outcome": outcomes, **values}
 
 
-def case_pages(
-    results: Sequence[Result], find_case: FindCase, gate: GateVerdict | None
-) -> Iterator[CasePage]:
+def case_pages(results: Sequence[Result], gate: GateVerdict | None) -> Iterator[CasePage]:
     """A page for each case, sorted by id."""
     labels, pools = variant_labels(results), by_case(results)
-    views = [_view(find_case, pool[-1]) for pool in pools.values()]
+    views = [_readable(pool[-1].case) for pool in pools.values()]
     # Threads, since each diff waits for git.
     with ThreadPoolExecutor() as threads:
         codes = list(threads.map(CaseCode, views))
@@ -253,12 +248,11 @@ def _trends(against: AgainstBaseline | None, case_id: str) -> list[str]:
     return [trend for trend, own in changes.items() if any(c.case_id == case_id for c in own)]
 
 
-def _view(find_case: FindCase, result: Result) -> CaseView | None:
+def _readable(view: CaseView | None) -> CaseView | None:
     try:
-        case = find_case(result.review)
+        return view if view and view.case else None
     except NmEvalError:  # a case that was damaged after its review must not cost the report
         return None
-    return result.case or (GitCaseView(case) if case else None)
 
 
 def _name(gold: Sequence[Gold], index: int) -> str:

@@ -14,22 +14,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_nm_eval.analysis.compare import Comparison
-from pytest_nm_eval.analysis.cost import PriceTable
 from pytest_nm_eval.analysis.figures import STRATA
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
 from pytest_nm_eval.analysis.grouping import variant_labels
-from pytest_nm_eval.analysis.summary import summarize
+from pytest_nm_eval.analysis.summary import Report
 from pytest_nm_eval.files import write_text
 from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.messages import counted, printable
-from pytest_nm_eval.model.result import Result
 from pytest_nm_eval.model.review import Review, Transcript
-from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document, summary
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.document import Paragraph
-from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, FindCase, case_pages
+from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages
 from pytest_nm_eval.report.html.plot import Plot
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
@@ -69,27 +66,20 @@ _LEVELS = (
 
 def write_html(
     path: Path,
-    results: Sequence[Result],
-    find_case: FindCase,
-    *,
+    report: Report,
     gate: GateVerdict | None = None,
     compared: Sequence[Comparison] = (),
-    notes: Sequence[str] = (),
-    prices: PriceTable | None = None,
-    max_noise: float | None = None,
-    sample: Sample | None = None,
     find_transcript: FindTranscript | None = None,
 ) -> None:
     """Write the report. It opens with the verdict of the gate, of `compared`, or of a ranking."""
-    report = summarize(results, prices=prices, sample=sample, max_noise=max_noise)
     # The gate's grader goes first, so that its figures follow the gate's verdict.
     gated = gate.grader_version if gate else None
     rankings = [
-        [Ranking(cohort, section.grader_version, prices, max_noise) for cohort in section.cohorts]
+        [Ranking(cohort, section.grader_version, report.options) for cohort in section.cohorts]
         for section in sorted(report.sections, key=lambda own: own.grader_version != gated)
     ]
     versions = [section.grader_version for section in report.sections]
-    cases = list(case_pages(results, find_case, gate))
+    cases = list(case_pages(report.results, gate))
     ids, filters = {case.id for case in cases}, [case.filter_values() for case in cases]
     verdicts = [_gate_verdict(gate)] if gate else list(map(_comparison_verdict, compared))
     content = {
@@ -98,9 +88,9 @@ def write_html(
         "verdicts": verdicts or list(map(_verdict, rankings)),
         # A remark on a case, such as a lost issue, opens with the case's id.
         "case_named": lambda text: (id_ := re.split(r": | \(", text)[0]) in ids and id_,
-        "notes": notes,
+        "notes": report.notes,
         "rankings": rankings,
-        "candidates": len(variant_labels(results)),
+        "candidates": len(variant_labels(report.results)),
         "reviews": sum(len(c.reviews) for own in cases for c in own.columns if not c.is_baseline),
         "grids": {v: _grid([case.under(v) for case in cases]) for v in versions},
         "has_baseline": any(column.is_baseline for case in cases for column in case.columns),

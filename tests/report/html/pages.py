@@ -1,10 +1,11 @@
 """What the tests of the page share."""
 
+from pytest_nm_eval.analysis.summary import ReportOptions, summarize
 from pytest_nm_eval.report.html.page import write_html
 
 
-def written(folder, results, find_case=lambda review: None, **options):
-    write_html(folder / "report.html", results, find_case, **options)
+def written(folder, results, **options):
+    write_html(folder / "report.html", summarize(results, ReportOptions(), ()), **options)
     return folder / "report.html"
 
 

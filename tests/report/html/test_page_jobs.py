@@ -12,6 +12,7 @@ from support import BUG, PROJECT, write_case
 
 from pytest_nm_eval.analysis.gate.gate import Gate
 from pytest_nm_eval.analysis.gate.verdict import GateVerdict
+from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.grading.grader import grade_review
@@ -34,7 +35,8 @@ OUTPUT = "KeyError: 'choices'"
 def mute(case, candidate="mute+m", **fields):
     usage = Usage(input_tokens=0, output_tokens=0)
     review = Review(case_id=case.id, candidate=candidate, findings=(), usage=usage, **fields)
-    return grade_review(review.model_copy(update={"strata": case.strata}), case.gold, V3)
+    review = review.model_copy(update={"strata": case.strata})
+    return grade_review(review, case.gold, V3, GitCaseView(case))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,7 @@ def examples(tmp_path_factory):
     corpus = Corpus(PROJECT / "corpus_fixtures")
     cases = {name: read_case(corpus, corpus.cases / name) for name in EXAMPLES}
     results = [own for case in cases.values() for own in (self_graded(case, V3), mute(case))]
-    return written(tmp_path_factory.mktemp("examples"), results, lambda r: cases[r.case_id])
+    return written(tmp_path_factory.mktemp("examples"), results)
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +87,7 @@ def long_case(tmp_path_factory):
         Step(kind="tool", tool="Read", text="new.py", output=MARKUP, files=("new.py",)),
     )
     transcripts = {"reader+m": Transcript(steps=steps)}
-    return written(
-        folder, results, lambda _: case, find_transcript=lambda r: transcripts.get(r.candidate)
-    )
+    return written(folder, results, find_transcript=lambda r: transcripts.get(r.candidate))
 
 
 def expect_fragment(page, fragment):
