@@ -4,9 +4,11 @@ import os
 import re
 import sys
 import termios
+import textwrap
 import tty
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,15 +22,46 @@ from pytest_nm_eval.files import errors_naming, parse_json, read_json
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, CaseEdit, Ruling, read_rulings, record
 from pytest_nm_eval.labeling.sampling import blind_questions, draw_questions, possible_repeats
-from pytest_nm_eval.messages import NmEvalError, counted
+from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.report import adjudication
+from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
+from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
+from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, Verbatim
+from pytest_nm_eval.scrub import scrub, scrub_json
 from pytest_nm_eval.session.results import open_queue
 
 # Delete arrives as ESC [ 3 ~, which must not count as the key 3.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:[\[O][0-9;]*[^0-9;]?|.)?")
 _END_OF_INPUT = "\x04"
 _ANSWERS: dict[str, Answer] = {"r": "real", "i": "minor", "f": "false-positive", "s": "skip"}
+_DIFF: dict[str, Tone] = {"-": "bad", "+": "good"}
+_LINES_AROUND, _MOST_LINES, _REMOVED_LINES = 3, 12, 8
+_LABELS_LISTED, _FIX_LINES = 10, 10
+# A label's description and a commit's message are cut to this.
+_CHARACTERS = 200
+
+# Labels with their names. On the screen, the first has the key 1.
+_Labels = Sequence[tuple[str, Gold]]
+
+
+class QuestionList(CommandResult):
+    pending: list[dict[str, Any]]
+    matches: list[dict[str, Any]]
+    # With `--sample`: findings that may repeat a randomly drawn finding of the same review.
+    repeats: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, questions: Sequence[Question], repeats: Sequence[Question]) -> Self:
+        # Threads, since each question waits for git.
+        with ThreadPoolExecutor(4) as threads:
+            pending = threads.map(_entry, (q for q in questions if not q.is_match))
+            matches = threads.map(_entry, (q for q in questions if q.is_match))
+            return cls(pending=[*pending], matches=[*matches], repeats=[*map(_entry, repeats)])
+
+
+class SavedAnswers(CommandResult):
+    saved: int
+    pending: int
 
 
 @click.command("adjudicate")
@@ -72,8 +105,8 @@ def adjudicate_command(
             rulings = _Interview(queue, keyboard).run(lambda: repeats() + waiting())
     else:
         is_json = output.form() == "json"
-        listed = adjudication.QuestionList.of(waiting(), repeats()) if is_json else CommandResult()
-        output.show(listed.with_notes(*notes), adjudication.list_blocks(repeats() + waiting()))
+        listed = QuestionList.of(waiting(), repeats()) if is_json else CommandResult()
+        output.show(listed.with_notes(*notes), _list_blocks(repeats() + waiting()))
         return
     if unsure := len(repeats()):
         notes.append(
@@ -81,8 +114,10 @@ def adjudicate_command(
             "count twice; `nm-eval adjudicate --sample N` asks that first"
         )
     left = queue.questions()
-    saved = adjudication.SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
-    output.show(saved.with_notes(*notes), adjudication.saved_blocks(rulings, left))
+    saved = SavedAnswers(saved=len(rulings), pending=sum(not q.is_match for q in left))
+    kinds = f" ({_tally(map(_outcome_of, rulings))})" if rulings else ""
+    said = f"Saved {counted(len(rulings), 'answer')}{kinds}. {_left(left)}"
+    output.show(saved.with_notes(*notes), [Paragraph(said)])
     if skipped := len(blind_questions(queue, drawn)):
         output.say(f"Until answered, {counted(skipped, 'drawn finding')} will count as false.")
         output.next_steps(space.corpus, f"nm-eval adjudicate --sample {skipped}")
@@ -163,11 +198,11 @@ class _Interview:
         while True:
             labels = nearest[first : first + shown]
             output.say()
-            output.show(CommandResult(), adjudication.screen_blocks(question, labels, progress))
+            output.show(CommandResult(), _screen_blocks(question, labels, progress))
             rulings = {key: Ruling(question, answer) for key, answer in _ANSWERS.items()}
             for number, (name, _) in enumerate(labels, 1):
                 rulings[str(number)] = Ruling(question, "same", [name])
-            if denied := adjudication.denied_labels(question, labels):
+            if denied := _denied_labels(question, labels):
                 rulings["n"] = Ruling(question, "not-same", list(denied.values()))
             while (key := self._keyboard.key()) not in (*rulings, *"emuq"):
                 pass
@@ -185,8 +220,8 @@ class _Interview:
     def _save(self, ruling: Ruling) -> None:
         skipped, words = ruling.answer == "skip", ruling.description
         self._done.append((ruling, [] if skipped else record(self._queue, [ruling])))
-        output.say("Skipped." if skipped else f"Saved: {adjudication.outcome_of(ruling)}.")
-        if words and (warning := adjudication.control_warning(ruling.question, words)):
+        output.say("Skipped." if skipped else f"Saved: {_outcome_of(ruling)}.")
+        if words and (warning := _control_warning(ruling.question, words)):
             output.warn(f"{warning} Press u to word it again.")
 
     def _undo(self) -> None:
@@ -197,3 +232,180 @@ class _Interview:
             del self._done[-1:]
         except NmEvalError as error:
             output.warn(str(error))
+
+
+def _entry(question: Question) -> dict[str, Any]:
+    """The question as JSON, with the three keys that a person fills in. Secrets are masked."""
+    remark, proposal = question.remark, question.proposal
+    if proposal:
+        # A question names no candidate, and uses the key `same_as` for the answer.
+        hidden = {"strength", "rejected", "raised_by", "made_from", "same_as"}
+        own = proposal.model_dump(exclude={*Remark.model_fields, *hidden})
+        own["controls"] = question.controls(proposal.description)
+    else:
+        own = {"count": len(question.remarks), "open_labels": question.open_labels, "guess": None}
+        for label, is_match, _, probability, _ in question.guesses[:1]:
+            own["guess"] = {"id": label, "matched": is_match, "probability": probability}
+    about = {"kind", "file", "line", "description"}
+    listed = question.nearest_labels()[: max(_LABELS_LISTED, len(question.open_labels))]
+    own["nearest_gold"] = [{"id": name, **g.model_dump(include=about)} for name, g in listed]
+    lines, why_none = _excerpt(question)
+    return {
+        "id": question.id,
+        **dict.fromkeys(("answer", "same_as", "not_same_as")),
+        "case_id": question.case.id,
+        "type": "proposal" if proposal else "match" if question.is_match else "finding",
+        **scrub_json(remark.model_dump(include={"file", "line", "severity", "description"}) | own),
+        "code": [f"{line.number}: {line.text}" for line in lines if line.number],
+        "change": [line.sign + line.text for line in lines],
+        "why_no_code": why_none,
+    }
+
+
+def _list_blocks(questions: Sequence[Question]) -> Iterator[Block]:
+    """The questions, for someone who cannot be asked in a terminal."""
+    said = ((q, _said(q.remark.description, 75)) for q in questions)
+    yield Bullets([f"{q.id} {q.case.id} {q.remark.place}: {text}" for q, text in said])
+    yield Paragraph(_left(questions))
+    if questions:
+        yield Paragraph("Answer in a terminal, or use --json and then --apply FILE.")
+
+
+def _left(questions: Sequence[Question]) -> str:
+    left = f"{counted(len(questions), 'question')} left ({_tally(map(_kind, questions))})."
+    return left if questions else "No question is left."
+
+
+def _tally(kinds: Iterable[str]) -> str:
+    return ", ".join(f"{kind}: {count:,}" for kind, count in Counter(kinds).items())
+
+
+def _kind(question: Question) -> str:
+    if question.open_labels:
+        return "unsettled"
+    return "proposals" if question.proposal else "matches" if question.is_match else "unmatched"
+
+
+def _outcome_of(ruling: Ruling) -> str:
+    """What an answer made of its question, in a few words."""
+    words = {"real": "real issue", "same": "same as a label", "not-same": "not the same"}
+    words["false-positive"] = "rejected" if ruling.question.proposal else "false positive"
+    return words.get(ruling.answer, ruling.answer)
+
+
+def _control_warning(question: Question, words: str) -> str:
+    """Empty unless a control would be credited with the issue, if it had these words."""
+    controls = " and ".join(question.controls(words))
+    return controls and f"{controls} would match this wording, with no understanding of the code."
+
+
+def _denied_labels(question: Question, labels: _Labels) -> dict[int, str]:
+    """The labels on the screen that the key `n` rules out, by their numbers there."""
+    guessed = question.open_labels or [guess.label for guess in question.guesses[:1]]
+    return {number: name for number, (name, _) in enumerate(labels, 1) if name in guessed}
+
+
+def _screen_blocks(question: Question, labels: _Labels, progress: str) -> Iterator[Block]:
+    """The question beside its code, the labels that it may be the same as, and the keys."""
+    remark, proposal = question.remark, question.proposal
+    what = "Proposal" if proposal else "Matched finding" if question.is_match else "Finding"
+    if proposal and proposal.author:
+        what = f"Comment by {proposal.author}"
+    raised = f"raised {len(question.remarks)} times" if len(question.remarks) > 1 else ""
+    facts = ", ".join(filter(None, (what, remark.place, remark.severity, raised)))
+    yield Heading(f"{progress}: {question.case.id}")
+    yield Paragraph(_said(facts), "muted")
+    cause = [f"Cause: {remark.cause}"] if isinstance(remark, Finding) and remark.cause else []
+    yield Bullets([_said(text) for text in (remark.description, *cause)])
+    yield from _code(question)
+    if proposal and (proposal.fix_diff or proposal.fix_message):
+        message = _said(proposal.fix_message, _CHARACTERS)
+        yield Paragraph(f"The fix, {proposal.fix_commit[:10]}: {message}", "muted")
+        lines = scrub_json(proposal.fix_diff).splitlines()
+        lines[_FIX_LINES:] = [" ..."] if len(lines) > _FIX_LINES else []
+        signed = zip((line[:1] for line in lines), _dedented([t[1:] for t in lines]), strict=False)
+        yield from (Verbatim(f"  {sign} {text}", _DIFF.get(sign, "plain")) for sign, text in signed)
+    yield from _labels(question, labels)
+    if proposal:
+        yield Paragraph("Why it is proposed:", "muted")
+        yield Bullets([_said(sentence) for sentence in (*proposal.grounds(), proposal.url)])
+        if proposal.needs_words:
+            yield Bullets(["It needs words: to accept it, say what goes wrong and why."], "warning")
+        if warning := _control_warning(question, proposal.description):
+            yield Bullets([f"{warning} If it is real, press e to reword it."], "warning")
+    yield Heading(_keys(question, labels), level=2)
+
+
+def _marked_lines(question: Question) -> range:
+    first = question.remark.line or 0
+    last = (question.proposal and question.proposal.end_line) or first
+    return range(first, last + 1) if first > 0 else range(0)
+
+
+def _excerpt(question: Question) -> tuple[list[DiffLine], str | None]:
+    """The lines around a question's place, with secrets masked; or why there are none."""
+    marked, file = _marked_lines(question), plain_path(question.remark.file)
+    if not (file and marked):
+        return [], "it names no line"
+    first = max(marked.start - _LINES_AROUND, 1)
+    window = range(first, min(marked.stop + _LINES_AROUND, first + _MOST_LINES))
+    try:
+        text, change = question.code.file(file), diff_files(question.code.diff).get(file, [])
+    except NmEvalError as error:
+        return [], scrub(str(error))
+    lines = [] if text is None else excerpt(text, change, window)
+    return lines, None if lines else "the code has no such line"
+
+
+def _code(question: Question) -> Iterator[Block]:
+    (lines, why_none), marked = _excerpt(question), _marked_lines(question)
+    subject = scrub(question.code.intent).strip().partition("\n")[0]
+    title = f"The change: {one_line(subject, _CHARACTERS)}"
+    yield Paragraph(title if lines else f"(nothing to show: {why_none})", "muted")
+    removed = 0
+    for line, text in zip(lines, _dedented([line.text for line in lines]), strict=False):
+        removed = 0 if line.number else removed + 1
+        if removed <= _REMOVED_LINES + 1:
+            mark = ">" if line.number and line.number in marked else " "
+            number = str(line.number or "").rjust(len(str(lines[-1].position)))
+            shown = f"{line.sign.strip() or '|'} {'...' if removed > _REMOVED_LINES else text}"
+            yield Verbatim(f"{mark} {number} {shown}", _DIFF.get(line.sign, "plain"))
+    if question.proposal and {line.kind for line in lines if line.position in marked} == {"kept"}:
+        yield Verbatim("  The change did not touch the marked lines.", "warning")
+
+
+def _labels(question: Question, labels: _Labels) -> Iterator[Block]:
+    if total := len(question.labels()):
+        yield Paragraph(f"Nearest labels, {len(labels)} of {total:,}:", "muted")
+    for key, (name, label) in enumerate(labels, 1):
+        kind = "real issue" if label.is_true_issue else "false positive"
+        said = _said(label.description or ", ".join(label.cause_words), _CHARACTERS)
+        yield Bullets([f"{key} ({_said(', '.join(filter(None, (kind, label.place))))}) {said}"])
+        if name in question.open_labels:
+            yield Verbatim("  Unsettled: is the finding this issue?", "warning")
+        elif question.guesses and (guess := question.guesses[0]).label == name:
+            verb = "matched this label" if guess.is_match else "left this pair unmatched"
+            odds = f" (probability {guess.probability:.2f})" if guess.probability else ""
+            yield Verbatim(f"  The grader {verb}{odds}.", "warning")
+
+
+def _keys(question: Question, labels: _Labels) -> str:
+    guessed = " or ".join(map(str, _denied_labels(question, labels)))
+    is_another = guessed and not question.label_to_confirm()
+    keys = ["[r]eal, but another issue" if is_another else "[r]eal issue"]
+    keys.append("[f]alse: reject" if question.proposal else "[f]alse positive")
+    if labels:
+        keys.append(f"[1-{len(labels)}] same as" if len(labels) > 1 else "[1] same as")
+    if guessed:
+        keys.append(f"[n]ot the same as {guessed}")
+    if len(labels) < len(question.labels()):
+        keys.append("[m]ore labels")
+    return ", ".join([*keys, "m[i]nor", "[e]dit", "[s]kip", "[u]ndo", "[q]uit"])
+
+
+def _said(text: str, width: int | None = None) -> str:
+    return one_line(scrub(text), width)
+
+
+def _dedented(texts: Sequence[str]) -> list[str]:
+    return textwrap.dedent("\n".join(text.expandtabs(4) for text in texts)).split("\n")

@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.check import CheckResult
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
-from pytest_nm_eval.corpus.reading import is_linked
+from pytest_nm_eval.corpus.reading import is_linked, read_manifest
 from pytest_nm_eval.corpus.writing import convert, refuse_no_mistakes_store, writing
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Strata, short_value
@@ -108,8 +108,9 @@ def add_command(revisions: str, repo: Path, corpus: Corpus, **given: Any) -> Non
     git, case_id, intent = Git.discover(repo), given["id"], given["intent"]
     result = adding.add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
     output.warn_of_pools(corpus)
-    manifest, verb = result.manifest, "Added" if result.new else "Already have"
+    manifest = read_manifest(corpus.cases / result.case_id)
     size = f"{counted(manifest.changed_files, 'file')}, {counted(manifest.changed_lines, 'line')}"
+    verb = "Added" if result.new else "Already have"
     said = [f"{verb} {manifest.id}: {size}, {counted(result.gold, 'label')}."]
     if not result.gold:
         said.append("It has no gold yet: review it, then adjudicate the findings.")

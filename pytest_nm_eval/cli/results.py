@@ -46,14 +46,14 @@ def plan_command(drop: float, pilot: bool, **given: Any) -> None:
 @click.option("--candidate", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
 @_reads_results("cases", "prices")
 @_html
-def report_command(html: Path | None, candidate: tuple[str, ...], **given: Any) -> None:
+def report_command(candidate: tuple[str, ...], **given: Any) -> None:
     """Print the figures of each candidate, in a section for each grader.
 
     Each selection of cases and repeats gets a table of recall, precision, false alarms and
     cost, followed by the details. A figure without evidence is a dash, with the reason.
     """
-    output.show(*results.report(open_workspace(**given), html, candidate))
-    _name_page(html)
+    output.show(*results.report(open_workspace(**given), candidate))
+    _name_page(given["html"])
 
 
 def _name_page(html: Path | None) -> None:
@@ -86,7 +86,7 @@ def trials_command(as_csv: bool, **given: Any) -> None:
 @click.argument("b")
 @_reads_results("cases", "prices", "max_noise")
 @_html
-def compare_command(a: str, b: str, html: Path | None, **given: Any) -> None:
+def compare_command(a: str, b: str, **given: Any) -> None:
     """Say whether to switch from candidate A to candidate B.
 
     The two are paired on the cases that both ran, and each grader gets its own verdict: adopt B,
@@ -97,8 +97,8 @@ def compare_command(a: str, b: str, html: Path | None, **given: Any) -> None:
     claude+opus:1a2b3c, as `report` shows. With just two, give the name twice to compare the
     older with the newer.
     """
-    output.show(*results.compare(open_workspace(**given), a, b, html))
-    _name_page(html)
+    output.show(*results.compare(open_workspace(**given), a, b))
+    _name_page(given["html"])
 
 
 @click.command("effects")

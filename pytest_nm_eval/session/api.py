@@ -79,10 +79,9 @@ class Project:
 
     def report(self, **options: Any) -> dict[str, Any]:
         """What `nm-eval report --json` prints."""
-        html = self._page(options)
         names = as_list(options.pop("candidate", None) or options.pop("candidates", None) or ())
-        with self._opened(options, *_SOURCE, "prices") as space:
-            return results.report(space, html, names).result.to_json()
+        with self._opened(options, *_SOURCE, "html", "prices") as space:
+            return results.report(space, names).result.to_json()
 
     def missed(self, *, candidate: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval show --missed --json` prints."""
@@ -91,22 +90,19 @@ class Project:
 
     def compare(self, a: str, b: str, **options: Any) -> dict[str, Any]:
         """What `nm-eval compare A B --json` prints."""
-        html = self._page(options)
-        with self._opened(options, *_SOURCE, "prices", "max_noise") as space:
-            return results.compare(space, a, b, html).result.to_json()
+        with self._opened(options, *_SOURCE, "html", "prices", "max_noise") as space:
+            return results.compare(space, a, b).result.to_json()
 
     def gate(self, *, run: str | None = None, **options: Any) -> dict[str, Any]:
         """What `nm-eval gate --json` prints. A gate that fails raises nothing: see `passed`."""
         with self._opened(options, *_SOURCE, *GATE_OPTIONS) as space:
             return results.gate(space, run).result.to_json()
 
-    def _page(self, options: dict[str, Any]) -> Path | None:
-        return path_from(self.path, html) if (html := options.pop("html", None)) else None
-
     def _opened(self, options: dict[str, Any], *names: str) -> closing[Workspace]:
         given = _known(options, names)
         ledgers = [path_from(self.path, text) for text in as_list(given.pop("ledger", []))]
-        return closing(Workspace(ProjectConfig(self.path), ledgers=ledgers, **given))
+        given["html"] = path_from(self.path, given["html"]) if given.get("html") else None
+        return closing(Workspace(ProjectConfig(self.path), ledgers, **given))
 
 
 def _known(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -47,7 +47,6 @@ from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.run import read_gate
-from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.session.workspace import StoredResults, Workspace
 from pytest_nm_eval.store.current import under_grader
 
@@ -75,23 +74,15 @@ def load(space: Workspace, **narrowing: Any) -> StoredResults:
     return StoredResults(space, space.ledgers, **narrowing).choose_scores("list")
 
 
-def report(
-    space: Workspace, html: Path | None = None, candidates: Sequence[str] = ()
-) -> Shown[Report]:
-    _check_page(space, html)
+def report(space: Workspace, candidates: Sequence[str] = ()) -> Shown[Report]:
     loaded = StoredResults(space, space.ledgers)
     if candidates:
         loaded.results = of_candidates(loaded.results, candidates)
     loaded.choose_scores("report")
     figures = _summary(space, loaded, [] if space.ledgers else space.store.charges())
-    if html is not None:
-        _write_page(space, html, figures)
+    if space.html:
+        _write_page(space, space.html, figures)
     return Shown(figures, summary_blocks(figures, detailed=True))
-
-
-def _check_page(space: Workspace, html: Path | None) -> None:
-    read = [("ledger", path) for path in (*space.ledgers, space.options.ledger)]
-    check_outputs([("HTML page", html)], space.options, read)
 
 
 def _write_page(
@@ -108,8 +99,7 @@ def _summary(space: Workspace, loaded: StoredResults, calls: Sequence[ModelCall]
     return summarize(loaded.results, options, calls).with_notes(*loaded.notes)
 
 
-def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown[CommandResult]:
-    _check_page(space, html)
+def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
     loaded = StoredResults(space, space.ledgers)
     # A wrong name is refused, and other candidates are left out, before a judge is paid.
     names = {result.review.candidate for result in of_candidates(loaded.results, (a, b))}
@@ -118,10 +108,10 @@ def compare(space: Workspace, a: str, b: str, html: Path | None = None) -> Shown
     first, second = sides_named(a, b, loaded.results, space.find_grader)
     options = ReportOptions(space.budget.prices, space.options.max_noise)
     found = compare_by_grader(first, second, options)
-    if html is not None:
+    if space.html:
         loaded.results = [*first.results, *second.results]
         loaded.notes = [*found.notes, *loaded.notes]
-        _write_page(space, html, _summary(space, loaded), found.graders)
+        _write_page(space, space.html, _summary(space, loaded), found.graders)
     return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
 
 

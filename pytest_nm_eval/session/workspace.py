@@ -22,6 +22,7 @@ from pytest_nm_eval.session.budget import Budget, amounts
 from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.options import ProjectConfig
 from pytest_nm_eval.session.registry import Registry, named_graders
+from pytest_nm_eval.session.settings import check_outputs
 from pytest_nm_eval.store.current import CaseFinder, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
@@ -33,8 +34,12 @@ class Workspace:
     """What a command works with outside a run: the options, store, corpus, registry and budget."""
 
     def __init__(self, config: ProjectConfig, ledgers: Sequence[Path] = (), **given: Any) -> None:
-        """`ledgers` replace the store. `given` are options."""
+        """`ledgers` replace the store. `given` are options; its `html` is a page to write."""
+        # The ini file's `html` is a run's page, which no other command may overwrite.
+        self.html: Path | None = given.pop("html", None)
         self.ledgers, self.options = ledgers, config.options(**given)
+        read = [("ledger", path) for path in (*ledgers, self.options.ledger)]
+        check_outputs([("HTML page", self.html)], self.options, read)
         self.corpus, self.store = self.options.find_corpus(), Store(self.options.store)
         # A judge keeps its verdicts in the store, and charges its calls to this object.
         self.verdict, self.add_verdict = self.store.verdict, self.store.add_verdict

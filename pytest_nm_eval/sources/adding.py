@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from pytest_nm_eval.corpus.check import misplaced
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
@@ -18,7 +16,6 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
 from pytest_nm_eval.messages import NmEvalError, one_line, prefixed
-from pytest_nm_eval.model.case import Manifest
 from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold, Kind, Labels, plain_path
 from pytest_nm_eval.model.record import fingerprint
@@ -48,7 +45,6 @@ class Added(CommandResult):
     case_id: str
     new: bool
     gold: int
-    manifest: Manifest = Field(exclude=True)
 
 
 def add_change(
@@ -86,8 +82,7 @@ def add_change(
         with writing(corpus) as writer:
             is_new = not writer.has_case(change.name)
             freeze(writer, change, list(dict.fromkeys(gold)))
-    manifest = read_manifest(folder)
-    return Added(case_id=manifest.id, new=is_new, gold=len(read_labels(folder)), manifest=manifest)
+    return Added(case_id=folder.name, new=is_new, gold=len(read_labels(folder)))
 
 
 def read_typed_gold(text: str, kind: Kind, where: str) -> list[Gold]:
