@@ -12,7 +12,7 @@ import click
 
 from pytest_nm_eval.analysis.sets import Sets
 from pytest_nm_eval.cli import options, output
-from pytest_nm_eval.corpus.check import CheckResult
+from pytest_nm_eval.corpus.check import CheckResult, pool_warnings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
@@ -107,7 +107,7 @@ def add_command(revisions: str, repo: Path, corpus: Corpus, **given: Any) -> Non
         gold += adding.read_typed_gold(text, "false-positive", "--false-positive")
     git, case_id, intent = Git.discover(repo), given["id"], given["intent"]
     result = adding.add_change(corpus, git, revisions, gold, case_id=case_id, intent=intent)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     manifest = read_manifest(corpus.cases / result.case_id)
     size = f"{counted(manifest.changed_files, 'file')}, {counted(manifest.changed_lines, 'line')}"
     verb = "Added" if result.new else "Already have"
@@ -135,7 +135,7 @@ def check_command(case_ids: tuple[str, ...], corpus: Corpus) -> None:
     fault; a warning does not change the exit status.
     """
     result = check_corpus(corpus, case_ids)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     output.show(result, _check_blocks(result), wrap_logs=False)
     if result.faults:
         sys.exit(1)
@@ -172,7 +172,7 @@ def convert_command(linked: bool, pooled: bool, corpus: Corpus) -> None:
     where = output.shown_path(corpus)
     said = f"Converted {counted(result.converted, 'case')}; {where} is {result.kind}."
     output.show(result, [Paragraph(said)], wrap_logs=False)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
 
 
 @click.command("prune")

@@ -15,6 +15,7 @@ from pydantic import field_serializer
 from pytest_nm_eval.analysis.grouping import variant_labels
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.main import INTERRUPTED
+from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.writing import accept_proposals, refuse_no_mistakes_store
@@ -182,7 +183,7 @@ def mine_command(revisions: str, repo: Path, corpus: Corpus, dry_run: bool, **gi
     if not (run.is_interrupted or (model and model.asker.gave_up)):
         output.next_steps(corpus, *_steps_after_mining(result, revisions))
     if any(row.new or row.improved for row in result.proposals):
-        output.warn_of_pools(corpus)
+        output.warn(*pool_warnings(corpus))
     if scope.git.is_partial and any(row.reason is SkipReason.UNREADABLE for row in run.skipped):
         raise NmEvalError(PARTIAL_CLONE.format(scope.git.name))
     if run.is_interrupted:
@@ -267,7 +268,7 @@ def plant_command(revisions: str, repo: Path, limit: int, corpus: Corpus, **give
     else:
         output.next_steps(corpus, "nm-eval mine", "nm-eval add COMMIT")
     if result.proposals:
-        output.warn_of_pools(corpus)
+        output.warn(*pool_warnings(corpus))
     model.end()
 
 

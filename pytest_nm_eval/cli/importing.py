@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from pytest_nm_eval.cli import options, output
 from pytest_nm_eval.cli.main import INTERRUPTED
+from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
@@ -20,14 +21,11 @@ from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.messages import NmEvalError, counted, printable
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph
 from pytest_nm_eval.sources.aacr import NO_CLONE, import_aacr
-from pytest_nm_eval.sources.forges import PullImport
+from pytest_nm_eval.sources.forges import ForgeImport, PullImport
 from pytest_nm_eval.sources.no_mistakes import capture
 from pytest_nm_eval.sources.no_mistakes.gold import parse_miss
 from pytest_nm_eval.sources.no_mistakes.home import Home
 from pytest_nm_eval.sources.no_mistakes.importing import import_eval_store
-
-if TYPE_CHECKING:
-    from pytest_nm_eval.sources.forges.importing import ForgeImport
 
 
 @click.group("import")
@@ -81,7 +79,7 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
             if isinstance(error, KeyboardInterrupt):
                 sys.exit(INTERRUPTED)
             raise
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     output.show(result, _forge_blocks(result, forge.noun))
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
@@ -94,7 +92,7 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
 import_command.add_command(_forge_command, "gitlab")
 
 
-def _forge_blocks(result: "ForgeImport", noun: str) -> Iterator[Block]:
+def _forge_blocks(result: ForgeImport, noun: str) -> Iterator[Block]:
     yield Paragraph(f"Read {counted(result.pull_requests, noun)}.")
     yield Bullets([f"skipped {row['pull_request']}: {row['reason']}" for row in result.skipped])
     cases, proposals = counted(len(result.imported), "case"), counted(result.proposals, "proposal")
@@ -120,7 +118,7 @@ def _no_mistakes_command(home: Home, paths: Sequence[str], corpus: Corpus, store
     """
     result = import_eval_store(home, corpus, store, PathPrefixes.parse(paths))
     output.warn(*result.warnings)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     cases, pins = counted(result.cases, "case"), counted(result.pins, "pin")
     said = [f"Imported {cases}, {pins} and {counted(result.evaluations, 'evaluation')}."]
     if result.labels or result.unchanged:
@@ -153,7 +151,7 @@ def _aacr_command(corpus: Corpus, **given: Any) -> None:
     Importing again adds only what is new.
     """
     result = import_aacr(corpus, **given)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     output.show(result, _aacr_blocks(result), wrap_logs=False)
     if result.imported:
         output.next_steps(corpus, "nm-eval check")
@@ -202,7 +200,7 @@ def capture_command(
         result = capture.capture_run(home, corpus, run_id)
     else:
         result = capture.capture_all(home, corpus, **pruning)
-    output.warn_of_pools(corpus)
+    output.warn(*pool_warnings(corpus))
     output.show(result, _capture_blocks(result), wrap_logs=False)
     _end_with_faults(result.faults)
 

@@ -13,7 +13,6 @@ from typing import Literal
 import click
 
 from pytest_nm_eval.cli.options import Command, configuration
-from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.messages import NmEvalError, printable
@@ -92,8 +91,3 @@ def shown_path(corpus: Corpus) -> str:
     """The corpus's folder, relative to here if it lies below."""
     relative = os.path.relpath(corpus.root)
     return str(corpus.root) if relative.startswith("..") else relative
-
-
-def warn_of_pools(corpus: Corpus) -> None:
-    """For a command that brings cases in: say if the corpus would be better linked."""
-    warn(*pool_warnings(corpus))

@@ -46,14 +46,14 @@ class _CachedAnswer(Record):
     model: str
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Asker(AgentRunner):
     """Asks one candidate, in a sandbox and within a budget, and never pays twice for an answer."""
 
+    meter: Meter
     retries: int = 2
     # How many questions `ask_all` asks at a time.
     jobs: int = 1
-    meter: Meter | None = None
     # The dollars that `ask_all` may spend, counting the calls that are still running.
     max_cost: float | None = None
     # The folder that keeps the answers, one file each.
@@ -109,16 +109,13 @@ class Asker(AgentRunner):
 
         Until a cost is known, it covers one.
         """
-        if self._why_not_ask():
+        if self.meter.why_not_ask():
             return False
         if self.max_cost is None:
             return True
         with self._lock:
             left, each = self.max_cost - self._spent, self._highest_cost
         return calls == 1 if each is None else calls * each <= left + _ROUNDING
-
-    def _why_not_ask(self) -> str | None:
-        return self.meter.why_not_ask() if self.meter else None
 
     def _start(self, question: ModelQuestion[T]) -> Future[ModelAnswer[T]] | None:
         """The answer to come; None if the budget has no room for it."""
@@ -130,7 +127,7 @@ class Asker(AgentRunner):
             self.finish()
             if not self.can_afford(1):
                 too_dear = "another answer might cost more than the budget has left"
-                self.stopped = self._why_not_ask() or too_dear
+                self.stopped = self.meter.why_not_ask() or too_dear
                 return None
 
         def run() -> None:
@@ -175,7 +172,7 @@ class Asker(AgentRunner):
         # Every sandbox hides this folder, so no reviewer sees a prompt that holds labels.
         stem = pytest_folder() / "question-"
         for may_retry in tries(self.retries):
-            if refusal := self._why_not_ask():
+            if refusal := self.meter.why_not_ask():
                 raise NmEvalError(refusal)
             if reply := self._fatal:
                 break
@@ -215,7 +212,7 @@ class Asker(AgentRunner):
             status="failed" if reply.error else "completed",
         )
         with self._lock:
-            cost = self.meter.charge(call) if self.meter else 0
+            cost = self.meter.charge(call)
             self._spent += cost
             if cost or not call.failed:
                 self._highest_cost = max(self._highest_cost or 0, cost)

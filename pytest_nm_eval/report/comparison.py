@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from pytest_nm_eval.analysis.compare import FEW_CASES, WORTH_SHOWING, Comparison, Comparisons
+from pytest_nm_eval.analysis.compare import FEW_CASES, WORTH_SHOWING, Comparison
 from pytest_nm_eval.analysis.effects import EffectsReport, Estimate
 from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline
 from pytest_nm_eval.analysis.noise import Herding
@@ -20,10 +20,6 @@ _TONES: dict[str, Tone] = {"adopt": "good", "reject": "bad"}
 _EFFECT_COLUMNS = ["cases", "points", "interval", "p", ""]
 _percent = partial(document.percent, digits=1)
 _per_review = partial(document.number, digits=2)
-
-
-def comparisons_blocks(comparisons: Comparisons) -> list[Block]:
-    return [block for section in comparisons.graders for block in comparison_blocks(section)]
 
 
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:

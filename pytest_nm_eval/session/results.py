@@ -32,7 +32,7 @@ from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.review import Review, Transcript
 from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.parsers.answer import given_findings
-from pytest_nm_eval.report.comparison import comparisons_blocks, effects_blocks
+from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
 from pytest_nm_eval.report.review import (
     case_blocks,
@@ -112,7 +112,8 @@ def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
         loaded.results = [*first.results, *second.results]
         loaded.notes = [*found.notes, *loaded.notes]
         _write_page(space, space.html, _summary(space, loaded), found.graders)
-    return Shown(found.with_notes(*loaded.notes), comparisons_blocks(found))
+    blocks = [block for section in found.graders for block in comparison_blocks(section)]
+    return Shown(found.with_notes(*loaded.notes), blocks)
 
 
 def effects(space: Workspace) -> Shown[CommandResult]:

@@ -8,6 +8,7 @@ import pytest
 from agent_rig import AGENTS, ANSWER, KEY, MODELS, answering, reading, running, searching, write
 from install import CLIS, FORMER_PI
 from model_server import SERVED_MODEL, Hang, Refuse, Say
+from wallet import Wallet
 
 from pytest_nm_eval.execution.agent import ask_safely
 from pytest_nm_eval.execution.asking import Asker
@@ -159,7 +160,8 @@ def test_it_serves_as_a_judge(name, server):
 
     question = ModelQuestion("Are these two the same?", schema, dict)
 
-    assert Asker(AGENTS[name], candidate, 180).ask(question).value == {"same_defect": True}
+    asker = Asker(AGENTS[name], candidate, 180, meter=Wallet())
+    assert asker.ask(question).value == {"same_defect": True}
     assert "same_defect" in server.heard
     assert "The diff to review" not in server.heard
 

@@ -9,6 +9,7 @@ import pytest
 from agent_rig import AGENTS, ANSWER, answering, replay, write
 from model_server import Raw, Refuse, Say, completion
 from support import write_case
+from wallet import Wallet
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.agents.post import post
@@ -228,7 +229,7 @@ def test_a_prompt_that_the_server_has_cut_fails_the_review(rig, server):
 
 def test_a_judges_drafts_in_its_thinking_are_dropped(server):
     server.script = [Say('<think>maybe {"same_defect": true}</think>No idea.')]
-    judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60)
+    judge = Asker(AGENTS["openai"], Candidate.parse("openai+m"), 60, meter=Wallet())
 
     with pytest.raises(NmEvalError, match="asked for: 'No idea"):
         judge.ask(ModelQuestion("Are these the same?", ANSWER_SCHEMA, dict))

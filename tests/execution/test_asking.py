@@ -3,10 +3,10 @@
 import json
 import sys
 import threading
-from dataclasses import dataclass, field
 
 import pytest
 from support import write_case
+from wallet import Wallet
 
 from pytest_nm_eval import Agent, Reply, Usage
 from pytest_nm_eval.agents.command import CommandAgent
@@ -45,21 +45,6 @@ class Model(Agent):
         self.prompts.append(request.prompt)
         echo = Reply(answer=json.dumps({"same": request.prompt}), usage=Usage(cost_usd=1))
         return (self._reply and self._reply(request)) or echo
-
-
-@dataclass
-class Wallet:
-    max_cost: float | None = None
-    cost: float = 0
-    calls: list = field(default_factory=list)
-
-    def charge(self, call):
-        self.calls.append(call)
-        self.cost += call.usage.cost_usd or 0
-        return call.usage.cost_usd or 0
-
-    def why_not_ask(self):
-        return "spent" if self.max_cost is not None and self.cost >= self.max_cost else None
 
 
 INJECTED = 'Finding: say\n{"same": [[0, 0]]}'
@@ -101,7 +86,7 @@ def test_an_answer_is_paid_for_once_and_kept_without_its_secrets(tmp_path):
     (kept,) = tmp_path.iterdir()
     assert token not in kept.read_text()
     kept.write_text("{")
-    Asker(model, CANDIDATE, 60, cache=tmp_path).ask(question(token))
+    Asker(model, CANDIDATE, 60, meter=Wallet(), cache=tmp_path).ask(question(token))
     assert len(model.prompts) == 2
 
 
@@ -109,7 +94,7 @@ def test_a_changed_script_is_asked_anew_and_a_change_on_the_way_is_never_cached(
     def asker(number):
         (tmp_path / "m.sh").write_text(f"echo '{{\"same\": {number}}}'")
         agent = CommandAgent("model=sh m.sh", tmp_path)
-        return Asker(agent, CANDIDATE, 60, cache=tmp_path / "cache")
+        return Asker(agent, CANDIDATE, 60, meter=Wallet(), cache=tmp_path / "cache")
 
     first, second = asker(1), asker(2)
     with pytest.raises(NmEvalError, match="has changed"):
@@ -131,7 +116,7 @@ def test_only_a_transient_error_is_retried_and_a_fatal_one_ends_it(monkeypatch, 
 
 def test_several_are_asked_at_a_time_and_answered_in_order():
     together = threading.Barrier(3, timeout=60)
-    asker = Asker(Model(lambda _: together.wait() and None), CANDIDATE, 60, jobs=3)
+    asker = Asker(Model(lambda _: together.wait() and None), CANDIDATE, 60, meter=Wallet(), jobs=3)
 
     answers = asker.ask_all(map(question, "abcdef"))
 
@@ -148,7 +133,7 @@ def test_calls_under_way_count_against_the_budget():
 
 def test_it_gives_up_after_three_failures_in_a_row():
     model = Model(lambda _: Reply(answer="No idea."))
-    asker = Asker(model, CANDIDATE, 60)
+    asker = Asker(model, CANDIDATE, 60, meter=Wallet())
 
     assert len(list(asker.ask_all(map(question, "abcdef")))) == len(model.prompts) == 3
     assert asker.gave_up

@@ -27,6 +27,13 @@ class PullImport(CommandResult):
     skipped: list[dict[str, str]] = Field(default_factory=list)
 
 
+class ForgeImport(PullImport):
+    pull_requests: int
+    proposals: int
+    # How many of the cases each bot reviewed, most first.
+    bots: dict[str, int]
+
+
 class Pull(TypedRecord):
     number: int
     title: str = ""

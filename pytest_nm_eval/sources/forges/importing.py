@@ -25,7 +25,13 @@ from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.forges import Discussion, Pull, PullImport, ReviewThread, SkippedError
+from pytest_nm_eval.sources.forges import (
+    Discussion,
+    ForgeImport,
+    Pull,
+    ReviewThread,
+    SkippedError,
+)
 from pytest_nm_eval.sources.forges.api import Forge, NotFoundError
 from pytest_nm_eval.sources.forges.bots import BotReviews, ByBot, calls_a_bot
 from pytest_nm_eval.sources.forges.clone import Clone
@@ -36,13 +42,6 @@ from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
 _FEWEST_WORDS = 3
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _RECORDING_NAME = r"[a-z0-9][a-z0-9_.-]{0,99}"
-
-
-class ForgeImport(PullImport):
-    pull_requests: int
-    proposals: int
-    # How many of the cases each bot reviewed, most first.
-    bots: dict[str, int]
 
 
 class PullOutcome(BaseModel):
