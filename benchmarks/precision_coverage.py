@@ -26,8 +26,7 @@ from pytest_nm_eval.labeling.questions import FindingInReview, Question
 from pytest_nm_eval.labeling.sampling import draw
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.model.sample import Sample
 from pytest_nm_eval.model.score import Match
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdicts

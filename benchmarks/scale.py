@@ -19,8 +19,7 @@ from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.grading.grader import Grader, grade_review
 from pytest_nm_eval.model.issue import Finding
-from pytest_nm_eval.model.result import file_marks
-from pytest_nm_eval.model.review import Review, Run, Step, Transcript
+from pytest_nm_eval.model.review import Review, Run, Step, Transcript, file_marks
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.store.ledger import append_to_ledger
 from pytest_nm_eval.store.sqlite import Store

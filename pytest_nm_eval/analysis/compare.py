@@ -20,9 +20,9 @@ from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.grading.rescore import with_matches
 from pytest_nm_eval.messages import NmEvalError, counted
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.label_origin import was_raised_by
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.record import CommandResult
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import grader_title
 
 Advice = Literal["adopt", "reject", "inconclusive", "unsettled"]

@@ -17,10 +17,8 @@ from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, ways_out
 from pytest_nm_eval.analysis.stats import LEVEL, Interval, PairedSample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.review import Result, Review
 
 _FACTORS = ("agent", "model", "effort", "prompt", "setup")
 _DEFAULT, _NO_SETUP = "default", "none"

@@ -18,7 +18,7 @@ from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
+from pytest_nm_eval.model.review import EXPLANATIONS, Reason, Result, misses_of
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 STRATA = tuple(Strata.model_fields)

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run
+from pytest_nm_eval.model.review import Result, Review, Run
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.model.record import Record, fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 
 # This many unmatched findings a review are always allowed, however quiet the other side is.
 USUAL_NOISE = 10

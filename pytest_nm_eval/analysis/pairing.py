@@ -22,8 +22,7 @@ from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.label_origin import favoring, judged_in, offered_together
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.model.score import grader_title
 
 Pools = dict[str, list[Result]]

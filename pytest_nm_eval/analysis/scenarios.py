@@ -17,7 +17,7 @@ from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.messages import counted
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import OpenPair
 
 # A review's open pairs of one kind: for each finding, its labels' indexes and the pairs' keys.

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_nm_eval.analysis.figures import Figures, figures_of
 from pytest_nm_eval.model.case import Case, Strata, keyword
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.review import Result
 
 # A set with fewer cases than this is never reported as skewed toward one kind.
 _FEWEST_FOR_SKEW = 3

@@ -16,10 +16,8 @@ from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precisio
 from pytest_nm_eval.analysis.stats import Interval
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Reason, Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.review import Reason, Result, Review
 from pytest_nm_eval.model.sample import Sample
 
 _NO_COHORT = Review.model_fields["cohort"].default

@@ -23,8 +23,8 @@ from pytest_nm_eval.labeling.questions import Question, QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, CaseEdit, Ruling, read_rulings, record
 from pytest_nm_eval.labeling.sampling import blind_questions, draw_questions, possible_repeats
 from pytest_nm_eval.messages import NmEvalError, counted, one_line
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
+from pytest_nm_eval.model.record import CommandResult
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, Verbatim
 from pytest_nm_eval.scrub import scrub, scrub_json

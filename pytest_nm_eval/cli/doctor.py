@@ -17,9 +17,8 @@ from pytest_nm_eval.grading.grader import Context
 from pytest_nm_eval.grading.judge import judge_question
 from pytest_nm_eval.messages import NmEvalError, one_line, prefixed
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import CommandResult, Record
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, Table
 from pytest_nm_eval.session.workspace import Workspace
 

@@ -26,8 +26,7 @@ from pytest_nm_eval.labeling.verifying import VerifiedGroup, accept_verdicts, ca
 from pytest_nm_eval.messages import NmEvalError, counted, one_line, with_progress
 from pytest_nm_eval.model.call import T
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import CommandResult, Record
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, dollars
 from pytest_nm_eval.session.results import open_queue

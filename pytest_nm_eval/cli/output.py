@@ -16,7 +16,7 @@ from pytest_nm_eval.cli.options import Command, configuration
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.messages import NmEvalError, printable
-from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.record import CommandResult
 from pytest_nm_eval.report.document import Block, Paragraph
 from pytest_nm_eval.report.printers import to_markdown, to_terminal
 

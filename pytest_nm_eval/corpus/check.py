@@ -19,9 +19,8 @@ from pytest_nm_eval.corpus.writing import POOL_REFS
 from pytest_nm_eval.files import scratch_folder
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import SEVERITIES, Gold, Labels, Remark, plain_path
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import CommandResult, Record
 from pytest_nm_eval.parsers.json_text import value_of
 
 LARGE_FILE_BYTES = 50_000_000

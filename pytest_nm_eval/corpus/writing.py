@@ -20,8 +20,8 @@ from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_prop
 from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import LABELS_VERSION, Gold, Labels
+from pytest_nm_eval.model.record import CommandResult
 
 POOL_REFS = "refs/no-mistakes/eval"
 _PACKS_BEFORE_MERGING = 5

@@ -29,8 +29,7 @@ from pytest_nm_eval.files import read_text
 from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
 from pytest_nm_eval.model.record import Record, fingerprint
-from pytest_nm_eval.model.result import file_marks
-from pytest_nm_eval.model.review import Review, Step, Transcript
+from pytest_nm_eval.model.review import Review, Step, Transcript, file_marks
 from pytest_nm_eval.model.usage import FREE
 from pytest_nm_eval.scrub import scrub
 

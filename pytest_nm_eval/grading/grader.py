@@ -8,8 +8,7 @@ from typing import Literal, Protocol
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Echo, Review
+from pytest_nm_eval.model.review import Echo, Result, Review
 from pytest_nm_eval.model.score import KeywordFlags, Match, Score
 
 # A match in any other tier counts as fuzzy.

@@ -19,7 +19,7 @@ from pytest_nm_eval.model.call import ModelAnswer, ModelQuestion, list_of, stric
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.parsers.diff import diff_files, excerpt
 from pytest_nm_eval.scrub import scrub

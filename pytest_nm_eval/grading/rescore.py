@@ -16,7 +16,7 @@ from pytest_nm_eval.grading.grader import (
 )
 from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score, grader_title
 
 WITHOUT_CHANGE = (

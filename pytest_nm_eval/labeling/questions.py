@@ -22,7 +22,7 @@ from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case, CaseView
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Doubt, Match, OpenPair
 from pytest_nm_eval.store.current import under_current_labels
 

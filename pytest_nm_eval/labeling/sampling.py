@@ -21,7 +21,7 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.labeling.questions import FindingInReview, Question, QuestionQueue
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.sample import FrameEntry, Sample, SamplingFrame, label_key, review_key
 
 # A review's key, and a finding's index in that review.

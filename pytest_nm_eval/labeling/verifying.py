@@ -27,7 +27,7 @@ from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, Wording, names_of
 from pytest_nm_eval.model.label_origin import is_from_a_review, joined_keys, with_judged_reviews
 from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.verdicts import FindingGroup, FindingText, Grouping, Verdict, Verdicts
 from pytest_nm_eval.scrub import scrub
 

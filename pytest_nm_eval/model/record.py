@@ -6,12 +6,13 @@ import marshal
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     WrapValidator,
     model_validator,
@@ -143,3 +144,18 @@ def _explain(error: ErrorDetails) -> str:
     if isinstance(error["input"], str | int | float):
         problem += f" (got {one_line(repr(error['input']), 60)})"
     return f"{field.lstrip('.')}: {problem}" if field else problem
+
+
+class CommandResult(Record):
+    """A subclass's fields, computed ones included, are the keys of the command's JSON."""
+
+    # pydantic reserves the attribute `schema`.
+    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
+    # Remarks for the reader, which are printed after the result.
+    notes: tuple[str, ...] = ()
+
+    def with_notes(self, *notes: str) -> Self:
+        return self.model_copy(update={"notes": tuple(dict.fromkeys((*self.notes, *notes)))})
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)

@@ -11,7 +11,7 @@ import pytest
 
 from pytest_nm_eval.corpus.layout import in_no_mistakes_home
 from pytest_nm_eval.messages import NmEvalError, printable
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.plugin.console import Console, header
 from pytest_nm_eval.plugin.items import Items, scores_in

@@ -14,7 +14,7 @@ import pytest
 from pytest_nm_eval.execution.replay import Replay
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.case import keyword
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.plugin import compat
 from pytest_nm_eval.report.review import failure_text, reason_line

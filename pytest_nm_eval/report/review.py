@@ -7,11 +7,17 @@ from typing import NamedTuple
 
 from pytest_nm_eval.analysis.grouping import by_candidate, by_case, group, variant_labels
 from pytest_nm_eval.messages import counted, one_line
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import EXPLANATIONS, Reason, Result, misses_of
-from pytest_nm_eval.model.review import Review, Step, Transcript
+from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.review import (
+    EXPLANATIONS,
+    Reason,
+    Result,
+    Review,
+    Step,
+    Transcript,
+    misses_of,
+)
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph
 from pytest_nm_eval.scrub import scrub_json

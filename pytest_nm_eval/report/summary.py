@@ -15,7 +15,7 @@ from pytest_nm_eval.grading.judge import judge_agreement, judge_of
 from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.case import keyword
 from pytest_nm_eval.model.issue import names_of
-from pytest_nm_eval.model.result import EXPLANATIONS
+from pytest_nm_eval.model.review import EXPLANATIONS
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import (
     DASH,

@@ -11,8 +11,7 @@ from pytest_nm_eval.execution.replay import Try, name_of
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Transcript
+from pytest_nm_eval.model.review import Result, Review, Transcript
 from pytest_nm_eval.session.budget import Budget
 from pytest_nm_eval.session.options import Options
 from pytest_nm_eval.session.resuming import RunState

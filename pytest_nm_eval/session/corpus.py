@@ -20,8 +20,7 @@ from pytest_nm_eval.grading.rescore import default_version
 from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.sources.no_mistakes.gold import doubtful_gold
 from pytest_nm_eval.sources.no_mistakes.home import holdout_of
 from pytest_nm_eval.sources.no_mistakes.importing import evaluations_in_place

@@ -11,7 +11,7 @@ from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.command_result import CommandResult
+from pytest_nm_eval.model.record import CommandResult
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph, dollars, percent
 from pytest_nm_eval.session.budget import CostPart, Forecast
 from pytest_nm_eval.session.corpus import cases_of_set

@@ -25,11 +25,9 @@ from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.record import TypedRecord
-from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
-from pytest_nm_eval.model.review import Review, Transcript
+from pytest_nm_eval.model.record import CommandResult, TypedRecord
+from pytest_nm_eval.model.review import EXPLANATIONS, Result, Review, Transcript, misses_of
 from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks

@@ -32,8 +32,7 @@ from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Transcript
+from pytest_nm_eval.model.review import Result, Review, Transcript
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.session.coordinator import Coordinator, Permit, lacks_score
 from pytest_nm_eval.session.options import Options

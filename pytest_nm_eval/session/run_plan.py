@@ -23,8 +23,7 @@ from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.issue import labels_fingerprint
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.session.corpus import diversified_ids
 from pytest_nm_eval.session.registry import JudgeRecords, Registry
 from pytest_nm_eval.session.settings import RunSettings

@@ -15,7 +15,7 @@ from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.result import NotedResults, Result
+from pytest_nm_eval.model.review import NotedResults, Result
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts

@@ -16,9 +16,8 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.storing import KnownPaths
 from pytest_nm_eval.files import parse_json, read_json, read_text, scratch_folder
 from pytest_nm_eval.messages import NmEvalError, one_line, prefixed
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Finding, Gold, Kind, Labels, plain_path
-from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.record import CommandResult, fingerprint
 from pytest_nm_eval.parsers.answer import find_answer
 from pytest_nm_eval.parsers.json_text import value_of
 from pytest_nm_eval.parsers.tool_formats import entries_of, is_linter_report

@@ -11,8 +11,7 @@ from pytest_nm_eval.corpus.sets import assign_holdout
 from pytest_nm_eval.corpus.writing import CorpusWriter, release_commits
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import StrictRecord
+from pytest_nm_eval.model.record import CommandResult, StrictRecord
 from pytest_nm_eval.sources.no_mistakes.gold import labels_by_a_person
 from pytest_nm_eval.sources.no_mistakes.home import Home, holdout_of
 from pytest_nm_eval.store.sqlite import Store

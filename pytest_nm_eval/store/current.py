@@ -13,8 +13,7 @@ from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
 from pytest_nm_eval.messages import counted, with_progress
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
-from pytest_nm_eval.model.result import NotedResults, Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import NotedResults, Result, Review
 from pytest_nm_eval.model.score import grader_title
 
 FindCase = Callable[[Review], Case | None]

@@ -14,8 +14,7 @@ from pytest_nm_eval.files import errors_naming, numbered_lines, parse_json_line
 from pytest_nm_eval.messages import NmEvalError, ends_too_soon
 from pytest_nm_eval.model.issue import Gold, Labels
 from pytest_nm_eval.model.record import check_version, shared
-from pytest_nm_eval.model.result import NotedResults, Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import NotedResults, Result, Review
 from pytest_nm_eval.model.score import IndexedPair, Score
 from pytest_nm_eval.model.usage import Usage
 

@@ -21,8 +21,7 @@ from pytest_nm_eval.files import errors_naming
 from pytest_nm_eval.messages import NewerFormatError, NmEvalError, one_line
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.issue import Gold, labels_fingerprint
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run, Transcript
+from pytest_nm_eval.model.review import Result, Review, Run, Transcript
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.store.ledger import append_to_ledger, read_ledgers
 

@@ -10,7 +10,7 @@ from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.noise import herding_of
 from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.model.issue import Finding
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.usage import Usage
 
 

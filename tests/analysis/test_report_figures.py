@@ -11,7 +11,7 @@ from support import nm_eval
 from pytest_nm_eval.analysis.summary import ReportOptions, summarize
 from pytest_nm_eval.grading.versions import V2
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.result import file_marks
+from pytest_nm_eval.model.review import file_marks
 from pytest_nm_eval.model.score import Doubt, KeywordFlags, Score
 
 

@@ -15,8 +15,7 @@ from support import BUG, FOUND, PROJECT, nm_eval
 
 from pytest_nm_eval import NmEvalError
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result, file_marks, misses_of
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review, file_marks, misses_of
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.store.sqlite import Store
 

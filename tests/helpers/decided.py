@@ -8,8 +8,7 @@ from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.case import Case, Manifest, Strata
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.store.ledger import ledger_line
 
 LEAK = Gold(id="leak", file="a.py", line=10, description="the socket is never closed")

@@ -8,8 +8,7 @@ from support import PROJECT
 
 import pytest_nm_eval
 from pytest_nm_eval.cli.main import main
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review
+from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.plugin import hookspecs
 from pytest_nm_eval.session.option_fields import FLAGS

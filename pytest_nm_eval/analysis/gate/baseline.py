@@ -17,7 +17,7 @@ from pytest_nm_eval.grading.rescore import one_per_review, rescored
 from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.case import CaseView
 from pytest_nm_eval.model.issue import Gold
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import grader_title
 
 Cases = Mapping[str, "CurrentCase"]

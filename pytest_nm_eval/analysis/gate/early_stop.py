@@ -22,7 +22,7 @@ from pytest_nm_eval.analysis.stats import PairedSample, p_of_fall
 from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.model.label_origin import favoring
 from pytest_nm_eval.model.record import fingerprint
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 
 # The drop that the sequential test is tuned for: about 25 points, as a factor on the odds.
 _ODDS = math.exp(-1.3)

@@ -18,8 +18,7 @@ from pytest_nm_eval.grading import rescore
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.label_origin import favoring
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run
+from pytest_nm_eval.model.review import Result, Review, Run
 
 _NAMED_CASES = 5
 _NO_REVIEW = Failure("cut_short", "no review was made, so there is nothing to judge")

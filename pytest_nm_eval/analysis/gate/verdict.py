@@ -13,9 +13,8 @@ from pytest_nm_eval.analysis.figures import Figures
 from pytest_nm_eval.analysis.noise import Herding
 from pytest_nm_eval.analysis.pairing import PairedFigures
 from pytest_nm_eval.messages import NmEvalError
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import Record
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.review import Result
 
 # Significance levels. Their sum, 5%, is the chance that an unchanged reviewer fails a run.
 RECALL_LEVEL = 0.04

@@ -15,7 +15,7 @@ from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import CaseView, short_value
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
-from pytest_nm_eval.model.result import EXPLANATIONS, Result, misses_of
+from pytest_nm_eval.model.review import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.document import percent

@@ -16,9 +16,8 @@ from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store
 from pytest_nm_eval.files import write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
-from pytest_nm_eval.model.command_result import CommandResult
 from pytest_nm_eval.model.issue import Gold
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import CommandResult, Record
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.sources.no_mistakes.gold import is_inferred, recorded_gold, update_gold
 from pytest_nm_eval.sources.no_mistakes.home import DatabaseCopy, Home, PipelineRun, database_copy

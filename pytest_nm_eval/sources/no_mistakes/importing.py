@@ -19,10 +19,8 @@ from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case, Manifest
-from pytest_nm_eval.model.command_result import CommandResult
-from pytest_nm_eval.model.record import AnyCase, TypedRecord
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Run
+from pytest_nm_eval.model.record import AnyCase, CommandResult, TypedRecord
+from pytest_nm_eval.model.review import Result, Review, Run
 from pytest_nm_eval.model.score import COUNTS, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.sources.no_mistakes.gold import fixed_later, update_gold

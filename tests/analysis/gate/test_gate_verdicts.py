@@ -8,7 +8,7 @@ from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import parse_floors
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.messages import NmEvalError
-from pytest_nm_eval.model.result import Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.report.printers import to_terminal
 from pytest_nm_eval.report.verdict import gate_blocks

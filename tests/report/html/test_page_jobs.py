@@ -19,8 +19,7 @@ from pytest_nm_eval.grading.grader import grade_review
 from pytest_nm_eval.grading.versions import V1, V3
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import file_marks
-from pytest_nm_eval.model.review import Review, Step, Transcript
+from pytest_nm_eval.model.review import Review, Step, Transcript, file_marks
 from pytest_nm_eval.model.score import Doubt
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.session.corpus import self_graded

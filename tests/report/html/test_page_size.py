@@ -7,8 +7,7 @@ from playwright.sync_api import expect
 from pytest_nm_eval.grading.grader import score_matches
 from pytest_nm_eval.model.case import Case, Manifest
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.result import Result
-from pytest_nm_eval.model.review import Review, Step, Transcript
+from pytest_nm_eval.model.review import Result, Review, Step, Transcript
 from pytest_nm_eval.model.verdicts import Verdicts
 
 # Each of these characters takes several bytes on the page.
