@@ -186,17 +186,12 @@ class Registry:
         for agent in found:
             if not isinstance(agent, Agent):
                 raise NmEvalError(f"a plugin's agent must subclass pytest_nm_eval.Agent: {agent!r}")
-        return {agent.name.lower(): agent for agent in found} | command_agents(self._options)
-
-
-def command_agents(options: Options) -> dict[str, Agent]:
-    """The commands that the options define, by name."""
-    commands, inputs = dict[str, Agent](), options.command_inputs()
-    for line, folder in options.command:
-        agent = CommandAgent(line, folder, inputs[defined_name(line)])
-        if commands.setdefault(agent.name, agent) is not agent:
-            raise NmEvalError(f"the command {agent.name!r} is defined twice")
-    return commands
+        commands, inputs = dict[str, Agent](), self._options.command_inputs()
+        for line, folder in self._options.command:
+            command = CommandAgent(line, folder, inputs[defined_name(line)])
+            if commands.setdefault(command.name, command) is not command:
+                raise NmEvalError(f"the command {command.name!r} is defined twice")
+        return {agent.name.lower(): agent for agent in found} | commands
 
 
 def named_graders(options: Options) -> GraderChoice | None:

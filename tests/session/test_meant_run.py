@@ -8,7 +8,7 @@ from support import nm_eval
 
 from pytest_nm_eval import NmEvalError
 from pytest_nm_eval.session.options import ProjectConfig
-from pytest_nm_eval.session.registry import command_agents
+from pytest_nm_eval.session.registry import Registry
 
 FLOOR = "--nm-eval-fail-under=recall=0.9"
 LAST_BREAKS_ONCE = 'answer(*[FOUND] * (number == 2), status=int(number == 2 and first_time("x")))'
@@ -122,5 +122,6 @@ def test_a_changed_file_on_the_command_line_makes_another_reviewer(project):
     ],
 )
 def test_a_wrong_input_is_refused(tmp_path, line, message):
+    project = ProjectConfig(tmp_path)
     with pytest.raises(NmEvalError, match=message):
-        command_agents(ProjectConfig(tmp_path).options(command="bot=true", input=line))
+        Registry(project.options(command="bot=true", input=line), project.hooks, None).agent("bot")
