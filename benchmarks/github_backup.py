@@ -70,7 +70,7 @@ def check(corpus: Corpus, clone: Git, pulls: dict[int, dict]) -> None:
             counts["proposals that need words"] += proposal.needs_words
             commented = comments[proposal.id]["diff_hunk"].split("\n")[-1]
             if not commented.startswith("-"):
-                lines = ["", *(commits.file(proposal.file) or "").split("\n")]
+                lines = ["", *(commits.git.file(commits.head, proposal.file) or "").split("\n")]
                 is_same = lines[proposal.end_line or proposal.line or 0] == commented[1:]
                 checks.setdefault("proposals at the line that GitHub quotes", []).append(is_same)
     for name, count in sorted(counts.items()):

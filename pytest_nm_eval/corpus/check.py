@@ -152,11 +152,11 @@ def misplaced(remark: Remark, change: Commits) -> str | None:
         return f"end_line: {end_line} comes before line {line}"
     if not (file := plain_path(remark.file)):
         return None
-    if (text := change.file(file)) is None:
+    if (text := change.git.file(change.head, file)) is None:
         if file not in change.git.changes(change.base, change.head):
             return f"file: there is no {file!r} after the change"
         # Try the base. The file may be deleted, a submodule, or have a name that is not UTF-8.
-        if (text := change.file(file, change.base)) is None:
+        if (text := change.git.file(change.base, file)) is None:
             return None
     length = text.count("\n") + 1
     for name, number in (("line", line), ("end_line", end_line)):

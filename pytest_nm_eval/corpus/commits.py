@@ -47,10 +47,6 @@ class Commits:
     def diff(self) -> str:
         return self.git.diff(self.base, self.head)
 
-    def file(self, path: str, commit: str | None = None) -> str | None:
-        """A file's text after the change (or at `commit`); None if there is no such file."""
-        return self.git.lookup("cat-file", "blob", f"{commit or self.head}:{path}")
-
 
 def open_commits(case: Case, scratch: Path) -> Commits:
     """The case's commits, in the new folder `scratch`. Pools and repositories are only read."""
@@ -92,7 +88,8 @@ class GitCaseView(CaseView):
     def file(self, path: str) -> str | None:
         if path not in self._files:
             with scratch_folder() as scratch:
-                self._files[path] = open_commits(self.case, Path(scratch)).file(path)
+                commits = open_commits(self.case, Path(scratch))
+                self._files[path] = commits.git.file(commits.head, path)
         return self._files[path]
 
 
@@ -121,7 +118,7 @@ def written_commits(folder: Path, scratch: Path) -> Commits:
                 entry = ("160000", old[1], file.old_path)
                 git.run("update-index", "--add", "--replace", "--cacheinfo", *entry)
         base = git.text("commit-tree", "-m", "Start", git.text("write-tree"))
-        _apply(Commits(git, base, base), patch)
+        _apply(git, base, patch)
     head = git.text("commit-tree", "-m", "Change", "-p", base, git.text("write-tree"))
     return Commits(git, base, head)
 
@@ -175,7 +172,7 @@ def patched_files(patch: bytes) -> list[FileDiff]:
     return read_diff(patch.decode(errors="replace"), strict=True)
 
 
-def _apply(start: Commits, patch: bytes) -> None:
+def _apply(git: Git, base: str, patch: bytes) -> None:
     # Only the index changes, so no path in the patch can reach a file. Unless told to expect
     # hunks without context, git puts their lines at the end of the file.
     command = ["apply", "--cached", "--whitespace=nowarn", "--unidiff-zero"]
@@ -183,18 +180,18 @@ def _apply(start: Commits, patch: bytes) -> None:
         command.append("-p0")
     patch = patch.replace(b"\r\n", b"\n") if _was_saved_as_crlf(patch) else patch
     try:
-        start.git.run(*command, stdin=patch)
+        git.run(*command, stdin=patch)
     except GitError as error:
         if "binary patch" in str(error):
             raise GitError(f"{error}; write it with `git diff --binary`") from error
-        start.git.run(*command, stdin=_with_line_ends_of(start, patch))
+        git.run(*command, stdin=_with_line_ends_of(git, base, patch))
 
 
-def _with_line_ends_of(start: Commits, patch: bytes) -> bytes:
+def _with_line_ends_of(git: Git, base: str, patch: bytes) -> bytes:
     """The patch with the line ends of the files that it changes, which an editor may have lost."""
     rows = patch.split(b"\n")
     for file in patched_files(patch):
-        end = b"\r" if file.old_path and "\r\n" in (start.file(file.old_path) or "") else b""
+        end = b"\r" if file.old_path and "\r\n" in (git.file(base, file.old_path) or "") else b""
         for hunk in file.hunks:
             for index in range(hunk.offset, hunk.offset + len(hunk.rows)):
                 if rows[index].startswith(b"\\"):  # the line before has no end at all

@@ -165,6 +165,10 @@ class Git:
         """The full id of a commit, or None if the repository lacks it."""
         return self.lookup("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
+    def file(self, commit: str, path: str) -> str | None:
+        """A file's text at a commit; None if there is no such file."""
+        return self.lookup("cat-file", "blob", f"{commit}:{path}")
+
     def merge_base(self, commit: str, *others: str) -> str | None:
         """The commit where its history leaves that of the others; None if they share none."""
         return self.lookup("merge-base", "--end-of-options", commit, *others)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.corpus.layout import case_file, read_versioned
+from pytest_nm_eval.corpus.layout import existing_file, read_versioned
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.issue import Gold, Line, Remark, Wording, plain_path
 from pytest_nm_eval.model.record import AnyCase, StrictRecord
@@ -106,8 +106,7 @@ class _Proposals(StrictRecord):
 
 def read_proposals(folder: Path) -> tuple[Proposal, ...]:
     """Every proposal of a case, answered or not."""
-    path = case_file(folder, PROPOSALS_FILE)
-    if not path.exists():
+    if not (path := existing_file(folder, PROPOSALS_FILE)):
         return ()
     return _Proposals.read(read_versioned(path, 1, PROPOSALS_VERSION), path).proposals
 

@@ -16,8 +16,8 @@ from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.issue import Gold, Kind, Line, plain_path
 from pytest_nm_eval.model.record import TypedRecord, Word, fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.forges import PullImport, SkippedError
-from pytest_nm_eval.sources.freezing import ReviewedChange, freeze
+from pytest_nm_eval.sources.forges import PullImport
+from pytest_nm_eval.sources.freezing import ReviewedChange, SkippedError, freeze
 
 CREDIT = (
     "AACR-Bench by Alibaba (Zhang et al., arXiv:2601.19494), Apache-2.0. "

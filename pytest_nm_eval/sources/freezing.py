@@ -32,6 +32,10 @@ _URL = re.compile(rf"\b[a-z][a-z0-9+.-]{{1,20}}://{_REST}|\b[\w.-]{{1,64}}@[\w.-
 _DISK_ROOTS = ("home", "Users", "root", "tmp", "var", "opt", "mnt", "srv", "usr", "etc", "private")
 
 
+class SkippedError(NmEvalError):
+    """A change that cannot become a case. An import goes on with the rest."""
+
+
 def _commit_messages(git: Git, head: str, base: str | None) -> list[str]:
     """The messages of a change, oldest first, without their trailers. There is at least one.
 

@@ -7,15 +7,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, AwareDatetime, Field
 
-from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.record import CommandResult, TypedRecord
 
 # A hash is passed to git as an argument, so anything that is not one counts as absent.
 Hash = Annotated[str, AfterValidator(lambda v: v if re.fullmatch("[0-9a-f]{40}", v) else "")]
-
-
-class SkippedError(NmEvalError):
-    """A pull request, or one commit of it, that cannot become a case. The rest goes on."""
 
 
 class PullImport(CommandResult):

@@ -11,8 +11,8 @@ from pytest_nm_eval.corpus.commits import Commits
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.messages import NmEvalError, one_line
 from pytest_nm_eval.parsers.diff import FileDiff, end_of_hunk, read_diff, renames
-from pytest_nm_eval.sources.forges import Discussion, ReviewThread, SkippedError
-from pytest_nm_eval.sources.freezing import storable
+from pytest_nm_eval.sources.forges import Discussion, ReviewThread
+from pytest_nm_eval.sources.freezing import SkippedError, storable
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _FETCH_SECONDS = 1_800
@@ -34,7 +34,7 @@ class Clone:
         self.remote = _remote_of(git, name) if fetch else None
         self._fetch_errors: dict[str, str] = {}
         self._present: set[str] = set()
-        self.file = lru_cache(8)(self._read_file)
+        self.file = lru_cache(8)(lambda commit, path: git.file(commit, path) or "")
         self._file_diff = lru_cache(self._read_file_diff)
         self._renames = lru_cache(lambda *ends: renames(git.diff(*ends, "-M", "--diff-filter=R")))
 
@@ -128,9 +128,6 @@ class Clone:
         if not rows or thread.is_on_removed_line or text.count(quoted) != 1:
             return None
         return text.count("\n", 0, text.index(quoted)) + len(rows)
-
-    def _read_file(self, commit: str, path: str) -> str:
-        return Commits(self.git, commit, commit).file(path) or ""
 
     def _read_file_diff(self, path: str, old: str, new: str) -> FileDiff:
         """Only this file is compared: after a rebase in a monorepo, the whole diff is huge."""

@@ -25,18 +25,12 @@ from pytest_nm_eval.model.case import ORIGINAL, Recording
 from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.scrub import scrub
-from pytest_nm_eval.sources.forges import (
-    Discussion,
-    ForgeImport,
-    Pull,
-    ReviewThread,
-    SkippedError,
-)
+from pytest_nm_eval.sources.forges import Discussion, ForgeImport, Pull, ReviewThread
 from pytest_nm_eval.sources.forges.api import Forge, NotFoundError
 from pytest_nm_eval.sources.forges.bots import BotReviews, ByBot, calls_a_bot
 from pytest_nm_eval.sources.forges.clone import Clone
 from pytest_nm_eval.sources.forges.markup import WORD, person_text
-from pytest_nm_eval.sources.freezing import ReviewedChange, freeze, storable
+from pytest_nm_eval.sources.freezing import ReviewedChange, SkippedError, freeze, storable
 
 # "Same here" and "nit: typo" do not say what goes wrong.
 _FEWEST_WORDS = 3

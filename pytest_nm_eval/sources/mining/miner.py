@@ -103,9 +103,8 @@ class Scope:
         # The commits that the repository tells `git blame` to skip.
         self.ignored = set[str]()
         for commit in (tip, "HEAD"):
-            with suppress(GitError):
-                listed = git.text("cat-file", "blob", f"{commit}:.git-blame-ignore-revs")
-                self.ignored.update(re.findall(r"(?m)^[^#\w]*([0-9a-f]{40})\b", listed.lower()))
+            listed = git.file(commit, ".git-blame-ignore-revs") or ""
+            self.ignored.update(re.findall(r"(?m)^[^#\w]*([0-9a-f]{40})\b", listed.lower()))
         self.paths = PathPrefixes.parse(paths)
         for prefix, pathspec in zip(self.paths, self.paths.pathspecs(), strict=True):
             if not git.text("rev-list", "-1", "--full-history", tip, "--", pathspec):
