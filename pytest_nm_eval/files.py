@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import shutil
 import sys
 import tempfile
 import uuid
@@ -145,6 +146,17 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, value: Any) -> None:
     """Replace a JSON file, laid out for people to read and edit."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove as much of a folder as can be removed."""
+    try:
+        shutil.rmtree(folder, ignore_errors=True)
+    except OSError as error:
+        # If Ctrl-C falls just after `rmtree` closes a folder, it closes it again, which fails.
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 
 def pytest_folder() -> Path:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -17,7 +16,14 @@ from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.files import errors_naming, read_json, write_bytes, write_json, write_text
+from pytest_nm_eval.files import (
+    errors_naming,
+    read_json,
+    remove_folder,
+    write_bytes,
+    write_json,
+    write_text,
+)
 from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.issue import LABELS_VERSION, Gold, Labels
@@ -147,7 +153,7 @@ def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
             try:
                 yield CorpusWriter(corpus)
             finally:
-                shutil.rmtree(corpus.root / _STAGING, ignore_errors=True)
+                remove_folder(corpus.root / _STAGING)
 
 
 def accept_proposals(

@@ -5,7 +5,6 @@ first-parent ancestor. So a layer and those below it hold exactly what the commi
 """
 
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -17,7 +16,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import open_commits, require_committable, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
-from pytest_nm_eval.files import scratch_folder
+from pytest_nm_eval.files import remove_folder, scratch_folder
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
@@ -128,7 +127,7 @@ class Layers:
                 os.utime(file, ns=(UNTOUCHED_NS,) * 2)
             if other := self._find(shallow, commit):  # another process was quicker
                 return other
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)
             new.rename(folder)
         return Layer(folder / f"{rank}-{below}-{name}.pack", commit, rank, below)
 
@@ -171,4 +170,4 @@ def _trim(folder: Path, run_start: float) -> None:
             is_stale = used < run_start - _UNUSED_SECONDS
             # A second of slack, since file times are coarser than the clock.
             if is_stale or (total > CACHE_BYTES and used < run_start - 1):
-                shutil.rmtree(path, ignore_errors=True)
+                remove_folder(path)

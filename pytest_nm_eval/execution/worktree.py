@@ -13,7 +13,7 @@ from pytest_nm_eval.corpus.commits import IDENTITY, VERBATIM_ATTRIBUTES, open_co
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.execution.layers import UNTOUCHED_NS, Layer, Layers
 from pytest_nm_eval.execution.process import remove_at_exit
-from pytest_nm_eval.files import errors_naming
+from pytest_nm_eval.files import errors_naming, remove_folder
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 
@@ -91,7 +91,7 @@ class Worktrees:
         finally:
             if not worktree.keep:
                 # Remove the checkout first: after an interrupt, `scratch` marks what is left over.
-                shutil.rmtree(worktree.path, ignore_errors=True)
+                remove_folder(worktree.path)
             _remove(worktree.scratch if worktree.keep else worktree.folder)
 
     def close(self) -> None:
@@ -162,7 +162,7 @@ def clear_leftovers(stem: Path) -> None:
 
 
 def _fill(git_dir: Path, history: _History, stash: Path) -> _History:
-    shutil.rmtree(git_dir, ignore_errors=True)
+    remove_folder(git_dir)
     Git.create(git_dir, bare=False)
     for name, source in (file for layer in history.layers for file in layer.files.items()):
         pack = git_dir / _PACKS / name
@@ -191,7 +191,7 @@ def _file_state(file: Path) -> tuple[int, ...]:
 
 
 def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_folder(folder)
     if folder.exists():
         # A reviewer left read-only folders, which TemporaryDirectory can remove.
         with tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as trash:

@@ -1,3 +1,4 @@
+import os
 import shlex
 import signal
 import sys
@@ -85,6 +86,20 @@ def test_ctrl_c_while_a_worktree_is_made_or_removed_leaves_none_of_it(
     run.communicate(timeout=120)
     assert (run.returncode, len(stored(project))) == (2, reviews)
     assert not worktrees(project)
+
+
+def test_ctrl_c_as_a_removed_folder_is_closed_still_stops_the_run(project, monkeypatch):
+    project.cases(2)
+    close, signals = os.close, [KeyboardInterrupt]
+
+    def interrupted(descriptor):
+        close(descriptor)
+        if signals and "rmtree" in sys._getframe(1).f_code.co_name and project.calls():
+            raise signals.pop()
+
+    monkeypatch.setattr(os, "close", interrupted)
+    result = project.pytester.runpytest_inprocess(*project.args(), no_reraise_ctrlc=True)
+    assert (result.ret, len(project.calls()), len(stored(project))) == (2, 1, 1)
 
 
 @pytest.mark.slow
