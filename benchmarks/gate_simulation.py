@@ -21,8 +21,7 @@ from pytest_nm_eval.analysis.gate.early_stop import EarlyStop, replay_order
 from pytest_nm_eval.analysis.gate.gate import Gate, PlannedRun
 from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL
 from pytest_nm_eval.analysis.power import Design
-from pytest_nm_eval.grading.grader import grade_review
-from pytest_nm_eval.grading.rescore import RememberingGrader
+from pytest_nm_eval.grading.grader import RememberingGrader, grade_review
 from pytest_nm_eval.grading.versions import V1
 from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.label_origin import made_from, with_judged_reviews

@@ -4,7 +4,6 @@ import json
 import posixpath
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -16,6 +15,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.agents.events import Action, ToolCall
 from pytest_nm_eval.execution.setup import SUFFIX
 from pytest_nm_eval.execution.worktree import files_in
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.diff import unquoted
 
@@ -165,10 +165,7 @@ class _FilesSeen:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
-        for path in files_in(self._root):
-            paths[posixpath.basename(path)].append(path)
-        return paths
+        return group(files_in(self._root), posixpath.basename)
 
 
 def _ending(name: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from pytest_nm_eval.analysis import pairing, stats
 from pytest_nm_eval.analysis.cost import cost_of
 from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels, variants_named
 from pytest_nm_eval.analysis.noise import UNJUDGED, Herding, herding_of, too_noisy
-from pytest_nm_eval.analysis.pairing import CasePair, PairedFigures, Pairing
+from pytest_nm_eval.analysis.pairing import CasePair, PairedFigures, Pairing, Pools
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, open_questions, ways_out
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.analysis.summary import ReportOptions
@@ -33,14 +33,6 @@ WORTH_SHOWING = 0.05
 FEW_CASES = 10
 # Costs that differ by less than this share count as equal.
 _SAME_COST = 0.01
-
-
-class Side(NamedTuple):
-    """One variant of a candidate, and its results."""
-
-    label: str
-    results: Sequence[Result]
-    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -101,7 +93,9 @@ class Comparisons(CommandResult):
     graders: list[Comparison]
 
 
-def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) -> list[Side]:
+def pools_named(
+    a: str, b: str, results: list[Result], find_grader: FindGrader
+) -> tuple[Pools, list[str]]:
     """Sides A and B of results that come oldest first. One name twice means its two variants."""
     labels = variant_labels(results)
     pools = by_candidate(results, labels)
@@ -117,8 +111,7 @@ def sides_named(a: str, b: str, results: list[Result], find_grader: FindGrader) 
     if first == second:
         raise NmEvalError(f"A and B are both {first[0]}; name two candidates")
     chosen = {own: [_with_matches(r, find_grader) for r in pools[own]] for own in first + second}
-    alike, notes = pairing.under_one_grader(chosen, find_grader)
-    return [Side(first[0], alike[first[0]], notes), Side(second[0], alike[second[0]])]
+    return pairing.under_one_grader(chosen, find_grader)
 
 
 def _with_matches(result: Result, find_grader: FindGrader) -> Result:
@@ -127,22 +120,23 @@ def _with_matches(result: Result, find_grader: FindGrader) -> Result:
     return again if again is result or again.properties() == result.properties() else result
 
 
-def compare_by_grader(a: Side, b: Side, options: ReportOptions) -> Comparisons:
-    held = {side.label: by_grader(side.results) for side in (a, b)}
-    sections, notes = [], [*a.notes, *b.notes]
-    for version in by_grader([*a.results, *b.results]):
-        first, second = (Side(label, own.get(version, [])) for label, own in held.items())
-        sections.append(compare(first, second, version, options))
+def compare_by_grader(pools: Pools, notes: list[str], options: ReportOptions) -> Comparisons:
+    a, b = pools
+    held, sections = {label: by_grader(own) for label, own in pools.items()}, []
+    for version in by_grader([*pools[a], *pools[b]]):
+        sides = {label: own.get(version, []) for label, own in held.items()}
+        sections.append(compare(sides, version, options))
     for label, own in held.items():
         if len(own) > 1:
             versions = f"more than one grader version ({', '.join(map(grader_title, own))})"
             notes.append(f"{label} holds {versions}; each has its own verdict")
-    return Comparisons(a=a.label, b=b.label, graders=sections, notes=tuple(notes))
+    return Comparisons(a=a, b=b, graders=sections, notes=tuple(notes))
 
 
-def compare(a: Side, b: Side, grader_version: int | str, options: ReportOptions) -> Comparison:
-    """The comparison of results that all have this grader version."""
-    paired = pairing.pair_cases(a.results, b.results, (a.label, b.label))
+def compare(pools: Pools, grader_version: int | str, options: ReportOptions) -> Comparison:
+    """The comparison of two pools, A and then B, whose results all have this grader version."""
+    a, b = pools
+    paired = pairing.pair_cases(pools[a], pools[b], (a, b))
     pairs, scenarios, max_noise = paired.pairs, paired.scenarios, options.max_noise
     verdict, reason, recall = _decide(paired, max_noise)
     noisy = [too_noisy(scenario.noises(paired.names), max_noise) for scenario in scenarios]
@@ -162,8 +156,8 @@ def compare(a: Side, b: Side, grader_version: int | str, options: ReportOptions)
     notes = [f"{side} is too noisy: {why}. {UNJUDGED}" for side, why in floods.items()]
     return Comparison(
         grader_version=grader_version,
-        a=a.label,
-        b=b.label,
+        a=a,
+        b=b,
         cases=len(pairs),
         verdict=verdict,
         reason=reason if pairs else "no case in common under this grader",
@@ -183,8 +177,8 @@ def compare(a: Side, b: Side, grader_version: int | str, options: ReportOptions)
         duration_ms=_per_review(pairs, lambda result: result.review.duration_ms),
         together=Together(_recall_together(pairs), *totals),
         own_gold=_own_gold(paired, verdict, max_noise),
-        herding={side.label: herding_of(side.results) for side in (a, b) if side.results},
-        notes=[*notes, *paired.label_notes(), *_notes(a, b, paired)],
+        herding={label: herding_of(own) for label, own in pools.items() if own},
+        notes=[*notes, *paired.label_notes(), *_notes(pools, paired)],
         **paired.figures(),
     )
 
@@ -330,17 +324,17 @@ def _more_cases(found: Sequence[PairedSample], recall: Difference) -> int:
     return math.ceil(needed / step) * step
 
 
-def _notes(a: Side, b: Side, paired: Pairing) -> Iterator[str]:
+def _notes(pools: Pools, paired: Pairing) -> Iterator[str]:
     common = {pair.case_id for pair in paired.pairs}
-    for side, alone in ((a, paired.only_before), (b, paired.only_after)):
-        if alone and a.results and b.results:
-            yield f"{counted(len(alone), 'case')} left out, which only {side.label} ran"
-        counting = [r for r in side.results if r.review.case_id in common or r.score.ungraded]
-        yield from pairing.gap_notes(side.label, counting)
-        if common and _is_hosted_bot(side.results[0]):
+    for side, alone in zip(pools, (paired.only_before, paired.only_after), strict=True):
+        if alone and all(pools.values()):
+            yield f"{counted(len(alone), 'case')} left out, which only {side} ran"
+        counting = [r for r in pools[side] if r.review.case_id in common or r.score.ungraded]
+        yield from pairing.gap_notes(side, counting)
+        if common and _is_hosted_bot(pools[side][0]):
             yield (
                 "people do not repeat what a bot has said, so labels from their comments lack what "
-                f"{side.label} found first; judge both sides' findings with `nm-eval adjudicate`"
+                f"{side} found first; judge both sides' findings with `nm-eval adjudicate`"
             )
     for reason, count in Counter(paired.changed.values()).items():
         yield f"{counted(count, 'case')} left out: {reason}"

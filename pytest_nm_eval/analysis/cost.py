@@ -5,10 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.record import Record, StrictRecord
+from pytest_nm_eval.model.record import Record, StrictRecord, group
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 

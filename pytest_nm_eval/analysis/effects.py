@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, group, variant_labels
+from pytest_nm_eval.analysis.grouping import by_candidate, by_grader, variant_labels
 from pytest_nm_eval.analysis.noise import Herding, herding_of
 from pytest_nm_eval.analysis.pairing import CasePair, Pools, gap_notes, pair_cases, under_one_grader
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, ways_out
 from pytest_nm_eval.analysis.stats import LEVEL, Interval, PairedSample, p_of_change, with_test
 from pytest_nm_eval.grading.grader import FindGrader
 from pytest_nm_eval.model.candidate import EFFORTS
-from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.record import CommandResult, Record, group
 from pytest_nm_eval.model.review import Result, Review
 
 _FACTORS = ("agent", "model", "effort", "prompt", "setup")

@@ -13,11 +13,10 @@ from typing import Any
 from pydantic import Field, computed_field
 
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
-from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import Record, group
 from pytest_nm_eval.model.review import EXPLANATIONS, Reason, Result, misses_of
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 

@@ -5,8 +5,8 @@ has none, so every review repeats its run's plan, and only this module reads tho
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,11 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.record import fingerprint
+from pytest_nm_eval.model.record import fingerprint, group
 from pytest_nm_eval.model.review import Result, Review, Run
 
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
 _Planned = TypeVar("_Planned", Review, Run)
 
 # Later times do not fit a calendar.
@@ -44,14 +42,6 @@ class Variant(NamedTuple):
 _VARIANT_OF_REVIEW = attrgetter(*Variant._fields)
 # A result's Variant as a plain tuple, which compares equal to it and is much quicker to make.
 variant_key: Callable[[Result], Any] = attrgetter(*(f"review.{name}" for name in Variant._fields))
-
-
-def group(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """The items under their keys, both in the order given."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def by_grader(results: Iterable[Result]) -> dict[int | str, list[Result]]:
@@ -98,11 +88,6 @@ def by_case(results: Iterable[Result]) -> dict[str, list[Result]]:
 def graded(results: Iterable[Result]) -> list[Result]:
     """The results whose counts mean something."""
     return [result for result in results if not result.score.ungraded]
-
-
-def is_complete_run(run: Run, reviews: Sequence[Review]) -> bool:
-    """Whether the run made every review that it planned, failed ones included."""
-    return Counter(run.planned) <= Counter(review.candidate for review in reviews)
 
 
 def coverage(results: Sequence[Result]) -> tuple[int, int, int]:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from pytest_nm_eval.analysis.grouping import group
-from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.model.record import Record, fingerprint, group
 from pytest_nm_eval.model.review import Result
 
 # This many unmatched findings a review are always allowed, however quiet the other side is.

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded, group
+from pytest_nm_eval.analysis.grouping import by_case, by_grader, graded
 from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.scenarios import CaseCounts, Scenario, counts_of, nearest_zero
 from pytest_nm_eval.analysis.stats import Difference, Interval, PairedSample, estimate
@@ -21,7 +21,7 @@ from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.issue import Gold
 from pytest_nm_eval.model.label_origin import favoring, judged_in, offered_together
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import Record, group
 from pytest_nm_eval.model.review import Result, Review
 from pytest_nm_eval.model.score import grader_title
 
@@ -320,7 +320,7 @@ def under_one_grader(pools: Pools, find_grader: FindGrader) -> tuple[Pools, list
     if notes:
         alike = iter(rescore.scored_alike([r for own in pools.values() for r in own], find_grader))
         pools = {label: [next(alike) for _ in own] for label, own in pools.items()}
-        notes += without_change_notes([result for own in pools.values() for result in own])
+        notes += rescore.without_change_notes(result for own in pools.values() for result in own)
     return pools, notes
 
 
@@ -330,11 +330,6 @@ def _lacking(results: Sequence[Result], grader: Grader) -> list[Result]:
     others = rescore.one_per_review(r for r in results if r.review.case_id not in scored)
     again = [rescore.rescored(result, grader) for result in others]
     return again if any(not (r.score.ungraded or r.review.failed) for r in again) else []
-
-
-def without_change_notes(results: Sequence[Result]) -> list[str]:
-    cases = {result.review.case_id for result in results if result.score.without_change}
-    return [f"{counted(len(cases), 'case')} {rescore.WITHOUT_CHANGE}"] if cases else []
 
 
 def gap_notes(label: str, results: Sequence[Result]) -> Iterator[str]:

@@ -11,10 +11,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import graded, group
+from pytest_nm_eval.analysis.grouping import graded
 from pytest_nm_eval.analysis.stats import Interval, StratumSample, estimate_total
 from pytest_nm_eval.grading.plain import NEAR_LINES, plain
 from pytest_nm_eval.model.issue import Gold, Remark, Wording, names_of, plain_path
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, review_key
 from pytest_nm_eval.model.verdicts import FindingGroup, Verdict

@@ -13,10 +13,10 @@ from operator import attrgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.analysis.stats import Difference, PairedSample, with_test
 from pytest_nm_eval.grading.assignment import assign
 from pytest_nm_eval.messages import counted
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import OpenPair
 
@@ -148,7 +148,7 @@ def open_questions(results: Iterable[Result]) -> int:
     wordings = {
         (result.review.case_id, findings[pair.finding].file, findings[pair.finding].description)
         for result in results
-        if (findings := result.review.findings) and result.review.agent != "control"
+        if (findings := result.review.findings) and not result.review.is_control
         for pair in result.score.open_pairs
     }
     return len(wordings)

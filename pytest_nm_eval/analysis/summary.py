@@ -10,13 +10,13 @@ from pydantic import Field, InstanceOf, computed_field, model_serializer
 from pytest_nm_eval.analysis import grouping
 from pytest_nm_eval.analysis.cost import JudgeBill, PriceTable, bills_of
 from pytest_nm_eval.analysis.figures import Figures, Slice, Steadiness, details_of, figures_of
-from pytest_nm_eval.analysis.grouping import Variant, by_grader, group, variant_labels
+from pytest_nm_eval.analysis.grouping import Variant, by_grader, variant_labels
 from pytest_nm_eval.analysis.noise import noise_of, too_noisy
 from pytest_nm_eval.analysis.precision import SampledPrecision, sampled_precision
 from pytest_nm_eval.analysis.stats import Interval
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.call import ModelCall
-from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.record import CommandResult, Record, group
 from pytest_nm_eval.model.review import Reason, Result, Review
 from pytest_nm_eval.model.sample import Sample
 

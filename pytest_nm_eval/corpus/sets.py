@@ -1,6 +1,5 @@
 """The sets of cases, and which cases are held out, by the rules of no-mistakes."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
 from typing import Annotated
@@ -11,7 +10,7 @@ from pytest_nm_eval.corpus.layout import Corpus, read_versioned
 from pytest_nm_eval.corpus.writing import CorpusWriter
 from pytest_nm_eval.files import write_json
 from pytest_nm_eval.model.case import Case, Strata
-from pytest_nm_eval.model.record import StrictRecord
+from pytest_nm_eval.model.record import StrictRecord, group
 
 PINS_FILE = "pins.json"
 PINS_VERSION = 1
@@ -106,19 +105,15 @@ def apportion(sizes: Sequence[int], free: int, *, one_each: bool = False) -> lis
 
 def _families(cases: Sequence[Case]) -> list[list[Case]]:
     """For each commit that bugs were planted in, its planted and real cases."""
-    by_commit = defaultdict(list)
-    for case in cases:
-        by_commit[case.manifest.planted_from or case.manifest.reviewed_head_sha].append(case)
+    by_commit = group(cases, lambda c: c.manifest.planted_from or c.manifest.reviewed_head_sha)
     return [own for own in by_commit.values() if any(case.manifest.planted_from for case in own)]
 
 
 def _strata_without_a_pin(cases: Iterable[Case], pins: Sequence[Pin]) -> list[list[Case]]:
     """The cases of each stratum that has no pin, best first, with the strata in a fixed order."""
     pinned, taken = {pin.case_id for pin in pins}, {pin.stratum for pin in pins}
-    members = defaultdict(list)
-    for case in sorted(cases, key=_rank):
-        if case.id not in pinned and case.strata not in taken:
-            members[tuple(vars(case.strata).values())].append(case)
+    free = (case for case in cases if case.id not in pinned and case.strata not in taken)
+    members = group(sorted(free, key=_rank), lambda case: tuple(vars(case.strata).values()))
     return [members[key] for key in sorted(members)]
 
 

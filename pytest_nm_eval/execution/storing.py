@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.issue import Finding, Remark, plain_path
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
@@ -106,10 +106,7 @@ class KnownPaths:
 
     @cached_property
     def _by_base_name(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for path in self._files:
-            names[posixpath.basename(path).casefold()].append(path)
-        return names
+        return group(self._files, lambda path: posixpath.basename(path).casefold())
 
 
 def _spellings(file: str) -> Iterator[tuple[str, int | None]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, Protocol
 
 from pytest_nm_eval.messages import NmEvalError
@@ -58,6 +59,18 @@ def costs_money(grader: Grader) -> bool | None:
 def needs(grader: Grader) -> frozenset[Literal["echo", "case"]]:
     """The parts of a `Context` that it wants. If any, its `grade` takes one as a third argument."""
     return frozenset(getattr(grader, "needs", ()))
+
+
+class RememberingGrader:
+    """Caches a grader's scores, since a linter gives the same findings in every repeat."""
+
+    def __init__(self, grader: Grader) -> None:
+        self.version = grader.version
+        self.costs_money, self.needs = costs_money(grader), needs(grader)
+        self._grade = lru_cache(maxsize=1024)(grader.grade)
+
+    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding], *context: Context) -> Score:
+        return self._grade(tuple(gold), tuple(findings), *context)
 
 
 def echo_of(findings: Sequence[Finding], diff: str, intent: str) -> Echo:

@@ -1,27 +1,16 @@
 """Reusing a stored score while it is valid, and grading again when it is not."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nm_eval.grading import BUILT_IN
-from pytest_nm_eval.grading.grader import (
-    Context,
-    FindGrader,
-    Grader,
-    costs_money,
-    grade_review,
-    needs,
-)
+from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money, grade_review
 from pytest_nm_eval.grading.judge import verdicts_of
+from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score, grader_title
-
-WITHOUT_CHANGE = (
-    "scored without the change, so what a finding only quotes may count; name the corpus to mend it"
-)
 
 
 @dataclass(frozen=True)
@@ -34,18 +23,6 @@ class UnaskedGrader:
     def grade(self, gold: Sequence[Gold], findings: Sequence[Finding]) -> Score:
         reason = f"{grader_title(self.version)} {self.reason}"
         return Score(grader_version=self.version, ungraded=reason)
-
-
-class RememberingGrader:
-    """Caches a grader's scores, since a linter gives the same findings in every repeat."""
-
-    def __init__(self, grader: Grader) -> None:
-        self.version = grader.version
-        self.costs_money, self.needs = costs_money(grader), needs(grader)
-        self._grade = functools.lru_cache(maxsize=1024)(grader.grade)
-
-    def grade(self, gold: Sequence[Gold], findings: Sequence[Finding], *context: Context) -> Score:
-        return self._grade(tuple(gold), tuple(findings), *context)
 
 
 def rescored(
@@ -106,6 +83,12 @@ def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Res
         return replace(result, score=again.score)
 
     return list(map(alike, results) if lacking else results)
+
+
+def without_change_notes(results: Iterable[Result]) -> Iterator[str]:
+    if cases := {result.review.case_id for result in results if result.score.without_change}:
+        risk = "so what a finding only quotes may count; name the corpus to mend it"
+        yield f"{counted(len(cases), 'case')} scored without the change, {risk}"
 
 
 def one_per_review(results: Iterable[Result], version: int | str | None = None) -> list[Result]:

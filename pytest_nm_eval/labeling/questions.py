@@ -195,7 +195,7 @@ class QuestionQueue:
             for proposal in read_proposals(case.folder)
             if not proposal.rejected and settled.label_of(proposal) is None
         ]
-        current = under_current_labels(self.results[case.id], lambda _: case, self._find_grader)
+        current = under_current_labels(self.results[case.id], lambda _: code, self._find_grader)
         self.results[case.id] = current.results
         findings = [
             Question(_id_of(case, equal[0].finding), code, occurrences=tuple(equal))

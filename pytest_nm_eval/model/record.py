@@ -4,7 +4,8 @@ import difflib
 import hashlib
 import marshal
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -24,6 +25,7 @@ from pytest_nm_eval.messages import NewerFormatError, NmEvalError, one_line
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _RECENT_VALUES = 1024
 
+_Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 _recent: dict[tuple[object, bytes], Any] = {}
 
@@ -120,6 +122,14 @@ def fingerprint(*parts: str | bytes) -> str:
     """Sixteen hex digits that stand for the parts."""
     encoded = (p if isinstance(p, bytes) else p.encode(errors="surrogatepass") for p in parts)
     return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:16]
+
+
+def group(items: Iterable[_Value], key: Callable[[_Value], _Key]) -> dict[_Key, list[_Value]]:
+    """The items under their keys, both in the order given."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def _whole_characters(value: Any) -> Any:

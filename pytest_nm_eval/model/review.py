@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pytest_nm_eval.model.case import CaseView, Strata, same_brief
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
-from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, shared_field
+from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, group, shared_field
 from pytest_nm_eval.model.score import COUNTS, GraderVersion, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.model.verdicts import NO_VERDICTS, Verdicts
@@ -110,6 +110,11 @@ class Review(Record):
     @property
     def failed(self) -> bool:
         return self.status == "failed"
+
+    @property
+    def is_control(self) -> bool:
+        # By name, since a ledger line need not give the agent.
+        return self.candidate.partition("+")[0] == "control"
 
     @property
     def gradable_findings(self) -> tuple[Finding, ...] | None:
@@ -253,6 +258,13 @@ class Result:
             return []
         matched = {match.gold: findings[match.finding] for match in self.score.matches}
         return [(label, matched.get(index)) for index, label in enumerate(self.gold)]
+
+    def unsettled_gold(self) -> list[tuple[Gold, list[Finding]]]:
+        """Each label that has an open pair, with the findings that may be it, likeliest first."""
+        if not ((gold := self.gold) and (findings := self.review.findings)):
+            return []
+        pairs = group(self.score.open_pairs, lambda pair: pair.gold)
+        return [(gold[g], [findings[pair.finding] for pair in own]) for g, own in pairs.items()]
 
     def pending_findings(self) -> list[Finding]:
         """The findings that matched no label; empty if that is not known."""

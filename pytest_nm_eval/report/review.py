@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from pytest_nm_eval.analysis.grouping import by_candidate, by_case, group, variant_labels
+from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labels
 from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
-from pytest_nm_eval.model.record import CommandResult, Record
+from pytest_nm_eval.model.record import CommandResult, Record, group
 from pytest_nm_eval.model.review import (
     EXPLANATIONS,
     Reason,
@@ -28,11 +27,6 @@ _REMARKS_SHOWN, _QUOTES_SHOWN = 10, 3
 OUTCOMES = ("passed", "missed", "false-alarm", "unsettled", "unlabeled", "ungraded", "failed")
 
 
-def is_control(result: Result) -> bool:
-    # By name, since a ledger line need not give the agent.
-    return result.review.candidate.partition("+")[0] == "control"
-
-
 def had_word_matching_by_default(results: Sequence[Result]) -> bool:
     """Whether grader 4 alone scored the results, in a release where it was the default."""
     # Only those releases wrote the brief's fingerprint as one hash, without a separator.
@@ -50,22 +44,6 @@ def outcome_of(result: Result) -> str:
     return "false-alarm" if is_false_alarm else result.outcome
 
 
-class UnsettledLabel(NamedTuple):
-    label: Gold
-    # The findings that may be this issue, by index, the likeliest first.
-    findings: dict[int, Finding]
-
-
-def unsettled_labels(result: Result) -> dict[int, UnsettledLabel]:
-    """The labels that have an open pair, by index."""
-    labels: dict[int, UnsettledLabel] = {}
-    if (gold := result.gold) and (findings := result.review.findings):
-        for pair in result.score.open_pairs:
-            own = labels.setdefault(pair.gold, UnsettledLabel(gold[pair.gold], {}))
-            own.findings[pair.finding] = findings[pair.finding]
-    return labels
-
-
 def reason_line(result: Result) -> str:
     """Why a completed review is missed or pending, in a line; empty if it passed."""
     score = result.score
@@ -75,7 +53,7 @@ def reason_line(result: Result) -> str:
         return f"pending: the case is unlabeled, {counted(result.finding_count, 'finding')}"
     reasons = []
     if score.unsettled:
-        issues = [own.label for own in unsettled_labels(result).values() if own.label.is_true_issue]
+        issues = [label for label, _ in result.unsettled_gold() if label.is_true_issue]
         reasons.append(f"pending: unsettled {score.unsettled} of {score.true_issues}{_ids(issues)}")
     elif result.outcome == "pending":
         reasons.append("pending: unsettled whether it raised a false alarm")
@@ -149,9 +127,9 @@ def _label_lines(result: Result, width: int | None) -> Iterator[str]:
             verb = "found" if label.is_true_issue else "false alarm"
             yield f"{verb} {_name(label)}: {_text(finding.description, width)}"
     quoted: list[Finding] = []
-    for label, findings in unsettled_labels(result).values():
-        quoted += findings.values()
-        yield f"unsettled {_name(label)}: it may be {_quotes(findings.values(), width)}"
+    for label, findings in result.unsettled_gold():
+        quoted += findings
+        yield f"unsettled {_name(label)}: it may be {_quotes(findings, width)}"
     for label, reason, said in misses_of(result):
         quoted += said
         yield f"missed {_name(label)}: {EXPLANATIONS[reason]}: {_quotes(said, width)}".rstrip(": ")

@@ -30,7 +30,7 @@ from pytest_nm_eval.report.document import (
     percent,
     percent_range,
 )
-from pytest_nm_eval.report.verdict import Ranking, gate_blocks, without_controls
+from pytest_nm_eval.report.verdict import Ranking, gate_blocks
 
 LEGEND = (
     "A range of precision or F1 starts with each unmatched finding as false. Cost, findings, "
@@ -136,7 +136,8 @@ def detail_blocks(rows: Sequence[Row]) -> Iterator[Block]:
 
 def how_to_settle(rows: Sequence[Row]) -> str | None:
     """The two ways to settle the open pairs of these rows; None if they have none."""
-    results = [r for row in without_controls(rows) for r in row.results if r.score.open_pairs]
+    unsettled = (result for row in rows for result in row.results if result.score.open_pairs)
+    results = [result for result in unsettled if not result.review.is_control]
     return ways_out(results) if results else None
 
 
@@ -160,8 +161,8 @@ def _next_step(report: Report, detailed: bool) -> str:
 
 def how_to_verify(rows: Sequence[Row]) -> str | None:
     """What to do about the reviewers' unmatched findings; None if all of them are judged."""
-    results = [r for row in without_controls(rows) for r in row.results if r.score.pending]
-    if not results:
+    unmatched = (result for row in rows for result in row.results if result.score.pending)
+    if not (results := [result for result in unmatched if not result.review.is_control]):
         return None
     judge = judge_of(results[0].score.grader_version)
     command = f"nm-eval verify --with {judge.name if judge else 'AGENT'} --accept"
@@ -301,7 +302,7 @@ def _warnings(row: Row) -> Iterator[_Note]:
     if "planted" in row.origins:
         yield "Planted bugs", "the verdict and the other figures count them with the real ones"
     # A control is meant to be noisy, and the verdict says that it is left out.
-    if row.flood and without_controls([row]):
+    if row.flood and not row.results[0].review.is_control:
         yield "Too noisy", f"{row.flood}. {UNJUDGED}"
     if row.unreadable_findings:
         findings = counted(row.unreadable_findings, "finding")

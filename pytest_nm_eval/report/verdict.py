@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from pytest_nm_eval.analysis.compare import Comparison, Side, compare
+from pytest_nm_eval.analysis.compare import Comparison, compare
 from pytest_nm_eval.analysis.gate.verdict import CandidateVerdict, GateReport, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, ReportOptions, Row
@@ -14,7 +14,7 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document
 from pytest_nm_eval.report.comparison import baseline_blocks, herding_line, in_one_line
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph, Tone, percent_range
-from pytest_nm_eval.report.review import had_word_matching_by_default, is_control
+from pytest_nm_eval.report.review import had_word_matching_by_default
 
 _RUNS_NAMED = 3
 
@@ -37,8 +37,8 @@ class Ranking:
     def __init__(self, cohort: Cohort, version: int | str, options: ReportOptions) -> None:
         self.cohort, self.grader_version, self._options = cohort, version, options
         # Nobody would adopt a control, so one is ranked only where no real reviewer ran.
-        reviewers = without_controls(cohort.rows) or cohort.rows
-        rows = [row for row in reviewers if not _why_left_out(row)]
+        reviewers = [row for row in cohort.rows if not row.results[0].review.is_control]
+        rows = [row for row in reviewers or cohort.rows if not _why_left_out(row)]
         self.contenders = sorted(rows, key=lambda row: row.recall_range or (0, 0), reverse=True)
         self._compared: dict[tuple[str, str], Comparison] = {}
         # The first contender against each other one, unless their wording would decide it.
@@ -93,13 +93,9 @@ class Ranking:
 
     def _compare(self, a: Row, b: Row) -> Comparison:
         if (key := (a.label, b.label)) not in self._compared:
-            sides = Side(a.label, a.results), Side(b.label, b.results)
-            self._compared[key] = compare(*sides, self.grader_version, self._options)
+            pools = {a.label: a.results, b.label: b.results}
+            self._compared[key] = compare(pools, self.grader_version, self._options)
         return self._compared[key]
-
-
-def without_controls(rows: Sequence[Row]) -> Sequence[Row]:
-    return [row for row in rows if not is_control(row.results[0])]
 
 
 def _why_left_out(row: Row) -> str | None:

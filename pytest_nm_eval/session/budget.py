@@ -6,14 +6,13 @@ from statistics import fmean, linear_regression
 from pytest_nm_eval.agents.no_model import Control, Recorded, Ruff
 from pytest_nm_eval.analysis.cost import PriceTable, cost_of
 from pytest_nm_eval.analysis.gate.verdict import ROUNDING
-from pytest_nm_eval.analysis.grouping import group
 from pytest_nm_eval.files import read_json
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.record import Record
+from pytest_nm_eval.model.record import Record, group
 from pytest_nm_eval.model.review import Review
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.report.document import dollars

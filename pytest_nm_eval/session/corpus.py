@@ -81,7 +81,7 @@ def cases_of_set(corpus: Corpus, name: str) -> Sequence[Case]:
 def pin_sets(space: "Workspace", grader_name: str | None, size: int | None, refresh: bool) -> Sets:
     """Fill and save the holdout, and describe each set."""
     cases = read_cases(space.corpus)
-    by_id = {case.id: case for case in cases}
+    by_id = {case.id: GitCaseView(case) for case in cases}
     stored = [*evaluations_in_place(cases), *space.store.results()]
     stored = [r for r in stored if r.review.case_id in by_id and not r.review.failed]
     grader = space.registry.grader(grader_name or _last_free_grader(stored))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 from pydantic import Field
 
 from pytest_nm_eval import limits
-from pytest_nm_eval.analysis.compare import Comparison, compare_by_grader, sides_named
+from pytest_nm_eval.analysis.compare import Comparison, compare_by_grader, pools_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.gate import judge_stored
 from pytest_nm_eval.analysis.gate.verdict import GateReport
@@ -32,14 +32,7 @@ from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks
 from pytest_nm_eval.report.document import Block
-from pytest_nm_eval.report.review import (
-    case_blocks,
-    is_control,
-    missed_blocks,
-    missed_issues,
-    review_blocks,
-    unsettled_labels,
-)
+from pytest_nm_eval.report.review import case_blocks, missed_blocks, missed_issues, review_blocks
 from pytest_nm_eval.report.summary import summary_blocks, trials_blocks
 from pytest_nm_eval.report.verdict import stored_gate_blocks
 from pytest_nm_eval.scrub import scrub_json
@@ -103,11 +96,11 @@ def compare(space: Workspace, a: str, b: str) -> Shown[CommandResult]:
     names = {result.review.candidate for result in of_candidates(loaded.results, (a, b))}
     loaded.results = [result for result in loaded.results if result.review.candidate in names]
     loaded.choose_scores("compare")
-    first, second = sides_named(a, b, loaded.results, space.find_grader)
+    pools, notes = pools_named(a, b, loaded.results, space.find_grader)
     options = ReportOptions(space.budget.prices, space.options.max_noise)
-    found = compare_by_grader(first, second, options)
+    found = compare_by_grader(pools, notes, options)
     if space.html:
-        loaded.results = [*first.results, *second.results]
+        loaded.results = [result for own in pools.values() for result in own]
         loaded.notes = [*found.notes, *loaded.notes]
         _write_page(space, space.html, _summary(space, loaded), found.graders)
     blocks = [block for section in found.graders for block in comparison_blocks(section)]
@@ -170,7 +163,7 @@ def show(
     loaded = load(space, may_be_empty=True, case_id=case_id)
     results = _each_review(space, loaded.results)
     newest = results[-1].review if results else Review(case_id=case_id, candidate="")
-    case = loaded.find_case(newest)
+    case = view.case if (view := loaded.find_case(newest)) else None
     if case is None and not results:
         ids = [f.name for own in loaded.corpora if own.cases.is_dir() for f in own.case_folders()]
         close = [known for known in ids if known.startswith(case_id)]
@@ -182,7 +175,7 @@ def show(
     labels = variant_labels(results)
     blocks, reviews = list(case_blocks(case_id, intent, gold, full=full)), []
     wanted = of_candidates(results, [candidate]) if candidate and results else results
-    for result in sorted(wanted, key=is_control):
+    for result in sorted(wanted, key=lambda result: result.review.is_control):
         label, transcript = labels[Variant.of(result.review)], space.store.transcript(result.review)
         blocks += review_blocks(label, result, transcript, full=full)
         reviews.append(_as_json(label, result, transcript))
@@ -199,7 +192,7 @@ def missed(
     loaded = StoredResults(space, space.ledgers, case_id=case_id)
     if not loaded.results:
         raise NmEvalError(f"there is no review of a case {case_id!r}; leave it out to see all")
-    reviewers = [result for result in loaded.results if not is_control(result)] or loaded.results
+    reviewers = [r for r in loaded.results if not r.review.is_control] or loaded.results
     loaded.results = of_candidates(loaded.results, [candidate]) if candidate else reviewers
     results = _each_review(space, loaded.choose_scores("list").results)
     holdout = set[str]()
@@ -235,7 +228,8 @@ def open_queue(
         recorded = StoredResults(space, [path], may_be_empty=True).results
         recorded = [result for result in recorded if result.review.review_id not in known]
         results += under_grader(recorded, space.find_grader(settling or V5.version) or V5).results
-    results = of_candidates(results, names) if names else [r for r in results if not is_control(r)]
+    reviewers = [result for result in results if not result.review.is_control]
+    results = of_candidates(results, names) if names else reviewers
     return QuestionQueue(space.corpus, results, space.find_grader), loaded.notes
 
 
@@ -275,10 +269,10 @@ def _as_json(label: str, result: Result, transcript: Transcript | None) -> dict[
         ],
         "unsettled": [
             {
-                **own.label.model_dump(include={*_LABEL_KEYS, "kind"}),
-                "may_be": [finding.description for finding in own.findings.values()],
+                **gold.model_dump(include={*_LABEL_KEYS, "kind"}),
+                "may_be": [finding.description for finding in findings],
             }
-            for own in unsettled_labels(result).values()
+            for gold, findings in result.unsettled_gold()
         ],
     }
 

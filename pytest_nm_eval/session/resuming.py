@@ -6,12 +6,11 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 
-from pytest_nm_eval.analysis.grouping import group, is_complete_run
 from pytest_nm_eval.execution.replay import Replay, name_of
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.case import cohort_id, same_brief
-from pytest_nm_eval.model.record import Record, fingerprint
+from pytest_nm_eval.model.record import Record, fingerprint, group
 from pytest_nm_eval.model.review import Review, Run, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.session.run_plan import RunPlan
@@ -183,7 +182,8 @@ def _earlier_runs(state: RunState, store: Store) -> list[_EarlierRun]:
         if not (same or (run.plan_id and unfinished.intersection((run.id, *run.continues)))):
             continue
         source = _EarlierRun(run, store, state)
-        if same and is_complete_run(run, source.reviews):
+        # A run is complete once it has made every review that it planned, failed ones included.
+        if same and Counter(run.planned) <= Counter(review.candidate for review in source.reviews):
             if not any(newer.run.plan_id == run.plan_id for newer in sources):
                 sources.append(source)
             break

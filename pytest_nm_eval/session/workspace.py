@@ -10,7 +10,7 @@ from pytest_nm_eval.analysis.grouping import by_grader, on_cases
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.judge import JudgeName
-from pytest_nm_eval.grading.rescore import WITHOUT_CHANGE, scored_alike
+from pytest_nm_eval.grading.rescore import scored_alike, without_change_notes
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
@@ -23,7 +23,7 @@ from pytest_nm_eval.session.corpus import cases_of_set
 from pytest_nm_eval.session.options import ProjectConfig
 from pytest_nm_eval.session.registry import Registry, named_graders
 from pytest_nm_eval.session.settings import check_outputs
-from pytest_nm_eval.store.current import CaseFinder, under_current_labels, under_grader
+from pytest_nm_eval.store.current import case_finder, under_current_labels, under_grader
 from pytest_nm_eval.store.ledger import read_ledgers
 from pytest_nm_eval.store.sqlite import Store
 
@@ -102,7 +102,7 @@ class StoredResults:
         used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in self.runs}
         by_run = {run: own for run, own in used.items() if not is_named and own.cases.is_dir()}
         self.corpora = list(dict.fromkeys(by_run.values())) or [corpus]
-        self.find_case = CaseFinder(lambda run_id: by_run.get(run_id, corpus))
+        self.find_case = case_finder(lambda run_id: by_run.get(run_id, corpus))
         where = ", ".join(map(str, ledgers or [options.store]))
         if not results and not may_be_empty:
             way_out = "make some with `nm-eval run`"
@@ -139,9 +139,8 @@ class StoredResults:
             self.results = _without_superseded(self.results)
             if purpose in ("report", "compare"):
                 self.results = self._with_common_grader(purpose)
-        if blind := {r.review.case_id for r in self.results if r.score.without_change}:
-            self.results = scored_alike(self.results, space.find_grader)
-            self.notes.append(f"{counted(len(blind), 'case')} {WITHOUT_CHANGE}")
+        self.results = scored_alike(self.results, space.find_grader)
+        self.notes += without_change_notes(self.results)
         self.notes += space.spending_notes() if space.charges else []
         return self
 

@@ -13,10 +13,11 @@ from pytest_nm_eval.grading.grader import FindGrader, Grader
 from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
 from pytest_nm_eval.messages import counted, with_progress
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import NotedResults, Result, Review
 from pytest_nm_eval.model.score import grader_title
 
-FindCase = Callable[[Review], Case | None]
+FindCase = Callable[[Review], CaseView | None]
 
 
 class _LazyCase(GitCaseView):
@@ -32,33 +33,26 @@ class _LazyCase(GitCaseView):
         return read_case(self._corpus, self.folder)
 
 
-class CaseFinder:
-    """Finds a review's case in the corpus of its run, reading each case at most once."""
+def case_finder(corpus_of: Callable[[str], Corpus]) -> FindCase:
+    """Finds a review's case in the corpus that `corpus_of` gives for the id of its run."""
 
-    def __init__(self, corpus_of: Callable[[str], Corpus]) -> None:
-        """`corpus_of` takes a run's id."""
-        cases_in = cache(_cases_in)
-        self._cases_of_run = cache(lambda run_id: cases_in(corpus_of(run_id)))
+    @cache
+    def cases_in(corpus: Corpus) -> dict[str, _LazyCase]:
+        folders = corpus.case_folders() if corpus.cases.is_dir() else []
+        return {folder.name: _LazyCase(corpus, folder) for folder in folders}
 
-    def __call__(self, review: Review) -> Case | None:
-        view = self._cases_of_run(review.run_id).get(review.case_id)
-        return view.case if view else None
-
-    def if_unchanged(self, result: Result) -> CaseView | None:
-        """The result's case, if a quick check shows its labels, code and strata to be unchanged."""
-        review = result.review
-        view = self._cases_of_run(review.run_id).get(review.case_id)
-        if view is None or result.gold is None or review.strata is None:
-            return None
-        known = result.gold, review.code_fingerprint, review.strata
-        if view.checked[0] != known:
-            view.checked = known, is_unchanged(view.folder, *known)
-        return view if view.checked[1] else None
+    cases_of_run = cache(lambda run_id: cases_in(corpus_of(run_id)))
+    return lambda review: cases_of_run(review.run_id).get(review.case_id)
 
 
-def _cases_in(corpus: Corpus) -> dict[str, _LazyCase]:
-    folders = corpus.case_folders() if corpus.cases.is_dir() else []
-    return {folder.name: _LazyCase(corpus, folder) for folder in folders}
+def _passes_quick_check(result: Result, view: CaseView | None) -> bool:
+    """Whether the case's labels, code and strata are seen to be the result's without reading it."""
+    if not isinstance(view, _LazyCase) or result.gold is None or result.review.strata is None:
+        return False
+    known = result.gold, result.review.code_fingerprint, result.review.strata
+    if view.checked[0] != known:
+        view.checked = known, is_unchanged(view.folder, *known)
+    return view.checked[1]
 
 
 def under_current_labels(
@@ -71,12 +65,12 @@ def under_current_labels(
     newest_gold = cache(lambda: {_case_key(r.review): r.gold for r in stored if r.gold is not None})
     briefs = _briefs_that_count(stored, find_case)
     grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
-    quick = find_case.if_unchanged if isinstance(find_case, CaseFinder) else lambda _: None
-    current, views = NotedResults(), dict[int, GitCaseView]()
-    absent, changed = set(), defaultdict(set)
-    for result, view in zip(stored, list(map(quick, stored)), strict=True):
+    views = [find_case(result.review) for result in stored]
+    unchanged = list(map(_passes_quick_check, stored, views))
+    current, absent, changed = NotedResults(), set(), defaultdict(set)
+    for result, view, is_as_stored in zip(stored, views, unchanged, strict=True):
         review, gold = result.review, result.gold
-        case = None if view else find_case(review)
+        case = view.case if view and not is_as_stored else None
         code = case.code_fingerprint if case else ""
         brief = briefs.get(_case_key(review), "") if briefs else ""
         if (code or brief) and (what := review.what_changed(code, brief)):
@@ -85,7 +79,6 @@ def under_current_labels(
             continue
         if case:
             gold = case.gold
-            view = views.get(id(case)) or views.setdefault(id(case), GitCaseView(case))
             if review.strata != case.strata:
                 review = review.model_copy(update={"strata": case.strata})
         elif not view:
@@ -119,12 +112,10 @@ def under_grader(results: Iterable[Result], grader: Grader) -> NotedResults:
 
 def _briefs_that_count(stored: Sequence[Result], find_case: FindCase) -> dict[tuple[str, str], str]:
     """For each case whose brief changed: today's brief if a review had it, else the newest."""
-    by_case, briefs = defaultdict(list), {}
-    for review in (result.review for result in stored if result.review.brief_fingerprint):
-        by_case[_case_key(review)].append(review)
-    for key, reviews in by_case.items():
+    briefs, briefed = {}, (result.review for result in stored if result.review.brief_fingerprint)
+    for key, reviews in group(briefed, _case_key).items():
         if len(seen := {review.brief_fingerprint for review in reviews}) > 1:
-            today = Brief(case).fingerprint if (case := find_case(reviews[-1])) else ""
+            today = Brief(view.case).fingerprint if (view := find_case(reviews[-1])) else ""
             was_seen = any(same_brief(today, brief) for brief in seen)
             briefs[key] = today if was_seen else reviews[-1].brief_fingerprint
     return briefs

@@ -5,7 +5,7 @@ import pytest
 from decided import LEAK, RACE, TRAP, counts_only, finds, result, strata, words, write_ledger
 from support import nm_eval
 
-from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.noise import herding_of
 from pytest_nm_eval.analysis.summary import ReportOptions
@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch):
 
 
 def compared(a, b):
-    return compare(Side("a", a), Side("b", b), 1, ReportOptions())
+    return compare({"a": a, "b": b}, 1, ReportOptions())
 
 
 def with_traps(found, raised, cases=10):

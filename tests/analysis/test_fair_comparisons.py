@@ -3,7 +3,7 @@
 import pytest
 from decided import LEAK, RACE, TRAP, counts_only, finds, result, words
 
-from pytest_nm_eval.analysis.compare import Side, compare, compare_by_grader, sides_named
+from pytest_nm_eval.analysis.compare import compare, compare_by_grader, pools_named
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading.versions import V1, V3
@@ -15,7 +15,7 @@ FIND_GRADER = {1: V1, 3: V3}.get
 
 
 def compared(a, b, **options):
-    return compare(Side("a", a), Side("b", b), 1, ReportOptions(**options))
+    return compare({"a": a, "b": b}, 1, ReportOptions(**options))
 
 
 def shown(comparison):
@@ -141,7 +141,7 @@ def test_reviews_under_different_briefs_never_pool():
 def test_sides_of_different_graders_are_scored_by_one(a, version):
     results = a + finds(8, 8, candidate="x+b", grader=V3)
     comparisons = compare_by_grader(
-        *sides_named("x+a", "x+b", results, FIND_GRADER), ReportOptions()
+        *pools_named("x+a", "x+b", results, FIND_GRADER), ReportOptions()
     )
     section = next(own for own in comparisons.graders if own.cases)
     assert (section.grader_version, section.cases, section.verdict) == (version, 8, "adopt")

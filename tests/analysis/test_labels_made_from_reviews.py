@@ -5,7 +5,7 @@ import random
 import pytest
 from decided import LEAK, NAME, judge, kinds, result, words
 
-from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
@@ -55,7 +55,7 @@ def gated(before, after, gold, **limits):
 
 
 def compared(a, b, gold):
-    return compare(Side("a", scored(a, gold)), Side("b", scored(b, gold)), 1, ReportOptions())
+    return compare({"a": scored(a, gold), "b": scored(b, gold)}, 1, ReportOptions())
 
 
 WRITTEN, NONE = [(LEAK,)] * CASES, [()] * CASES

@@ -8,7 +8,7 @@ import pytest
 from decided import LEAK, RACE, judge, kinds, result, words, write_ledger
 from support import nm_eval
 
-from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.model.issue import Gold
@@ -84,7 +84,7 @@ def test_unsettled_planted_bugs_are_not_shown_as_found(shown, tmp_path):
 
 def test_a_lead_on_planted_bugs_does_not_outweigh_a_clear_loss_on_real_ones():
     a, b = finds("a+m", 6, 0, of=(6, 30)), finds("b+m", 0, 30, of=(6, 30))
-    own = compare(Side("a+m", a), Side("b+m", b), 1, ReportOptions())
+    own = compare({"a+m": a, "b+m": b}, 1, ReportOptions())
     assert (own.verdict, own.origins_agree) == ("inconclusive", False)
 
 
@@ -101,7 +101,7 @@ def claims(count, verdict, name="bot+one"):
 def test_only_a_rise_in_verified_false_alarms_fails_and_rejects(verdict):
     before, after = claims(0, verdict), claims(8, verdict)
     assert kinds(judge(before, after)) == ["false_positive_rise"] * (verdict == "false")
-    own = compare(Side("a", before), Side("b", after), 1, ReportOptions())
+    own = compare({"a": before, "b": after}, 1, ReportOptions())
     assert own.verdict == ("reject" if verdict == "false" else "inconclusive")
     assert (own.verified_false_alarms is None) == (verdict is None)
 

@@ -8,7 +8,7 @@ import pytest
 from decided import LEAK, NAME, RACE, TRAP, counts_only, judge, kinds, result, words
 
 from pytest_nm_eval.analysis import scenarios
-from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.gate.baseline import CurrentCase
 from pytest_nm_eval.analysis.gate.early_stop import EarlyStop
@@ -40,7 +40,7 @@ def saying(*findings, cases=range(8), gold=(LEAK,), **review):
 
 
 def compared(a, b, **options):
-    return compare(Side("a", a), Side("b", b), 5, ReportOptions(**options))
+    return compare({"a": a, "b": b}, 5, ReportOptions(**options))
 
 
 def gated(before, after, **limits):

@@ -10,14 +10,15 @@ from pytest_nm_eval.analysis.figures import figures_of
 from pytest_nm_eval.analysis.gate import verdict
 from pytest_nm_eval.analysis.gate.baseline import Baseline, Cases, CurrentCase, UnfitBaselineError
 from pytest_nm_eval.analysis.gate.verdict import RECALL_LEVEL, AgainstBaseline, Failure
-from pytest_nm_eval.analysis.pairing import Pairing, pair_cases, without_change_notes
+from pytest_nm_eval.analysis.pairing import Pairing, pair_cases
 from pytest_nm_eval.analysis.power import Design
 from pytest_nm_eval.analysis.scenarios import Scenario, nearest_zero, ways_out
 from pytest_nm_eval.analysis.stats import Difference, PairedSample
 from pytest_nm_eval.grading import rescore
-from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money
+from pytest_nm_eval.grading.grader import FindGrader, Grader, RememberingGrader, costs_money
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.label_origin import favoring
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Result, Review, Run
 
 _NAMED_CASES = 5
@@ -170,7 +171,7 @@ class Gate:
         left_out = {pair.case_id: "no labels" for pair in paired.pairs if not pair.has_labels}
         left_out |= dict.fromkeys(paired.only_before, "not graded in this run")
         reasons = Counter((baseline.left_out | left_out | paired.changed).values())
-        notes = [*paired.label_notes(), *without_change_notes(both)]
+        notes = [*paired.label_notes(), *rescore.without_change_notes(both)]
         if own_lines := len(self.baseline or ()) - len(ledger):
             notes.append(f"{counted(own_lines, 'line')} of the baseline left out: this run's own")
         if baseline.failed:
@@ -297,7 +298,7 @@ def judge_stored(
     starts, notes = grouping.run_starts(results, runs), []
     if run not in (None, "all", "latest", *starts):
         raise NmEvalError(f"there is no run {run}; `nm-eval trials` lists the runs")
-    by_run = grouping.group(results, lambda result: result.review.run_id)
+    by_run = group(results, lambda result: result.review.run_id)
     pools_runs = run == "all" or not (run or runs)
     ids = list(starts) if pools_runs else [run] if run and run in starts else list(starts)[-1:]
     judged = of_runs = [result for run_id in ids for result in by_run.get(run_id, ())]
@@ -314,7 +315,7 @@ def judge_stored(
     # A ledger's counts may have been edited, so score it again, just as the baseline will be.
     afresh, verdicts = not runs and gate.baseline is not None, []
     for version, own in sections.items():
-        grader = rescore.RememberingGrader(find_grader(version) or rescore.UnaskedGrader(version))
+        grader = RememberingGrader(find_grader(version) or rescore.UnaskedGrader(version))
         planned = Counter(result.review.candidate for result in own)
         planned += grouping.missing_by_candidate(of_runs, records, version)
         own = [rescore.with_matches(rescore.rescored(r, grader, check=afresh), grader) for r in own]

@@ -10,16 +10,17 @@ from fractions import Fraction
 from typing import Literal, NamedTuple, get_args
 
 from pytest_nm_eval.analysis.gate.verdict import AgainstBaseline, GateVerdict
-from pytest_nm_eval.analysis.grouping import by_candidate, by_case, by_grader, group, variant_labels
+from pytest_nm_eval.analysis.grouping import by_candidate, by_case, by_grader, variant_labels
 from pytest_nm_eval.grading.rescore import one_per_review
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import CaseView, short_value
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import EXPLANATIONS, Result, misses_of
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.document import percent
-from pytest_nm_eval.report.review import OUTCOMES, outcome_of, unsettled_labels
+from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.scrub import scrub
 
 DIFF_CHARACTERS = 100_000
@@ -72,12 +73,13 @@ class GradedReview:
         """Each label that is unsettled, and each true issue that was missed, under each grader."""
         for result in self.results:
             gold = result.gold or ()
-            for index, own in unsettled_labels(result).items():
-                why = f"It may be finding {' or '.join(str(f + 1) for f in own.findings)}."
-                yield result, Explanation("unsettled", f"Unsettled {_name(gold, index)}", why)
+            open_pairs = result.score.open_pairs if gold and self.findings else ()
+            for index, pairs in group(open_pairs, lambda pair: pair.gold).items():
+                why = f"It may be finding {' or '.join(str(pair.finding + 1) for pair in pairs)}."
+                yield result, Explanation("unsettled", f"Unsettled {label_name(gold, index)}", why)
             for label, reason, _ in misses_of(result):
-                why = f"{EXPLANATIONS[reason].capitalize()}."
-                yield result, Explanation("missed", f"Missed {_name(gold, gold.index(label))}", why)
+                name, why = label_name(gold, gold.index(label)), EXPLANATIONS[reason].capitalize()
+                yield result, Explanation("missed", f"Missed {name}", f"{why}.")
 
 
 @dataclass
@@ -100,7 +102,7 @@ class CaseColumn:
         self.fates = defaultdict[Gold, Counter[str]](Counter)
         for result in once:
             why = {miss.label: _SHORT_CAUSES[miss.reason] for miss in misses_of(result)}
-            why |= {own.label: "unsettled" for own in unsettled_labels(result).values()}
+            why |= {label: "unsettled" for label, _ in result.unsettled_gold()}
             for label, finding in result.judged_gold():
                 self.fates[label]["raised" if finding else why.get(label, "")] += 1
         # The verifier's verdicts that no person overruled.
@@ -197,9 +199,6 @@ class CasePage(NamedTuple):
     def is_planted(self) -> bool:
         return any(label.is_planted for label in self.gold or ())
 
-    def label_name(self, index: int) -> str:
-        return _name(self.gold or (), index)
-
     def under(self, version: int | str) -> "CasePage":
         """The case with one grader's results alone."""
         pools = ((column, by_grader(column.results).get(version)) for column in self.columns)
@@ -255,7 +254,7 @@ def _readable(view: CaseView | None) -> CaseView | None:
         return None
 
 
-def _name(gold: Sequence[Gold], index: int) -> str:
+def label_name(gold: Sequence[Gold], index: int) -> str:
     return gold[index].id or f"label {index + 1}"
 
 
@@ -267,13 +266,13 @@ def _counts(words: Iterable[str], order: Sequence[str]) -> dict[str, int]:
 def _explain_finding(result: Result, index: int, finding: Finding) -> Explanation:
     gold, score = result.gold or (), result.score
     if matches := [own for own in score.matches or () if own.finding == index]:
-        match, name = matches[0], " and ".join(_name(gold, own.gold) for own in matches)
+        match, name = matches[0], " and ".join(label_name(gold, own.gold) for own in matches)
         chance = f", {percent(match.probability)} likely" if match.probability else ""
         why = _SETTLED_BY.get(match.tier, f"Matched by the rule {match.tier}{chance}.")
         if gold[match.gold].is_true_issue:
             return Explanation("found", f"Found {name}", why)
         return Explanation("false-alarm", f"False alarm: {name}", why)
-    if names := [_name(gold, pair.gold) for pair in score.open_pairs if pair.finding == index]:
+    if names := [label_name(gold, pair.gold) for pair in score.open_pairs if pair.finding == index]:
         return Explanation("unsettled", "Unsettled", f"It may be {' or '.join(names)}.")
     return Explanation("unmatched", "Unmatched", _why_unmatched(result, index, finding))
 
@@ -283,14 +282,14 @@ def _why_unmatched(result: Result, index: int, finding: Finding) -> str:
     taken = {match.gold: match.finding for match in score.matches or ()}
     if doubts := [own for own in score.doubts if own.finding == index and own.gold not in taken]:
         doubt = max(doubts, key=lambda d: (d.probability, -_distance(finding, gold[d.gold])))
-        return f"It is {percent(doubt.probability)} likely to be {_name(gold, doubt.gold)}."
+        return f"It is {percent(doubt.probability)} likely to be {label_name(gold, doubt.gold)}."
     file = plain_path(finding.file)
     near = [i for i, own in enumerate(gold) if not file or plain_path(own.file) in ("", file)]
     if not near:
         return "No label lies in this file." if gold else "The case is unlabeled."
     lines, label = min((_distance(finding, gold[i]), i) for i in near)
     away = f" ({counted(int(lines), 'line')} away)" if 0 < lines < math.inf else ""
-    text = f"The nearest label, {_name(gold, label)}{away},"
+    text = f"The nearest label, {label_name(gold, label)}{away},"
     if label in taken:
         return f"{text} went to finding {taken[label] + 1}, and a label matches only once."
     is_denied = any((v.gold, v.finding, v.same) == (label, index, False) for v in score.verdicts)

@@ -26,7 +26,7 @@ from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report import document, summary
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.document import Paragraph
-from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages
+from pytest_nm_eval.report.html.cases import DIFF_CHARACTERS, CasePage, case_pages, label_name
 from pytest_nm_eval.report.html.plot import Plot
 from pytest_nm_eval.report.review import OUTCOMES, outcome_of
 from pytest_nm_eval.report.verdict import Headline, Ranking, gate_blocks
@@ -218,7 +218,8 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {own.__name__: own for own in (counted, grader_title, outcome_of, Plot)}
+for function in (counted, grader_title, label_name, outcome_of, Plot):
+    _TEMPLATES.globals[function.__name__] = function
 _TEMPLATES.globals |= {"figures": document, "summary": summary, "id": id, "OUTCOMES": OUTCOMES}
 _TEMPLATES.filters |= {"kind": lambda block: type(block).__name__, "sha256": _sha256}
 _TEMPLATES.filters |= {"scrub": scrub, "shortened": _shortened, "shell_word": shlex.quote}

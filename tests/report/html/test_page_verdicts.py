@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from reported import prose, result, screen
 from support import BUG, FOUND, write_case
 
-from pytest_nm_eval.analysis.compare import Side, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.summary import ReportOptions
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
@@ -91,9 +91,7 @@ def test_planted_cases_are_marked_and_can_be_filtered(visit, report):
 @pytest.mark.slow
 def test_a_comparison_links_what_was_lost_and_offers_no_empty_filter(visit, tmp_path):
     a, b = ([result(f"c{n}", c, said=s) for n in range(7)] for c, s in (("a", "x"), ("b", "")))
-    page = visit(
-        written(tmp_path, a + b, compared=[compare(Side("a", a), Side("b", b), 1, ReportOptions())])
-    )
+    page = visit(written(tmp_path, a + b, compared=[compare({"a": a, "b": b}, 1, ReportOptions())]))
     expect(page.locator(".verdict h2")).to_have_text("Reject b")
     expect(page.locator("[name=origin], [name=verifier]")).to_have_count(0)
     page.locator(".verdict").get_by_role("link", name="c3").click()
