@@ -17,7 +17,6 @@ from typing import Any, Self
 import click
 
 from pytest_nm_eval.cli import options, output
-from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
 from pytest_nm_eval.files import errors_naming, parse_json, read_json
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue
 from pytest_nm_eval.labeling.rulings import Answer, CaseEdit, Ruling, read_rulings, record
@@ -100,7 +99,7 @@ def adjudicate_command(
     if apply:
         record(queue, rulings := read_rulings(_read_answers(apply), apply, queue))
     elif not as_list and _has_terminal() and (waiting() or repeats()):
-        refuse_no_mistakes_store(space.corpus)
+        space.corpus.require_own()
         with Keyboard() as keyboard:
             rulings = _Interview(queue, keyboard).run(lambda: repeats() + waiting())
     else:

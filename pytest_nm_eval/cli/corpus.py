@@ -16,8 +16,8 @@ from pytest_nm_eval.corpus.check import CheckResult, pool_warnings
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
-from pytest_nm_eval.corpus.reading import is_linked, read_manifest
-from pytest_nm_eval.corpus.writing import convert, refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.reading import read_manifest
+from pytest_nm_eval.corpus.writing import convert, writing
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import Strata, short_value
 from pytest_nm_eval.model.score import grader_title
@@ -59,11 +59,12 @@ def init_command(
         raise click.UsageError("the options of a run are for the job of --ci")
     where, existed = output.shown_path(corpus), corpus.cases.is_dir()
     with writing(corpus) as writer:
-        if linked and not is_linked(corpus) and any(corpus.root.glob("pools/*")):
+        if linked and corpus.chosen_kind() != "linked" and any(corpus.root.glob("pools/*")):
             raise NmEvalError(f"{where} has pooled cases; run `nm-eval convert --linked`")
         if linked is not None:
             writer.set_kind(linked=linked)
-        cases, kind = len(corpus.case_folders()), "linked corpus" if is_linked(corpus) else "corpus"
+        cases = len(corpus.case_folders())
+        kind = "linked corpus" if corpus.chosen_kind() == "linked" else "corpus"
     if examples:
         copied, kept = adding.copy_examples(corpus)
         rest = f"; left {kept} already there unchanged" if kept else ""
@@ -197,7 +198,7 @@ def prune_command(
     if dry_run:
         plan = plan_prune(corpus, store, home, max_cases)
     else:
-        refuse_no_mistakes_store(corpus, home.root)
+        corpus.require_own(home.root)
         corpus.case_folders()  # a misspelt corpus must not be made
         with writing(corpus) as writer:
             plan = prune(writer, plan_prune(corpus, store, home, max_cases))

@@ -18,7 +18,7 @@ from pytest_nm_eval.cli.main import INTERRUPTED
 from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.git import PARTIAL_CLONE, Git
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.writing import accept_proposals, refuse_no_mistakes_store
+from pytest_nm_eval.corpus.writing import accept_proposals
 from pytest_nm_eval.grading.judge import judge_of
 from pytest_nm_eval.labeling.planter import DroppedBug, PlantedBug, Planter
 from pytest_nm_eval.labeling.questions import QuestionQueue
@@ -71,7 +71,7 @@ class _Proposer:
 
     def __init__(self, agent: str, jobs: int, accept: bool, **given: Any) -> None:
         self.space = options.open_workspace(**given)
-        refuse_no_mistakes_store(self.space.corpus)
+        self.space.corpus.require_own()
         if (candidate := Candidate.parse(agent)).prompt:
             raise NmEvalError(f"--with has its own prompt; leave out prompt={candidate.prompt}")
         self.asker, self.budget = self.space.registry.asker(candidate), self.space.budget

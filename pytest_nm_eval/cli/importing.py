@@ -17,7 +17,6 @@ from pytest_nm_eval.corpus.check import pool_warnings
 from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.links import repositories
-from pytest_nm_eval.corpus.reading import is_linked
 from pytest_nm_eval.messages import NmEvalError, counted, printable
 from pytest_nm_eval.report.document import Block, Bullets, Paragraph
 from pytest_nm_eval.sources.aacr import NO_CLONE, import_aacr
@@ -84,7 +83,7 @@ def _forge_command(name: str, api_url: str | None, repo: Path, corpus: Corpus, *
     if result.imported:
         commands = ["nm-eval adjudicate"] if result.proposals else []
         commands += [f"nm-eval run --candidate=recorded+{bot}" for bot in result.bots][:1]
-        is_elsewhere = is_linked(corpus) and git not in repositories(corpus)
+        is_elsewhere = corpus.chosen_kind() == "linked" and git not in repositories(corpus)
         where = f" --repo={shlex.quote(str(git.git_dir))}" if is_elsewhere else ""
         output.next_steps(corpus, *(command + where for command in commands))
 

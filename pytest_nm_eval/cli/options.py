@@ -82,9 +82,8 @@ def repos(command: Command) -> Command:
 
 
 def _own_corpus(_: click.Context, __: click.Parameter, given: str | None) -> "Corpus":
-    from pytest_nm_eval.corpus.writing import refuse_no_mistakes_store
-
-    refuse_no_mistakes_store(found := configuration().options(corpus=given).find_corpus(own=True))
+    found = configuration().options(corpus=given).find_corpus(own=True)
+    found.require_own()
     return found
 
 

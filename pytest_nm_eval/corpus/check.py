@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.corpus import commits, links, reading
@@ -24,8 +23,6 @@ from pytest_nm_eval.model.record import CommandResult, Record
 from pytest_nm_eval.parsers.json_text import value_of
 
 LARGE_FILE_BYTES = 50_000_000
-
-_Remark = TypeVar("_Remark", bound=Remark)
 
 
 class Problem(Record):
@@ -106,7 +103,7 @@ class Checker:
                 change = commits.written_commits(folder, Path(scratch))
             else:
                 return checked
-            faults = ((where, misplaced(remark, change)) for where, remark in remarks.items())
+            faults = ((where, change.misplaced(remark)) for where, remark in remarks.items())
             checked.faults += [f"{where}.{fault}" for where, fault in faults if fault]
             checked.diff = change.diff() if checked.gold else ""
         return checked
@@ -133,36 +130,6 @@ class Checker:
                 "the shared main line lacks its commits, so other clones do too, and "
                 "`git gc` may drop them here; `nm-eval convert --linked` bundles them"
             )
-
-
-def placed(remark: _Remark, change: Commits) -> _Remark:
-    """The remark without any line or file that does not exist, since a label may not name one."""
-    for key, absent in (("line", None), ("file", "")):
-        if misplaced(remark, change):
-            remark = remark.model_copy(update={key: absent})
-    return remark
-
-
-def misplaced(remark: Remark, change: Commits) -> str | None:
-    """What is wrong with the place that a label names, as `field: problem`; None if nothing."""
-    line, end_line = remark.line or 0, getattr(remark, "end_line", None) or 0
-    if line < 0:
-        return f"line: {line} is not a line number"
-    if end_line and end_line < line:
-        return f"end_line: {end_line} comes before line {line}"
-    if not (file := plain_path(remark.file)):
-        return None
-    if (text := change.git.file(change.head, file)) is None:
-        if file not in change.git.changes(change.base, change.head):
-            return f"file: there is no {file!r} after the change"
-        # Try the base. The file may be deleted, a submodule, or have a name that is not UTF-8.
-        if (text := change.git.file(change.base, file)) is None:
-            return None
-    length = text.count("\n") + 1
-    for name, number in (("line", line), ("end_line", end_line)):
-        if number > length:
-            return f"{name}: {number} is past the end of {file}, which ends at line {length}"
-    return None
 
 
 def _read_labels(checked: Checked) -> None:

@@ -19,6 +19,7 @@ from pytest_nm_eval.corpus.verdicts import read_verdicts
 from pytest_nm_eval.files import errors_naming, read_bytes, scratch_folder
 from pytest_nm_eval.messages import NmEvalError, prefixed
 from pytest_nm_eval.model.case import Case, CaseView
+from pytest_nm_eval.model.issue import AnyRemark, Remark, plain_path
 from pytest_nm_eval.model.verdicts import Verdicts
 from pytest_nm_eval.parsers.diff import FileDiff, read_diff
 
@@ -46,6 +47,34 @@ class Commits:
 
     def diff(self) -> str:
         return self.git.diff(self.base, self.head)
+
+    def placed(self, remark: AnyRemark) -> AnyRemark:
+        """The remark without a line or file that does not exist, as a label may not name one."""
+        for key, absent in (("line", None), ("file", "")):
+            if self.misplaced(remark):
+                remark = remark.model_copy(update={key: absent})
+        return remark
+
+    def misplaced(self, remark: Remark) -> str | None:
+        """What is wrong with the place that a label names, as `field: problem`; None if nothing."""
+        line, end_line = remark.line or 0, getattr(remark, "end_line", None) or 0
+        if line < 0:
+            return f"line: {line} is not a line number"
+        if end_line and end_line < line:
+            return f"end_line: {end_line} comes before line {line}"
+        if not (file := plain_path(remark.file)):
+            return None
+        if (text := self.git.file(self.head, file)) is None:
+            if file not in self.git.changes(self.base, self.head):
+                return f"file: there is no {file!r} after the change"
+            # Try the base. The file may be deleted, a submodule, or not named in UTF-8.
+            if (text := self.git.file(self.base, file)) is None:
+                return None
+        length = text.count("\n") + 1
+        for name, number in (("line", line), ("end_line", end_line)):
+            if number > length:
+                return f"{name}: {number} is past the end of {file}, which ends at line {length}"
+        return None
 
 
 def open_commits(case: Case, scratch: Path) -> Commits:

@@ -6,14 +6,22 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pytest_nm_eval.files import errors_naming, read_json
 from pytest_nm_eval.messages import NmEvalError
-from pytest_nm_eval.model.record import check_version
+from pytest_nm_eval.model.record import AnyCase, TypedRecord, check_version
 from pytest_nm_eval.parsers.json_text import value_of
 
 DEFAULT_FOLDER = "corpus_fixtures"
+KIND_FILE = "corpus.json"
+KIND_VERSION = 1
+
+CorpusKind = Literal["linked", "pooled"]
+
+
+class _Kind(TypedRecord):
+    kind: Annotated[CorpusKind, AnyCase]
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,24 @@ class Corpus:
             names = [entry.name for entry in entries if entry.is_dir()]
         return [cases / name for name in sorted(names) if not name.startswith((".", "__"))]
 
+    def chosen_kind(self) -> CorpusKind | None:
+        """How new cases hold their commits, if the user has chosen."""
+        path = self.root / KIND_FILE
+        return _Kind.read(read_versioned(path, KIND_VERSION), path).kind if path.exists() else None
+
     @property
     def belongs_to_no_mistakes(self) -> bool:
         """Whether this is the Go tool's own store, under which we never write."""
         return (self.root / "registry.sqlite").exists() or in_no_mistakes_home(self.root)
+
+    def require_own(self, home: Path | None = None) -> None:
+        """Raise if the corpus belongs to no-mistakes. `home` is a known no-mistakes home."""
+        in_home = home is not None and self.root.resolve().is_relative_to(home.resolve())
+        if in_home or self.belongs_to_no_mistakes:
+            raise NmEvalError(
+                f"{self.root} belongs to no-mistakes, and nothing is ever written there. Copy it "
+                "with `nm-eval import no-mistakes`, or name a corpus of your own with --corpus"
+            )
 
 
 def default_no_mistakes_home() -> Path:

@@ -4,7 +4,7 @@ import difflib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from pytest_nm_eval.corpus.commits import patched_files, read_patch, written_fingerprint
 from pytest_nm_eval.corpus.git import Git
@@ -15,13 +15,11 @@ from pytest_nm_eval.messages import NmEvalError, counted, prefixed
 from pytest_nm_eval.model import case
 from pytest_nm_eval.model.case import ORIGINAL, Case, Manifest, Recording
 from pytest_nm_eval.model.issue import LABELS_VERSION, Finding, Gold, Labels, plain_path
-from pytest_nm_eval.model.record import AnyCase, TypedRecord, fingerprint
+from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.json_text import value_of
 
-KIND_FILE = "corpus.json"
-KIND_VERSION = 1
 CHANGED_FILES = "original/changed-files.json"
 
 _ORIGINAL_ROUND, _ORIGINAL_BASELINE = "original/round.json", "original/baseline.json"
@@ -31,12 +29,6 @@ _OLDEST_LABELS_VERSION = 2
 _VERSIONS = range(_OLDEST_LABELS_VERSION, LABELS_VERSION + 1)
 _DEFAULT_LABEL = {"id": "", "kind": Gold.model_fields["kind"].default}
 _MANIFEST_KEYS, _FILE_KEYS, _LABEL_KEYS = (set(m.model_fields) for m in (Manifest, Labels, Gold))
-
-CorpusKind = Literal["linked", "pooled"]
-
-
-class _Kind(TypedRecord):
-    kind: Annotated[CorpusKind, AnyCase]
 
 
 def read_cases(corpus: Corpus, folders: Iterable[Path] | None = None) -> list[Case]:
@@ -118,17 +110,6 @@ def _spells_out(folder: Path, gold: tuple[Gold, ...]) -> bool:
 def _gold_of(folder: Path) -> tuple[Gold, ...]:
     """A case's labels, with their paths spelled as git spells them."""
     return tuple(g.model_copy(update={"file": plain_path(g.file)}) for g in read_labels(folder))
-
-
-def chosen_kind(corpus: Corpus) -> CorpusKind | None:
-    """How new cases hold their commits, if the user has chosen."""
-    path = corpus.root / KIND_FILE
-    return _Kind.read(read_versioned(path, KIND_VERSION), path).kind if path.exists() else None
-
-
-def is_linked(corpus: Corpus) -> bool:
-    """Whether all new cases point at their commits, whichever repository they come from."""
-    return chosen_kind(corpus) == "linked"
 
 
 def read_labels(folder: Path) -> tuple[Gold, ...]:

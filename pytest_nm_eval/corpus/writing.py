@@ -14,7 +14,7 @@ from filelock import FileLock
 from pytest_nm_eval.corpus import links, reading
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
-from pytest_nm_eval.corpus.layout import Corpus
+from pytest_nm_eval.corpus.layout import KIND_FILE, KIND_VERSION, Corpus, CorpusKind
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.files import (
     errors_naming,
@@ -42,16 +42,6 @@ _HOUSEKEEPING = {
 }
 
 
-def refuse_no_mistakes_store(corpus: Corpus, home: Path | None = None) -> None:
-    """Raise if the corpus belongs to no-mistakes. `home` is a known no-mistakes home."""
-    in_home = home is not None and corpus.root.resolve().is_relative_to(home.resolve())
-    if in_home or corpus.belongs_to_no_mistakes:
-        raise NmEvalError(
-            f"{corpus.root} belongs to no-mistakes, and nothing is ever written there. "
-            "Copy it with `nm-eval import no-mistakes`, or name a corpus of your own with --corpus"
-        )
-
-
 class CorpusWriter:
     """Changes a corpus. `writing` gives one to a single process at a time."""
 
@@ -64,8 +54,8 @@ class CorpusWriter:
 
     def set_kind(self, *, linked: bool) -> None:
         """Decide how new cases hold their commits."""
-        content = {"version": reading.KIND_VERSION, "kind": "linked" if linked else "pooled"}
-        write_json(self.corpus.root / reading.KIND_FILE, content)
+        content = {"version": KIND_VERSION, "kind": "linked" if linked else "pooled"}
+        write_json(self.corpus.root / KIND_FILE, content)
 
     def has_case(self, case_id: str) -> bool:
         return (self.corpus.cases / case_id).exists()
@@ -90,7 +80,7 @@ class CorpusWriter:
         # A case from no-mistakes must not point at that tool's own copy of the repository.
         clones = [*self.repositories, *([] if manifest.source_round_id else source.origins)]
         pushed = links.pushed_tips(clones) | pushed_by_pipeline(folder, manifest)
-        kind = reading.chosen_kind(self.corpus)
+        kind = self.corpus.chosen_kind()
         if kind == "linked" or (kind is None and self._surrounds(manifest, source)):
             clones = clones if kind else self.repositories
             git = Git.borrowing(self.scratch(), [source, *clones], source.shallow)
@@ -143,7 +133,7 @@ class CorpusWriter:
 @contextmanager
 def writing(corpus: Corpus) -> Iterator[CorpusWriter]:
     """Hold the corpus's lock, making the corpus first if it is not there."""
-    refuse_no_mistakes_store(corpus)
+    corpus.require_own()
     with errors_naming(corpus.root):
         corpus.cases.mkdir(parents=True, exist_ok=True)
         with FileLock(corpus.root / ".lock"):
@@ -214,11 +204,11 @@ def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
 class Converted(CommandResult):
     """The result of `convert`."""
 
-    kind: reading.CorpusKind
+    kind: CorpusKind
     converted: int
 
 
-def convert(corpus: Corpus, kind: reading.CorpusKind) -> Converted:
+def convert(corpus: Corpus, kind: CorpusKind) -> Converted:
     """Make a pooled corpus linked, or the reverse. If it is killed, a second call finishes it.
 
     A case's commits reach their new place before its manifest says so, and leave the old one after.

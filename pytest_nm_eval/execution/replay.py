@@ -24,7 +24,7 @@ from pytest_nm_eval.execution.prompt import ANSWER_SCHEMA, prompt_fingerprint, r
 from pytest_nm_eval.execution.sandbox import Sandbox
 from pytest_nm_eval.execution.setup import Setup
 from pytest_nm_eval.execution.storing import kept_transcript, storable_findings
-from pytest_nm_eval.execution.worktree import Worktree, Worktrees, default_branch
+from pytest_nm_eval.execution.worktree import Worktree, Worktrees
 from pytest_nm_eval.files import read_text
 from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import ORIGINAL, Case, Recording
@@ -199,7 +199,7 @@ class Replayer:
 
 def _ask(replay: Replay, worktree: Worktree, review: Review) -> tuple[Review, Reply]:
     """The review with the conditions under which it was really made, and the agent's reply."""
-    ready, branch = replay.ready, default_branch(replay.case)
+    ready, branch = replay.ready, replay.case.base_branch
     prompt = review_prompt(ready.instructions, replay.brief, branch, worktree.base, worktree.head)
     setup = ready.setup and ready.setup.without_changed_code(replay.case.changed_paths)
     request = ready.request(worktree, prompt, ANSWER_SCHEMA)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 from urllib.parse import unquote
 
 from pytest_nm_eval import limits
@@ -17,14 +17,12 @@ from pytest_nm_eval.execution.agent import Reply
 from pytest_nm_eval.execution.worktree import files_in
 from pytest_nm_eval.messages import NmEvalError, one_line, printable
 from pytest_nm_eval.model.case import Case
-from pytest_nm_eval.model.issue import Finding, Remark, plain_path
+from pytest_nm_eval.model.issue import AnyRemark, Finding, plain_path
 from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Step, Transcript
 from pytest_nm_eval.parsers.answer import read_answer
 from pytest_nm_eval.parsers.diff import read_diff, renames, unquoted
 from pytest_nm_eval.scrub import scrub
-
-AnyRemark = TypeVar("AnyRemark", bound=Remark)
 
 _LINE_AFTER = re.compile(
     r"(?:(?::|#L?|:L|,? \(?lines? |\()(\d{1,9})(?:[-\u2013:,C] ?L?\d{1,9}){0,4}\)?):?\Z", re.I

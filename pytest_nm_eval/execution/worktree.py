@@ -1,7 +1,6 @@
 """Sealed worktrees: repositories that hold only the reviewed commit and its ancestors."""
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ from pytest_nm_eval.model.case import Case
 KEPT_PER_PROCESS = 50
 
 _PACKS = "objects/pack"
-_BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 
 
 class Worktree:
@@ -140,12 +138,6 @@ def git_in(worktree: Path) -> Git:
     return Git(worktree / ".git").using(GIT_WORK_TREE=worktree)
 
 
-def default_branch(case: Case) -> str:
-    """The branch that stands at the base of the change in its worktree."""
-    name = case.manifest.default_branch
-    return name if _BRANCH.fullmatch(name) and not name.endswith(".lock") else "main"
-
-
 def files_in(worktree: Path) -> Iterator[str]:
     """The worktree's files, listed without git, whose settings a reviewer may have changed."""
     for folder, folders, names in os.walk(worktree):
@@ -175,7 +167,7 @@ def _fill(git_dir: Path, history: _History, stash: Path) -> _History:
             os.utime(pack, ns=(UNTOUCHED_NS,) * 2)
     if history.shallow:
         (git_dir / "shallow").write_bytes(lines_of(history.shallow))
-    branch = default_branch(history.case)
+    branch = history.case.base_branch
     refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
     (git_dir / "packed-refs").write_text("".join(f"{history.base} {ref}\n" for ref in refs))
     (git_dir / "HEAD").write_text(f"{history.head}\n")

@@ -19,7 +19,6 @@ from pytest_nm_eval.corpus.proposals import Proposal
 from pytest_nm_eval.corpus.reading import read_cases
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.execution.asking import Asker
-from pytest_nm_eval.execution.worktree import default_branch
 from pytest_nm_eval.labeling.verifying import AnsweredGroup, verifier_question
 from pytest_nm_eval.messages import json_line, one_line
 from pytest_nm_eval.model.call import TEXT, ModelAnswer, ModelQuestion, list_of, strict_object
@@ -232,7 +231,7 @@ class Planter:
     def _question(self, host: HostCommit) -> ModelQuestion[_PlanterAnswer]:
         case = host.change().as_case()
         files = "\n".join(f"- {json_line(file)}" for file, lines in host.changed.items() if lines)
-        prompt = _PROMPT.format(branch=default_branch(case), files=files, examples=self._examples)
+        prompt = _PROMPT.format(branch=case.base_branch, files=files, examples=self._examples)
         schema, read = strict_object(bugs=list_of(_BUG)), partial(_PlanterAnswer.read, where="it")
         return ModelQuestion(prompt, schema, read, case, mask_secrets=False, purpose="plant")
 

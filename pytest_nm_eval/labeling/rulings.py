@@ -10,7 +10,6 @@ from pydantic import BeforeValidator
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
@@ -160,7 +159,7 @@ class CaseEdit:
             **remark.model_dump(include={"line", "severity", "action"}),
         )
         reviews = (result.review for result in self._queue.results[self._case.id])
-        label = made_from(placed(label, self._commits()), reviews)
+        label = made_from(self._commits().placed(label), reviews)
         # Graders match a label's own words only in its own file, so any other needs a `same_as`.
         own = (label.file, plain(label.description)) if label.file else None
         others = [r for r in question.remarks if (r.file, plain(r.description)) != own]

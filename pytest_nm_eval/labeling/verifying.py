@@ -11,14 +11,12 @@ from pydantic import AfterValidator, NonNegativeInt
 
 from pytest_nm_eval import limits
 from pytest_nm_eval.analysis.precision import words_of
-from pytest_nm_eval.corpus.check import placed
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
 from pytest_nm_eval.corpus.writing import accept_proposals, writing
 from pytest_nm_eval.execution.asking import Asker
-from pytest_nm_eval.execution.worktree import default_branch
 from pytest_nm_eval.grading.judge import shown_to_model
 from pytest_nm_eval.labeling.questions import QuestionQueue
 from pytest_nm_eval.messages import json_line, one_line
@@ -81,7 +79,7 @@ def verifier_question(
 
     intent = scrub(case.manifest.intent, limits.TEXT_CHARACTERS)
     question = {"intent": intent, "labels": _listed(labels), "findings": _listed(findings)}
-    prompt = _PROMPT.format(branch=default_branch(case), question=json_line(question))
+    prompt = _PROMPT.format(branch=case.base_branch, question=json_line(question))
     schema = strict_object(groups=list_of(_GROUP))
     return ModelQuestion(prompt, schema, read, case, purpose="verify")
 
@@ -145,7 +143,7 @@ class VerifierCall:
             notes=(group.evidence,) if group.evidence else (),
             **typical.model_dump(include={"file", "line", "severity", "action"}),
         )
-        return placed(proposal, open_commits(self._case, scratch))
+        return open_commits(self._case, scratch).placed(proposal)
 
     def _with_members(self, proposal: Proposal, group: FindingGroup) -> Proposal:
         """The proposal with the group's findings as the same issue, and with who raised them."""

@@ -34,6 +34,7 @@ LANGUAGES = {
     ".ts": "typescript",
     ".tsx": "typescript",
 }
+_BRANCH = re.compile(r"\w[\w-]*([./]\w[\w-]*)*")
 _SHORT_FINGERPRINT = 12
 _SIZES = ((25, "tiny"), (100, "small"), (500, "medium"))
 
@@ -217,6 +218,12 @@ class Case(Record):
     @property
     def id(self) -> str:
         return self.manifest.id
+
+    @property
+    def base_branch(self) -> str:
+        """The branch that stands at the base of the change in its worktree."""
+        name = self.manifest.default_branch
+        return name if _BRANCH.fullmatch(name) and not name.endswith(".lock") else "main"
 
     @property
     def changes_python(self) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -46,6 +46,9 @@ class Remark(TypedRecord):
     def place(self) -> str:
         """`file:line`, or as much of it as is known."""
         return f"{self.file}:{self.line}" if self.file and self.line else self.file
+
+
+AnyRemark = TypeVar("AnyRemark", bound=Remark)
 
 
 class Finding(Remark):

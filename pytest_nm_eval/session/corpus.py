@@ -10,7 +10,7 @@ from pytest_nm_eval.corpus.check import Checked, Checker, CheckResult, Problem
 from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.git import git_version
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import chosen_kind, read_cases, recorded_findings
+from pytest_nm_eval.corpus.reading import read_cases, recorded_findings
 from pytest_nm_eval.corpus.sets import Holdout, assign_holdout, sets_of, write_holdout
 from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.grading import BUILT_IN
@@ -38,7 +38,7 @@ def check_corpus(corpus: Corpus, case_ids: Sequence[str] = ()) -> CheckResult:
     git_version()
     folders = [folder for folder in folders if not case_ids or folder.name in case_ids]
     whole = Checked(corpus.root)
-    for read in (holdout_of, chosen_kind):
+    for read in (holdout_of, Corpus.chosen_kind):
         with whole.collecting_faults():
             read(corpus)
     faults, warnings = [Problem(case_id=None, message=text) for text in whole.faults], []

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_nm_eval.corpus.check import misplaced
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import DEFAULT_FOLDER, Corpus
 from pytest_nm_eval.corpus.reading import read_labels, read_labels_json, read_manifest
@@ -68,7 +67,7 @@ def add_change(
         gold = list(map(KnownPaths.of_commits(change.commits).resolved, gold))
         by_id = {label.id: label for label in read_labels(folder)}
         for label in gold:
-            if fault := misplaced(label, change.commits):
+            if fault := change.commits.misplaced(label):
                 raise NmEvalError(f"the gold {one_line(label.description, 40)!r}: {fault}")
             twin = by_id.setdefault(label.id, label)
             if twin.model_dump(exclude=_ADJUDICATED) != label.model_dump(exclude=_ADJUDICATED):

@@ -8,7 +8,7 @@ from support import BUG, commit, copy_folder, git, nm_eval, snapshot, write_case
 from pytest_nm_eval.corpus import check
 from pytest_nm_eval.corpus.brief import Brief
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.corpus.reading import is_linked, read_cases
+from pytest_nm_eval.corpus.reading import read_cases
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,10 @@ def test_a_kill_at_any_step_loses_nothing(pooled, tmp_path, monkeypatch, kind):
         monkeypatch.setenv("XDG_CACHE_HOME", f"{killed.root}-cache")
         assert holdings(killed, tmp_path) == before
         assert convert(killed, kind).exit_code == 0
-        kinds = {is_linked(killed), *(case.manifest.is_linked for case in read_cases(killed))}
+        kinds = {
+            killed.chosen_kind() == "linked",
+            *(case.manifest.is_linked for case in read_cases(killed)),
+        }
         assert kinds == {kind == "linked", not list(killed.root.glob("pools/*"))}
         assert nm_eval("check", "--corpus", killed.root, "--repo", pooled.repos[0]).exit_code == 0
 
@@ -111,7 +114,7 @@ def test_converting_again_lists_the_changed_files_that_a_kill_left_out(pooled):
 
 def test_init_does_not_link_over_pools(pooled):
     assert "convert --linked" in nm_eval("init", "--linked", "--corpus", pooled.root).stderr
-    assert not is_linked(pooled)
+    assert pooled.chosen_kind() != "linked"
 
 
 def test_a_pool_in_its_own_repository_or_with_a_large_file_is_warned_of(tmp_path, monkeypatch):

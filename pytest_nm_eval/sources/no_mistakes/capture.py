@@ -12,7 +12,7 @@ from pytest_nm_eval.corpus.brief import REVIEW, Round
 from pytest_nm_eval.corpus.git import Git
 from pytest_nm_eval.corpus.layout import Corpus, repo_fingerprint
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
-from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.files import write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import MANIFEST_VERSION, Manifest
@@ -96,7 +96,7 @@ def capture_all(home: Home, corpus: Corpus, store: Path, max_cases: int | None) 
 
 def relabel(home: Home, corpus: Corpus, run_id: str | None) -> Relabeled:
     """Bring the gold of one run's cases up to date, or that of all captured cases."""
-    refuse_no_mistakes_store(corpus, home.root)
+    corpus.require_own(home.root)
     captured_runs = {folder.name.rpartition("-")[0] for folder in corpus.case_folders()}
     wanted = captured_runs if run_id is None else {run_id}
     with _capturing(home, corpus) as capture:
@@ -126,7 +126,7 @@ def ingest(home: Home, corpus: Corpus, run_id: str, misses: Sequence[Gold]) -> I
 @contextmanager
 def _capturing(home: Home, corpus: Corpus) -> Iterator["_Capture"]:
     """Hold the corpus's lock, and read the home's database as it is now."""
-    refuse_no_mistakes_store(corpus, home.root)
+    corpus.require_own(home.root)
     if not home.state.is_file():
         raise NmEvalError(
             f"{home.root} is not a no-mistakes home: it has no {home.state.name}. "

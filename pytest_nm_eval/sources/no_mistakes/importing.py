@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.git import Git, PathPrefixes
 from pytest_nm_eval.corpus.layout import Corpus, case_file
 from pytest_nm_eval.corpus.reading import left_out_keys, read_case, read_label_file
 from pytest_nm_eval.corpus.sets import PINS_FILE, read_holdout, write_holdout
-from pytest_nm_eval.corpus.writing import CorpusWriter, refuse_no_mistakes_store, writing
+from pytest_nm_eval.corpus.writing import CorpusWriter, writing
 from pytest_nm_eval.files import read_json, read_text, write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.candidate import Candidate
@@ -76,7 +76,7 @@ def import_eval_store(
     home: Home, corpus: Corpus, store: Path, paths: PathPrefixes
 ) -> NoMistakesImport:
     """Copy what is new, of the cases that touch `paths`."""
-    refuse_no_mistakes_store(corpus, home.root)
+    corpus.require_own(home.root)
     if store.resolve().is_relative_to(home.root.resolve()):
         raise NmEvalError(f"{store} is in a no-mistakes home; name another folder as the store")
     if not home.corpus.cases.is_dir():
