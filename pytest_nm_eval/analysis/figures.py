@@ -17,7 +17,7 @@ from pytest_nm_eval.analysis.precision import has_verdicts, verdict_counts
 from pytest_nm_eval.analysis.stats import Interval, recall_interval
 from pytest_nm_eval.model.case import Strata
 from pytest_nm_eval.model.record import Record, group
-from pytest_nm_eval.model.review import EXPLANATIONS, Reason, Result, misses_of
+from pytest_nm_eval.model.review import EXPLANATIONS, Reason, Result
 from pytest_nm_eval.model.score import COUNTS, KeywordFlags
 
 STRATA = tuple(Strata.model_fields)
@@ -326,7 +326,7 @@ def _answer(result: Result) -> Hashable:
 
 def _reasons(result: Result) -> list[Reason]:
     """The reason for each false negative, also of a score that kept only its counts."""
-    missed, reasons = result.score.false_negative, [miss.reason for miss in misses_of(result)]
+    missed, reasons = result.score.false_negative, [miss.reason for miss in result.misses()]
     return reasons + ["failed" if result.review.failed else "unknown"] * (missed - len(reasons))
 
 

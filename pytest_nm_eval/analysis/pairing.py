@@ -308,8 +308,7 @@ def under_one_grader(pools: Pools, find_grader: FindGrader) -> tuple[Pools, list
     newest = rescore.default_version(versions)
     pools, notes = dict(pools), []
     for version in sorted(versions, key=lambda version: version != newest):
-        grader = find_grader(version) or rescore.UnaskedGrader(version)
-        added = {label: _lacking(own, grader) for label, own in pools.items()}
+        added = {label: _lacking(own, find_grader(version)) for label, own in pools.items()}
         if all(version in held[label] or own for label, own in added.items()):
             for label in filter(added.get, added):
                 kept = {version}.union(*(own for other, own in held.items() if other != label))

@@ -7,15 +7,14 @@ ones it loses is chance that repeats cannot average out, so only more cases dete
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, variance
+from statistics import fmean, variance
 from typing import NamedTuple, Self
 
-from pytest_nm_eval.analysis.stats import POWER, PairedSample, fewest_cases
+from pytest_nm_eval.analysis.stats import POWER, PairedSample, fewest_cases, quantile
 
 # Defaults without reviews: recall, and the share of an issue's variance that is between repeats.
 _ASSUMED_RECALL, _ASSUMED_NOISE = 0.6, 0.7
 
-_quantile = NormalDist().inv_cdf
 _DROP_STEPS = 1000
 _MOST_CASES = 10**7
 
@@ -77,5 +76,5 @@ class Design(NamedTuple):
         # The test flips the signs of whole cases, so the drop also widens its null distribution.
         pairs = cases * fmean(size * (size - 1) for size in self.sizes)
         flipped = spread + lost**2 * issues * square + drop**2 * pairs
-        needed = _quantile(1 - level) * math.sqrt(flipped) + _quantile(POWER) * math.sqrt(spread)
+        needed = quantile(1 - level) * math.sqrt(flipped) + quantile(POWER) * math.sqrt(spread)
         return drop * issues >= needed

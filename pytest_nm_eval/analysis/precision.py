@@ -146,10 +146,8 @@ class SampledPrecision(NamedTuple):
     agreed: dict[tuple[str, str], bool]
 
 
-def sampled_precision(results: Sequence[Result], sample: Sample | None) -> SampledPrecision | None:
+def sampled_precision(results: Sequence[Result], sample: Sample) -> SampledPrecision | None:
     """The precision of one candidate's results; None while only unanswered draws could tell."""
-    if sample is None:
-        return None
     # A stratum is a frame's number, if the findings are in one, and how often each of them counts.
     # Its findings are counted under True if real, False if not, and None if pending.
     whole = defaultdict[tuple[int | None, int], Counter[bool | None]](Counter)

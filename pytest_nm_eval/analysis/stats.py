@@ -18,8 +18,8 @@ Interval = tuple[float, float]
 LEVEL = 0.05
 POWER = 0.8
 
-_quantile = NormalDist().inv_cdf
-_Z = _quantile(1 - LEVEL / 2)
+quantile = NormalDist().inv_cdf
+_Z = quantile(1 - LEVEL / 2)
 
 # The differences that chance could give in one case, each with its probability.
 _Distribution = Sequence[tuple[float, float]]
@@ -193,7 +193,7 @@ def more_cases_to_show(samples: Sequence[PairedSample], size: float) -> int:
     count = len(samples)
     spread = max(1.0, sum(sample.difference**2 for sample in samples))
     error = math.sqrt(spread) / sum(sample.weight for sample in samples)
-    needed = count * ((_Z + _quantile(POWER)) * error / size) ** 2
+    needed = count * ((_Z + quantile(POWER)) * error / size) ** 2
     return max(1, math.ceil(needed) - count)
 
 

@@ -131,7 +131,8 @@ def _cohorts(
 def _row(
     label: str, results: list[Result], missing: Counter[tuple[str, Variant]], options: ReportOptions
 ) -> Row:
-    variant, sampled = Variant.of(results[0].review), sampled_precision(results, options.sample)
+    variant = Variant.of(results[0].review)
+    sampled = sampled_precision(results, options.sample) if options.sample else None
     runs = {result.review.run_id for result in results} if missing else ()
     return Row(
         **dict(figures_of(results, options.prices)),

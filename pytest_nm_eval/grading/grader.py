@@ -44,8 +44,7 @@ class Grader(Protocol):
         ...
 
 
-# Gives None for a grader that is not installed.
-FindGrader = Callable[[int | str], Grader | None]
+FindGrader = Callable[[int | str], Grader]
 
 
 def costs_money(grader: Grader) -> bool | None:

@@ -1,14 +1,15 @@
 """Reusing a stored score while it is valid, and grading again when it is not."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.grader import FindGrader, Grader, costs_money, grade_review
 from pytest_nm_eval.grading.judge import verdicts_of
 from pytest_nm_eval.messages import counted
 from pytest_nm_eval.model.issue import Finding, Gold
+from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import Score, grader_title
 
@@ -58,10 +59,10 @@ def rescored(
     return Result(review, gold, Score(grader_version=grader.version, ungraded=reason), result.case)
 
 
-def with_matches(result: Result, grader: Grader | None) -> Result:
+def with_matches(result: Result, grader: Grader) -> Result:
     """The result graded again if it holds counts and findings, but not which matched which."""
     score = result.score
-    if score.matches is not None or score.ungraded or result.gold is None or grader is None:
+    if score.matches is not None or score.ungraded or result.gold is None:
         return result
     again = grade_review(result.review, result.gold, grader, result.case, verdicts_of(result))
     return result if again.score.ungraded else again
@@ -78,8 +79,7 @@ def scored_alike(results: Sequence[Result], find_grader: FindGrader) -> list[Res
         if not is_affected or result.score.without_change or result.gold is None:
             return result
         review = result.review.model_copy(update={"echo": None})
-        grader = find_grader(version) or UnaskedGrader(version)
-        again = grade_review(review, result.gold, grader, None, verdicts_of(result))
+        again = grade_review(review, result.gold, find_grader(version), None, verdicts_of(result))
         return replace(result, score=again.score)
 
     return list(map(alike, results) if lacking else results)
@@ -93,12 +93,8 @@ def without_change_notes(results: Iterable[Result]) -> Iterator[str]:
 
 def one_per_review(results: Iterable[Result], version: int | str | None = None) -> list[Result]:
     """One result for each review: that of grader `version`, else that of `default_version`."""
-    by_review = defaultdict[object, list[Result]](list)
-    for result in results:
-        r = result.review
-        by_review[r.review_id, r.run_id, r.case_id, r.candidate, r.repeat].append(result)
-    once = []
-    for own in by_review.values():
+    once, identity = [], attrgetter("review_id", "run_id", "case_id", "candidate", "repeat")
+    for own in group(results, lambda result: identity(result.review)).values():
         # Ledger lines without ids may be different reviews, so all of the chosen version stay.
         if len(own) > 1:
             versions = [result.score.grader_version for result in own]

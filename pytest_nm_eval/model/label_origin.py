@@ -13,6 +13,7 @@ from pytest_nm_eval.model.review import Review
 _KEY_DIGITS = 6
 # The sources of the labels that no-mistakes makes from the findings of the review it recorded.
 _FROM_ORIGINAL = ("recorded-user-fix", "recorded-auto-fix-merged", "recorded-shipped-unfixed")
+_FROM_A_REVIEW = ("adjudicated", *_FROM_ORIGINAL)
 
 
 def review_key(review: Review) -> str:
@@ -42,10 +43,7 @@ def with_judged_reviews(gold: Sequence[Gold], reviews: Sequence[Review]) -> tupl
 
 def is_from_a_review(label: Gold) -> bool:
     """False for a label that was written or mined without a look at any review."""
-    return bool(label.made_from or label.raised_by) or label.source in (
-        "adjudicated",
-        *_FROM_ORIGINAL,
-    )
+    return bool(label.made_from or label.raised_by) or label.source in _FROM_A_REVIEW
 
 
 def favoring(gold: Sequence[Gold], own: Sequence[Review], other: Sequence[Review]) -> set[int]:

@@ -202,6 +202,27 @@ class Run(Record):
 Outcome = Literal["passed", "missed", "pending", "failed"]
 
 
+Reason = Literal["failed", "unseen", "silent", "unmatched", "unknown"]
+
+EXPLANATIONS: dict[Reason, str] = {
+    "failed": "the review failed",
+    "unseen": "the file was never opened or shown",
+    "silent": "the file was seen, and nothing was said there",
+    "unmatched": "something was said there that did not match",
+    "unknown": "nothing was said there, and the steps do not tell whether the file was seen",
+}
+
+_NEAR_LINES = 5
+_MARK_DIGITS = 6
+
+
+class Miss(NamedTuple):
+    label: Gold
+    reason: Reason
+    # The findings in the label's place that did not match it.
+    said_there: tuple[Finding, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """The unit of all analysis. `gold` is None for a record that kept only its counts."""
@@ -259,6 +280,25 @@ class Result:
         matched = {match.gold: findings[match.finding] for match in self.score.matches}
         return [(label, matched.get(index)) for index, label in enumerate(self.gold)]
 
+    def misses(self) -> Iterator[Miss]:
+        """Each true issue that is settled as not found; none if the matches are not known."""
+        judged, unsettled = self.judged_gold(), self.score.open_labels
+        missed = [
+            label
+            for index, (label, found) in enumerate(judged)
+            if label.is_true_issue and not found and index not in unsettled
+        ]
+        said = self.review.gradable_findings or ()
+        credited = [f for label, f in judged if f and label.is_true_issue] if missed else []
+        for label in missed:
+            # Skip a finding that matched another true issue, unless it is on the label's own line.
+            there = tuple(
+                f
+                for f in said
+                if _is_at(f, label) and ((f.line and f.line == label.line) or f not in credited)
+            )
+            yield Miss(label, "unmatched" if there else _silence(self.review, label), there)
+
     def unsettled_gold(self) -> list[tuple[Gold, list[Finding]]]:
         """Each label that has an open pair, with the findings that may be it, likeliest first."""
         if not ((gold := self.gold) and (findings := self.review.findings)):
@@ -296,58 +336,16 @@ class Result:
         }
 
 
-@dataclass
-class NotedResults:
+class NotedResults(NamedTuple):
     """Results, and what their reader should be told about them."""
 
-    results: list[Result] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-Reason = Literal["failed", "unseen", "silent", "unmatched", "unknown"]
-
-EXPLANATIONS: dict[Reason, str] = {
-    "failed": "the review failed",
-    "unseen": "the file was never opened or shown",
-    "silent": "the file was seen, and nothing was said there",
-    "unmatched": "something was said there that did not match",
-    "unknown": "nothing was said there, and the steps do not tell whether the file was seen",
-}
-
-_NEAR_LINES = 5
-_MARK_DIGITS = 6
-
-
-class Miss(NamedTuple):
-    label: Gold
-    reason: Reason
-    # The findings in the label's place that did not match it.
-    said_there: tuple[Finding, ...] = ()
+    results: list[Result]
+    notes: list[str]
 
 
 def file_marks(files: Iterable[str]) -> str:
     """A short hash of each path, small enough for a report to load those of every review."""
     return " ".join(sorted(set(map(_mark, files))))
-
-
-def misses_of(result: Result) -> Iterator[Miss]:
-    """Each true issue that is settled as not found; none if the matches are not known."""
-    judged, unsettled = result.judged_gold(), result.score.open_labels
-    missed = [
-        label
-        for index, (label, found) in enumerate(judged)
-        if label.is_true_issue and not found and index not in unsettled
-    ]
-    said = result.review.gradable_findings or ()
-    credited = [found for label, found in judged if found and label.is_true_issue] if missed else []
-    for label in missed:
-        # Skip a finding that matched another true issue, unless it is on this label's exact line.
-        there = tuple(
-            f
-            for f in said
-            if _is_at(f, label) and ((f.line and f.line == label.line) or f not in credited)
-        )
-        yield Miss(label, "unmatched" if there else _silence(result.review, label), there)
 
 
 # Cached, since a report looks up the same few paths for every review.

@@ -8,15 +8,7 @@ from pytest_nm_eval.analysis.grouping import by_candidate, by_case, variant_labe
 from pytest_nm_eval.messages import counted, one_line
 from pytest_nm_eval.model.issue import Finding, Gold, Remark, plain_path
 from pytest_nm_eval.model.record import CommandResult, Record, group
-from pytest_nm_eval.model.review import (
-    EXPLANATIONS,
-    Reason,
-    Result,
-    Review,
-    Step,
-    Transcript,
-    misses_of,
-)
+from pytest_nm_eval.model.review import EXPLANATIONS, Reason, Result, Review, Step, Transcript
 from pytest_nm_eval.model.score import grader_title
 from pytest_nm_eval.report.document import Block, Bullets, Heading, Paragraph
 from pytest_nm_eval.scrub import scrub_json
@@ -58,7 +50,7 @@ def reason_line(result: Result) -> str:
     elif result.outcome == "pending":
         reasons.append("pending: unsettled whether it raised a false alarm")
     if score.false_negative:
-        missed = _ids([miss.label for miss in misses_of(result)])
+        missed = _ids([miss.label for miss in result.misses()])
         reasons.append(f"missed {score.false_negative} of {score.true_issues}{missed}")
     if score.false_positive:
         reasons.append(f"raised {counted(score.false_positive, 'false alarm')}")
@@ -81,7 +73,7 @@ def miss_blocks(name: str, result: Result) -> Iterator[Block]:
     """What the item `name` missed or wrongly raised, and what it said instead."""
     yield Heading(name, 2)
     raised = [found for gold, found in result.judged_gold() if found and not gold.is_true_issue]
-    missed = [f"missed {_remark(miss.label)}" for miss in misses_of(result)]
+    missed = [f"missed {_remark(miss.label)}" for miss in result.misses()]
     others = [f"said instead: {_remark(own)}" for own in result.pending_findings() if missed]
     if len(others) > _REMARKS_SHOWN:
         others[_REMARKS_SHOWN:] = [f"and {len(others) - _REMARKS_SHOWN:,} more"]
@@ -130,7 +122,7 @@ def _label_lines(result: Result, width: int | None) -> Iterator[str]:
     for label, findings in result.unsettled_gold():
         quoted += findings
         yield f"unsettled {_name(label)}: it may be {_quotes(findings, width)}"
-    for label, reason, said in misses_of(result):
+    for label, reason, said in result.misses():
         quoted += said
         yield f"missed {_name(label)}: {EXPLANATIONS[reason]}: {_quotes(said, width)}".rstrip(": ")
     unmatched = (finding for finding in result.pending_findings() if finding not in quoted)
@@ -177,7 +169,7 @@ def missed_issues(results: Sequence[Result], holdout: Container[str]) -> MissedI
 def _missed_in_case(
     candidate: str, results: Sequence[Result], *, is_held_out: bool
 ) -> Iterator[MissedIssue]:
-    misses = [(miss, result) for result in results for miss in misses_of(result)]
+    misses = [(miss, result) for result in results for miss in result.misses()]
     for label, own in group(misses, lambda pair: pair[0].label).items():
         there = dict.fromkeys(f.description for miss, _ in own for f in miss.said_there)
         others = (f for _, result in own for f in result.pending_findings())

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from pytest_nm_eval.analysis.compare import Comparison, compare
+from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.gate.verdict import CandidateVerdict, GateReport, GateVerdict
 from pytest_nm_eval.analysis.grouping import by_case, graded
 from pytest_nm_eval.analysis.summary import Cohort, ReportOptions, Row
@@ -35,16 +36,17 @@ class Ranking:
     """The candidates that ran the same cases. What it says holds however the open pairs fall."""
 
     def __init__(self, cohort: Cohort, version: int | str, options: ReportOptions) -> None:
-        self.cohort, self.grader_version, self._options = cohort, version, options
+        self.cohort, self.grader_version = cohort, version
         # Nobody would adopt a control, so one is ranked only where no real reviewer ran.
         reviewers = [row for row in cohort.rows if not row.results[0].review.is_control]
         rows = [row for row in reviewers or cohort.rows if not _why_left_out(row)]
         self.contenders = sorted(rows, key=lambda row: row.recall_range or (0, 0), reverse=True)
-        self._compared: dict[tuple[str, str], Comparison] = {}
+        pools = {row.label: row.results for row in rows}
+        self._compare = cache(lambda a, b: compare({a: pools[a], b: pools[b]}, version, options))
         # The first contender against each other one, unless their wording would decide it.
         by_words = all(had_word_matching_by_default(row.results) for row in rows)
         others = [] if by_words else self.contenders[1:]
-        self._comparisons = [self._compare(other, self.contenders[0]) for other in others]
+        self._comparisons = [self._compare(row.label, self.contenders[0].label) for row in others]
         self._is_unsettled = any(own.verdict == "unsettled" for own in self._comparisons)
 
     @property
@@ -57,7 +59,8 @@ class Ranking:
             return Favourite(leader, "better")
         level = [leader, *(row for row in others if row.label in rivals)]
         for row in level:
-            if all(self._compare(o, row).cheaper == row.label for o in level if o is not row):
+            against = (self._compare(other.label, row.label) for other in level if other is not row)
+            if all(comparison.cheaper == row.label for comparison in against):
                 return Favourite(row, "cheaper")
         is_ahead = all(leader.true_positive > o.true_positive + o.unsettled for o in others)
         return Favourite(leader, "ahead") if is_ahead else None
@@ -90,12 +93,6 @@ class Ranking:
             case Favourite(row, "cheaper"):
                 return f"No clear lead in recall, and {row.label} is cheaper", "plain"
         return "No clear winner", "warning"
-
-    def _compare(self, a: Row, b: Row) -> Comparison:
-        if (key := (a.label, b.label)) not in self._compared:
-            pools = {a.label: a.results, b.label: b.results}
-            self._compared[key] = compare(pools, self.grader_version, self._options)
-        return self._compared[key]
 
 
 def _why_left_out(row: Row) -> str | None:

@@ -16,7 +16,7 @@ from pytest_nm_eval.corpus.writing import writing
 from pytest_nm_eval.grading import BUILT_IN
 from pytest_nm_eval.grading.controls import controls_matching
 from pytest_nm_eval.grading.grader import Grader, grade_review
-from pytest_nm_eval.grading.rescore import default_version
+from pytest_nm_eval.grading.rescore import UnaskedGrader, default_version
 from pytest_nm_eval.grading.tiers import has_only_version_causes
 from pytest_nm_eval.messages import NmEvalError, with_progress
 from pytest_nm_eval.model.case import Case
@@ -86,7 +86,7 @@ def pin_sets(space: "Workspace", grader_name: str | None, size: int | None, refr
     stored = [r for r in stored if r.review.case_id in by_id and not r.review.failed]
     grader = space.registry.grader(grader_name or _last_free_grader(stored))
     recorded = [self_graded(case, grader) for case in cases if case.recording]
-    current = under_current_labels(stored, lambda review: by_id[review.case_id], lambda _: None)
+    current = under_current_labels(stored, lambda review: by_id[review.case_id], UnaskedGrader)
     reviewed = under_grader(current.results, grader)
     holdout, warnings = _pinned(space.corpus, cases, size, refresh=refresh)
     members = sets_of(cases, holdout.members(cases))

@@ -27,7 +27,7 @@ from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.issue import Finding, Gold
 from pytest_nm_eval.model.record import CommandResult, TypedRecord
-from pytest_nm_eval.model.review import EXPLANATIONS, Result, Review, Transcript, misses_of
+from pytest_nm_eval.model.review import EXPLANATIONS, Result, Review, Transcript
 from pytest_nm_eval.model.score import COUNTS, Score, parse_grader_version
 from pytest_nm_eval.parsers.answer import given_findings
 from pytest_nm_eval.report.comparison import comparison_blocks, effects_blocks
@@ -128,7 +128,7 @@ def gate(space: Workspace, run: str | None = None) -> Shown[GateReport]:
     loaded = StoredResults(space, space.ledgers)
     paid = loaded.choose_scores("gate").paid_judge
 
-    def find_grader(version: int | str) -> Grader | None:
+    def find_grader(version: int | str) -> Grader:
         return paid if paid and paid.version == version else space.find_grader(version)
 
     verdict = judge_stored(limits, loaded.results, loaded.runs, find_grader, run)
@@ -227,7 +227,7 @@ def open_queue(
         known = {result.review.review_id for result in results} - {""}
         recorded = StoredResults(space, [path], may_be_empty=True).results
         recorded = [result for result in recorded if result.review.review_id not in known]
-        results += under_grader(recorded, space.find_grader(settling or V5.version) or V5).results
+        results += under_grader(recorded, space.find_grader(settling or V5.version)).results
     reviewers = [result for result in results if not result.review.is_control]
     results = of_candidates(results, names) if names else reviewers
     return QuestionQueue(space.corpus, results, space.find_grader), loaded.notes
@@ -265,7 +265,7 @@ def _as_json(label: str, result: Result, transcript: Transcript | None) -> dict[
                 "explanation": EXPLANATIONS[miss.reason],
                 "said_there": [finding.description for finding in miss.said_there],
             }
-            for miss in misses_of(result)
+            for miss in result.misses()
         ],
         "unsettled": [
             {

@@ -228,14 +228,14 @@ def recover_dead_runs(store: Store) -> None:
 
 def read_gate(options: Options) -> tuple[Gate, list[str]]:
     """The gate that the options set, with notes on its baseline's file."""
-    ledger = read_ledgers([options.baseline]) if options.baseline else None
+    baseline, notes = read_ledgers([options.baseline]) if options.baseline else (None, [])
     gate = Gate(
-        baseline=ledger.results if ledger else None,
+        baseline=baseline,
         max_drop=options.max_drop,
         floors=parse_floors(options.fail_under),
         max_noise=options.max_noise,
     )
-    return gate, ledger.notes if ledger else []
+    return gate, notes
 
 
 class NotRunError(Exception):

@@ -8,14 +8,14 @@ from typing import Any, Literal, Self
 from pytest_nm_eval.analysis.cost import bills_of
 from pytest_nm_eval.analysis.grouping import by_grader, on_cases
 from pytest_nm_eval.corpus.layout import Corpus
-from pytest_nm_eval.grading.grader import FindGrader, Grader
+from pytest_nm_eval.grading.grader import Grader
 from pytest_nm_eval.grading.judge import JudgeName
-from pytest_nm_eval.grading.rescore import scored_alike, without_change_notes
+from pytest_nm_eval.grading.rescore import UnaskedGrader, scored_alike, without_change_notes
 from pytest_nm_eval.grading.settling import V5
 from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.call import ModelCall
 from pytest_nm_eval.model.candidate import Candidate
-from pytest_nm_eval.model.review import NotedResults, Result
+from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.score import parse_grader_version
 from pytest_nm_eval.report.review import had_word_matching_by_default
 from pytest_nm_eval.session.budget import Budget, amounts
@@ -44,8 +44,8 @@ class Workspace:
         # A judge keeps its verdicts in the store, and charges its calls to this object.
         self.verdict, self.add_verdict = self.store.verdict, self.store.add_verdict
         self.registry = Registry(self.options, config.hooks, self)
-        # Finds a grader that costs nothing to ask; gives None for one that is not installed.
-        self.find_grader: FindGrader = cache(self.registry.free_grader)
+        # Finds a grader that costs nothing to ask, or else a stand-in for it.
+        self.find_grader = cache(lambda v: self.registry.free_grader(v) or UnaskedGrader(v))
         # What each answer of a judge has cost since this was opened.
         self.charges: list[ModelCall] = []
 
@@ -96,8 +96,7 @@ class StoredResults:
         if is_named := "corpus" in options.typed:
             corpus.case_folders()  # raises if the corpus path is misspelt
         self.runs = [] if ledgers else space.store.runs()
-        stored = read_ledgers(ledgers) if ledgers else NotedResults(space.store.results())
-        results, self.notes = stored.results, stored.notes
+        results, self.notes = read_ledgers(ledgers) if ledgers else (space.store.results(), [])
         # A review's labels are those of its run's corpus, unless another corpus is named.
         used = {run.id: Corpus(space.store.corpus_of(run), options.repo) for run in self.runs}
         by_run = {run: own for run, own in used.items() if not is_named and own.cases.is_dir()}
@@ -116,9 +115,8 @@ class StoredResults:
             if not results and not may_be_empty:
                 raise NmEvalError(f"{where} has no results on {what}; see `nm-eval sets`")
             self.notes.append(f"only {what} counts here")
-        current = under_current_labels(results, self.find_case, space.find_grader)
-        self.results = current.results
-        self.notes += current.notes
+        self.results, notes = under_current_labels(results, self.find_case, space.find_grader)
+        self.notes += notes
 
     def graded_by(self, grader: Grader) -> list[Result]:
         graded = under_grader(self.results, grader)
@@ -190,8 +188,8 @@ class StoredResults:
         """A judge that is named without its fingerprint is the one that graded last."""
         if (judge := JudgeName.parse(name)) and not judge.fingerprint:
             name = _newest_judge(self.results, judge.short) or name
-        # `find_grader` finds every judge, so the second call only raises "unknown grader".
-        return self._space.find_grader(name) or self._space.registry.grader(name)
+        # `free_grader` finds every judge, so the second call only raises "unknown grader".
+        return self._space.registry.free_grader(name) or self._space.registry.grader(name)
 
 
 def _without_superseded(results: list[Result]) -> list[Result]:

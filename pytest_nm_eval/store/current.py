@@ -10,7 +10,7 @@ from pytest_nm_eval.corpus.commits import GitCaseView
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import is_unchanged, read_case
 from pytest_nm_eval.grading.grader import FindGrader, Grader
-from pytest_nm_eval.grading.rescore import UnaskedGrader, one_per_review, rescored
+from pytest_nm_eval.grading.rescore import one_per_review, rescored
 from pytest_nm_eval.messages import counted, with_progress
 from pytest_nm_eval.model.case import Case, CaseView, same_brief
 from pytest_nm_eval.model.record import group
@@ -64,10 +64,9 @@ def under_current_labels(
     """
     newest_gold = cache(lambda: {_case_key(r.review): r.gold for r in stored if r.gold is not None})
     briefs = _briefs_that_count(stored, find_case)
-    grader_of = cache(lambda version: find_grader(version) or UnaskedGrader(version))
     views = [find_case(result.review) for result in stored]
     unchanged = list(map(_passes_quick_check, stored, views))
-    current, absent, changed = NotedResults(), set(), defaultdict(set)
+    current, absent, changed = NotedResults([], []), set(), defaultdict(set)
     for result, view, is_as_stored in zip(stored, views, unchanged, strict=True):
         review, gold = result.review, result.gold
         case = view.case if view and not is_as_stored else None
@@ -85,7 +84,7 @@ def under_current_labels(
             absent.add(review.case_id)
             gold = newest_gold().get(_case_key(review))
         result = Result(review, result.gold, result.score, view, result.is_unedited)
-        current.results.append(rescored(result, grader_of(result.score.grader_version), gold))
+        current.results.append(rescored(result, find_grader(result.score.grader_version), gold))
     if absent:
         cases = counted(len(absent), "case")
         current.notes.append(f"{cases} not in the corpus: scored under the labels last seen")

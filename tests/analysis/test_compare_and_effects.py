@@ -9,6 +9,7 @@ from pytest_nm_eval.analysis.compare import compare
 from pytest_nm_eval.analysis.effects import effects_of
 from pytest_nm_eval.analysis.noise import herding_of
 from pytest_nm_eval.analysis.summary import ReportOptions
+from pytest_nm_eval.grading.rescore import UnaskedGrader
 from pytest_nm_eval.model.issue import Finding
 from pytest_nm_eval.model.review import Result
 from pytest_nm_eval.model.usage import Usage
@@ -125,7 +126,7 @@ def test_herding_counts_reviews_that_repeat_a_text_on_another_case():
 
 
 def by_name(results):
-    (section,) = effects_of(results, lambda _: None).graders
+    (section,) = effects_of(results, UnaskedGrader).graders
     return {
         (effect.factor, effect.from_level, effect.to_level): effect for effect in section.effects
     }, section

@@ -11,7 +11,7 @@ from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.report.comparison import comparison_blocks
 from pytest_nm_eval.report.printers import to_terminal
 
-FIND_GRADER = {1: V1, 3: V3}.get
+FIND_GRADER = {1: V1, 3: V3}.__getitem__
 
 
 def compared(a, b, **options):

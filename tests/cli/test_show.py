@@ -15,7 +15,7 @@ from support import BUG, FOUND, PROJECT, nm_eval
 
 from pytest_nm_eval import NmEvalError
 from pytest_nm_eval.model.issue import Finding, Gold
-from pytest_nm_eval.model.review import Result, Review, file_marks, misses_of
+from pytest_nm_eval.model.review import Result, Review, file_marks
 from pytest_nm_eval.model.score import Score
 from pytest_nm_eval.store.sqlite import Store
 
@@ -45,7 +45,7 @@ def sql(folder, query):
 def test_a_miss_has_the_reason_that_the_evidence_supports(facts, reason):
     review = Review(**{"case_id": "a", "candidate": "b", "findings": (), **facts})
     result = Result(review, (Gold(**BUG),), Score(false_negative=1, matches=()))
-    assert [miss.reason for miss in misses_of(result)] == [reason]
+    assert [miss.reason for miss in result.misses()] == [reason]
 
 
 @pytest.mark.slow

@@ -315,7 +315,7 @@ def judge_stored(
     # A ledger's counts may have been edited, so score it again, just as the baseline will be.
     afresh, verdicts = not runs and gate.baseline is not None, []
     for version, own in sections.items():
-        grader = RememberingGrader(find_grader(version) or rescore.UnaskedGrader(version))
+        grader = RememberingGrader(find_grader(version))
         planned = Counter(result.review.candidate for result in own)
         planned += grouping.missing_by_candidate(of_runs, records, version)
         own = [rescore.with_matches(rescore.rescored(r, grader, check=afresh), grader) for r in own]

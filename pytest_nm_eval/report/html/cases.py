@@ -16,7 +16,7 @@ from pytest_nm_eval.messages import NmEvalError, counted
 from pytest_nm_eval.model.case import CaseView, short_value
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
 from pytest_nm_eval.model.record import group
-from pytest_nm_eval.model.review import EXPLANATIONS, Result, misses_of
+from pytest_nm_eval.model.review import EXPLANATIONS, Result
 from pytest_nm_eval.model.verdicts import Verdict
 from pytest_nm_eval.parsers.diff import DiffLine, diff_files, excerpt, masked
 from pytest_nm_eval.report.document import percent
@@ -77,7 +77,7 @@ class GradedReview:
             for index, pairs in group(open_pairs, lambda pair: pair.gold).items():
                 why = f"It may be finding {' or '.join(str(pair.finding + 1) for pair in pairs)}."
                 yield result, Explanation("unsettled", f"Unsettled {label_name(gold, index)}", why)
-            for label, reason, _ in misses_of(result):
+            for label, reason, _ in result.misses():
                 name, why = label_name(gold, gold.index(label)), EXPLANATIONS[reason].capitalize()
                 yield result, Explanation("missed", f"Missed {name}", f"{why}.")
 
@@ -101,7 +101,7 @@ class CaseColumn:
         # For each label, how many reviews raised it, left it unsettled, or missed it and why.
         self.fates = defaultdict[Gold, Counter[str]](Counter)
         for result in once:
-            why = {miss.label: _SHORT_CAUSES[miss.reason] for miss in misses_of(result)}
+            why = {miss.label: _SHORT_CAUSES[miss.reason] for miss in result.misses()}
             why |= {label: "unsettled" for label, _ in result.unsettled_gold()}
             for label, finding in result.judged_gold():
                 self.fates[label]["raised" if finding else why.get(label, "")] += 1
@@ -137,10 +137,13 @@ class CodeListing(NamedTuple):
 
 
 class CaseCode:
-    """The change of one case, with its secrets masked."""
+    """The manifest and the change of one case. Secrets in the change are masked."""
 
     def __init__(self, view: CaseView | None) -> None:
-        self._view = view
+        self.manifest = None
+        with suppress(NmEvalError):  # a case damaged after its review must not cost the report
+            self.manifest = view.case.manifest if view else None
+        self._view = view = view if self.manifest else None
         # Why there is no change to show.
         self.absence = "" if view else "the case cannot be read from the corpus"
         try:
@@ -188,7 +191,6 @@ class CaseCode:
 class CasePage(NamedTuple):
     number: int
     id: str
-    view: CaseView | None
     strata: dict[str, str]
     # None if the labels are not at hand.
     gold: tuple[Gold, ...] | None
@@ -224,10 +226,9 @@ class CasePage(NamedTuple):
 def case_pages(results: Sequence[Result], gate: GateVerdict | None) -> Iterator[CasePage]:
     """A page for each case, sorted by id."""
     labels, pools = variant_labels(results), by_case(results)
-    views = [_readable(pool[-1].case) for pool in pools.values()]
     # Threads, since each diff waits for git.
     with ThreadPoolExecutor() as threads:
-        codes = list(threads.map(CaseCode, views))
+        codes = list(threads.map(CaseCode, (pool[-1].case for pool in pools.values())))
     compared = {c.candidate: c.baseline for c in (gate.candidates if gate else ()) if c.baseline}
     before = {f"baseline: {own.candidate}": by_case(own.results) for own in compared.values()}
     for index, (id_, pool) in enumerate(pools.items()):
@@ -237,7 +238,7 @@ def case_pages(results: Sequence[Result], gate: GateVerdict | None) -> Iterator[
         gold = next((result.gold for result in reversed(pool) if result.gold is not None), None)
         # A type is `severity/action`, and most labels have no action.
         strata = {k: short_value(k, value).rstrip("/") for k, value in pool[-1].review.strata or ()}
-        yield CasePage(index + 1, id_, views[index], strata, gold, codes[index], columns)
+        yield CasePage(index + 1, id_, strata, gold, codes[index], columns)
 
 
 def _trends(against: AgainstBaseline | None, case_id: str) -> list[str]:
@@ -245,13 +246,6 @@ def _trends(against: AgainstBaseline | None, case_id: str) -> list[str]:
         return []
     changes = {"worse": against.lost + against.false_positives_raised, "better": against.won}
     return [trend for trend, own in changes.items() if any(c.case_id == case_id for c in own)]
-
-
-def _readable(view: CaseView | None) -> CaseView | None:
-    try:
-        return view if view and view.case else None
-    except NmEvalError:  # a case that was damaged after its review must not cost the report
-        return None
 
 
 def label_name(gold: Sequence[Gold], index: int) -> str:

@@ -170,10 +170,10 @@ def _render(
     transcripts = {id(own): find(own.review) for own in reviews if find and level.steps}
     steps = [own.steps for own in transcripts.values() if own]
     longest = max((len(t) for own in steps for s in own for t in (s.text, s.output)), default=0)
-    gold = case.gold or ()
+    gold, manifest = case.gold or (), case.code.manifest
     listings, is_change_cut = case.code.listings(gold[: level.labels], level.diff_characters)
     findings = [f for own in reviews for _, f in own.first_findings(level.findings)]
-    texts = [case.view.intent if case.view else "", *(label.description for label in gold)]
+    texts = [manifest.intent if manifest else "", *(label.description for label in gold)]
     texts += (text for f in findings for text in (f.description, f.cause, f.fix))
     groups = (own.verdicts.by_model(f) for own in reviews for f in own.findings)
     texts += (group.evidence for group in groups if group)
