@@ -159,6 +159,11 @@ def remove_folder(folder: Path) -> None:
         raise
 
 
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(home if Path(home).is_absolute() else "~/.cache", "pytest-nm-eval").expanduser()
+
+
 def pytest_folder() -> Path:
     """The folder for pytest's temporary files, and for ours. Every sandbox hides it."""
     user = "unknown"

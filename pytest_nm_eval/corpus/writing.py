@@ -7,23 +7,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from pytest_nm_eval.corpus import links, reading
 from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.git import Git, lines_of
-from pytest_nm_eval.corpus.layout import KIND_FILE, KIND_VERSION, Corpus, CorpusKind
+from pytest_nm_eval.corpus.layout import KIND_FILE, KIND_VERSION, Corpus, CorpusKind, case_file
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
-from pytest_nm_eval.files import (
-    errors_naming,
-    read_json,
-    remove_folder,
-    write_bytes,
-    write_json,
-    write_text,
-)
+from pytest_nm_eval.files import errors_naming, read_json, remove_folder, write_json, write_text
 from pytest_nm_eval.messages import NmEvalError, prefixed, with_progress
 from pytest_nm_eval.model.case import ORIGINAL, RECORDING_VERSION, Case, Manifest, Recording
 from pytest_nm_eval.model.issue import LABELS_VERSION, Gold, Labels
@@ -74,8 +66,8 @@ class CorpusWriter:
         """
         if self.has_case(manifest.id):
             raise NmEvalError(f"{self.corpus.cases / manifest.id}: this case already exists")
-        folder = self.scratch()
-        write_json(folder / "labels.json", labels_json(gold, manifest.id))
+        folder = self.scratch() / manifest.id
+        write_labels(folder, gold)
         yield folder
         # A case from no-mistakes must not point at that tool's own copy of the repository.
         clones = [*self.repositories, *([] if manifest.source_round_id else source.origins)]
@@ -103,14 +95,11 @@ class CorpusWriter:
             return True
         return not (around.shallow or around.is_partial) and bool(around.commit(manifest.base_sha))
 
-    def write_labels(self, case_id: str, gold: Sequence[Gold]) -> None:
-        write_json(self.corpus.cases / case_id / "labels.json", labels_json(gold, case_id))
-
     def add_labels(self, case_id: str, offered: Sequence[Gold]) -> int:
         """Give a case those of the labels that it lacks, and count them. None is replaced."""
         known = reading.read_labels(self.corpus.cases / case_id)
         if new := labels_not_in(known, offered):
-            self.write_labels(case_id, [*known, *new])
+            write_labels(self.corpus.cases / case_id, [*known, *new])
         return len(new)
 
     def write_recording(self, case_id: str, name: str, recording: Recording) -> bool:
@@ -194,11 +183,11 @@ def labels_not_in(known: Iterable[Gold], offered: Iterable[Gold]) -> list[Gold]:
     return list(new.values())
 
 
-def labels_json(gold: Sequence[Gold], case_id: str) -> dict[str, Any]:
-    """The content of `labels.json`, refused if it could not be read back."""
+def write_labels(folder: Path, gold: Sequence[Gold], name: str = "labels.json") -> None:
+    """Replace a case's labels, unless they could not be read back. The caller holds the lock."""
     labels = {"version": LABELS_VERSION, "findings": [label.to_json() for label in gold]}
-    Labels.read(labels, f"the labels of {case_id}")
-    return labels
+    Labels.read(labels, f"the labels of {folder.name}")
+    write_json(case_file(folder, name), labels)
 
 
 class Converted(CommandResult):
@@ -351,4 +340,4 @@ def _write_boundary(pool: Git, shallow: set[str]) -> None:
     if not shallow:
         (pool.git_dir / "shallow").unlink(missing_ok=True)
     elif shallow != pool.shallow:
-        write_bytes(pool.git_dir / "shallow", lines_of(sorted(shallow)))
+        write_text(pool.git_dir / "shallow", "\n".join(sorted(shallow)) + "\n")

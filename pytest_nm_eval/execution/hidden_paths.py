@@ -12,8 +12,7 @@ from string import Template
 
 from pytest_nm_eval.corpus.git import Git, GitError
 from pytest_nm_eval.corpus.layout import default_no_mistakes_home
-from pytest_nm_eval.execution.layers import cache_folder
-from pytest_nm_eval.files import pytest_folder
+from pytest_nm_eval.files import cache_folder, pytest_folder
 
 # Never hidden, though each can be pytest's rootdir, as `/dev` is with `-c /dev/null`.
 _SYSTEM = (Path("/"), Path("/usr"), Path("/dev"))

@@ -16,7 +16,7 @@ from pytest_nm_eval import limits
 from pytest_nm_eval.corpus.commits import open_commits, require_committable, shallow_of
 from pytest_nm_eval.corpus.git import Git, lines_of
 from pytest_nm_eval.corpus.links import require_commits
-from pytest_nm_eval.files import remove_folder, scratch_folder
+from pytest_nm_eval.files import cache_folder, remove_folder, scratch_folder
 from pytest_nm_eval.messages import NmEvalError
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.record import fingerprint
@@ -30,11 +30,6 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 _MERGED = 16
 # `--window=1`: most objects reuse their deltas, so a wider search costs more than it saves.
 _PACKING = ("--revs", "--delta-base-offset", "-q", "--window=1", "--threads=1", "--compression=1")
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(home if Path(home).is_absolute() else "~/.cache", "pytest-nm-eval").expanduser()
 
 
 class Layer(NamedTuple):

@@ -14,7 +14,7 @@ from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
-from pytest_nm_eval.corpus.writing import CorpusWriter, writing
+from pytest_nm_eval.corpus.writing import CorpusWriter, write_labels, writing
 from pytest_nm_eval.grading.plain import plain
 from pytest_nm_eval.labeling.questions import Question, QuestionQueue, by_name, is_unconfirmed
 from pytest_nm_eval.messages import NmEvalError
@@ -57,7 +57,7 @@ class CaseEdit:
     """A case's labels, proposals and verdicts, as answers change them in memory."""
 
     def __init__(self, writer: CorpusWriter, queue: QuestionQueue, case: Case) -> None:
-        self._writer, self._queue, self._case = writer, queue, case
+        self._queue, self._case = queue, case
         self._commits = cache(lambda: open_commits(case, writer.scratch()))
         self._before = self.gold, self.proposals, self.verdicts = _read(case)
 
@@ -65,7 +65,7 @@ class CaseEdit:
         """Write the files that differ. The caller holds the corpus's lock."""
         gold, proposals, verdicts = _read(self._case)
         if self.gold != gold:
-            self._writer.write_labels(self._case.id, self.gold)
+            write_labels(self._case.folder, self.gold)
         if self.proposals != proposals:
             write_proposals(self._case.folder, self.proposals)
         if self.verdicts != verdicts:

@@ -15,7 +15,7 @@ from pytest_nm_eval.corpus.commits import open_commits
 from pytest_nm_eval.corpus.proposals import Proposal, read_proposals, write_proposals
 from pytest_nm_eval.corpus.reading import read_labels
 from pytest_nm_eval.corpus.verdicts import verdicts_on, write_verdicts
-from pytest_nm_eval.corpus.writing import accept_proposals, writing
+from pytest_nm_eval.corpus.writing import accept_proposals, write_labels, writing
 from pytest_nm_eval.execution.asking import Asker
 from pytest_nm_eval.grading.judge import shown_to_model
 from pytest_nm_eval.labeling.questions import QuestionQueue
@@ -196,13 +196,13 @@ def accept_verdicts(queue: QuestionQueue, *, dry_run: bool) -> int:
 
 
 def _settle_case(queue: QuestionQueue, case: Case, verdicts: Verdicts) -> None:
-    with writing(queue.corpus) as writer:
+    with writing(queue.corpus):
         saved = read_labels(case.folder)
         gold = _settled(saved, _joined(case, queue.results[case.id]), "same_as")
         # A score lists a limited number of open pairs, so repeat until no new ones appear.
         while True:
             if gold != saved:
-                writer.write_labels(case.id, saved := gold)
+                write_labels(case.folder, saved := gold)
             queue.refresh(case.id)
             results = queue.results[case.id]
             gold = _settled(gold, _told_apart(verdicts, results), "not_same_as")

@@ -6,18 +6,9 @@ import marshal
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from pytest_nm_eval.messages import NewerFormatError, NmEvalError, one_line
@@ -50,11 +41,6 @@ def shared(kind: object, data: Any, parse: Callable[[Any], _Value]) -> _Value:
             _recent.clear()
         value = _recent[key] = parse(data)
     return value
-
-
-def shared_field(name: str) -> WrapValidator:
-    """For a field that many records have alike, so that they take less time and memory."""
-    return WrapValidator(partial(shared, name))
 
 
 class Record(BaseModel):
@@ -99,6 +85,21 @@ class StrictRecord(TypedRecord):
     """A typed record that refuses an unknown key, which is likely misspelt."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+class CommandResult(Record):
+    """What a command returns. Its fields, computed ones included, are the keys of `--json`."""
+
+    # pydantic reserves the attribute `schema`.
+    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
+    # Remarks for the reader, which are printed after the result.
+    notes: tuple[str, ...] = ()
+
+    def with_notes(self, *notes: str) -> Self:
+        return self.model_copy(update={"notes": tuple(dict.fromkeys((*self.notes, *notes)))})
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
 
 
 def check_version(
@@ -154,18 +155,3 @@ def _explain(error: ErrorDetails) -> str:
     if isinstance(error["input"], str | int | float):
         problem += f" (got {one_line(repr(error['input']), 60)})"
     return f"{field.lstrip('.')}: {problem}" if field else problem
-
-
-class CommandResult(Record):
-    """A subclass's fields, computed ones included, are the keys of the command's JSON."""
-
-    # pydantic reserves the attribute `schema`.
-    schema_version: Literal[1] = Field(default=1, serialization_alias="schema")
-    # Remarks for the reader, which are printed after the result.
-    notes: tuple[str, ...] = ()
-
-    def with_notes(self, *notes: str) -> Self:
-        return self.model_copy(update={"notes": tuple(dict.fromkeys((*self.notes, *notes)))})
-
-    def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)

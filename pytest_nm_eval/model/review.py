@@ -1,14 +1,16 @@
-"""One review of one case by one candidate, with its transcript and the run that it belongs to."""
+"""One review of one case by one candidate, with its transcript, its run and its graded result."""
 
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import WrapValidator
 
 from pytest_nm_eval.model.case import CaseView, Strata, same_brief
 from pytest_nm_eval.model.issue import Finding, Gold, plain_path
-from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, group, shared_field
+from pytest_nm_eval.model.record import AnyCase, Record, fingerprint, group, shared
 from pytest_nm_eval.model.score import COUNTS, GraderVersion, Score
 from pytest_nm_eval.model.usage import Usage
 from pytest_nm_eval.model.verdicts import NO_VERDICTS, Verdicts
@@ -35,8 +37,16 @@ def copy_key(finding: Finding) -> str:
 
 # `transient` is worth another try, and `fatal` stops the candidate.
 ErrorKind = Literal["error", "transient", "fatal", "timeout"]
+Outcome = Literal["passed", "missed", "pending", "failed"]
 
 _NO_FIELDS: set[str] = set()
+_NEAR_LINES = 5
+_MARK_DIGITS = 6
+
+
+def _shared_field(name: str) -> WrapValidator:
+    """For a field that many reviews have alike, so that they take less time and memory."""
+    return WrapValidator(partial(shared, name))
 
 
 class Review(Record):
@@ -76,13 +86,13 @@ class Review(Record):
     setup_fingerprint: str = ""
     code_fingerprint: str = ""
     brief_fingerprint: str = ""
-    strata: Annotated[Strata | None, shared_field("strata")] = None
+    strata: Annotated[Strata | None, _shared_field("strata")] = None
 
     status: Annotated[Literal["completed", "failed"], AnyCase] = "completed"
     # None when the findings were not stored, so that no grader can score the review again.
-    findings: Annotated[tuple[Finding, ...] | None, shared_field("findings")] = None
+    findings: Annotated[tuple[Finding, ...] | None, _shared_field("findings")] = None
     # What the findings copy from the change. None without findings, or in an older record.
-    echo: Annotated[Echo | None, shared_field("echo")] = None
+    echo: Annotated[Echo | None, _shared_field("echo")] = None
     # Hashes (`file_marks`) of the files that the model saw, and whether that list is complete.
     files_seen: str = ""
     tells_every_file: bool = False
@@ -92,7 +102,7 @@ class Review(Record):
     is_unread: bool = False
     output_tail: str | None = None
 
-    usage: Annotated[Usage, shared_field("usage")] = Usage()
+    usage: Annotated[Usage, _shared_field("usage")] = Usage()
     # The model that was served, where the agent tells.
     model: str | None = None
     agent_version: str | None = None
@@ -199,9 +209,6 @@ class Run(Record):
     scratch: str = ""
 
 
-Outcome = Literal["passed", "missed", "pending", "failed"]
-
-
 Reason = Literal["failed", "unseen", "silent", "unmatched", "unknown"]
 
 EXPLANATIONS: dict[Reason, str] = {
@@ -211,9 +218,6 @@ EXPLANATIONS: dict[Reason, str] = {
     "unmatched": "something was said there that did not match",
     "unknown": "nothing was said there, and the steps do not tell whether the file was seen",
 }
-
-_NEAR_LINES = 5
-_MARK_DIGITS = 6
 
 
 class Miss(NamedTuple):
@@ -225,7 +229,7 @@ class Miss(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """The unit of all analysis. `gold` is None for a record that kept only its counts."""
+    """A review with a grader's score. `gold` is None for a record that kept only its counts."""
 
     review: Review
     gold: tuple[Gold, ...] | None

@@ -1,13 +1,12 @@
 """What a review cost."""
 
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 from pydantic import Field
 
 from pytest_nm_eval.model.record import TypedRecord
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-_Number = TypeVar("_Number", int, float)
 
 
 class Usage(TypedRecord):
@@ -38,13 +37,9 @@ class Usage(TypedRecord):
 
     def __add__(self, other: Self) -> Self:
         """All that either side reported."""
-        fields = type(self).model_fields
-        return type(self)(**{f: _sum(getattr(self, f), getattr(other, f)) for f in fields})
+        ours, theirs = self.model_dump(exclude_none=True), other.model_dump(exclude_none=True)
+        return type(self)(**{key: ours.get(key, 0) + theirs.get(key, 0) for key in ours | theirs})
 
 
 # The usage of a reviewer that asks no model: known to be zero, as opposed to unreported.
 FREE = Usage(input_tokens=0, output_tokens=0, cache_read_tokens=0, cache_write_tokens=0, cost_usd=0)
-
-
-def _sum(first: _Number | None, second: _Number | None) -> _Number | None:
-    return second if first is None else first + (second or 0)

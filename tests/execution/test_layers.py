@@ -19,8 +19,8 @@ from support import copy_folder, git
 from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_case
 from pytest_nm_eval.execution import layers
-from pytest_nm_eval.execution.layers import cache_folder
 from pytest_nm_eval.execution.worktree import Worktrees
+from pytest_nm_eval.files import cache_folder
 
 BULK = {"bulk": random.Random(0).randbytes(100_000).hex()}
 

@@ -7,10 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from pytest_nm_eval.corpus.brief import REVIEW, Round, RoundFinding, read_review_rounds, read_round
-from pytest_nm_eval.corpus.layout import case_file
 from pytest_nm_eval.corpus.reading import read_label_file, read_labels
-from pytest_nm_eval.corpus.writing import has_completed, labels_json, labels_not_in
-from pytest_nm_eval.files import parse_json, write_json
+from pytest_nm_eval.corpus.writing import has_completed, labels_not_in, write_labels
+from pytest_nm_eval.files import parse_json
 from pytest_nm_eval.messages import NmEvalError, counted, one_line
 from pytest_nm_eval.model.case import Case
 from pytest_nm_eval.model.issue import SEVERITIES, Gold, Kind, Remark, Wording, plain_path
@@ -142,9 +141,9 @@ def update_gold(folder: Path, theirs: Sequence[Gold], recorded: list[Gold] | Non
     gold = [label for label in gold if not label.is_excluded]
     old, new = Counter(present), Counter(gold)
     if old != new:
-        write_json(case_file(folder, "labels.json"), labels_json(gold, folder.name))
+        write_labels(folder, gold)
     if theirs and tuple(theirs) != seen:
-        write_json(case_file(folder, _SEEN), labels_json(theirs, folder.name))
+        write_labels(folder, theirs, _SEEN)
     return len({_name(label) for label in (old - new) + (new - old)})
 
 

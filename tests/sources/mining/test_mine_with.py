@@ -8,9 +8,8 @@ from mined import RIGHT, WRONG, commit, fixed_bugs, merged_bug, mine, pending, s
 from support import nm_eval
 
 from pytest_nm_eval.corpus.git import Git
-from pytest_nm_eval.corpus.layout import Corpus
 from pytest_nm_eval.corpus.reading import read_labels
-from pytest_nm_eval.corpus.writing import writing
+from pytest_nm_eval.corpus.writing import write_labels
 from pytest_nm_eval.model.call import ModelAnswer
 from pytest_nm_eval.sources.mining.miner import Miner, Scope, SkipReason
 from pytest_nm_eval.sources.mining.verifier import FixAnswer, question_about, validate_answer
@@ -155,8 +154,7 @@ def test_accept_makes_gold_of_what_the_model_checked_also_before(repo, model, tm
 def test_a_label_that_a_person_deleted_is_not_made_again(repo, model, tmp_path):
     fixed_bugs(repo, 1)
     (row,) = mine(repo, *model.options, "--accept")["proposals"]
-    with writing(Corpus(tmp_path / "corpus_fixtures")) as writer:
-        writer.write_labels(row["case_id"], [])
+    write_labels(tmp_path / "corpus_fixtures/cases" / row["case_id"], [])
     assert mine(repo, *model.options, "--accept")["accepted"] == 0
 
 
