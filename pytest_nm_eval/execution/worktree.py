@@ -39,7 +39,7 @@ class Worktree:
             self.scratch.mkdir()
 
 
-class _History(NamedTuple):
+class _CaseObjects(NamedTuple):
     """All that a case's `.git` is made of."""
 
     case: Case
@@ -59,7 +59,7 @@ class Worktrees:
     def __init__(self, stem: Path) -> None:
         self.stem, self._layers, self._kept = stem, Layers(), 0
         self._stash_folder: Path | None = None
-        self._last: _History | None = None
+        self._last: _CaseObjects | None = None
 
     @contextmanager
     def checkout(self, case: Case | None) -> Iterator[Worktree]:
@@ -105,13 +105,15 @@ class Worktrees:
             self._stash_folder = Worktree(self.stem).scratch
         return self._stash_folder
 
-    def _populate(self, case: Case, git_dir: Path) -> _History:
+    def _populate(self, case: Case, git_dir: Path) -> _CaseObjects:
         stash, last = self._stash(), self._last
 
-        def fill_from(layers: Layers) -> _History:
+        def fill_from(layers: Layers) -> _CaseObjects:
             commits = open_commits(case, Path(tempfile.mkdtemp(dir=stash)))
             git, base, head = commits.git, commits.base, commits.head
-            history = _History(case, base, head, git.shallow_behind(head), layers.stack(git, head))
+            history = _CaseObjects(
+                case, base, head, git.shallow_behind(head), layers.stack(git, head)
+            )
             return _fill(git_dir, history, stash)
 
         try:
@@ -122,7 +124,7 @@ class Worktrees:
                 # The quickest way, which does not open the case's repository.
                 base, head = case.manifest.base, case.manifest.head
                 if not shallow_of(case) and (layers := self._layers.ready((), head)):
-                    history = _fill(git_dir, _History(case, base, head, [], layers), stash)
+                    history = _fill(git_dir, _CaseObjects(case, base, head, [], layers), stash)
                     if Git(git_dir).commit(base):
                         return history
             if not case.is_written:
@@ -153,7 +155,7 @@ def clear_leftovers(stem: Path) -> None:
             _remove(scratch.parent)
 
 
-def _fill(git_dir: Path, history: _History, stash: Path) -> _History:
+def _fill(git_dir: Path, history: _CaseObjects, stash: Path) -> _CaseObjects:
     remove_folder(git_dir)
     Git.create(git_dir, bare=False)
     for name, source in (file for layer in history.layers for file in layer.files.items()):

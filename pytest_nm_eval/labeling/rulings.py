@@ -208,7 +208,7 @@ def _spelled(answer: object) -> str:
     return _SPELLINGS.get(word, word) or "skip"
 
 
-class _Guess(TypedRecord):
+class _ListedGuess(TypedRecord):
     id: str = ""
 
 
@@ -218,7 +218,7 @@ class _AnswerRow(TypedRecord):
     same_as: str = ""
     not_same_as: str = ""
     open_labels: tuple[str, ...] = ()
-    guess: _Guess = _Guess()
+    guess: _ListedGuess = _ListedGuess()
     description: str = ""
 
 
