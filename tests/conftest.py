@@ -53,7 +53,6 @@ def _no_real_home(monkeypatch, tmp_path_factory):
 def _reuse(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         reuse.installed_packages(patch)
-        reuse.parsed_configurations(patch)
         reuse.commits_of_sample_case(patch, tmp_path_factory.mktemp("commits"))
         yield
 

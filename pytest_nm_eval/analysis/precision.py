@@ -148,8 +148,9 @@ class SampledPrecision(NamedTuple):
 
 def sampled_precision(results: Sequence[Result], sample: Sample) -> SampledPrecision | None:
     """The precision of one candidate's results; None while only unanswered draws could tell."""
-    # A stratum is a frame's number, if the findings are in one, and how often each of them counts.
-    # Its findings are counted under True if real, False if not, and None if pending.
+    # Findings are grouped by the sampling frame that they could be drawn from (None if there is
+    # none), and by the number of runs that gave the same review. Within a group they are counted
+    # under True if real, False if not, and None if nobody has judged them.
     whole = defaultdict[tuple[int | None, int], Counter[bool | None]](Counter)
     drawn, agreed = defaultdict[object, Counter[bool | None]](Counter), {}
     for score in (result.score for result in graded(results) if not has_matches(result)):

@@ -103,7 +103,7 @@ class Score(Record):
     # Includes pairs with known false positives. Each label's likeliest pairs come first.
     open_pairs: tuple[OpenPair, ...] = ()
     verdicts: tuple[JudgeVerdict, ...] = ()
-    # Why a judge left pairs open.
+    # The error that kept the judge from answering about `open_pairs`.
     judge_error: str | None = None
     # None for a score from elsewhere that kept only its counts.
     matches: tuple[Match, ...] | None = None

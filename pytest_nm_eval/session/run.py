@@ -68,7 +68,7 @@ class RunSession:
         self._sample = read_sample(Corpus(settings.corpus))
 
         store = self._writer.store
-        # A retry, as by `--lf`, has items for only some of its reviews, and reuses the others.
+        # With `--lf`, pytest runs only the items that failed, so the other reviews are reused.
         if settings.resume or len(selection.items) < len(selection.chosen):
             self.notes += resume(self.state, store)
         else:

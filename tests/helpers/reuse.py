@@ -1,8 +1,6 @@
 """Work that hundreds of tests would repeat with the same result, done once for each process."""
 
-import copy
 import importlib.metadata
-import os
 import shutil
 import sys
 import sysconfig
@@ -12,14 +10,9 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-import pytest
 from support import write_case
 
 from pytest_nm_eval.corpus import commits
-
-# The files from which pytest takes its options and its root folder.
-_PROJECT_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml")
-_PROJECT_FILES += ("tox.ini", "setup.cfg", "setup.py")
 
 
 class _ReadOnce(importlib.metadata.PathDistribution):
@@ -40,31 +33,6 @@ def installed_packages(patch):
         return chain.from_iterable(found)
 
     patch.setattr(importlib.metadata, "distributions", distributions)
-
-
-def parsed_configurations(patch):
-    """Each `nm-eval` command has pytest read the ini file. Unchanged files give the same result."""
-    parse, parsed = pytest.Config.fromdictargs, {}
-
-    def fromdictargs(options, args):
-        # Only the call that empties `pythonpath` loads none of the project's code.
-        is_ini_alone = "pythonpath=" in args and not any("--config-file" in arg for arg in args)
-        if options or not is_ini_alone:
-            return parse(options, args)
-        here = Path.cwd()
-        files = (f"{folder}/{name}" for folder in (here, *here.parents) for name in _PROJECT_FILES)
-        found = [(here, file, Path(file).read_bytes()) for file in filter(os.path.isfile, files)]
-        if (key := (*args, *found)) not in parsed:
-            parsed[key] = parse(options, args)
-        if found:
-            return parsed[key]
-        # Folders outside any project differ only in their own path.
-        config = copy.copy(parsed[key])
-        config.invocation_params = replace(config.invocation_params, dir=here)
-        config._rootpath = here
-        return config
-
-    patch.setattr(pytest.Config, "fromdictargs", fromdictargs)
 
 
 def commits_of_sample_case(patch, folder):

@@ -45,7 +45,7 @@ _NEW_FEATURE = _words(
 )
 _UNDOING = _words(r"revert\w*|undo\w*|restor\w+|roll(?:ed)? ?back|back(?:ed)? out|reapply")
 _REPAIR_IN_BODY = _words(r"fix(?:e[sd])?|closes|resolves|reported-by")
-# Changes to something other than behaviour.
+# Subject prefixes, as in Conventional Commits, by which a commit says that it is no bug fix.
 _OTHER_TYPE = re.compile(
     r"^(?:(?:feat(?:ure)?|docs?|style|tests?|chore|refactor|perf|ci|build|release|deps)"
     r"(?:\([^)]*\))?!?:|\w+\((?:deps|docs?|tests?|ci|lint|types)\)|(?:fixup|squash|amend)!)",

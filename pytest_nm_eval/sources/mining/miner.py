@@ -246,7 +246,7 @@ class Miner:
             for repair, site in sites
             if site.path == first.path and abs(site.line - first.line) <= _BUG_LINES
         ]
-        # Where a fix only adds lines, the bug is at the statement that needed them.
+        # A fix that only adds lines repairs none, so mark the end of the statement beside them.
         lines = [site.line if repair.hunk.old else site.lines[-1] for repair, site in close]
         fields["description"], fields["needs_words"] = bug_description(fix)
         fields["fix_diff"] = fix_diff([repair for repair, _ in close])

@@ -229,7 +229,7 @@ class MiningRun:
         ids = self._scope.git.text("rev-list", "--topo-order", "--full-history", *within).split()
         known: dict[str, Commit | MinedProposal | SkipReason | None] = dict(self._cache)
         proposed = self._writer.by_fix
-        # A model's budget goes first to the proposals that a person is about to read.
+        # The model first checks the proposals that wait for a person, in case the budget runs out.
         waiting = {fix for fix in proposed if self._asker and not self._writer.answered(fix)}
         ids.sort(key=lambda id_: id_ not in waiting)
         for fix in proposed.keys() - waiting:
