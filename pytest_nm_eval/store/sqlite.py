@@ -293,7 +293,9 @@ class Store(AbstractContextManager["Store"]):
             with FileLock(folder / "setup.lock"):
                 if not (folder / ".gitignore").exists():
                     (folder / ".gitignore").write_text("*\n")
-                db = sqlite3.connect(self._file, _LOCK_WAIT_SECONDS, check_same_thread=False)
+                db = sqlite3.connect(
+                    self._file, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+                )
                 if (version := _version_of(db)) > STORE_VERSION:
                     db.close()
                     raise NewerFormatError(self._file, version, STORE_VERSION)
