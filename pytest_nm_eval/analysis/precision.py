@@ -17,7 +17,7 @@ from pytest_nm_eval.grading.plain import NEAR_LINES, plain
 from pytest_nm_eval.model.issue import Gold, Remark, Wording, names_of, plain_path
 from pytest_nm_eval.model.record import group
 from pytest_nm_eval.model.review import Result
-from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, review_key
+from pytest_nm_eval.model.sample import FrameEntry, Sample, label_key, sample_key
 from pytest_nm_eval.model.verdicts import FindingGroup, Verdict
 
 
@@ -157,7 +157,7 @@ def sampled_precision(results: Sequence[Result], sample: Sample) -> SampledPreci
         counts = {True: score.true_positive, False: score.false_positive, None: score.pending}
         whole[None, 1].update(counts)
     # A run that gives the very same review again is not drawn from again.
-    reviews = group(filter(has_matches, graded(results)), lambda r: review_key(r.review))
+    reviews = group(filter(has_matches, graded(results)), lambda r: sample_key(r.review))
     for key, (result, *copies) in reviews.items():
         entries = {number: frame[key] for number, frame in enumerate(sample.frames) if key in frame}
         frame_of = {index: number for number, entry in entries.items() for index in entry.pending}

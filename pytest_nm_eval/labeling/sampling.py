@@ -22,7 +22,7 @@ from pytest_nm_eval.grading.plain import Place
 from pytest_nm_eval.labeling.questions import FindingInReview, Question, QuestionQueue
 from pytest_nm_eval.model.record import fingerprint
 from pytest_nm_eval.model.review import Result
-from pytest_nm_eval.model.sample import FrameEntry, Sample, SamplingFrame, label_key, review_key
+from pytest_nm_eval.model.sample import FrameEntry, Sample, SamplingFrame, label_key, sample_key
 
 # A review's key, and a finding's index in that review.
 _FindingId = tuple[str, int]
@@ -51,7 +51,7 @@ def draw(sample: Sample, questions: Sequence[Question], size: int) -> tuple[Samp
     # A finding can be drawn if it matches no label, or matches one only on the verifier's word.
     every = [(q.id, o) for q in questions for o in q.occurrences if o.is_verified or not o.is_match]
     results = {id(own.result): own.result for _, own in every}
-    keys = {number: review_key(result.review) for number, result in results.items()}
+    keys = {number: sample_key(result.review) for number, result in results.items()}
     findings = {(keys[id(own.result)], own.position): own for _, own in every}
     asked_as = {(keys[id(own.result)], own.position): id_ for id_, own in every}
     frames = [*sample.frames, *_new_frames(sample.frames, findings)]
@@ -128,7 +128,7 @@ def possible_repeats(queue: QuestionQueue) -> list[Question]:
     frames, ids = (read_sample(queue.corpus) or Sample()).frames, list[str]()
     asked_as = {(id(o.result), o.position): q.id for q in queue.everything() for o in q.occurrences}
     for result in chain(*queue.results.values()) if frames else ():
-        key = review_key(result.review)
+        key = sample_key(result.review)
         entries = [frame[key] for frame in frames if key in frame]
         pending = [index for entry in entries for index in entry.pending]
         for drawn in (index for entry in entries for index in entry.drawn):

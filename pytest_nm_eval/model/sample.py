@@ -20,7 +20,7 @@ class FrameEntry(Record):
     found: tuple[str, ...] = ()
 
 
-# One candidate's findings that were unmatched at one moment, by `review_key`. A frame never
+# One candidate's findings that were unmatched at one moment, by `sample_key`. A frame never
 # changes, so later answers and reviews cannot change which findings could have been drawn.
 SamplingFrame = dict[str, FrameEntry]
 
@@ -33,7 +33,7 @@ class Sample(Record):
     frames: tuple[SamplingFrame, ...] = Field(default=(), validation_alias="lots")
 
 
-def review_key(review: Review) -> str:
+def sample_key(review: Review) -> str:
     """A review's name in a sample: the same in a store and in a ledger, with or without an id."""
     return fingerprint(
         review.case_id,
